@@ -1,0 +1,30 @@
+"""Serve an object detector's ONNX file on NVIDIA Triton.
+
+The names in `__all__` are the public interface. Every sub-package is private.
+"""
+
+from boxcar.client.sync import Client
+from boxcar.core.detections import Detections
+from boxcar.core.errors import (
+    BoxcarError,
+    ModelError,
+    RequestError,
+    ServerError,
+    UnavailableError,
+    UsageError,
+)
+from boxcar.repository.api import build
+from boxcar.server.api import serve
+
+__all__ = [
+    "BoxcarError",
+    "Client",
+    "Detections",
+    "ModelError",
+    "RequestError",
+    "ServerError",
+    "UnavailableError",
+    "UsageError",
+    "build",
+    "serve",
+]

@@ -1,0 +1,1 @@
+"""Programs built on the client and the server."""

@@ -1,0 +1,79 @@
+"""Triton's JSON routes, for health, statistics and model control."""
+
+import http.client
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from boxcar.client.address import Address
+from boxcar.core.errors import BoxcarError, RequestError, ServerError, UnavailableError
+
+
+def connect(address: Address, timeout: float) -> http.client.HTTPConnection:
+    """Straight to the server: a proxy set in the environment is not meant for it."""
+    kind = http.client.HTTPSConnection if address.secure else http.client.HTTPConnection
+    return kind(address.host, address.port, timeout=timeout)
+
+
+def call(
+    address: Address,
+    path: str,
+    body: Mapping[str, Any] | None = None,
+    timeout: float = 10,
+    headers: Mapping[str, str] | None = None,
+) -> Any:
+    """GETs `path`, or POSTs `body` to it, and returns the reply's JSON, or None if it has none."""
+    connection = connect(address, timeout)
+    try:
+        connection.request(
+            "GET" if body is None else "POST",
+            address.prefix + path,
+            None if body is None else json.dumps(body).encode(),
+            {"Content-Type": "application/json", **(headers or {})},
+        )
+        reply = connection.getresponse()
+        content = reply.read()
+    except (OSError, http.client.HTTPException) as error:
+        raise unreachable(address, error) from error
+    finally:
+        connection.close()
+    if reply.status != 200:
+        raise refusal(reply.status, error_text(content))
+    try:
+        return json.loads(content) if content else None
+    except ValueError as error:
+        raise ServerError(f"{address} does not answer as Triton does. Check the URL.") from error
+
+
+def is_live(address: Address) -> bool:
+    try:
+        call(address, "/v2/health/live", timeout=2)
+    except BoxcarError:
+        return False
+    return True
+
+
+def error_text(content: bytes) -> str:
+    try:
+        return str(json.loads(content)["error"])
+    except (ValueError, KeyError, TypeError):
+        return " ".join(content[:200].decode(errors="replace").split())
+
+
+def unreachable(address: Address, error: BaseException) -> UnavailableError:
+    reason = getattr(error, "strerror", None) or str(error)[:100] or type(error).__name__
+    return UnavailableError(
+        f"No answer from {address} ({reason}). Start a server with `boxcar serve`, or check the URL."
+    )
+
+
+def refusal(status: int, message: str) -> BoxcarError:
+    """The error for a reply that is not a success."""
+    message = " ".join(message.split()) or f"The server answered {status}."
+    if message.startswith("in ensemble '"):
+        message = message.partition("', ")[2]
+    if status == 404 or "unknown model" in message:
+        return ServerError(f"{message.rstrip('.')}. Check the model's name and the URL.")
+    if status in (502, 503, 504):
+        return UnavailableError(message)
+    return RequestError(message) if status in (400, 413) else ServerError(message)

@@ -1,0 +1,59 @@
+"""The exceptions boxcar raises. Each message names the cause and, where there is one, the fix."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class BoxcarError(Exception):
+    """Base of every error that boxcar raises on purpose."""
+
+
+class UsageError(BoxcarError, ValueError):
+    """A setting is out of range, or contradicts another."""
+
+
+class ModelError(BoxcarError):
+    """A model file, its labels or a repository cannot be used."""
+
+
+class RequestError(BoxcarError, ValueError):
+    """One request's image or options were refused. Sending it again will not help."""
+
+
+class ServerError(BoxcarError):
+    """The server could not start, or failed to answer."""
+
+
+class UnavailableError(ServerError):
+    """The server is overloaded or cannot be reached. A later attempt may work."""
+
+
+def quoted(value: object, limit: int = 60) -> str:
+    """Users' text as one short, printable line."""
+    text = repr(value[: limit + 1] if isinstance(value, str) else value)
+    return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """The known word that `word` most likely stands for."""
+    word = word[:100]
+    return max(
+        known,
+        key=lambda other: (
+            len(word) > 2 and other.startswith(word),
+            difflib.SequenceMatcher(None, word, other).ratio(),
+        ),
+    )
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wraps imports of heavy packages, which the client install leaves out."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise BoxcarError(
+            f"This needs boxcar's '{extra}' extra ({error.name} is not installed). "
+            f"In the boxcar checkout, run: pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,94 @@
+"""Where an image lies in the detector's input, and the way back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from boxcar.core.arrays import Array, Floats
+
+ResizeMode = Literal["letterbox", "top-left", "stretch", "short-side"]
+RESIZE_MODES: tuple[ResizeMode, ...] = get_args(ResizeMode)
+
+
+class Geometry(NamedTuple):
+    """input = image * scale + offset. Preprocess makes it; postprocess only inverts it."""
+
+    scale_x: float
+    scale_y: float
+    offset_x: float
+    offset_y: float
+    width: int
+    height: int
+
+    @classmethod
+    def from_array(cls, values: Array) -> Geometry:
+        scale_x, scale_y, offset_x, offset_y, width, height = values.tolist()
+        return cls(scale_x, scale_y, offset_x, offset_y, int(width), int(height))
+
+    def to_array(self) -> Array:
+        return np.array(self, dtype=np.float64)
+
+    def to_image(self, boxes: Array) -> Floats:
+        """Boxes in input pixels as boxes in the image, clipped to it."""
+        moved = (boxes - (self.offset_x, self.offset_y) * 2) / ((self.scale_x, self.scale_y) * 2)
+        clipped: Array = np.minimum(np.maximum(moved, 0), (self.width, self.height) * 2)
+        return clipped.astype(np.float32)
+
+
+class Placement(NamedTuple):
+    """The resized image on the input canvas."""
+
+    width: int
+    height: int
+    left: int
+    top: int
+    canvas_width: int
+    canvas_height: int
+    shared_scale: float | None = None
+    """Set where the family's own code undoes both axes by one unrounded scale."""
+
+
+@dataclass(frozen=True)
+class Resize:
+    """How a detector wants its images sized."""
+
+    mode: ResizeMode
+    width: int
+    height: int
+    rectangular: bool = False
+    """Whether the input follows the image's shape. Otherwise it is always width × height."""
+    stride: int = 32
+    """A rectangular input's sides are multiples of this."""
+    antialias: bool = False
+    longest: int = 1333
+    """For `short-side`, the cap on the long side."""
+
+    def place(self, width: int, height: int) -> Placement:
+        if self.mode == "short-side" and self.rectangular:
+            return self._by_short_side(width, height)
+        if self.mode in ("stretch", "short-side"):
+            return Placement(self.width, self.height, 0, 0, self.width, self.height)
+
+        scale = min(self.width / width, self.height / height)
+        whole = round if self.mode == "letterbox" else int
+        new_width, new_height = max(1, whole(width * scale)), max(1, whole(height * scale))
+        pad_x, pad_y = self.width - new_width, self.height - new_height
+        if self.rectangular:
+            pad_x, pad_y = pad_x % self.stride, pad_y % self.stride
+        canvas = (new_width + pad_x, new_height + pad_y)
+        if self.mode == "letterbox":
+            return Placement(new_width, new_height, pad_x // 2, pad_y // 2, *canvas)
+        return Placement(new_width, new_height, 0, 0, *canvas, shared_scale=scale)
+
+    def _by_short_side(self, width: int, height: int) -> Placement:
+        short, long = sorted((width, height))
+        capped = long / short * self.width > self.longest
+        exact_short = self.longest * short / long if capped else self.width
+        new_short = round(exact_short)
+        new_long = min(long, self.longest) if new_short == short else int(exact_short * long / short)
+        sides = [max(self.stride, side - side % self.stride) for side in (new_short, new_long)]
+        new_width, new_height = sides if width < height else reversed(sides)
+        return Placement(new_width, new_height, 0, 0, new_width, new_height)

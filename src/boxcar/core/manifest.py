@@ -1,0 +1,85 @@
+"""What a built detector is, stored beside each of its steps."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from boxcar.core.errors import ModelError
+from boxcar.core.geometry import Resize
+from boxcar.core.options import Options
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "manifest.json"
+GRAPH_FILE = "model.onnx"
+
+Backend = Literal["tensorrt", "onnxruntime", "openvino"]
+BACKENDS: tuple[Backend, ...] = get_args(Backend)
+Device = Literal["cpu", "gpu"]
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_image_bytes: int = 64 * 2**20
+    max_pixels: int = 128_000_000
+
+
+@dataclass(frozen=True)
+class Batching:
+    max_batch: int
+    max_queue_delay_ms: float
+    max_queue: int
+    instances: int
+    preprocess_instances: int
+    postprocess_instances: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    family: str
+    fingerprint: str
+    """Of everything the build depended on; an equal one means nothing needs building."""
+    backend: Backend
+    device: Device
+    resize: Resize
+    candidates: int
+    nms: bool
+    batching: Batching
+    limits: Limits
+    defaults: Options
+    labels: tuple[str, ...]
+    trt_accelerator: bool = False
+
+    def write(self, directory: Path) -> None:
+        stored = {"format_version": FORMAT_VERSION, **asdict(self)}
+        text = json.dumps(stored, indent=2, ensure_ascii=False)
+        (directory / MANIFEST_FILE).write_text(text + "\n", encoding="utf-8")
+
+    @classmethod
+    def read(cls, directory: Path) -> Manifest:
+        path = directory / MANIFEST_FILE
+        try:
+            stored = json.loads(path.read_bytes())
+            version = stored.pop("format_version")
+            if version > FORMAT_VERSION:
+                raise ModelError(
+                    f"{path} has format {version}, from a newer boxcar. Upgrade boxcar to use it."
+                )
+            defaults = stored["defaults"]
+            defaults["classes"] = tuple(defaults["classes"])
+            defaults["class_confidence"] = tuple(map(tuple, defaults["class_confidence"]))
+            nested = {
+                "resize": Resize(**stored["resize"]),
+                "batching": Batching(**stored["batching"]),
+                "limits": Limits(**stored["limits"]),
+                "defaults": Options(**defaults),
+                "labels": tuple(stored["labels"]),
+            }
+            return cls(**stored | nested)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ModelError(
+                f"{path} is missing or damaged ({error}). Run `boxcar build` again."
+            ) from error

@@ -1,0 +1,195 @@
+"""The six request parameters, read as people type them."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from boxcar.core.contract import OPTION_HEADER_PREFIX
+from boxcar.core.errors import RequestError, nearest, quoted
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True}
+_TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+_LONGEST_TEXT = 100_000
+
+
+@dataclass(frozen=True)
+class Options:
+    confidence: float = 0.25
+    iou: float = 0.7
+    max_detections: int = 300
+    classes: tuple[int, ...] = ()
+    """Ids to keep; none means all."""
+    class_confidence: tuple[tuple[int, float], ...] = ()
+    agnostic_nms: bool = False
+
+
+OPTION_NAMES = tuple(field.name for field in fields(Options))
+
+
+class OptionReader:
+    """Turns parameters into `Options` for one detector's classes."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+        self._ids: dict[str, list[int]] = {}
+        for class_id, label in enumerate(labels):
+            self._ids.setdefault(_folded(label), []).append(class_id)
+        self._most_parts = 1 + max(label.count(",") for label in labels)
+
+    def read(self, parameters: Mapping[str, object], defaults: Options) -> Options:
+        changes: dict[str, Any] = {}
+        for key, value in parameters.items():
+            name = _option_name(key)
+            if name is None:
+                continue
+            if name in changes:
+                raise RequestError(f"The option {name} is given twice. Leave one out.")
+            if isinstance(value, str) and len(value) > _LONGEST_TEXT:
+                raise RequestError(f"{name} is longer than {_LONGEST_TEXT:,} characters.")
+            changes[name] = self._value(name, value)
+        return replace(defaults, **changes)
+
+    def _value(self, name: str, value: object) -> object:
+        if name == "classes":
+            return self._classes(value)
+        if name == "class_confidence":
+            return self._class_confidence(value)
+        if name == "max_detections":
+            return _count(name, value)
+        if name == "agnostic_nms":
+            return _truth(name, value)
+        return _fraction(name, value)
+
+    def _classes(self, value: object) -> tuple[int, ...]:
+        parts = self._unbracketed(str(value)).split(",")
+        ids: set[int] = set()
+        start = 0
+        while start < len(parts):
+            # A name may hold commas itself, so the longest run of parts that is a name wins.
+            ends = range(min(len(parts), start + self._most_parts), start + 1, -1)
+            end = next(
+                (end for end in ends if _folded(",".join(parts[start:end])) in self._ids), start + 1
+            )
+            name = ",".join(parts[start:end])
+            if name.strip():
+                ids.update(self._class_ids("classes", name))
+            start = end
+        return tuple(sorted(ids))
+
+    def _class_confidence(self, value: object) -> tuple[tuple[int, float], ...]:
+        thresholds: dict[int, float] = {}
+        pending: list[str] = []
+        for part in str(value).split(","):
+            name, equals, number = part.rpartition("=")
+            if not equals:
+                if part.strip():
+                    pending.append(part)
+                continue
+            name, pending = ",".join([*pending, name]), []
+            threshold = _fraction(f"class_confidence for {quoted(name.strip())}", number)
+            for class_id in self._class_ids("class_confidence", name):
+                if thresholds.setdefault(class_id, threshold) != threshold:
+                    raise RequestError(
+                        f"class_confidence gives {quoted(name.strip())} two values. Leave one out."
+                    )
+        if pending:
+            raise RequestError(
+                f"class_confidence takes pairs such as person=0.5,car=0.3, not {quoted(value)}."
+            )
+        return tuple(sorted(thresholds.items()))
+
+    def _unbracketed(self, text: str) -> str:
+        """Triton refuses lists as parameters, so people send a list's printed form."""
+        text = text.strip()
+        is_list = text[:1] == "[" and text[-1:] == "]" and _folded(text) not in self._ids
+        return text[1:-1] if is_list else text
+
+    def _class_ids(self, option: str, name: str) -> list[int]:
+        folded = _folded(name)
+        if folded not in self._ids:
+            folded = _folded(name.strip().strip("'\""))
+        if folded in self._ids:
+            matches = self._ids[folded]
+            return [i for i in matches if self._labels[i] == name.strip()] or matches
+        if re.fullmatch(r"\d{1,9}", folded, re.ASCII) and "-" not in name:
+            if int(folded) < len(self._labels):
+                return [int(folded)]
+            raise RequestError(
+                f"{option} has the id {folded}, but this detector's ids run from 0 to "
+                f"{len(self._labels) - 1}."
+            )
+        closest = self._labels[self._ids[nearest(folded, self._ids)][0]]
+        raise RequestError(
+            f"{option} has the unknown class {quoted(name.strip())}. "
+            f"The nearest class is {quoted(closest)}."
+        )
+
+
+def _folded(name: str) -> str:
+    """The same for `Traffic Light`, `traffic_light` and `trafficlight`."""
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_-]+", "", plain) or plain.strip()
+
+
+_OPTION_BY_FOLDED = {_folded(name): name for name in OPTION_NAMES}
+
+
+def _option_name(key: str) -> str | None:
+    """None for parameters that are meant for Triton or for tracing."""
+    lowered = key.strip().lower()
+    if lowered.startswith(("triton_", "binary_data", "x-", "traceparent", "tracestate")):
+        return None
+    folded = _folded(lowered.removeprefix(OPTION_HEADER_PREFIX))
+    if folded not in _OPTION_BY_FOLDED:
+        raise RequestError(
+            f"Unknown option {quoted(key)}. The nearest is "
+            f"{_OPTION_BY_FOLDED[nearest(folded, _OPTION_BY_FOLDED)]}; "
+            f"the options are {', '.join(OPTION_NAMES)}."
+        )
+    return _OPTION_BY_FOLDED[folded]
+
+
+def _number(value: object) -> float:
+    """NaN for what is not a number, so that every range check refuses it."""
+    text = str(value).strip()
+    return float(text) if _NUMBER.fullmatch(text) else math.nan
+
+
+def _fraction(name: str, value: object) -> float:
+    number = _number(value)
+    if not 0 <= number <= 1:
+        raise RequestError(f"{name} must be a number from 0 to 1, like 0.5, not {quoted(value)}.")
+    return number
+
+
+def _count(name: str, value: object) -> int:
+    number = _number(value)
+    if not (number >= 1 and number.is_integer()):
+        raise RequestError(f"{name} must be a whole number, 1 or more, not {quoted(value)}.")
+    return int(min(number, 2**31 - 1))
+
+
+def _truth(name: str, value: object) -> bool:
+    truth = _TRUTH.get(str(value).strip().lower())
+    if truth is None:
+        raise RequestError(f"{name} must be true or false, not {quoted(value)}.")
+    return truth
+
+
+def as_parameters(options: Mapping[str, object]) -> dict[str, str]:
+    """Python values as request parameters: lists and dicts become text, None is left out."""
+    parameters = {}
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            parameters[name] = ",".join(f"{key}={number}" for key, number in value.items())
+        elif isinstance(value, list | tuple | set | frozenset):
+            parameters[name] = ",".join(map(str, value))
+        elif value is not None:
+            parameters[name] = str(value)
+    return parameters

@@ -1,0 +1,45 @@
+"""DETR and YOLOS from transformers: a softmax whose last class means no object."""
+
+import numpy as np
+
+from boxcar.core.arrays import Array
+from boxcar.families import rows
+from boxcar.families.family import IMAGENET_MEAN, IMAGENET_STD, Recipe
+from boxcar.families.queries import QueryFamily, with_preprocessor
+from boxcar.families.tail import Tail
+
+_MODEL_TYPES = ("detr", "yolos", "table-transformer")
+_YOLOS_PATCH = 16
+
+
+class Detr(QueryFamily):
+    name = "detr"
+
+    def evidence(self) -> list[str]:
+        if model_type := self.export.config.get("model_type"):
+            said = f"config.json says {model_type}"
+            return [self.ports(), said] if model_type in _MODEL_TYPES else []
+        if self.selects_queries():
+            return []
+        if self.ends_in_no_object():
+            return [self.ports(), "most queries choose the last class, which means no object"]
+        return [self.ports(), "the graph does not select and sample queries as RT-DETR's does"]
+
+    def recipe(self) -> Recipe:
+        stride = _YOLOS_PATCH if self.export.first_kernel == _YOLOS_PATCH else 1
+        usual = Recipe(
+            "short-side", (800, 800), stride, antialias=True, mean=IMAGENET_MEAN, std=IMAGENET_STD
+        )
+        return with_preprocessor(usual, self.export.preprocessor)
+
+    def classes(self) -> int:
+        return super().classes() - 1
+
+    def write_tail(self, tail: Tail) -> str:
+        g = tail.graph
+        scores = g.slice(g.op("Softmax", tail.outputs[self.logits], axis=2), 0, -1)
+        return tail.best_class(self.pixel_boxes(tail), scores, self.queries)
+
+    def score(self, boxes: Array, logits: Array) -> Array:
+        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return rows.best_class(boxes, (weights / weights.sum(axis=1, keepdims=True))[:, :-1])

@@ -1,0 +1,79 @@
+"""What can be seen of an exported detector: its metadata, its ports and one trial run."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from boxcar.core.arrays import Array
+
+_STRIDE_SETS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (4, 8, 16, 32, 64), (16, 32))
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: np.dtype[Any]
+    dims: tuple[int | None, ...]
+    """None for a dynamic axis."""
+
+
+@dataclass(frozen=True)
+class Export:
+    metadata: Mapping[str, str]
+    config: Mapping[str, Any]
+    """A transformers `config.json` found beside the file, or nothing."""
+    preprocessor: Mapping[str, Any]
+    """Likewise `preprocessor_config.json`."""
+    operators: frozenset[str]
+    first_kernel: int
+    """The side of the first convolution's kernel, which in a vision transformer is the patch."""
+    inputs: tuple[str, ...]
+    outputs: Mapping[str, Array]
+    """From a trial run at `width` × `height`."""
+    width: int
+    height: int
+
+    def literal(self, key: str) -> Any:
+        return metadata_literal(self.metadata, key)
+
+    def only_output(self, rank: int) -> tuple[str, Array] | None:
+        """The one output of this rank. YOLOv5 and v7 may add 5-D feature maps, which are unused."""
+        used = [(name, values) for name, values in self.outputs.items() if values.ndim != 5]
+        return used[0] if len(used) == 1 and used[0][1].ndim == rank else None
+
+    def strides_for(self, cells: float) -> tuple[int, ...] | None:
+        """The feature map strides that would give this many grid cells."""
+        for strides in _STRIDE_SETS:
+            if cells == sum(math.ceil(self.width / s) * math.ceil(self.height / s) for s in strides):
+                return strides
+        return None
+
+    def spans_input(self, centres_x: Array) -> bool:
+        """Whether box centres are in pixels, as against grid offsets or fractions."""
+        return bool(np.median(centres_x) > self.width / 8)
+
+
+def metadata_literal(metadata: Mapping[str, str], key: str) -> Any:
+    """Exporters write Python values with `str`. None where the key holds no such value."""
+    try:
+        return ast.literal_eval(metadata.get(key, "None"))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+
+
+def are_fractions(values: Array) -> bool:
+    return bool(((values >= 0) & (values <= 1.001)).all())
+
+
+def are_ids(values: Array) -> bool:
+    return bool(((values >= 0) & (values == values.round())).all())
+
+
+def shape_text(values: Array) -> str:
+    return f"[{', '.join(['B', *map(str, values.shape[1:])])}]"

@@ -1,0 +1,80 @@
+"""The operators that end every rewritten graph in the best K candidates, [B, K, 6]."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from boxcar.families.graph import Graph
+
+# Enough that AP at confidence 0.001 does not move; see docs/performance.md.
+MOST_CANDIDATES = 1000
+
+
+@dataclass
+class Tail:
+    graph: Graph
+    outputs: Mapping[str, str]
+    """Each of the export's outputs, as a float32 tensor."""
+    batch: str
+    """The batch size, as a vector of one."""
+    size: str
+    """The input's width and height, as a vector of two."""
+    rectangular: bool
+    candidates: int = 0
+    """K, once the tail is written."""
+
+    def corners(self, centres_and_sizes: str) -> str:
+        g = self.graph
+        centres = g.slice(centres_and_sizes, 0, 2)
+        half_sizes = g.op("Mul", g.slice(centres_and_sizes, 2, 4), 0.5)
+        return g.concat(g.op("Sub", centres, half_sizes), g.op("Add", centres, half_sizes))
+
+    def in_pixels(self, fractions: str) -> str:
+        g = self.graph
+        return g.op("Mul", fractions, g.to_float(g.concat(self.size, self.size)))
+
+    def best_anchors(self, boxes: str, scores: str, class_ids: str, anchors: int) -> str:
+        """For dense heads, whose boxes are centres and sizes, and fewer on a thin input."""
+        best, rows = self._best(scores, min(anchors, MOST_CANDIDATES), self.rectangular)
+        return self._joined(self.corners(self._boxes(boxes, rows)), best, self._at(class_ids, rows))
+
+    def best_rows(
+        self, boxes: str, scores: str, class_ids: str, count: int, may_be_fewer: bool = False
+    ) -> str:
+        best, rows = self._best(scores, min(count, MOST_CANDIDATES), may_be_fewer)
+        return self._joined(self._boxes(boxes, rows), best, self._at(class_ids, rows))
+
+    def best_class(self, boxes: str, class_scores: str, queries: int) -> str:
+        """One class a box."""
+        g = self.graph
+        class_ids = g.op("ArgMax", class_scores, axis=2, keepdims=0)
+        return self.best_rows(boxes, g.reduce_max(class_scores, 2), class_ids, queries)
+
+    def best_pairs(self, boxes: str, class_scores: str, queries: int, classes: int) -> str:
+        """The best pairs of box and class, so that one box may come with two classes."""
+        g = self.graph
+        flat = g.op("Reshape", class_scores, [0, -1])
+        best, pairs = self._best(flat, min(queries, MOST_CANDIDATES), may_be_fewer=False)
+        picked = self._boxes(boxes, g.op("Div", pairs, classes))
+        return self._joined(picked, best, g.op("Mod", pairs, classes))
+
+    def _best(self, scores: str, count: int, may_be_fewer: bool) -> tuple[str, str]:
+        g = self.graph
+        self.candidates = count
+        if not may_be_fewer:
+            return g.top_k(scores, count)
+        # Filler scores -1, which no threshold keeps, and points at some real row.
+        best, rows = g.top_k(g.op("Pad", scores, [0, 0, 0, count], -1.0), count)
+        return best, g.op("Mod", rows, g.sides(scores, 1))
+
+    def _at(self, values: str, rows: str) -> str:
+        return self.graph.op("GatherElements", values, rows, axis=1)
+
+    def _boxes(self, boxes: str, rows: str) -> str:
+        g = self.graph
+        return self._at(boxes, g.op("Tile", g.unsqueeze(rows, 2), [1, 1, 4]))
+
+    def _joined(self, boxes: str, scores: str, class_ids: str) -> str:
+        g = self.graph
+        return g.concat(boxes, g.unsqueeze(scores, 2), g.unsqueeze(g.to_float(class_ids), 2))

@@ -1,0 +1,24 @@
+"""RT-DETR and D-FINE from transformers: DETR's output names, but a sigmoid for each class."""
+
+from boxcar.families.family import Recipe
+from boxcar.families.queries import QueryFamily, with_preprocessor
+
+_MODEL_TYPES = ("rt_detr", "rt_detr_v2", "d_fine")
+_DETR_QUERIES = 100
+
+
+class TransformersRtDetr(QueryFamily):
+    name = "transformers-rtdetr"
+
+    def evidence(self) -> list[str]:
+        if model_type := self.export.config.get("model_type"):
+            said = f"config.json says {model_type}"
+            return [self.ports(), said] if model_type in _MODEL_TYPES else []
+        if self.selects_queries():
+            return [self.ports(), "the graph selects its queries, and samples features for them"]
+        if self.ends_in_no_object() or self.queries == _DETR_QUERIES:
+            return []
+        return [self.ports(), "no class stands for no object"]
+
+    def recipe(self) -> Recipe:
+        return with_preprocessor(Recipe("stretch", antialias=True), self.export.preprocessor)

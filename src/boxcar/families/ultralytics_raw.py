@@ -1,0 +1,45 @@
+"""Ultralytics YOLOv8, 11, 12 and 26 without NMS: [B, 4 + classes, anchors]."""
+
+from collections.abc import Mapping
+
+from boxcar.core.arrays import Array
+from boxcar.families import rows
+from boxcar.families.export import are_fractions, shape_text
+from boxcar.families.family import OneOutputFamily
+from boxcar.families.tail import Tail
+
+
+class UltralyticsRaw(OneOutputFamily):
+    name = "ultralytics"
+    nms = True
+
+    def fits_shape(self, rows: int, columns: int) -> bool:
+        return rows > 4
+
+    def evidence(self) -> list[str]:
+        strides = self.export.strides_for(self.shape[2])
+        if not (strides and self.export.spans_input(self.trial[:, 0])):
+            return []
+        if not are_fractions(self.trial[:, 4:]):
+            return []
+        return [
+            f"{self.output} is {shape_text(self.trial)}: a column for each cell at strides {strides}",
+            "each column holds a box in pixels, then scores from 0 to 1",
+        ]
+
+    def classes(self) -> int:
+        return self.shape[1] - 4
+
+    def write_tail(self, tail: Tail) -> str:
+        g, output = tail.graph, tail.outputs[self.output]
+        class_scores = g.slice(output, 4, axis=1)
+        return tail.best_anchors(
+            g.op("Transpose", g.slice(output, 0, 4, axis=1), perm=[0, 2, 1]),
+            g.reduce_max(class_scores, 1),
+            g.op("ArgMax", class_scores, axis=1, keepdims=0),
+            self.shape[2],
+        )
+
+    def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
+        anchors = outputs[self.output][0].T
+        return rows.best_class(rows.corners(anchors[:, :4]), anchors[:, 4:])

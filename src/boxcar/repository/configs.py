@@ -1,0 +1,166 @@
+"""The `config.pbtxt` of every model, built from Triton's own schema."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+from tritonclient.grpc import model_config_pb2 as schema
+
+from boxcar.core.contract import (
+    BLANK,
+    CANDIDATES,
+    GEOMETRY,
+    IMAGE,
+    OUTPUTS,
+    PIXELS,
+    STEPS,
+    step_name,
+)
+from boxcar.core.errors import ModelError
+from boxcar.core.geometry import Geometry
+from boxcar.core.manifest import Manifest
+
+CONFIG_FILE = "config.pbtxt"
+HEADER = "# Written by boxcar. The next build replaces it.\n"
+
+Config = Any  # the generated classes carry no types
+
+
+def _tensor(name: str, kind: str, *dims: int) -> dict[str, Any]:
+    return {"name": name, "data_type": f"TYPE_{kind}", "dims": dims}
+
+
+_IMAGE = _tensor(IMAGE, "STRING", 1)
+_GEOMETRY = _tensor(GEOMETRY, "FP64", len(Geometry._fields))
+_DETECTIONS = [
+    _tensor("boxes", "FP32", -1, 4),
+    _tensor("scores", "FP32", -1),
+    _tensor("class_ids", "INT32", -1),
+    _tensor("labels", "STRING", -1),
+    _tensor("size", "INT32", 2),
+]
+
+
+def detector_configs(manifest: Manifest, version: int) -> list[Config]:
+    """The three steps, then the ensemble."""
+    batching = manifest.batching
+    preprocess, _, postprocess = (step_name(manifest.name, step) for step in STEPS)
+    configs = [
+        schema.ModelConfig(
+            name=preprocess,
+            input=[_IMAGE],
+            output=[_tensor(PIXELS, "UINT8", 1, -1, -1, 3), _GEOMETRY],
+            dynamic_batching=_queue(batching.max_queue),
+            **_python(batching.preprocess_instances),
+        ),
+        _detector(manifest),
+        schema.ModelConfig(
+            name=postprocess,
+            input=[_tensor(CANDIDATES, "FP32", 1, -1, 6), _GEOMETRY],
+            output=_DETECTIONS,
+            dynamic_batching=_queue(batching.max_queue + batching.max_batch * batching.instances),
+            **_python(batching.postprocess_instances),
+        ),
+        _ensemble(manifest.name, version),
+    ]
+    for config in configs:
+        pin_versions(config, [version])
+    return configs
+
+
+def blank_config(name: str = BLANK) -> Config:
+    return schema.ModelConfig(
+        name=name,
+        input=[_tensor("INPUT", "STRING", -1)],
+        output=[_tensor("OUTPUT", "STRING", -1)],
+        **_python(1),
+    )
+
+
+def pin_versions(config: Config, versions: Sequence[int]) -> None:
+    """Other version folders then lie idle, so adding one changes nothing until a config does."""
+    config.version_policy.specific.versions[:] = versions
+
+
+def config_text(config: Config) -> str:
+    return HEADER + str(text_format.MessageToString(config, use_short_repeated_primitives=True))
+
+
+def read_config(model_directory: Path) -> Config:
+    path = model_directory / CONFIG_FILE
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return text_format.Parse(text, schema.ModelConfig())
+    except (OSError, UnicodeDecodeError, text_format.ParseError) as error:
+        raise ModelError(f"Cannot read {path}: {error}. Correct it, or build again.") from error
+
+
+def _python(instances: int) -> dict[str, Any]:
+    return {"backend": "python", "instance_group": [{"kind": "KIND_CPU", "count": instances}]}
+
+
+def _queue(length: int, delay_ms: float = 0) -> dict[str, Any]:
+    """On a model that does not batch, this only bounds the queue."""
+    return {
+        "max_queue_delay_microseconds": round(delay_ms * 1000),
+        "default_queue_policy": {"max_queue_size": length},
+    }
+
+
+def _detector(manifest: Manifest) -> Config:
+    batching, resize = manifest.batching, manifest.resize
+    common = {
+        "name": step_name(manifest.name, "detector"),
+        "max_batch_size": batching.max_batch,
+        "dynamic_batching": _queue(batching.max_queue, batching.max_queue_delay_ms),
+    }
+    if manifest.device == "cpu":
+        return schema.ModelConfig(
+            # Ragged, so that images of different shapes share a batch.
+            input=[_tensor(PIXELS, "UINT8", -1, -1, 3) | {"allow_ragged_batch": True}],
+            output=[_tensor(CANDIDATES, "FP32", -1, 6)],
+            **common,
+            **_python(batching.instances),
+        )
+
+    config = schema.ModelConfig(
+        platform="tensorrt_plan" if manifest.backend == "tensorrt" else "onnxruntime_onnx",
+        input=[_tensor(PIXELS, "UINT8", resize.height, resize.width, 3)],
+        output=[_tensor(CANDIDATES, "FP32", manifest.candidates, 6)],
+        instance_group=[{"kind": "KIND_GPU", "count": batching.instances}],
+        **common,
+    )
+    if batching.max_batch == 1:
+        # Triton wants a dynamic first axis of any model that batches, so the 1 is spelt out.
+        config.max_batch_size = 0
+        for port in (config.input[0], config.output[0]):
+            port.dims.insert(0, 1)
+    if manifest.trt_accelerator:
+        accelerators = config.optimization.execution_accelerators.gpu_execution_accelerator
+        accelerators.add(name="tensorrt", parameters={"precision_mode": "FP16"})
+    return config
+
+
+def _ensemble(name: str, version: int) -> Config:
+    wiring: Mapping[str, tuple[Sequence[str], Sequence[str]]] = {
+        "preprocess": ([IMAGE], [PIXELS, GEOMETRY]),
+        "detector": ([PIXELS], [CANDIDATES]),
+        "postprocess": ([CANDIDATES, GEOMETRY], OUTPUTS),
+    }
+    steps = [
+        {
+            "model_name": step_name(name, step),
+            "model_version": version,  # so that old labels never meet new weights
+            "input_map": {tensor: tensor for tensor in inputs},
+            "output_map": {tensor: tensor for tensor in outputs},
+        }
+        for step, (inputs, outputs) in wiring.items()
+    ]
+    return schema.ModelConfig(
+        name=name,
+        platform="ensemble",
+        input=[_IMAGE],
+        output=_DETECTIONS,
+        ensemble_scheduling={"step": steps},
+    )

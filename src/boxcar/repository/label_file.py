@@ -1,0 +1,136 @@
+"""Class names from a text, JSON or YAML file."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from boxcar.core.errors import ModelError, quoted
+from boxcar.repository.text_file import read_text
+
+Names = dict[int, str]
+
+_KEYS = ("names", "id2label", "categories", "labels", "classes", "class_names", "label2id")
+_NUMBERED = re.compile(r"([0-9]+)(?:\s*[:,;=\t]\s*|[.)]?\s+)(\S.*)")
+_HIGHEST_ID = 100_000
+
+
+def read_label_file(path: Path) -> Names:
+    text = read_text(path)
+    try:
+        if _is_structured(path, text):
+            return names_from(_parsed(text))
+        return _from_lines(text)
+    except ModelError as error:
+        raise ModelError(f"Cannot read class names from {path}: {error}") from error
+
+
+def names_from(value: Any) -> Names:
+    """From a list, a mapping either way round, COCO categories, or a config that holds one."""
+    if isinstance(value, Mapping):
+        by_key = {str(key).strip().lower(): inner for key, inner in value.items()}
+        for key in _KEYS:
+            if isinstance(by_key.get(key), Mapping | list):
+                return names_from(by_key[key])
+        if all(_is_id(key) for key in value):
+            return _checked(value.items())
+        if "nc" not in by_key and all(_is_id(class_id) for class_id in value.values()):
+            return _checked((class_id, name) for name, class_id in value.items())
+    elif isinstance(value, list):
+        if value and all(isinstance(row, Mapping) and "name" in row for row in value):
+            return _checked((row.get("id", index), row["name"]) for index, row in enumerate(value))
+        return _checked(enumerate(value))
+    raise ModelError(
+        "it holds no list of names. Give one name a line, a JSON list, or a file with a "
+        "`names`, `id2label` or `categories` entry."
+    )
+
+
+def _is_structured(path: Path, text: str) -> bool:
+    return (
+        path.suffix.lower() in (".json", ".yaml", ".yml")
+        or re.search(r"^names\s*:", text, re.MULTILINE) is not None
+        or (text.lstrip()[:1], text.rstrip()[-1:]) in (("[", "]"), ("{", "}"))
+    )
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Keeps every value as text, so that classes named `no` or `010` survive."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        return _without_repeats(self.construct_pairs(node, deep=True))
+
+
+def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if mapping.setdefault(str(key), value) != value:
+            raise ModelError(f"{quoted(key)} is given twice. Leave one out.")
+    return mapping
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError:
+        pass  # YAML also reads JSON with trailing commas, and Python's printed lists
+    text = re.sub(r"^\s*//.*", "", text, flags=re.MULTILINE).replace("\xa0", " ").expandtabs(2)
+    if re.search(r"[\[{,:-]\s*[\u201c\u2018]", text):
+        text = text.translate(str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''"))
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"line {mark.line + 1}" if mark else "it"
+        problem = getattr(error, "problem", None) or "unreadable characters"
+        raise ModelError(f"{where} is not valid JSON or YAML ({problem}).") from error
+
+
+def _from_lines(text: str) -> Names:
+    lines = [_cleaned(line) for line in text.split("\n")]
+    lines = [line for line in lines if line and not re.match(r"#(\s|$)", line)]
+    if len(lines) == 1 and not _NUMBERED.fullmatch(lines[0]):
+        lines = re.split("[,;]", lines[0].rstrip(",;"))
+    elif all(line[-1] in ",;" for line in lines[:-1]):
+        lines = [line.rstrip(",;") for line in lines]
+    numbered = [match.groups() for line in lines if (match := _NUMBERED.fullmatch(line))]
+    ids = [int(class_id) for class_id, _ in numbered]
+    # Names may start with a number themselves ("30 km/h"), but those do not count up from 0 or 1.
+    if ids and len(ids) == len(lines) and min(ids) <= 1 and len(set(ids)) == len(ids):
+        return _checked((class_id, _unquoted(name)) for class_id, name in numbered)
+    return _checked(enumerate(map(_unquoted, lines)))
+
+
+def _checked(pairs: Iterable[tuple[Any, Any]]) -> Names:
+    names: Names = {}
+    for class_id, name in pairs:
+        if not _is_id(class_id) or int(class_id) > _HIGHEST_ID:
+            raise ModelError(f"{quoted(class_id)} is not a class id from 0 to {_HIGHEST_ID}.")
+        if isinstance(name, Mapping | list) or name is None or not _cleaned(str(name)):
+            raise ModelError(f"class {class_id} has {quoted(name)} where its name should be.")
+        if int(class_id) in names:
+            raise ModelError(f"class {class_id} is given twice. Leave one out.")
+        names[int(class_id)] = _cleaned(str(name))
+    if not names:
+        raise ModelError("it holds no names.")
+    return names
+
+
+def _is_id(value: object) -> bool:
+    return re.fullmatch(r"\s*[0-9]{1,9}\s*", str(value)) is not None
+
+
+def _cleaned(name: str) -> str:
+    """One line of printable text."""
+    printable = re.sub(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ud800-\udfff]", "", name)
+    spaced = re.sub(r"[^\S\t]+", " ", printable)
+    return unicodedata.normalize("NFC", spaced.strip())
+
+
+def _unquoted(name: str) -> str:
+    name = name.strip()
+    return name[1:-1] if len(name) > 1 and name[0] == name[-1] and name[0] in "\"'" else name

@@ -1,0 +1,137 @@
+"""Showing that a rewritten graph equals the export, and that a batch equals its images alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+
+from boxcar.core.arrays import Array, Pixels
+from boxcar.core.contract import CANDIDATES, PIXELS
+from boxcar.core.errors import ModelError
+from boxcar.core.geometry import Resize
+from boxcar.repository.analysis import Analysis
+from boxcar.repository.rewrite import Rewritten, rewrite
+from boxcar.repository.trial import RunError, Session, trial_picture
+
+_PHOTO, _PORTRAIT, _SLIVER = (640, 480), (480, 640), (2000, 1)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    score: float
+    """As a share of the best score."""
+    pixels: float
+    share: float
+    """Of rows that must match. Scores that nearly tie may change places, or class."""
+
+
+FP32 = Tolerance(score=2e-3, pixels=0.25, share=0.95)
+FP16 = Tolerance(score=5e-2, pixels=3.0, share=0.8)
+
+
+def tolerance_for(model: onnx.ModelProto) -> Tolerance:
+    half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer)
+    return FP16 if half else FP32
+
+
+def agrees(candidates: Array, expected: Array, tolerance: Tolerance) -> bool:
+    """Whether `candidates`, best first, are the best rows of `expected`."""
+    expected = expected[expected[:, 4] >= 0]
+    expected = expected[np.argsort(-expected[:, 4], kind="stable")][: 4 * len(candidates)]
+    found = candidates[candidates[:, 4] >= 0]
+    if len(found) != min(len(candidates), len(expected)):
+        return False
+    if not len(found):
+        return True
+    slack = tolerance.score * expected[0, 4] + 1e-6
+    if not (np.abs(found[:, 4] - expected[: len(found), 4]) <= slack).all():
+        return False
+    # Rows that tie with the last one could as well have been left out.
+    clear = found[: max(1, int((found[:, 4] > found[-1, 4] + slack).sum()))][:300]
+    limits = np.array([*[tolerance.pixels] * 4, slack, 0])
+    matched = (np.abs(clear[:, None] - expected[None]) <= limits).all(axis=2).any(axis=1)
+    return bool(matched.mean() >= tolerance.share)
+
+
+def proven_rewrite(analysis: Analysis) -> Rewritten:
+    """The most capable rewrite that can be shown to be right."""
+    prover = _Prover(analysis)
+    resize = analysis.resize
+    if resize.rectangular and not prover.takes_rectangles():
+        resize = replace(resize, rectangular=False)
+    for free_reshapes in (False, True):
+        rewritten = rewrite(analysis, resize, batches=True, free_reshapes=free_reshapes)
+        try:
+            session = Session(rewritten.model)
+            if prover.equal_alone(session, resize) and prover.equal_in_batch(session, resize):
+                return rewritten
+        except RunError:
+            continue
+
+    if (analysis.inputs.fixed_batch or 1) > 1:
+        raise ModelError(
+            f"its batch is fixed at {analysis.inputs.fixed_batch}, in a way that cannot be undone. "
+            "Export it with a batch of 1, or a dynamic one."
+        )
+    rewritten = rewrite(analysis, resize, batches=False, free_reshapes=False)
+    if not prover.equal_alone(Session(rewritten.model), resize):
+        raise ModelError(
+            f"rewritten as {analysis.family.name}, it does not give the export's own answers. "
+            "Check --family, and that the graph has no random operators such as Dropout."
+        )
+    return rewritten
+
+
+def canvas(resize: Resize, image_size: tuple[int, int] = _PHOTO, seed: int = 1) -> Pixels:
+    """A trial picture of the size that an image of `image_size` reaches the detector in."""
+    placed = resize.place(*image_size)
+    return trial_picture(placed.canvas_width, placed.canvas_height, seed)
+
+
+class _Prover:
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        self._tolerance = tolerance_for(analysis.model)
+        self._answers: dict[bytes, Array] = {}
+
+    def takes_rectangles(self) -> bool:
+        """Some exports declare dynamic sides, but bake one size into their grids."""
+        try:
+            for picture in self._pictures(self._analysis.resize):
+                self._expected(picture)
+        except (RunError, ValueError):
+            return False
+        return True
+
+    def equal_alone(self, session: Session, resize: Resize) -> bool:
+        return all(self._equal(session, [picture]) for picture in self._pictures(resize))
+
+    def equal_in_batch(self, session: Session, resize: Resize) -> bool:
+        first, second = canvas(resize), canvas(resize, seed=2)
+        # A graph with NMS inside may find nothing in either, and then there is nothing to compare.
+        answers = [self._expected(picture) for picture in (first, second)]
+        if not all(map(len, answers)) or np.array_equal(*answers):
+            return False
+        return self._equal(session, [first, second, first])
+
+    def _pictures(self, resize: Resize) -> list[Pixels]:
+        sizes = (_PHOTO, _PORTRAIT, _SLIVER) if resize.rectangular else (_PHOTO,)
+        return [canvas(resize, size) for size in sizes]
+
+    def _equal(self, session: Session, pictures: list[Pixels]) -> bool:
+        batch = session.run({PIXELS: np.stack(pictures)})[CANDIDATES]
+        return len(batch) == len(pictures) and all(
+            agrees(candidates, self._expected(picture), self._tolerance)
+            for candidates, picture in zip(batch, pictures, strict=True)
+        )
+
+    def _expected(self, picture: Pixels) -> Array:
+        """From the untouched export, fed and decoded in numpy."""
+        analysis, key = self._analysis, picture.tobytes()
+        if key not in self._answers:
+            outputs = analysis.session.run(analysis.inputs.feed(picture, analysis.recipe))
+            height, width = picture.shape[:2]
+            self._answers[key] = analysis.family.decode(outputs, width, height)
+        return self._answers[key]

@@ -1,0 +1,41 @@
+"""Text files as editors and shells save them."""
+
+import codecs
+from pathlib import Path
+
+from boxcar.core.errors import ModelError
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def read_text(path: Path) -> str:
+    """The file's text, without byte order marks and with plain line ends."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
+    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = _western(data)
+    if text is None or "\0" in text:
+        raise ModelError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.")
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _western(data: bytes) -> str | None:
+    """Windows' western code page, where few bytes need it. Other scripts would come out wrong."""
+    accented = sum(byte > 127 for byte in data)
+    letters = sum(chr(byte).isalpha() for byte in data if byte < 128)
+    try:
+        return data.decode("cp1252") if accented * 3 <= letters else None
+    except UnicodeDecodeError:
+        return None

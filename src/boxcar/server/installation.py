@@ -1,0 +1,98 @@
+"""Which `tritonserver` to run, and what it needs around it."""
+
+from __future__ import annotations
+
+import ctypes.util
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from boxcar.core.errors import ServerError
+
+_CONTAINER_BINARY = "/opt/tritonserver/bin/tritonserver"
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+@dataclass(frozen=True)
+class Installation:
+    binary: Path
+    embedded: bool
+    """Whether it is the `nvidia-pytriton` wheel's, which has only the Python backend."""
+
+    @classmethod
+    def find(cls) -> Installation:
+        if installed := shutil.which("tritonserver") or shutil.which(_CONTAINER_BINARY):
+            return cls(Path(installed), embedded=False)
+        package = importlib.util.find_spec("pytriton")
+        if package is None or package.origin is None:
+            raise ServerError(
+                "There is no tritonserver on PATH, and boxcar's 'server' extra is not installed. "
+                "In the boxcar checkout, on Linux with Python 3.10 to 3.12, run: "
+                "pip install '.[server]'"
+            )
+        if int(np.__version__.partition(".")[0]) > 1:
+            raise ServerError("The embedded Triton needs numpy 1. Run: pip install 'numpy<2'")
+        library = f"libpython{_PYTHON}.so.1.0"
+        if not (
+            any((folder / library).exists() for folder in _library_folders())
+            or ctypes.util.find_library(f"python{_PYTHON}")
+        ):
+            raise ServerError(
+                f"The embedded Triton needs {library}, which this Python lacks. On Debian or "
+                f"Ubuntu, run: apt install libpython{_PYTHON}"
+            )
+        return cls(Path(package.origin).parent / "tritonserver/bin/tritonserver", embedded=True)
+
+    def command(self, scratch: Path) -> list[str]:
+        """The start of a command line. May put files that it needs in `scratch`."""
+        if not self.embedded:
+            return [str(self.binary)]
+        home = self.binary.parent.parent
+        backend = scratch / "backends" / "python"
+        backend.mkdir(parents=True)
+        stub = home / "python_backend_stubs" / _PYTHON / "triton_python_backend_stub"
+        for file in (*(home / "backends/python").iterdir(), stub):
+            (backend / file.name).symlink_to(file)
+        return [
+            str(self.binary),
+            f"--backend-directory={backend.parent}",
+            "--pinned-memory-pool-byte-size=0",
+            "--allow-gpu-metrics=false",
+        ]
+
+    def environment(self) -> dict[str, str]:
+        environment = dict(os.environ)
+        environment["PYTHONDONTWRITEBYTECODE"] = "1"  # leaves the repository untouched
+        environment["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start a pool in every step
+        # The steps take their packages from the first `python3` on PATH.
+        first = {"PATH": [Path(sys.executable).parent]}
+        if self.embedded:
+            environment.pop("PYTHONHOME", None)
+            bundled = self.binary.parents[3] / "nvidia_pytriton.libs"
+            first["LD_LIBRARY_PATH"] = [*_library_folders(), bundled]
+        for name, folders in first.items():
+            parts = [*map(str, folders), environment.get(name, "")]
+            environment[name] = os.pathsep.join(filter(None, parts))
+        return environment
+
+    def has_flag(self, flag: str) -> bool:
+        return flag in self._help
+
+    @cached_property
+    def _help(self) -> str:
+        shown = subprocess.run(
+            [self.binary, "--help"], capture_output=True, text=True, env=self.environment()
+        )
+        return shown.stdout + shown.stderr
+
+
+def _library_folders() -> list[Path]:
+    return [Path(sys.base_prefix, "lib"), Path(sysconfig.get_config_var("LIBDIR"))]

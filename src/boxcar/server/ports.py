@@ -1,0 +1,66 @@
+"""Where a server listens."""
+
+from __future__ import annotations
+
+import errno
+import socket
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from boxcar.client.address import Address
+from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
+from boxcar.core.errors import ServerError, UsageError, quoted
+
+LOCALHOST = "127.0.0.1"
+_REACHED_AT = {"0.0.0.0": LOCALHOST, "::": "::1"}
+
+
+@dataclass(frozen=True)
+class Ports:
+    """A port of 0 stands for any free one."""
+
+    host: str = LOCALHOST
+    http: int = HTTP_PORT
+    grpc: int = GRPC_PORT
+    metrics: int = METRICS_PORT
+
+    def checked(self) -> Ports:
+        """These ports, known to be free just now, with the host as a number."""
+        asked = {"http": self.http, "grpc": self.grpc, "metrics": self.metrics}
+        for kind, port in asked.items():
+            if port and list(asked.values()).count(port) > 1:
+                raise UsageError(f"--{kind}-port {port} is given for another port too.")
+        host = numeric_host(self.host)
+        with ExitStack() as held:
+            bound = {
+                kind: held.enter_context(listen(host, port, f"--{kind}-port")).getsockname()[1]
+                for kind, port in sorted(asked.items(), key=lambda item: -item[1])
+            }
+        return replace(self, host=host, **bound)
+
+    def address(self, scheme: str, port: int) -> Address:
+        return Address(scheme, _REACHED_AT.get(self.host, self.host), port)
+
+
+def numeric_host(host: str) -> str:
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), 0, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"--host {quoted(host)} is not an address. Try 0.0.0.0.") from error
+    return str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
+
+
+def listen(host: str, port: int, flag: str) -> socket.socket:
+    if not (isinstance(port, int) and 0 <= port <= 65535):
+        raise UsageError(f"{flag} is a number from 0 to 65535, not {quoted(port)}.")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            message = f"Port {port} is in use. Stop what listens there, or pass another {flag}."
+        elif error.errno == errno.EACCES:
+            message = f"Port {port} needs root. Pass a {flag} above 1023."
+        else:
+            message = f"This machine has no address {host}. Pass another --host, such as 0.0.0.0."
+        raise ServerError(message) from error

@@ -1,0 +1,1 @@
+"""What runs inside Triton's Python backend. Copied into every built repository."""

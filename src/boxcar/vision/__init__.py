@@ -1,0 +1,1 @@
+"""Decoding, resizing and suppression. Needs OpenCV and Pillow."""

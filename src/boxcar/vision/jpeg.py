@@ -1,0 +1,100 @@
+"""The JPEG fast path: a walk over the header, then OpenCV at the smallest size that will do."""
+
+import struct
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from boxcar.core.arrays import Pixels
+from boxcar.core.errors import RequestError
+
+_END = b"\xff\xd9"
+_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_BASELINE_FRAMES = (0xC0, 0xC1)
+_SCAN, _EXIF = 0xDA, 0xE1
+_MOST_SEGMENTS = 10_000
+_MOST_SCANS = 500  # encoders write about ten; each costs a pass over the whole picture
+_REDUCED = {
+    1: 0,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+}
+_TRUNCATED = "The JPEG is truncated: its data ends before the picture does. Send the whole file."
+_DAMAGED = "The JPEG is damaged and cannot be decoded. Export it again."
+
+
+class JpegHeader(NamedTuple):
+    width: int
+    height: int
+    channels: int
+    baseline: bool
+    exif: bytes
+    scan_start: int
+
+
+def read_header(data: bytes) -> JpegHeader:
+    """Reads only what decoding needs, so that broken metadata cannot fail a picture."""
+    frame: tuple[int, int, int, bool] | None = None
+    exif = b""
+    at = 2
+    for _ in range(_MOST_SEGMENTS):
+        at = data.find(b"\xff", at)
+        if at < 0 or at + 10 > len(data):
+            raise RequestError(_TRUNCATED)
+        marker, length = struct.unpack_from(">BH", data, at + 1)
+        if marker in (0x00, 0x01, 0xFF) or 0xD0 <= marker <= 0xD8:
+            at += 1  # padding, or a marker with no length
+            continue
+        if marker == _SCAN:
+            if frame is None or 0 in frame[:3]:
+                break
+            return JpegHeader(*frame, exif, at)
+        if marker in _FRAMES and frame is None:
+            height, width, channels = struct.unpack_from(">HHB", data, at + 5)
+            frame = (width, height, channels, marker in _BASELINE_FRAMES)
+        elif marker == _EXIF and not exif and data.startswith(b"Exif\0", at + 4):
+            exif = data[at + 10 : at + 2 + length]
+        at += 2 + length
+    raise RequestError(_DAMAGED)
+
+
+def decode_jpeg(data: bytes, header: JpegHeader, reduction: int) -> Pixels:
+    """The stored pixels at 1/reduction of their size. Refuses a picture that was cut short."""
+    end = len(data) - 2 if data.endswith(_END) else data.find(_END, header.scan_start)
+    if not header.baseline:
+        if end < 0:
+            raise RequestError(_TRUNCATED)
+        first_end = data.find(_END, header.scan_start)
+        if data.count(b"\xff\xda", header.scan_start, first_end) > _MOST_SCANS:
+            raise RequestError(f"The JPEG has more than {_MOST_SCANS} scans. Export it again.")
+    pixels = _decode(data if end >= 0 else data + _END, reduction)
+    # libjpeg paints what it has no data for in flat grey, and only warns.
+    if pixels[-1, -1].tolist() == _filler(header) and (
+        end < 0 or _ran_out_of_data(data, header, reduction, pixels)
+    ):
+        raise RequestError(_TRUNCATED)
+    return pixels
+
+
+def _filler(header: JpegHeader) -> list[int]:
+    return [65 if header.channels == 4 else 128] * 3
+
+
+def _ran_out_of_data(data: bytes, header: JpegHeader, reduction: int, pixels: Pixels) -> bool:
+    """Tells filler from a picture that is grey: only a starved decoder reads bytes added."""
+    end = data.find(_END, header.scan_start)
+    restarts = b"".join(b"\x55" * 64 + bytes([0xFF, 0xD0 + number]) for number in range(8))
+    return not np.array_equal(pixels, _decode(data[:end] + restarts + _END, reduction))
+
+
+def _decode(data: bytes, reduction: int) -> Pixels:
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED[reduction]
+    try:
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    except cv2.error as error:
+        raise RequestError(_DAMAGED) from error
+    if pixels is None:
+        raise RequestError(_DAMAGED)
+    return np.asarray(pixels, np.uint8)

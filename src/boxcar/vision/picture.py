@@ -1,0 +1,50 @@
+"""A decoded image, and turning it upright."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from boxcar.core.arrays import Pixels
+
+# EXIF orientation: whether to swap the axes, then whether to mirror x and y.
+_TURNS = {
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
+
+
+class Picture(NamedTuple):
+    """RGB pixels, each of which may stand for several of the image's own."""
+
+    pixels: Pixels
+    width: int
+    height: int
+    reduction: int = 1
+    left: int = 0
+    """With `top`, where the pixels start in the image. A reduced picture is rounded up to whole
+    pixels, so it overhangs the right and bottom edges, or the others once mirrored."""
+    top: int = 0
+
+    def upright(self, orientation: int) -> Picture:
+        if orientation not in _TURNS:
+            return self
+        swap, mirror_x, mirror_y = _TURNS[orientation]
+        pixels = cv2.transpose(self.pixels) if swap else self.pixels
+        if mirror_x or mirror_y:
+            pixels = cv2.flip(pixels, -1 if mirror_x and mirror_y else int(mirror_x))
+        width, height = upright_size(self.width, self.height, orientation)
+        left = width - pixels.shape[1] * self.reduction if mirror_x else 0
+        top = height - pixels.shape[0] * self.reduction if mirror_y else 0
+        return Picture(np.asarray(pixels, np.uint8), width, height, self.reduction, left, top)
+
+
+def upright_size(width: int, height: int, orientation: int) -> tuple[int, int]:
+    return (height, width) if 5 <= orientation <= 8 else (width, height)
