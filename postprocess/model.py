@@ -14,6 +14,7 @@ from boxcar.core.arrays import Array
 from boxcar.core.contract import CANDIDATES, GEOMETRY
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
+from boxcar.steps.metrics import StepMetrics
 from boxcar.steps.postprocess import Postprocessor
 from boxcar.steps.requests import RequestOptions, respond, tensor, version_directory
 
@@ -23,6 +24,7 @@ class TritonPythonModel:
         manifest = Manifest.read(version_directory(args))
         self._options = RequestOptions(manifest)
         self._postprocess = Postprocessor(manifest)
+        self._metrics = StepMetrics(manifest.name)
 
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
@@ -31,4 +33,10 @@ class TritonPythonModel:
 
     def _answer(self, request: pb_utils.InferenceRequest) -> dict[str, Array]:
         geometry = Geometry.from_array(tensor(request, GEOMETRY))
-        return self._postprocess(tensor(request, CANDIDATES)[0], geometry, self._options.of(request))
+        candidates = tensor(request, CANDIDATES)[0]
+        found = self._postprocess(candidates, geometry, self._options.of(request))
+        self._metrics.count_detections(len(found["scores"]))
+        return found
+
+    def finalize(self) -> None:
+        self._metrics.close()

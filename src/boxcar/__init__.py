@@ -3,12 +3,14 @@
 The names in `__all__` are the public interface. Every sub-package is private.
 """
 
+from boxcar.client.asynchronous import AsyncClient
 from boxcar.client.sync import Client
 from boxcar.core.detections import Detections
 from boxcar.core.errors import (
     BoxcarError,
     ModelError,
     RequestError,
+    RequestTimeoutError,
     ServerError,
     UnavailableError,
     UsageError,
@@ -17,11 +19,13 @@ from boxcar.repository.api import build
 from boxcar.server.api import serve
 
 __all__ = [
+    "AsyncClient",
     "BoxcarError",
     "Client",
     "Detections",
     "ModelError",
     "RequestError",
+    "RequestTimeoutError",
     "ServerError",
     "UnavailableError",
     "UsageError",

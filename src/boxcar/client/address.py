@@ -35,6 +35,11 @@ class Address:
         shown = "A URL with a password" if "@" in text else quoted(url)
         raise UsageError(f"{shown} is not a server's URL. Write it like http://localhost:8000.")
 
+    def for_rest(self) -> Address:
+        if self.grpc:
+            raise UsageError(f"This needs the server's HTTP URL, not {self}.")
+        return self
+
     @property
     def grpc(self) -> bool:
         return self.scheme.startswith("grpc")

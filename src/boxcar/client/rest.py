@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from boxcar.client.address import Address
-from boxcar.core.errors import BoxcarError, RequestError, ServerError, UnavailableError
+from boxcar.core.contract import OVERLOADED
+from boxcar.core.errors import BoxcarError, OverloadedError, RequestError, RequestTimeoutError, ServerError, UnavailableError
 
 
 def connect(address: Address, timeout: float) -> http.client.HTTPConnection:
@@ -15,14 +16,14 @@ def connect(address: Address, timeout: float) -> http.client.HTTPConnection:
     return kind(address.host, address.port, timeout=timeout)
 
 
-def call(
+def exchange(
     address: Address,
     path: str,
     body: Mapping[str, Any] | None = None,
     timeout: float = 10,
     headers: Mapping[str, str] | None = None,
-) -> Any:
-    """GETs `path`, or POSTs `body` to it, and returns the reply's JSON, or None if it has none."""
+) -> bytes:
+    """GETs `path`, or POSTs `body` to it as JSON, and returns the reply's body."""
     connection = connect(address, timeout)
     try:
         connection.request(
@@ -39,8 +40,20 @@ def call(
         connection.close()
     if reply.status != 200:
         raise refusal(reply.status, error_text(content))
+    return content
+
+
+def call(
+    address: Address,
+    path: str,
+    body: Mapping[str, Any] | None = None,
+    timeout: float = 10,
+    headers: Mapping[str, str] | None = None,
+) -> Any:
+    """As `exchange`, for a reply in JSON."""
+    content = exchange(address, path, body, timeout, headers)
     try:
-        return json.loads(content) if content else None
+        return json.loads(content or "{}")
     except ValueError as error:
         raise ServerError(f"{address} does not answer as Triton does. Check the URL.") from error
 
@@ -74,6 +87,10 @@ def refusal(status: int, message: str) -> BoxcarError:
         message = message.partition("', ")[2]
     if status == 404 or "unknown model" in message:
         return ServerError(f"{message.rstrip('.')}. Check the model's name and the URL.")
-    if status in (502, 503, 504):
+    if OVERLOADED in message:
+        return OverloadedError(OVERLOADED)
+    if status == 504:
+        return RequestTimeoutError("A proxy gave up waiting for the server.")
+    if status in (502, 503) or "Stub process" in message:  # a step died, and will be restarted
         return UnavailableError(message)
     return RequestError(message) if status in (400, 413) else ServerError(message)

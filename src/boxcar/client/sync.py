@@ -2,63 +2,158 @@
 
 from __future__ import annotations
 
-import http.client
-from os import PathLike
-from pathlib import Path
-from typing import Any
+import asyncio
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
 
-import numpy as np
-
-from boxcar.client.address import Address
-from boxcar.client.rest import refusal, unreachable
-from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL, IMAGE, OUTPUTS
+from boxcar.client.asynchronous import (
+    DEFAULT_CONCURRENCY,
+    AsyncClient,
+    ChannelOrder,
+    Description,
+    check_many,
+    owned,
+)
+from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL
 from boxcar.core.detections import Detections
-from boxcar.core.errors import RequestError
-from boxcar.core.options import as_parameters
+from boxcar.core.errors import BoxcarError
+
+T = TypeVar("T")
 
 
 class Client:
-    """Sends images to a served detector."""
+    """Sends images to a served detector. Threads may share one, and it works in a notebook.
+
+    The arguments are `AsyncClient`'s.
+    """
 
     def __init__(
-        self, url: str = DEFAULT_URL, model: str = DEFAULT_NAME, *, timeout: float = 60
+        self,
+        url: str = DEFAULT_URL,
+        model: str = DEFAULT_NAME,
+        *,
+        timeout: float = 120,
+        retry_for: float = 60,
+        headers: Mapping[str, str] | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        import tritonclient.http as triton
-
-        self._triton = triton
-        self._address = Address.parse(url)
-        self._model = model
-        self._connection = triton.InferenceServerClient(
-            self._address.authority + self._address.prefix,
-            ssl=self._address.secure,
-            connection_timeout=timeout,
-            network_timeout=timeout,
+        self._new_client = partial(
+            AsyncClient, url, model, timeout=timeout, retry_for=retry_for, headers=headers, ca_file=ca_file
         )
+        self._new_client()  # bad arguments fail here, not at the first image
+        self._lock = threading.Lock()
+        self._worker: _Worker | None = None
 
-    def detect(self, image: str | PathLike[str] | bytes, **options: Any) -> Detections:
-        """The objects in an image file, given by its path or its bytes."""
-        if not isinstance(image, bytes):
-            try:
-                image = Path(image).read_bytes()
-            except OSError as error:
-                raise RequestError(f"Cannot read the file: {error.strerror}.") from error
-        tensor = self._triton.InferInput(IMAGE, [1], "BYTES")
-        tensor.set_data_from_numpy(np.array([image], dtype=object))
-        try:
-            result = self._connection.infer(self._model, [tensor], parameters=as_parameters(options))
-        except self._triton.InferenceServerException as error:
-            raise refusal(int(error.status() or 500), error.message()) from error
-        except (OSError, http.client.HTTPException) as error:
-            raise unreachable(self._address, error) from error
-        boxes, scores, class_ids, labels, size = map(result.as_numpy, OUTPUTS)
-        names = np.array([label.decode() for label in labels], dtype=object)
-        return Detections(boxes, scores, class_ids, names, (int(size[0]), int(size[1])))
+    def detect(
+        self, image: Any, *, channel_order: ChannelOrder = "rgb", **options: Any
+    ) -> Detections:
+        """The objects in one image: a path, a file's bytes, a uint8 array or a PIL image.
+
+        `channel_order` describes an array; OpenCV's are "bgr". `options` are the request
+        parameters: `confidence=0.5`, `classes=["car", "bus"]`, `class_confidence={"car": 0.3}`.
+        """
+        return self._run(lambda client: client.detect(image, channel_order=channel_order, **options))
+
+    def detect_many(
+        self,
+        images: Iterable[Any],
+        *,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        channel_order: ChannelOrder = "rgb",
+        **options: Any,
+    ) -> Generator[Detections | BoxcarError, None, None]:
+        """Yields each image's detections, or the error that it met, in the order given.
+
+        At most `concurrency` images are taken from `images` ahead of the caller.
+        """
+        check_many(images, concurrency)
+        worker = self._started()
+        attempts = (
+            worker.submit(worker.client._detect_or_error(owned(image), channel_order, options))
+            for image in images
+        )
+        # `self` rides along, so that a client used only for this call outlives it.
+        return (result for result in in_order(attempts, concurrency) if self)
 
     def close(self) -> None:
-        self._connection.close()
+        with self._lock:
+            if self._worker:
+                self._stop_worker()
+            self._worker = None
 
     def __enter__(self) -> Client:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _describe(self) -> Description:
+        return self._run(lambda client: client._describe())
+
+    def _run(self, call: Callable[[AsyncClient], Coroutine[Any, Any, T]]) -> T:
+        worker = self._started()
+        future = worker.submit(call(worker.client))
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def _started(self) -> _Worker:
+        with self._lock:
+            if self._worker is None or self._worker.pid != os.getpid():  # threads do not fork
+                self._worker = _Worker(self._new_client())
+                self._stop_worker = weakref.finalize(self, self._worker.stop)
+            return self._worker
+
+
+class _Worker:
+    """An event loop in a thread of its own, apart from any that the caller is running."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self.client = client
+        self.pid = os.getpid()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._run, name="boxcar-client", daemon=True)
+        self._thread.start()
+
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def stop(self) -> None:
+        if self.pid == os.getpid():
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            if threading.current_thread() is not self._thread:
+                self._thread.join()
+
+    def _run(self) -> None:
+        self._loop.run_forever()
+        self._loop.run_until_complete(self._wind_down())
+        self._loop.close()
+
+    async def _wind_down(self) -> None:
+        tasks = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self.client.close()
+
+
+def in_order(futures: Iterable[Future[T]], window: int) -> Generator[T, None, None]:
+    """The results of lazily made futures, with at most `window` under way."""
+    pending: deque[Future[T]] = deque()
+    try:
+        for future in futures:
+            pending.append(future)
+            while pending and (len(pending) >= window or pending[0].done()):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()

@@ -13,10 +13,18 @@ GEOMETRY = "geometry"
 CANDIDATES = "candidates"  # rows of x1, y1, x2, y2, score, class id; best first
 BATCH_AXIS = "boxcar_batch"
 
+# The ensemble's config carries its class names and default options under this parameter, as JSON.
+DESCRIPTION = "boxcar"
+
 # A raw upload has no JSON to carry parameters, so headers with this prefix stand in for them.
 OPTION_HEADER_PREFIX = "boxcar-"
 
+OVERLOADED = "The server is overloaded: its queue is full. Try again shortly."
+
+RESTARTS_VARIABLE = "BOXCAR_INTERNAL_RESTARTS"  # from the supervisor to the step that exports it
+
 HTTP_PORT, GRPC_PORT, METRICS_PORT = 8000, 8001, 8002
+LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 DEFAULT_URL = f"http://127.0.0.1:{HTTP_PORT}"
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from boxcar.core.errors import needs_extra
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,3 +52,52 @@ class Detections:
                 for label, class_id, score, box in rows
             ],
         }
+
+    def to_coco(
+        self, image_id: int | str, category_ids: Mapping[str, int] | None = None
+    ) -> list[dict[str, Any]]:
+        """Rows of a COCO results file.
+
+        `category_ids` maps labels to a dataset's ids, and labels that it lacks are left out.
+        Without it, the model's own ids are used.
+        """
+        rows = []
+        for found in self.to_dict()["detections"]:
+            if category_ids is None or found["label"] in category_ids:
+                rows.append(coco_row(found, image_id, category_ids))
+        return rows
+
+    def to_supervision(self) -> Any:
+        """A `supervision.Detections`. Needs the supervision package."""
+        import supervision
+
+        return supervision.Detections(
+            xyxy=self.boxes.copy(),
+            confidence=self.scores.copy(),
+            class_id=self.class_ids.astype(int),
+            data={"class_name": self.labels.astype(str)},
+        )
+
+    def draw(
+        self, image: Any, channel_order: Literal["rgb", "bgr"] = "rgb"
+    ) -> NDArray[np.uint8]:
+        """A copy of `image`, as an array, with boxes and labels. Takes what `detect` takes."""
+        with needs_extra("media"):
+            from boxcar.vision.draw import draw
+            from boxcar.vision.images import as_rgb
+
+            drawn = draw(as_rgb(image, channel_order), self)
+        return drawn if channel_order == "rgb" else np.ascontiguousarray(drawn[..., ::-1])
+
+
+def coco_row(
+    found: Mapping[str, Any], image_id: int | str, category_ids: Mapping[str, int] | None = None
+) -> dict[str, Any]:
+    """One entry of `to_dict`'s detections in COCO's form."""
+    x1, y1, x2, y2 = found["box"]
+    return {
+        "image_id": image_id,
+        "category_id": found["class_id"] if category_ids is None else category_ids[found["label"]],
+        "bbox": [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)],
+        "score": found["score"],
+    }

@@ -17,8 +17,20 @@ class ModelError(BoxcarError):
     """A model file, its labels or a repository cannot be used."""
 
 
+class FileError(BoxcarError):
+    """A file of names, annotations or settings cannot be read."""
+
+
 class RequestError(BoxcarError, ValueError):
     """One request's image or options were refused. Sending it again will not help."""
+
+
+class ImageError(RequestError):
+    """A refused image, with a word for the cause that metrics count it under."""
+
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class ServerError(BoxcarError):
@@ -27,6 +39,14 @@ class ServerError(BoxcarError):
 
 class UnavailableError(ServerError):
     """The server is overloaded or cannot be reached. A later attempt may work."""
+
+
+class RequestTimeoutError(ServerError, TimeoutError):
+    """No answer came in time. The server may still be working on the request."""
+
+
+class OverloadedError(UnavailableError):
+    """The server works, but a queue is full."""
 
 
 def quoted(value: object, limit: int = 60) -> str:

@@ -1,16 +1,40 @@
 """Writing a file so that a kill leaves the old one or the new, whole."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+def is_stream(path: Path) -> bool:
+    """Such as /dev/stdout, which may lead to a regular file but must never be replaced."""
+    named = os.path.normpath(path.absolute()).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    return named or (path.exists() and not (path.is_file() or path.is_dir()))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Lends a path to write to, which takes `path`'s place if the block succeeds."""
+    if is_stream(path):
+        yield path
+        return
+    path = path.resolve()  # a link stays, and its target changes
+    partial = path.with_name(f".{path.stem[:50]}.{os.urandom(4).hex()}.partial{path.suffix}")
     try:
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
+        yield partial
         partial.replace(path)
+    except OSError as error:
+        if error.filename == str(partial):
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str, durable: bool = True) -> None:
+    """`durable` also outlasts a power cut, at the cost of a wait for the disk."""
+    with replacing(path) as partial, partial.open("ab") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        if durable and not is_stream(path):
+            file.flush()
+            os.fsync(file.fileno())

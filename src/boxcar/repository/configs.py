@@ -1,6 +1,8 @@
 """The `config.pbtxt` of every model, built from Triton's own schema."""
 
+import json
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from tritonclient.grpc import model_config_pb2 as schema
 from boxcar.core.contract import (
     BLANK,
     CANDIDATES,
+    DESCRIPTION,
     GEOMETRY,
     IMAGE,
     OUTPUTS,
@@ -51,7 +54,6 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
             name=preprocess,
             input=[_IMAGE],
             output=[_tensor(PIXELS, "UINT8", 1, -1, -1, 3), _GEOMETRY],
-            dynamic_batching=_queue(batching.max_queue),
             **_python(batching.preprocess_instances),
         ),
         _detector(manifest),
@@ -59,10 +61,9 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
             name=postprocess,
             input=[_tensor(CANDIDATES, "FP32", 1, -1, 6), _GEOMETRY],
             output=_DETECTIONS,
-            dynamic_batching=_queue(batching.max_queue + batching.max_batch * batching.instances),
             **_python(batching.postprocess_instances),
         ),
-        _ensemble(manifest.name, version),
+        _ensemble(manifest, version),
     ]
     for config in configs:
         pin_versions(config, [version])
@@ -100,21 +101,16 @@ def _python(instances: int) -> dict[str, Any]:
     return {"backend": "python", "instance_group": [{"kind": "KIND_CPU", "count": instances}]}
 
 
-def _queue(length: int, delay_ms: float = 0) -> dict[str, Any]:
-    """On a model that does not batch, this only bounds the queue."""
-    return {
-        "max_queue_delay_microseconds": round(delay_ms * 1000),
-        "default_queue_policy": {"max_queue_size": length},
-    }
-
-
 def _detector(manifest: Manifest) -> Config:
     batching, resize = manifest.batching, manifest.resize
-    common = {
+    common: dict[str, Any] = {
         "name": step_name(manifest.name, "detector"),
         "max_batch_size": batching.max_batch,
-        "dynamic_batching": _queue(batching.max_queue, batching.max_queue_delay_ms),
     }
+    if batching.max_batch > 1:
+        # No queue policy: see steps/admission.py.
+        delay = round(batching.max_queue_delay_ms * 1000)
+        common["dynamic_batching"] = {"max_queue_delay_microseconds": delay}
     if manifest.device == "cpu":
         return schema.ModelConfig(
             # Ragged, so that images of different shapes share a batch.
@@ -142,7 +138,14 @@ def _detector(manifest: Manifest) -> Config:
     return config
 
 
-def _ensemble(name: str, version: int) -> Config:
+def _ensemble(manifest: Manifest, version: int) -> Config:
+    name = manifest.name
+    description = {
+        "family": manifest.family,
+        "defaults": asdict(manifest.defaults),
+        "max_image_bytes": manifest.limits.max_image_bytes,
+        "labels": manifest.labels,
+    }
     wiring: Mapping[str, tuple[Sequence[str], Sequence[str]]] = {
         "preprocess": ([IMAGE], [PIXELS, GEOMETRY]),
         "detector": ([PIXELS], [CANDIDATES]),
@@ -162,5 +165,6 @@ def _ensemble(name: str, version: int) -> Config:
         platform="ensemble",
         input=[_IMAGE],
         output=_DETECTIONS,
+        parameters={DESCRIPTION: {"string_value": json.dumps(description)}},
         ensemble_scheduling={"step": steps},
     )

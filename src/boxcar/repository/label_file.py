@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from boxcar.core.errors import ModelError, quoted
-from boxcar.repository.text_file import read_text
+from boxcar.core.text_file import read_text
 
 Names = dict[int, str]
 

@@ -12,7 +12,7 @@ from onnx import external_data_helper, version_converter
 
 from boxcar.core.errors import ModelError
 from boxcar.families.graph import opset_of
-from boxcar.repository.text_file import read_text
+from boxcar.core.text_file import read_text
 
 _OLDEST_OPSET = 11
 _EXPORT_IT = "Export it to ONNX first"

@@ -41,6 +41,18 @@ class Repository:
         versions = {folder.name: self.version_in_use(folder.name) for folder in folders}
         return {name: version for name, version in versions.items() if version}
 
+    def stamp(self) -> list[tuple[str, int]]:
+        """Changes whenever a model's config or versions do, and is cheap to take."""
+        paths = (*self.root.glob("[!.]*"), *self.root.glob(f"*/{CONFIG_FILE}"))
+        return [(str(path), path.stat().st_ctime_ns) for path in sorted(paths)]
+
+    def builds_in_use(self) -> dict[str, tuple[int, str]]:
+        """Each detector's version and fingerprint."""
+        return {
+            name: (version, self.manifest(name, version).fingerprint)
+            for name, version in self.detectors().items()
+        }
+
     def version_in_use(self, name: str) -> int | None:
         if not (self.versions(name) and (self.root / name / CONFIG_FILE).exists()):
             return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,26 @@ from boxcar.server.installation import Installation
 from boxcar.server.ports import LOCALHOST, Ports
 
 if TYPE_CHECKING:
-    from boxcar.server.server import Server
+    from boxcar.server.supervisor import Supervisor
+
+
+class Server:
+    """A running server."""
+
+    def __init__(self, supervisor: Supervisor, ports: Ports) -> None:
+        self._supervisor = supervisor
+        self.url = str(ports.address("http", ports.http))
+        self.grpc_url = str(ports.address("grpc", ports.grpc))
+        self.metrics_url = f"{ports.address('http', ports.metrics)}/metrics"
+
+    @property
+    def models(self) -> list[str]:
+        """The names of the detectors being served."""
+        return list(self._supervisor.releases)
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Blocks for `timeout` seconds, or for good. Raises `ServerError` after a crash loop."""
+        self._supervisor.wait(timeout)
 
 
 @contextmanager
@@ -26,6 +46,7 @@ def serve(
     http_port: int = HTTP_PORT,
     grpc_port: int = GRPC_PORT,
     metrics_port: int = METRICS_PORT,
+    gpu: int | None = None,
     start_timeout: float = 300,
     **settings: Any,
 ) -> Iterator[Server]:
@@ -39,22 +60,33 @@ def serve(
     given = [key for key, value in settings.items() if value is not None]
     if as_it_is and given:
         raise UsageError(f"{flag(given[0])} is a build setting. Pass the MODEL to build with it.")
+    if not start_timeout > 0:
+        raise UsageError("--start-timeout is in seconds, and more than 0.")
+    if gpu is not None:
+        if checked.device == "cpu":
+            raise UsageError("--gpu and --device cpu ask for different devices. Leave one out.")
+        checked = replace(checked, device="gpu")
     ports = Ports(host, http_port, grpc_port, metrics_port)
     ports.checked()  # before a build that may take minutes
     installation = Installation.find()
     with needs_extra("server"):
         from boxcar.repository.store import Repository
-        from boxcar.server.server import Server
+        from boxcar.server.gpu import GpuChoice
+        from boxcar.server.supervisor import Supervisor
 
+        choice = GpuChoice(installation, gpu)
+        if checked.device == "gpu" or checked.backend == "tensorrt" or checked.trt_accelerator:
+            choice.require()
         store = None if repository is None else Repository(repository)
         if store is None or not as_it_is:
             from boxcar.repository.builder import build_into
 
             store = build_into(store, model, checked)
 
-    server = Server(installation, store, ports.checked(), start_timeout)
+    ports = ports.checked()
+    supervisor = Supervisor(installation, store, ports, choice, start_timeout)
     try:
-        server.start()
-        yield server
+        supervisor.start()
+        yield Server(supervisor, ports)
     finally:
-        server.stop()
+        supervisor.stop()

@@ -1,9 +1,9 @@
 """Runs Triton, and cleans up after it however it, or boxcar, ends.
 
-Usage: guardian.py SCRATCH SHM_PREFIX GRACE_SECONDS COMMAND...
+Usage: guardian.py SCRATCH SHM_PREFIX COMMAND...
 
-Standard input is a pipe from boxcar. A byte on it asks for a kill; its end, which comes even when
-boxcar is killed, asks for a graceful stop. Only the standard library is used, so it stays small.
+Standard input is a pipe from boxcar. A byte on it asks for the end. If it closes without one,
+boxcar is dead, and its scratch folder goes too. Only the standard library is used, to stay small.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ _STACK_BYTES = 512 * 2**20
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(scratch: str, shm_prefix: str, grace: str, *command: str) -> int:
+def main(scratch: str, shm_prefix: str, *command: str) -> int:
     ceiling = resource.getrlimit(resource.RLIMIT_STACK)[1]
     stack = _STACK_BYTES if ceiling == resource.RLIM_INFINITY else min(_STACK_BYTES, ceiling)
     resource.setrlimit(resource.RLIMIT_STACK, (stack, ceiling))
@@ -32,13 +32,11 @@ def main(scratch: str, shm_prefix: str, grace: str, *command: str) -> int:
         signal.signal(number, lambda *_: None)  # boxcar gets these too, and decides
 
     triton = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+    orphaned = False
     try:
         while triton.poll() is None:
             if select.select([0], [], [], 0.1)[0]:
-                if not os.read(0, 1):
-                    triton.terminate()
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        triton.wait(float(grace))
+                orphaned = not os.read(0, 1)
                 break
     finally:
         with contextlib.suppress(ProcessLookupError):
@@ -49,7 +47,8 @@ def main(scratch: str, shm_prefix: str, grace: str, *command: str) -> int:
                 os.wait()
         for region in Path("/dev/shm").glob(f"{shm_prefix}*"):
             region.unlink(missing_ok=True)
-        shutil.rmtree(scratch, ignore_errors=True)
+        if orphaned:
+            shutil.rmtree(scratch, ignore_errors=True)
     return status if status >= 0 else 128 - status
 
 

@@ -57,10 +57,11 @@ class Installation:
             return [str(self.binary)]
         home = self.binary.parent.parent
         backend = scratch / "backends" / "python"
-        backend.mkdir(parents=True)
-        stub = home / "python_backend_stubs" / _PYTHON / "triton_python_backend_stub"
-        for file in (*(home / "backends/python").iterdir(), stub):
-            (backend / file.name).symlink_to(file)
+        if not backend.exists():
+            backend.mkdir(parents=True)
+            stub = home / "python_backend_stubs" / _PYTHON / "triton_python_backend_stub"
+            for file in (*(home / "backends/python").iterdir(), stub):
+                (backend / file.name).symlink_to(file)
         return [
             str(self.binary),
             f"--backend-directory={backend.parent}",

@@ -8,11 +8,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from boxcar.client.address import Address
-from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
+from boxcar.core.contract import GRPC_PORT, HTTP_PORT, LOOPBACK_FOR, METRICS_PORT
 from boxcar.core.errors import ServerError, UsageError, quoted
 
 LOCALHOST = "127.0.0.1"
-_REACHED_AT = {"0.0.0.0": LOCALHOST, "::": "::1"}
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Ports:
         return replace(self, host=host, **bound)
 
     def address(self, scheme: str, port: int) -> Address:
-        return Address(scheme, _REACHED_AT.get(self.host, self.host), port)
+        return Address(scheme, LOOPBACK_FOR.get(self.host, self.host), port)
 
 
 def numeric_host(host: str) -> str:

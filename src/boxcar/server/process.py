@@ -8,19 +8,23 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import psutil
+
 from boxcar.client import rest
 from boxcar.core.contract import OPTION_HEADER_PREFIX
 from boxcar.core.errors import BoxcarError, ServerError
+from boxcar.server.activity import read_activity
 from boxcar.server.installation import Installation
 from boxcar.server.ports import Ports
-from boxcar.server.triton_log import TritonLog
+from boxcar.server.triton_log import TritonLog, without_traceback
 
-_DRAIN_SECONDS = 25
+_DRAIN_SECONDS = 25  # within the 30 that Kubernetes allows
+_QUIET_SECONDS = 0.3
+_CLOSED_APIS = "model-repository,shared-memory,logging,trace"
+_KEY_HEADER = "control-key"
 
 
 class TritonProcess:
-    """Takes over `scratch`, which is deleted when the run ends."""
-
     def __init__(
         self,
         installation: Installation,
@@ -30,26 +34,35 @@ class TritonProcess:
         flags: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
     ) -> None:
+        """`scratch` is deleted if this process dies first."""
         self.address = ports.address("http", ports.http)
+        self.metrics_address = ports.address("http", ports.metrics)
+        self._key = secrets.token_hex(16)
         shm_prefix = f"boxcar_{secrets.token_hex(6)}_"
         ipv6 = ":" in ports.host
+        http_host = f"ipv6:{ports.host}" if ipv6 else ports.host
         command = [
             *installation.command(scratch),
             f"--model-repository={models}",
-            f"--http-address={'ipv6:' if ipv6 else ''}{ports.host}",
+            "--model-control-mode=explicit",
+            "--load-model=*",
+            "--strict-readiness=false",  # a new version that fails to load leaves the old one ready
+            f"--http-address={http_host}",
             f"--http-port={ports.http}",
             f"--grpc-address={f'[{ports.host}]' if ipv6 else ports.host}",
             f"--grpc-port={ports.grpc}",
-            f"--metrics-address={'ipv6:' if ipv6 else ''}{ports.host}",
+            f"--metrics-address={http_host}",
             f"--metrics-port={ports.metrics}",
             f"--http-header-forward-pattern=(?i)^{OPTION_HEADER_PREFIX}",
+            f"--http-restricted-api={_CLOSED_APIS}:{_KEY_HEADER}={self._key}",
+            f"--grpc-restricted-protocol={_CLOSED_APIS}:{_KEY_HEADER}={secrets.token_hex(16)}",
             f"--backend-config=python,shm-region-prefix-name={shm_prefix}",
             f"--exit-timeout-secs={_DRAIN_SECONDS}",
             *flags,
         ]
         guardian = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guardian.py"))]
         self._guardian = subprocess.Popen(
-            [*guardian, str(scratch), shm_prefix, str(_DRAIN_SECONDS + 3), *command],
+            [*guardian, str(scratch), shm_prefix, *command],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -59,13 +72,22 @@ class TritonProcess:
         assert self._guardian.stdout is not None
         self.log = TritonLog(self._guardian.stdout)
 
-    @property
-    def pid(self) -> int:
-        """The process that all of Triton's descend from."""
-        return self._guardian.pid
-
     def is_running(self) -> bool:
         return self._guardian.poll() is None
+
+    def processes(self) -> list[psutil.Process]:
+        """Triton, then its Python steps."""
+        try:
+            return psutil.Process(self._guardian.pid).children(recursive=True)
+        except psutil.Error:
+            return []
+
+    def cpu_seconds(self) -> float:
+        total = 0.0
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                total += sum(process.cpu_times()[:2])
+        return total
 
     def wait_until_ready(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
@@ -82,11 +104,41 @@ class TritonProcess:
             time.sleep(0.05)
         raise ServerError(f"Triton could not start: {self.log.reason()}")
 
-    def stop(self, kill: bool = False) -> None:
-        """Lets requests in flight finish, unless `kill`."""
+    def control(self, action: str, model: str, timeout: float) -> None:
+        """Loads or unloads a model."""
+        path = f"/v2/repository/models/{model}/{action}"
+        try:
+            rest.call(self.address, path, {}, timeout, {_KEY_HEADER: self._key})
+        except BoxcarError as error:
+            raise ServerError(without_traceback(str(error))) from error
+
+    def drain(self) -> None:
+        """Refuses new connections, and waits until the requests in flight are answered."""
+        # Triton would itself wait for every idle kept-alive connection, up to its whole timeout.
+        with contextlib.suppress(psutil.Error, IndexError, BoxcarError):
+            self.processes()[0].terminate()
+            deadline = time.monotonic() + _DRAIN_SECONDS
+            while self.is_running() and time.monotonic() < deadline and not self._is_quiet():
+                pass
+
+    def _is_quiet(self) -> bool:
+        used, before = self.cpu_seconds(), self._progress()
+        time.sleep(_QUIET_SECONDS)
+        after = self._progress()
+        working = self.cpu_seconds() - used > _QUIET_SECONDS / 10
+        return not working and before == after and not any(waiting for waiting, _ in after)
+
+    def _progress(self) -> list[tuple[float, float]]:
+        try:
+            models = read_activity(self.metrics_address).values()
+        except BoxcarError:
+            return []  # with no connection open, Triton closes this port and drains by itself
+        return [(model.waiting, model.finished) for model in models]
+
+    def kill(self) -> None:
+        """Ends every process, and frees their shared memory."""
         pipe = self._guardian.stdin
         assert pipe is not None
-        with contextlib.suppress(BrokenPipeError), pipe:
-            if kill and not pipe.closed:
-                pipe.write(b"k")
+        with contextlib.suppress(BrokenPipeError, ValueError), pipe:
+            pipe.write(b"k")
         self._guardian.wait()

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from boxcar.core.arrays import Pixels
-from boxcar.core.errors import RequestError
+from boxcar.core.errors import ImageError
 
 _END = b"\xff\xd9"
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -42,7 +42,7 @@ def read_header(data: bytes) -> JpegHeader:
     for _ in range(_MOST_SEGMENTS):
         at = data.find(b"\xff", at)
         if at < 0 or at + 10 > len(data):
-            raise RequestError(_TRUNCATED)
+            raise ImageError("damaged", _TRUNCATED)
         marker, length = struct.unpack_from(">BH", data, at + 1)
         if marker in (0x00, 0x01, 0xFF) or 0xD0 <= marker <= 0xD8:
             at += 1  # padding, or a marker with no length
@@ -57,7 +57,7 @@ def read_header(data: bytes) -> JpegHeader:
         elif marker == _EXIF and not exif and data.startswith(b"Exif\0", at + 4):
             exif = data[at + 10 : at + 2 + length]
         at += 2 + length
-    raise RequestError(_DAMAGED)
+    raise ImageError("damaged", _DAMAGED)
 
 
 def decode_jpeg(data: bytes, header: JpegHeader, reduction: int) -> Pixels:
@@ -65,16 +65,16 @@ def decode_jpeg(data: bytes, header: JpegHeader, reduction: int) -> Pixels:
     end = len(data) - 2 if data.endswith(_END) else data.find(_END, header.scan_start)
     if not header.baseline:
         if end < 0:
-            raise RequestError(_TRUNCATED)
+            raise ImageError("damaged", _TRUNCATED)
         first_end = data.find(_END, header.scan_start)
         if data.count(b"\xff\xda", header.scan_start, first_end) > _MOST_SCANS:
-            raise RequestError(f"The JPEG has more than {_MOST_SCANS} scans. Export it again.")
+            raise ImageError("too_large", f"The JPEG has more than {_MOST_SCANS} scans. Export it again.")
     pixels = _decode(data if end >= 0 else data + _END, reduction)
     # libjpeg paints what it has no data for in flat grey, and only warns.
     if pixels[-1, -1].tolist() == _filler(header) and (
         end < 0 or _ran_out_of_data(data, header, reduction, pixels)
     ):
-        raise RequestError(_TRUNCATED)
+        raise ImageError("damaged", _TRUNCATED)
     return pixels
 
 
@@ -94,7 +94,7 @@ def _decode(data: bytes, reduction: int) -> Pixels:
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error as error:
-        raise RequestError(_DAMAGED) from error
+        raise ImageError("damaged", _DAMAGED) from error
     if pixels is None:
-        raise RequestError(_DAMAGED)
+        raise ImageError("damaged", _DAMAGED)
     return np.asarray(pixels, np.uint8)

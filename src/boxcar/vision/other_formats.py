@@ -11,12 +11,9 @@ import numpy as np
 from PIL import Image, features
 
 from boxcar.core.arrays import Array, Pixels
-from boxcar.core.errors import RequestError
+from boxcar.core.errors import ImageError
 from boxcar.vision.exif import orientation_of
 from boxcar.vision.picture import Picture
-
-# The detector's own limit replaces Pillow's, which is lower and does not say how to raise it.
-Image.MAX_IMAGE_PIXELS = None
 
 _NAMES = {"HEIF": "HEIC", "WEBP": "WebP"}
 _PNG_PICTURE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
@@ -27,7 +24,7 @@ def opened(data: bytes, file_format: str) -> Iterator[Image.Image]:
     """The image with only its header read. A decoder's failure in the block is a refusal."""
     name = _NAMES.get(file_format, file_format)
     if missing := _missing_decoder(file_format):
-        raise RequestError(f"This server cannot read {name}: it needs {missing}. Send a JPEG.")
+        raise ImageError("unsupported", f"This server cannot read {name}: it needs {missing}. Send a JPEG.")
     exif = b""
     if file_format == "PNG":
         data, exif = _without_metadata(data)
@@ -36,14 +33,19 @@ def opened(data: bytes, file_format: str) -> Iterator[Image.Image]:
             if exif:
                 image.info["exif"] = exif
             yield image
-    except RequestError:
+    except ImageError:
         raise
     except Exception as error:  # Pillow's plugins raise a dozen types for a bad file
         unread = isinstance(error, Image.UnidentifiedImageError)
         reason = "its header cannot be read" if unread else " ".join(str(error).split())[:100]
-        raise RequestError(
+        raise ImageError("damaged",
             f"The {name} is truncated or damaged ({reason}). Send the whole file."
         ) from error
+
+
+def lift_pillow_limit() -> None:
+    """For processes of our own: a detector's limit replaces Pillow's, which users cannot raise."""
+    Image.MAX_IMAGE_PIXELS = None
 
 
 def first_frame(image: Image.Image) -> Picture:

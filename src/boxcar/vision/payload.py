@@ -4,7 +4,7 @@ import binascii
 import re
 from urllib.parse import unquote_to_bytes
 
-from boxcar.core.errors import RequestError
+from boxcar.core.errors import ImageError
 
 FORMATS = "JPEG, PNG, WebP, BMP, TIFF, GIF, AVIF or HEIC"
 
@@ -42,6 +42,10 @@ _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _BASE64_ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
 
+def is_image(data: bytes) -> bool:
+    return _IMAGE.match(data) is not None
+
+
 def unwrap(payload: bytes, max_bytes: int) -> tuple[bytes, str]:
     """The file inside `payload`, and its format told by content."""
     data = payload
@@ -52,14 +56,14 @@ def unwrap(payload: bytes, max_bytes: int) -> tuple[bytes, str]:
         data = _from_text(payload)
         match = _IMAGE.match(data)
     if match is None:
-        raise RequestError(_what_it_is(payload, data))
+        raise ImageError("not_an_image", _what_it_is(payload, data))
     _check_length(len(data), max_bytes)
     return data, str(match.lastgroup)
 
 
 def _check_length(length: int, max_bytes: int) -> None:
     if length > max_bytes:
-        raise RequestError(
+        raise ImageError("too_large",
             f"The image file is too large: {length:,} bytes, and the limit is {max_bytes:,}. "
             "Send a smaller file, or build with a higher --max-image-bytes."
         )

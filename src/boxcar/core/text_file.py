@@ -3,7 +3,7 @@
 import codecs
 from pathlib import Path
 
-from boxcar.core.errors import ModelError
+from boxcar.core.errors import FileError
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -18,7 +18,7 @@ def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
     except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
+        raise FileError(f"Cannot read {path}: {error.strerror}.") from error
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
     if encoding == "utf-8" and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
@@ -27,7 +27,7 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         text = _western(data)
     if text is None or "\0" in text:
-        raise ModelError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.")
+        raise FileError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.")
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 

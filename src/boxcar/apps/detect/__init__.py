@@ -1,0 +1,1 @@
+"""`boxcar detect`: many files in, results written as they come."""

@@ -1,0 +1,223 @@
+"""One run of `boxcar detect`."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import time
+from array import array
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from itertools import cycle, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from boxcar.apps.detect import writers
+from boxcar.apps.detect.inputs import is_video
+from boxcar.apps.detect.journal import Journal
+from boxcar.apps.detect.outputs import Outputs
+from boxcar.apps.detect.record import FORMAT_VERSION, Record
+from boxcar.apps.detect.work import Detector, Item, items_of
+from boxcar.apps.summary import latency_summary
+from boxcar.client.sync import Client, in_order
+from boxcar.core.errors import RequestError, UnavailableError, UsageError, needs_extra
+from boxcar.core.files import write_atomically
+from boxcar.core.options import OptionReader, Options, as_parameters
+
+if TYPE_CHECKING:
+    from boxcar.apps.video import VideoWriter
+
+log = logging.getLogger(__name__)
+
+_TILED_IMAGES_AT_ONCE = 2  # each is many requests already
+
+
+@dataclass(frozen=True)
+class Plan:
+    files: Sequence[str]
+    model: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Outputs = field(default_factory=Outputs)
+    concurrency: int = 16
+    warmup: int = 0
+    preload: bool = False
+    resume: bool = False
+    tile: int | None = None
+    loaded: Mapping[str, bytes] = field(default_factory=dict)
+    """Contents that are already in memory, such as standard input's."""
+
+
+class Run:
+    """Made before any server is needed, so that a bad plan fails at once."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        if plan.resume and plan.outputs.journal is None:
+            raise UsageError("--resume needs an output to continue, such as --jsonl FILE.")
+        if plan.tile or plan.outputs.annotate:
+            with needs_extra("media"):
+                from boxcar.vision.other_formats import lift_pillow_limit
+            lift_pillow_limit()
+        self._places = writers.Places(plan.files)
+        plan.outputs.prepare(plan.files, self._places)
+        self._journal: Journal | None = None
+        self._writers: list[Callable[[Record], None]] = []
+        self._video: VideoWriter | None = None
+        self._video_failed = False
+        self._latencies = array("d")
+        self.failed = 0
+        self.resumed = 0
+
+    def execute(
+        self, client: Client, show: Callable[[Record], None], advance: Callable[[int], None]
+    ) -> dict[str, Any]:
+        """Calls `show` with each new result and `advance` as files end. Returns the metrics."""
+        plan = self._plan
+        description = client._describe()
+        try:
+            OptionReader(description.labels).read(as_parameters(plan.options), Options())
+        except RequestError as error:
+            raise UsageError(str(error)) from error
+        detector = Detector(client, plan.options, plan.tile, description.max_image_bytes)
+
+        with ExitStack() as stack:
+            files, frames_done = self._open_outputs(stack, description.labels)
+            advance(len(plan.files) - len(files))
+            loaded = {**self._preloaded(files), **plan.loaded}
+            warming = (item for item in items_of(files, loaded, {}) if item.image is not None)
+            for item in islice(cycle(warming), plan.warmup):
+                detector(item)
+            started = time.perf_counter()
+            results = self._results(stack, detector, items_of(files, loaded, frames_done))
+            try:
+                for item in results:
+                    self._keep(item, show)
+                    advance(item.record.frame is None)
+            except UnavailableError as error:
+                again = " Then add --resume to continue." if self._journal else ""
+                raise UnavailableError(f"{error}{again}") from error
+            metrics = self._metrics(time.perf_counter() - started)
+        if plan.outputs.metrics:
+            write_atomically(plan.outputs.metrics, json.dumps(metrics, indent=2) + "\n")
+        return metrics
+
+    def _open_outputs(
+        self, stack: ExitStack, labels: Sequence[str]
+    ) -> tuple[list[str], dict[str, set[int]]]:
+        """Returns the files still to do, and the frames of them that are done."""
+        plan, outputs = self._plan, self._plan.outputs
+        stack.callback(self._abandon_video)
+        if outputs.journal:
+            settings = {
+                "model": plan.model,
+                "options": as_parameters(plan.options),
+                "tile": plan.tile,
+                "folders": [str(folder.resolve()) for folder in outputs.folders],
+                "inputs_under": self._places.root if outputs.folders else None,
+            }
+            self._journal = journal = Journal(outputs.journal, settings)
+            if plan.resume and not journal.path.exists():
+                log.info("There is no earlier run to resume, so this one starts from the beginning.")
+            journal.start(plan.resume, whole_videos_only=outputs.annotate is not None)
+            stack.callback(journal.close)
+            if outputs.coco:
+                stack.callback(writers.write_coco, outputs.coco, journal.records, labels)
+        elif outputs.coco:
+            raise UsageError("--coco needs a regular file, because it is written last.")
+        for path, writer in ((outputs.jsonl, writers.JsonLines), (outputs.csv, writers.Csv)):
+            if path:
+                file = path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
+                self._writers.append(writer(stack.enter_context(file)))
+        if self._journal is None:
+            return list(plan.files), {}
+
+        done = set(map(os.path.realpath, self._journal.finished_videos()))
+        frames: dict[str, set[int]] = {}
+        for record in self._journal.records():
+            self.resumed += 1
+            for write in self._writers:
+                write(record)
+            if record.frame is None:
+                done.add(os.path.realpath(record.file))
+            else:
+                frames.setdefault(os.path.realpath(record.file), set()).add(record.frame)
+        files = [file for file in plan.files if os.path.realpath(file) not in done]
+        return files, {f: frames.get(os.path.realpath(f), set()) for f in files if is_video(f)}
+
+    def _preloaded(self, files: Sequence[str]) -> dict[str, bytes]:
+        loaded = {}
+        for file in files if self._plan.preload else ():
+            with suppress(OSError):  # it fails again in its turn, and is recorded then
+                if not is_video(file):
+                    loaded[file] = Path(file).read_bytes()
+        return loaded
+
+    def _results(self, stack: ExitStack, detector: Detector, items: Iterator[Item]) -> Iterator[Item]:
+        plan = self._plan
+        workers = min(plan.concurrency, _TILED_IMAGES_AT_ONCE) if plan.tile else plan.concurrency
+        pool = ThreadPoolExecutor(workers)
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+
+        def submit(item: Item) -> Future[Item]:
+            draw, still = plan.outputs.annotate is not None, item.record.frame is None
+            save_to = plan.outputs.drawing_of(item.record.file, self._places) if draw and still else None
+            return pool.submit(detector, item, draw, save_to)
+
+        # Twice the workers, so that one slow image does not leave the others idle.
+        return stack.enter_context(closing(in_order(map(submit, items), 2 * workers)))
+
+    def _keep(self, item: Item, show: Callable[[Record], None]) -> None:
+        record = item.record
+        if is_video(record.file) and not self._follow_video(item):
+            return
+        if item.seconds is None:
+            self.failed += 1
+        else:
+            self._latencies.append(item.seconds)
+        # Files of its own come before the journal, which would have them skipped on a resume.
+        if self._plan.outputs.output_dir:
+            writers.ResultFolder(self._plan.outputs.output_dir, self._places)(record)
+        if self._journal:
+            self._journal.add(record)
+        for write in (*self._writers, show):
+            write(record)
+
+    def _follow_video(self, item: Item) -> bool:
+        """Adds a frame to the annotated video, or ends it. False if the item is only a marker."""
+        record = item.record
+        self._video_failed |= record.error is not None
+        if item.drawn is not None:
+            from boxcar.apps.video import VideoWriter
+
+            if self._video is None:
+                path = self._plan.outputs.drawing_of(record.file, self._places)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                self._video = VideoWriter(path, item.drawn.shape[1], item.drawn.shape[0])
+            self._video.add(item.drawn, record.time or 0)
+        if record.frame is not None:
+            return True
+        if self._video:
+            self._video.finish()
+        if self._journal and not self._video_failed:
+            self._journal.finish_video(record.file)
+        self._video, self._video_failed = None, False
+        return record.error is not None
+
+    def _abandon_video(self) -> None:
+        if self._video:
+            self._video.abandon()
+
+    def _metrics(self, seconds: float) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "succeeded": len(self._latencies),
+            "failed": self.failed,
+            "resumed": self.resumed,
+            "concurrency": self._plan.concurrency,
+            "wall_seconds": round(seconds, 4),
+            "images_per_second": round(len(self._latencies) / seconds, 2),
+            "latency_ms": latency_summary(self._latencies),
+        }

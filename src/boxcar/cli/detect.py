@@ -1,0 +1,126 @@
+"""`boxcar detect`."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from boxcar.apps.detect.inputs import STDIN, find_files, listed_paths
+from boxcar.apps.detect.outputs import Outputs
+from boxcar.apps.detect.record import Record
+from boxcar.apps.detect.run import Plan, Run
+from boxcar.cli.connection import Target, connection_flags
+from boxcar.cli.flags import concurrency_flag, given, json_flag, option_flags, served_model_flag
+from boxcar.cli.output import log, print_table, printable, progress_bar, start_logging
+from boxcar.core.errors import UsageError
+from boxcar.core.options import OPTION_NAMES
+from boxcar.vision.payload import is_image
+
+_STDIN_NAME = "<stdin>"
+
+
+def _path(flag: str, help: str, metavar: str = "FILE") -> Callable[[Any], Any]:
+    return click.option(flag, type=click.Path(path_type=Path), metavar=metavar, help=help)
+
+
+@click.command("detect")
+@click.argument("files", nargs=-1, required=True)
+@served_model_flag
+@connection_flags
+@option_flags
+@click.option("--tile", type=click.IntRange(64), metavar="N", help="Also look at N-pixel tiles.")
+@_path("--jsonl", "Write a line for each image.")
+@_path("--csv", "Write a row for each detection.")
+@_path("--coco", "Write a COCO dataset.")
+@_path("--output-dir", "Write a JSON file for each image.", "DIR")
+@_path("--annotate", "Write pictures and videos with their boxes.", "DIR")
+@_path("--metrics", "Write counts, speed and latency.")
+@click.option("--resume", is_flag=True, help="Continue the run that wrote these outputs.")
+@concurrency_flag
+@click.option("--warmup", type=click.IntRange(0), default=0, metavar="N", help="Untimed requests.")
+@click.option("--preload", is_flag=True, help="Read every image before timing starts.")
+@json_flag
+def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: Any) -> int:
+    """Find objects in images and videos.
+
+    FILES are files, directories or globs. '-' reads an image, or a list of paths, from stdin.
+    Where no server answers at the default URL, one is started for the run.
+    """
+    start_logging()
+    target = Target.taken_from(flags)
+    options = given({option: flags.pop(option) for option in OPTION_NAMES})
+    outputs = Outputs(**{key: flags.pop(key) for key in Outputs.__annotations__})
+    found, loaded = _inputs(files, outputs)
+    run = Run(Plan(found, name, options, outputs, loaded=loaded, **flags))
+
+    to_files = outputs.journal is not None or outputs.jsonl or outputs.csv
+    printer = _JsonPrinter() if as_json else _print_failure if to_files else _print_record
+    # Results that scroll past on a terminal show progress themselves.
+    hidden = len(found) < 2 or (printer is not _print_failure and sys.stdout.isatty())
+    with target.client_or_own_server(name) as client, progress_bar(len(found), hidden) as advance:
+        metrics = run.execute(client, printer, advance)
+    if isinstance(printer, _JsonPrinter):
+        printer.close()
+    if to_files or metrics["succeeded"] + metrics["failed"] > 1:
+        earlier = f", after {run.resumed} done earlier" if run.resumed else ""
+        log.info(
+            "%(succeeded)d succeeded and %(failed)d failed%(earlier)s; "
+            "%(images_per_second).1f images a second.",
+            metrics | {"earlier": earlier},
+        )
+    return int(run.failed > 0)
+
+
+def _inputs(arguments: tuple[str, ...], outputs: Outputs) -> tuple[list[str], dict[str, bytes]]:
+    named, loaded = [argument for argument in arguments if argument != STDIN], {}
+    if STDIN in arguments:
+        content = sys.stdin.buffer.read()
+        if is_image(content):
+            named, loaded = [*named, _STDIN_NAME], {_STDIN_NAME: content}
+        else:
+            named += listed_paths(content)
+    if not named:
+        raise UsageError("Standard input is empty. Pipe in an image, or a list of paths.")
+    return find_files(named, outputs.folders), loaded
+
+
+def _title(record: Record) -> str:
+    return record.file if record.frame is None else f"{record.file}, frame {record.frame}"
+
+
+def _print_failure(record: Record) -> None:
+    if record.error:
+        log.error("%s: %s", _title(record), record.error)
+
+
+def _print_record(record: Record) -> None:
+    if record.error:
+        _print_failure(record)
+        return
+    count = len(record.detections)
+    objects = f"{count or 'no'} object{'' if count == 1 else 's'}"
+    click.echo(f"{printable(_title(record))} ({record.width}x{record.height}): {objects}")
+    rows = [
+        (found["label"], f"{found['score']:.2f}", *(round(side) for side in found["box"]))
+        for found in record.detections
+    ]
+    if rows:
+        print_table([("label", "score", "x1", "y1", "x2", "y2"), *rows], indent="  ")
+
+
+class _JsonPrinter:
+    """One JSON list, printed an entry at a time."""
+
+    def __init__(self) -> None:
+        self._opening = "["
+
+    def __call__(self, record: Record) -> None:
+        _print_failure(record)
+        click.echo(f"{self._opening}\n{json.dumps(record.to_dict())}", nl=False)
+        self._opening = ","
+
+    def close(self) -> None:
+        click.echo("[]" if self._opening == "[" else "\n]")

@@ -1,0 +1,87 @@
+"""Flags that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL
+from boxcar.core.geometry import RESIZE_MODES
+from boxcar.core.manifest import BACKENDS
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def setting(flag: str, help: str, **attributes: Any) -> Callable[[Command], Command]:
+    """An option that `BOXCAR_<FLAG>` can set too. Unset, it is None."""
+    variable = "BOXCAR_" + flag.removeprefix("--").upper().replace("-", "_")
+    return click.option(flag, envvar=variable, help=help, **{"default": None} | attributes)
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def choice(*values: str) -> click.Choice[str]:
+    return click.Choice(values, case_sensitive=False)
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+model_argument = click.argument("model", required=False, envvar="BOXCAR_MODEL")
+url_flag = setting("--url", f"The server.  [default: {DEFAULT_URL}]", metavar="URL")
+served_model_flag = click.option(
+    "--model",
+    "name",
+    default=DEFAULT_NAME,
+    show_default=True,
+    envvar="BOXCAR_NAME",
+    metavar="NAME",
+    help="The served detector's name.",
+)
+concurrency_flag = click.option(
+    "--concurrency", type=click.IntRange(1, 1024), default=16, show_default=True, metavar="N", help="Requests in flight."
+)
+
+option_flags: Callable[[Any], Any] = together(
+    setting("--confidence", "Lowest score kept.", metavar="0..1"),
+    setting("--iou", "NMS threshold.", metavar="0..1"),
+    setting("--max-detections", "Most boxes returned.", metavar="N"),
+    setting("--classes", "Names or ids to keep.", metavar="A,B"),
+    setting("--class-confidence", "Thresholds by class.", metavar="A=0.5,B=0.3"),
+    setting("--agnostic-nms", "Suppress across classes.", is_flag=True),
+)
+
+reading_flags: Callable[[Any], Any] = together(
+    setting("--size", "Input size, where the graph leaves it open.", metavar="N|WxH"),
+    setting("--square", "Always pad to the full input size.", is_flag=True),
+    setting("--labels", "Class names: a text, JSON or YAML file, or 'coco'.", metavar="FILE"),
+    setting("--family", "How to read the outputs, where boxcar cannot tell.", metavar="NAME"),
+    setting("--resize", "For a custom export.", type=choice(*RESIZE_MODES)),
+    setting("--channel-order", "For a custom export.", type=choice("rgb", "bgr")),
+    setting("--mean", "Subtracted from pixels scaled to 0..1.", metavar="A,B,C"),
+    setting("--std", "Divides them after that; 1/255 feeds 0..255.", metavar="A,B,C"),
+)
+
+build_flags: Callable[[Any], Any] = together(
+    setting("--name", f"The ensemble's name.  [default: {DEFAULT_NAME}]", metavar="NAME"),
+    setting("--backend", "[default: the fastest here]", type=choice(*BACKENDS)),
+    setting("--device", "[default: a GPU if Triton can use one]", type=choice("cpu", "gpu")),
+    setting("--trt-accelerator", "Add TensorRT to ONNX Runtime on a GPU.", is_flag=True),
+    reading_flags,
+    option_flags,
+    setting("--max-batch", "Largest batch; 1 turns batching off.", type=int, metavar="N"),
+    setting("--max-queue-delay", "Wait for a fuller batch.  [default: 0]", type=float, metavar="MS"),
+    setting("--instances", "Copies of the detector.", type=int, metavar="N"),
+    setting("--max-queue", "Requests that may wait at a step.  [default: 128]", type=int, metavar="N"),
+    setting("--max-image-bytes", "[default: 64 MiB]", type=int, metavar="N"),
+    setting("--max-pixels", "[default: 128 million]", type=int, metavar="N"),
+)

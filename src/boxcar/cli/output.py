@@ -1,0 +1,75 @@
+"""Results to stdout, logs to stderr."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timezone
+
+import click
+
+log = logging.getLogger("boxcar")
+
+
+class _TextFormat(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return prefix + printable(record.getMessage())
+
+
+class _JsonFormat(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, timezone.utc)
+        return json.dumps(
+            {
+                "time": time.isoformat(timespec="milliseconds"),
+                "level": record.levelname.lower(),
+                "source": record.name,
+                "message": record.getMessage(),
+            }
+        )
+
+
+def start_logging(log_format: str = "text", verbose: bool = False) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_JsonFormat() if log_format == "json" else _TextFormat())
+    log.handlers[:] = [handler]
+    log.propagate = False
+    log.setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+def report_error(message: str) -> None:
+    if not log.handlers:
+        start_logging()
+    log.error("%s", message)
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a name cannot drive the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m.group())[1:-1], text)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value))
+
+
+def print_table(rows: Sequence[Sequence[object]], text_columns: int = 1, indent: str = "") -> None:
+    """The first `text_columns` are aligned left, and the rest, being numbers, right."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (
+            cell.ljust(width) if index < text_columns else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        click.echo(indent + "  ".join(padded).rstrip())
+
+
+@contextmanager
+def progress_bar(length: int, hidden: bool = False) -> Iterator[Callable[[int], None]]:
+    """Lends a function that advances it. Shown only on a terminal."""
+    hidden = hidden or not sys.stderr.isatty()
+    with click.progressbar(length=length, show_pos=True, file=sys.stderr, hidden=hidden) as bar:
+        yield bar.update

@@ -1,0 +1,61 @@
+"""`boxcar serve`."""
+
+import contextlib
+import shlex
+from typing import Any
+
+import click
+
+from boxcar.cli.flags import build_flags, choice, given, json_flag, model_argument, setting
+from boxcar.cli.output import log, print_json, start_logging
+from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
+from boxcar.server.api import Server, serve
+
+# printf and base64 feed curl through a pipe, because a photo is too long for a command line.
+CURL_LINE = """\
+{{ printf '{{"inputs":[{{"name":"image","datatype":"BYTES","shape":[1],"data":["'
+  base64 < photo.jpg | tr -d '\\n'; printf '"]}}]}}'; }} |
+curl -sS -H 'Content-Type: application/json' --data-binary @- {url}"""
+
+
+@click.command("serve")
+@model_argument
+@setting("--repository", "Serve this repository, building MODEL into it if given.", metavar="DIR")
+@setting("--host", "Address to listen on.  [default: 127.0.0.1]", metavar="ADDRESS")
+@setting("--http-port", f"0 picks a free port.  [default: {HTTP_PORT}]", type=int, metavar="N")
+@setting("--grpc-port", f"[default: {GRPC_PORT}]", type=int, metavar="N")
+@setting("--metrics-port", f"[default: {METRICS_PORT}]", type=int, metavar="N")
+@setting("--gpu", "[default: the one with most free memory]", type=int, metavar="N")
+@setting("--start-timeout", "Seconds to wait for Triton.  [default: 300]", type=float, metavar="S")
+@setting("--log-format", "JSON is one object a line.", type=choice("text", "json"), default="text")
+@setting("--verbose", "Show Triton's whole log.", is_flag=True, default=False)
+@build_flags
+@json_flag
+def serve_command(
+    model: str | None, log_format: str, verbose: bool, as_json: bool, **settings: Any
+) -> None:
+    """Build if needed, start Triton, and keep it serving.
+
+    MODEL is an ONNX file, or hf:OWNER/REPO[/FILE]. With neither MODEL nor --repository,
+    DETR-ResNet-50 is downloaded.
+    """
+    start_logging(log_format, verbose)
+    with contextlib.suppress(KeyboardInterrupt), serve(model, **given(settings)) as server:
+        try:
+            _announce(server, as_json or log_format == "json")
+            server.wait()
+        except KeyboardInterrupt:
+            log.info("Stopping, once the requests in flight are answered.")
+
+
+def _announce(server: Server, as_json: bool) -> None:
+    if as_json:
+        names = ("url", "grpc_url", "metrics_url", "models")
+        print_json({name: getattr(server, name) for name in names})
+        return
+    infer_url = shlex.quote(f"{server.url}/v2/models/{server.models[0]}/infer")
+    click.echo(
+        f"Serving {', '.join(server.models)} at {server.url}\n"
+        f"gRPC is at {server.grpc_url}, and metrics at {server.metrics_url}\n\n"
+        f"{CURL_LINE.format(url=infer_url)}\n"
+    )

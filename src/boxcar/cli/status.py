@@ -1,0 +1,35 @@
+"""`boxcar status`."""
+
+from dataclasses import asdict
+
+import click
+
+from boxcar.apps.status import check_health, server_status
+from boxcar.cli.flags import json_flag, url_flag
+from boxcar.cli.output import print_json, print_table
+from boxcar.client.address import Address
+from boxcar.core.contract import DEFAULT_URL
+
+_CHECK_SECONDS = 60
+
+
+@click.command("status")
+@url_flag
+@click.option("--check", is_flag=True, help="Also run an image through every detector, or fail.")
+@json_flag
+def status_command(url: str | None, check: bool, as_json: bool) -> None:
+    """Show a server's models, versions, batch sizes and mean times."""
+    address = Address.parse(url or DEFAULT_URL).for_rest()
+    models = server_status(address)
+    if check:
+        check_health(address, models, _CHECK_SECONDS)
+    if as_json:
+        print_json({"url": str(address), "models": [asdict(model) for model in models]})
+        return
+    header = ("model", "version", "succeeded", "failed", "mean batch", "queue ms", "compute ms")
+    rows = [
+        (m.name, m.version, m.succeeded, m.failed)
+        + tuple(f"{number:.2f}" for number in (m.mean_batch, m.queue_ms, m.compute_ms))
+        for m in models
+    ]
+    print_table([header, *rows])

@@ -1,0 +1,187 @@
+"""`boxcar.AsyncClient`."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import random
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from boxcar.client.address import Address
+from boxcar.client.transport import Connection, Transport
+from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL, DESCRIPTION
+from boxcar.core.detections import Detections
+from boxcar.core.errors import (
+    BoxcarError,
+    OverloadedError,
+    ServerError,
+    UnavailableError,
+    UsageError,
+)
+from boxcar.core.options import as_parameters
+
+T = TypeVar("T")
+ChannelOrder = Literal["rgb", "bgr"]
+
+DEFAULT_CONCURRENCY = 16
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_FIRST_CONTACT_SECONDS = 1.0  # a server that never answered is more likely a wrong URL
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a served detector says of itself."""
+
+    family: str
+    defaults: dict[str, Any]
+    max_image_bytes: int
+    labels: list[str]
+
+
+class AsyncClient:
+    """Sends images to a served detector, from asyncio.
+
+    `url` is `http://`, `https://`, `grpc://` or `grpcs://`. `timeout` bounds each attempt. A 503
+    or a lost connection is retried with back-off for up to `retry_for` seconds; nothing else is.
+    """
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        model: str = DEFAULT_NAME,
+        *,
+        timeout: float = 120,
+        retry_for: float = 60,
+        headers: Mapping[str, str] | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._connection = Connection(Address.parse(url), timeout, dict(headers or {}), ca_file)
+        self._model = model
+        self._retry_for = retry_for
+        self._transport: Transport | None = None
+        self._has_answered = False
+        self._silent_since: float | None = None
+
+    async def detect(
+        self, image: Any, *, channel_order: ChannelOrder = "rgb", **options: Any
+    ) -> Detections:
+        """The objects in one image: a path, a file's bytes, a uint8 array or a PIL image.
+
+        `channel_order` describes an array; OpenCV's are "bgr". `options` are the request
+        parameters: `confidence=0.5`, `classes=["car", "bus"]`, `class_confidence={"car": 0.3}`.
+        """
+        if not isinstance(image, bytes):
+            from boxcar.vision.images import as_payload
+
+            image = await asyncio.to_thread(as_payload, image, channel_order)
+        return (await self._infer(image, as_parameters(options)))[0]
+
+    async def detect_many(
+        self,
+        images: Iterable[Any] | AsyncIterable[Any],
+        *,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        channel_order: ChannelOrder = "rgb",
+        **options: Any,
+    ) -> AsyncGenerator[Detections | BoxcarError, None]:
+        """Yields each image's detections, or the error that it met, in the order given.
+
+        At most `concurrency` images are taken from `images` ahead of the caller.
+        """
+        check_many(images, concurrency)
+        pending: deque[asyncio.Task[Detections | BoxcarError]] = deque()
+        try:
+            async for image in _each(images):
+                attempt = self._detect_or_error(owned(image), channel_order, options)
+                pending.append(asyncio.ensure_future(attempt))
+                if len(pending) >= concurrency:
+                    yield await pending.popleft()
+            while pending:
+                yield await pending.popleft()
+        finally:
+            for task in pending:
+                task.cancel()
+
+    async def close(self) -> None:
+        transport, self._transport = self._transport, None
+        if transport:
+            await transport.close()
+
+    async def __aenter__(self) -> AsyncClient:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _detect_or_error(
+        self, image: Any, channel_order: ChannelOrder, options: Mapping[str, Any]
+    ) -> Detections | BoxcarError:
+        try:
+            return await self.detect(image, channel_order=channel_order, **options)
+        except BoxcarError as error:
+            error.__cause__ = error.__context__ = None  # their frames would keep the image alive
+            return error.with_traceback(None)
+
+    async def _infer(self, payload: bytes, parameters: Mapping[str, str]) -> tuple[Detections, str]:
+        return await self._retrying(lambda to: to.infer(self._model, payload, parameters))
+
+    async def _describe(self) -> Description:
+        config = await self._retrying(lambda to: to.config(self._model))
+        try:
+            stored = json.loads(config["parameters"][DESCRIPTION]["string_value"])
+            return Description(**{name: stored[name] for name in Description.__annotations__})
+        except (KeyError, ValueError) as error:
+            raise ServerError(f"{self._model} is not a boxcar detector. Check its name.") from error
+
+    async def _retrying(self, call: Callable[[Transport], Awaitable[T]]) -> T:
+        started, pause = time.monotonic(), _FIRST_PAUSE
+        while True:
+            self._transport = self._transport or Transport(self._connection)
+            try:
+                result = await call(self._transport)
+            except UnavailableError as error:
+                if not self._may_retry(error, started):
+                    raise
+            else:
+                self._has_answered, self._silent_since = True, None
+                return result
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _may_retry(self, error: UnavailableError, started: float) -> bool:
+        now = time.monotonic()
+        if isinstance(error, OverloadedError):
+            self._has_answered, self._silent_since = True, None
+            return now - started < self._retry_for
+        # Shared by all requests, so that a long queue of them does not each wait out a dead server.
+        self._silent_since = self._silent_since or now
+        patience = self._retry_for
+        if not self._has_answered:
+            patience = min(patience, _FIRST_CONTACT_SECONDS)
+        return now - min(started, self._silent_since) < patience
+
+
+def check_many(images: object, concurrency: int) -> None:
+    if not (isinstance(concurrency, int) and concurrency >= 1):
+        raise UsageError(f"concurrency is a whole number, 1 or more, not {concurrency!r}.")
+    if isinstance(images, str | bytes | os.PathLike) or getattr(images, "ndim", 4) != 4:
+        raise UsageError("detect_many takes many images, such as a list. For one, call detect.")
+
+
+def owned(image: Any) -> Any:
+    """A copy of an image that its source may overwrite, as cameras do, before it is sent."""
+    return image.copy() if hasattr(image, "ndim") or isinstance(image, bytearray) else image
+
+
+async def _each(images: Iterable[Any] | AsyncIterable[Any]) -> AsyncGenerator[Any, None]:
+    if isinstance(images, AsyncIterable):
+        async for image in images:
+            yield image
+    else:
+        for image in images:
+            yield image

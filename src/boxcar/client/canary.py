@@ -1,0 +1,32 @@
+"""A real inference, to warm a detector and to tell whether it works."""
+
+import base64
+from functools import cache
+
+import numpy as np
+
+from boxcar.client import rest
+from boxcar.client.address import Address
+from boxcar.core.contract import IMAGE
+from boxcar.core.errors import RequestError
+
+
+def send_canary(address: Address, model: str, timeout: float) -> None:
+    """Raises unless an image goes through all three steps."""
+    try:
+        _infer(address, model, _picture(640, 480), timeout)
+    except RequestError:
+        _infer(address, model, _picture(1, 1), timeout)  # built with very low limits
+
+
+def _infer(address: Address, model: str, image: str, timeout: float) -> None:
+    body = {"inputs": [{"name": IMAGE, "datatype": "BYTES", "shape": [1], "data": [image]}]}
+    rest.call(address, f"/v2/models/{model}/infer", body, timeout)
+
+
+@cache
+def _picture(width: int, height: int) -> str:
+    import cv2
+
+    encoded = cv2.imencode(".jpg", np.full((height, width, 3), 200, np.uint8))[1]
+    return base64.b64encode(encoded.tobytes()).decode()

@@ -1,0 +1,66 @@
+"""Triton's running totals for its models."""
+
+from __future__ import annotations
+
+from dataclasses import astuple, dataclass
+from typing import Any
+from urllib.parse import quote
+
+from boxcar.client import rest
+from boxcar.client.address import Address
+from boxcar.core.errors import ServerError
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Times are in nanoseconds, summed over the requests that succeeded."""
+
+    succeeded: int = 0
+    failed: int = 0
+    executions: int = 0
+    items: int = 0
+    total: int = 0
+    queue: int = 0
+    input: int = 0
+    compute: int = 0
+    output: int = 0
+
+    def __add__(self, other: Totals) -> Totals:
+        return Totals(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+    def __sub__(self, other: Totals) -> Totals:
+        return Totals(*(a - b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+    def mean_ms(self, nanoseconds: int) -> float:
+        return nanoseconds / 1e6 / max(1, self.succeeded)
+
+    @property
+    def mean_batch(self) -> float:
+        return self.items / max(1, self.executions)
+
+
+def totals_by_version(address: Address, model: str | None = None) -> dict[tuple[str, str], Totals]:
+    path = f"/v2/models/{quote(model, safe='')}/stats" if model else "/v2/models/stats"
+    try:
+        return {
+            (entry["name"], entry["version"]): _totals(entry)
+            for entry in rest.call(address, path)["model_stats"]
+        }
+    except (KeyError, TypeError) as error:
+        raise ServerError(f"{address} does not answer as Triton does. Check the URL.") from error
+
+
+def totals_of(address: Address, model: str) -> Totals:
+    return sum(totals_by_version(address, model).values(), Totals())
+
+
+def _totals(entry: dict[str, Any]) -> Totals:
+    stats = entry["inference_stats"]
+    parts = ("success", "queue", "compute_input", "compute_infer", "compute_output")
+    return Totals(
+        stats["success"]["count"],
+        stats["fail"]["count"],
+        entry["execution_count"],
+        entry["inference_count"],
+        *(stats[part]["ns"] for part in parts),
+    )

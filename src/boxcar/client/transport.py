@@ -1,0 +1,154 @@
+"""One inference over HTTP or gRPC, through tritonclient, with boxcar's errors."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from boxcar.client.address import Address
+from boxcar.client.rest import refusal, unreachable
+from boxcar.core.contract import IMAGE, OUTPUTS
+from boxcar.core.detections import Detections
+from boxcar.core.errors import (
+    BoxcarError,
+    RequestTimeoutError,
+    ServerError,
+    UsageError,
+    needs_extra,
+)
+
+_GRPC_AS_HTTP = {
+    "INVALID_ARGUMENT": 400,
+    "UNAUTHENTICATED": 401,
+    "NOT_FOUND": 404,
+    "RESOURCE_EXHAUSTED": 413,
+    "UNAVAILABLE": 503,
+    "CANCELLED": 503,
+}
+_GRPC_CHANNEL = [
+    ("grpc.max_send_message_length", -1),
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),  # its default grows to two minutes
+]
+
+
+@dataclass(frozen=True)
+class Connection:
+    address: Address
+    timeout: float
+    headers: Mapping[str, str]
+    ca_file: str | os.PathLike[str] | None
+
+    def __post_init__(self) -> None:
+        if not self.timeout > 0:
+            raise UsageError("timeout is in seconds, and more than 0.")
+        for name, value in self.headers.items():
+            if not (name.isascii() and f"{name}{value}".isprintable()) or " " in name:
+                raise UsageError(f"The header {name!r} holds characters that HTTP does not allow.")
+        if self.ca_file is not None:
+            self.tls()
+
+    def tls(self) -> ssl.SSLContext:
+        try:
+            return ssl.create_default_context(cafile=self.ca_file and os.fspath(self.ca_file))
+        except OSError as error:
+            raise UsageError(f"{self.ca_file} is not a readable PEM certificate file.") from error
+
+
+class Transport:
+    """Belongs to the event loop that it was made in."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        address = connection.address
+        if address.grpc:
+            with needs_extra("grpc"):
+                import grpc  # noqa: F401  # tritonclient would hide which package is missing
+            import tritonclient.grpc.aio as triton
+
+            certificates = connection.ca_file and os.fspath(connection.ca_file)
+            settings: dict[str, Any] = {"root_certificates": certificates, "channel_args": _GRPC_CHANNEL}
+        else:
+            import tritonclient.http.aio as triton  # type: ignore[no-redef]
+
+            context = connection.tls() if address.secure else None
+            settings = {"conn_limit": 0, "conn_timeout": None, "ssl_context": context}
+        self._triton = triton
+        self._client = triton.InferenceServerClient(
+            address.authority + address.prefix, ssl=address.secure, **settings
+        )
+        self._headers = {name.lower(): value for name, value in connection.headers.items()}
+
+    async def infer(
+        self, model: str, payload: bytes, parameters: Mapping[str, str]
+    ) -> tuple[Detections, str]:
+        """The detections, and the version of the model that found them."""
+        tensor = self._triton.InferInput(IMAGE, [1], "BYTES")
+        tensor.set_data_from_numpy(np.array([payload], dtype=object))
+        result = await self._answer(
+            self._client.infer(model, [tensor], parameters=parameters, headers=dict(self._headers))
+        )
+        outputs = [result.as_numpy(name) for name in OUTPUTS]
+        if any(output is None for output in outputs):
+            raise ServerError(f"{model} is not a boxcar detector. Check the model's name.")
+        boxes, scores, class_ids, labels, size = outputs
+        names = np.array([label.decode() for label in labels], dtype=object)
+        width, height = size.tolist()
+        found = Detections(
+            np.array(boxes, np.float32),
+            np.array(scores, np.float32),
+            np.array(class_ids, np.int32),
+            names,
+            (width, height),
+        )
+        reply = result.get_response()
+        return found, reply["model_version"] if isinstance(reply, dict) else reply.model_version
+
+    async def config(self, model: str) -> dict[str, Any]:
+        grpc = self._connection.address.grpc
+        options = {"as_json": True} if grpc else {}
+        reply = await self._answer(
+            self._client.get_model_config(model, headers=dict(self._headers), **options)
+        )
+        return dict(reply["config"] if grpc else reply)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _answer(self, call: Any) -> Any:
+        import aiohttp
+
+        address, timeout = self._connection.address, self._connection.timeout
+        try:
+            return await asyncio.wait_for(call, timeout)
+        except asyncio.TimeoutError as error:
+            raise RequestTimeoutError(
+                f"{address} did not answer within {timeout:g} s. Raise the timeout, or send less."
+            ) from error
+        except self._triton.InferenceServerException as error:
+            raise self._translated(error) from error
+        except aiohttp.ClientSSLError as error:
+            raise ServerError(
+                f"TLS to {address} failed ({error.os_error}). Check the URL and the CA file."
+            ) from error
+        except (aiohttp.ClientResponseError, ValueError, KeyError) as error:
+            raise ServerError(f"{address} does not answer as Triton does. Check the URL.") from error
+        except (aiohttp.ClientError, OSError) as error:
+            cause = getattr(error, "os_error", error)
+            raise unreachable(address, cause) from error
+
+    def _translated(self, error: Any) -> BoxcarError:
+        status, message = str(error.status()).removeprefix("StatusCode."), str(error.message())
+        if status == "UNAVAILABLE" and "failed to connect" in message:
+            return unreachable(self._connection.address, ConnectionError(message.split(": ")[-1]))
+        if message.startswith("an exception occurred in the client"):
+            message = f"A proxy or another server answered {status}."
+        return refusal(int(status) if status.isdigit() else _GRPC_AS_HTTP.get(status, 500), message)

@@ -1,0 +1,229 @@
+"""Keeping a repository served: starting Triton, restarting it, and following new builds."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from boxcar.client import rest
+from boxcar.client.canary import send_canary
+from boxcar.core.contract import BLANK, RESTARTS_VARIABLE
+from boxcar.core.errors import BoxcarError, ModelError, OverloadedError, ServerError
+from boxcar.repository.cache import locked
+from boxcar.repository.store import Repository
+from boxcar.server.gpu import GpuChoice
+from boxcar.server.installation import Installation
+from boxcar.server.mirror import Mirror, Release
+from boxcar.server.ports import Ports
+from boxcar.server.process import TritonProcess
+from boxcar.server.switch import Switcher
+from boxcar.server.watchdog import Watchdog
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 1.0
+_BACK_OFF_SECONDS = (0, 1, 2, 4, 8)  # one more quick failure than these is a crash loop
+_HEALTHY_SECONDS = 15  # long enough to have passed a canary
+
+
+class Supervisor:
+    def __init__(
+        self,
+        installation: Installation,
+        repository: Repository,
+        ports: Ports,
+        gpu: GpuChoice,
+        start_timeout: float,
+    ) -> None:
+        self._installation = installation
+        self._repository = repository
+        self._ports = ports
+        self._gpu = gpu
+        self._timeout = start_timeout
+        self._scratch = Path(tempfile.mkdtemp(prefix="boxcar-serve-"))
+        self._mirror = Mirror(self._scratch)
+        self._others: list[str] = []
+        self._triton: TritonProcess | None = None
+        self._launching = threading.Lock()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._supervise, name="supervisor", daemon=True)
+        self._followed: object = None
+        self._refused: dict[str, object] = {}
+        self.releases: dict[str, Release] = {}
+        self.restarts = 0
+        self.failure: BaseException | None = None
+
+    def start(self) -> None:
+        root = self._repository.root
+        if not root.is_dir():
+            raise ModelError(f"There is no directory {root}. Run `boxcar build`, or pass a MODEL.")
+        with locked(root, shared=True):
+            detectors = self._repository.detectors()
+            if not detectors:
+                raise ModelError(f"{root} holds no built detector. Run `boxcar build` first.")
+            for name, version in detectors.items():
+                self.releases[name] = self._mirror.copy_release(self._repository, name, version)
+        self._others = self._mirror.link_others(self._repository, list(detectors))
+        for release in self.releases.values():
+            self._gpu.prepare(release)
+        self._launch()
+        self._thread.start()
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Blocks while the server is kept up. Raises if that has been given up."""
+        self._stopping.wait(timeout)
+        if self.failure:
+            raise self.failure
+
+    def processes(self) -> list[psutil.Process]:
+        return self._triton.processes() if self._triton else []
+
+    def stop(self) -> None:
+        with self._launching:
+            self._stopping.set()
+        try:
+            if self._triton:
+                self._triton.drain()
+        finally:  # a second Ctrl-C cuts the wait short
+            if self._triton:
+                self._triton.kill()
+            if self._thread.is_alive():
+                self._thread.join(5)
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _launch(self) -> None:
+        for release in self.releases.values():
+            self._mirror.hide(f"_trial.{release.name}")
+            self._mirror.show_steps(release)
+            self._mirror.show_ensemble(release)
+        environment = {RESTARTS_VARIABLE: str(self.restarts), **self._gpu.environment()}
+        with self._launching:
+            if self._stopping.is_set():
+                raise ServerError("The server is stopping.")
+            self._triton = triton = TritonProcess(
+                self._installation, self._mirror.root, self._scratch, self._ports, self._flags(), environment
+            )
+        try:
+            triton.wait_until_ready(self._timeout)
+            self._watchdog = Watchdog(triton)
+            self._switcher = Switcher(triton, self._mirror, self._timeout)
+            for release in self.releases.values():
+                self._warm(triton, release)
+            if BLANK in self._others:
+                tensor = {"name": "INPUT", "datatype": "BYTES", "shape": [1], "data": [""]}
+                rest.call(triton.address, f"/v2/models/{BLANK}/infer", {"inputs": [tensor]})
+        except BaseException:
+            triton.kill()
+            raise
+        self._watchdog.reset()
+        self._up_since = time.monotonic()
+
+    def _flags(self) -> list[str]:
+        flags = []
+        if set(self._others) <= {BLANK}:
+            flags.append("--disable-auto-complete-config")  # it starts every step twice
+        if not self._installation.embedded and self._installation.has_flag("--http-max-input-size"):
+            largest = max(r.manifest.limits.max_image_bytes for r in self.releases.values())
+            flags.append(f"--http-max-input-size={2 * largest}")  # room for base64
+        return flags
+
+    def _warm(self, triton: TritonProcess, release: Release) -> None:
+        batching = release.manifest.batching
+        started = time.monotonic()
+        # Instances take turns, so this reaches each; a slow detector gets one turn.
+        for _ in range(max(batching.preprocess_instances, batching.instances)):
+            sent = time.monotonic()
+            try:
+                send_canary(triton.address, release.name, self._timeout)
+            except OverloadedError:
+                return  # clients that were waiting for a restart are warming it
+            except BoxcarError as error:
+                raise ServerError(f"{release.name} loaded, but fails to detect: {error}") from error
+            if time.monotonic() - started > 1:
+                break
+        batch = (time.monotonic() - sent) * batching.max_batch
+        self._watchdog.longest_batch = max(self._watchdog.longest_batch, batch)
+
+    def _supervise(self) -> None:
+        quick_failures = 0
+        try:
+            while not self._stopping.wait(_TICK_SECONDS):
+                fault = self._watchdog.fault(self.releases)
+                if fault and not self._stopping.is_set():
+                    if time.monotonic() - self._up_since > _HEALTHY_SECONDS:
+                        quick_failures = 0
+                    quick_failures = self._restart(fault, quick_failures)
+                else:
+                    self._follow_repository()
+        except Exception as error:  # noqa: BLE001  # handed to whoever waits
+            if not self._stopping.is_set():
+                self.failure = error
+                self._stopping.set()
+
+    def _restart(self, fault: str, quick_failures: int) -> int:
+        assert self._triton is not None
+        self._triton.kill()
+        while quick_failures < len(_BACK_OFF_SECONDS):
+            delay = _BACK_OFF_SECONDS[quick_failures]
+            quick_failures += 1
+            log.warning("Restarting Triton%s: %s.", f" in {delay} s" if delay else "", fault)
+            if self._stopping.wait(delay):
+                break
+            self.restarts += 1
+            try:
+                self._launch()
+            except BoxcarError as error:
+                fault = str(error).rstrip(".")
+            else:
+                log.info("Triton is serving again.")
+                return quick_failures
+        raise ServerError(f"Giving up after {quick_failures} restarts in a row: {fault}.")
+
+    def _follow_repository(self) -> None:
+        try:
+            stamp = self._repository.stamp()
+            if stamp == self._followed:
+                return
+            wanted = self._repository.builds_in_use()
+        except (ModelError, OSError):
+            return  # being copied or edited just now
+        self._followed = stamp
+        if wanted:  # an empty one is more likely a lost mount than a wish to serve nothing
+            for name in self.releases.keys() - wanted.keys():
+                if not (self._repository.root / name).exists():
+                    self._switcher.unload(name)
+                    shutil.rmtree(self.releases.pop(name).folder)
+                    log.info("%s was removed, and is no longer served.", name)
+        for name, build in wanted.items():
+            old = self.releases.get(name)
+            serving = old and (old.version, old.manifest.fingerprint)
+            if build not in (serving, self._refused.get(name)) and not self._stopping.is_set():
+                self._refused[name] = None if self._adopt(name, build[0]) else build
+                self._watchdog.reset()
+
+    def _adopt(self, name: str, version: int) -> bool:
+        old, new = self.releases.get(name), None
+        try:
+            with locked(self._repository.root, shared=True):
+                if self._repository.version_in_use(name) != version:
+                    return True  # overtaken by a later build, which the next look finds
+                new = self._mirror.copy_release(self._repository, name, version)
+            self._gpu.prepare(new)
+            self._switcher.switch(old, new)
+        except (BoxcarError, OSError) as error:
+            kept = f" Version {old.version} goes on serving." if old else ""
+            log.error("Cannot serve version %d of %s: %s%s", version, name, error, kept)
+            if new:
+                shutil.rmtree(new.folder)
+            return False
+        self.releases = self.releases | {name: new}
+        log.info("Serving version %d of %s.", version, name)
+        if old:
+            shutil.rmtree(old.folder)
+        return True

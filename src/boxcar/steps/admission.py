@@ -1,0 +1,114 @@
+"""Bounded queues, enforced before an image costs anything.
+
+Triton's own bound, `max_queue_size`, is not used. With it the batcher can miss the signal that an
+instance is free, and sleeps 500 ms with requests waiting; on a busy CPU most bursts end that way.
+So the first step reads the queues' lengths from Triton's metrics port, and refuses for them all.
+"""
+
+from __future__ import annotations
+
+import http.client
+import math
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from boxcar.core.contract import LOOPBACK_FOR, METRICS_PORT, OVERLOADED, STEPS, step_name
+from boxcar.core.errors import OverloadedError
+from boxcar.core.manifest import Batching
+
+_WAITING = re.compile(rb'nv_inference_pending_request_count\{model="([^"]+)"[^}]*\} (\d+)')
+_IDLE_GAP = 0.005  # a longer wait for a request means that the first queue was empty
+_READ_WHILE_BUSY = 0.25
+_READ_WHILE_FULL = 0.05
+_READ_WHILE_BLIND = 1.0
+
+Lengths = tuple[int, int]
+"""Requests waiting for the first step, and for the later ones."""
+
+
+class Admission:
+    def __init__(
+        self,
+        batching: Batching,
+        read_lengths: Callable[[], Lengths | None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._limit = batching.max_queue
+        self._instances = batching.preprocess_instances
+        self._read_lengths = read_lengths
+        self._clock = clock
+        self._to_refuse = 0
+        self._may_admit: float = 0
+        self._was_full = False
+        self._read_at = self._idle_since = -math.inf
+
+    @contextmanager
+    def admitted(self) -> Iterator[None]:
+        try:
+            if not self._admits():
+                raise OverloadedError(OVERLOADED)
+            yield
+        finally:
+            self._idle_since = self._clock()
+
+    def _admits(self) -> bool:
+        now = self._clock()
+        if now - self._idle_since > _IDLE_GAP:
+            self._to_refuse = 0
+        if not self._to_refuse and self._needs_reading(now):
+            self._read(now)
+        if self._to_refuse:
+            self._to_refuse -= 1
+            return False
+        if self._may_admit < 1:
+            return False
+        self._may_admit -= 1
+        return True
+
+    def _needs_reading(self, now: float) -> bool:
+        age = now - self._read_at
+        if self._may_admit == math.inf:
+            return age > _READ_WHILE_BLIND
+        if self._may_admit < 1:
+            return not self._was_full or age > _READ_WHILE_FULL
+        # Later queues grow only by what is admitted, but the first grows by itself.
+        return age > _READ_WHILE_BUSY and now - self._idle_since <= _IDLE_GAP
+
+    def _read(self, now: float) -> None:
+        self._read_at = now
+        lengths = self._read_lengths()
+        if lengths is None:
+            self._may_admit = math.inf
+            return
+        first, later = lengths
+        self._to_refuse = math.ceil(max(0, first - self._limit) / self._instances)
+        self._may_admit = math.ceil(max(0, self._limit - later) / self._instances)
+        self._was_full = not self._may_admit
+
+
+def queue_lengths(name: str) -> Lengths | None:
+    """From the Triton that runs this step. None where it has metrics off."""
+    try:
+        command = Path(f"/proc/{os.getppid()}/cmdline").read_bytes().decode(errors="replace")
+        host, port = metrics_address(command)
+        with closing(http.client.HTTPConnection(host, port, timeout=2)) as connection:
+            connection.request("GET", "/metrics")
+            text = connection.getresponse().read()
+    except (OSError, http.client.HTTPException):
+        return None
+    waiting = [(model.decode(), int(count)) for model, count in _WAITING.findall(text)]
+    first, *later = (sum(n for model, n in waiting if model == step_name(name, s)) for s in STEPS)
+    return (first, sum(later)) if waiting else None
+
+
+def metrics_address(command: str) -> tuple[str, int]:
+    """From Triton's command line, whose words end in NUL."""
+    flags = dict(re.findall(r"\0--([a-z-]+)[=\0](?!--)([^\0]*)", command))
+    if flags.get("allow-metrics", "true").lower() in ("false", "0", "off"):
+        raise ConnectionRefusedError
+    host = flags.get("metrics-address", flags.get("http-address", "0.0.0.0")).removeprefix("ipv6:")
+    return LOOPBACK_FOR.get(host, host), int(flags.get("metrics-port", METRICS_PORT))

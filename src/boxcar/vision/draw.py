@@ -1,0 +1,65 @@
+"""Boxes and labels on a picture, in proportion to its size."""
+
+import colorsys
+import math
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from boxcar.core.arrays import Pixels
+from boxcar.core.detections import Detections
+from boxcar.vision.fonts import font_for
+
+Rectangle = tuple[float, float, float, float]
+
+_GOLDEN_RATIO = 0.618034  # steps of this keep neighbouring ids' hues far apart
+_SMALLEST_TEXT = 11
+
+
+def draw(pixels: Pixels, detections: Detections) -> Pixels:
+    image = Image.fromarray(pixels).copy()
+    pen = ImageDraw.Draw(image)
+    scale = np.divide(image.size * 2, detections.size * 2)
+    boxes = (detections.boxes * scale).tolist()
+    colours = [colour_of(class_id) for class_id in detections.class_ids.tolist()]
+    side = math.sqrt(image.width * image.height)
+    for box, colour in zip(boxes[::-1], colours[::-1], strict=True):
+        pen.rectangle(box, outline=colour, width=max(1, round(side / 300)))
+
+    size = max(_SMALLEST_TEXT, round(side / 45))
+    taken: list[Rectangle] = []
+    tags = []
+    for box, colour, label, class_id, score in zip(
+        boxes, colours, detections.labels, detections.class_ids, detections.scores, strict=True
+    ):
+        font = font_for(label, size)
+        text = f"{label if font else f'#{class_id}'} {score:.2f}"
+        font = font or ImageFont.load_default(size)
+        taken.append(_place(box, font.getlength(text) + size / 2, size * 1.3, image.size, taken))
+        tags.append((taken[-1], colour, text, font))
+    for tag, colour, text, font in reversed(tags):  # the best ends on top
+        pen.rectangle(tag, fill=colour)
+        pen.text((tag[0] + size / 4, (tag[1] + tag[3]) / 2), text, "black", font, anchor="lm")
+    return np.array(image, np.uint8)
+
+
+def colour_of(class_id: int) -> tuple[int, int, int]:
+    """Light enough for black text."""
+    hue = (0.13 + class_id * _GOLDEN_RATIO) % 1
+    red, green, blue = (round(255 * part) for part in colorsys.hls_to_rgb(hue, 0.68, 1))
+    return red, green, blue
+
+
+def _place(
+    box: list[float], width: float, height: float, image: tuple[int, int], taken: list[Rectangle]
+) -> Rectangle:
+    """Above the box, or at another of its edges where that would hide a better label."""
+    left = max(0, min(box[0], image[0] - width))
+    tops = (box[1] - height, box[1], box[3] - height, box[3])
+    inside = [max(0, min(top, image[1] - height)) for top in tops]
+    places = [(left, top, left + width, top + height) for top in inside]
+    return min(places, key=lambda place: sum(_overlap(place, other) for other in taken[:100]))
+
+
+def _overlap(a: Rectangle, b: Rectangle) -> float:
+    return max(0, min(a[2], b[2]) - max(a[0], b[0])) * max(0, min(a[3], b[3]) - max(a[1], b[1]))
