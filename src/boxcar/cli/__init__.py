@@ -18,7 +18,6 @@ _COMMANDS = {
     "detect": "detect",
     "eval": "evaluate",
     "probe": "probe",
-    "bench": "bench",
     "status": "status",
 }
 

@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+CORES_PER_IMAGE = 8  # one image does not speed up much past this
+
 
 def usable_cores() -> int:
     """The affinity mask, cut by any container quota: threads beyond a quota only get throttled."""

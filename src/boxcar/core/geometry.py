@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from boxcar.core.arrays import Array, Floats
+from boxcar.core.arrays import Array
 
+Box = tuple[float, float, float, float]
 ResizeMode = Literal["letterbox", "top-left", "stretch", "short-side"]
 RESIZE_MODES: tuple[ResizeMode, ...] = get_args(ResizeMode)
 
@@ -29,13 +30,17 @@ class Geometry(NamedTuple):
         return cls(scale_x, scale_y, offset_x, offset_y, int(width), int(height))
 
     def to_array(self) -> Array:
-        return np.array(self, dtype=np.float64)
+        return np.array(list(self), dtype=np.float64)
 
-    def to_image(self, boxes: Array) -> Floats:
-        """Boxes in input pixels as boxes in the image, clipped to it."""
-        moved = (boxes - (self.offset_x, self.offset_y) * 2) / ((self.scale_x, self.scale_y) * 2)
-        clipped: Array = np.minimum(np.maximum(moved, 0), (self.width, self.height) * 2)
-        return clipped.astype(np.float32)
+    def to_image(self, x1: float, y1: float, x2: float, y2: float) -> Box:
+        """A box in input pixels as a box in the image, clipped to it."""
+        scale_x, scale_y, offset_x, offset_y, width, height = self
+        return (
+            min(max((x1 - offset_x) / scale_x, 0), width),
+            min(max((y1 - offset_y) / scale_y, 0), height),
+            min(max((x2 - offset_x) / scale_x, 0), width),
+            min(max((y2 - offset_y) / scale_y, 0), height),
+        )
 
 
 class Placement(NamedTuple):

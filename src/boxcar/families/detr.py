@@ -37,7 +37,7 @@ class Detr(QueryFamily):
 
     def write_tail(self, tail: Tail) -> str:
         g = tail.graph
-        scores = g.slice(g.op("Softmax", tail.outputs[self.logits], axis=2), 0, -1)
+        scores = g.slice(g.op("Softmax", tail.output(self.logits), axis=2), 0, -1)
         return tail.best_class(self.pixel_boxes(tail), scores, self.queries)
 
     def score(self, boxes: Array, logits: Array) -> Array:

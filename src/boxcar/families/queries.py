@@ -29,7 +29,7 @@ class QueryFamily(Family):
         return int(self.trial_logits.shape[2])
 
     def write_tail(self, tail: Tail) -> str:
-        scores = tail.graph.op("Sigmoid", tail.outputs[self.logits])
+        scores = tail.graph.op("Sigmoid", tail.output(self.logits))
         return tail.best_pairs(self.pixel_boxes(tail), scores, self.queries, self.classes())
 
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
@@ -40,7 +40,7 @@ class QueryFamily(Family):
         return rows.every_class(boxes, rows.sigmoid(logits))
 
     def pixel_boxes(self, tail: Tail) -> str:
-        return tail.in_pixels(tail.corners(tail.outputs[self.boxes]))
+        return tail.in_pixels(tail.corners(tail.output(self.boxes)))
 
     @property
     def trial_logits(self) -> Array:

@@ -31,7 +31,7 @@ class RtDetr(Family):
         return None
 
     def write_tail(self, tail: Tail) -> str:
-        boxes, scores, class_ids = (tail.outputs[name] for name in _OUTPUTS)
+        boxes, scores, class_ids = (tail.output(name) for name in _OUTPUTS)
         return tail.best_rows(boxes, scores, class_ids, self.export.outputs["scores"].shape[1])
 
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
+from boxcar.families.channels import Channels
 from boxcar.families.graph import Graph
 
 # Enough that AP at confidence 0.001 does not move; see docs/performance.md.
@@ -14,8 +14,7 @@ MOST_CANDIDATES = 1000
 @dataclass
 class Tail:
     graph: Graph
-    outputs: Mapping[str, str]
-    """Each of the export's outputs, as a float32 tensor."""
+    channels: Channels
     batch: str
     """The batch size, as a vector of one."""
     size: str
@@ -23,6 +22,10 @@ class Tail:
     rectangular: bool
     candidates: int = 0
     """K, once the tail is written."""
+
+    def output(self, name: str) -> str:
+        """One of the export's outputs, in float32."""
+        return self.graph.to_float(name)
 
     def corners(self, centres_and_sizes: str) -> str:
         g = self.graph

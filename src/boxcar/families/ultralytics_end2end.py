@@ -31,7 +31,7 @@ class UltralyticsEndToEnd(OneOutputFamily):
         return None
 
     def write_tail(self, tail: Tail) -> str:
-        g, output = tail.graph, tail.outputs[self.output]
+        g, output = tail.graph, tail.output(self.output)
         scores, class_ids = (g.op("Gather", output, column, axis=2) for column in (4, 5))
         # Exports pad with zeros, which `confidence=0` would otherwise keep.
         scores = g.op("Where", g.op("Greater", scores, 0.0), scores, -1.0)

@@ -31,14 +31,8 @@ class UltralyticsRaw(OneOutputFamily):
         return self.shape[1] - 4
 
     def write_tail(self, tail: Tail) -> str:
-        g, output = tail.graph, tail.outputs[self.output]
-        class_scores = g.slice(output, 4, axis=1)
-        return tail.best_anchors(
-            g.op("Transpose", g.slice(output, 0, 4, axis=1), perm=[0, 2, 1]),
-            g.reduce_max(class_scores, 1),
-            g.op("ArgMax", class_scores, axis=1, keepdims=0),
-            self.shape[2],
-        )
+        best = tail.channels.best(self.output, 4, self.shape[1])
+        return tail.best_anchors(tail.channels.take(self.output, 0, 4), *best, self.shape[2])
 
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
         anchors = outputs[self.output][0].T

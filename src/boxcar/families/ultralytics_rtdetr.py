@@ -35,7 +35,7 @@ class UltralyticsRtDetr(OneOutputFamily):
         return None if self._ranked() else self.shape[2] - 4
 
     def write_tail(self, tail: Tail) -> str:
-        g, output = tail.graph, tail.outputs[self.output]
+        g, output = tail.graph, tail.output(self.output)
         boxes = tail.in_pixels(tail.corners(output))
         if not self._ranked():
             return tail.best_class(boxes, g.slice(output, 4), self.shape[1])

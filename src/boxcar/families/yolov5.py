@@ -34,12 +34,11 @@ class YoloV5(OneOutputFamily):
         return self.shape[2] - 5
 
     def write_tail(self, tail: Tail) -> str:
-        g, output = tail.graph, tail.outputs[self.output]
-        class_scores = g.slice(output, 5)
-        scores = g.op("Gather", output, 4, axis=2)
+        g, channels = tail.graph, tail.channels
+        class_scores, class_ids = channels.best(self.output, 5, self.shape[2], channels_last=True)
+        scores = g.op("Reshape", channels.take(self.output, 4, 5, channels_last=True), [0, -1])
         if self._trains_class_scores():
-            scores = g.op("Mul", scores, g.reduce_max(class_scores, 2))
-        class_ids = g.op("ArgMax", class_scores, axis=2, keepdims=0)
+            scores = g.op("Mul", scores, class_scores)
         return tail.best_anchors(self._boxes(tail), scores, class_ids, self.shape[1])
 
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
@@ -52,7 +51,7 @@ class YoloV5(OneOutputFamily):
         return self.classes() > 1
 
     def _boxes(self, tail: Tail) -> str:
-        return tail.graph.slice(tail.outputs[self.output], 0, 4)
+        return tail.channels.take(self.output, 0, 4, channels_last=True)
 
     def _decode_boxes(self, anchors: Array, width: int, height: int) -> Array:
         return anchors[:, :4]

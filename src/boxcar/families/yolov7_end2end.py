@@ -28,7 +28,7 @@ class YoloV7EndToEnd(OneOutputFamily):
     def write_tail(self, tail: Tail) -> str:
         g = tail.graph
         # One row of no image, because N may be 0.
-        found = g.op("Pad", tail.outputs[self.output], [0, 0, 1, 0], -1.0)
+        found = g.op("Pad", tail.output(self.output), [0, 0, 1, 0], -1.0)
         found = g.op("Expand", found, g.concat(tail.batch, [1, 1]))
         image, class_ids, scores = (g.op("Gather", found, i, axis=2) for i in (0, 5, 6))
         own = g.op("Equal", image, g.unsqueeze(g.count_to(tail.batch), 1))

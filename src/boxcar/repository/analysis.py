@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx
 
+from boxcar.core.contract import CANDIDATES, PIXELS
 from boxcar.core.errors import ModelError, UsageError
 from boxcar.core.geometry import Resize
 from boxcar.families.export import Export, metadata_literal
@@ -19,6 +20,7 @@ from boxcar.families.registry import recognise
 from boxcar.repository.model_file import json_beside
 from boxcar.repository.ports import Inputs
 from boxcar.repository.settings import BuildSettings
+from boxcar.repository.surgery import move_aside
 from boxcar.repository.trial import RunError, Session, trial_picture
 
 _FIRST_GUESSES = ((640, 640), (448, 448), (800, 800))
@@ -33,6 +35,7 @@ class Analysis:
     evidence: list[str]
     recipe: Recipe
     resize: Resize
+    for_gpu: bool
 
 
 @contextmanager
@@ -44,8 +47,8 @@ def about(path: Path) -> Iterator[None]:
         raise ModelError(f"Cannot serve {path.name}: {error}") from error
 
 
-def analyse(path: Path, model: onnx.ModelProto, settings: BuildSettings, fixed: bool) -> Analysis:
-    """`fixed` rules out rectangular input."""
+def analyse(path: Path, model: onnx.ModelProto, settings: BuildSettings, for_gpu: bool) -> Analysis:
+    move_aside(model.graph, (PIXELS, CANDIDATES))
     inputs = Inputs.of(model)
     session = Session(model)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
@@ -82,6 +85,7 @@ def analyse(path: Path, model: onnx.ModelProto, settings: BuildSettings, fixed: 
         family = type(family)(tried_at(recipe.size, (export.width, export.height)))
 
     width, height = family.export.width, family.export.height
+    fixed = for_gpu or settings.square
     resize = Resize(
         recipe.resize,
         width,
@@ -93,7 +97,7 @@ def analyse(path: Path, model: onnx.ModelProto, settings: BuildSettings, fixed: 
     )
     if resize.mode != "short-side":
         resize = replace(resize, longest=max(width, height))
-    return Analysis(model, session, inputs, family, evidence, recipe, resize)
+    return Analysis(model, session, inputs, family, evidence, recipe, resize, for_gpu)
 
 
 def _known_size(

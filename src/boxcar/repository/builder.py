@@ -69,7 +69,7 @@ def build_into(
 def _compile(job: _Job, graph: Path) -> Manifest:
     """Writes the proven graph to `graph`, and returns what goes with it."""
     settings, on_gpu = job.settings, job.device == "gpu"
-    analysis = analyse(job.path, job.model, settings, fixed=settings.square or on_gpu)
+    analysis = analyse(job.path, job.model, settings, on_gpu)
     family = analysis.family
     labels = labels_for(family, settings.labels)
     defaults = _default_options(settings, labels.names, Options(confidence=family.confidence))
@@ -80,7 +80,7 @@ def _compile(job: _Job, graph: Path) -> Manifest:
     rewritten = proven_rewrite(analysis)
     if not rewritten.batches:
         log.warning("A batch cannot be proven to equal its images, so the graph runs unbatched.")
-    batching = tuning.fit_batching(settings, job.device, rewritten.batches)
+    batching = tuning.fit_batching(settings, job.device, rewritten)
     if on_gpu and batching.max_batch == 1:
         for port in (rewritten.model.graph.input[0], rewritten.model.graph.output[0]):
             port.type.tensor_type.shape.dim[0].dim_value = 1

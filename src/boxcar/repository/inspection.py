@@ -39,10 +39,10 @@ class Inspection:
 def inspect_model(model: str | PathLike[str] | None, settings: BuildSettings) -> Inspection:
     path = resolve_model(model)
     with about(path):
-        analysis = analyse(path, load_model(path), settings, fixed=settings.square)
+        analysis = analyse(path, load_model(path), settings, for_gpu=False)
         labels = labels_for(analysis.family, settings.labels)
         rewritten = proven_rewrite(analysis)
-    for_gpu = rewrite(analysis, replace(rewritten.resize, rectangular=False), True, False)
+    for_gpu = rewrite(analysis, replace(rewritten.resize, rectangular=False), batches=True)
     image, named = analysis.inputs.image, labels.source != NO_SOURCE
     return Inspection(
         file=str(path),

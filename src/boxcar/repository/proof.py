@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import onnx
@@ -61,21 +63,20 @@ def proven_rewrite(analysis: Analysis) -> Rewritten:
     resize = analysis.resize
     if resize.rectangular and not prover.takes_rectangles():
         resize = replace(resize, rectangular=False)
-    for free_reshapes in (False, True):
-        rewritten = rewrite(analysis, resize, batches=True, free_reshapes=free_reshapes)
-        try:
+    fixed_batch = analysis.inputs.fixed_batch
+    for shortcuts, free_reshapes in product((True, False), (bool(fixed_batch), not fixed_batch)):
+        rewritten = rewrite(analysis, resize, True, free_reshapes, shortcuts)
+        with suppress(RunError):
             session = Session(rewritten.model)
-            if prover.equal_alone(session, resize) and prover.equal_in_batch(session, resize):
+            if prover.equal_in_batch(session, resize) and prover.equal_alone(session, resize):
                 return rewritten
-        except RunError:
-            continue
 
-    if (analysis.inputs.fixed_batch or 1) > 1:
+    if (fixed_batch or 1) > 1:
         raise ModelError(
-            f"its batch is fixed at {analysis.inputs.fixed_batch}, in a way that cannot be undone. "
+            f"its batch is fixed at {fixed_batch}, in a way that cannot be undone. "
             "Export it with a batch of 1, or a dynamic one."
         )
-    rewritten = rewrite(analysis, resize, batches=False, free_reshapes=False)
+    rewritten = rewrite(analysis, resize, batches=False)
     if not prover.equal_alone(Session(rewritten.model), resize):
         raise ModelError(
             f"rewritten as {analysis.family.name}, it does not give the export's own answers. "

@@ -10,11 +10,14 @@ from onnx import TensorProto, helper
 
 from boxcar.core.contract import BATCH_AXIS, CANDIDATES, PIXELS
 from boxcar.core.geometry import Resize
+from boxcar.families.channels import Channels
 from boxcar.families.graph import Graph
 from boxcar.families.tail import Tail
 from boxcar.repository import surgery
 from boxcar.repository.analysis import Analysis
+from boxcar.repository.fold_input import fold_input
 from boxcar.repository.ports import MASK
+from boxcar.repository.simplify import chain_pools
 
 
 @dataclass(frozen=True)
@@ -26,28 +29,36 @@ class Rewritten:
     """Whether the batch axis is dynamic."""
 
 
-def rewrite(analysis: Analysis, resize: Resize, batches: bool, free_reshapes: bool) -> Rewritten:
+def rewrite(analysis: Analysis, resize: Resize, batches: bool, free_reshapes: bool = False, shortcuts: bool = False) -> Rewritten:
+    """`free_reshapes` and `shortcuts` edit the export's own operators, so they need the proof."""
     model = onnx.ModelProto()
     model.CopyFrom(analysis.model)
     model.ir_version = max(model.ir_version, 4)  # older ones list every weight as an input
     graph = model.graph
-    renamed = surgery.move_aside(graph, (PIXELS, CANDIDATES))
     if free_reshapes:
         surgery.free_batch_axis(model, analysis.inputs.fixed_batch or 1)
     body = list(graph.node)
+    g = Graph(model)
+    channels = Channels(g, analysis.model if shortcuts else None)
     # Stored shapes still say batch 1, and runtimes believe them.
     for field in ("node", "input", "output", "value_info"):
         graph.ClearField(field)  # type: ignore[arg-type]
 
-    g = Graph(model)
     image = g.to_float(PIXELS)  # TensorRT allows nothing else on UINT8
     batch = g.sides(image, 0)
     size = g.sides(image, 2, 1) if resize.rectangular else g.constant([resize.width, resize.height])
-    for name, tensor in _feeds(g, analysis, image, batch, size).items():
-        g.name(tensor, renamed.get(name, name))
+    planes = image if analysis.inputs.channels_last else g.op("Transpose", image, perm=[0, 3, 1, 2])
+    # TensorRT picks its own layouts, and its fast kernels want real channels.
+    interleaved = None if analysis.for_gpu else g.unsqueeze(g.op("Reshape", image, [0, 0, -1]), 1)
+    for name, tensor in _feeds(g, analysis, planes, batch, size).items():
+        g.name(tensor, name)
     graph.node.extend(body)
-    outputs = {name: g.to_float(renamed.get(name, name)) for name in analysis.family.export.outputs}
-    tail = Tail(g, outputs, batch, size, resize.rectangular)
+    if shortcuts:
+        chain_pools(graph)
+        channels.narrow_slices(graph.node)
+        if not analysis.inputs.channels_last:
+            fold_input(model, planes, interleaved)
+    tail = Tail(g, channels, batch, size, resize.rectangular)
     g.name(analysis.family.write_tail(tail), CANDIDATES)
 
     batch_axis = BATCH_AXIS if batches else 1
@@ -62,9 +73,7 @@ def rewrite(analysis: Analysis, resize: Resize, batches: bool, free_reshapes: bo
 def _feeds(g: Graph, analysis: Analysis, image: str, batch: str, size: str) -> dict[str, str]:
     """The export's inputs, computed from the pixels. Mirrors `Inputs.feed`."""
     inputs, recipe = analysis.inputs, analysis.recipe
-    channels = 3
-    if not inputs.channels_last:
-        image, channels = g.op("Transpose", image, perm=[0, 3, 1, 2]), 1
+    channels = 3 if inputs.channels_last else 1
     if recipe.channel_order == "bgr":
         image = g.op("Gather", image, [2, 1, 0], axis=channels)
     for operator, levels, neutral in (("Sub", recipe.mean, 0), ("Div", recipe.std, 1)):

@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from boxcar.core.arrays import Array
-from boxcar.families.graph import Graph, all_nodes
+from boxcar.families.graph import Graph, all_nodes, constants_of
 
 
-def move_aside(graph: onnx.GraphProto, reserved: Collection[str]) -> dict[str, str]:
+def move_aside(graph: onnx.GraphProto, reserved: Collection[str]) -> None:
     """Renames tensors whose names the new interface needs."""
     renamed = {name: f"export/{name}" for name in reserved}
     for node in all_nodes(graph):
@@ -18,9 +18,8 @@ def move_aside(graph: onnx.GraphProto, reserved: Collection[str]) -> dict[str, s
             names[:] = [renamed.get(name, name) for name in names]
     for tensor in graph.initializer:
         tensor.name = renamed.get(tensor.name, tensor.name)
-    for value in graph.input:
+    for value in (*graph.input, *graph.output, *graph.value_info):
         value.name = renamed.get(value.name, value.name)
-    return renamed
 
 
 def free_batch_axis(model: onnx.ModelProto, batch: int) -> None:
@@ -58,16 +57,6 @@ def _free_reshape(g: Graph, node: onnx.NodeProto, shape: Array, batch: int) -> N
     node.input[1] = g.constant(np.array([first, *shape[1:]], np.int64))
     if first == 0:
         node.ClearField("attribute")  # allowzero
-
-
-def constants_of(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    for node in graph.node:
-        if node.op_type == "Constant":
-            value = helper.get_attribute_value(node.attribute[0])
-            is_tensor = isinstance(value, onnx.TensorProto)
-            constants[node.output[0]] = value if is_tensor else numpy_helper.from_array(np.array(value))
-    return constants
 
 
 def drop_unused(graph: onnx.GraphProto) -> None:

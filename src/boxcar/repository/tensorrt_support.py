@@ -3,8 +3,7 @@
 import onnx
 from onnx import numpy_helper
 
-from boxcar.families.graph import all_nodes
-from boxcar.repository.surgery import constants_of
+from boxcar.families.graph import all_nodes, attributes_of, constants_of
 
 _MOST_TOP_K = 3840
 _SUPPORTED_OPERATORS = """
@@ -29,12 +28,11 @@ def tensorrt_obstacles(model: onnx.ModelProto) -> list[str]:
     constants = constants_of(model.graph)
     obstacles = set()
     for node in all_nodes(model.graph):
-        attributes = {attribute.name: attribute for attribute in node.attribute}
         if node.domain not in ("", "ai.onnx") or node.op_type not in _SUPPORTED:
             obstacles.add(f"the operator {'.'.join(filter(None, (node.domain, node.op_type)))}")
         elif node.op_type == "TopK" and node.input[1] in constants:
             if numpy_helper.to_array(constants[node.input[1]]).max() > _MOST_TOP_K:
                 obstacles.add(f"a TopK of more than {_MOST_TOP_K}")
-        elif node.op_type == "Resize" and "antialias" in attributes and attributes["antialias"].i:
+        elif node.op_type == "Resize" and attributes_of(node).get("antialias"):
             obstacles.add("an antialiased Resize")
     return sorted(obstacles)

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from boxcar.core.arrays import Array
-from boxcar.core.cores import usable_cores
+from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
 from boxcar.core.errors import ModelError, UsageError
 from boxcar.core.manifest import Backend, Batching, Device
 from boxcar.repository.gpus import visible_gpus
@@ -20,8 +20,8 @@ from boxcar.steps.runtimes import Runtime, load_runtime
 
 log = logging.getLogger(__name__)
 
-_CORES_PER_DETECTOR = 8  # one image does not speed up much past this
 _RACE_SECONDS = 1.0
+_HEAVY_BYTES = 50e6
 
 
 def choose_device(settings: BuildSettings) -> Device:
@@ -42,18 +42,20 @@ def choose_device(settings: BuildSettings) -> Device:
     return "gpu" if shutil.which("tritonserver") and visible_gpus() else "cpu"
 
 
-def fit_batching(settings: BuildSettings, device: Device, graph_batches: bool) -> Batching:
+def fit_batching(settings: BuildSettings, device: Device, rewritten: Rewritten) -> Batching:
     cores = usable_cores()
     if device == "gpu":
         # A second instance copies while the first computes; the cores all go to the Python steps.
         instances, max_batch = 2, 16
         preprocess, postprocess = cores * 3 // 4, math.ceil(cores / 4)
     else:
-        instances = math.ceil(cores / _CORES_PER_DETECTOR)
+        instances = math.ceil(cores / CORES_PER_IMAGE)
+        if cores > 1 and not _is_heavy(rewritten):
+            instances = max(2, instances)  # one works while Triton hands the other its next batch
         max_batch = 4 * max(1, cores // (settings.instances or instances))
         preprocess, postprocess = math.ceil(cores / 3), math.ceil(cores / 8)
     # The CPU detector runs a batch's images apart, so only a GPU needs the graph to batch.
-    unbatched = device == "gpu" and not graph_batches
+    unbatched = device == "gpu" and not rewritten.batches
     return Batching(
         max_batch=1 if unbatched else settings.max_batch or max_batch,
         max_queue_delay_ms=settings.max_queue_delay,
@@ -65,13 +67,17 @@ def fit_batching(settings: BuildSettings, device: Device, graph_batches: bool) -
     )
 
 
+def _is_heavy(rewritten: Rewritten) -> bool:
+    return bool(rewritten.model.ByteSize() > _HEAVY_BYTES)
+
+
 def choose_cpu_backend(asked: Backend | None, graph: Path, rewritten: Rewritten) -> Backend:
     """The faster runtime here, of those that give the proven graph's answers."""
     if asked == "onnxruntime":
         return asked
     # Two shapes, because real traffic changes shape, and that costs the runtimes differently.
     pictures = [canvas(rewritten.resize, size)[None] for size in ((640, 480), (480, 640))]
-    threads = 1 if graph.stat().st_size < 50e6 else min(usable_cores(), _CORES_PER_DETECTOR)
+    threads = min(usable_cores(), CORES_PER_IMAGE) if _is_heavy(rewritten) else 1
     onnxruntime = load_runtime("onnxruntime", graph, threads)
     try:
         openvino = _checked_openvino(graph, threads, pictures[0], onnxruntime, rewritten)

@@ -1,7 +1,9 @@
 """The detector on a CPU."""
 
-from collections.abc import Callable, Sequence
+import fcntl
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import numpy as np
 
 from boxcar.core.arrays import Array
 from boxcar.core.contract import CANDIDATES
-from boxcar.core.cores import usable_cores
+from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
 from boxcar.core.errors import RequestError
 from boxcar.core.manifest import GRAPH_FILE, Manifest
 from boxcar.steps.runtimes import Runtime, load_runtime
@@ -18,7 +20,7 @@ Answer = Callable[[], dict[str, Array]]
 
 
 class CpuDetector:
-    """Spreads a batch over the cores, an image to each, and gives a lone image all of them.
+    """Gives each image of a batch a core of its own, and a lone image all of them.
 
     That is faster than stacking the batch, whose activations fall out of the cache. It also lets
     images of any shape share a batch, and keeps a failure to the image that caused it.
@@ -26,24 +28,49 @@ class CpuDetector:
 
     def __init__(self, directory: Path) -> None:
         manifest = Manifest.read(directory)
-        graph = directory / GRAPH_FILE
-        resize = manifest.resize
+        graph, resize, batching = directory / GRAPH_FILE, manifest.resize, manifest.batching
         self._longest_side = max(resize.width, resize.height, resize.longest)
-        self._cores = max(1, usable_cores() // manifest.batching.instances)
-        self._all_cores = load_runtime(manifest.backend, graph, self._cores)
-        self._one_core = self._all_cores
-        if self._cores > 1 and manifest.batching.max_batch > 1:
-            self._one_core = load_runtime(manifest.backend, graph, 1, callers=self._cores)
-        self._pool = ThreadPoolExecutor(self._cores)
+        cores = usable_cores()
+        self._own_cores = -(-cores // batching.instances)
+        # Without batches, an instance's one image gets all of that instance's cores.
+        self._lanes = min(self._own_cores, batching.max_batch)
+        wide, narrow = min(cores, CORES_PER_IMAGE), self._own_cores // self._lanes
+        self._narrow = load_runtime(manifest.backend, graph, narrow, callers=self._lanes)
+        self._wide = load_runtime(manifest.backend, graph, wide) if wide > narrow else self._narrow
+        self._wide_fits_own_cores = wide <= self._own_cores
+        self._pool = ThreadPoolExecutor(self._lanes)
+        self._busy_sign = graph.open("rb")
 
-    def start(self, batch: Sequence[Array]) -> list[Answer]:
-        """For each request's pixels, a call that returns its outputs or raises its error."""
-        if len(batch) <= max(1, self._cores // 2):
-            return [partial(self._run, self._all_cores, pixels) for pixels in batch]
-        return [self._pool.submit(self._run, self._one_core, pixels).result for pixels in batch]
+    @contextmanager
+    def running(self, batch: Sequence[Array]) -> Iterator[list[Answer]]:
+        """Lends, for each request's pixels, a call that returns its outputs or raises its error."""
+        few = len(batch) <= max(1, self._lanes // 2)
+        with self._signed_busy() as alone:
+            if few and (alone or self._wide_fits_own_cores):
+                yield [partial(self._run, self._wide, pixels) for pixels in batch]
+            elif self._lanes == 1:
+                yield [partial(self._run, self._narrow, pixels) for pixels in batch]
+            else:
+                yield [self._pool.submit(self._run, self._narrow, p).result for p in batch]
 
     def close(self) -> None:
         self._pool.shutdown()
+        self._busy_sign.close()
+
+    @contextmanager
+    def _signed_busy(self) -> Iterator[bool]:
+        """Says whether every other instance is idle. A busy one holds a shared lock on the graph."""
+        alone = False
+        with suppress(OSError):
+            fcntl.flock(self._busy_sign, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            alone = True
+        with suppress(OSError):
+            fcntl.flock(self._busy_sign, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        try:
+            yield alone
+        finally:
+            with suppress(OSError):
+                fcntl.flock(self._busy_sign, fcntl.LOCK_UN)
 
     def _run(self, runtime: Runtime, pixels: Array) -> dict[str, Array]:
         # Clients can reach this model directly, past the limits of the first step.

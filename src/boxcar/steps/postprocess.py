@@ -1,4 +1,12 @@
-"""The last step: one image's candidates become its detections."""
+"""The last step: one image's candidates become its detections.
+
+A few dozen candidates pass the threshold. On those, and with caches that the detector has just
+emptied, plain lists take half the time of the twenty numpy calls that would do the same.
+"""
+
+import math
+import struct
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -6,46 +14,53 @@ from boxcar.core.arrays import Array
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
 from boxcar.core.options import Options
-from boxcar.vision.nms import suppress
+from boxcar.vision.nms import Row, suppress
 
 
 class Postprocessor:
     def __init__(self, manifest: Manifest) -> None:
         self._nms = manifest.nms
-        self._labels = [label.encode() for label in manifest.labels]
+        self._labels = {index: label.encode() for index, label in enumerate(manifest.labels)}
 
     def __call__(self, candidates: Array, geometry: Geometry, options: Options) -> dict[str, Array]:
-        rows = self._wanted(candidates, options)
+        rows = _wanted(candidates, options)
         if self._nms:
-            class_ids = None if options.agnostic_nms else rows[:, 5].astype(np.float64)
-            rows = rows[suppress(rows[:, :4], class_ids, options.iou)]
-        boxes = geometry.to_image(rows[:, :4])
-        # A box that lay wholly in the padding has nothing left once clipped.
-        inside = (boxes[:, 2:] > boxes[:, :2]).all(axis=1).nonzero()[0][: options.max_detections]
-        ids = rows[inside, 5].astype(np.int32)
+            rows = suppress(rows, options.iou, options.agnostic_nms)
+        sides: list[float] = []
+        scores, ids = [], []
+        for *corners, score, class_id in rows:
+            x1, y1, x2, y2 = geometry.to_image(*corners)
+            if x1 < x2 and y1 < y2:  # a box in the padding has nothing left once clipped
+                sides += (x1, y1, x2, y2)
+                scores.append(score)
+                ids.append(int(class_id))
+                if len(ids) == options.max_detections:
+                    break
+        # A graph that picks classes itself does not say how many it has, so names can run out.
+        labels = [self._labels.get(class_id) or b"%d" % class_id for class_id in ids]
         return {
-            "boxes": boxes[inside],
-            "scores": rows[inside, 4],
-            "class_ids": ids,
-            "labels": self._labels_of(ids),
+            "boxes": np.array(sides, np.float32).reshape(-1, 4),
+            "scores": np.array(scores, np.float32),
+            "class_ids": np.array(ids, np.int32),
+            "labels": np.array(labels, object),
             "size": np.array([geometry.width, geometry.height], np.int32),
         }
 
-    def _labels_of(self, ids: Array) -> Array:
-        # A graph that picks classes itself does not say how many it has, so names can run out.
-        known = len(self._labels)
-        names = [self._labels[i] if 0 <= i < known else b"%d" % i for i in ids.tolist()]
-        return np.array(names, dtype=object)
 
-    def _wanted(self, candidates: Array, options: Options) -> Array:
-        lowest = min([options.confidence, *(value for _, value in options.class_confidence)])
-        rows: Array = candidates[candidates[:, 4] >= np.float32(lowest)]
-        if not np.isfinite(rows).all():
-            rows = rows[np.isfinite(rows).all(axis=1)]
-        if options.class_confidence:
-            own = dict(options.class_confidence)
-            thresholds = [own.get(i, options.confidence) for i in rows[:, 5].tolist()]
-            rows = rows[rows[:, 4] >= np.array(thresholds, np.float32)]
-        if options.classes:
-            rows = rows[np.isin(rows[:, 5], options.classes)]
-        return rows
+def _wanted(candidates: Array, options: Options) -> Sequence[Row]:
+    own = {class_id: _as_float32(value) for class_id, value in options.class_confidence}
+    usual = _as_float32(options.confidence)
+    rows: list[Row] = candidates.compress(candidates[:, 4] >= min([usual, *own.values()]), 0).tolist()
+    wanted = set(options.classes)
+    return [
+        row
+        for row in rows
+        if math.isfinite(sum(row))
+        and row[4] >= own.get(int(row[5]), usual)
+        and (not wanted or row[5] in wanted)
+    ]
+
+
+def _as_float32(threshold: float) -> float:
+    """So that a score sent back as the threshold keeps its own box."""
+    return float(struct.unpack("f", struct.pack("f", threshold))[0])

@@ -1,23 +1,22 @@
-"""Greedy non-maximum suppression."""
+"""Greedy non-maximum suppression, in OpenCV's C++."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import cv2
-import numpy as np
 
-from boxcar.core.arrays import Array
+Row = Sequence[float]
+"""x1, y1, x2, y2, score, class id."""
+
+_CLASS_STRIP = 2.0**20  # far wider than any input, and leaves doubles their precision
 
 
-def suppress(boxes: Array, class_ids: Array | None, iou: float) -> Array:
-    """Indices of the xyxy boxes that stay, given best first. No ids means across classes."""
-    count = len(boxes)
-    if count < 2:
-        return np.arange(count)
-    rects: Any = boxes.astype(np.float64)
-    rects[:, 2:] -= rects[:, :2]
-    if class_ids is not None:
-        # Moves each class to a strip of its own, so that one pass serves them all.
-        rects[:, 0] += class_ids * (float(boxes.max()) - float(boxes.min()) + 1)
+def suppress(rows: Sequence[Row], iou: float, across_classes: bool) -> Sequence[Row]:
+    """The rows that stay, of rows that come best first."""
+    if len(rows) < 2:
+        return rows
+    # Each class is moved to a strip of its own, so that one pass serves them all.
+    strip = 0 if across_classes else _CLASS_STRIP
+    rects = [(x1 + class_id * strip, y1, x2 - x1, y2 - y1) for x1, y1, x2, y2, _, class_id in rows]
     # Ranks stand in for scores, which OpenCV would drop at exactly 0.
-    kept = cv2.dnn.NMSBoxes(rects.tolist(), list(range(count, 0, -1)), 0, iou)
-    return np.asarray(kept, np.intp).reshape(-1)
+    kept = cv2.dnn.NMSBoxes(rects, list(range(len(rows), 0, -1)), 0, iou)
+    return [rows[index] for index in kept]

@@ -22,8 +22,8 @@ class TritonPythonModel:
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
     ) -> list[pb_utils.InferenceResponse]:
-        answers = self._detector.start([tensor(request, PIXELS) for request in requests])
-        return [respond(answer) for answer in answers]
+        with self._detector.running([tensor(request, PIXELS) for request in requests]) as answers:
+            return [respond(answer) for answer in answers]
 
     def finalize(self) -> None:
         self._detector.close()

@@ -1,1 +1,0 @@
-"""`boxcar bench`: throughput and latency across server settings."""

@@ -1,0 +1,35 @@
+"""The setting that a measurement was made in."""
+
+import platform
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from boxcar.core.cores import usable_cores
+
+
+def describe_machine() -> dict[str, Any]:
+    cpu = platform.processor() or platform.machine()
+    with suppress(OSError):
+        if named := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            cpu = named[1]
+    return {
+        "cpu": cpu,
+        "cores": usable_cores(),
+        "system": platform.platform(),
+        "python": platform.python_version(),
+        "boxcar": version("boxcar"),
+    }
+
+
+def proportional_mib(pids: Iterable[int]) -> float:
+    """PSS: each shared page is split among the processes that map it, so that sums are true."""
+    kibibytes = 0
+    for pid in pids:
+        with suppress(OSError):
+            rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+            kibibytes += sum(map(int, re.findall(r"^Pss: +(\d+)", rollup, re.MULTILINE)))
+    return kibibytes / 1024

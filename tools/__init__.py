@@ -1,0 +1,1 @@
+"""Measuring scripts. Run one from the checkout as `python -m tools.NAME`."""

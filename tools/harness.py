@@ -1,0 +1,100 @@
+"""What the measuring scripts and the tests share: `boxcar serve` as a user runs it."""
+
+from __future__ import annotations
+
+import json
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import psutil
+
+from boxcar.apps.machine import proportional_mib
+from boxcar.client import rest
+from boxcar.client.address import Address
+
+BOXCAR = (sys.executable, "-m", "boxcar")
+ANY_PORTS = ("--http-port=0", "--grpc-port=0", "--metrics-port=0")
+
+
+class Served:
+    """A `boxcar serve` process on free ports, for a `with` block."""
+
+    def __init__(self, *arguments: str | Path, env: Mapping[str, str] | None = None) -> None:
+        self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115  # closed with the server
+        command = [*BOXCAR, "serve", "--json", *ANY_PORTS, *map(str, arguments)]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self._log, env=env)
+        assert self.process.stdout is not None
+        with self.process.stdout:
+            announcement = self.process.stdout.readline()
+        if not announcement:
+            self.process.wait()
+            raise RuntimeError(f"boxcar serve failed: {self.log}")
+        announced = json.loads(announcement)
+        self.url: str = announced["url"]
+        self.grpc_url: str = announced["grpc_url"]
+        self.address = Address.parse(self.url)
+        self.metrics_address = Address.parse(announced["metrics_url"].removesuffix("/metrics"))
+
+    @property
+    def log(self) -> str:
+        self._log.seek(0)
+        return str(self._log.read())
+
+    def descendants(self) -> list[psutil.Process]:
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def process_of(self, part: str) -> psutil.Process:
+        """`tritonserver`, or the first instance of a step such as `detect_preprocess`."""
+        return next(
+            process
+            for process in self.descendants()
+            if process.name() == part or f"{part}_0_0" in process.cmdline()
+        )
+
+    def shared_memory(self) -> list[Path]:
+        prefix = re.search(r"prefix-name=(\w+)", " ".join(self.process_of("tritonserver").cmdline()))
+        assert prefix is not None
+        return list(Path("/dev/shm").glob(f"{prefix[1]}*"))
+
+    def memory_mib(self) -> float:
+        return proportional_mib([self.process.pid, *(child.pid for child in self.descendants())])
+
+    def metric(self, name: str, labels: str = "") -> float:
+        text = rest.exchange(self.metrics_address, "/metrics").decode()
+        lines = [line for line in text.splitlines() if re.match(rf"{name}\b", line)]
+        return sum(float(line.rpartition(" ")[2]) for line in lines if labels in line)
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
+        self.process.send_signal(how)
+        return self.process.wait(60)
+
+    def __enter__(self) -> Served:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._log.close()
+
+
+def alive(processes: list[psutil.Process]) -> list[psutil.Process]:
+    """Those that still run. An orphan that nothing reaps stays listed, but is dead."""
+
+    def runs(process: psutil.Process) -> bool:
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return list(filter(runs, processes))
+
+
+def jpegs_in(folder: Path) -> list[bytes]:
+    images = [path.read_bytes() for path in sorted(folder.glob("*.jpg"))]
+    if not images:
+        sys.exit(f"There are no .jpg files in {folder}.")
+    return images
