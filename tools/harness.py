@@ -8,14 +8,19 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
 from boxcar.apps.machine import proportional_mib
+from boxcar.apps.probe.callers import Endpoints
 from boxcar.client import rest
 from boxcar.client.address import Address
+from boxcar.server.installation import Installation
+from boxcar.server.mirror import Mirror
+from boxcar.server.private import blank_models, private_triton
 
 BOXCAR = (sys.executable, "-m", "boxcar")
 ANY_PORTS = ("--http-port=0", "--grpc-port=0", "--metrics-port=0")
@@ -91,6 +96,20 @@ def alive(processes: list[psutil.Process]) -> list[psutil.Process]:
             return False
 
     return list(filter(runs, processes))
+
+
+@contextmanager
+def blank_triton(delay_ms: float = 0) -> Iterator[Endpoints]:
+    """A fresh Triton with a copy of the blank model that takes `delay_ms` longer."""
+
+    def fill(mirror: Mirror) -> None:
+        blank_models(mirror)
+        code = mirror.root / "blank/1/model.py"
+        delay = f"        __import__('time').sleep({delay_ms / 1e3})\n" * bool(delay_ms)
+        code.write_text(code.read_text().replace("        return [", f"{delay}        return ["))
+
+    with private_triton(Installation.find(), fill) as ports:
+        yield Endpoints(ports.address("http", ports.http), ports.address("grpc", ports.grpc))
 
 
 def jpegs_in(folder: Path) -> list[bytes]:

@@ -70,7 +70,10 @@ def loop(jobs: Connection, model: Path, images: list[bytes], resize: Resize, thr
         shape = (1, 3, placed.canvas_height, placed.canvas_width)
         tensors.append(by_shape.setdefault(shape, np.random.default_rng(0).random(shape, np.float32)))
     while True:
-        name, numbers = jobs.recv()
+        try:
+            name, numbers = jobs.recv()
+        except EOFError:
+            return
         seconds = []
         for number in numbers:
             started = time.perf_counter()

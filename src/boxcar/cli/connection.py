@@ -1,6 +1,5 @@
 """The flags that say which server to use, and starting one where there is none."""
 
-import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -10,12 +9,13 @@ import click
 
 from boxcar.cli.flags import setting, together, url_flag
 from boxcar.cli.output import log
+from boxcar.client.address import Address
+from boxcar.client.rest import port_answers
 from boxcar.client.sync import Client
-from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL, HTTP_PORT
+from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL
 from boxcar.core.errors import ServerError, UsageError
 from boxcar.server.api import serve
 from boxcar.server.installation import Installation
-from boxcar.server.ports import LOCALHOST
 
 connection_flags: Callable[[Any], Any] = together(
     url_flag,
@@ -56,9 +56,7 @@ class Target:
 
 
 def default_port_answers() -> bool:
-    with socket.socket() as probe:
-        probe.settimeout(2)
-        return probe.connect_ex((LOCALHOST, HTTP_PORT)) == 0
+    return port_answers(Address.parse(DEFAULT_URL))
 
 
 def require_server_extra() -> None:

@@ -1,11 +1,14 @@
 """Flags that several commands share."""
 
+import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL
+from boxcar.core.errors import needs_extra
 from boxcar.core.geometry import RESIZE_MODES
 from boxcar.core.manifest import BACKENDS
 
@@ -35,6 +38,30 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
+def positive(text: str) -> float:
+    number = float(text)
+    if not 0 < number < math.inf:
+        raise ValueError(f"{text} is not a number above 0.")
+    return number
+
+
+def output_path(text: str) -> Path:
+    """Checked before the work starts, so that none is lost."""
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise ValueError(f"{text} is not a file in a folder that exists.")
+    return path
+
+
+def _plot_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError("name a .png, .svg or .pdf file.")
+    with needs_extra("plot"):
+        import matplotlib  # noqa: F401
+    return output_path(text)
+
+
+plot_flag = click.option("--plot", type=_plot_path, metavar="FILE", help="Draw it: PNG, SVG or PDF.")
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 model_argument = click.argument("model", required=False, envvar="BOXCAR_MODEL")
 url_flag = setting("--url", f"The server.  [default: {DEFAULT_URL}]", metavar="URL")

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import socket
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,10 +59,10 @@ def call(
         raise ServerError(f"{address} does not answer as Triton does. Check the URL.") from error
 
 
-def is_live(address: Address) -> bool:
+def port_answers(address: Address) -> bool:
     try:
-        call(address, "/v2/health/live", timeout=2)
-    except BoxcarError:
+        socket.create_connection((address.host, address.port), 2).close()
+    except OSError:
         return False
     return True
 

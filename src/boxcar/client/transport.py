@@ -23,7 +23,7 @@ from boxcar.core.errors import (
     needs_extra,
 )
 
-_GRPC_AS_HTTP = {
+GRPC_AS_HTTP = {
     "INVALID_ARGUMENT": 400,
     "UNAUTHENTICATED": 401,
     "NOT_FOUND": 404,
@@ -31,7 +31,7 @@ _GRPC_AS_HTTP = {
     "UNAVAILABLE": 503,
     "CANCELLED": 503,
 }
-_GRPC_CHANNEL = [
+GRPC_CHANNEL = [
     ("grpc.max_send_message_length", -1),
     ("grpc.max_receive_message_length", -1),
     ("grpc.enable_http_proxy", 0),
@@ -75,7 +75,7 @@ class Transport:
             import tritonclient.grpc.aio as triton
 
             certificates = connection.ca_file and os.fspath(connection.ca_file)
-            settings: dict[str, Any] = {"root_certificates": certificates, "channel_args": _GRPC_CHANNEL}
+            settings: dict[str, Any] = {"root_certificates": certificates, "channel_args": GRPC_CHANNEL}
         else:
             import tritonclient.http.aio as triton  # type: ignore[no-redef]
 
@@ -151,4 +151,4 @@ class Transport:
             return unreachable(self._connection.address, ConnectionError(message.split(": ")[-1]))
         if message.startswith("an exception occurred in the client"):
             message = f"A proxy or another server answered {status}."
-        return refusal(int(status) if status.isdigit() else _GRPC_AS_HTTP.get(status, 500), message)
+        return refusal(int(status) if status.isdigit() else GRPC_AS_HTTP.get(status, 500), message)

@@ -2,6 +2,7 @@
 
 DEFAULT_NAME = "detect"
 BLANK = "blank"
+BLANK_ENSEMBLE = "blank_ensemble"  # `blank` three times over; `boxcar serve` adds it
 STEPS = ("preprocess", "detector", "postprocess")
 
 IMAGE = "image"

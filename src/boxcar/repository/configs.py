@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from tritonclient.grpc import model_config_pb2 as schema
 
 from boxcar.core.contract import (
     BLANK,
+    BLANK_ENSEMBLE,
     CANDIDATES,
     DESCRIPTION,
     GEOMETRY,
@@ -70,12 +72,28 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
     return configs
 
 
-def blank_config(name: str = BLANK) -> Config:
+def blank_config() -> Config:
     return schema.ModelConfig(
-        name=name,
+        name=BLANK,
         input=[_tensor("INPUT", "STRING", -1)],
         output=[_tensor("OUTPUT", "STRING", -1)],
         **_python(1),
+    )
+
+
+def blank_ensemble_config() -> Config:
+    blank = blank_config()
+    steps = [
+        {"model_name": BLANK, "model_version": -1}
+        | {"input_map": {"INPUT": source}, "output_map": {"OUTPUT": target}}
+        for source, target in pairwise(("INPUT", "first", "second", "OUTPUT"))
+    ]
+    return schema.ModelConfig(
+        name=BLANK_ENSEMBLE,
+        platform="ensemble",
+        input=blank.input,
+        output=blank.output,
+        ensemble_scheduling={"step": steps},
     )
 
 

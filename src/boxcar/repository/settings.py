@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 from os import PathLike
 from typing import Any
 
-from boxcar.core.contract import BLANK, DEFAULT_NAME, STEPS
+from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, DEFAULT_NAME, STEPS
 from boxcar.core.errors import UsageError, nearest, quoted
 from boxcar.core.geometry import RESIZE_MODES, ResizeMode
 from boxcar.core.manifest import BACKENDS, Backend, Device, Limits
@@ -116,5 +116,5 @@ def check_name(name: str) -> None:
         raise UsageError(
             f"The name {quoted(name)} cannot stand in a URL. Use letters, digits, '.', '_' and '-'."
         )
-    if name == BLANK or name.endswith(tuple(f"_{step}" for step in STEPS)):
+    if name in (BLANK, BLANK_ENSEMBLE) or name.endswith(tuple(f"_{step}" for step in STEPS)):
         raise UsageError(f"The name {name} is one that boxcar gives its own models. Pick another.")

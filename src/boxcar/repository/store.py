@@ -144,10 +144,10 @@ class Repository:
                 if (self.root / model).exists():
                     (self.root / model).rename(staging / model)
 
-    def add_blank(self, name: str = BLANK) -> None:
-        (self.root / name / "1").mkdir(parents=True, exist_ok=True)
-        _update(self.root / name / "1" / "model.py", entry_code(BLANK))
-        _update(self.root / name / CONFIG_FILE, config_text(blank_config(name)).encode())
+    def add_blank(self) -> None:
+        (self.root / BLANK / "1").mkdir(parents=True, exist_ok=True)
+        _update(self.root / BLANK / "1" / "model.py", entry_code(BLANK))
+        _update(self.root / BLANK / CONFIG_FILE, config_text(blank_config()).encode())
 
     def _require(self, name: str) -> int:
         built = self.detectors()

@@ -12,10 +12,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from boxcar.core.contract import BLANK, BLANK_ENSEMBLE
 from boxcar.core.errors import ModelError
 from boxcar.core.files import write_atomically
 from boxcar.core.manifest import GRAPH_FILE, Manifest
-from boxcar.repository.configs import CONFIG_FILE, Config, config_text, pin_versions, read_config
+from boxcar.repository.configs import CONFIG_FILE, Config, blank_config, blank_ensemble_config, config_text, pin_versions, read_config
 from boxcar.repository.store import Repository, models_of
 
 
@@ -82,13 +83,22 @@ class Mirror:
         ]
         for folder in others:
             (self.root / folder.name).symlink_to(folder)
-        return [folder.name for folder in others]
+        names = [folder.name for folder in others]
+        if BLANK in names and BLANK_ENSEMBLE not in names and _is_our_blank(self.root / BLANK):
+            (self.root / BLANK_ENSEMBLE / "1").mkdir(parents=True)
+            config = config_text(blank_ensemble_config())
+            write_atomically(self.root / BLANK_ENSEMBLE / CONFIG_FILE, config)
+        return names
 
     def show_steps(self, *releases: Release) -> list[str]:
         """Makes the steps hold exactly these versions, under the last one's configs."""
         for config in releases[-1].configs[:-1]:
             self._show(config, {r.version: r.folder / config.name for r in releases})
         return models_of(releases[-1].name)[:-1]
+
+    def show_detector(self, release: Release) -> None:
+        config = release.configs[1]
+        self._show(config, {release.version: release.folder / config.name})
 
     def show_ensemble(self, release: Release, name: str | None = None) -> str:
         config = copy.deepcopy(release.configs[-1])
@@ -112,6 +122,10 @@ class Mirror:
         pinned = copy.deepcopy(config)
         pin_versions(pinned, sorted(versions))
         write_atomically(model / CONFIG_FILE, config_text(pinned))
+
+
+def _is_our_blank(folder: Path) -> bool:
+    return (folder / CONFIG_FILE).exists() and bool(read_config(folder) == blank_config())
 
 
 def _link_or_copy(source: str, target: str) -> None:

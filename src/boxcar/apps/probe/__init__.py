@@ -1,0 +1,1 @@
+"""`boxcar probe`: where each millisecond of a request goes."""

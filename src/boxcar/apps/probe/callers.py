@@ -1,0 +1,169 @@
+"""One request, made ready so that sending it again costs the client almost nothing."""
+
+from __future__ import annotations
+
+import base64
+import json
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from boxcar.apps import wire
+from boxcar.apps.probe.conditions import Condition
+from boxcar.apps.wire import RawTensor
+from boxcar.client.address import Address
+from boxcar.client.rest import refusal
+from boxcar.client.transport import GRPC_AS_HTTP, GRPC_CHANNEL
+from boxcar.core.errors import needs_extra
+
+Call = Callable[[], object]
+"""Raises OSError if the server is gone, and a BoxcarError if it refuses."""
+
+_TIMEOUT = 60
+_ECHO_SERVER = """
+import socket, struct, sys, threading
+def echo(connection):
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with connection, connection.makefile("rb") as incoming:
+        while head := incoming.read(4):
+            connection.sendall(incoming.read(struct.unpack("<I", head)[0]))
+def accept():
+    while True:
+        threading.Thread(target=echo, args=(listener.accept()[0],), daemon=True).start()
+listener = socket.create_server(("127.0.0.1", 0))
+threading.Thread(target=accept, daemon=True).start()
+print(listener.getsockname()[1], flush=True)
+sys.stdin.read()
+"""
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    http: Address
+    grpc: Address | None
+
+
+class Callers:
+    """Makes calls, and closes what they opened when `stack` closes."""
+
+    def __init__(self, endpoints: Endpoints, stack: ExitStack) -> None:
+        self._endpoints = endpoints
+        self._stack = stack
+
+    def echo(self, condition: Condition) -> Call:
+        """To another process on this machine, so it never includes the network."""
+        address = self._stack.enter_context(_echo_server())
+        message = struct.pack("<I", condition.payload) + bytes(condition.payload)
+
+        def send(connection: socket.socket) -> None:
+            connection.sendall(message)
+            wire.read_exactly(connection, condition.payload)
+
+        return self._connected(condition, lambda: wire.open_socket(address, _TIMEOUT), send)
+
+    def live(self, condition: Condition) -> Call:
+        if condition.protocol == "grpc":
+            return self._grpc(condition, "ServerLive", b"")
+        return self._http(condition, wire.http_request(self._endpoints.http, "/v2/health/live"))
+
+    def infer(self, condition: Condition, model: str, tensors: list[RawTensor]) -> Call:
+        address = self._endpoints.http
+        if condition.protocol == "grpc":
+            return self._grpc(condition, "ModelInfer", _grpc_request(model, tensors))
+        if condition.protocol == "http-binary":
+            return self._http(condition, wire.binary_request(address, model, tensors))
+        headers = {"Content-Type": "application/json"}
+        body = json_body(tensors)
+        return self._http(condition, wire.http_request(address, wire.infer_path(model), body, headers))
+
+    def _http(self, condition: Condition, request: bytes) -> Call:
+        return self._connected(
+            condition,
+            lambda: wire.HttpLine(self._endpoints.http, _TIMEOUT),
+            lambda line: line.send(request).checked(),
+        )
+
+    def _grpc(self, condition: Condition, method: str, request: bytes) -> Call:
+        with needs_extra("grpc"):
+            import grpc
+
+        address = self._endpoints.grpc
+        assert address is not None
+        # Channels share connections unless told otherwise, and then none would be new.
+        options = [*GRPC_CHANNEL, ("grpc.use_local_subchannel_pool", 1)]
+
+        def connect() -> Any:
+            if address.secure:
+                channel = grpc.secure_channel(address.authority, grpc.ssl_channel_credentials(), options)
+            else:
+                channel = grpc.insecure_channel(address.authority, options)
+            channel.call = channel.unary_unary(f"/inference.GRPCInferenceService/{method}")
+            return channel
+
+        def send(channel: Any) -> None:
+            try:
+                channel.call(request, timeout=_TIMEOUT)
+            except grpc.RpcError as error:
+                code, details = error.code().name, str(error.details())
+                failure = refusal(GRPC_AS_HTTP.get(code, 500), details)
+                if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED") and "overloaded" not in details:
+                    raise ConnectionError(f"gRPC at {address.authority} is unavailable") from error
+                raise failure from error
+
+        return self._connected(condition, connect, send)
+
+    def _connected(
+        self, condition: Condition, connect: Callable[[], Any], send: Callable[[Any], object]
+    ) -> Call:
+        if condition.connection == "kept-alive":
+            kept = self._stack.enter_context(closing(connect()))
+            return lambda: send(kept)
+
+        def on_a_new_one() -> None:
+            with closing(connect()) as connection:
+                send(connection)
+
+        return on_a_new_one
+
+
+def json_body(tensors: list[RawTensor]) -> bytes:
+    def data(tensor: RawTensor) -> list[Any]:
+        if tensor.datatype != "BYTES":
+            dtype = tensor.datatype.lower().replace("fp", "float")
+            return list(np.frombuffer(tensor.content, dtype).tolist())
+        content = tensor.content[4:]
+        return [(content if content.isalnum() else base64.b64encode(content)).decode()]
+
+    inputs = [
+        {"name": t.name, "datatype": t.datatype, "shape": t.shape, "data": data(t)} for t in tensors
+    ]
+    return json.dumps({"inputs": inputs}, separators=(",", ":")).encode()
+
+
+def _grpc_request(model: str, tensors: list[RawTensor]) -> bytes:
+    with needs_extra("grpc"):
+        import grpc  # noqa: F401  # tritonclient would hide which package is missing
+    from tritonclient.grpc import service_pb2
+
+    request = service_pb2.ModelInferRequest(
+        model_name=model,
+        inputs=[{"name": t.name, "datatype": t.datatype, "shape": t.shape} for t in tensors],
+        raw_input_contents=[tensor.content for tensor in tensors],
+    )
+    return bytes(request.SerializeToString())
+
+
+@contextmanager
+def _echo_server() -> Iterator[Address]:
+    command = [sys.executable, "-I", "-S", "-c", _ECHO_SERVER]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as server:
+        assert server.stdout is not None
+        yield Address("http", "127.0.0.1", int(server.stdout.readline()))

@@ -1,0 +1,66 @@
+"""The probe's report, for a terminal."""
+
+import textwrap
+from collections.abc import Sequence
+
+import click
+import numpy as np
+
+from boxcar.apps.probe.ladder import BLANK_RUNG
+from boxcar.apps.probe.regression import Finding, overall
+from boxcar.apps.probe.run import Report
+from boxcar.apps.probe.series import Series
+from boxcar.apps.probe.verdict import verdict
+from boxcar.cli.output import print_table, printable
+
+_FIGURES = ("p50", "p90", "p99", "max")
+_BINS, _BAR = 10, 40
+
+
+def print_report(report: Report, findings: Sequence[Finding]) -> None:
+    click.echo(printable(f"Triton {report.server['version']} at {report.url}; {report.condition}") + "\n")
+    ladder = [series for series in report.ladder if not series.name.endswith(" step")]
+    below = dict(zip((series.name for series in ladder[1:]), ladder, strict=False))
+    rows = [_row(series, below.get(series.name)) for series in report.ladder]
+    paced = [_row(report.fixed_rate, None)] if report.fixed_rate else []
+    _table(("ms", *_FIGURES, "step"), rows + paced)
+    blank = report.named(BLANK_RUNG)
+    _table(("blank model with", *_FIGURES, "change"), [_row(s, blank) for s in report.variations])
+    if report.cold_ms is not None:
+        unused = "the model's first" if report.was_cold else "the model had been used before"
+        click.echo(f"First request: {report.cold_ms:.2f} ms ({unused}).\n")
+
+    header = ("mean ms", "queue", "input", "compute", "output", "other", "client and network")
+    shares = [(series.name, series.server_share()) for series in report.ladder]
+    _table(header, [(name, *(f"{ms:.3f}" for ms in share.values())) for name, share in shares if share])
+    if report.curl:
+        parts = report.curl.parts
+        totals = {"sum of these": sum(parts.values()), "measured whole": report.curl.total}
+        _table(("time curl", "median ms"), [(name, f"{ms:.2f}") for name, ms in (parts | totals).items()])
+    _histogram(report.target)
+    click.echo(textwrap.fill(" ".join(verdict(report)), 100))
+    if findings:
+        click.echo("\n" + "\n".join(map(str, findings)) + f"\nCheck: {overall(findings)}.")
+
+
+def _row(series: Series, before: Series | None) -> tuple[str, ...]:
+    step = f"{series.figure('p50') - before.figure('p50'):+.3f}" if before else ""
+    return (series.name, *(f"{series.figure(name):.3f}" for name in _FIGURES), step)
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    if rows:
+        print_table([header, *rows])
+        click.echo()
+
+
+def _histogram(series: Series) -> None:
+    """Bins grow by a constant factor, so that both the bulk and the tail show."""
+    milliseconds = np.multiply(series.samples, 1e3)
+    edges = np.geomspace(milliseconds.min() * 0.999, milliseconds.max() * 1.001, _BINS + 1)
+    counts = np.histogram(milliseconds, edges)[0]
+    click.echo(f"{series.name}, requests up to each ms")
+    for edge, count in zip(edges[1:], counts, strict=True):
+        bar = "#" * int(np.ceil(count / counts.max() * _BAR))
+        click.echo(f"{edge:9.3f} {count:5d} {bar}".rstrip())
+    click.echo()

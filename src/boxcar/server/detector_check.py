@@ -1,0 +1,39 @@
+"""Checking a detector, as Triton runs it, against its ONNX graph on the CPU."""
+
+from collections.abc import Mapping
+from contextlib import closing
+
+import numpy as np
+import onnx
+import tritonclient.grpc as triton
+
+from boxcar.core.contract import CANDIDATES, PIXELS
+from boxcar.core.errors import ServerError
+from boxcar.repository.proof import FP16, agrees, canvas
+from boxcar.repository.trial import Session
+from boxcar.server.installation import Installation
+from boxcar.server.mirror import Release
+from boxcar.server.private import private_triton
+
+_PICTURES = 3
+
+
+def check_detector(release: Release, installation: Installation, environment: Mapping[str, str]) -> None:
+    """Raises unless it loads and agrees, alone and in a batch. No client can reach this Triton."""
+    manifest, model = release.manifest, release.configs[1].name
+    pictures = [canvas(manifest.resize, seed=seed) for seed in range(_PICTURES)]
+    session = Session(onnx.load(release.graph))
+    expected = [session.run({PIXELS: picture[None]})[CANDIDATES][0] for picture in pictures]
+    with (
+        private_triton(installation, lambda mirror: mirror.show_detector(release), environment) as ports,
+        closing(triton.InferenceServerClient(ports.address("grpc", ports.grpc).authority)) as client,
+    ):
+        for count in {1, min(_PICTURES, manifest.batching.max_batch)}:
+            batch = np.stack(pictures[:count])
+            tensor = triton.InferInput(PIXELS, batch.shape, "UINT8").set_data_from_numpy(batch)
+            try:
+                found = client.infer(model, [tensor]).as_numpy(CANDIDATES)
+            except triton.InferenceServerException as error:
+                raise ServerError(f"it fails to run: {error.message()}") from error
+            if not all(agrees(*pair, FP16) for pair in zip(found, expected, strict=False)):
+                raise ServerError("its detections differ from the ONNX graph's")

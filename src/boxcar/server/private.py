@@ -1,0 +1,40 @@
+"""A short-lived Triton on free local ports, unsupervised and unwarmed."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from boxcar.repository.store import Repository
+from boxcar.server.installation import Installation
+from boxcar.server.mirror import Mirror
+from boxcar.server.ports import Ports
+from boxcar.server.process import TritonProcess
+
+_START_SECONDS = 300
+
+
+@contextmanager
+def private_triton(
+    installation: Installation,
+    fill: Callable[[Mirror], object],
+    environment: Mapping[str, str] | None = None,
+) -> Iterator[Ports]:
+    """`fill` puts in the models to load."""
+    with tempfile.TemporaryDirectory(prefix="boxcar-serve-") as scratch:
+        mirror = Mirror(Path(scratch))
+        fill(mirror)
+        ports = Ports(http=0, grpc=0, metrics=0).checked()
+        flags = ["--disable-auto-complete-config"]
+        triton = TritonProcess(installation, mirror.root, Path(scratch), ports, flags, environment)
+        try:
+            triton.wait_until_ready(_START_SECONDS)
+            yield ports
+        finally:
+            triton.kill()
+
+
+def blank_models(mirror: Mirror) -> None:
+    repository = Repository(mirror.root.with_name("blank-repository"))
+    repository.add_blank()
+    mirror.link_others(repository, [])
