@@ -62,7 +62,9 @@ class Served:
         )
 
     def shared_memory(self) -> list[Path]:
-        prefix = re.search(r"prefix-name=(\w+)", " ".join(self.process_of("tritonserver").cmdline()))
+        prefix = re.search(
+            r"prefix-name=(\w+)", " ".join(self.process_of("tritonserver").cmdline())
+        )
         assert prefix is not None
         return list(Path("/dev/shm").glob(f"{prefix[1]}*"))
 

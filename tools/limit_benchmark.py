@@ -68,7 +68,9 @@ def loop(jobs: Connection, model: Path, images: list[bytes], resize: Resize, thr
         height, width = np.shape(cv2.imdecode(data, cv2.IMREAD_COLOR))[:2]  # type: ignore[arg-type]
         placed = resize.place(width, height)
         shape = (1, 3, placed.canvas_height, placed.canvas_width)
-        tensors.append(by_shape.setdefault(shape, np.random.default_rng(0).random(shape, np.float32)))
+        tensors.append(
+            by_shape.setdefault(shape, np.random.default_rng(0).random(shape, np.float32))
+        )
     while True:
         try:
             name, numbers = jobs.recv()
@@ -88,7 +90,9 @@ class Limit:
         def start(threads: int) -> Connection:
             ours, theirs = multiprocessing.Pipe()
             arguments = (theirs, model, images, resize, threads)
-            multiprocessing.get_context("spawn").Process(target=loop, args=arguments, daemon=True).start()
+            multiprocessing.get_context("spawn").Process(
+                target=loop, args=arguments, daemon=True
+            ).start()
             return ours
 
         self._one_a_core = [start(1) for _ in range(usable_cores())]
@@ -118,21 +122,33 @@ def spread(values: Sequence[float]) -> str:
 @click.option("--requests", default=310, show_default=True, help="In a round.")
 @click.option("--clients", default=16, show_default=True)
 @click.option("--json", "report", type=click.Path(path_type=Path), help="Keep every round here.")
-def main(model: Path, folder: Path, rounds: int, requests: int, clients: int, report: Path | None) -> None:
+def main(
+    model: Path, folder: Path, rounds: int, requests: int, clients: int, report: Path | None
+) -> None:
     images, every = jpegs_in(folder), range(requests)
-    with tempfile.TemporaryDirectory() as root, Served("--repository", boxcar.build(model, root)) as server:
+    with (
+        tempfile.TemporaryDirectory() as root,
+        Served("--repository", boxcar.build(model, root)) as server,
+    ):
         manifest = Repository(root).manifest("detect", 1)
         limit = Limit(model, images, manifest.resize)
-        connect = over_http(server.address, [image_request(server.address, "detect", i) for i in images])
+        connect = over_http(
+            server.address, [image_request(server.address, "detect", i) for i in images]
+        )
         run_load(connect, clients, requests)
         trials = [(limit.rate(name, every), name) for _ in range(3) for name in RUNTIMES]
         for_rate = max(trials)[1]
-        for_latency = min((limit.latency(name, every), name) for _ in range(2) for name in RUNTIMES)[1]
+        for_latency = min(
+            (limit.latency(name, every), name) for _ in range(2) for name in RUNTIMES
+        )[1]
 
         results: list[dict[str, Any]] = []
         for number in range(rounds):
             lone = range(number * _LONE_IMAGES, (number + 1) * _LONE_IMAGES)
-            limit_rate, saturated = limit.rate(for_rate, every), run_load(connect, clients, requests)
+            limit_rate, saturated = (
+                limit.rate(for_rate, every),
+                run_load(connect, clients, requests),
+            )
             limit_latency = limit.latency(for_latency, lone)
             alone = run_load(connect, 1, len(lone), lone.start)
             if errors := saturated.errors + alone.errors:

@@ -43,7 +43,9 @@ def client_costs() -> None:
             theirs = partial(client.infer, "blank", [tensor], outputs=outputs)
             rounds = [np.divide(_cost(ours), _cost(theirs)) for _ in range(30)]
             cpu, wall = np.median(rounds, axis=0)
-            click.echo(f"{protocol}: {cpu:.2f} of tritonclient's CPU time, {wall:.2f} of its latency")
+            click.echo(
+                f"{protocol}: {cpu:.2f} of tritonclient's CPU time, {wall:.2f} of its latency"
+            )
 
 
 def _cost(call: Callable[[], object]) -> tuple[float, float]:
@@ -73,7 +75,11 @@ def probed(delay_ms: float, *flags: str) -> Any:
 @click.option("--runs", default=20, show_default=True, help="Of each kind, each on a fresh server.")
 def main(runs: int) -> None:
     client_costs()
-    kinds = {"delayed": (_DELAY_MS, False), "unchanged": (0, False), "unchanged, busy core": (0, True)}
+    kinds = {
+        "delayed": (_DELAY_MS, False),
+        "unchanged": (0, False),
+        "unchanged, busy core": (0, True),
+    }
     with tempfile.TemporaryDirectory() as scratch:
         baseline = Path(scratch, "baseline.json")
         probed(0, f"--save-baseline={baseline}")

@@ -11,4 +11,6 @@ def latency_summary(seconds: Sequence[float]) -> dict[str, float | None]:
     if not len(seconds):
         return dict.fromkeys(names)
     figures = (np.mean(seconds), *np.percentile(seconds, (0, 50, 90, 95, 99, 100)))
-    return {name: round(float(figure) * 1e3, 4) for name, figure in zip(names, figures, strict=True)}
+    return {
+        name: round(float(figure) * 1e3, 4) for name, figure in zip(names, figures, strict=True)
+    }

@@ -35,7 +35,9 @@ def read_frames(file: str) -> Iterator[Frame]:
     number = -1
     try:
         # Absolute, so that a name with a colon is not taken for a protocol.
-        with av.open(str(Path(file).absolute()), options={"protocol_whitelist": "file"}) as container:
+        with av.open(
+            str(Path(file).absolute()), options={"protocol_whitelist": "file"}
+        ) as container:
             if not container.streams.video:
                 raise RequestError("The file has no video in it.")
             stream = container.streams.video[0]

@@ -39,7 +39,10 @@ class Reply:
 
 
 def http_request(
-    address: Address, path: str, body: bytes | None = None, headers: Mapping[str, object] | None = None
+    address: Address,
+    path: str,
+    body: bytes | None = None,
+    headers: Mapping[str, object] | None = None,
 ) -> bytes:
     lines = [
         f"{'GET' if body is None else 'POST'} {address.prefix}{path} HTTP/1.1",
@@ -67,7 +70,10 @@ class RawTensor:
 
 
 def binary_request(
-    address: Address, model: str, tensors: list[RawTensor], parameters: Mapping[str, Any] | None = None
+    address: Address,
+    model: str,
+    tensors: list[RawTensor],
+    parameters: Mapping[str, Any] | None = None,
 ) -> bytes:
     """An inference with binary tensors both ways, as tritonclient sends it."""
     inputs = [
@@ -77,7 +83,10 @@ def binary_request(
     ]
     described = {"inputs": inputs, "parameters": {"binary_data_output": True, **(parameters or {})}}
     head = json.dumps(described).encode()
-    headers = {"Content-Type": "application/octet-stream", "Inference-Header-Content-Length": len(head)}
+    headers = {
+        "Content-Type": "application/octet-stream",
+        "Inference-Header-Content-Length": len(head),
+    }
     body = b"".join([head, *(tensor.content for tensor in tensors)])
     return http_request(address, infer_path(model), body, headers)
 
@@ -96,7 +105,9 @@ def output_tensors(reply: Reply) -> dict[str, RawTensor]:
     for output in json.loads(reply.body[:at])["outputs"]:
         size = output.get("parameters", {}).get("binary_data_size", 0)
         content = bytes(reply.body[at : at + size])
-        tensors[output["name"]] = RawTensor(output["name"], output["datatype"], output["shape"], content)
+        tensors[output["name"]] = RawTensor(
+            output["name"], output["datatype"], output["shape"], content
+        )
         at += size
     return tensors
 
@@ -121,7 +132,9 @@ def exchange(connection: socket.socket, request: bytes) -> Reply:
         raise ConnectionError("the reply is not HTTP")
     if length := _LENGTH.search(head):
         return Reply(int(head[9:12]), head, read_exactly(connection, int(length[1]), body))
-    return Reply(int(head[9:12]), head, _dechunked(connection, body) if _CHUNKED.search(head) else b"")
+    return Reply(
+        int(head[9:12]), head, _dechunked(connection, body) if _CHUNKED.search(head) else b""
+    )
 
 
 def read_exactly(connection: socket.socket, length: int, start: bytes = b"") -> bytes | bytearray:

@@ -19,9 +19,18 @@ from boxcar.server.installation import Installation
 
 connection_flags: Callable[[Any], Any] = together(
     url_flag,
-    click.option("--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="For a proxy."),
+    click.option(
+        "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="For a proxy."
+    ),
     setting("--ca-file", "Certificates to trust for TLS.", metavar="FILE"),
-    setting("--timeout", "Seconds for one request.", type=float, default=120, show_default=True, metavar="S"),
+    setting(
+        "--timeout",
+        "Seconds for one request.",
+        type=float,
+        default=120,
+        show_default=True,
+        metavar="S",
+    ),
 )
 
 
@@ -63,4 +72,6 @@ def require_server_extra() -> None:
     try:
         Installation.find()
     except ServerError as error:
-        raise ServerError(f"No server answers at {DEFAULT_URL}; pass --url for another. {error}") from error
+        raise ServerError(
+            f"No server answers at {DEFAULT_URL}; pass --url for another. {error}"
+        ) from error

@@ -13,7 +13,14 @@ from boxcar.apps.detect.outputs import Outputs
 from boxcar.apps.detect.record import Record
 from boxcar.apps.detect.run import Plan, Run
 from boxcar.cli.connection import Target, connection_flags
-from boxcar.cli.flags import concurrency_flag, given, json_flag, option_flags, served_model_flag
+from boxcar.cli.flags import (
+    concurrency_flag,
+    given,
+    json_flag,
+    option_flags,
+    served_model_flag,
+    tile_flag,
+)
 from boxcar.cli.output import log, print_table, printable, progress_bar, start_logging
 from boxcar.core.errors import UsageError
 from boxcar.core.options import OPTION_NAMES
@@ -31,7 +38,7 @@ def _path(flag: str, help: str, metavar: str = "FILE") -> Callable[[Any], Any]:
 @served_model_flag
 @connection_flags
 @option_flags
-@click.option("--tile", type=click.IntRange(64), metavar="N", help="Also look at N-pixel tiles.")
+@tile_flag
 @_path("--jsonl", "Write a line for each image.")
 @_path("--csv", "Write a row for each detection.")
 @_path("--coco", "Write a COCO dataset.")

@@ -61,7 +61,9 @@ def _plot_path(text: str) -> Path:
     return output_path(text)
 
 
-plot_flag = click.option("--plot", type=_plot_path, metavar="FILE", help="Draw it: PNG, SVG or PDF.")
+plot_flag = click.option(
+    "--plot", type=_plot_path, metavar="FILE", help="Draw it: PNG, SVG or PDF."
+)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 model_argument = click.argument("model", required=False, envvar="BOXCAR_MODEL")
 url_flag = setting("--url", f"The server.  [default: {DEFAULT_URL}]", metavar="URL")
@@ -74,8 +76,16 @@ served_model_flag = click.option(
     metavar="NAME",
     help="The served detector's name.",
 )
+tile_flag = click.option(
+    "--tile", type=click.IntRange(64), metavar="N", help="Also look at N-pixel tiles."
+)
 concurrency_flag = click.option(
-    "--concurrency", type=click.IntRange(1, 1024), default=16, show_default=True, metavar="N", help="Requests in flight."
+    "--concurrency",
+    type=click.IntRange(1, 1024),
+    default=16,
+    show_default=True,
+    metavar="N",
+    help="Requests in flight.",
 )
 
 option_flags: Callable[[Any], Any] = together(
@@ -106,9 +116,13 @@ build_flags: Callable[[Any], Any] = together(
     reading_flags,
     option_flags,
     setting("--max-batch", "Largest batch; 1 turns batching off.", type=int, metavar="N"),
-    setting("--max-queue-delay", "Wait for a fuller batch.  [default: 0]", type=float, metavar="MS"),
+    setting(
+        "--max-queue-delay", "Wait for a fuller batch.  [default: 0]", type=float, metavar="MS"
+    ),
     setting("--instances", "Copies of the detector.", type=int, metavar="N"),
-    setting("--max-queue", "Requests that may wait at a step.  [default: 128]", type=int, metavar="N"),
+    setting(
+        "--max-queue", "Requests that may wait at a step.  [default: 128]", type=int, metavar="N"
+    ),
     setting("--max-image-bytes", "[default: 64 MiB]", type=int, metavar="N"),
     setting("--max-pixels", "[default: 128 million]", type=int, metavar="N"),
 )

@@ -29,16 +29,33 @@ _file = click.Path(path_type=Path)
 @click.option("--image", type=_file, metavar="FILE", help="Add the real ensemble and its steps.")
 @click.option("--protocol", metavar="A,B", help="[default: http-json,http-binary,grpc]")
 @click.option("--connection", metavar="A,B", help="[default: kept-alive,new]")
-@click.option("--gap", "gap_ms", metavar="MS,MS", help="Idle time before a request.  [default: 0,100]")
+@click.option(
+    "--gap", "gap_ms", metavar="MS,MS", help="Idle time before a request.  [default: 0,100]"
+)
 @click.option("--payload", metavar="A,B", help="[default: 16,100kB,2MB]")
 @click.option("--cold/--no-cold", default=True, help="Time the first request apart.")
 @click.option("--curl/--no-curl", default=True, help="Time a real curl process.")
-@click.option("--rate", type=positive, metavar="N", help="Also send N a second, timed from when due.")
-@click.option("--seconds", type=positive, default=5, show_default=True, metavar="S", help="Of each part.")
+@click.option(
+    "--rate", type=positive, metavar="N", help="Also send N a second, timed from when due."
+)
+@click.option(
+    "--seconds", type=positive, default=5, show_default=True, metavar="S", help="Of each part."
+)
 @plot_flag
-@click.option("--save-baseline", type=output_path, metavar="FILE", help="Keep the ladder, for --check.")
-@click.option("--check", type=_file, metavar="FILE", help="Exit 1 if a rung is slower than this baseline.")
-@click.option("--tolerance", type=positive, default=regression.TOLERANCE, show_default=True, metavar="X", help="Slowdown allowed.")
+@click.option(
+    "--save-baseline", type=output_path, metavar="FILE", help="Keep the ladder, for --check."
+)
+@click.option(
+    "--check", type=_file, metavar="FILE", help="Exit 1 if a rung is slower than this baseline."
+)
+@click.option(
+    "--tolerance",
+    type=positive,
+    default=regression.TOLERANCE,
+    show_default=True,
+    metavar="X",
+    help="Slowdown allowed.",
+)
 @click.option("--max-p50-ms", type=positive, metavar="MS", help="Exit 1 above this median.")
 @click.option("--max-p99-ms", type=positive, metavar="MS", help="Exit 1 above this p99.")
 @json_flag
@@ -61,13 +78,19 @@ def probe_command(url: str | None, grpc_url: str | None, as_json: bool, **flags:
         report = probe(endpoints, plan)
 
     now = Baseline.of(report)
-    findings = regression.compare(baseline.rounds, now.rounds, flags["tolerance"]) if baseline else []
+    findings = (
+        regression.compare(baseline.rounds, now.rounds, flags["tolerance"]) if baseline else []
+    )
     for rung in sorted(baseline.rounds.keys() - now.rounds.keys()) if baseline else ():
         report.notes.append(f"The baseline's {rung} was not measured, so it is not checked.")
     broken = regression.over_budget(report, flags["max_p50_ms"], flags["max_p99_ms"])
     if as_json:
         check = {"outcome": regression.overall(findings), "findings": list(map(asdict, findings))}
-        judged = {"verdict": verdict(report), "check": check if baseline else None, "over_budget": broken}
+        judged = {
+            "verdict": verdict(report),
+            "check": check if baseline else None,
+            "over_budget": broken,
+        }
         print_json(report.to_dict() | judged)
     else:
         print_report(report, findings)

@@ -18,7 +18,9 @@ _BINS, _BAR = 10, 40
 
 
 def print_report(report: Report, findings: Sequence[Finding]) -> None:
-    click.echo(printable(f"Triton {report.server['version']} at {report.url}; {report.condition}") + "\n")
+    click.echo(
+        printable(f"Triton {report.server['version']} at {report.url}; {report.condition}") + "\n"
+    )
     ladder = [series for series in report.ladder if not series.name.endswith(" step")]
     below = dict(zip((series.name for series in ladder[1:]), ladder, strict=False))
     rows = [_row(series, below.get(series.name)) for series in report.ladder]
@@ -32,11 +34,16 @@ def print_report(report: Report, findings: Sequence[Finding]) -> None:
 
     header = ("mean ms", "queue", "input", "compute", "output", "other", "client and network")
     shares = [(series.name, series.server_share()) for series in report.ladder]
-    _table(header, [(name, *(f"{ms:.3f}" for ms in share.values())) for name, share in shares if share])
+    _table(
+        header, [(name, *(f"{ms:.3f}" for ms in share.values())) for name, share in shares if share]
+    )
     if report.curl:
         parts = report.curl.parts
         totals = {"sum of these": sum(parts.values()), "measured whole": report.curl.total}
-        _table(("time curl", "median ms"), [(name, f"{ms:.2f}") for name, ms in (parts | totals).items()])
+        _table(
+            ("time curl", "median ms"),
+            [(name, f"{ms:.2f}") for name, ms in (parts | totals).items()],
+        )
     _histogram(report.target)
     click.echo(textwrap.fill(" ".join(verdict(report)), 100))
     if findings:

@@ -29,7 +29,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if "latency" in config.getoption("markexpr"):
         return
     for item in items:
-        if item.get_closest_marker("latency") and "boxcar_latency" in getattr(item, "fixturenames", ()):
+        if item.get_closest_marker("latency") and "boxcar_latency" in getattr(
+            item, "fixturenames", ()
+        ):
             item.add_marker(pytest.mark.skip(reason="timed, so it runs only with -m latency"))
 
 

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
     from boxcar.repository.store import Repository
 
 _repository_flag = setting(
-    "--repository", "The model repository.", default=DEFAULT_REPOSITORY, show_default=True, metavar="DIR"
+    "--repository",
+    "The model repository.",
+    default=DEFAULT_REPOSITORY,
+    show_default=True,
+    metavar="DIR",
 )
 
 

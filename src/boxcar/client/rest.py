@@ -8,7 +8,14 @@ from typing import Any
 
 from boxcar.client.address import Address
 from boxcar.core.contract import OVERLOADED
-from boxcar.core.errors import BoxcarError, OverloadedError, RequestError, RequestTimeoutError, ServerError, UnavailableError
+from boxcar.core.errors import (
+    BoxcarError,
+    OverloadedError,
+    RequestError,
+    RequestTimeoutError,
+    ServerError,
+    UnavailableError,
+)
 
 
 def connect(address: Address, timeout: float) -> http.client.HTTPConnection:

@@ -44,7 +44,13 @@ class Client:
         ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
         self._new_client = partial(
-            AsyncClient, url, model, timeout=timeout, retry_for=retry_for, headers=headers, ca_file=ca_file
+            AsyncClient,
+            url,
+            model,
+            timeout=timeout,
+            retry_for=retry_for,
+            headers=headers,
+            ca_file=ca_file,
         )
         self._new_client()  # bad arguments fail here, not at the first image
         self._lock = threading.Lock()
@@ -58,7 +64,9 @@ class Client:
         `channel_order` describes an array; OpenCV's are "bgr". `options` are the request
         parameters: `confidence=0.5`, `classes=["car", "bus"]`, `class_confidence={"car": 0.3}`.
         """
-        return self._run(lambda client: client.detect(image, channel_order=channel_order, **options))
+        return self._run(
+            lambda client: client.detect(image, channel_order=channel_order, **options)
+        )
 
     def detect_many(
         self,

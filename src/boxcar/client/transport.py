@@ -75,7 +75,10 @@ class Transport:
             import tritonclient.grpc.aio as triton
 
             certificates = connection.ca_file and os.fspath(connection.ca_file)
-            settings: dict[str, Any] = {"root_certificates": certificates, "channel_args": GRPC_CHANNEL}
+            settings: dict[str, Any] = {
+                "root_certificates": certificates,
+                "channel_args": GRPC_CHANNEL,
+            }
         else:
             import tritonclient.http.aio as triton  # type: ignore[no-redef]
 
@@ -140,7 +143,9 @@ class Transport:
                 f"TLS to {address} failed ({error.os_error}). Check the URL and the CA file."
             ) from error
         except (aiohttp.ClientResponseError, ValueError, KeyError) as error:
-            raise ServerError(f"{address} does not answer as Triton does. Check the URL.") from error
+            raise ServerError(
+                f"{address} does not answer as Triton does. Check the URL."
+            ) from error
         except (aiohttp.ClientError, OSError) as error:
             cause = getattr(error, "os_error", error)
             raise unreachable(address, cause) from error

@@ -78,9 +78,7 @@ class Detections:
             data={"class_name": self.labels.astype(str)},
         )
 
-    def draw(
-        self, image: Any, channel_order: Literal["rgb", "bgr"] = "rgb"
-    ) -> NDArray[np.uint8]:
+    def draw(self, image: Any, channel_order: Literal["rgb", "bgr"] = "rgb") -> NDArray[np.uint8]:
         """A copy of `image`, as an array, with boxes and labels. Takes what `detect` takes."""
         with needs_extra("media"):
             from boxcar.vision.draw import draw

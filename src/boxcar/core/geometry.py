@@ -93,7 +93,9 @@ class Resize:
         capped = long / short * self.width > self.longest
         exact_short = self.longest * short / long if capped else self.width
         new_short = round(exact_short)
-        new_long = min(long, self.longest) if new_short == short else int(exact_short * long / short)
+        new_long = (
+            min(long, self.longest) if new_short == short else int(exact_short * long / short)
+        )
         sides = [max(self.stride, side - side % self.stride) for side in (new_short, new_long)]
         new_width, new_height = sides if width < height else reversed(sides)
         return Placement(new_width, new_height, 0, 0, new_width, new_height)

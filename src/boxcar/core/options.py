@@ -39,7 +39,7 @@ class OptionReader:
         self._labels = labels
         self._ids: dict[str, list[int]] = {}
         for class_id, label in enumerate(labels):
-            self._ids.setdefault(_folded(label), []).append(class_id)
+            self._ids.setdefault(folded(label), []).append(class_id)
         self._most_parts = 1 + max(label.count(",") for label in labels)
 
     def read(self, parameters: Mapping[str, object], defaults: Options) -> Options:
@@ -74,7 +74,7 @@ class OptionReader:
             # A name may hold commas itself, so the longest run of parts that is a name wins.
             ends = range(min(len(parts), start + self._most_parts), start + 1, -1)
             end = next(
-                (end for end in ends if _folded(",".join(parts[start:end])) in self._ids), start + 1
+                (end for end in ends if folded(",".join(parts[start:end])) in self._ids), start + 1
             )
             name = ",".join(parts[start:end])
             if name.strip():
@@ -107,52 +107,52 @@ class OptionReader:
     def _unbracketed(self, text: str) -> str:
         """Triton refuses lists as parameters, so people send a list's printed form."""
         text = text.strip()
-        is_list = text[:1] == "[" and text[-1:] == "]" and _folded(text) not in self._ids
+        is_list = text[:1] == "[" and text[-1:] == "]" and folded(text) not in self._ids
         return text[1:-1] if is_list else text
 
     def _class_ids(self, option: str, name: str) -> list[int]:
-        folded = _folded(name)
-        if folded not in self._ids:
-            folded = _folded(name.strip().strip("'\""))
-        if folded in self._ids:
-            matches = self._ids[folded]
+        key = folded(name)
+        if key not in self._ids:
+            key = folded(name.strip().strip("'\""))
+        if key in self._ids:
+            matches = self._ids[key]
             return [i for i in matches if self._labels[i] == name.strip()] or matches
-        if re.fullmatch(r"\d{1,9}", folded, re.ASCII) and "-" not in name:
-            if int(folded) < len(self._labels):
-                return [int(folded)]
+        if re.fullmatch(r"\d{1,9}", key, re.ASCII) and "-" not in name:
+            if int(key) < len(self._labels):
+                return [int(key)]
             raise RequestError(
-                f"{option} has the id {folded}, but this detector's ids run from 0 to "
+                f"{option} has the id {key}, but this detector's ids run from 0 to "
                 f"{len(self._labels) - 1}."
             )
-        closest = self._labels[self._ids[nearest(folded, self._ids)][0]]
+        closest = self._labels[self._ids[nearest(key, self._ids)][0]]
         raise RequestError(
             f"{option} has the unknown class {quoted(name.strip())}. "
             f"The nearest class is {quoted(closest)}."
         )
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     """The same for `Traffic Light`, `traffic_light` and `trafficlight`."""
     plain = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\s_-]+", "", plain) or plain.strip()
 
 
-_OPTION_BY_FOLDED = {_folded(name): name for name in OPTION_NAMES}
+_OPTION_BY_FOLDED = {folded(name): name for name in OPTION_NAMES}
 
 
-def _option_name(key: str) -> str | None:
+def _option_name(parameter: str) -> str | None:
     """None for parameters that are meant for Triton or for tracing."""
-    lowered = key.strip().lower()
+    lowered = parameter.strip().lower()
     if lowered.startswith(("triton_", "binary_data", "x-", "traceparent", "tracestate")):
         return None
-    folded = _folded(lowered.removeprefix(OPTION_HEADER_PREFIX))
-    if folded not in _OPTION_BY_FOLDED:
+    key = folded(lowered.removeprefix(OPTION_HEADER_PREFIX))
+    if key not in _OPTION_BY_FOLDED:
         raise RequestError(
-            f"Unknown option {quoted(key)}. The nearest is "
-            f"{_OPTION_BY_FOLDED[nearest(folded, _OPTION_BY_FOLDED)]}; "
+            f"Unknown option {quoted(parameter)}. The nearest is "
+            f"{_OPTION_BY_FOLDED[nearest(key, _OPTION_BY_FOLDED)]}; "
             f"the options are {', '.join(OPTION_NAMES)}."
         )
-    return _OPTION_BY_FOLDED[folded]
+    return _OPTION_BY_FOLDED[key]
 
 
 def _number(value: object) -> float:

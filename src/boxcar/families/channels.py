@@ -113,7 +113,12 @@ class Channels:
         channels = self._channels(tensor)
         if node.op_type == "Sigmoid":
             return self._then(self._trace(source, start, stop), lambda x: g.op("Sigmoid", x))
-        if node.op_type == "Reshape" and rank == 3 and channels and channels == self._channels(source):
+        if (
+            node.op_type == "Reshape"
+            and rank == 3
+            and channels
+            and channels == self._channels(source)
+        ):
             return self._trace(source, start, stop)
         if node.op_type == "Concat" and rank >= 3:
             axis = attributes_of(node)["axis"] % rank
@@ -127,7 +132,9 @@ class Channels:
             pieces = self._trace(source, start, stop)
             if len(pieces) == 1:
                 (own,) = self._trace(factor, 0, 1)
-                return self._then(pieces, lambda x: g.op("Mul", x, self._finished(own, self._read(own))))
+                return self._then(
+                    pieces, lambda x: g.op("Mul", x, self._finished(own, self._read(own)))
+                )
         return here
 
     def _then(self, pieces: list[_Piece], operation: Callable[[str], str]) -> list[_Piece]:
@@ -162,7 +169,9 @@ class Channels:
 
     def _is_objectness(self, factor: str, scores: str) -> bool:
         """One sigmoid an anchor: never negative, so the best class stays the best."""
-        if self._channels(factor) != 1 or len(self._shapes[factor]) != len(self._shapes.get(scores, ())):
+        if self._channels(factor) != 1 or len(self._shapes[factor]) != len(
+            self._shapes.get(scores, ())
+        ):
             return False
         pieces = self._trace(factor, 0, 1)
         return len(pieces) == 1 and bool(pieces[0].after)

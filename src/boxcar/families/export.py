@@ -50,7 +50,9 @@ class Export:
     def strides_for(self, cells: float) -> tuple[int, ...] | None:
         """The feature map strides that would give this many grid cells."""
         for strides in _STRIDE_SETS:
-            if cells == sum(math.ceil(self.width / s) * math.ceil(self.height / s) for s in strides):
+            if cells == sum(
+                math.ceil(self.width / s) * math.ceil(self.height / s) for s in strides
+            ):
                 return strides
         return None
 

@@ -83,7 +83,9 @@ class OneOutputFamily(Family):
 
     @property
     def output(self) -> str:
-        return next(name for name, values in self.export.outputs.items() if values.ndim == self.rank)
+        return next(
+            name for name, values in self.export.outputs.items() if values.ndim == self.rank
+        )
 
     @property
     def trial(self) -> Array:

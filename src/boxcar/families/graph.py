@@ -110,5 +110,7 @@ def constants_of(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
         if node.op_type == "Constant":
             value = helper.get_attribute_value(node.attribute[0])
             is_tensor = isinstance(value, onnx.TensorProto)
-            constants[node.output[0]] = value if is_tensor else numpy_helper.from_array(np.array(value))
+            constants[node.output[0]] = (
+                value if is_tensor else numpy_helper.from_array(np.array(value))
+            )
     return constants

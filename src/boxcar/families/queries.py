@@ -74,7 +74,9 @@ def with_preprocessor(recipe: Recipe, preprocessor: Mapping[str, Any]) -> Recipe
             short, longest = int(size["shortest_edge"]), int(size.get("longest_edge") or 1333)
             recipe = replace(recipe, resize="short-side", size=(short, short), longest=longest)
         elif size and size.get("height"):
-            recipe = replace(recipe, resize="stretch", size=(int(size["width"]), int(size["height"])))
+            recipe = replace(
+                recipe, resize="stretch", size=(int(size["width"]), int(size["height"]))
+            )
         if preprocessor.get("do_normalize") is False:
             return replace(recipe, mean=(0, 0, 0), std=(255, 255, 255))
         if preprocessor.get("do_normalize") and "image_mean" in preprocessor:

@@ -76,7 +76,10 @@ class Tail:
 
     def _boxes(self, boxes: str, rows: str) -> str:
         g = self.graph
-        return self._at(boxes, g.op("Tile", g.unsqueeze(rows, 2), [1, 1, 4]))
+        # Flat, because OpenVINO wrongly drops a Slice that feeds GatherElements directly.
+        sides = g.op("Add", g.op("Mul", g.unsqueeze(rows, 2), 4), [0, 1, 2, 3])
+        picked = self._at(*(g.op("Reshape", tensor, [0, -1]) for tensor in (boxes, sides)))
+        return g.op("Reshape", picked, [0, -1, 4])
 
     def _joined(self, boxes: str, scores: str, class_ids: str) -> str:
         g = self.graph

@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 
 from boxcar.core.contract import CANDIDATES, PIXELS
-from boxcar.core.errors import ModelError, UsageError
+from boxcar.core.errors import FileError, ModelError, UsageError
 from boxcar.core.geometry import Resize
 from boxcar.families.export import Export, metadata_literal
 from boxcar.families.family import Family, Recipe
@@ -43,7 +43,7 @@ def about(path: Path) -> Iterator[None]:
     """Puts the file's name before the messages of the code that reads it."""
     try:
         yield
-    except ModelError as error:
+    except (ModelError, FileError) as error:
         raise ModelError(f"Cannot serve {path.name}: {error}") from error
 
 

@@ -73,7 +73,9 @@ def _compile(job: _Job, graph: Path) -> Manifest:
     family = analysis.family
     labels = labels_for(family, settings.labels)
     defaults = _default_options(settings, labels.names, Options(confidence=family.confidence))
-    log.info("Building %s, of the %s family, for the %s.", job.path.name, family.name, job.device.upper())
+    log.info(
+        "Building %s, of the %s family, for the %s.", job.path.name, family.name, job.device.upper()
+    )
     if labels.source == NO_SOURCE:
         log.warning("It names no classes, so labels are ids. Pass --labels FILE or --labels coco.")
 
@@ -114,7 +116,9 @@ def _default_options(settings: BuildSettings, labels: tuple[str, ...], usual: Op
         raise UsageError(str(error)) from error
 
 
-def _fingerprint(path: Path, model: onnx.ModelProto, settings: BuildSettings, device: Device) -> str:
+def _fingerprint(
+    path: Path, model: onnx.ModelProto, settings: BuildSettings, device: Device
+) -> str:
     labels = Path(settings.labels or "").expanduser()
     parts = (
         digest(model),

@@ -123,12 +123,18 @@ class _Writer:
 
         def by_head(tensor: str, projection: str, order: list[int], scale: float = 1) -> str:
             projected = self._linear(tensor, f"{name}.{projection}_proj", scale)
-            return g.op("Transpose", g.op("Reshape", projected, [0, 0, self.heads, head]), perm=order)
+            return g.op(
+                "Transpose", g.op("Reshape", projected, [0, 0, self.heads, head]), perm=order
+            )
 
         affinity = g.op(
-            "MatMul", by_head(queries, "q", [0, 2, 1, 3], head**-0.5), by_head(keys, "k", [0, 2, 3, 1])
+            "MatMul",
+            by_head(queries, "q", [0, 2, 1, 3], head**-0.5),
+            by_head(keys, "k", [0, 2, 3, 1]),
         )
-        mixed = g.op("MatMul", g.op("Softmax", affinity, axis=-1), by_head(values, "v", [0, 2, 1, 3]))
+        mixed = g.op(
+            "MatMul", g.op("Softmax", affinity, axis=-1), by_head(values, "v", [0, 2, 1, 3])
+        )
         merged = g.op("Reshape", g.op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, self.width])
         update = self._linear(merged, f"{name}.out_proj")
         return self._norm(g.op("Add", x, update), f"{name}_layer_norm")

@@ -48,7 +48,9 @@ def fold_input(model: onnx.ModelProto, planes: str, interleaved: str | None) -> 
                 views[node.output[0]] = view
 
 
-def _viewed(node: onnx.NodeProto, channels: list[_Channel], operands: list[Array]) -> list[_Channel]:
+def _viewed(
+    node: onnx.NodeProto, channels: list[_Channel], operands: list[Array]
+) -> list[_Channel]:
     attributes = attributes_of(node)
     if node.op_type == "Identity" or attributes.get("to") == onnx.TensorProto.FLOAT:
         return channels
@@ -74,7 +76,14 @@ def _viewed(node: onnx.NodeProto, channels: list[_Channel], operands: list[Array
     return []
 
 
-def _fold(g: Graph, conv: onnx.NodeProto, channels: list[_Channel], kernel: Array, planes: str, interleaved: str | None) -> None:
+def _fold(
+    g: Graph,
+    conv: onnx.NodeProto,
+    channels: list[_Channel],
+    kernel: Array,
+    planes: str,
+    interleaved: str | None,
+) -> None:
     attributes = attributes_of(conv)
     steps = {(channel.step_y, channel.step_x) for channel in channels}
     plain = attributes.get("group", 1) == 1 and set(attributes.get("dilations", [1])) == {1}

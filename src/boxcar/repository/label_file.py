@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from boxcar.core.errors import ModelError, quoted
+from boxcar.core.errors import FileError, quoted
 from boxcar.core.text_file import read_text
 
 Names = dict[int, str]
@@ -25,8 +25,8 @@ def read_label_file(path: Path) -> Names:
         if _is_structured(path, text):
             return names_from(_parsed(text))
         return _from_lines(text)
-    except ModelError as error:
-        raise ModelError(f"Cannot read class names from {path}: {error}") from error
+    except FileError as error:
+        raise FileError(f"Cannot read class names from {path}: {error}") from error
 
 
 def names_from(value: Any) -> Names:
@@ -44,7 +44,7 @@ def names_from(value: Any) -> Names:
         if value and all(isinstance(row, Mapping) and "name" in row for row in value):
             return _checked((row.get("id", index), row["name"]) for index, row in enumerate(value))
         return _checked(enumerate(value))
-    raise ModelError(
+    raise FileError(
         "it holds no list of names. Give one name a line, a JSON list, or a file with a "
         "`names`, `id2label` or `categories` entry."
     )
@@ -69,7 +69,7 @@ def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if mapping.setdefault(str(key), value) != value:
-            raise ModelError(f"{quoted(key)} is given twice. Leave one out.")
+            raise FileError(f"{quoted(key)} is given twice. Leave one out.")
     return mapping
 
 
@@ -87,7 +87,7 @@ def _parsed(text: str) -> Any:
         mark = getattr(error, "problem_mark", None)
         where = f"line {mark.line + 1}" if mark else "it"
         problem = getattr(error, "problem", None) or "unreadable characters"
-        raise ModelError(f"{where} is not valid JSON or YAML ({problem}).") from error
+        raise FileError(f"{where} is not valid JSON or YAML ({problem}).") from error
 
 
 def _from_lines(text: str) -> Names:
@@ -109,14 +109,14 @@ def _checked(pairs: Iterable[tuple[Any, Any]]) -> Names:
     names: Names = {}
     for class_id, name in pairs:
         if not _is_id(class_id) or int(class_id) > _HIGHEST_ID:
-            raise ModelError(f"{quoted(class_id)} is not a class id from 0 to {_HIGHEST_ID}.")
+            raise FileError(f"{quoted(class_id)} is not a class id from 0 to {_HIGHEST_ID}.")
         if isinstance(name, Mapping | list) or name is None or not _cleaned(str(name)):
-            raise ModelError(f"class {class_id} has {quoted(name)} where its name should be.")
+            raise FileError(f"class {class_id} has {quoted(name)} where its name should be.")
         if int(class_id) in names:
-            raise ModelError(f"class {class_id} is given twice. Leave one out.")
+            raise FileError(f"class {class_id} is given twice. Leave one out.")
         names[int(class_id)] = _cleaned(str(name))
     if not names:
-        raise ModelError("it holds no names.")
+        raise FileError("it holds no names.")
     return names
 
 

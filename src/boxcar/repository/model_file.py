@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper, version_converter
 
 from boxcar.core.errors import ModelError
-from boxcar.families.graph import opset_of
 from boxcar.core.text_file import read_text
+from boxcar.families.graph import opset_of
 
 _OLDEST_OPSET = 11
 _EXPORT_IT = "Export it to ONNX first"

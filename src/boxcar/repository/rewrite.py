@@ -29,7 +29,13 @@ class Rewritten:
     """Whether the batch axis is dynamic."""
 
 
-def rewrite(analysis: Analysis, resize: Resize, batches: bool, free_reshapes: bool = False, shortcuts: bool = False) -> Rewritten:
+def rewrite(
+    analysis: Analysis,
+    resize: Resize,
+    batches: bool,
+    free_reshapes: bool = False,
+    shortcuts: bool = False,
+) -> Rewritten:
     """`free_reshapes` and `shortcuts` edit the export's own operators, so they need the proof."""
     model = onnx.ModelProto()
     model.CopyFrom(analysis.model)
@@ -62,7 +68,9 @@ def rewrite(analysis: Analysis, resize: Resize, batches: bool, free_reshapes: bo
     g.name(analysis.family.write_tail(tail), CANDIDATES)
 
     batch_axis = BATCH_AXIS if batches else 1
-    sides = ["boxcar_height", "boxcar_width"] if resize.rectangular else [resize.height, resize.width]
+    sides = (
+        ["boxcar_height", "boxcar_width"] if resize.rectangular else [resize.height, resize.width]
+    )
     port = helper.make_tensor_value_info
     graph.input.append(port(PIXELS, TensorProto.UINT8, [batch_axis, *sides, 3]))
     graph.output.append(port(CANDIDATES, TensorProto.FLOAT, [batch_axis, tail.candidates, 6]))

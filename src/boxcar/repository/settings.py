@@ -21,7 +21,12 @@ _WHOLE_RANGES = {
     "max_image_bytes": (1, 2**30),
     "max_pixels": (1, 2**30),
 }
-_CHOICES = {"backend": BACKENDS, "device": ("cpu", "gpu"), "resize": RESIZE_MODES, "channel_order": ("rgb", "bgr"),}
+_CHOICES = {
+    "backend": BACKENDS,
+    "device": ("cpu", "gpu"),
+    "resize": RESIZE_MODES,
+    "channel_order": ("rgb", "bgr"),
+}
 
 
 @dataclass(frozen=True)
@@ -58,18 +63,24 @@ class BuildSettings:
     def of(cls, given: Mapping[str, Any]) -> BuildSettings:
         known = [field.name for field in fields(cls)]
         for key in given.keys() - known:
-            raise UsageError(f"Unknown setting {quoted(key)}. The nearest is {nearest(key, known)}.")
+            raise UsageError(
+                f"Unknown setting {quoted(key)}. The nearest is {nearest(key, known)}."
+            )
         return cls(**{key: value for key, value in given.items() if value is not None})
 
     def __post_init__(self) -> None:
         check_name(self.name)
         for key, choices in _CHOICES.items():
             if (value := getattr(self, key)) not in (None, *choices):
-                raise UsageError(f"{flag(key)} is one of {', '.join(choices)}, not {quoted(value)}.")
+                raise UsageError(
+                    f"{flag(key)} is one of {', '.join(choices)}, not {quoted(value)}."
+                )
         for key, (low, high) in _WHOLE_RANGES.items():
             value = getattr(self, key)
             if value is not None and not (isinstance(value, int) and low <= value <= high):
-                raise UsageError(f"{flag(key)} is a whole number from {low} to {high}, not {value}.")
+                raise UsageError(
+                    f"{flag(key)} is a whole number from {low} to {high}, not {value}."
+                )
         if not (isinstance(self.max_queue_delay, int | float) and 0 <= self.max_queue_delay <= 1e4):
             raise UsageError("--max-queue-delay is in milliseconds, from 0 to 10000.")
         self.input_size()
@@ -94,7 +105,9 @@ class BuildSettings:
             return None
         parts = re.split(r"[,\s]+", str(given).strip("[]() "))
         try:
-            numbers = [float(top) / float(by or 1) for top, _, by in (p.partition("/") for p in parts)]
+            numbers = [
+                float(top) / float(by or 1) for top, _, by in (p.partition("/") for p in parts)
+            ]
         except (ValueError, ZeroDivisionError):
             numbers = []
         lowest = 0 if key == "mean" else math.ulp(0)

@@ -87,7 +87,9 @@ def _only_onnx(files: list[str], where: str) -> str:
         raise ModelError(f"{where} holds no .onnx file. Export the model to ONNX first.")
     usual = [file for file in files if file in _USUAL_FILES]
     if len(usual or files) > 1:
-        raise ModelError(f"{where} holds several models. Name one: {where}/{files[0]}, for example.")
+        raise ModelError(
+            f"{where} holds several models. Name one: {where}/{files[0]}, for example."
+        )
     return (usual or files)[0]
 
 

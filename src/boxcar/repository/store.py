@@ -80,7 +80,9 @@ class Repository:
             configs = [blank_config(), *detector_configs(manifest, version)]
             return (
                 all(read_config(self.root / config.name) == config for config in configs)
-                and all((self.root / m / str(version) / MANIFEST_FILE).exists() for m in models_of(name))
+                and all(
+                    (self.root / m / str(version) / MANIFEST_FILE).exists() for m in models_of(name)
+                )
                 and self.graph(name, version).exists()
             )
         except ModelError:
@@ -108,7 +110,9 @@ class Repository:
             name = manifest.name
             self._discard_unfinished(name)
             version = max(self.versions(name), default=0) + 1
-            for config, step in zip(detector_configs(manifest, version), (*STEPS, None), strict=True):
+            for config, step in zip(
+                detector_configs(manifest, version), (*STEPS, None), strict=True
+            ):
                 folder = staging / config.name / str(version)
                 folder.mkdir(parents=True)
                 manifest.write(folder)
@@ -119,7 +123,9 @@ class Repository:
                     _write_files(folder, step_files(step))
             with _uninterrupted():
                 for model in models_of(name):
-                    part = Path(model, str(version)) if (self.root / model).exists() else Path(model)
+                    part = (
+                        Path(model, str(version)) if (self.root / model).exists() else Path(model)
+                    )
                     (staging / part).rename(self.root / part)
                 self._use(manifest, version)
             for old in self.versions(name)[:-KEPT_VERSIONS]:

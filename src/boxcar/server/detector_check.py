@@ -18,15 +18,21 @@ from boxcar.server.private import private_triton
 _PICTURES = 3
 
 
-def check_detector(release: Release, installation: Installation, environment: Mapping[str, str]) -> None:
+def check_detector(
+    release: Release, installation: Installation, environment: Mapping[str, str]
+) -> None:
     """Raises unless it loads and agrees, alone and in a batch. No client can reach this Triton."""
     manifest, model = release.manifest, release.configs[1].name
     pictures = [canvas(manifest.resize, seed=seed) for seed in range(_PICTURES)]
     session = Session(onnx.load(release.graph))
     expected = [session.run({PIXELS: picture[None]})[CANDIDATES][0] for picture in pictures]
     with (
-        private_triton(installation, lambda mirror: mirror.show_detector(release), environment) as ports,
-        closing(triton.InferenceServerClient(ports.address("grpc", ports.grpc).authority)) as client,
+        private_triton(
+            installation, lambda mirror: mirror.show_detector(release), environment
+        ) as ports,
+        closing(
+            triton.InferenceServerClient(ports.address("grpc", ports.grpc).authority)
+        ) as client,
     ):
         for count in {1, min(_PICTURES, manifest.batching.max_batch)}:
             batch = np.stack(pictures[:count])

@@ -16,7 +16,15 @@ from boxcar.core.contract import BLANK, BLANK_ENSEMBLE
 from boxcar.core.errors import ModelError
 from boxcar.core.files import write_atomically
 from boxcar.core.manifest import GRAPH_FILE, Manifest
-from boxcar.repository.configs import CONFIG_FILE, Config, blank_config, blank_ensemble_config, config_text, pin_versions, read_config
+from boxcar.repository.configs import (
+    CONFIG_FILE,
+    Config,
+    blank_config,
+    blank_ensemble_config,
+    config_text,
+    pin_versions,
+    read_config,
+)
 from boxcar.repository.store import Repository, models_of
 
 

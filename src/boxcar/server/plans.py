@@ -48,7 +48,9 @@ def provide_plan(release: Release, gpu: Gpu, installation: Installation) -> None
             onnx.save(in_half_precision(onnx.load(release.graph)), half)
             reason = "neither its FP16 nor its FP32 plan passes the check."
             for precision, graph in (("FP16", half), ("FP32", release.graph)):
-                log.info("Building an %s plan for %s. This takes minutes, once.", precision, release.name)
+                log.info(
+                    "Building an %s plan for %s. This takes minutes, once.", precision, release.name
+                )
                 try:
                     _run_builder(environment, str(graph), str(plan), str(max_batch))
                 except ServerError as error:
@@ -75,12 +77,18 @@ def _run_builder(environment: dict[str, str], *arguments: str) -> str:
     ):
         try:
             for line in builder.stdout or ():
-                log.log(logging.INFO if len(arguments) > 1 else logging.DEBUG, "TensorRT: %s", line.strip())
+                log.log(
+                    logging.INFO if len(arguments) > 1 else logging.DEBUG,
+                    "TensorRT: %s",
+                    line.strip(),
+                )
         except BaseException:
             builder.kill()
             raise
         if builder.wait():
             errors.seek(0)
             last = errors.read().strip().rpartition("\n")[2]
-            raise ServerError(f"TensorRT failed: {last[:600] or f'exit status {builder.returncode}.'}")
+            raise ServerError(
+                f"TensorRT failed: {last[:600] or f'exit status {builder.returncode}.'}"
+            )
     return line.strip()

@@ -107,7 +107,12 @@ class Supervisor:
             if self._stopping.is_set():
                 raise ServerError("The server is stopping.")
             self._triton = triton = TritonProcess(
-                self._installation, self._mirror.root, self._scratch, self._ports, self._flags(), environment
+                self._installation,
+                self._mirror.root,
+                self._scratch,
+                self._ports,
+                self._flags(),
+                environment,
             )
         try:
             triton.wait_until_ready(self._timeout)

@@ -36,10 +36,14 @@ class TritonLog:
                 match = _PREFIX.match(line)
                 level, message = match.groups() if match else ("", line)
                 self._last.append(message)
-                failed = level == "E" and ("failed to load" in message or not _HARMLESS.search(message))
+                failed = level == "E" and (
+                    "failed to load" in message or not _HARMLESS.search(message)
+                )
                 if failed:
                     self._errors.append(message)
-                log.log(logging.WARNING if failed and self.passes_errors_on else logging.DEBUG, message)
+                log.log(
+                    logging.WARNING if failed and self.passes_errors_on else logging.DEBUG, message
+                )
 
 
 def without_traceback(message: str) -> str:

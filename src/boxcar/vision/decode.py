@@ -37,8 +37,9 @@ def decode(payload: bytes, limits: Limits, resize: Resize | None = None) -> Pict
 
 def _check_pixels(width: int, height: int, limits: Limits) -> None:
     if width * height > limits.max_pixels:
-        raise ImageError("too_large",
+        raise ImageError(
+            "too_large",
             f"The image has too many pixels: {width}x{height}, and the limit is "
             f"{limits.max_pixels / 1e6:g} megapixels. Send a smaller image, or build with a "
-            "higher --max-pixels."
+            "higher --max-pixels.",
         )

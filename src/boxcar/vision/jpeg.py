@@ -1,5 +1,6 @@
 """The JPEG fast path: a walk over the header, then OpenCV at the smallest size that will do."""
 
+import re
 import struct
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from boxcar.core.arrays import Pixels
 from boxcar.core.errors import ImageError
 
 _END = b"\xff\xd9"
+_RESTART_INTERVAL = b"\xff\xdd\0\4"
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BASELINE_FRAMES = (0xC0, 0xC1)
 _SCAN, _EXIF = 0xDA, 0xE1
@@ -22,7 +24,7 @@ _REDUCED = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
 }
 _TRUNCATED = "The JPEG is truncated: its data ends before the picture does. Send the whole file."
-_DAMAGED = "The JPEG is damaged and cannot be decoded. Export it again."
+_DAMAGED = "The JPEG is truncated or damaged, and cannot be decoded. Send the whole file."
 
 
 class JpegHeader(NamedTuple):
@@ -68,8 +70,11 @@ def decode_jpeg(data: bytes, header: JpegHeader, reduction: int) -> Pixels:
             raise ImageError("damaged", _TRUNCATED)
         first_end = data.find(_END, header.scan_start)
         if data.count(b"\xff\xda", header.scan_start, first_end) > _MOST_SCANS:
-            raise ImageError("too_large", f"The JPEG has more than {_MOST_SCANS} scans. Export it again.")
-    pixels = _decode(data if end >= 0 else data + _END, reduction)
+            raise ImageError(
+                "too_large", f"The JPEG has more than {_MOST_SCANS} scans. Export it again."
+            )
+    # A broken download may end in the zeros that its space was reserved with.
+    pixels = _decode(data if end >= 0 else data.rstrip(b"\0") + _END, reduction)
     # libjpeg paints what it has no data for in flat grey, and only warns.
     if pixels[-1, -1].tolist() == _filler(header) and (
         end < 0 or _ran_out_of_data(data, header, reduction, pixels)
@@ -85,6 +90,10 @@ def _filler(header: JpegHeader) -> list[int]:
 def _ran_out_of_data(data: bytes, header: JpegHeader, reduction: int, pixels: Pixels) -> bool:
     """Tells filler from a picture that is grey: only a starved decoder reads bytes added."""
     end = data.find(_END, header.scan_start)
+    if header.baseline:  # its one scan ends at the first marker, which damage can put anywhere
+        expected = rb"\xd0-\xd7" if _RESTART_INTERVAL in data[: header.scan_start] else b""
+        marker = re.compile(rb"\xff[^\0\xff%b]" % expected).search(data, header.scan_start + 2)
+        end = marker.start() if marker else end
     restarts = b"".join(b"\x55" * 64 + bytes([0xFF, 0xD0 + number]) for number in range(8))
     return not np.array_equal(pixels, _decode(data[:end] + restarts + _END, reduction))
 

@@ -24,7 +24,9 @@ def opened(data: bytes, file_format: str) -> Iterator[Image.Image]:
     """The image with only its header read. A decoder's failure in the block is a refusal."""
     name = _NAMES.get(file_format, file_format)
     if missing := _missing_decoder(file_format):
-        raise ImageError("unsupported", f"This server cannot read {name}: it needs {missing}. Send a JPEG.")
+        raise ImageError(
+            "unsupported", f"This server cannot read {name}: it needs {missing}. Send a JPEG."
+        )
     exif = b""
     if file_format == "PNG":
         data, exif = _without_metadata(data)
@@ -38,8 +40,8 @@ def opened(data: bytes, file_format: str) -> Iterator[Image.Image]:
     except Exception as error:  # Pillow's plugins raise a dozen types for a bad file
         unread = isinstance(error, Image.UnidentifiedImageError)
         reason = "its header cannot be read" if unread else " ".join(str(error).split())[:100]
-        raise ImageError("damaged",
-            f"The {name} is truncated or damaged ({reason}). Send the whole file."
+        raise ImageError(
+            "damaged", f"The {name} is truncated or damaged ({reason}). Send the whole file."
         ) from error
 
 

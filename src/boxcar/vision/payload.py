@@ -27,7 +27,8 @@ _SEND_BYTES = "The server opens nothing itself: send the file's bytes, or their 
 _MISTAKES = [
     (rb"\s*[a-z][a-z0-9+.-]*://", f"a URL. {_SEND_BYTES}"),
     (
-        rb"[^\0-\x1f]{1,1000}\.(jpe?g|png|webp|bmp|tiff?|gif|avif|hei[cf])\s*\Z",
+        rb"[^\0-\x1f]{1,1000}\.(jpe?g|png|webp|bmp|tiff?|gif|avif|hei[cf])\s*\Z"
+        rb"|(?!/9j/)(~|\.{0,2}|[a-z]:)[/\\][^\0-\x1f]{1,300}\s*\Z",
         f"a file path. {_SEND_BYTES} With curl, write @ before the name.",
     ),
     (rb"--.{1,80}\r\ncontent-", "a multipart form. With curl, use --data-binary in place of -F."),
@@ -63,9 +64,10 @@ def unwrap(payload: bytes, max_bytes: int) -> tuple[bytes, str]:
 
 def _check_length(length: int, max_bytes: int) -> None:
     if length > max_bytes:
-        raise ImageError("too_large",
+        raise ImageError(
+            "too_large",
             f"The image file is too large: {length:,} bytes, and the limit is {max_bytes:,}. "
-            "Send a smaller file, or build with a higher --max-image-bytes."
+            "Send a smaller file, or build with a higher --max-image-bytes.",
         )
 
 

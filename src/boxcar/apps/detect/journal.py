@@ -68,7 +68,9 @@ class Journal:
         if newer or before != self._header["settings"]:
             partial.unlink()
         if newer:
-            raise BoxcarError(f"{self.path} is damaged, or from a newer boxcar. Leave out --resume.")
+            raise BoxcarError(
+                f"{self.path} is damaged, or from a newer boxcar. Leave out --resume."
+            )
         if before != self._header["settings"]:
             raise UsageError(
                 f"The run being resumed had other settings: {json.dumps(before)}. "

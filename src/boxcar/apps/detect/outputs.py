@@ -53,9 +53,13 @@ class Outputs:
                 continue
             # `--csv *.jpg` makes the first photo the output, and so no input.
             if path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES or path.is_dir():
-                raise UsageError(f"{flag(key)} {path} names a picture or a folder. Name a new file.")
+                raise UsageError(
+                    f"{flag(key)} {path} names a picture or a folder. Name a new file."
+                )
             if targets.setdefault(os.path.realpath(path), key) != key:
-                raise UsageError(f"{flag(key)} {path} is another output too. Name a different file.")
+                raise UsageError(
+                    f"{flag(key)} {path} is another output too. Name a different file."
+                )
         inputs = {_identity(file) for file in files} - {None}
         written = [(key, path) for key, path in named.items() if path]
         for key, path in written:

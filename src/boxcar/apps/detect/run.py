@@ -120,7 +120,9 @@ class Run:
             }
             self._journal = journal = Journal(outputs.journal, settings)
             if plan.resume and not journal.path.exists():
-                log.info("There is no earlier run to resume, so this one starts from the beginning.")
+                log.info(
+                    "There is no earlier run to resume, so this one starts from the beginning."
+                )
             journal.start(plan.resume, whole_videos_only=outputs.annotate is not None)
             stack.callback(journal.close)
             if outputs.coco:
@@ -155,7 +157,9 @@ class Run:
                     loaded[file] = Path(file).read_bytes()
         return loaded
 
-    def _results(self, stack: ExitStack, detector: Detector, items: Iterator[Item]) -> Iterator[Item]:
+    def _results(
+        self, stack: ExitStack, detector: Detector, items: Iterator[Item]
+    ) -> Iterator[Item]:
         plan = self._plan
         workers = min(plan.concurrency, _TILED_IMAGES_AT_ONCE) if plan.tile else plan.concurrency
         pool = ThreadPoolExecutor(workers)
@@ -163,7 +167,9 @@ class Run:
 
         def submit(item: Item) -> Future[Item]:
             draw, still = plan.outputs.annotate is not None, item.record.frame is None
-            save_to = plan.outputs.drawing_of(item.record.file, self._places) if draw and still else None
+            save_to = (
+                plan.outputs.drawing_of(item.record.file, self._places) if draw and still else None
+            )
             return pool.submit(detector, item, draw, save_to)
 
         # Twice the workers, so that one slow image does not leave the others idle.

@@ -91,7 +91,9 @@ def _merge_class(every: Detections, order: Array, views: Array, cut: Array) -> l
     while len(order):
         best, rest = order[0], order[1:]
         kept.append(int(best))
-        sides = np.minimum(boxes[rest, 2:], boxes[best, 2:]) - np.maximum(boxes[rest, :2], boxes[best, :2])
+        sides = np.minimum(boxes[rest, 2:], boxes[best, 2:]) - np.maximum(
+            boxes[rest, :2], boxes[best, :2]
+        )
         shared = sides.clip(0).prod(axis=1)
         iou = shared / (areas[rest] + areas[best] - shared)
         # Within one view, the server has already told objects apart.

@@ -42,7 +42,9 @@ def items_of(
                 from boxcar.apps.video import read_frames, upright_pixels
             for frame in read_frames(file):
                 if frame.number not in frames_done.get(file, ()):
-                    yield Item(Record(file, frame.number, frame.time), upright_pixels(frame.decoded))
+                    yield Item(
+                        Record(file, frame.number, frame.time), upright_pixels(frame.decoded)
+                    )
         except BoxcarError as error:
             yield Item(Record(file, error=str(error)))
         else:
@@ -84,7 +86,9 @@ class Detector:
     def _small_enough(self, file: str) -> bytes:
         """Refused here, a huge file costs neither memory nor an upload."""
         if Path(file).is_file() and (size := Path(file).stat().st_size) > 2 * self.max_bytes:
-            raise RequestError(f"The file is too large: {size:,} bytes, and the limit is {self.max_bytes:,}.")
+            raise RequestError(
+                f"The file is too large: {size:,} bytes, and the limit is {self.max_bytes:,}."
+            )
         return as_payload(file)
 
 

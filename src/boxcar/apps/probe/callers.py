@@ -81,7 +81,9 @@ class Callers:
             return self._http(condition, wire.binary_request(address, model, tensors))
         headers = {"Content-Type": "application/json"}
         body = json_body(tensors)
-        return self._http(condition, wire.http_request(address, wire.infer_path(model), body, headers))
+        return self._http(
+            condition, wire.http_request(address, wire.infer_path(model), body, headers)
+        )
 
     def _http(self, condition: Condition, request: bytes) -> Call:
         return self._connected(
@@ -101,7 +103,9 @@ class Callers:
 
         def connect() -> Any:
             if address.secure:
-                channel = grpc.secure_channel(address.authority, grpc.ssl_channel_credentials(), options)
+                channel = grpc.secure_channel(
+                    address.authority, grpc.ssl_channel_credentials(), options
+                )
             else:
                 channel = grpc.insecure_channel(address.authority, options)
             channel.call = channel.unary_unary(f"/inference.GRPCInferenceService/{method}")

@@ -39,7 +39,13 @@ def time_curl(sampler: Sampler, url: str, model: str, body: bytes, count: int) -
     # -q leaves out ~/.curlrc. Both commands get the same options, which curl takes time to parse.
     options = ["-q", "-sS", "-g", "--noproxy", "*", "-m", "60", "-o", "/dev/null", "-w", _TIMINGS]
     options += ["-H", "Content-Type: application/json", "--data-binary", body.decode()]
-    names = ("total", "curl starting and exiting", "connecting", "inside Triton", "sending and waking")
+    names = (
+        "total",
+        "curl starting and exiting",
+        "connecting",
+        "inside Triton",
+        "sending and waking",
+    )
     samples: dict[str, list[float]] = {name: [] for name in names}
     for _ in range(count):
         start_up, _ = _timed(["curl", *options, "file:///dev/null"])
@@ -53,7 +59,9 @@ def time_curl(sampler: Sampler, url: str, model: str, body: bytes, count: int) -
         server = series.server if series.server and not series.spoiled else Totals()
         inside = server.mean_ms(server.total)
         connect, transfer = float(connected) * 1e3, (float(finished) - float(connected)) * 1e3
-        for name, ms in zip(names, (total, start_up, connect, inside, transfer - inside), strict=True):
+        for name, ms in zip(
+            names, (total, start_up, connect, inside, transfer - inside), strict=True
+        ):
             samples[name].append(round(ms, 4))
     return CurlBreakdown(samples)
 

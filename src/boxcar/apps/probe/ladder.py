@@ -62,7 +62,9 @@ class BlankModel:
         return Series(title, call, self.name, condition.gap_ms)
 
 
-def blank_rungs(address: Address, callers: Callers, condition: Condition, blank: BlankModel) -> list[Series]:
+def blank_rungs(
+    address: Address, callers: Callers, condition: Condition, blank: BlankModel
+) -> list[Series]:
     rungs = [
         Series(ECHO, callers.echo(condition), gap_ms=condition.gap_ms),
         Series(LIVE, callers.live(condition), gap_ms=condition.gap_ms),
@@ -80,7 +82,9 @@ def detector_rungs(
     if [tensor["name"] for tensor in inputs_of(address, name) or ()] != [IMAGE]:
         raise ServerError(f"{address} has no detector named {name}. Pass its name as --model.")
     tensors = {IMAGE: RawTensor.of_bytes(IMAGE, image)}
-    rungs = [Series(ENSEMBLE, callers.infer(condition, name, [tensors[IMAGE]]), name, condition.gap_ms)]
+    rungs = [
+        Series(ENSEMBLE, callers.infer(condition, name, [tensors[IMAGE]]), name, condition.gap_ms)
+    ]
     # Pixels as JSON would measure the JSON.
     binary = replace(condition, protocol=condition.protocol.replace("json", "binary"))
     with closing(wire.HttpLine(address)) as line:
@@ -89,8 +93,12 @@ def detector_rungs(
             if (inputs := inputs_of(address, model)) is None:
                 break
             fed = [tensors[tensor["name"]] for tensor in inputs]
-            tensors |= wire.output_tensors(line.send(wire.binary_request(address, model, fed)).checked())
-            rungs.append(Series(f"{step} step", callers.infer(binary, model, fed), model, condition.gap_ms))
+            tensors |= wire.output_tensors(
+                line.send(wire.binary_request(address, model, fed)).checked()
+            )
+            rungs.append(
+                Series(f"{step} step", callers.infer(binary, model, fed), model, condition.gap_ms)
+            )
     return rungs
 
 

@@ -29,7 +29,9 @@ def plot(report: Report, path: Path) -> None:
     axes.set_yticks(range(len(rows)), list(rows))
     axes.invert_yaxis()
     axes.set(xscale="log", xlabel="milliseconds a request")
-    axes.set_title(f"Triton {report.server['version']}: {report.condition}", fontsize=10, parse_math=False)
+    axes.set_title(
+        f"Triton {report.server['version']}: {report.condition}", fontsize=10, parse_math=False
+    )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(axis="x", alpha=0.3)
     figure.legend(loc="outside lower center", ncols=4, frameon=False)

@@ -68,7 +68,9 @@ class Baseline:
             "format_version": FORMAT_VERSION,
             "machine": describe_machine(),
             "condition": asdict(self.condition),
-            "rounds_ms": {name: [round(ms, 5) for ms in each] for name, each in self.rounds.items()},
+            "rounds_ms": {
+                name: [round(ms, 5) for ms in each] for name, each in self.rounds.items()
+            },
         }
         write_atomically(path, json.dumps(stored) + "\n")
 
@@ -78,9 +80,13 @@ class Baseline:
         try:
             stored = json.loads(text)
             if stored["format_version"] > FORMAT_VERSION:
-                raise FileError(f"{path} is a baseline from a newer boxcar. Upgrade, or save a new one.")
+                raise FileError(
+                    f"{path} is a baseline from a newer boxcar. Upgrade, or save a new one."
+                )
             condition = Condition(**stored["condition"])
-            rounds = {name: [float(ms) for ms in each] for name, each in stored["rounds_ms"].items()}
+            rounds = {
+                name: [float(ms) for ms in each] for name, each in stored["rounds_ms"].items()
+            }
             table = np.array(list(rounds.values()))
             if (
                 {ECHO, LIVE, BLANK_RUNG} <= rounds.keys()
@@ -122,7 +128,9 @@ def overall(findings: Sequence[Finding]) -> Outcome:
 
 def over_budget(report: Report, max_p50_ms: float | None, max_p99_ms: float | None) -> list[str]:
     target = report.target
-    budgets = {name: ms for name, ms in (("p50", max_p50_ms), ("p99", max_p99_ms)) if ms is not None}
+    budgets = {
+        name: ms for name, ms in (("p50", max_p50_ms), ("p99", max_p99_ms)) if ms is not None
+    }
     broken = [
         f"{target.name}: {name} is {target.figure(name):.3f} ms, over its budget of {ms:g} ms"
         for name, ms in budgets.items()

@@ -93,7 +93,9 @@ def endpoints_of(url: str, grpc_url: str | None) -> Endpoints:
         grpc = Address.parse(grpc_url if "://" in grpc_url else f"grpc://{grpc_url}")
         return Endpoints(http, grpc)
     # Beside any other HTTP port, 8001 may be someone else's.
-    return Endpoints(http, Address("grpc", http.host, GRPC_PORT) if http.port == HTTP_PORT else None)
+    return Endpoints(
+        http, Address("grpc", http.host, GRPC_PORT) if http.port == HTTP_PORT else None
+    )
 
 
 @contextmanager
@@ -116,7 +118,9 @@ def probe(endpoints: Endpoints, plan: Plan) -> Report:
         raise ServerError(f"{address} does not answer as Triton does. Check the URL.")
     values, notes = _usable_values(endpoints, plan)
     condition = Condition(**{key: options[0] for key, options in values.items()})
-    report = Report(str(address), {k: about.get(k) for k in ("name", "version")}, condition, notes=notes)
+    report = Report(
+        str(address), {k: about.get(k) for k in ("name", "version")}, condition, notes=notes
+    )
     blank_name, detector = _models(address, plan)
     blank, sampler = ladder.BlankModel(address, blank_name), Sampler(address)
 
@@ -132,7 +136,9 @@ def probe(endpoints: Endpoints, plan: Plan) -> Report:
             notes.append("The server has no blank_ensemble, so that rung is left out.")
         if plan.image is not None:
             try:
-                report.ladder += ladder.detector_rungs(address, callers, condition, detector, plan.image)
+                report.ladder += ladder.detector_rungs(
+                    address, callers, condition, detector, plan.image
+                )
             except OSError as error:
                 raise rest.unreachable(address, error) from error
             report.controls = [ladder.cpu_control()]

@@ -1,0 +1,61 @@
+# BOXCAR_MODEL=/models/yours.onnx docker compose --profile gpu up     (or --profile cpu)
+#
+# ./models is mounted as /models. Without BOXCAR_MODEL, DETR-ResNet-50 is downloaded.
+# Every other flag of `boxcar serve` can go in boxcar.env, as BOXCAR_MAX_BATCH=8 and so on.
+
+x-boxcar: &boxcar
+  restart: unless-stopped
+  user: "10001"
+  environment:
+    BOXCAR_MODEL: ${BOXCAR_MODEL:-}
+  env_file:
+    - path: boxcar.env
+      required: false
+  ports:
+    - ${BOXCAR_PUBLISH:-127.0.0.1}:8000:8000
+    - ${BOXCAR_PUBLISH:-127.0.0.1}:8001:8001
+    - ${BOXCAR_PUBLISH:-127.0.0.1}:8002:8002
+  volumes:
+    - ${BOXCAR_MODELS:-./models}:/models:ro
+    - cache:/cache # downloads, builds and TensorRT plans
+  shm_size: 1g # every tensor between the steps crosses /dev/shm
+  ulimits:
+    stack: 536870912 # Triton puts twice a form-encoded upload on the stack
+  stop_grace_period: 30s
+  healthcheck:
+    test: [CMD, boxcar, status, --check] # a real inference; Triton's own routes miss a dead step
+    interval: 30s
+    timeout: 70s
+    start_period: 30m
+
+services:
+  gpu:
+    <<: *boxcar
+    profiles: [gpu]
+    image: boxcar:gpu
+    pull_policy: build
+    build:
+      context: .
+      args:
+        TRITON_TAG: ${TRITON_TAG:-26.03}
+    command: [serve, --device, gpu]
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: all
+              capabilities: [gpu]
+
+  cpu:
+    <<: *boxcar
+    profiles: [cpu]
+    image: boxcar:cpu
+    pull_policy: build
+    platform: linux/amd64
+    build:
+      context: .
+      dockerfile: Dockerfile.cpu
+
+volumes:
+  cache:

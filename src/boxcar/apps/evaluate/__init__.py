@@ -1,0 +1,1 @@
+"""`boxcar eval`: COCO AP of served detectors."""

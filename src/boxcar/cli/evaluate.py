@@ -1,0 +1,123 @@
+"""`boxcar eval`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from boxcar.cli.connection import Target, connection_flags
+from boxcar.cli.flags import concurrency_flag, given, json_flag, option_flags, plot_flag, tile_flag
+from boxcar.cli.output import log, print_json, print_table, progress_bar, start_logging
+from boxcar.core.contract import DEFAULT_NAME
+from boxcar.core.errors import UsageError, needs_extra
+
+if TYPE_CHECKING:
+    from boxcar.apps.evaluate.run import Evaluation
+
+_existing = click.Path(exists=True, path_type=Path)
+_NAMES_SHOWN = 10
+
+
+@click.command("eval")
+@click.option(
+    "--annotations",
+    required=True,
+    type=_existing,
+    metavar="FILE",
+    help="COCO JSON, or YOLO labels: their folder or the dataset's YAML.",
+)
+@click.option("--images", required=True, type=_existing, metavar="DIR", help="The images.")
+@click.option("--labels", type=_existing, metavar="FILE", help="Class names for YOLO labels.")
+@click.option(
+    "--model",
+    "names",
+    multiple=True,
+    default=[DEFAULT_NAME],
+    metavar="NAME",
+    help="A served detector. Give two to compare them.",
+)
+@connection_flags
+@option_flags
+@tile_flag
+@concurrency_flag
+@plot_flag
+@json_flag
+def eval_command(
+    annotations: Path,
+    images: Path,
+    labels: Path | None,
+    names: tuple[str, ...],
+    tile: int | None,
+    concurrency: int,
+    plot: Path | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Measure a served detector's COCO AP."""
+    start_logging()
+    if len(names) > 2:
+        raise UsageError("Give --model once, or twice to compare.")
+    with needs_extra("eval"):
+        from boxcar.apps.evaluate import run
+    target, evaluations = Target.taken_from(flags), []
+    with ExitStack() as stack:
+        clients = [stack.enter_context(target.client_or_own_server(name)) for name in names]
+        dataset = run.read_dataset(annotations, images, labels, clients[0]._describe().labels)
+        advance = stack.enter_context(progress_bar(len(dataset.samples) * len(names)))
+        for client, name in zip(clients, names, strict=True):
+            evaluations.append(
+                run.evaluate(client, name, dataset, given(flags), tile, concurrency, advance)
+            )
+
+    for evaluation in evaluations:
+        _report_unmatched(evaluation)
+    if as_json:
+        setting = {
+            "images": len(dataset.samples),
+            "options": run.USUAL_OPTIONS | given(flags),
+            "tile": tile,
+        }
+        models = [evaluation.to_dict() for evaluation in evaluations]
+        print_json({"format_version": run.FORMAT_VERSION, **setting, "models": models})
+    else:
+        _print_tables(evaluations, len(dataset.samples))
+    if plot:
+        from boxcar.apps.evaluate.plot import plot as draw
+
+        draw(evaluations, plot)
+
+
+def _report_unmatched(evaluation: Evaluation) -> None:
+    unmatched = {
+        f"Annotated classes that {evaluation.model} lacks": evaluation.only_in_annotations,
+        f"Classes of {evaluation.model} that the annotations lack": evaluation.only_in_model,
+    }
+    for which, names in unmatched.items():
+        if names:
+            more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+            log.warning("%s are left out: %s%s.", which, ", ".join(names[:_NAMES_SHOWN]), more)
+
+
+def _print_tables(evaluations: Sequence[Evaluation], images: int) -> None:
+    header = [evaluation.model for evaluation in evaluations] + ["change"] * (len(evaluations) - 1)
+    scores = [evaluation.scores for evaluation in evaluations]
+    classes = sorted({name for each in scores for name in each.by_class})
+    by_class = [
+        _row(name, [s.by_class.get(name, {}).get("AP") for s in scores]) for name in classes
+    ]
+    print_table([("AP by class", *header), *by_class])
+    click.echo()
+    overall = [_row(name, [s.overall[name] for s in scores]) for name in scores[0].overall]
+    print_table([(f"{images} images", *header), *overall])
+
+
+def _row(name: str, figures: list[float | None]) -> tuple[str, ...]:
+    cells = ["-" if figure is None else f"{figure:.2f}" for figure in figures]
+    if len(figures) == 2:
+        first, second = figures
+        cells.append("-" if first is None or second is None else f"{second - first:+.2f}")
+    return (name, *cells)

@@ -1,0 +1,104 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from tiny_models import FAMILY_MODELS, scene
+
+import boxcar
+from boxcar.core.errors import ServerError
+from boxcar.server.installation import Installation
+from tools.harness import Served
+
+pytest_plugins = ["pytester"]
+
+ROOT = Path(__file__).parent.parent
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def pytest_collection_modifyitems(config, items):
+    if "gpu" not in config.getoption("markexpr"):
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs a GPU, so it runs only with -m gpu"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("BOXCAR_")]:
+            patch.delenv(name)
+        patch.setenv("BOXCAR_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared"
+    if not (folder / "golden").is_dir():
+        missing("needs the reference models and images in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def program():
+    return lambda name: shutil.which(name) or missing(f"needs the program {name}")
+
+
+@pytest.fixture(scope="session")
+def triton():
+    try:
+        return Installation.find()
+    except ServerError as error:
+        missing(str(error))
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Finds red, green and blue squares. See tiny_models.py."""
+    return FAMILY_MODELS["ultralytics"](tmp_path_factory.mktemp("model") / "tiny.onnx")
+
+
+@pytest.fixture(scope="session")
+def tiny_repository(tiny_model, tmp_path_factory):
+    root = tmp_path_factory.mktemp("repository")
+    boxcar.build(tiny_model, root, backend="onnxruntime", device="cpu")
+    return root
+
+
+@pytest.fixture
+def own_repository(tiny_repository, tmp_path):
+    return Path(shutil.copytree(tiny_repository, tmp_path / "repository"))
+
+
+@pytest.fixture(scope="session")
+def server(triton, tiny_repository):
+    """Shared, so tests must leave it as they found it."""
+    with Served("--repository", tiny_repository) as served:
+        yield served
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    with boxcar.Client(server.url) as connected:
+        yield connected
+
+
+@pytest.fixture
+def photo(tmp_path):
+    scene().save(tmp_path / "photo.png")
+    return tmp_path / "photo.png"
+
+
+@pytest.fixture(scope="session")
+def trained_server(triton, shared, tmp_path_factory):
+    """The trained nano models, named as their golden files are."""
+    root, models = tmp_path_factory.mktemp("trained"), shared / "models"
+    boxcar.build(models / "nano_v8.onnx", root, name="nano_v8")
+    boxcar.build(models / "nano_v8.onnx", root, name="nano_v8_square", square=True, backend="openvino")
+    boxcar.build(models / "yolox_nano.onnx", root, name="yolox_nano", labels=models / "coco80.txt")
+    with Served("--repository", root) as served:
+        yield served

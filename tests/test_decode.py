@@ -1,0 +1,186 @@
+import base64
+import json
+import struct
+import zlib
+from urllib.parse import quote
+
+import numpy as np
+import pytest
+from PIL import Image
+from tiny_models import encoded, scene
+
+from boxcar import RequestError
+from boxcar.core.geometry import Resize
+from boxcar.core.manifest import Limits
+from boxcar.vision.decode import decode
+from boxcar.vision.images import as_payload
+from boxcar.vision.other_formats import lift_pillow_limit
+from boxcar.vision.resize import fit
+
+# How a picture is stored, for each EXIF orientation to turn it upright again.
+T = Image.Transpose
+STORED = {2: T.FLIP_LEFT_RIGHT, 3: T.ROTATE_180, 4: T.FLIP_TOP_BOTTOM, 5: T.TRANSPOSE}
+STORED |= {6: T.ROTATE_90, 7: T.TRANSVERSE, 8: T.ROTATE_270}
+NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (120, 160, 3), np.uint8))
+
+
+def pixels(data):
+    return decode(data, Limits()).pixels
+
+
+def oriented(image, orientation, file_format, **options):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = image.transpose(STORED[orientation]) if orientation > 1 else image
+    return encoded(stored, file_format, exif=exif.tobytes(), **options)
+
+
+def png_chunk(kind, content, checksum=None):
+    checksum = zlib.crc32(kind + content) if checksum is None else checksum
+    return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", checksum)
+
+
+def test_every_reference_file(shared):
+    folder = shared / "data/formats"
+    wrong = []
+    for name, expected in json.loads((folder / "expected.json").read_text()).items():
+        picture = pixels((folder / name).read_bytes())
+        assert picture.shape[:2] == (expected["height"], expected["width"]), name
+        y, x = expected["height"] // 2, expected["width"] // 2
+        parts = (picture[:y, :x], picture[:y, x:], picture[y:, :x], picture[y:, x:])
+        error = np.abs([part.mean(axis=(0, 1)) for part in parts] - np.array(expected["quadrants"]))
+        if error.max() > (12 if "cmyk" in name else 4):
+            wrong.append(name)
+    assert wrong == []
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+def test_orientations(file_format, orientation):
+    upright = scene(256, 200)
+    found = pixels(oriented(upright, orientation, file_format))
+    assert np.abs(found - np.asarray(upright, int)).mean() < 1.5
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_reduced_decoding_keeps_boxes_in_place(orientation):
+    box = (1500, 400, 2300, 1300)
+    data = oriented(scene(2401, 1803, [("red", 255, box)]), orientation, "JPEG", subsampling=0)
+    resize = Resize("stretch", 300, 225)
+    picture = decode(data, Limits(), resize)
+    assert (picture.reduction, picture.width, picture.height) == (8, 2401, 1803)
+    canvas, geometry = fit(picture, resize)
+    redness = (canvas[..., 0] - 90.0).clip(0)
+    y, x = ((axis * redness).sum() / redness.sum() + 0.5 for axis in np.indices(redness.shape))
+    assert geometry.to_image(x, y, x, y)[:2] == pytest.approx((1900, 850), abs=1.5)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        base64.b64encode,
+        base64.encodebytes,
+        lambda data: base64.encodebytes(data).replace(b"\n", b"\r\n"),
+        lambda data: base64.urlsafe_b64encode(data).rstrip(b"="),
+        lambda data: b" data:image/gif;base64," + base64.b64encode(data),
+        lambda data: b"data:image/png;base64," + quote(base64.b64encode(data)).encode(),
+        lambda data: b"data:image/png," + quote(data).encode(),
+    ],
+)
+def test_text_forms(wrap):
+    assert np.array_equal(pixels(wrap(encoded(NOISE))), NOISE)
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        (b"", "empty"),
+        (b"data:image/png;base64,", "empty"),
+        (b"https://example.com/a.jpg", "a URL"),
+        (b"/home/me/photo.jpg", "file path"),
+        (b"C:\\My photos\\IMG 1.HEIC", "file path"),
+        (b"/home/me/photo", "file path"),
+        (b"just some words", "not an image"),
+        (bytes(range(256)), "not an image"),
+        (b"%PDF-1.7", "PDF"),
+        (b"\0\0\0\x18ftypmp42", "video"),
+        (b"--boundary\r\nContent-Disposition: form-data", "multipart"),
+        (str(base64.b64encode(encoded(NOISE))).encode(), "Python bytes"),
+        (base64.b64encode(encoded(NOISE)) + b"!?", "base64 is damaged"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_says_what_was_sent(data, said):
+    with pytest.raises(RequestError, match=said):
+        pixels(data)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.3, 0.9])
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF"])
+def test_truncated_files(file_format, share):
+    data = encoded(NOISE, file_format)
+    with pytest.raises(RequestError, match="truncated"):
+        pixels(data[: int(len(data) * share)])
+
+
+@pytest.mark.parametrize("ending", [b"", b"\xff\xd9", bytes(5000)], ids=["cut", "closed", "zeros"])
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [("RGB", {}), ("L", {}), ("CMYK", {}), ("RGB", {"restart_marker_rows": 1}), ("RGB", {"progressive": True})],
+)
+def test_never_a_half_grey_jpeg(mode, options, ending):
+    data = encoded(NOISE.convert(mode), "JPEG", **options)
+    cut = 500 if options.get("progressive") else len(data) // 2
+    with pytest.raises(RequestError, match="truncated"):
+        pixels(data[:cut] + ending)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_picture_that_is_grey_is_not_truncated(options):
+    assert (pixels(encoded(Image.new("RGB", (99, 70), (128,) * 3), "JPEG", **options)) == 128).all()
+
+
+@pytest.mark.parametrize("marker", [b"\xff\xd9", b"\xff\xd3", b"\xff\xfe"])
+def test_a_stray_marker_halfway(marker):
+    data = encoded(NOISE, "JPEG")
+    with pytest.raises(RequestError, match="truncated"):
+        pixels(data[:5000] + marker + data[5000:])
+
+
+def test_whole_jpegs_with_odd_endings():
+    data = encoded(NOISE, "JPEG")
+    for odd in (data[:-2], data + b"a phone's trailer"):
+        assert np.array_equal(pixels(odd), pixels(data))
+
+
+def test_broken_metadata():
+    jpeg, png = encoded(NOISE, "JPEG"), encoded(NOISE)
+    exif = b"Exif\0\0MM\0*\xff\xff\xff\xff"
+    segment = b"\xff\xe1" + struct.pack(">H", len(exif) + 2) + exif
+    assert np.array_equal(pixels(jpeg[:2] + segment + jpeg[2:]), pixels(jpeg))
+    chunks = png_chunk(b"tEXt", b"a\0b", 0) + png_chunk(b"iCCP", b"x\0\x09") + png_chunk(b"eXIf", b"II")
+    assert np.array_equal(pixels(png[:33] + chunks + png[33:]), NOISE)
+    for file_format in ("WEBP", "AVIF"):
+        data = oriented(NOISE, 1, file_format) if file_format == "WEBP" else encoded(NOISE, "AVIF", exif=exif[:10] + b"\0\0\0\x08\0\1\x01\x0e\0\2\0\0\0\2a\0\0\0\0\0\0\0")
+        assert pixels(data.replace(b"MM\0*\0\0\0\x08", b"MM\0*\xff\0\0\x08")).shape == (120, 160, 3)
+
+
+def test_limits_are_read_from_the_header():
+    lift_pillow_limit()
+    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", 30_000, 30_000, 1, 0, 0, 0, 0))
+    with pytest.raises(RequestError, match=r"30000x30000.*128 megapixels"):
+        pixels(b"\x89PNG\r\n\x1a\n" + header + png_chunk(b"IDAT", b"not decoded"))
+    for data in (encoded(NOISE, "JPEG"), as_payload(NOISE)):
+        with pytest.raises(RequestError, match="too many pixels"):
+            decode(data, Limits(max_pixels=100))
+    for data in (encoded(NOISE), base64.b64encode(encoded(NOISE))):
+        with pytest.raises(RequestError, match="too large"):
+            decode(data, Limits(max_image_bytes=1000))
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 159])
+def test_arrays_travel_losslessly(width):
+    array = np.asarray(NOISE)[::2, :width]
+    assert np.array_equal(pixels(as_payload(array)), array)
+    assert np.array_equal(pixels(as_payload(array[..., ::-1], "bgr")), array)
+    assert np.array_equal(pixels(as_payload(array[..., 0]))[..., 2], array[..., 0])

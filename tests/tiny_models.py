@@ -1,0 +1,213 @@
+"""Graphs of a few operators with each family's contract, whose right answers are known.
+
+Each finds squares of pure red, green or blue that fill a 32-pixel cell of its 128-pixel input,
+and scores a cell by how far one channel stands above the other two. A wrong channel order, mean,
+std, resize or decoding therefore changes its label, score or box.
+"""
+
+import io
+from functools import partial
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+from PIL import Image
+
+from boxcar.families.graph import Graph
+
+SIDE, CELL = 128, 32
+NAMES = ("red", "green", "blue")
+IMAGENET = ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
+UNIT = ((0, 0, 0), (255, 255, 255))
+
+# On a 256×256 picture. Its grey background scores nothing.
+SQUARES = [("red", 229.5, (64, 0, 128, 64)), ("blue", 178.5, (128, 128, 192, 192))]
+EXPECTED = [(name, level / 255, box) for name, level, box in SQUARES]
+
+
+def scene(width=256, height=256, squares=SQUARES):
+    image = Image.new("RGB", (width, height), (90, 90, 90))
+    for name, level, box in squares:
+        image.paste(tuple(round(level) * (name == each) for each in NAMES), box)
+    return image
+
+
+def encoded(image, file_format="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, file_format, **options)
+    return buffer.getvalue()
+
+
+def assert_finds(detections, expected=EXPECTED, pixels=0.01, score=0.01):
+    assert list(detections.labels) == [name for name, _, _ in expected]
+    np.testing.assert_allclose(detections.scores, [s for _, s, _ in expected], atol=score)
+    boxes = np.reshape([box for _, _, box in expected], (-1, 4))
+    np.testing.assert_allclose(detections.boxes, boxes, atol=pixels)
+
+
+class Maker:
+    def __init__(self, image="images", batch=1, size=(SIDE, SIDE), opset=13, classes=3):
+        self.batch, self.size, self.classes, self.image = batch, size, classes, image
+        sides = size[::-1] if size else ("height", "width")
+        port = helper.make_tensor_value_info(image, TensorProto.FLOAT, [batch, 3, *sides])
+        graph = helper.make_graph([], "tiny", [port], [])
+        self.model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+        self.g = Graph(self.model, "tiny")
+
+    def level(self, stride, normal=UNIT, bgr=False):
+        """Scores [B, C, cells], and each cell's column and row [B, 2, cells]."""
+        g = self.g
+        mean, std = (np.array(values, np.float32) / 255 for values in normal)
+        mix = np.zeros((self.classes, 3), np.float32)
+        mix[:3] = (2 * np.eye(3) - 1)[: self.classes, :: -1 if bgr else 1] * (stride == CELL)
+        kernel = np.broadcast_to((mix * std)[..., None, None], (*mix.shape, stride, stride)) / stride**2
+        excess = g.op("Conv", self.image, kernel.astype(np.float32), mix @ mean, strides=[stride] * 2)
+        scores = g.op("Clip", g.op("Abs", g.op("Max", excess, g.op("Mul", excess, 0.05))), 1e-4, 0.9999)
+        ones = g.op("Add", g.op("Mul", g.slice(scores, 0, 1, axis=1), 0.0), 1.0)
+        grid = g.concat(*(g.op("CumSum", ones, axis, exclusive=1) for axis in (3, 2)), axis=1)
+        return self.flat(scores, self.classes), self.flat(grid, 2)
+
+    def flat(self, tensor, channels):
+        first = self.batch if isinstance(self.batch, int) else 0  # as exporters bake it in
+        return self.g.op("Reshape", tensor, [first, channels, -1])
+
+    def cells(self, strides, **normalising):
+        """Boxes as centres and sizes in pixels [B, cells, 4], and scores [B, cells, C]."""
+        g, boxes, scores = self.g, [], []
+        for stride in strides:
+            level, grid = self.level(stride, **normalising)
+            centres = g.op("Mul", g.op("Add", grid, 0.5), float(stride))
+            boxes.append(g.concat(centres, self.filled(grid, float(stride)), axis=1))
+            scores.append(level)
+        return tuple(self.turned(g.concat(*parts)) for parts in (boxes, scores))
+
+    def filled(self, like, value):
+        return self.g.op("Add", self.g.op("Mul", like, 0.0), value)
+
+    def turned(self, tensor):
+        return self.g.op("Transpose", tensor, perm=[0, 2, 1])
+
+    def corners(self, boxes):
+        g = self.g
+        half = g.op("Mul", g.slice(boxes, 2, 4), 0.5)
+        return g.concat(g.op("Sub", g.slice(boxes, 0, 2), half), g.op("Add", g.slice(boxes, 0, 2), half))
+
+    def best(self, scores):
+        """The best score and its class, each [B, cells, 1]."""
+        g = self.g
+        return g.unsqueeze(g.reduce_max(scores, 2), 2), g.to_float(g.op("ArgMax", scores, axis=2))
+
+    def logits(self, scores):
+        return self.g.op("Log", self.g.op("Div", scores, self.g.op("Sub", 1.0, scores)))
+
+    def add_input(self, name, *dims):
+        port = helper.make_tensor_value_info(name, TensorProto.INT64, [self.batch, *dims])
+        self.model.graph.input.append(port)
+        return self.g.to_float(name)
+
+    def save(self, path, metadata=None, **outputs):
+        for name, tensor in outputs.items():
+            self.g.name(tensor, name)
+            self.model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
+        helper.set_model_props(self.model, metadata or {})
+        onnx.save(onnx.shape_inference.infer_shapes(self.model), path)
+        return path
+
+
+def ultralytics(path, names=NAMES, batch="batch", size=None, **settings):
+    m = Maker(batch=batch, size=size, **{"classes": len(names or NAMES)} | settings)
+    metadata = {"task": "detect", "imgsz": f"[{SIDE}, {SIDE}]"}
+    if names:
+        metadata["names"] = str(dict(enumerate(names)))
+    return m.save(path, metadata, output0=m.turned(m.g.concat(*m.cells((8, 16, 32)))))
+
+
+def ultralytics_end2end(path):
+    m = Maker()
+    boxes, scores = m.cells([CELL])
+    return m.save(path, output0=m.g.concat(m.corners(boxes), *m.best(scores)))
+
+
+def ultralytics_rtdetr(path, ranked=True):
+    m = Maker()
+    boxes, scores = m.cells([CELL])
+    rest = m.best(scores) if ranked else [scores]
+    return m.save(path, output0=m.g.concat(m.g.op("Div", boxes, float(SIDE)), *rest))
+
+
+def yolov5(path, per_cell=3, classes=3):
+    m = Maker(classes=classes)
+    boxes, scores = m.cells([stride for stride in (8, 16, 32) for _ in range(per_cell)])
+    objectness = m.best(scores)[0]
+    return m.save(path, output0=m.g.concat(boxes, objectness, m.g.op("Div", scores, objectness)))
+
+
+def yolov7_end2end(path, threshold=0.005):
+    m = Maker(batch="batch")
+    g = m.g
+    boxes, scores = m.cells([CELL])
+    score, class_id = m.best(scores)
+    image = g.op("CumSum", m.filled(score, 1.0), 0, exclusive=1)
+    rows = g.op("Reshape", g.concat(image, m.corners(boxes), class_id, score), [-1, 7])
+    found = g.op("NonZero", g.op("Greater", g.op("Gather", rows, 6, axis=1), threshold))
+    return m.save(path, output=g.op("Gather", rows, g.op("Gather", found, 0)))
+
+
+def yolox(path):
+    m = Maker(opset=11)
+    g, levels = m.g, []
+    for stride in (8, 16, 32):
+        scores, grid = m.level(stride, ((0, 0, 0), (1, 1, 1)), bgr=True)
+        root = g.op("Sqrt", g.unsqueeze(g.reduce_max(scores, 1), 1))
+        parts = (m.filled(grid, 0.5), m.filled(grid, 0.0), root, g.op("Div", scores, root))
+        levels.append(g.concat(*parts, axis=1))
+    return m.save(path, output=m.turned(g.concat(*levels)))
+
+
+def rtdetr(path):
+    m = Maker(batch="batch")
+    g = m.g
+    boxes, scores = m.cells([CELL])
+    sizes = g.unsqueeze(g.op("Tile", m.add_input("orig_target_sizes", 2), [1, 2]), 1)
+    score, class_id = (g.op("Reshape", each, [0, -1]) for each in m.best(scores))
+    boxes = g.op("Mul", g.op("Div", m.corners(boxes), float(SIDE)), sizes)
+    return m.save(path, labels=class_id, boxes=boxes, scores=score)
+
+
+def transformers_rtdetr(path):
+    m = Maker("pixel_values", batch="batch", opset=18)
+    boxes, scores = m.cells([CELL])
+    path.with_name("config.json").write_text('{"model_type": "rt_detr"}')
+    return m.save(path, logits=m.logits(scores), pred_boxes=m.g.op("Div", boxes, float(SIDE)))
+
+
+def rfdetr(path):
+    m = Maker("input")
+    boxes, scores = m.cells([CELL], normal=IMAGENET)
+    return m.save(path, dets=m.g.op("Div", boxes, float(SIDE)), labels=m.logits(scores))
+
+
+def detr(path):
+    m = Maker("pixel_values", batch="batch")
+    g = m.g
+    boxes, scores = m.cells([CELL], normal=IMAGENET)
+    mask = g.op("ReduceMin", m.add_input("pixel_mask", SIDE, SIDE), axes=[1, 2])
+    scores = g.op("Mul", scores, mask)
+    nothing = g.op("Max", g.op("Sub", 1.0, g.op("ReduceSum", scores, [2])), 1e-4)
+    logits = g.op("Add", g.op("Log", g.concat(scores, nothing)), 5.0)
+    return m.save(path, logits=logits, pred_boxes=g.op("Div", boxes, float(SIDE)))
+
+
+FAMILY_MODELS = {
+    "ultralytics": ultralytics,
+    "ultralytics-end2end": ultralytics_end2end,
+    "ultralytics-rtdetr": ultralytics_rtdetr,
+    "ultralytics-rtdetr older": partial(ultralytics_rtdetr, ranked=False),
+    "yolov5": yolov5,
+    "yolov7-end2end": yolov7_end2end,
+    "yolox": yolox,
+    "rtdetr": rtdetr,
+    "transformers-rtdetr": transformers_rtdetr,
+    "rfdetr": rfdetr,
+    "detr": detr,
+}

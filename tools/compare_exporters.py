@@ -1,0 +1,84 @@
+"""Serves each model that tools/exporters/export.py made, and compares it with its exporter.
+
+Each is recognised without flags. It is then served again with red and blue swapped, which must
+fail the same comparison: otherwise the comparison proves nothing.
+"""
+
+import json
+import logging
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+import onnx
+
+import boxcar
+from boxcar.repository.inspection import inspect_model
+from boxcar.repository.settings import BuildSettings
+from tools.matching import agreement, rows_of
+
+_SHARE = 0.95
+
+
+def compare(model: Path, expected: dict[str, Any]) -> bool:
+    found = inspect_model(model, BuildSettings())
+    # Deep attention, and half precision, pass on more of the last digit's noise.
+    loose = "detr" in found.family or "fp16" in model.parent.name
+    with tempfile.TemporaryDirectory() as repository:
+        boxcar.build(model, repository, name="right")
+        boxcar.build(model, repository, name="swapped", channel_order="bgr", backend="onnxruntime")
+        with boxcar.serve(repository=repository, http_port=0, grpc_port=0, metrics_port=0) as server:
+            shares = []
+            for name in ("right", "swapped"):
+                with boxcar.Client(server.url, name) as client:
+                    ours = {path: rows_of(client.detect(path, confidence=0.2)) for path in expected}
+                shares.append(agreement(ours, expected, *((0.05, 2) if loose else (0.01, 0.5))))
+    (matched, total), (wrongly, wrong_total) = shares
+    click.echo(
+        f"{model.parent.name}: {found.family}, {'batches' if found.batches else 'unbatched'}; "
+        f"{matched} of {total} match, and {wrongly} of {wrong_total} with colours swapped; "
+        f"TensorRT: {', '.join(found.tensorrt_obstacles) or 'no obstacle'}"
+    )
+    return total > 0 and matched >= _SHARE * total and wrongly < _SHARE * wrong_total
+
+
+def is_refused(model: Path) -> bool:
+    """With its metadata, and without."""
+    bare = onnx.load(model)
+    bare.ClearField("metadata_props")
+    onnx.save(bare, model.with_name("bare.onnx"))
+    for path in (model, model.with_name("bare.onnx")):
+        try:
+            found = inspect_model(path, BuildSettings())
+        except boxcar.ModelError as error:
+            click.echo(f"{model.parent.name}: {error}")
+        else:
+            click.echo(f"{model.parent.name}: {path.name} is taken for {found.family}")
+            return False
+    return True
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(exists=True, path_type=Path))
+@click.argument("cases", nargs=-1)
+def main(folder: Path, cases: tuple[str, ...]) -> None:
+    logging.disable(logging.WARNING)
+    failed = []
+    for name in cases or sorted(path.parent.name for path in folder.glob("*/expected.json")):
+        model, expected = folder / name / "model.onnx", folder / name / "expected.json"
+        try:
+            refused = name.startswith("refused")
+            good = is_refused(model) if refused else compare(model, json.loads(expected.read_text()))
+        except boxcar.BoxcarError as error:
+            click.echo(f"{name}: {error}")
+            good = False
+        if not good:
+            failed.append(name)
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""How far two sets of detections agree."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from boxcar import Detections
+
+Row = Sequence[Any]
+"""Label, score, x1, y1, x2, y2."""
+
+
+def rows_of(detections: Detections) -> list[Row]:
+    parts = (detections.labels, detections.scores.tolist(), detections.boxes.tolist())
+    return [[label, score, *box] for label, score, box in zip(*parts, strict=True)]
+
+
+def agreement(
+    ours: Mapping[str, Sequence[Row]], theirs: Mapping[str, Sequence[Row]], score: float, pixels: float
+) -> tuple[int, int]:
+    """Of the boxes that score 0.3 or more on either side: how many the other has, and how many."""
+
+    def same(a: Row, b: Row) -> bool:
+        close = all(abs(x - y) <= pixels for x, y in zip(a[2:], b[2:], strict=True))
+        return bool(a[0] == b[0] and abs(a[1] - b[1]) <= score and close)
+
+    matches = [
+        any(same(row, other) for other in second[image])
+        for first, second in ((ours, theirs), (theirs, ours))
+        for image in ours
+        for row in first[image]
+        if row[1] >= 0.3
+    ]
+    return sum(matches), len(matches)
