@@ -98,7 +98,9 @@ def trained_server(triton, shared, tmp_path_factory):
     """The trained nano models, named as their golden files are."""
     root, models = tmp_path_factory.mktemp("trained"), shared / "models"
     boxcar.build(models / "nano_v8.onnx", root, name="nano_v8")
-    boxcar.build(models / "nano_v8.onnx", root, name="nano_v8_square", square=True, backend="openvino")
+    boxcar.build(
+        models / "nano_v8.onnx", root, name="nano_v8_square", square=True, backend="openvino"
+    )
     boxcar.build(models / "yolox_nano.onnx", root, name="yolox_nano", labels=models / "coco80.txt")
     with Served("--repository", root) as served:
         yield served

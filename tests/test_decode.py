@@ -126,7 +126,13 @@ def test_truncated_files(file_format, share):
 @pytest.mark.parametrize("ending", [b"", b"\xff\xd9", bytes(5000)], ids=["cut", "closed", "zeros"])
 @pytest.mark.parametrize(
     ("mode", "options"),
-    [("RGB", {}), ("L", {}), ("CMYK", {}), ("RGB", {"restart_marker_rows": 1}), ("RGB", {"progressive": True})],
+    [
+        ("RGB", {}),
+        ("L", {}),
+        ("CMYK", {}),
+        ("RGB", {"restart_marker_rows": 1}),
+        ("RGB", {"progressive": True}),
+    ],
 )
 def test_never_a_half_grey_jpeg(mode, options, ending):
     data = encoded(NOISE.convert(mode), "JPEG", **options)
@@ -158,10 +164,18 @@ def test_broken_metadata():
     exif = b"Exif\0\0MM\0*\xff\xff\xff\xff"
     segment = b"\xff\xe1" + struct.pack(">H", len(exif) + 2) + exif
     assert np.array_equal(pixels(jpeg[:2] + segment + jpeg[2:]), pixels(jpeg))
-    chunks = png_chunk(b"tEXt", b"a\0b", 0) + png_chunk(b"iCCP", b"x\0\x09") + png_chunk(b"eXIf", b"II")
+    chunks = (
+        png_chunk(b"tEXt", b"a\0b", 0) + png_chunk(b"iCCP", b"x\0\x09") + png_chunk(b"eXIf", b"II")
+    )
     assert np.array_equal(pixels(png[:33] + chunks + png[33:]), NOISE)
     for file_format in ("WEBP", "AVIF"):
-        data = oriented(NOISE, 1, file_format) if file_format == "WEBP" else encoded(NOISE, "AVIF", exif=exif[:10] + b"\0\0\0\x08\0\1\x01\x0e\0\2\0\0\0\2a\0\0\0\0\0\0\0")
+        data = (
+            oriented(NOISE, 1, file_format)
+            if file_format == "WEBP"
+            else encoded(
+                NOISE, "AVIF", exif=exif[:10] + b"\0\0\0\x08\0\1\x01\x0e\0\2\0\0\0\2a\0\0\0\0\0\0\0"
+            )
+        )
         assert pixels(data.replace(b"MM\0*\0\0\0\x08", b"MM\0*\xff\0\0\x08")).shape == (120, 160, 3)
 
 

@@ -34,11 +34,19 @@ def test_plain_tritonclient(triton_client, server):
     image = triton_client.InferInput("image", [1], "BYTES")
     image.set_data_from_numpy(np.array([encoded(scene(300, 200))], object))
     with closing(triton_client.InferenceServerClient(url.partition("//")[2])) as client:
-        result = client.infer("detect", [image], parameters={"confidence": 0.0, "max_detections": 2})
+        result = client.infer(
+            "detect", [image], parameters={"confidence": 0.0, "max_detections": 2}
+        )
         nothing = client.infer("detect", [image], parameters={"confidence": 1})
     shapes = {"boxes": (2, 4), "scores": (2,), "class_ids": (2,), "labels": (2,), "size": (2,)}
     assert {name: result.as_numpy(name).shape for name in shapes} == shapes
-    assert [result.as_numpy(name).dtype.str for name in shapes] == ["<f4", "<f4", "<i4", "|O", "<i4"]
+    assert [result.as_numpy(name).dtype.str for name in shapes] == [
+        "<f4",
+        "<f4",
+        "<i4",
+        "|O",
+        "<i4",
+    ]
     assert result.as_numpy("size").tolist() == [300, 200]
     assert nothing.as_numpy("boxes").shape == (0, 4)
 
@@ -46,7 +54,9 @@ def test_plain_tritonclient(triton_client, server):
 def test_json_with_base64(server):
     data = base64.encodebytes(encoded(scene())).decode()
     tensor = {"name": "image", "datatype": "BYTES", "shape": [1], "data": [data]}
-    reply = rest.call(server.address, INFER, {"inputs": [tensor], "parameters": {"classes": "Blue"}})
+    reply = rest.call(
+        server.address, INFER, {"inputs": [tensor], "parameters": {"classes": "Blue"}}
+    )
     outputs = {output["name"]: output["data"] for output in reply["outputs"]}
     assert (outputs["labels"], outputs["boxes"]) == (["blue"], list(EXPECTED[1][2]))
 
@@ -88,7 +98,13 @@ def test_mutated_images_get_an_answer_or_a_400(server):
 
 
 @pytest.mark.parametrize(
-    "path", ["repository/models/detect/unload", "logging", "trace/setting", "systemsharedmemory/unregister"]
+    "path",
+    [
+        "repository/models/detect/unload",
+        "logging",
+        "trace/setting",
+        "systemsharedmemory/unregister",
+    ],
 )
 def test_control_routes_are_closed(server, path):
     with pytest.raises(boxcar.BoxcarError, match="restricted"):
@@ -97,7 +113,9 @@ def test_control_routes_are_closed(server, path):
 
 def test_control_is_closed_over_grpc_too(server):
     with (
-        closing(tritonclient.grpc.InferenceServerClient(server.grpc_url.partition("//")[2])) as client,
+        closing(
+            tritonclient.grpc.InferenceServerClient(server.grpc_url.partition("//")[2])
+        ) as client,
         pytest.raises(tritonclient.grpc.InferenceServerException, match="restricted"),
     ):
         client.unload_model("detect")
@@ -107,7 +125,11 @@ def test_status(server, client, photo):
     client.detect(photo)
     shown = json.loads(run("status", "--url", server.url, "--check", "--json").stdout)
     (detector,) = [model for model in shown["models"] if model["name"] == "detect_detector"]
-    assert (detector["version"], detector["mean_batch"] >= 1, detector["compute_ms"] > 0) == (1, True, True)
+    assert (detector["version"], detector["mean_batch"] >= 1, detector["compute_ms"] > 0) == (
+        1,
+        True,
+        True,
+    )
     assert "mean batch" in run("status", "--url", server.url).stdout
 
 
@@ -115,14 +137,18 @@ def golden_share(client, shared, name, count, score, pixels):
     golden = dict(list(json.loads((shared / f"golden/{name}.json").read_text()).items())[:count])
     paths = [shared / "data/coco/images" / image for image in golden]
     found = client.detect_many(paths, concurrency=4, confidence=0.2, iou=0.7)
-    matched, total = agreement(dict(zip(golden, map(rows_of, found), strict=True)), golden, score, pixels)
+    matched, total = agreement(
+        dict(zip(golden, map(rows_of, found), strict=True)), golden, score, pixels
+    )
     print(f"{name}: {matched} of {total} boxes match")
     return matched / total
 
 
 @pytest.mark.parametrize("name", ["nano_v8", "nano_v8_square", "yolox_nano"])
 def test_golden_boxes(name, trained_server, shared):
-    assert golden_share(boxcar.Client(trained_server.url, name), shared, name, None, 0.01, 0.5) >= 0.99
+    assert (
+        golden_share(boxcar.Client(trained_server.url, name), shared, name, None, 0.01, 0.5) >= 0.99
+    )
 
 
 def test_golden_boxes_of_the_default_model(triton, shared):
@@ -135,7 +161,11 @@ def test_a_photo_in_every_format_and_orientation(trained_server, shared):
     photo = Image.open(shared / "data/coco/images/000000000139.jpg")
     lossless = {"PNG": {}, "TIFF": {}, "WEBP": {"lossless": True, "method": 0}}
     lossy = {"JPEG": {"quality": 95}, "AVIF": {"quality": 95, "speed": 10}}
-    files = [(name, oriented(photo, n, name, **options)) for name, options in (lossless | lossy).items() for n in range(1, 9)]
+    files = [
+        (name, oriented(photo, n, name, **options))
+        for name, options in (lossless | lossy).items()
+        for n in range(1, 9)
+    ]
     for name, data in [*files, ("BMP", encoded(photo, "BMP")), ("GIF", encoded(photo, "GIF"))]:
         # Saving with loss changes the picture, so there the clean one is what Pillow reads back.
         exact = name in (*lossless, "BMP")
@@ -160,7 +190,9 @@ def test_sixteen_clients_get_what_they_would_alone(trained, request):
     pick = random.Random(0)
     jobs = [(pick.choice(images), pick.choice(choices), pick.random() < 0.15) for _ in range(320)]
     requests = [
-        wire.image_request(served.address, name, image[: len(image) // 2] if cut else image, options)
+        wire.image_request(
+            served.address, name, image[: len(image) // 2] if cut else image, options
+        )
         for image, options, cut in jobs
     ]
 

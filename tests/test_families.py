@@ -78,13 +78,17 @@ def test_other_transformers_architecture_is_not_guessed(path):
 
 def test_preprocessor_config_sets_the_normalising(path):
     config = {"do_normalize": True, "image_mean": [0, 0, 0], "image_std": [2, 2, 2]}
-    tiny.transformers_rtdetr(path).with_name("preprocessor_config.json").write_text(json.dumps(config))
+    tiny.transformers_rtdetr(path).with_name("preprocessor_config.json").write_text(
+        json.dumps(config)
+    )
     halved = [(name, score / 2, box) for name, score, box in EXPECTED]
     assert_finds(detect(built(path), encoded(scene()), confidence="0.3"), halved)
 
 
 def test_flags_cover_a_custom_export(path):
-    root = built(tiny.ultralytics(path), channel_order="bgr", mean="0", std="255/255", resize="stretch")
+    root = built(
+        tiny.ultralytics(path), channel_order="bgr", mean="0", std="255/255", resize="stretch"
+    )
     swapped = [(NAMES[2 - NAMES.index(name)], score, box) for name, score, box in EXPECTED]
     assert_finds(detect(root, encoded(scene())), swapped)
 
@@ -120,7 +124,9 @@ def test_batch_that_leaks_between_images_is_served_unbatched(path):
     m.save(path, output0=m.turned(m.g.concat(boxes, of_first_image)))
     assert not inspected(path).batches
     assert_finds(detect(built(path), encoded(scene())))
-    config = (built(path, backend="tensorrt", device=None) / "detect_detector/config.pbtxt").read_text()
+    config = (
+        built(path, backend="tensorrt", device=None) / "detect_detector/config.pbtxt"
+    ).read_text()
     assert "dynamic_batching" not in config
     assert "dims: [1, 128, 128, 3]" in config
 
@@ -180,7 +186,10 @@ def pose_without_metadata(path):
         (lambda p: p.write_bytes(tiny.ultralytics(p).read_bytes()[:5000]), "truncated"),
         (lambda p: p.write_bytes(b""), "empty"),
         (lambda p: p.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
-        (lambda p: p.write_bytes(b"PK\x03\x04" + bytes(26) + b"best/data.pkl"), "PyTorch checkpoint"),
+        (
+            lambda p: p.write_bytes(b"PK\x03\x04" + bytes(26) + b"best/data.pkl"),
+            "PyTorch checkpoint",
+        ),
         (lambda p: p.write_text("<!DOCTYPE html>"), "web page"),
         (lambda p: p.write_text("hello"), "not an ONNX file"),
         (lambda p: None, "no file"),

@@ -27,7 +27,12 @@ LINES = "\n".join(NAMES)
         ("a.json", json.dumps(NAMES).encode()),
         ("a.json", json.dumps({"id2label": dict(enumerate(NAMES))}).encode()),
         ("a.json", json.dumps({name: i for i, name in enumerate(NAMES)}).encode()),
-        ("a.json", json.dumps({"categories": [{"id": i, "name": n} for i, n in enumerate(NAMES)]}).encode()),
+        (
+            "a.json",
+            json.dumps(
+                {"categories": [{"id": i, "name": n} for i, n in enumerate(NAMES)]}
+            ).encode(),
+        ),
         ("a.yaml", "path: x\nnc: 3\nnames: [traffic light, no, Café]\n".encode()),
         ("a.yml", "names:\n\t0: traffic light # a note\n\t1: no\n\t2: 'Café'\n".encode()),
     ],

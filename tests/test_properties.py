@@ -55,10 +55,14 @@ def test_nms_equals_a_naive_one(seed, count, threshold, agnostic):
     random = np.random.default_rng(seed)
     corners = random.uniform(-10, 30, (count, 2))
     scores, ids = np.sort(random.random(count).round(1))[::-1], random.choice([0, 1, 999], count)
-    rows = np.column_stack([corners, corners + random.uniform(5, 40, (count, 2)), scores, ids]).tolist()
+    rows = np.column_stack(
+        [corners, corners + random.uniform(5, 40, (count, 2)), scores, ids]
+    ).tolist()
     kept = []
     for row in rows:
-        if not any((agnostic or row[5] == other[5]) and iou(row, other) > threshold for other in kept):
+        if not any(
+            (agnostic or row[5] == other[5]) and iou(row, other) > threshold for other in kept
+        ):
             kept.append(row)
     assert suppress(rows, threshold, agnostic) == kept
 

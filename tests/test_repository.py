@@ -50,7 +50,9 @@ def test_configs_parse_and_their_tensors_agree(variant, tiny_model, tmp_path):
         assert set(step.input_map) == {port.name for port in config.input}
         for port in config.input:
             assert_provided(port, full_dims(config, port))
-        tensors |= {step.output_map[p.name]: (p.data_type, full_dims(config, p)) for p in config.output}
+        tensors |= {
+            step.output_map[p.name]: (p.data_type, full_dims(config, p)) for p in config.output
+        }
     for port in ensemble.output:
         assert_provided(port, port.dims)
 
@@ -59,7 +61,9 @@ def test_configs_parse_and_their_tensors_agree(variant, tiny_model, tmp_path):
         assert config.platform == ("tensorrt_plan" if "tensorrt" in variant else "onnxruntime_onnx")
         assert config.instance_group[0].kind == config.instance_group[0].KIND_GPU
         graph = onnx.load(root / "detect_detector/1/model.onnx").graph
-        for value, port in zip((*graph.input, *graph.output), (*config.input, *config.output), strict=True):
+        for value, port in zip(
+            (*graph.input, *graph.output), (*config.input, *config.output), strict=True
+        ):
             dims = [dim.dim_value or -1 for dim in value.type.tensor_type.shape.dim]
             assert (value.name, dims) == (port.name, full_dims(config, port))
         assert [node.op_type for node in graph.node if "pixels" in node.input] == ["Cast"]
@@ -92,7 +96,15 @@ def test_versions_are_pruned_and_roll_back(tiny_model, own_repository):
 
 def test_detectors_are_added_and_removed_one_at_a_time(own_repository, tmp_path):
     before = contents(own_repository)
-    built = run("build", tiny.yolox(tmp_path / "x.onnx"), "--repository", own_repository, "--name", "x", "--device=cpu")
+    built = run(
+        "build",
+        tiny.yolox(tmp_path / "x.onnx"),
+        "--repository",
+        own_repository,
+        "--name",
+        "x",
+        "--device=cpu",
+    )
     assert "the faster on this CPU" in built.stderr
     assert Repository(own_repository).detectors() == {"detect": 1, "x": 1}
     run("remove", "x", "--repository", own_repository)
@@ -127,7 +139,9 @@ def add_and_die(root, moves):
 
 @pytest.mark.parametrize("moves", range(8))
 def test_a_build_killed_at_any_point_leaves_the_old_version(moves, tiny_model, own_repository):
-    build = multiprocessing.get_context("fork").Process(target=add_and_die, args=(own_repository, moves))
+    build = multiprocessing.get_context("fork").Process(
+        target=add_and_die, args=(own_repository, moves)
+    )
     build.start()
     build.join()
     assert build.exitcode == -signal.SIGKILL
@@ -147,8 +161,13 @@ def test_someone_elses_model_is_not_overwritten(tiny_model, tmp_path):
 
 def test_labels_stay_text_in_configs(tmp_path):
     names = ['"} evil {', "a\\b", "é'#"]
-    root = boxcar.build(tiny.ultralytics(tmp_path / "m.onnx", names), tmp_path / "r", **VARIANTS["cpu"])
-    assert json.loads(read_config(root / "detect").parameters["boxcar"].string_value)["labels"] == names
+    root = boxcar.build(
+        tiny.ultralytics(tmp_path / "m.onnx", names), tmp_path / "r", **VARIANTS["cpu"]
+    )
+    assert (
+        json.loads(read_config(root / "detect").parameters["boxcar"].string_value)["labels"]
+        == names
+    )
 
 
 @pytest.mark.parametrize(
@@ -183,7 +202,9 @@ def test_the_committed_repository_is_what_build_writes(tmp_path, monkeypatch):
     root = boxcar.build(repository=tmp_path / "built", **VARIANTS["cpu"])
     committed = Path(__file__).parent.parent / "model_repository"
     tracked = [*root.glob("*/config.pbtxt"), root / "blank/1/model.py"]
-    assert {folder.name for folder in committed.iterdir()} == {folder.name for folder in root.iterdir()}
+    assert {folder.name for folder in committed.iterdir()} == {
+        folder.name for folder in root.iterdir()
+    }
     for path in tracked:
         assert path.read_text() == (committed / path.relative_to(root)).read_text()
     shutil.rmtree(root)

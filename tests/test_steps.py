@@ -59,7 +59,10 @@ def test_a_thin_image_has_fewer_anchors_than_candidates(tiny_repository):
 
 def postprocessed(root, rows, **options):
     step = load_step(root, "detect_postprocess")
-    tensors = {"candidates": np.array([rows], np.float32), "geometry": Geometry(1, 1, 0, 10, 50, 50).to_array()}
+    tensors = {
+        "candidates": np.array([rows], np.float32),
+        "geometry": Geometry(1, 1, 0, 10, 50, 50).to_array(),
+    }
     (response,) = step.execute([request(options, **tensors)])
     step.finalize()
     return {tensor.name(): tensor.as_numpy().tolist() for tensor in response.output_tensors()}
@@ -74,7 +77,9 @@ def test_nms_options(tiny_repository):
 
 def test_odd_candidates(tiny_repository):
     in_padding, not_a_box = [0, 0, 9, 9, 0.9, 0], [np.nan, 0, 9, 19, 0.8, 0]
-    found = postprocessed(tiny_repository, [in_padding, not_a_box, [-5, 20, 99, 30, 0.7, 7]], confidence=0.7)
+    found = postprocessed(
+        tiny_repository, [in_padding, not_a_box, [-5, 20, 99, 30, 0.7, 7]], confidence=0.7
+    )
     assert (found["boxes"], found["labels"]) == ([[0, 10, 50, 20]], [b"7"])
 
 

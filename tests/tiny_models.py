@@ -51,7 +51,9 @@ class Maker:
         sides = size[::-1] if size else ("height", "width")
         port = helper.make_tensor_value_info(image, TensorProto.FLOAT, [batch, 3, *sides])
         graph = helper.make_graph([], "tiny", [port], [])
-        self.model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+        self.model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8
+        )
         self.g = Graph(self.model, "tiny")
 
     def level(self, stride, normal=UNIT, bgr=False):
@@ -60,9 +62,15 @@ class Maker:
         mean, std = (np.array(values, np.float32) / 255 for values in normal)
         mix = np.zeros((self.classes, 3), np.float32)
         mix[:3] = (2 * np.eye(3) - 1)[: self.classes, :: -1 if bgr else 1] * (stride == CELL)
-        kernel = np.broadcast_to((mix * std)[..., None, None], (*mix.shape, stride, stride)) / stride**2
-        excess = g.op("Conv", self.image, kernel.astype(np.float32), mix @ mean, strides=[stride] * 2)
-        scores = g.op("Clip", g.op("Abs", g.op("Max", excess, g.op("Mul", excess, 0.05))), 1e-4, 0.9999)
+        kernel = (
+            np.broadcast_to((mix * std)[..., None, None], (*mix.shape, stride, stride)) / stride**2
+        )
+        excess = g.op(
+            "Conv", self.image, kernel.astype(np.float32), mix @ mean, strides=[stride] * 2
+        )
+        scores = g.op(
+            "Clip", g.op("Abs", g.op("Max", excess, g.op("Mul", excess, 0.05))), 1e-4, 0.9999
+        )
         ones = g.op("Add", g.op("Mul", g.slice(scores, 0, 1, axis=1), 0.0), 1.0)
         grid = g.concat(*(g.op("CumSum", ones, axis, exclusive=1) for axis in (3, 2)), axis=1)
         return self.flat(scores, self.classes), self.flat(grid, 2)
@@ -90,7 +98,9 @@ class Maker:
     def corners(self, boxes):
         g = self.g
         half = g.op("Mul", g.slice(boxes, 2, 4), 0.5)
-        return g.concat(g.op("Sub", g.slice(boxes, 0, 2), half), g.op("Add", g.slice(boxes, 0, 2), half))
+        return g.concat(
+            g.op("Sub", g.slice(boxes, 0, 2), half), g.op("Add", g.slice(boxes, 0, 2), half)
+        )
 
     def best(self, scores):
         """The best score and its class, each [B, cells, 1]."""
@@ -108,7 +118,9 @@ class Maker:
     def save(self, path, metadata=None, **outputs):
         for name, tensor in outputs.items():
             self.g.name(tensor, name)
-            self.model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
+            self.model.graph.output.append(
+                helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+            )
         helper.set_model_props(self.model, metadata or {})
         onnx.save(onnx.shape_inference.infer_shapes(self.model), path)
         return path

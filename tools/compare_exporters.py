@@ -29,7 +29,9 @@ def compare(model: Path, expected: dict[str, Any]) -> bool:
     with tempfile.TemporaryDirectory() as repository:
         boxcar.build(model, repository, name="right")
         boxcar.build(model, repository, name="swapped", channel_order="bgr", backend="onnxruntime")
-        with boxcar.serve(repository=repository, http_port=0, grpc_port=0, metrics_port=0) as server:
+        with boxcar.serve(
+            repository=repository, http_port=0, grpc_port=0, metrics_port=0
+        ) as server:
             shares = []
             for name in ("right", "swapped"):
                 with boxcar.Client(server.url, name) as client:
@@ -70,7 +72,9 @@ def main(folder: Path, cases: tuple[str, ...]) -> None:
         model, expected = folder / name / "model.onnx", folder / name / "expected.json"
         try:
             refused = name.startswith("refused")
-            good = is_refused(model) if refused else compare(model, json.loads(expected.read_text()))
+            good = (
+                is_refused(model) if refused else compare(model, json.loads(expected.read_text()))
+            )
         except boxcar.BoxcarError as error:
             click.echo(f"{name}: {error}")
             good = False

@@ -61,7 +61,9 @@ def mutations(count: int, more_seeds: Sequence[bytes] = ()) -> Iterator[bytes]:
 @click.command(help=__doc__)
 @click.argument("model", type=click.Path(exists=True, path_type=Path))
 @click.option("--count", default=10_000, show_default=True)
-@click.option("--seeds", type=click.Path(exists=True, path_type=Path), help="More images to mutate.")
+@click.option(
+    "--seeds", type=click.Path(exists=True, path_type=Path), help="More images to mutate."
+)
 def main(model: Path, count: int, seeds: Path | None) -> None:
     files = [path.read_bytes() for path in sorted(seeds.rglob("*.*"))] if seeds else []
     usable = [data for data in files if is_image(data) and len(data) < _LARGEST_SEED]

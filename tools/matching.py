@@ -15,7 +15,10 @@ def rows_of(detections: Detections) -> list[Row]:
 
 
 def agreement(
-    ours: Mapping[str, Sequence[Row]], theirs: Mapping[str, Sequence[Row]], score: float, pixels: float
+    ours: Mapping[str, Sequence[Row]],
+    theirs: Mapping[str, Sequence[Row]],
+    score: float,
+    pixels: float,
 ) -> tuple[int, int]:
     """Of the boxes that score 0.3 or more on either side: how many the other has, and how many."""
 

@@ -48,7 +48,11 @@ def observe(request):
         "no name": lambda: pb_utils.Tensor("", np.zeros(1)),
         "default code": lambda: error("x").code() == error.INTERNAL,
         "distinct codes": lambda: error.INVALID_ARG != error.UNAVAILABLE,
-        "refused": lambda: [refused.has_error(), refused.error().message(), refused.output_tensors()],
+        "refused": lambda: [
+            refused.has_error(),
+            refused.error().message(),
+            refused.output_tensors(),
+        ],
         "answered": lambda: [answered.has_error(), [t.name() for t in answered.output_tensors()]],
         "counter": lambda: _metric(counter, lambda metric: metric.increment(2.5)),
         "gauge": lambda: _metric(gauge, lambda metric: metric.set(3)),

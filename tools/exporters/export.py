@@ -13,7 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0", ORT_DISABLE_TELEMETRY="1")
+os.environ.update(
+    YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0", ORT_DISABLE_TELEMETRY="1"
+)
 
 import torch
 from PIL import Image
@@ -26,7 +28,9 @@ Rows = list[list[Any]]
 Oracle = Callable[[Path], Rows]
 
 
-def spread_scores(model: Any, heads: Iterable[Any], images: list[Path], side: int, mean: float) -> None:
+def spread_scores(
+    model: Any, heads: Iterable[Any], images: list[Path], side: int, mean: float
+) -> None:
     """Makes random weights answer to the picture, with scores that span 0 to 1.
 
     Freshly made, a detector gives every box of every picture the same score, and then any
@@ -87,7 +91,9 @@ def transformers_case(name: str, folder: Path, images: list[Path]) -> Oracle:
         processor = hf.DetrImageProcessorPil()
     elif name == "yolos":
         small = {"hidden_size": 192, "num_hidden_layers": 2, "num_attention_heads": 3}
-        model = hf.YolosForObjectDetection(hf.YolosConfig(num_labels=20, initializer_range=0.08, **small))
+        model = hf.YolosForObjectDetection(
+            hf.YolosConfig(num_labels=20, initializer_range=0.08, **small)
+        )
         processor = hf.YolosImageProcessorPil(size={"shortest_edge": 512, "longest_edge": 1333})
         spread_scores(model, [model.class_labels_classifier.layers[-1]], images, 512, 0)
     else:
@@ -95,7 +101,9 @@ def transformers_case(name: str, folder: Path, images: list[Path]) -> Oracle:
         config = getattr(hf, f"{prefix}Config")(num_labels=80, freeze_backbone_batch_norms=False)
         model = getattr(hf, f"{prefix}ForObjectDetection")(config)
         processor = hf.RTDetrImageProcessorPil()
-        spread_scores(model, [model.model.enc_score_head, *model.model.decoder.class_embed], images, 640, -5)
+        spread_scores(
+            model, [model.model.enc_score_head, *model.model.decoder.class_embed], images, 640, -5
+        )
     model.config.save_pretrained(folder)
     processor.save_pretrained(folder)
 
@@ -129,7 +137,9 @@ def transformers_case(name: str, folder: Path, images: list[Path]) -> Oracle:
             outputs = model(processor(image, return_tensors="pt")["pixel_values"])
         (found,) = processor.post_process_object_detection(outputs, CONFIDENCE, [image.size[::-1]])
         parts = (found[key].tolist() for key in ("labels", "scores", "boxes"))
-        return [[model.config.id2label[i], score, *box] for i, score, box in zip(*parts, strict=True)]
+        return [
+            [model.config.id2label[i], score, *box] for i, score, box in zip(*parts, strict=True)
+        ]
 
     return oracle
 
@@ -156,7 +166,9 @@ CASES: dict[str, Callable[[Path, list[Path]], Oracle]] = {
     "yolov8-fp16": partial(ultralytics_case, "yolov8n.yaml", quantize=16),
     "yolov8-batch4": partial(ultralytics_case, "yolov8n.yaml", batch=4),
     "yolov8-nms": partial(ultralytics_case, "yolov8n.yaml", nms=True, conf=CONFIDENCE),
-    "yolov8-nms-dynamic": partial(ultralytics_case, "yolov8n.yaml", nms=True, conf=CONFIDENCE, dynamic=True),
+    "yolov8-nms-dynamic": partial(
+        ultralytics_case, "yolov8n.yaml", nms=True, conf=CONFIDENCE, dynamic=True
+    ),
     "yolo11-dynamic": partial(ultralytics_case, "yolo11n.yaml", dynamic=True),
     "yolo12": partial(ultralytics_case, "yolo12n.yaml"),
     "yolo26": partial(ultralytics_case, "yolo26n.yaml"),
@@ -167,13 +179,19 @@ CASES: dict[str, Callable[[Path, list[Path]], Oracle]] = {
     "transformers-rtdetr": partial(transformers_case, "rt_detr"),
     "transformers-dfine": partial(transformers_case, "d_fine"),
     "rfdetr": rfdetr_case,
-    **{f"refused-{task}": partial(ultralytics_case, f"yolov8n-{task}.yaml") for task in ("seg", "pose", "obb", "cls")},
+    **{
+        f"refused-{task}": partial(ultralytics_case, f"yolov8n-{task}.yaml")
+        for task in ("seg", "pose", "obb", "cls")
+    },
 }
 
 
 def clipped(rows: Rows, image: Path) -> Rows:
     limits = Image.open(image).size * 2
-    inside = [[*row[:2], *(min(max(v, 0), top) for v, top in zip(row[2:], limits, strict=True))] for row in rows]
+    inside = [
+        [*row[:2], *(min(max(v, 0), top) for v, top in zip(row[2:], limits, strict=True))]
+        for row in rows
+    ]
     return [row for row in inside if row[2] < row[4] and row[3] < row[5]]
 
 

@@ -1,0 +1,179 @@
+"""All of the GPU path that runs without a GPU; and with `-m gpu`, the rest."""
+
+import inspect
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import tiny_models as tiny
+from tiny_models import assert_finds, encoded, scene
+
+import boxcar
+from boxcar.repository.gpus import parse_gpus
+from boxcar.repository.half import in_half_precision
+from boxcar.repository.proof import FP16, agrees, canvas
+from boxcar.repository.store import Repository
+from boxcar.repository.tensorrt_support import tensorrt_obstacles
+from boxcar.repository.trial import Session
+from boxcar.server import tensorrt_build
+from boxcar.server.detector_check import check_detector
+from boxcar.server.gpu import pick_gpu
+from boxcar.server.mirror import Mirror
+from boxcar.server.plan_cache import cached_plan, plan_key
+
+LISTING = """0, GPU-aaa, NVIDIA T4, 570.1, 900, 15360, 41
+1, GPU-bbb, NVIDIA L4, 570.1, 22000, 23034, 35
+2, GPU-ccc, NVIDIA GB10, 570.1, [N/A], [N/A], 30
+"""
+GPUS = parse_gpus(LISTING, None)
+
+
+def test_choosing_a_gpu():
+    assert (pick_gpu(GPUS, None).uuid, pick_gpu(GPUS, 0).uuid) == ("GPU-bbb", "GPU-aaa")
+    assert [gpu.number for gpu in parse_gpus(LISTING, "2,GPU-a")] == [0, 2]
+    assert parse_gpus(LISTING, "") == []
+    with pytest.raises(boxcar.ServerError, match=r"no GPU 7.* 1 \(NVIDIA L4\)"):
+        pick_gpu(GPUS, 7)
+
+
+def test_a_plan_is_keyed_by_all_that_it_depends_on(tiny_model, photo):
+    usual = {"graph": tiny_model, "max_batch": 8, "gpu": GPUS[0], "tensorrt": "10.16"}
+    changes = [{}, {"graph": photo}, {"max_batch": 4}, {"gpu": GPUS[1]}, {"tensorrt": "11.0"}]
+    assert len({plan_key(**usual | change) for change in changes}) == len(changes)
+
+
+def test_a_corrupt_or_stale_plan_is_rebuilt_and_a_failed_one_leaves_nothing(tmp_path):
+    made = []
+
+    def make(path):
+        made.append(path.write_bytes(b"plan"))
+
+    def fail(path):
+        path.write_bytes(b"half")
+        raise boxcar.ServerError("no")
+
+    with pytest.raises(boxcar.ServerError):
+        cached_plan(tmp_path, "key", fail, bool)
+    assert not list(tmp_path.iterdir())
+    plan = cached_plan(tmp_path, "key", make, bool)
+    cached_plan(tmp_path, "key", make, bool)
+    assert len(made) == 1
+    plan.write_bytes(b"plam")
+    assert cached_plan(tmp_path, "key", make, bool).read_bytes() == b"plan"
+    cached_plan(tmp_path, "key", make, lambda _: False)
+    assert len(made) == 3
+
+
+def assert_ready_for_tensorrt(model, root, **settings):
+    repository = Repository(boxcar.build(model, root, backend="tensorrt", **settings))
+    full = onnx.load(repository.graph("detect", 1))
+    half = in_half_precision(full)
+    onnx.checker.check_model(half, full_check=True)
+    assert tensorrt_obstacles(full) == tensorrt_obstacles(half) == []
+    weights = {tensor.name: tensor.data_type for tensor in half.graph.initializer}
+    kernels = {weights[node.input[1]] for node in half.graph.node if node.op_type == "Conv"}
+    assert kernels == {onnx.TensorProto.FLOAT16}
+    pixels = {"pixels": canvas(repository.manifest("detect", 1).resize)[None]}
+    found, expected = (Session(each).run(pixels)["candidates"][0] for each in (half, full))
+    assert agrees(found, expected, FP16)
+    return found
+
+
+@pytest.mark.parametrize("family", tiny.FAMILY_MODELS)
+def test_every_familys_graph(family, tmp_path):
+    assert_ready_for_tensorrt(tiny.FAMILY_MODELS[family](tmp_path / "m.onnx"), tmp_path / "r")
+
+
+@pytest.mark.parametrize("name", ["nano_v8.onnx", "yolox_nano.onnx", None])
+def test_trained_graphs_keep_their_boxes_in_fp32(name, shared, tmp_path):
+    model, size = (shared / "models" / name, None) if name else (None, 320)
+    boxes = assert_ready_for_tensorrt(model, tmp_path, size=size)[:, :4]
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    assert np.median(np.abs(centres - centres.astype(np.float16))) > 1e-3
+
+
+def test_the_check_before_serving_can_pass_and_fail(triton, own_repository, tmp_path):
+    """With the CPU detector in the plan's place."""
+    release = Mirror(tmp_path).copy_release(Repository(own_repository), "detect", 1)
+    check_detector(release, triton, {})
+    code = release.graph.parent / "boxcar/steps/cpu_detector.py"
+    code.write_text(code.read_text().replace("runtime(image[None])", "runtime(pixels[:1])"))
+    with pytest.raises(boxcar.ServerError, match="differ from the ONNX graph's"):
+        check_detector(release, triton, {})
+
+
+@pytest.mark.parametrize("version", ["10.16.1.11", "11.4.0.106"])
+def test_our_calls_match_the_real_bindings(version, program, tmp_path):
+    """NVIDIA's bindings, loaded over empty libraries: they show their API, and can build nothing."""
+    install = [
+        "uv",
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--python",
+        sys.executable,
+        "--target",
+        tmp_path,
+    ]
+    subprocess.run(
+        [sys.executable, "-m", *install, f"tensorrt-cu13-bindings=={version}"], check=True
+    )
+    (module,) = tmp_path.glob("tensorrt_bindings/tensorrt*.so")
+    listed = subprocess.run([program("nm"), "-Du", module], capture_output=True, text=True).stdout
+    wanted = re.findall(
+        r" U (\w*(?:Infer|infer|Onnx|onnx|Plugin|getLogger|getBuilder)\w*)$", listed, re.M
+    )
+    (tmp_path / "empty.c").write_text(
+        "".join(f"long {name}(void) {{ return 0; }}\n" for name in wanted)
+    )
+    for library in ("nvinfer", "nvinfer_plugin", "nvonnxparser"):
+        target = tmp_path / f"lib{library}.so.{version[:2]}"
+        subprocess.run(
+            [program("gcc"), "-shared", "-fPIC", "-o", target, tmp_path / "empty.c"], check=True
+        )
+    script = Path(__file__).with_name("tensorrt_api.py")
+    environment = {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, script, tmp_path], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    used = set(
+        re.findall(
+            r"(?:builder|parser|network|config|profile)\.(\w+)\(",
+            inspect.getsource(tensorrt_build.build),
+        )
+    )
+    assert used <= set(json.loads(done.stdout))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"backend": "tensorrt"},
+        {"backend": "tensorrt", "max_batch": 1},
+        {"backend": "onnxruntime"},
+        {"backend": "onnxruntime", "trt_accelerator": True},
+    ],
+)
+def test_on_a_gpu(settings, tiny_model):
+    with boxcar.serve(
+        tiny_model, device="gpu", http_port=0, grpc_port=0, metrics_port=0, **settings
+    ) as server:
+        for found in boxcar.Client(server.url).detect_many([encoded(scene())] * 64):
+            assert_finds(found, pixels=0.5)
+
+
+@pytest.mark.gpu
+def test_the_default_model_on_a_gpu():
+    from matplotlib import cbook
+
+    with boxcar.serve(device="gpu", http_port=0, grpc_port=0, metrics_port=0) as server:
+        found = boxcar.Client(server.url).detect(cbook.get_sample_data("grace_hopper.jpg", False))
+    assert {"person", "tie"} <= set(found.labels)
