@@ -3,12 +3,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from tiny_models import FAMILY_MODELS, scene
+from tools.harness import Served
 
 import boxcar
 from boxcar.core.errors import ServerError
 from boxcar.server.installation import Installation
-from tools.harness import Served
+from tiny_models import FAMILY_MODELS, scene
 
 pytest_plugins = ["pytester"]
 

@@ -6,11 +6,11 @@ import sys
 
 import numpy as np
 import triton_python_backend_utils as pb_utils
+from tools.harness import BOXCAR
 
 import boxcar
 from boxcar.core.contract import OUTPUTS
 from boxcar.repository.store import Repository
-from tools.harness import BOXCAR
 
 
 def load_step(root, model, version=1):

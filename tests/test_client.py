@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from PIL import Image
-from test_decode import oriented
-from tiny_models import EXPECTED, assert_finds, encoded, scene
+from tools.traffic import wait_for
 
 import boxcar
 from boxcar.client.address import Address
+from boxcar.client.statistics import totals_of
+from test_decode import oriented
+from tiny_models import EXPECTED, assert_finds, encoded, scene
 
 IMAGE = encoded(scene())
 
@@ -68,14 +70,12 @@ def test_no_server_and_a_silent_one(scheme):
 
 
 def test_a_refusal_is_not_retried(server, client):
-    def failures():
-        return server.metric("nv_inference_request_failure", "detect_preprocess")
-
-    before = failures()
+    before = totals_of(server.address, "detect_preprocess")
     with pytest.raises(boxcar.RequestError):
         client.detect(b"x")
-    client.detect(IMAGE)
-    assert failures() == before + 1
+    wait_for(lambda: totals_of(server.address, "detect_preprocess") != before)
+    change = totals_of(server.address, "detect_preprocess") - before
+    assert change.succeeded + change.failed == 1
 
 
 def test_many_keep_their_order_and_survive_failures(url):
@@ -160,7 +160,7 @@ def test_drawing(client):
     drawn = found.draw(array)
     changed = (drawn != array).any(axis=2)
     assert (
-        changed[191, 128:192].all()
+        changed[192, 128:192].all()
         and not changed[140:185, 135:185].any()
         and not changed[200:].any()
     )

@@ -7,7 +7,6 @@ from urllib.parse import quote
 import numpy as np
 import pytest
 from PIL import Image
-from tiny_models import encoded, scene
 
 from boxcar import RequestError
 from boxcar.core.geometry import Resize
@@ -16,6 +15,7 @@ from boxcar.vision.decode import decode
 from boxcar.vision.images import as_payload
 from boxcar.vision.other_formats import lift_pillow_limit
 from boxcar.vision.resize import fit
+from tiny_models import encoded, scene
 
 # How a picture is stored, for each EXIF orientation to turn it upright again.
 T = Image.Transpose
@@ -73,6 +73,11 @@ def test_reduced_decoding_keeps_boxes_in_place(orientation):
     redness = (canvas[..., 0] - 90.0).clip(0)
     y, x = ((axis * redness).sum() / redness.sum() + 0.5 for axis in np.indices(redness.shape))
     assert geometry.to_image(x, y, x, y)[:2] == pytest.approx((1900, 850), abs=1.5)
+
+
+def test_a_small_jpeg_is_decoded_in_full():
+    data = encoded(scene(1280, 720), "JPEG")
+    assert decode(data, Limits(), Resize("letterbox", 320, 320)).reduction == 1
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from in_process import error_line, run
-from tiny_models import assert_finds, encoded, scene
+from tools.harness import ANY_PORTS
+from tools.traffic import wait_for
 
 import boxcar
 from boxcar.apps import wire
@@ -21,8 +21,8 @@ from boxcar.cli import boxcar as command_group
 from boxcar.client import rest
 from boxcar.client.address import Address
 from boxcar.server.ports import Ports
-from tools.harness import ANY_PORTS
-from tools.traffic import wait_for
+from in_process import error_line, run
+from tiny_models import assert_finds, encoded, scene
 
 ROOT = Path(__file__).parent.parent
 IMAGE = encoded(scene())
@@ -189,7 +189,8 @@ def proxy(server, program, tmp_path):
         for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
     (tmp_path / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid {tmp_path}/pid; events {{}} http {{ access_log off; {temporary}\n{site} }}"
+        f"daemon off; master_process off; pid {tmp_path}/pid; events {{}} "
+        f"http {{ access_log off; {temporary}\n{site} }}"
     )
     with subprocess.Popen(
         [program("nginx"), "-e", "stderr", "-c", tmp_path / "nginx.conf"]

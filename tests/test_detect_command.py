@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tiny_models as tiny
-from in_process import error_line, run
 from PIL import Image
-from tiny_models import encoded, scene
+from tools.harness import BOXCAR, Served
+from tools.traffic import wait_for
 
 import boxcar
+import tiny_models as tiny
 from boxcar.apps.detect.tiles import Tile, merge, tiles_of
 from boxcar.apps.video import VideoWriter, read_frames, upright_pixels
 from boxcar.cli.connection import default_port_answers
 from boxcar.core.files import write_atomically
-from tools.harness import BOXCAR, Served
-from tools.traffic import wait_for
+from in_process import error_line, run
+from tiny_models import encoded, scene
 
 
 @pytest.fixture
@@ -75,7 +75,8 @@ def test_inputs(detect, tmp_path):
 def test_every_output_and_a_failure_among_them(detect, tmp_path):
     save(tmp_path, "in/a/x.png", "in/b/x.png", "in/b/x.gif")
     (tmp_path / "in/a/broken.jpg").write_bytes(b"\xff\xd8\xff\xe0")
-    outputs = "--jsonl o/r.jsonl --csv o/r.csv --coco o/r.json --output-dir o/each --annotate o/drawn --metrics o/m.json"
+    outputs = "--jsonl o/r.jsonl --csv o/r.csv --coco o/r.json "
+    outputs += "--output-dir o/each --annotate o/drawn --metrics o/m.json"
     done = detect("in", "in/gone.png", *outputs.split(), "--warmup=3", "--preload")
     assert (done.returncode, done.stdout) == (1, "")
     out = tmp_path / "o"

@@ -12,18 +12,18 @@ import numpy as np
 import pytest
 import tritonclient.grpc
 import tritonclient.http
-from in_process import run
 from PIL import Image, ImageOps
-from test_decode import oriented
-from tiny_models import EXPECTED, assert_finds, encoded, scene
+from tools.fuzz_images import mutations
+from tools.harness import alive
+from tools.matching import agreement, rows_of
 
 import boxcar
 from boxcar.apps import wire
 from boxcar.client import rest
 from boxcar.client.statistics import totals_of
-from tools.fuzz_images import mutations
-from tools.harness import alive
-from tools.matching import agreement, rows_of
+from in_process import run
+from test_decode import oriented
+from tiny_models import EXPECTED, assert_finds, encoded, scene
 
 INFER = "/v2/models/detect/infer"
 

@@ -1,12 +1,12 @@
 import json
 
 import pytest
-from in_process import error_line, run
 from PIL import Image
-from tiny_models import scene
 
 from boxcar.apps.evaluate.run import read_dataset
 from boxcar.core.errors import FileError
+from in_process import error_line, run
+from tiny_models import scene
 
 # The detector finds the first two exactly, and misses the third.
 BOXES = [(5, [64, 0, 64, 64]), (9, [128, 128, 64, 64]), (9, [0, 192, 64, 64]), (2, [0, 0, 9, 9])]
@@ -15,7 +15,8 @@ COCO = {
     "categories": [{"id": 5, "name": "RED"}, {"id": 9, "name": "blue"}, {"id": 2, "name": "cat"}],
     "annotations": [{"image_id": "1", "category_id": c, "bbox": box} for c, box in BOXES],
 }
-YOLO = "2 .375 .125 .25 .25\r\n0 0,625 0,625 0,25 0,25\r\n\r\n0\t0 .75 .25 .75 .25 1 0 1\r\n1 .1 .1 .1 .1"
+YOLO = "2 .375 .125 .25 .25\r\n0 0,625 0,625 0,25 0,25\r\n\r\n"
+YOLO += "0\t0 .75 .25 .75 .25 1 0 1\r\n1 .1 .1 .1 .1"
 
 
 @pytest.fixture

@@ -3,16 +3,15 @@ import json
 import numpy as np
 import onnx
 import pytest
-import tiny_models as tiny
-from in_process import detect, error_line, run
 from onnxruntime.transformers.float16 import convert_float_to_float16
-from onnxruntime.transformers.onnx_model import OnnxModel
-from tiny_models import EXPECTED, FAMILY_MODELS, NAMES, assert_finds, encoded, scene
 
 import boxcar
+import tiny_models as tiny
 from boxcar.families.registry import FAMILIES
 from boxcar.repository.inspection import inspect_model
 from boxcar.repository.settings import BuildSettings
+from in_process import detect, error_line, run
+from tiny_models import EXPECTED, FAMILY_MODELS, NAMES, assert_finds, encoded, scene
 
 
 @pytest.fixture
@@ -146,7 +145,6 @@ def test_a_wrong_tail_fails_the_proof(path, monkeypatch):
 
 def test_fp16_file(path):
     half = convert_float_to_float16(onnx.load(tiny.ultralytics(path)))
-    OnnxModel.graph_topological_sort(half.graph)
     onnx.save(half, path)
     assert "float16" in inspected(path).input
     assert_finds(detect(built(path), encoded(scene())))
@@ -171,6 +169,12 @@ def segmenter(path):
     m.save(path, output0=m.turned(m.g.concat(*m.cells((8, 16, 32)))), output1=m.image)
 
 
+def oriented_without_metadata(path):
+    m = tiny.Maker()
+    boxes, scores = map(m.turned, m.cells((8, 16, 32)))
+    m.save(path, output0=m.g.concat(boxes, scores, m.g.slice(scores, 0, 1, axis=1), axis=1))
+
+
 def pose_without_metadata(path):
     m = tiny.Maker()
     boxes, scores = m.cells((8, 16, 32))
@@ -183,6 +187,7 @@ def pose_without_metadata(path):
         (classifier, "classifier"),
         (segmenter, "segmentation"),
         (pose_without_metadata, "pose"),
+        (oriented_without_metadata, "oriented"),
         (lambda p: p.write_bytes(tiny.ultralytics(p).read_bytes()[:5000]), "truncated"),
         (lambda p: p.write_bytes(b""), "empty"),
         (lambda p: p.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),

@@ -1,9 +1,9 @@
 import json
 
 import pytest
-import tiny_models as tiny
 
 import boxcar
+import tiny_models as tiny
 from boxcar.repository.coco import COCO_80, COCO_91
 from boxcar.repository.inspection import inspect_model
 from boxcar.repository.label_file import read_label_file

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-
 from tools.harness import blank_triton
 
 pytestmark = pytest.mark.latency

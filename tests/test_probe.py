@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from in_process import error_line, run
 from PIL import Image
+from tools.harness import BOXCAR, blank_triton
+from tools.traffic import Traffic, wait_for
 
 from boxcar import RequestError
 from boxcar.apps.probe.conditions import Condition, parse_values
@@ -15,8 +16,7 @@ from boxcar.apps.probe.ladder import BLANK_RUNG, CHAIN, ECHO, LIVE
 from boxcar.apps.probe.regression import Baseline, compare, overall
 from boxcar.apps.probe.series import Sampler, Series
 from boxcar.client.statistics import totals_of
-from tools.harness import BOXCAR, blank_triton
-from tools.traffic import Traffic, wait_for
+from in_process import error_line, run
 
 QUICK = ("--seconds=0.3", "--no-curl")
 TYPICAL = {ECHO: 0.03, LIVE: 0.05, BLANK_RUNG: 0.2, CHAIN: 0.4}

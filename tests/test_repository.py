@@ -7,14 +7,14 @@ from pathlib import Path
 
 import onnx
 import pytest
-import tiny_models as tiny
-from in_process import detect, error_line, run
-from tiny_models import assert_finds, encoded, scene
 
 import boxcar
+import tiny_models as tiny
 from boxcar.repository import tuning
 from boxcar.repository.configs import read_config
 from boxcar.repository.store import Repository
+from in_process import detect, error_line, run
+from tiny_models import assert_finds, encoded, scene
 
 VARIANTS = {
     "cpu": {"backend": "onnxruntime", "device": "cpu"},

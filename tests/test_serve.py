@@ -14,18 +14,18 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-import tiny_models as tiny
-from in_process import error_line, run
 from PIL import Image
-from tiny_models import assert_finds, encoded, scene
-
-import boxcar
-from boxcar.apps import wire
-from boxcar.cli.serve import CURL_LINE
-from boxcar.server import supervisor, watchdog
 from tools.chaos import FAULTS, recovery_seconds, switch_versions
 from tools.harness import ANY_PORTS, BOXCAR, Served, alive
 from tools.traffic import Traffic, wait_for
+
+import boxcar
+import tiny_models as tiny
+from boxcar.apps import wire
+from boxcar.cli.serve import CURL_LINE
+from boxcar.server import supervisor, watchdog
+from in_process import error_line, run
+from tiny_models import assert_finds, encoded, scene
 
 pytestmark = pytest.mark.usefixtures("triton")
 README = Path(__file__).parent.parent / "README.md"

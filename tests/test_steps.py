@@ -7,8 +7,6 @@ import contract
 import numpy as np
 import pytest
 import triton_python_backend_utils as pb_utils
-from in_process import detect, load_step, request
-from tiny_models import EXPECTED, assert_finds, encoded, scene
 
 from boxcar.client import rest
 from boxcar.core.cores import cgroup_quotas
@@ -17,6 +15,8 @@ from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Batching
 from boxcar.server.private import blank_models, private_triton
 from boxcar.steps.admission import Admission, metrics_address
+from in_process import detect, load_step, request
+from tiny_models import EXPECTED, assert_finds, encoded, scene
 
 
 def test_the_stubs_behave_as_the_real_module_does(triton):

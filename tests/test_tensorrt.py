@@ -10,10 +10,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-import tiny_models as tiny
-from tiny_models import assert_finds, encoded, scene
 
 import boxcar
+import tiny_models as tiny
 from boxcar.repository.gpus import parse_gpus
 from boxcar.repository.half import in_half_precision
 from boxcar.repository.proof import FP16, agrees, canvas
@@ -25,6 +24,7 @@ from boxcar.server.detector_check import check_detector
 from boxcar.server.gpu import pick_gpu
 from boxcar.server.mirror import Mirror
 from boxcar.server.plan_cache import cached_plan, plan_key
+from tiny_models import assert_finds, encoded, scene
 
 LISTING = """0, GPU-aaa, NVIDIA T4, 570.1, 900, 15360, 41
 1, GPU-bbb, NVIDIA L4, 570.1, 22000, 23034, 35
@@ -109,7 +109,7 @@ def test_the_check_before_serving_can_pass_and_fail(triton, own_repository, tmp_
 
 @pytest.mark.parametrize("version", ["10.16.1.11", "11.4.0.106"])
 def test_our_calls_match_the_real_bindings(version, program, tmp_path):
-    """NVIDIA's bindings, loaded over empty libraries: they show their API, and can build nothing."""
+    """NVIDIA's bindings over empty libraries: they show their API, and can build nothing."""
     install = [
         "uv",
         "pip",

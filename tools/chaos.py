@@ -103,9 +103,8 @@ async def offer(server: Served, request: bytes, rate: float, seconds: float) -> 
         halves = [
             latency_summary(half) for half in (each[: len(each) // 2], each[len(each) // 2 :])
         ]
-        click.echo(
-            f"  {status}, ms in each half: {[{k: h[k] for k in ('p50', 'p99', 'max')} for h in halves]}"
-        )
+        shown = [{name: half[name] for name in ("p50", "p99", "max")} for half in halves]
+        click.echo(f"  {status}, ms in each half: {shown}")
     click.echo(f"  MiB every 5 s: {[round(mib) for mib in memory]}")
 
 
@@ -128,7 +127,8 @@ def main(model: Path, photo: Path, parts: tuple[str, ...], times: int) -> None:
                 with Served("--repository", root) as server:
                     seconds.append(recovery_seconds(server, image, fault))
             click.echo(
-                f"{fault}: {len(seconds)} recovered, median {statistics.median(seconds):.1f} s, longest {max(seconds):.1f} s"
+                f"{fault}: {len(seconds)} recovered, "
+                f"median {statistics.median(seconds):.1f} s, longest {max(seconds):.1f} s"
             )
         if "switches" in parts or not parts:
             with Served("--repository", root) as server:

@@ -90,7 +90,8 @@ def main(model: Path, annotations: Path, folder: Path, parts: tuple[str, ...]) -
                 for _ in range(7)
             ]
             click.echo(
-                f"speed: {statistics.median(ratios):.2f} of a bare client's ({min(ratios):.2f} to {max(ratios):.2f})"
+                f"speed: {statistics.median(ratios):.2f} of a bare client's "
+                f"({min(ratios):.2f} to {max(ratios):.2f})"
             )
         for count in (2000, 20_000) if "memory" in parts or not parts else ():
             peak = detected(server.url, copies(scratch / str(count), images, count))[1]

@@ -42,7 +42,8 @@ def main(model: Path, photo: Path) -> None:
             for _ in range(7)
         ]
         click.echo(
-            f"{len(data) / 1e6:.1f} MB, {resize.mode}: {statistics.median(ratios):.2f} of a full decode"
+            f"{len(data) / 1e6:.1f} MB, {resize.mode}: "
+            f"{statistics.median(ratios):.2f} of a full decode"
         )
 
     bomb = io.BytesIO()
@@ -54,8 +55,10 @@ def main(model: Path, photo: Path) -> None:
         )
         times = [seconds(lambda: line.send(request)) * 1e3 for _ in range(200)]
         click.echo(
-            f"{bomb.tell() / 1e3:.0f} kB PNG: status {line.send(request).status} in {statistics.median(times):.1f} ms, "
-            f"at most {max(times):.1f}; memory {before:.0f} MiB before 200 of them, {server.memory_mib():.0f} after"
+            f"{bomb.tell() / 1e3:.0f} kB PNG: status {line.send(request).status} "
+            f"in {statistics.median(times):.1f} ms, "
+            f"at most {max(times):.1f}; "
+            f"memory {before:.0f} MiB before 200 of them, {server.memory_mib():.0f} after"
         )
 
 

@@ -65,7 +65,7 @@ def loop(jobs: Connection, model: Path, images: list[bytes], resize: Resize, thr
     by_shape: dict[tuple[int, ...], Array] = {}
     tensors = []
     for data in encoded:
-        height, width = np.shape(cv2.imdecode(data, cv2.IMREAD_COLOR))[:2]  # type: ignore[arg-type]
+        height, width = np.shape(cv2.imdecode(data, cv2.IMREAD_COLOR))[:2]
         placed = resize.place(width, height)
         shape = (1, 3, placed.canvas_height, placed.canvas_width)
         tensors.append(

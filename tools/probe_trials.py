@@ -1,4 +1,4 @@
-"""Tries the probe itself: its client's cost beside tritonclient's, and how often --check is right."""
+"""Tries the probe: its client's cost beside tritonclient's, and how often --check is right."""
 
 import json
 import os
@@ -89,7 +89,8 @@ def main(runs: int) -> None:
             slowdowns = [check["findings"][0]["slowdown"] for check in checks]
             click.echo(
                 f"{kind}: {dict(Counter(check['outcome'] for check in checks))}; blank model "
-                f"{min(slowdowns):.2f} to {max(slowdowns):.2f}, median {statistics.median(slowdowns):.2f}"
+                f"{min(slowdowns):.2f} to {max(slowdowns):.2f}, "
+                f"median {statistics.median(slowdowns):.2f}"
             )
 
 

@@ -47,7 +47,7 @@ def spread_scores(
     model.eval()
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
-            # Mostly in its activation's linear range, so that rounding is not blown up layer by layer.
+            # Mostly in its activation's linear range, so that rounding does not grow with depth.
             layer.momentum = 1.0
             torch.nn.init.constant_(layer.weight, 0.3)
             layer.train()
@@ -149,6 +149,8 @@ def rfdetr_case(folder: Path, images: list[Path]) -> Oracle:
 
     made = rfdetr.RFDETRNano(pretrain_weights=None, device="cpu")
     network = made.model.model
+    # Queries are dealt out by rank, and with random weights rounding a pixel reorders the ranks.
+    network.query_feat.weight.data[:] = network.query_feat.weight.data[0].clone()
     spread_scores(network, [network.class_embed], images, made.model.resolution, -5)
     Path(made.export(output_dir=str(folder))).rename(folder / "model.onnx")
 

@@ -1,4 +1,4 @@
-"""HTTP on a bare socket, for measuring: a request is built once, and costs almost nothing to send."""
+"""HTTP on a bare socket, for measuring: a request is built once, and is cheap to send again."""
 
 from __future__ import annotations
 
@@ -152,7 +152,7 @@ def read_exactly(connection: socket.socket, length: int, start: bytes = b"") -> 
 
 
 def _dechunked(connection: socket.socket, received: bytes) -> bytes:
-    chunks = []
+    chunks: list[bytes] = []
     while True:
         while b"\r\n" not in received:
             received += _more(connection)

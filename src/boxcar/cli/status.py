@@ -28,8 +28,13 @@ def status_command(url: str | None, check: bool, as_json: bool) -> None:
         return
     header = ("model", "version", "succeeded", "failed", "mean batch", "queue ms", "compute ms")
     rows = [
-        (m.name, m.version, m.succeeded, m.failed)
-        + tuple(f"{number:.2f}" for number in (m.mean_batch, m.queue_ms, m.compute_ms))
+        (
+            m.name,
+            m.version,
+            m.succeeded,
+            m.failed,
+            *(f"{number:.2f}" for number in (m.mean_batch, m.queue_ms, m.compute_ms)),
+        )
         for m in models
     ]
     print_table([header, *rows])

@@ -84,7 +84,7 @@ def error_text(content: bytes) -> str:
 def unreachable(address: Address, error: BaseException) -> UnavailableError:
     reason = getattr(error, "strerror", None) or str(error)[:100] or type(error).__name__
     return UnavailableError(
-        f"No answer from {address} ({reason}). Start a server with `boxcar serve`, or check the URL."
+        f"No answer from {address} ({reason}). Start one with `boxcar serve`, or check the URL."
     )
 
 

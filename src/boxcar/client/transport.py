@@ -80,7 +80,7 @@ class Transport:
                 "channel_args": GRPC_CHANNEL,
             }
         else:
-            import tritonclient.http.aio as triton  # type: ignore[no-redef]
+            import tritonclient.http.aio as triton
 
             context = connection.tls() if address.secure else None
             settings = {"conn_limit": 0, "conn_timeout": None, "ssl_context": context}

@@ -22,6 +22,7 @@ def read_text(path: Path) -> str:
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
     if encoding == "utf-8" and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    text: str | None
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError:

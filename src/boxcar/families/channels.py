@@ -161,7 +161,7 @@ class Channels:
         return None
 
     def _slice_ranges(self, node: onnx.NodeProto) -> list[tuple[int, ...]]:
-        """Start, stop, axis and perhaps step, for each axis. Nothing if they are not all constant."""
+        """Start, stop, axis and perhaps step, for each axis. Nothing unless all are constant."""
         if len(node.input) < 4 or not all(name in self._constants for name in node.input[1:]):
             return []
         operands = (numpy_helper.to_array(self._constants[n]).tolist() for n in node.input[1:])

@@ -33,6 +33,8 @@ class Export:
     operators: frozenset[str]
     first_kernel: int
     """The side of the first convolution's kernel, which in a vision transformer is the patch."""
+    joined_parts: int
+    """How many tensors are concatenated along axis 1 to make the first output."""
     inputs: tuple[str, ...]
     outputs: Mapping[str, Array]
     """From a trial run at `width` × `height`."""

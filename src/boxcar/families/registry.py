@@ -52,10 +52,10 @@ def recognise(export: Export, chosen: str | None) -> tuple[Family, list[str]]:
         names = " and ".join(family.name for family, _ in readings)
         flags = " or ".join(f"--family {family.name}" for family, _ in readings)
         raise ModelError(f"it reads as both {names}, which decode differently. Pass {flags}.")
-    if kind := _resembled_task(export):
-        raise ModelError(f"it looks like {kind}. {_USE_A_DETECTOR}")
     flags = " or ".join(f"--family {family.name}" for family in fitting)
     advice = f"If it is a custom export, pass {flags}." if fitting else "See docs/models.md."
+    if kind := _resembled_task(export):
+        raise ModelError(f"it looks like {kind}. {_USE_A_DETECTOR} {advice}")
     raise ModelError(f"its outputs ({_outputs(export)}) match no detector family. {advice}")
 
 
@@ -89,8 +89,9 @@ def _resembled_task(export: Export) -> str | None:
     if export.only_output(4):
         return "a semantic segmentation model or a backbone"
     dense = export.only_output(3)
-    if dense and export.strides_for(dense[1].shape[2]) and not are_fractions(dense[1][:, 4:]):
-        return "a pose, segmentation or oriented-box model: some of its channels are not scores"
+    if dense and export.strides_for(dense[1].shape[2]):
+        extra = export.joined_parts > 2 or not are_fractions(dense[1][:, 4:])
+        return "a pose, segmentation or oriented-box model, with extra channels" if extra else None
     return None
 
 

@@ -41,5 +41,4 @@ class UltralyticsEndToEnd(OneOutputFamily):
 
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
         found: Array = outputs[self.output][0]
-        found = found[found[:, 4] > 0]
-        return found
+        return found.compress(found[:, 4] > 0, axis=0)

@@ -22,8 +22,11 @@ class UltralyticsRaw(OneOutputFamily):
             return []
         if not are_fractions(self.trial[:, 4:]):
             return []
+        # An oriented box's angle can pass for a score, but is joined on after boxes and scores.
+        if self.export.joined_parts > 2 and self.export.metadata.get("task") != "detect":
+            return []
         return [
-            f"{self.output} is {shape_text(self.trial)}: a column for each cell at strides {strides}",
+            f"{self.output} is {shape_text(self.trial)}: 1 per cell at strides {strides}",
             "each column holds a box in pixels, then scores from 0 to 1",
         ]
 

@@ -39,5 +39,4 @@ class YoloV7EndToEnd(OneOutputFamily):
 
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
         found: Array = outputs[self.output]
-        found = found[found[:, 0] == 0][:, [1, 2, 3, 4, 6, 5]]
-        return found
+        return found.compress(found[:, 0] == 0, axis=0).take([1, 2, 3, 4, 6, 5], axis=1)

@@ -15,12 +15,12 @@ from boxcar.core.errors import FileError, ModelError, UsageError
 from boxcar.core.geometry import Resize
 from boxcar.families.export import Export, metadata_literal
 from boxcar.families.family import Family, Recipe
-from boxcar.families.graph import all_nodes
+from boxcar.families.graph import all_nodes, attributes_of
 from boxcar.families.registry import recognise
 from boxcar.repository.model_file import json_beside
 from boxcar.repository.ports import Inputs
 from boxcar.repository.settings import BuildSettings
-from boxcar.repository.surgery import move_aside
+from boxcar.repository.surgery import move_aside, sort_nodes
 from boxcar.repository.trial import RunError, Session, trial_picture
 
 _FIRST_GUESSES = ((640, 640), (448, 448), (800, 800))
@@ -49,6 +49,7 @@ def about(path: Path) -> Iterator[None]:
 
 def analyse(path: Path, model: onnx.ModelProto, settings: BuildSettings, for_gpu: bool) -> Analysis:
     move_aside(model.graph, (PIXELS, CANDIDATES))
+    sort_nodes(model.graph)
     inputs = Inputs.of(model)
     session = Session(model)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
@@ -59,6 +60,7 @@ def analyse(path: Path, model: onnx.ModelProto, settings: BuildSettings, for_gpu
         preprocessor=json_beside(path, "preprocessor_config.json"),
         operators=frozenset(node.op_type for node in all_nodes(model.graph)),
         first_kernel=_first_kernel(model),
+        joined_parts=_joined_parts(model.graph, model.graph.output[0].name),
         inputs=tuple(port.name for port in (inputs.image, *inputs.others)),
         outputs={},
         width=0,
@@ -127,6 +129,15 @@ def _with_overrides(recipe: Recipe, metadata: dict[str, str], settings: BuildSet
         "std": settings.levels("std"),
     }
     return replace(recipe, **{key: value for key, value in changes.items() if value is not None})
+
+
+def _joined_parts(graph: onnx.GraphProto, tensor: str) -> int:
+    maker = next((node for node in graph.node if tensor in node.output), None)
+    if maker is not None and maker.op_type in ("Identity", "Cast"):
+        return _joined_parts(graph, maker.input[0])
+    if maker is None or maker.op_type != "Concat" or attributes_of(maker)["axis"] != 1:
+        return 1
+    return sum(_joined_parts(graph, part) for part in maker.input)
 
 
 def _first_kernel(model: onnx.ModelProto) -> int:

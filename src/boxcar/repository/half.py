@@ -1,61 +1,74 @@
 """A graph's network in FP16, with its input and its box arithmetic left in FP32.
 
 TensorRT 11 takes precision from the graph alone. FP16 would round a box at 1000 pixels to the
-nearest half, so whatever comes after the last convolution or matrix product stays as it is.
+nearest half, so only what lies between the first and last convolution or matrix product changes.
 """
 
+import numpy as np
 import onnx
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 
-from boxcar.core.contract import PIXELS
-from boxcar.families.graph import attributes_of
+from boxcar.families.graph import Graph
 from boxcar.repository.surgery import drop_unused
 
 _HEAVY = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
+_LEFT_ALONE = ("Cast", "CastLike", "If", "Loop", "Scan", "NonMaxSuppression", "Shape")
+_ONLY_FIRST_INPUT = ("Resize", "Upsample")  # their scales must be FP32
+_LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 def in_half_precision(model: onnx.ModelProto) -> onnx.ModelProto:
-    from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
-    from onnxruntime.transformers.onnx_model import OnnxModel
+    converted = onnx.shape_inference.infer_shapes(model)
+    graph = converted.graph
+    weights = {t.name: t for t in graph.initializer if t.data_type == TensorProto.FLOAT}
+    kinds = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    floats = weights.keys() | {name for name, kind in kinds.items() if kind == TensorProto.FLOAT}
+    nodes, network = list(graph.node), _network(graph)
+    graph.ClearField("node")
+    graph.ClearField("value_info")
+    g = Graph(converted, "boxcar/half")
+    halves: dict[str, str] = {}
 
-    if any(tensor.data_type == TensorProto.FLOAT16 for tensor in model.graph.initializer):
-        return model  # its exporter has chosen already
-    converted = onnx.ModelProto()
-    converted.CopyFrom(model)
-    network: set[str] = set()
-    kept = []
-    for index, node in reversed(list(enumerate(converted.graph.node))):
-        node.name = f"{node.op_type}_{index}"  # the converter goes by names, which may repeat
-        in_network = node.op_type in _HEAVY or not network.isdisjoint(node.output)
-        if in_network:
-            network.update(node.input)
-        if not in_network or PIXELS in node.input:
-            kept.append(node.name)
-    blocked = [kind for kind in DEFAULT_OP_BLOCK_LIST if kind != "Resize"]
-    converted = convert_float_to_float16(
-        converted, keep_io_types=True, op_block_list=blocked, node_block_list=kept
-    )
-    _skip_round_trips(converted.graph)
-    OnnxModel.graph_topological_sort(converted.graph)
+    def half_of(name: str) -> str:
+        if name not in halves and name in weights:
+            values = numpy_helper.to_array(weights[name]).clip(-_LARGEST_HALF, _LARGEST_HALF)
+            halves[name] = g.constant(np.asarray(values, np.float16))
+        elif name not in halves:
+            halves[name] = g.op("Cast", name, to=TensorProto.FLOAT16)
+        return halves[name]
+
+    for index, node in enumerate(nodes):
+        changed = 1 if node.op_type in _ONLY_FIRST_INPUT else len(node.input)
+        if index not in network or floats.isdisjoint(node.input[:changed]):
+            graph.node.append(node)
+            continue
+        node.input[:changed] = [half_of(n) if n in floats else n for n in node.input[:changed]]
+        outputs = [name for name in node.output if name in floats]
+        halves |= {name: f"{name}/half" for name in outputs}
+        node.output[:] = [halves.get(name, name) for name in node.output]
+        graph.node.append(node)
+        for name in outputs:  # for any reader outside the network; dropped if there is none
+            g.name(g.to_float(halves[name]), name)
+    drop_unused(graph)
     return converted
 
 
-def _skip_round_trips(graph: onnx.GraphProto) -> None:
-    """The converter casts down and up again between any two FP32 operators, losing the digits."""
-
-    def casts(to: int, suffix: str) -> dict[str, str]:
-        return {
-            node.output[0]: node.input[0]
-            for node in graph.node
-            if node.op_type == "Cast" and attributes_of(node)["to"] == to and suffix in node.name
-        }
-
-    down, up = casts(TensorProto.FLOAT16, "_output_cast"), casts(TensorProto.FLOAT, "_cast")
-    originals = {name: down[half] for name, half in up.items() if half in down}
-    outputs = {value.name for value in graph.output}
-    for node in graph.node:
-        if node.output[0] in outputs & originals.keys():
-            node.input[0] = originals[node.output[0]]
-        node.input[:] = [originals.get(name, name) for name in node.input]
-    graph.ClearField("value_info")
-    drop_unused(graph)
+def _network(graph: onnx.GraphProto) -> set[int]:
+    """The nodes that carry features from one heavy operator to another, by index."""
+    after: set[int] = set()
+    features: set[str] = set()
+    for index, node in enumerate(graph.node):
+        if node.op_type in _HEAVY or (
+            node.op_type != "Shape" and features.intersection(node.input)
+        ):
+            after.add(index)
+            features.update(node.output)
+    network: set[int] = set()
+    needed: set[str] = set()
+    for index in sorted(after, reverse=True):
+        node = graph.node[index]
+        if node.op_type in _HEAVY or needed.intersection(node.output):
+            needed.update(node.input)
+            if node.op_type not in _LEFT_ALONE:
+                network.add(index)
+    return network

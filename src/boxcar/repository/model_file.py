@@ -44,7 +44,7 @@ def load_model(path: Path) -> onnx.ModelProto:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
         model = onnx.ModelProto()
-    if not (model.graph.node and opset_of(model)):
+    if not (model.graph.node and model.graph.output and opset_of(model)):
         if start[0] == 0x08:  # every ONNX file opens with its IR version
             raise ModelError("it is a truncated or damaged ONNX file. Copy or download it again.")
         raise ModelError(f"it is not an ONNX file. {_EXPORT_IT}.")
@@ -55,7 +55,7 @@ def load_model(path: Path) -> onnx.ModelProto:
             model = version_converter.convert_version(model, _OLDEST_OPSET)
         except RuntimeError as error:
             raise ModelError(
-                f"its opset, {opset_of(model)}, is too old. Export it with {_OLDEST_OPSET} or later."
+                f"its opset, {opset_of(model)}, is too old. Export with {_OLDEST_OPSET} or later."
             ) from error
     return model
 

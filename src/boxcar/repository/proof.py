@@ -113,7 +113,7 @@ class _Prover:
         first, second = canvas(resize), canvas(resize, seed=2)
         # A graph with NMS inside may find nothing in either, and then there is nothing to compare.
         answers = [self._expected(picture) for picture in (first, second)]
-        if not all(map(len, answers)) or np.array_equal(*answers):
+        if not all(map(len, answers)) or np.array_equal(answers[0], answers[1]):
             return False
         return self._equal(session, [first, second, first])
 

@@ -48,7 +48,7 @@ def rewrite(
     channels = Channels(g, analysis.model if shortcuts else None)
     # Stored shapes still say batch 1, and runtimes believe them.
     for field in ("node", "input", "output", "value_info"):
-        graph.ClearField(field)  # type: ignore[arg-type]
+        graph.ClearField(field)
 
     image = g.to_float(PIXELS)  # TensorRT allows nothing else on UINT8
     batch = g.sides(image, 0)

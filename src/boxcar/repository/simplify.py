@@ -7,7 +7,7 @@ from boxcar.families.graph import attributes_of
 
 
 def chain_pools(graph: onnx.GraphProto) -> None:
-    """Spatial pyramid pooling takes maxima over 5, 9 and 13 cells. Each is a 5 of the one before."""
+    """Pyramid pooling takes maxima over 5, 9 and 13 cells. Each is a 5 of the one before."""
     widest: dict[str, tuple[str, int]] = {}
     for node in graph.node:
         if (radius := _pool_radius(node)) is None:

@@ -1,6 +1,8 @@
 """Edits inside an export's own graph."""
 
 from collections.abc import Collection
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 import onnx
@@ -20,6 +22,27 @@ def move_aside(graph: onnx.GraphProto, reserved: Collection[str]) -> None:
         tensor.name = renamed.get(tensor.name, tensor.name)
     for value in (*graph.input, *graph.output, *graph.value_info):
         value.name = renamed.get(value.name, value.name)
+
+
+def sort_nodes(graph: onnx.GraphProto) -> None:
+    """Puts each node after those that feed it. FP16 converters leave their casts at the end."""
+    nodes = list(graph.node)
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    feeders = {
+        index: {makers[name] for name in _reads(node) if name in makers}
+        for index, node in enumerate(nodes)
+    }
+    if any(feeder > index for index, each in feeders.items() for feeder in each):
+        with suppress(CycleError):  # the runtime will refuse it
+            order = list(TopologicalSorter(feeders).static_order())
+            graph.ClearField("node")
+            graph.node.extend(nodes[index] for index in order)
+
+
+def _reads(node: onnx.NodeProto) -> set[str]:
+    """With what its If or Loop bodies take from outside."""
+    inner = (each for attribute in node.attribute for each in all_nodes(attribute.g))
+    return {name for each in (node, *inner) for name in each.input if name}
 
 
 def free_batch_axis(model: onnx.ModelProto, batch: int) -> None:
@@ -66,9 +89,7 @@ def drop_unused(graph: onnx.GraphProto) -> None:
         if needed.isdisjoint(node.output):
             del graph.node[index]
             continue
-        needed.update(filter(None, node.input))
-        for attribute in node.attribute:
-            needed.update(name for inner in all_nodes(attribute.g) for name in inner.input)
+        needed.update(_reads(node))
     for index in reversed(range(len(graph.initializer))):
         if graph.initializer[index].name not in needed:
             del graph.initializer[index]

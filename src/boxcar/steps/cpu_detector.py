@@ -59,7 +59,7 @@ class CpuDetector:
 
     @contextmanager
     def _signed_busy(self) -> Iterator[bool]:
-        """Says whether every other instance is idle. A busy one holds a shared lock on the graph."""
+        """Says whether all other instances are idle. A busy one holds a lock on the graph."""
         alone = False
         with suppress(OSError):
             fcntl.flock(self._busy_sign, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -9,6 +9,10 @@ from boxcar.vision.exif import orientation_of
 from boxcar.vision.payload import unwrap
 from boxcar.vision.picture import Picture, upright_size
 
+# Reduced decoding gives slightly other pixels than the exporters' decode and resize, so it is kept
+# for images on which it saves real time.
+_EXACT_UP_TO_PIXELS = 1_000_000
+
 
 def decode(payload: bytes, limits: Limits, resize: Resize | None = None) -> Picture:
     """With `resize`, a large JPEG is decoded no larger than that resizing needs."""
@@ -26,7 +30,7 @@ def decode(payload: bytes, limits: Limits, resize: Resize | None = None) -> Pict
     _check_pixels(header.width, header.height, limits)
     orientation = orientation_of(header.exif)
     reduction = 1
-    if resize is not None:
+    if resize is not None and header.width * header.height > _EXACT_UP_TO_PIXELS:
         width, height = upright_size(header.width, header.height, orientation)
         placed = resize.place(width, height)
         spare = min(width / placed.width, height / placed.height)

@@ -8,7 +8,7 @@ from functools import cache
 
 import cv2
 import numpy as np
-from PIL import Image, features
+from PIL import Image, UnidentifiedImageError, features
 
 from boxcar.core.arrays import Array, Pixels
 from boxcar.core.errors import ImageError
@@ -38,7 +38,7 @@ def opened(data: bytes, file_format: str) -> Iterator[Image.Image]:
     except ImageError:
         raise
     except Exception as error:  # Pillow's plugins raise a dozen types for a bad file
-        unread = isinstance(error, Image.UnidentifiedImageError)
+        unread = isinstance(error, UnidentifiedImageError)
         reason = "its header cannot be read" if unread else " ".join(str(error).split())[:100]
         raise ImageError(
             "damaged", f"The {name} is truncated or damaged ({reason}). Send the whole file."

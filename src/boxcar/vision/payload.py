@@ -88,7 +88,7 @@ def _from_text(payload: bytes) -> bytes:
 
 
 def _what_it_is(payload: bytes, decoded: bytes) -> str:
-    if not payload.strip() or not decoded:
+    if payload.strip()[-1:] in (b"", b",") and not decoded:
         return f"The image is empty. Send a {FORMATS} file."
     for pattern, mistake in _MISTAKES:
         for data in (payload, decoded):

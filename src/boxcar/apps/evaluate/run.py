@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 # A detector's own defaults would cut off the low scores that AP is computed over.
-USUAL_OPTIONS = {
+USUAL_OPTIONS: dict[str, Any] = {
     "confidence": 0.001,
     "iou": 0.7,
     "max_detections": 300,

@@ -200,4 +200,4 @@ def _doubts(report: Report) -> Iterator[str]:
         )
     for series in report.every_series:
         if series.failed:
-            yield f"{series.name}: {series.failed} failed, and are not samples ({series.last_error})."
+            yield f"{series.name}: {series.failed} failed, left out ({series.last_error})."

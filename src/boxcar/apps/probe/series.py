@@ -70,7 +70,7 @@ class Sampler:
         self._address = address
 
     def interleave(self, every: Sequence[Series], rounds: int, block: int, seconds: float) -> None:
-        """Each takes short turns, so that a noisy moment hits them all. Slow ones take fewer samples."""
+        """Short turns, so that a noisy moment hits them all. Slow ones take fewer samples."""
         for series in every:
             self.take(replace(series, blocks=[], gap_ms=0), _WARM_UP, 0.1)
         turn = seconds / rounds / len(every)
@@ -93,7 +93,7 @@ class Sampler:
                     raise ServerError(f"Every request to {series.name} fails: {series.last_error}")
 
     def at_fixed_rate(self, series: Series, rate: float, seconds: float) -> None:
-        """Times each request from when it was due, so a stall counts against all that it delayed."""
+        """Times requests from when they were due, so a stall counts against all it delayed."""
         with self.counted(series) as block:
             started, total = time.perf_counter(), max(1, round(rate * seconds))
             for number in range(total):

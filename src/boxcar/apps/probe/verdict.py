@@ -64,4 +64,5 @@ def _curl(report: Report) -> Iterator[str]:
     if report.curl:
         total, parts = report.curl.total, report.curl.parts
         largest = max(parts, key=lambda name: parts[name])
-        yield f"`time curl` shows {total:.1f} ms, and {parts[largest] / total:.0%} of that is {largest}."
+        share = parts[largest] / total
+        yield f"`time curl` shows {total:.1f} ms, and {share:.0%} of that is {largest}."
