@@ -55,7 +55,7 @@ def test_every_reference_file(shared):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
 def test_orientations(file_format, orientation):
     upright = scene(256, 200)
     found = pixels(oriented(upright, orientation, file_format))
@@ -121,7 +121,9 @@ def test_says_what_was_sent(data, said):
 
 
 @pytest.mark.parametrize("share", [0.02, 0.3, 0.9])
-@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF"])
+@pytest.mark.parametrize(
+    "file_format", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF"]
+)
 def test_truncated_files(file_format, share):
     data = encoded(NOISE, file_format)
     with pytest.raises(RequestError, match="truncated"):

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 from tools.harness import ANY_PORTS
+from tools.replay_dockerfile import copy_context
 from tools.traffic import wait_for
 
 import boxcar
@@ -41,11 +42,7 @@ def environment_with(folder, *packages):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """What a Docker build is sent."""
-    folder = tmp_path_factory.mktemp("source")
-    for name in re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.M):
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
-    return folder
+    return copy_context(tmp_path_factory.mktemp("source"))
 
 
 def assert_serves(command, model, environment, cwd):
@@ -119,7 +116,7 @@ def test_a_triton_without_boxcar_loads_a_copied_repository(triton, own_repositor
 
 def test_the_steps_unit_tests_pass_on_numpy_2(source, tmp_path):
     programs = environment_with(
-        tmp_path / "venv", f"{source}[build]", "numpy>=2", "pytest", "hypothesis"
+        tmp_path / "venv", f"{source}[build]", "numpy>=2", "pytest", "hypothesis", "pillow-heif"
     )
     files = ["tests/test_steps.py", "tests/test_decode.py", "tests/test_properties.py"]
     command = [programs / "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", "not real_module"]

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
+import pi_heif
 import pytest
 import tritonclient.grpc
 import tritonclient.http
@@ -161,6 +162,8 @@ def test_a_photo_in_every_format_and_orientation(trained_server, shared):
     photo = Image.open(shared / "data/coco/images/000000000139.jpg")
     lossless = {"PNG": {}, "TIFF": {}, "WEBP": {"lossless": True, "method": 0}}
     lossy = {"JPEG": {"quality": 95}, "AVIF": {"quality": 95, "speed": 10}}
+    lossy["HEIF"] = {"quality": 80, "enc_params": {"preset": "ultrafast"}}
+    pi_heif.register_heif_opener()
     files = [
         (name, oriented(photo, n, name, **options))
         for name, options in (lossless | lossy).items()

@@ -25,6 +25,8 @@ LINES = "\n".join(NAMES)
         ("a.txt", ", ".join(NAMES).encode()),
         ("a.txt", str(NAMES).encode()),
         ("a.json", json.dumps(NAMES).encode()),
+        ("a.json", f"```json\n{json.dumps(NAMES)}\n```\n".encode()),
+        ("a.txt", f"\x1b[32m{LINES}\x1b[0m".encode()),
         ("a.json", json.dumps({"id2label": dict(enumerate(NAMES))}).encode()),
         ("a.json", json.dumps({name: i for i, name in enumerate(NAMES)}).encode()),
         (
@@ -56,6 +58,7 @@ def test_names_that_start_with_numbers(tmp_path):
         ("a.txt", "人\n車\n犬".encode("shift_jis"), "Save it as UTF-8"),
         ("a.yaml", b"names:\n  0: a\n  0: b\n  2: c", "given twice"),
         ("a.json", b'["a", "b"\n"c"', "line 2"),
+        ("a.json", b'{"0": "a", "1": "b", "note": "c"}', "'note' is not a class id"),
         ("a.json", b'{"path": "x"}', "no list of names"),
     ],
 )

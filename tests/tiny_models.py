@@ -34,7 +34,12 @@ def scene(width=256, height=256, squares=SQUARES):
 
 def encoded(image, file_format="PNG", **options):
     buffer = io.BytesIO()
-    image.save(buffer, file_format, **options)
+    if file_format == "HEIF":
+        import pillow_heif
+
+        pillow_heif.from_pillow(image).save(buffer, chroma=444, **options)
+    else:
+        image.save(buffer, file_format, **options)
     return buffer.getvalue()
 
 

@@ -27,7 +27,8 @@ def compare(model: Path, expected: dict[str, Any]) -> bool:
     # Deep attention, and half precision, pass on more of the last digit's noise.
     loose = "detr" in found.family or "fp16" in model.parent.name
     with tempfile.TemporaryDirectory() as repository:
-        boxcar.build(model, repository, name="right")
+        # Random weights tie many scores at 1, and OpenVINO orders ties its own way.
+        boxcar.build(model, repository, name="right", backend="onnxruntime")
         boxcar.build(model, repository, name="swapped", channel_order="bgr", backend="onnxruntime")
         with boxcar.serve(
             repository=repository, http_port=0, grpc_port=0, metrics_port=0

@@ -1,6 +1,7 @@
 """The `boxcar` command: argument parsing and printing only."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -45,6 +46,8 @@ def boxcar() -> None:
 def main(*arguments: str) -> None:
     from boxcar.cli.output import report_error
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label must not fail an ASCII terminal
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Every way of being told to stop unwinds as Ctrl-C does, so that servers are cleaned up.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup

@@ -68,9 +68,11 @@ def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: An
     # Results that scroll past on a terminal show progress themselves.
     hidden = len(found) < 2 or (printer is not _print_failure and sys.stdout.isatty())
     with target.client_or_own_server(name) as client, progress_bar(len(found), hidden) as advance:
-        metrics = run.execute(client, printer, advance)
-    if isinstance(printer, _JsonPrinter):
-        printer.close()
+        try:
+            metrics = run.execute(client, printer, advance)
+        finally:
+            if isinstance(printer, _JsonPrinter):
+                printer.close()
     if to_files or metrics["succeeded"] + metrics["failed"] > 1:
         earlier = f", after {run.resumed} done earlier" if run.resumed else ""
         log.info(

@@ -1,6 +1,8 @@
 """Text files as editors and shells save them."""
 
 import codecs
+import re
+import unicodedata
 from pathlib import Path
 
 from boxcar.core.errors import FileError
@@ -29,7 +31,15 @@ def read_text(path: Path) -> str:
         text = _western(data)
     if text is None or "\0" in text:
         raise FileError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.")
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    fenced = re.fullmatch(r"\s*```\w*(\n.*\n)```\s*", text, re.DOTALL)  # as pasted from a chat
+    return fenced[1] if fenced else text
+
+
+def clean_name(name: str) -> str:
+    """One line of printable text, without terminal colours. Tabs stay, as they part columns."""
+    unseen = r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ud800-\udfff]"
+    return unicodedata.normalize("NFC", re.sub(r"[^\S\t]+", " ", re.sub(unseen, "", name)).strip())
 
 
 def _western(data: bytes) -> str | None:

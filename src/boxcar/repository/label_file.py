@@ -2,7 +2,6 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import yaml
 
 from boxcar.core.errors import FileError, quoted
-from boxcar.core.text_file import read_text
+from boxcar.core.text_file import clean_name, read_text
 
 Names = dict[int, str]
 
@@ -36,7 +35,7 @@ def names_from(value: Any) -> Names:
         for key in _KEYS:
             if isinstance(by_key.get(key), Mapping | list):
                 return names_from(by_key[key])
-        if all(_is_id(key) for key in value):
+        if 2 * sum(map(_is_id, value)) > len(value):
             return _checked(value.items())
         if "nc" not in by_key and all(_is_id(class_id) for class_id in value.values()):
             return _checked((class_id, name) for name, class_id in value.items())
@@ -91,7 +90,7 @@ def _parsed(text: str) -> Any:
 
 
 def _from_lines(text: str) -> Names:
-    lines = [_cleaned(line) for line in text.split("\n")]
+    lines = [clean_name(line) for line in text.split("\n")]
     lines = [line for line in lines if line and not re.match(r"#(\s|$)", line)]
     if len(lines) == 1 and not _NUMBERED.fullmatch(lines[0]):
         lines = re.split("[,;]", lines[0].rstrip(",;"))
@@ -110,11 +109,11 @@ def _checked(pairs: Iterable[tuple[Any, Any]]) -> Names:
     for class_id, name in pairs:
         if not _is_id(class_id) or int(class_id) > _HIGHEST_ID:
             raise FileError(f"{quoted(class_id)} is not a class id from 0 to {_HIGHEST_ID}.")
-        if isinstance(name, Mapping | list) or name is None or not _cleaned(str(name)):
+        if isinstance(name, Mapping | list) or name is None or not clean_name(str(name)):
             raise FileError(f"class {class_id} has {quoted(name)} where its name should be.")
         if int(class_id) in names:
             raise FileError(f"class {class_id} is given twice. Leave one out.")
-        names[int(class_id)] = _cleaned(str(name))
+        names[int(class_id)] = clean_name(str(name))
     if not names:
         raise FileError("it holds no names.")
     return names
@@ -122,13 +121,6 @@ def _checked(pairs: Iterable[tuple[Any, Any]]) -> Names:
 
 def _is_id(value: object) -> bool:
     return re.fullmatch(r"\s*[0-9]{1,9}\s*", str(value)) is not None
-
-
-def _cleaned(name: str) -> str:
-    """One line of printable text."""
-    printable = re.sub(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ud800-\udfff]", "", name)
-    spaced = re.sub(r"[^\S\t]+", " ", printable)
-    return unicodedata.normalize("NFC", spaced.strip())
 
 
 def _unquoted(name: str) -> str:

@@ -15,7 +15,7 @@ from pathlib import Path
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE
 from boxcar.core.errors import ModelError
 from boxcar.core.files import write_atomically
-from boxcar.core.manifest import GRAPH_FILE, Manifest
+from boxcar.core.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest
 from boxcar.repository.configs import (
     CONFIG_FILE,
     Config,
@@ -81,13 +81,12 @@ class Mirror:
             raise ModelError(f"Cannot read {source}. Run `boxcar build` again.") from error
         return Release(manifest, version, configs, folder)
 
-    def link_others(self, repository: Repository, detectors: list[str]) -> list[str]:
+    def link_others(self, repository: Repository) -> list[str]:
         """Links the models that are no part of a detector, and returns their names."""
-        ours = {model for name in detectors for model in models_of(name)}
         others = [
             folder
             for folder in sorted(repository.root.glob("[!.]*"))
-            if folder.name not in ours and any(folder.glob("[0-9]*"))
+            if any(folder.glob("[0-9]*")) and not any(folder.glob(f"*/{MANIFEST_FILE}"))
         ]
         for folder in others:
             (self.root / folder.name).symlink_to(folder)

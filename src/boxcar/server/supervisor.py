@@ -69,7 +69,7 @@ class Supervisor:
                 raise ModelError(f"{root} holds no built detector. Run `boxcar build` first.")
             for name, version in detectors.items():
                 self.releases[name] = self._mirror.copy_release(self._repository, name, version)
-        self._others = self._mirror.link_others(self._repository, list(detectors))
+        self._others = self._mirror.link_others(self._repository)
         for release in self.releases.values():
             self._gpu.prepare(release)
         self._launch()

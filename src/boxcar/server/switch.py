@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from boxcar.client.canary import send_canary
-from boxcar.core.errors import BoxcarError
+from boxcar.core.errors import BoxcarError, OverloadedError
 from boxcar.repository.store import models_of
 from boxcar.server.mirror import Mirror, Release
 from boxcar.server.process import TritonProcess
@@ -36,10 +36,8 @@ class Switcher:
             raise
 
     def unload(self, name: str) -> None:
-        models = models_of(name)[::-1]
-        for model in models:
-            self._triton.control("unload", model, self._timeout)
-        self._mirror.hide(*models)
+        for model in reversed(models_of(name)):
+            self._drop(model)
 
     def _overlap(self, old: Release, new: Release) -> None:
         """Both versions' steps run, the new ones are tried unseen, and only then clients move."""
@@ -57,7 +55,14 @@ class Switcher:
         self._load(*self._mirror.show_steps(new))
 
     def _try_out(self, model: str) -> None:
-        send_canary(self._triton.address, model, self._timeout)
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                return send_canary(self._triton.address, model, self._timeout)
+            except OverloadedError:  # which says nothing about the new version
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(_SETTLE_SECONDS)
 
     def _drop(self, model: str) -> None:
         with contextlib.suppress(BoxcarError):

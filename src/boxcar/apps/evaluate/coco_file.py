@@ -8,7 +8,7 @@ from typing import Any
 
 from boxcar.apps.evaluate.dataset import Dataset, Sample, Truth
 from boxcar.core.errors import FileError, quoted
-from boxcar.core.text_file import read_text
+from boxcar.core.text_file import clean_name, read_text
 
 _SECTIONS = ("images", "annotations", "categories")
 
@@ -87,7 +87,7 @@ def _id(value: object) -> str:
 def _text(value: object) -> str:
     if not isinstance(value, str | int) or not str(value).strip():
         raise ValueError(f"{quoted(value)} is not a name")
-    return unicodedata.normalize("NFC", " ".join(str(value).split()))
+    return clean_name(str(value))
 
 
 def _number(value: Any, key: str) -> float:
