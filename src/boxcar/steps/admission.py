@@ -23,7 +23,7 @@ from boxcar.core.manifest import Batching
 _WAITING = re.compile(rb'nv_inference_pending_request_count\{model="([^"]+)"[^}]*\} (\d+)')
 _IDLE_GAP = 0.005  # a longer wait for a request means that the first queue was empty
 _READ_WHILE_BUSY = 0.25
-_READ_WHILE_FULL = 0.05
+_READ_WHILE_PRESSED = 0.03
 _READ_WHILE_BLIND = 1.0
 
 Lengths = tuple[int, int]
@@ -43,7 +43,7 @@ class Admission:
         self._clock = clock
         self._to_refuse = 0
         self._may_admit: float = 0
-        self._was_full = False
+        self._was_full = self._was_pressed = False
         self._read_at = self._idle_since = -math.inf
 
     @contextmanager
@@ -74,9 +74,10 @@ class Admission:
         if self._may_admit == math.inf:
             return age > _READ_WHILE_BLIND
         if self._may_admit < 1:
-            return not self._was_full or age > _READ_WHILE_FULL
+            return not self._was_full or age > _READ_WHILE_PRESSED
         # Later queues grow only by what is admitted, but the first grows by itself.
-        return age > _READ_WHILE_BUSY and now - self._idle_since <= _IDLE_GAP
+        interval = _READ_WHILE_PRESSED if self._was_pressed else _READ_WHILE_BUSY
+        return age > interval and now - self._idle_since <= _IDLE_GAP
 
     def _read(self, now: float) -> None:
         self._read_at = now
@@ -88,6 +89,7 @@ class Admission:
         self._to_refuse = math.ceil(max(0, first - self._limit) / self._instances)
         self._may_admit = math.ceil(max(0, self._limit - later) / self._instances)
         self._was_full = not self._may_admit
+        self._was_pressed = 2 * max(first, later) > self._limit
 
 
 def queue_lengths(name: str) -> Lengths | None:
