@@ -98,6 +98,7 @@ def test_options_as_people_type_them():
     assert read(classes=" PERSON , traffic_light,CAFE\u0301,").classes == (0, 1, 3, 6)
     assert read(classes="['Café', '7']").classes == (3, 4)
     assert read(classes=2).classes == (2,)
+    assert read(**as_parameters({"classes": np.array([1, 2])})).classes == (1, 2)
     assert read(**{"Boxcar-Max-Detections": "2", "x-request-id": "a"}).max_detections == 2
 
 

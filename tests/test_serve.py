@@ -177,6 +177,19 @@ def test_a_crash_loop_ends(own_repository, tmp_path, monkeypatch):
             server.wait(60)
 
 
+def test_a_server_that_serves_between_faults_is_not_given_up(tiny_repository, monkeypatch):
+    monkeypatch.setattr(supervisor, "_BACK_OFF_SECONDS", (0,))
+    with boxcar.serve(repository=tiny_repository, **FREE) as server:
+        kept = server._supervisor
+        with Traffic(wire.Address.parse(server.url), IMAGE, clients=1):
+            for restarts in (1, 2):
+                watching = kept._watchdog
+                wait_for(lambda: watching.has_served_clients)  # noqa: B023
+                kept.processes()[0].kill()
+                wait_for(lambda: kept._watchdog is not watching or kept.failure)  # noqa: B023
+                assert (kept.restarts, kept.failure) == (restarts, None)
+
+
 def test_overload_gets_503_and_no_restart(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(watchdog, "CANARY_SECONDS", 0.5)
     monkeypatch.setattr(watchdog, "_LEAST_STALL_SECONDS", 2)

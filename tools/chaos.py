@@ -123,7 +123,6 @@ def main(model: Path, photo: Path, parts: tuple[str, ...], times: int) -> None:
         for fault in FAULTS if "faults" in parts or not parts else ():
             seconds = []
             for _ in range(times):
-                # A server each, because faults this close together are a crash loop.
                 with Served("--repository", root) as server:
                     seconds.append(recovery_seconds(server, image, fault))
             click.echo(

@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import numpy as np
+
 from boxcar.core.contract import OPTION_HEADER_PREFIX
 from boxcar.core.errors import RequestError, nearest, quoted
 
@@ -186,6 +188,8 @@ def as_parameters(options: Mapping[str, object]) -> dict[str, str]:
     """Python values as request parameters: lists and dicts become text, None is left out."""
     parameters = {}
     for name, value in options.items():
+        if isinstance(value, np.ndarray):
+            value = value.tolist()
         if isinstance(value, Mapping):
             parameters[name] = ",".join(f"{key}={number}" for key, number in value.items())
         elif isinstance(value, list | tuple | set | frozenset):

@@ -161,7 +161,9 @@ class Supervisor:
             while not self._stopping.wait(_TICK_SECONDS):
                 fault = self._watchdog.fault(self.releases)
                 if fault and not self._stopping.is_set():
-                    if time.monotonic() - self._up_since > _HEALTHY_SECONDS:
+                    # A server that does useful work between faults is better kept than given up.
+                    lasted = time.monotonic() - self._up_since > _HEALTHY_SECONDS
+                    if lasted or self._watchdog.has_served_clients:
                         quick_failures = 0
                     quick_failures = self._restart(fault, quick_failures)
                 else:

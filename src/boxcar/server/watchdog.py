@@ -15,6 +15,7 @@ from boxcar.server.process import TritonProcess
 CANARY_SECONDS = 10
 _CANARY_TIMEOUT = 2  # a slow canary proves nothing; it stays queued, where its progress is watched
 _CANARY_FAILURES = 3
+_MORE_THAN_CANARIES = 20
 _STOPPED_SECONDS = 3
 _LEAST_STALL_SECONDS = 12
 
@@ -24,6 +25,7 @@ class Watchdog:
         self._triton = triton
         self.longest_batch = 0.0
         """Seconds that a full batch is expected to take."""
+        self.has_served_clients = False
         self.reset()
 
     def reset(self) -> None:
@@ -63,6 +65,8 @@ class Watchdog:
         for model, activity in models.items():
             stuck = activity.waiting > 0 and self._finished.get(model) == activity.finished
             self._finished[model] = activity.finished
+            if model.endswith(STEPS[-1]) and activity.finished > _MORE_THAN_CANARIES:
+                self.has_served_clients = True
             watched = model.endswith(STEPS)
             if self._lasted(("stall", model), stuck and watched) > limit:
                 return f"{model} has hung"
