@@ -126,6 +126,7 @@ def test_start_up_errors(tiny_repository, own_repository, tmp_path):
     assert f"Port {port} is in use" in said and "--grpc-port" in said
     assert "no built detector" in failure("--repository", tmp_path)
     assert "build setting" in failure("--repository", tiny_repository, "--size=64", status=2)
+    assert "build setting" in failure("--repository", tiny_repository, "--name=gpu", status=2)
     (own_repository / "detect_detector/1/model.onnx").write_bytes(b"damaged")
     said = failure("--repository", own_repository)
     assert "failed to load 'detect_detector'" in said and len(said) < 700

@@ -58,7 +58,11 @@ def serve(
     checked = BuildSettings.of(settings)
     as_it_is = model is None and repository is not None
     # Asking for a GPU also means something without a build: that there must be one.
-    given = [key for key, value in settings.items() if value is not None and value != "gpu"]
+    given = [
+        key
+        for key, value in settings.items()
+        if value is not None and (key, value) != ("device", "gpu")
+    ]
     if as_it_is and given:
         raise UsageError(f"{flag(given[0])} is a build setting. Pass the MODEL to build with it.")
     if not start_timeout > 0:
