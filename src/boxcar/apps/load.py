@@ -29,11 +29,6 @@ class Load:
     def rate(self) -> float:
         return len(self.latencies) / self.seconds
 
-    def extend(self, other: Load) -> None:
-        self.seconds += other.seconds
-        self.latencies += other.latencies
-        self.errors += other.errors
-
 
 def run_load(connect: Connect, clients: int, requests: int, first: int = 0) -> Load:
     """Sends requests `first` to `first + requests`, so that runs to be compared do equal work."""

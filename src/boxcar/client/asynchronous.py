@@ -10,10 +10,11 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from boxcar.client.address import Address
 from boxcar.client.transport import Connection, Transport
+from boxcar.core.arrays import ChannelOrder
 from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL, DESCRIPTION
 from boxcar.core.detections import Detections
 from boxcar.core.errors import (
@@ -26,7 +27,6 @@ from boxcar.core.errors import (
 from boxcar.core.options import as_parameters
 
 T = TypeVar("T")
-ChannelOrder = Literal["rgb", "bgr"]
 
 DEFAULT_CONCURRENCY = 16
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0

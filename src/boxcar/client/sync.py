@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 from boxcar.client.asynchronous import (
     DEFAULT_CONCURRENCY,
     AsyncClient,
-    ChannelOrder,
     Description,
     check_many,
     owned,
 )
+from boxcar.core.arrays import ChannelOrder
 from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL
 from boxcar.core.detections import Detections
 from boxcar.core.errors import BoxcarError

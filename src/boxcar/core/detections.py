@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from boxcar.core.arrays import ChannelOrder
 from boxcar.core.errors import needs_extra
 
 
@@ -78,7 +79,7 @@ class Detections:
             data={"class_name": self.labels.astype(str)},
         )
 
-    def draw(self, image: Any, channel_order: Literal["rgb", "bgr"] = "rgb") -> NDArray[np.uint8]:
+    def draw(self, image: Any, channel_order: ChannelOrder = "rgb") -> NDArray[np.uint8]:
         """A copy of `image`, as an array, with boxes and labels. Takes what `detect` takes."""
         with needs_extra("media"):
             from boxcar.vision.draw import draw

@@ -5,15 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
-from boxcar.core.arrays import Array
+from boxcar.core.arrays import Array, ChannelOrder
 from boxcar.core.geometry import ResizeMode
 from boxcar.families.export import Export
 from boxcar.families.tail import Tail
 
 Triple = tuple[float, float, float]
-ChannelOrder = Literal["rgb", "bgr"]
 
 IMAGENET_MEAN: Triple = (123.675, 116.28, 103.53)
 IMAGENET_STD: Triple = (58.395, 57.12, 57.375)

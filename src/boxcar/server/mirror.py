@@ -43,6 +43,11 @@ class Release:
         return self.manifest.name
 
     @property
+    def trial_name(self) -> str:
+        """Of the ensemble that tries this version before clients are moved to it."""
+        return f"_trial.{self.name}"
+
+    @property
     def graph(self) -> Path:
         return self.folder / str(self.configs[1].name) / GRAPH_FILE
 

@@ -99,7 +99,7 @@ class Supervisor:
 
     def _launch(self) -> None:
         for release in self.releases.values():
-            self._mirror.hide(f"_trial.{release.name}")
+            self._mirror.hide(release.trial_name)
             self._mirror.show_steps(release)
             self._mirror.show_ensemble(release)
         environment = {RESTARTS_VARIABLE: str(self.restarts), **self._gpu.environment()}

@@ -41,7 +41,7 @@ class Switcher:
 
     def _overlap(self, old: Release, new: Release) -> None:
         """Both versions' steps run, the new ones are tried unseen, and only then clients move."""
-        trial = f"_trial.{new.name}"
+        trial = new.trial_name
         try:
             self._load(*self._mirror.show_steps(old, new), self._mirror.show_ensemble(new, trial))
             self._try_out(trial)

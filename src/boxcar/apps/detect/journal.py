@@ -12,6 +12,7 @@ from typing import Any
 
 from boxcar.apps.detect.record import FORMAT_VERSION, Record
 from boxcar.core.errors import BoxcarError, UsageError
+from boxcar.core.files import replacing
 
 
 class Journal:
@@ -21,17 +22,15 @@ class Journal:
 
     def start(self, resume: bool, whole_videos_only: bool) -> None:
         """Keeps the successes of the last run if `resume`; failures get another try."""
-        partial = self.path.with_name(self.path.name + ".partial")
-        with partial.open("w", encoding="utf-8") as kept:
+        with replacing(self.path) as partial, partial.open("w", encoding="utf-8") as kept:
             kept.write(json.dumps(self._header) + "\n")
             if resume and self.path.exists():
-                self._check_header(partial)
+                self._check_header()
                 finished = self.finished_videos()
                 for entry in self._entries():
                     torn_video = "frame" in entry and entry["file"] not in finished
                     if "error" not in entry and not (whole_videos_only and torn_video):
                         kept.write(json.dumps(entry) + "\n")
-        partial.replace(self.path)
         self._file = self.path.open("a", encoding="utf-8", buffering=1)
 
     def add(self, record: Record) -> None:
@@ -58,15 +57,13 @@ class Journal:
                 except ValueError:
                     continue  # torn by a kill; that image is simply done again
 
-    def _check_header(self, partial: Path) -> None:
+    def _check_header(self) -> None:
         try:
             with self.path.open("rb") as file:
                 header = json.loads(file.readline())
             newer, before = header["format_version"] > FORMAT_VERSION, header["settings"]
         except (ValueError, KeyError, TypeError):
             newer, before = True, None
-        if newer or before != self._header["settings"]:
-            partial.unlink()
         if newer:
             raise BoxcarError(
                 f"{self.path} is damaged, or from a newer boxcar. Leave out --resume."
