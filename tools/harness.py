@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import re
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -112,6 +113,12 @@ def blank_triton(delay_ms: float = 0) -> Iterator[Endpoints]:
 
     with private_triton(Installation.find(), fill) as ports:
         yield Endpoints(ports.address("http", ports.http), ports.address("grpc", ports.grpc))
+
+
+def spread(values: Sequence[float], digits: int = 2) -> str:
+    """The median, and the range."""
+    middle, low, high = statistics.median(values), min(values), max(values)
+    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
 def jpegs_in(folder: Path) -> list[bytes]:

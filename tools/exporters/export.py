@@ -59,7 +59,9 @@ def spread_scores(
     model.eval()
 
 
-def ultralytics_case(config: str, folder: Path, images: list[Path], **export: Any) -> Oracle:
+def ultralytics_case(
+    config: str, folder: Path, images: list[Path], logit: float | None = -6.5, **export: Any
+) -> Oracle:
     import ultralytics
 
     kind = ultralytics.RTDETR if "rtdetr" in config else ultralytics.YOLO
@@ -67,9 +69,9 @@ def ultralytics_case(config: str, folder: Path, images: list[Path], **export: An
     head = made.model.model[-1]
     if "rtdetr" in config:
         spread_scores(made.model, [head.enc_score_head, *head.dec_score_head], images, 320, -5)
-    elif made.task == "detect":
+    elif made.task == "detect" and logit:
         branches = [*head.cv3, *getattr(head, "one2one_cv3", ())]
-        spread_scores(made.model, [branch[-1] for branch in branches], images, 320, -6.5)
+        spread_scores(made.model, [branch[-1] for branch in branches], images, 320, logit)
     made.model.pt_path = str(folder / "model.pt")
     path = made.export(format="onnx", **{"imgsz": 320} | export)
     served = kind(path)
@@ -164,6 +166,7 @@ def rfdetr_case(folder: Path, images: list[Path]) -> Oracle:
 
 CASES: dict[str, Callable[[Path, list[Path]], Oracle]] = {
     "yolov8": partial(ultralytics_case, "yolov8n.yaml"),
+    "yolov8-640": partial(ultralytics_case, "yolov8n.yaml", imgsz=640, dynamic=True),
     "yolov8-wide": partial(ultralytics_case, "yolov8n.yaml", imgsz=(224, 416)),
     "yolov8-fp16": partial(ultralytics_case, "yolov8n.yaml", quantize=16),
     "yolov8-batch4": partial(ultralytics_case, "yolov8n.yaml", batch=4),
@@ -186,6 +189,10 @@ CASES: dict[str, Callable[[Path, list[Path]], Oracle]] = {
         for task in ("seg", "pose", "obb", "cls")
     },
 }
+# For benchmarks. With its weights as they are made, it finds nothing.
+PLAIN = {
+    "plain-640": partial(ultralytics_case, "yolov8n.yaml", logit=None, imgsz=640, dynamic=True)
+}
 
 
 def clipped(rows: Rows, image: Path) -> Rows:
@@ -203,7 +210,7 @@ def main(image_folder: str, output: str, *chosen: str) -> None:
         folder = Path(output, name).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         torch.manual_seed(0)
-        oracle = CASES[name](folder, images)
+        oracle = (CASES | PLAIN)[name](folder, images)
         expected = {str(image.resolve()): clipped(oracle(image), image) for image in images}
         (folder / "expected.json").write_text(json.dumps(expected))
         print(f"{name}: {sum(map(len, expected.values()))} boxes", flush=True)

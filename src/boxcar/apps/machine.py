@@ -1,5 +1,6 @@
 """The setting that a measurement was made in."""
 
+import os
 import platform
 import re
 from collections.abc import Iterable
@@ -19,6 +20,7 @@ def describe_machine() -> dict[str, Any]:
     return {
         "cpu": cpu,
         "cores": usable_cores(),
+        "memory_mib": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20,
         "system": platform.platform(),
         "python": platform.python_version(),
         "boxcar": version("boxcar"),

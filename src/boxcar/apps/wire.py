@@ -12,8 +12,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
+
 from boxcar.client.address import Address
 from boxcar.client.rest import error_text, refusal
+from boxcar.core.arrays import Array
 from boxcar.core.contract import IMAGE
 
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
@@ -110,6 +113,13 @@ def output_tensors(reply: Reply) -> dict[str, RawTensor]:
         )
         at += size
     return tensors
+
+
+def detection_rows(tensors: Mapping[str, RawTensor]) -> Array:
+    """An ensemble's outputs as rows of x1, y1, x2, y2, score and class id."""
+    kinds = {"boxes": np.float32, "scores": np.float32, "class_ids": np.int32}
+    boxes, *rest = (np.frombuffer(tensors[name].content, kind) for name, kind in kinds.items())
+    return np.column_stack([boxes.reshape(-1, 4), *rest])
 
 
 def open_socket(address: Address, timeout: float) -> socket.socket:

@@ -19,6 +19,7 @@ _COMMANDS = {
     "detect": "detect",
     "eval": "evaluate",
     "probe": "probe",
+    "bench": "bench",
     "status": "status",
 }
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from boxcar.apps.detect.inputs import STDIN, find_files, listed_paths
 from boxcar.apps.detect.outputs import Outputs
 from boxcar.apps.detect.record import Record
 from boxcar.apps.detect.run import Plan, Run
@@ -23,6 +22,7 @@ from boxcar.cli.flags import (
 )
 from boxcar.cli.output import log, print_table, printable, progress_bar, start_logging
 from boxcar.core.errors import UsageError
+from boxcar.core.image_files import STDIN, find_files, listed_paths
 from boxcar.core.options import OPTION_NAMES
 from boxcar.vision.payload import is_image
 

@@ -10,7 +10,7 @@ import click
 from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL
 from boxcar.core.errors import needs_extra
 from boxcar.core.geometry import RESIZE_MODES
-from boxcar.core.manifest import BACKENDS
+from boxcar.core.manifest import BACKENDS, PRECISIONS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -108,11 +108,17 @@ reading_flags: Callable[[Any], Any] = together(
     setting("--std", "Divides them after that; 1/255 feeds 0..255.", metavar="A,B,C"),
 )
 
+calibration_flag: Callable[[Any], Any] = setting(
+    "--calibration", "Typical images, to fit INT8 and to compare it with float.", metavar="DIR"
+)
+
 build_flags: Callable[[Any], Any] = together(
     setting("--name", f"The ensemble's name.  [default: {DEFAULT_NAME}]", metavar="NAME"),
     setting("--backend", "[default: the fastest here]", type=choice(*BACKENDS)),
     setting("--device", "[default: a GPU if Triton can use one]", type=choice("cpu", "gpu")),
     setting("--trt-accelerator", "Add TensorRT to ONNX Runtime on a GPU.", is_flag=True),
+    setting("--precision", "[default: fp16 on TensorRT, else fp32]", type=choice(*PRECISIONS)),
+    calibration_flag,
     reading_flags,
     option_flags,
     setting("--max-batch", "Largest batch; 1 turns batching off.", type=int, metavar="N"),

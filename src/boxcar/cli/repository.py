@@ -82,5 +82,5 @@ def _report(store: Repository, name: str, as_json: bool) -> None:
     else:
         click.echo(
             f"{store.root} holds {name}, version {version}: {manifest.family}, "
-            f"on {manifest.backend} ({manifest.device.upper()})."
+            f"on {manifest.backend} ({manifest.device.upper()}), in {manifest.precision.upper()}."
         )

@@ -12,6 +12,7 @@ OUTPUTS = ("boxes", "scores", "class_ids", "labels", "size")
 PIXELS = "pixels"
 GEOMETRY = "geometry"
 CANDIDATES = "candidates"  # rows of x1, y1, x2, y2, score, class id; best first
+FLOOR = "boxcar_floor"  # a CPU graph may take the lowest score that needs a box
 BATCH_AXIS = "boxcar_batch"
 
 # The ensemble's config carries its class names and default options under this parameter, as JSON.

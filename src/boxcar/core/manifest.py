@@ -18,6 +18,8 @@ GRAPH_FILE = "model.onnx"
 Backend = Literal["tensorrt", "onnxruntime", "openvino"]
 BACKENDS: tuple[Backend, ...] = get_args(Backend)
 Device = Literal["cpu", "gpu"]
+Precision = Literal["fp32", "fp16", "bf16", "int8"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,9 @@ class Manifest:
     defaults: Options
     labels: tuple[str, ...]
     trt_accelerator: bool = False
+    precision: Precision = "fp32"
+    agreement: float | None = None
+    """Of an INT8 or BF16 build's detections with float's, where that was measured."""
 
     def write(self, directory: Path) -> None:
         stored = {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -78,6 +83,8 @@ class Manifest:
                 "defaults": Options(**defaults),
                 "labels": tuple(stored["labels"]),
             }
+            if stored["backend"] == "tensorrt" or stored.get("trt_accelerator"):
+                stored.setdefault("precision", "fp16")
             return cls(**stored | nested)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise ModelError(

@@ -30,6 +30,10 @@ class Options:
     class_confidence: tuple[tuple[int, float], ...] = ()
     agnostic_nms: bool = False
 
+    @property
+    def lowest_confidence(self) -> float:
+        return min([self.confidence, *(value for _, value in self.class_confidence)])
+
 
 OPTION_NAMES = tuple(field.name for field in fields(Options))
 

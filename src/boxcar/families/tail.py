@@ -22,6 +22,8 @@ class Tail:
     rectangular: bool
     candidates: int = 0
     """K, once the tail is written."""
+    anchor_scores: str | None = None
+    """A dense head's best score at every anchor, likewise."""
 
     def output(self, name: str) -> str:
         """One of the export's outputs, in float32."""
@@ -39,6 +41,7 @@ class Tail:
 
     def best_anchors(self, boxes: str, scores: str, class_ids: str, anchors: int) -> str:
         """For dense heads, whose boxes are centres and sizes, and fewer on a thin input."""
+        self.anchor_scores = scores
         best, rows = self._best(scores, min(anchors, MOST_CANDIDATES), self.rectangular)
         return self._joined(self.corners(self._boxes(boxes, rows)), best, self._at(class_ids, rows))
 

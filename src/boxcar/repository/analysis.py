@@ -35,7 +35,6 @@ class Analysis:
     evidence: list[str]
     recipe: Recipe
     resize: Resize
-    for_gpu: bool
 
 
 @contextmanager
@@ -99,7 +98,7 @@ def analyse(path: Path, model: onnx.ModelProto, settings: BuildSettings, for_gpu
     )
     if resize.mode != "short-side":
         resize = replace(resize, longest=max(width, height))
-    return Analysis(model, session, inputs, family, evidence, recipe, resize, for_gpu)
+    return Analysis(model, session, inputs, family, evidence, recipe, resize)
 
 
 def _known_size(

@@ -5,24 +5,27 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
-import shutil
 import tempfile
-import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import onnx
 
 from boxcar.core.cores import usable_cores
 from boxcar.core.errors import RequestError, UsageError
-from boxcar.core.manifest import GRAPH_FILE, Device, Limits, Manifest
+from boxcar.core.manifest import GRAPH_FILE, Backend, Device, Limits, Manifest, Precision
 from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters
 from boxcar.repository import tuning
-from boxcar.repository.analysis import about, analyse
-from boxcar.repository.cache import cache_directory
+from boxcar.repository.analysis import Analysis, about, analyse
+from boxcar.repository.cache import cache_entry
+from boxcar.repository.calibration import Calibration
+from boxcar.repository.cpu_graph import CpuTrials
 from boxcar.repository.labels import NO_SOURCE, labels_for
 from boxcar.repository.model_file import digest, json_beside, load_model, serialised
+from boxcar.repository.precision import check_bf16, choose_precision, has_bf16, in_int8
 from boxcar.repository.proof import proven_rewrite
+from boxcar.repository.rewrite import Rewritten
 from boxcar.repository.settings import BuildSettings
 from boxcar.repository.sources import resolve_model
 from boxcar.repository.step_code import source_code
@@ -30,7 +33,7 @@ from boxcar.repository.store import Repository
 
 log = logging.getLogger(__name__)
 
-_KEPT_UNUSED_SECONDS = 14 * 24 * 3600
+_WORTHWHILE_SPEED_UP = 1.1
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,23 @@ class _Job:
     model: onnx.ModelProto
     settings: BuildSettings
     device: Device
-    fingerprint: str
+    precision: Precision
+    calibration: Calibration | None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        labels = Path(self.settings.labels or "").expanduser()
+        parts = (
+            digest(self.model),
+            json_beside(self.path, "config.json"),
+            json_beside(self.path, "preprocessor_config.json"),
+            labels.read_bytes() if labels.is_file() else self.settings.labels,
+            self.calibration and list(self.calibration.files),
+            replace(self.settings, labels=None, calibration=None),
+            self.device,
+            usable_cores(),
+        )
+        return hashlib.sha256(repr(parts).encode() + source_code()).hexdigest()
 
 
 def build_into(
@@ -47,14 +66,17 @@ def build_into(
 ) -> Repository:
     """Builds unless that very build is there already. With no repository, uses the cache."""
     device = tuning.choose_device(settings)
+    precision = choose_precision(settings, device)
+    folder = settings.calibration
+    calibration = None if folder is None else Calibration.found_in(folder)
     if repository:
         repository.check_free(settings.name)
     path = resolve_model(model)
     with about(path):
-        loaded = load_model(path)
-        job = _Job(path, loaded, settings, device, _fingerprint(path, loaded, settings, device))
-    repository = repository or _cached_repository(job.fingerprint)
-    if repository.holds(settings.name, job.fingerprint):
+        job = _Job(path, load_model(path), settings, device, precision, calibration)
+        fingerprint = job.fingerprint
+    repository = repository or Repository(cache_entry("repositories", fingerprint))
+    if repository.holds(settings.name, fingerprint):
         log.info("%s is already built with these settings.", path.name)
         return repository
 
@@ -86,11 +108,8 @@ def _compile(job: _Job, graph: Path) -> Manifest:
     if on_gpu and batching.max_batch == 1:
         for port in (rewritten.model.graph.input[0], rewritten.model.graph.output[0]):
             port.type.tensor_type.shape.dim[0].dim_value = 1
-    graph.write_bytes(serialised(rewritten.model))
-    if on_gpu:
-        backend = settings.backend or "tensorrt"
-    else:
-        backend = tuning.choose_cpu_backend(settings.backend, graph, rewritten)
+    backend, model, agreement = _for_device(job, analysis, rewritten, defaults.confidence)
+    graph.write_bytes(serialised(model))
     return Manifest(
         name=settings.name,
         family=family.name,
@@ -98,6 +117,8 @@ def _compile(job: _Job, graph: Path) -> Manifest:
         backend=backend,
         device=job.device,
         trt_accelerator=settings.trt_accelerator,
+        precision=job.precision,
+        agreement=agreement,
         resize=rewritten.resize,
         candidates=rewritten.candidates,
         nms=family.nms,
@@ -108,36 +129,36 @@ def _compile(job: _Job, graph: Path) -> Manifest:
     )
 
 
+def _for_device(
+    job: _Job, analysis: Analysis, proven: Rewritten, confidence: float
+) -> tuple[Backend, onnx.ModelProto, float | None]:
+    """The backend, its graph, and how far a reduced precision agrees with float."""
+    asked, model, agreement = job.settings.backend, proven.model, None
+    if job.precision == "int8" and job.calibration:
+        quantised = in_int8(proven, job.calibration, confidence, job.device)
+        model, agreement = quantised.model, quantised.agreement
+    if job.device == "gpu":
+        return asked or "tensorrt", model, agreement
+
+    trials = CpuTrials(analysis, proven, confidence)
+    full = trials.fastest(asked if job.precision == "fp32" else None)
+    if job.precision == "fp32":
+        if has_bf16() and job.settings.precision is None:
+            log.info("This CPU has BF16. --precision bf16 may be faster, and moves boxes a little.")
+        return full.backend, full.model, None
+    reduced = trials.loaded("openvino", model, job.precision).runtime
+    if job.precision == "bf16":
+        agreement = check_bf16(proven, reduced, full.runtime, job.calibration, confidence)
+    times = trials.race({"full": full.runtime, "reduced": reduced})
+    gain = times["full"] / times["reduced"]
+    level = logging.INFO if gain >= _WORTHWHILE_SPEED_UP else logging.WARNING
+    log.log(level, "In %s it runs at %.2f times FP32's speed here.", job.precision.upper(), gain)
+    return "openvino", model, agreement
+
+
 def _default_options(settings: BuildSettings, labels: tuple[str, ...], usual: Options) -> Options:
     given = as_parameters({name: getattr(settings, name) for name in OPTION_NAMES})
     try:
         return OptionReader(labels).read(given, usual)
     except RequestError as error:
         raise UsageError(str(error)) from error
-
-
-def _fingerprint(
-    path: Path, model: onnx.ModelProto, settings: BuildSettings, device: Device
-) -> str:
-    labels = Path(settings.labels or "").expanduser()
-    parts = (
-        digest(model),
-        json_beside(path, "config.json"),
-        json_beside(path, "preprocessor_config.json"),
-        labels.read_bytes() if labels.is_file() else settings.labels,
-        replace(settings, labels=None),
-        device,
-        usable_cores(),
-    )
-    return hashlib.sha256(repr(parts).encode() + source_code()).hexdigest()
-
-
-def _cached_repository(fingerprint: str) -> Repository:
-    cache = cache_directory("repositories")
-    root = cache / fingerprint[:16]
-    root.mkdir(exist_ok=True)
-    root.touch()
-    for other in cache.iterdir():
-        if time.time() - other.stat().st_mtime > _KEPT_UNUSED_SECONDS:
-            shutil.rmtree(other, ignore_errors=True)
-    return Repository(root)

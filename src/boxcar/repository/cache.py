@@ -2,9 +2,13 @@
 
 import fcntl
 import os
+import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_KEPT_UNUSED_SECONDS = 14 * 24 * 3600
 
 
 def cache_directory(purpose: str) -> Path:
@@ -12,6 +16,18 @@ def cache_directory(purpose: str) -> Path:
     directory = Path(os.environ.get("BOXCAR_CACHE") or base).absolute() / purpose
     directory.mkdir(parents=True, exist_ok=True)
     return directory
+
+
+def cache_entry(purpose: str, key: str) -> Path:
+    """A folder for `key`. Those of other keys are deleted once they have long gone unused."""
+    cache = cache_directory(purpose)
+    entry = cache / key[:16]
+    entry.mkdir(exist_ok=True)
+    entry.touch()
+    for other in cache.iterdir():
+        if time.time() - other.stat().st_mtime > _KEPT_UNUSED_SECONDS:
+            shutil.rmtree(other, ignore_errors=True)
+    return entry
 
 
 @contextmanager

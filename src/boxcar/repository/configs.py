@@ -152,7 +152,7 @@ def _detector(manifest: Manifest) -> Config:
             port.dims.insert(0, 1)
     if manifest.trt_accelerator:
         accelerators = config.optimization.execution_accelerators.gpu_execution_accelerator
-        accelerators.add(name="tensorrt", parameters={"precision_mode": "FP16"})
+        accelerators.add(name="tensorrt", parameters={"precision_mode": manifest.precision.upper()})
     return config
 
 

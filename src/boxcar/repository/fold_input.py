@@ -26,7 +26,7 @@ class _Channel(NamedTuple):
     scale: float = 1.0
 
 
-def fold_input(model: onnx.ModelProto, planes: str, interleaved: str | None) -> None:
+def fold_input(model: onnx.ModelProto, planes: str, interleaved: str | None) -> bool:
     """`planes` is the image as float [B, 3, H, W]. Anything not understood is left as it is.
 
     Given `interleaved`, the same as [B, 1, H, W * 3], the convolution does the transpose as well.
@@ -34,6 +34,7 @@ def fold_input(model: onnx.ModelProto, planes: str, interleaved: str | None) -> 
     constants = constants_of(model.graph)
     g = Graph(model, "boxcar/stem")
     views = {planes: [_Channel(source) for source in range(3)]}
+    folded = False
     for node in model.graph.node:
         if not node.input or node.input[0] not in views:
             continue
@@ -43,9 +44,10 @@ def fold_input(model: onnx.ModelProto, planes: str, interleaved: str | None) -> 
         elif all(name in constants for name in node.input[1:]):
             operands = [numpy_helper.to_array(constants[name]) for name in node.input[1:]]
             if node.op_type == "Conv":
-                _fold(g, node, views[node.input[0]], operands[0], planes, interleaved)
+                folded |= _fold(g, node, views[node.input[0]], operands[0], planes, interleaved)
             elif view := _viewed(node, views[node.input[0]], operands):
                 views[node.output[0]] = view
+    return folded
 
 
 def _viewed(
@@ -83,12 +85,12 @@ def _fold(
     kernel: Array,
     planes: str,
     interleaved: str | None,
-) -> None:
+) -> bool:
     attributes = attributes_of(conv)
     steps = {(channel.step_y, channel.step_x) for channel in channels}
     plain = attributes.get("group", 1) == 1 and set(attributes.get("dilations", [1])) == {1}
     if len(steps) > 1 or not plain or attributes.get("auto_pad", b"NOTSET") != b"NOTSET":
-        return
+        return False
     step_y, step_x = steps.pop()
     filters, _, rows, columns = kernel.shape
     folded = np.zeros((filters, 3, rows * step_y, columns * step_x))
@@ -105,3 +107,4 @@ def _fold(
     conv.ClearField("attribute")
     for name, values in (("strides", strides), ("pads", pads)):
         conv.attribute.append(onnx.helper.make_attribute(name, values.tolist()))
+    return True

@@ -53,7 +53,9 @@ def agrees(candidates: Array, expected: Array, tolerance: Tolerance) -> bool:
     # Rows that tie with the last one could as well have been left out.
     clear = found[: max(1, int((found[:, 4] > found[-1, 4] + slack).sum()))][:300]
     limits = np.array([*[tolerance.pixels] * 4, slack, 0])
-    matched = (np.abs(clear[:, None] - expected[None]) <= limits).all(axis=2).any(axis=1)
+    close = np.abs(clear[:, None] - expected[None]) <= limits
+    close[clear[:, 4] >= 1 - 1e-6, :, 5] = True  # so may classes whose scores all round to 1
+    matched = close.all(axis=2).any(axis=1)
     return bool(matched.mean() >= tolerance.share)
 
 
@@ -91,6 +93,11 @@ def canvas(resize: Resize, image_size: tuple[int, int] = _PHOTO, seed: int = 1) 
     return trial_picture(placed.canvas_width, placed.canvas_height, seed)
 
 
+def trial_pictures(resize: Resize) -> list[Pixels]:
+    sizes = (_PHOTO, _PORTRAIT, _SLIVER) if resize.rectangular else (_PHOTO,)
+    return [canvas(resize, size) for size in sizes]
+
+
 class _Prover:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
@@ -100,14 +107,14 @@ class _Prover:
     def takes_rectangles(self) -> bool:
         """Some exports declare dynamic sides, but bake one size into their grids."""
         try:
-            for picture in self._pictures(self._analysis.resize):
+            for picture in trial_pictures(self._analysis.resize):
                 self._expected(picture)
         except (RunError, ValueError):
             return False
         return True
 
     def equal_alone(self, session: Session, resize: Resize) -> bool:
-        return all(self._equal(session, [picture]) for picture in self._pictures(resize))
+        return all(self._equal(session, [picture]) for picture in trial_pictures(resize))
 
     def equal_in_batch(self, session: Session, resize: Resize) -> bool:
         first, second = canvas(resize), canvas(resize, seed=2)
@@ -116,10 +123,6 @@ class _Prover:
         if not all(map(len, answers)) or np.array_equal(answers[0], answers[1]):
             return False
         return self._equal(session, [first, second, first])
-
-    def _pictures(self, resize: Resize) -> list[Pixels]:
-        sizes = (_PHOTO, _PORTRAIT, _SLIVER) if resize.rectangular else (_PHOTO,)
-        return [canvas(resize, size) for size in sizes]
 
     def _equal(self, session: Session, pictures: list[Pixels]) -> bool:
         batch = session.run({PIXELS: np.stack(pictures)})[CANDIDATES]

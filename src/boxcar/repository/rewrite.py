@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 
 from boxcar.core.contract import BATCH_AXIS, CANDIDATES, PIXELS
 from boxcar.core.geometry import Resize
+from boxcar.core.manifest import Backend
 from boxcar.families.channels import Channels
 from boxcar.families.graph import Graph
 from boxcar.families.tail import Tail
@@ -27,6 +28,10 @@ class Rewritten:
     candidates: int
     batches: bool
     """Whether the batch axis is dynamic."""
+    free_reshapes: bool
+    shortcuts: bool
+    folded_input: bool
+    anchor_scores: str | None
 
 
 def rewrite(
@@ -35,6 +40,7 @@ def rewrite(
     batches: bool,
     free_reshapes: bool = False,
     shortcuts: bool = False,
+    cpu_runtime: Backend | None = None,
 ) -> Rewritten:
     """`free_reshapes` and `shortcuts` edit the export's own operators, so they need the proof."""
     model = onnx.ModelProto()
@@ -53,9 +59,12 @@ def rewrite(
     image = g.to_float(PIXELS)  # TensorRT allows nothing else on UINT8
     batch = g.sides(image, 0)
     size = g.sides(image, 2, 1) if resize.rectangular else g.constant([resize.width, resize.height])
+    if cpu_runtime == "openvino":
+        image = g.op("Relu", image)  # or it transposes the bytes, only to transpose the floats back
     planes = image if analysis.inputs.channels_last else g.op("Transpose", image, perm=[0, 3, 1, 2])
-    # TensorRT picks its own layouts, and its fast kernels want real channels.
-    interleaved = None if analysis.for_gpu else g.unsqueeze(g.op("Reshape", image, [0, 0, -1]), 1)
+    interleaved, folded = None, False
+    if cpu_runtime == "onnxruntime":  # the others' fast kernels want real channels
+        interleaved = g.unsqueeze(g.op("Reshape", image, [0, 0, -1]), 1)
     for name, tensor in _feeds(g, analysis, planes, batch, size).items():
         g.name(tensor, name)
     graph.node.extend(body)
@@ -63,7 +72,7 @@ def rewrite(
         chain_pools(graph)
         channels.narrow_slices(graph.node)
         if not analysis.inputs.channels_last:
-            fold_input(model, planes, interleaved)
+            folded = fold_input(model, planes, interleaved)
     tail = Tail(g, channels, batch, size, resize.rectangular)
     g.name(analysis.family.write_tail(tail), CANDIDATES)
 
@@ -75,7 +84,16 @@ def rewrite(
     graph.input.append(port(PIXELS, TensorProto.UINT8, [batch_axis, *sides, 3]))
     graph.output.append(port(CANDIDATES, TensorProto.FLOAT, [batch_axis, tail.candidates, 6]))
     surgery.drop_unused(graph)
-    return Rewritten(model, resize, tail.candidates, batches)
+    return Rewritten(
+        model,
+        resize,
+        tail.candidates,
+        batches,
+        free_reshapes,
+        shortcuts,
+        folded,
+        tail.anchor_scores,
+    )
 
 
 def _feeds(g: Graph, analysis: Analysis, image: str, batch: str, size: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import Any
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, DEFAULT_NAME, STEPS
 from boxcar.core.errors import UsageError, nearest, quoted
 from boxcar.core.geometry import RESIZE_MODES, ResizeMode
-from boxcar.core.manifest import BACKENDS, Backend, Device, Limits
+from boxcar.core.manifest import BACKENDS, PRECISIONS, Backend, Device, Limits, Precision
 
 _WHOLE_RANGES = {
     "max_batch": (1, 1024),
@@ -23,6 +23,7 @@ _WHOLE_RANGES = {
 }
 _CHOICES = {
     "backend": BACKENDS,
+    "precision": PRECISIONS,
     "device": ("cpu", "gpu"),
     "resize": RESIZE_MODES,
     "channel_order": ("rgb", "bgr"),
@@ -35,6 +36,8 @@ class BuildSettings:
     backend: Backend | None = None
     device: Device | None = None
     trt_accelerator: bool = False
+    precision: Precision | None = None
+    calibration: str | PathLike[str] | None = None
     size: int | str | tuple[int, int] | None = None
     square: bool = False
     labels: str | PathLike[str] | None = None

@@ -29,5 +29,5 @@ def source_code() -> bytes:
     """All that decides what a build writes, for its fingerprint."""
     entries = b"".join(entry_code(step) for step in ("preprocess", "detector", "postprocess"))
     layers = (*_LAYERS, "families", "repository")
-    paths = sorted(path for layer in layers for path in (_PACKAGE / layer).glob("*.py"))
+    paths = sorted(path for layer in layers for path in (_PACKAGE / layer).rglob("*.py"))
     return entries + b"".join(path.read_bytes() for path in paths)

@@ -11,6 +11,8 @@ from onnx import numpy_helper
 from boxcar.core.arrays import Array
 from boxcar.families.graph import Graph, all_nodes, constants_of
 
+ELEMENTWISE = ("Sigmoid", "Mul", "Relu", "LeakyRelu", "HardSigmoid", "HardSwish", "Mish")
+
 
 def move_aside(graph: onnx.GraphProto, reserved: Collection[str]) -> None:
     """Renames tensors whose names the new interface needs."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import cv2
 import numpy as np
 import onnx
+from numpy.typing import DTypeLike
 
 from boxcar.core.arrays import Array, Pixels
 from boxcar.core.cores import usable_cores
@@ -25,14 +26,14 @@ class Session:
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise RunError(f"ONNX Runtime cannot load it: {one_line(error)}") from error
 
-    def run(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, feed: Mapping[str, Array], kind: DTypeLike = np.float64) -> dict[str, Array]:
         try:
             values = self._session.run(None, dict(feed))
         except Exception as error:
             raise RunError(f"ONNX Runtime cannot run it: {one_line(error)}") from error
         names = (output.name for output in self._session.get_outputs())
         return {
-            name: value.astype(np.float64)
+            name: value.astype(kind, copy=False)
             for name, value in zip(names, values, strict=True)
             if isinstance(value, np.ndarray) and value.dtype.kind in "fiub"
         }

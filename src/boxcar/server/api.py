@@ -80,7 +80,8 @@ def serve(
         from boxcar.server.supervisor import Supervisor
 
         choice = GpuChoice(installation, gpu)
-        if checked.device == "gpu" or checked.backend == "tensorrt" or checked.trt_accelerator:
+        asked = (checked.device, checked.backend, checked.precision)
+        if checked.trt_accelerator or {"gpu", "tensorrt", "fp16"}.intersection(asked):
             choice.require()
         store = None if repository is None else Repository(repository)
         if store is None or not as_it_is:

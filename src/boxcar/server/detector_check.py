@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 import tritonclient.grpc as triton
 
+from boxcar.core.agreement import agreement
+from boxcar.core.arrays import Array
 from boxcar.core.contract import CANDIDATES, PIXELS
 from boxcar.core.errors import ServerError
 from boxcar.repository.proof import FP16, agrees, canvas
@@ -16,6 +18,7 @@ from boxcar.server.mirror import Release
 from boxcar.server.private import private_triton
 
 _PICTURES = 3
+_INT8_ROWS, _INT8_AGREEMENT = 30, 0.6
 
 
 def check_detector(
@@ -41,5 +44,16 @@ def check_detector(
                 found = client.infer(model, [tensor]).as_numpy(CANDIDATES)
             except triton.InferenceServerException as error:
                 raise ServerError(f"it fails to run: {error.message()}") from error
-            if not all(agrees(*pair, FP16) for pair in zip(found, expected, strict=False)):
+            same = _agrees_in_int8 if manifest.precision == "int8" else _agrees_in_float
+            if not all(same(*pair) for pair in zip(found, expected, strict=False)):
                 raise ServerError("its detections differ from the ONNX graph's")
+
+
+def _agrees_in_float(found: Array, expected: Array) -> bool:
+    return agrees(found, expected, FP16)
+
+
+def _agrees_in_int8(found: Array, expected: Array) -> bool:
+    """One value rounded the other way changes the next layer's roundings, so rows never match."""
+    agreed = agreement([(found, expected)], expected[:_INT8_ROWS, 4].min())
+    return agreed is None or agreed >= _INT8_AGREEMENT

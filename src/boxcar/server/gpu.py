@@ -33,11 +33,11 @@ class GpuChoice:
     def __init__(self, installation: Installation, asked: int | None) -> None:
         self._installation = installation
         self._asked = asked
-        self._chosen: Gpu | None = None
+        self.chosen: Gpu | None = None
         self._launched = False
 
     def require(self) -> Gpu:
-        if self._chosen is None:
+        if self.chosen is None:
             gpu = pick_gpu(visible_gpus(), self._asked)
             if self._installation.embedded:
                 raise ServerError(
@@ -47,8 +47,8 @@ class GpuChoice:
             if self._launched:
                 raise ServerError("This server was started without a GPU. Start it again.")
             log.info("Using GPU %d: %s, with %d MiB free.", gpu.number, gpu.name, gpu.free_mib)
-            self._chosen = gpu
-        return self._chosen
+            self.chosen = gpu
+        return self.chosen
 
     def prepare(self, release: Release) -> None:
         if release.manifest.device == "gpu":
@@ -61,4 +61,4 @@ class GpuChoice:
     def environment(self) -> dict[str, str]:
         """For Triton, which would otherwise put an instance on every GPU."""
         self._launched = True
-        return {"CUDA_VISIBLE_DEVICES": self._chosen.uuid} if self._chosen else {}
+        return {"CUDA_VISIBLE_DEVICES": self.chosen.uuid} if self.chosen else {}

@@ -13,9 +13,9 @@ from boxcar.repository.gpus import Gpu
 FORMAT_VERSION = 1
 
 
-def plan_key(graph: Path, max_batch: int, gpu: Gpu, tensorrt: str) -> str:
+def plan_key(graph: Path, precision: str, max_batch: int, gpu: Gpu, tensorrt: str) -> str:
     """The graph holds the weights and the input size. Equal GPUs share their plans."""
-    parts = (FORMAT_VERSION, _sha256(graph), max_batch, gpu.name, tensorrt)
+    parts = (FORMAT_VERSION, _sha256(graph), precision, max_batch, gpu.name, tensorrt)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 

@@ -26,7 +26,7 @@ PLAN_FILE = "model.plan"
 def provide_plan(release: Release, gpu: Gpu, installation: Installation) -> None:
     """Links a checked plan beside the release's graph."""
     environment = {"CUDA_VISIBLE_DEVICES": gpu.uuid}
-    max_batch = release.manifest.batching.max_batch
+    max_batch, asked = release.manifest.batching.max_batch, release.manifest.precision
     link = release.graph.with_name(PLAN_FILE)
 
     def use(plan: Path) -> None:
@@ -44,10 +44,12 @@ def provide_plan(release: Release, gpu: Gpu, installation: Installation) -> None
 
     def make(plan: Path) -> None:
         with tempfile.TemporaryDirectory(prefix="boxcar-plan-") as scratch:
-            half = Path(scratch, "half.onnx")
-            onnx.save(in_half_precision(onnx.load(release.graph)), half)
-            reason = "neither its FP16 nor its FP32 plan passes the check."
-            for precision, graph in (("FP16", half), ("FP32", release.graph)):
+            graphs = {asked.upper(): release.graph}
+            if asked == "fp16":
+                graphs = {"FP16": Path(scratch, "half.onnx"), "FP32": release.graph}
+                onnx.save(in_half_precision(onnx.load(release.graph)), graphs["FP16"])
+            reason = f"its {' and '.join(graphs)} plans fail the check."
+            for precision, graph in graphs.items():
                 log.info(
                     "Building an %s plan for %s. This takes minutes, once.", precision, release.name
                 )
@@ -61,7 +63,7 @@ def provide_plan(release: Release, gpu: Gpu, installation: Installation) -> None
                     return
         raise ServerError(f"Cannot serve {release.name}: {reason} Try --backend onnxruntime.")
 
-    key = plan_key(release.graph, max_batch, gpu, _run_builder(environment, "version"))
+    key = plan_key(release.graph, asked, max_batch, gpu, _run_builder(environment, "version"))
     use(cached_plan(cache_directory("plans"), key, make, is_usable))
 
 

@@ -44,7 +44,7 @@ class Supervisor:
         self._installation = installation
         self._repository = repository
         self._ports = ports
-        self._gpu = gpu
+        self.gpu = gpu
         self._timeout = start_timeout
         self._scratch = Path(tempfile.mkdtemp(prefix="boxcar-serve-"))
         self._mirror = Mirror(self._scratch)
@@ -71,7 +71,7 @@ class Supervisor:
                 self.releases[name] = self._mirror.copy_release(self._repository, name, version)
         self._others = self._mirror.link_others(self._repository)
         for release in self.releases.values():
-            self._gpu.prepare(release)
+            self.gpu.prepare(release)
         self._launch()
         self._thread.start()
 
@@ -83,6 +83,9 @@ class Supervisor:
 
     def processes(self) -> list[psutil.Process]:
         return self._triton.processes() if self._triton else []
+
+    def cpu_seconds(self) -> float:
+        return self._triton.cpu_seconds() if self._triton else 0
 
     def stop(self) -> None:
         with self._launching:
@@ -102,7 +105,7 @@ class Supervisor:
             self._mirror.hide(release.trial_name)
             self._mirror.show_steps(release)
             self._mirror.show_ensemble(release)
-        environment = {RESTARTS_VARIABLE: str(self.restarts), **self._gpu.environment()}
+        environment = {RESTARTS_VARIABLE: str(self.restarts), **self.gpu.environment()}
         with self._launching:
             if self._stopping.is_set():
                 raise ServerError("The server is stopping.")
@@ -221,7 +224,7 @@ class Supervisor:
                 if self._repository.version_in_use(name) != version:
                     return True  # overtaken by a later build, which the next look finds
                 new = self._mirror.copy_release(self._repository, name, version)
-            self._gpu.prepare(new)
+            self.gpu.prepare(new)
             self._switcher.switch(old, new)
         except (BoxcarError, OSError) as error:
             kept = f" Version {old.version} goes on serving." if old else ""

@@ -17,6 +17,8 @@ from boxcar.core.manifest import GRAPH_FILE, Manifest
 from boxcar.steps.runtimes import Runtime, load_runtime
 
 Answer = Callable[[], dict[str, Array]]
+Job = Callable[[], tuple[Array, float]]
+"""Gives a request's pixels and the lowest score that it keeps, or raises."""
 
 
 class CpuDetector:
@@ -35,23 +37,24 @@ class CpuDetector:
         # Without batches, an instance's one image gets all of that instance's cores.
         self._lanes = min(self._own_cores, batching.max_batch)
         wide, narrow = min(cores, CORES_PER_IMAGE), self._own_cores // self._lanes
-        self._narrow = load_runtime(manifest.backend, graph, narrow, callers=self._lanes)
-        self._wide = load_runtime(manifest.backend, graph, wide) if wide > narrow else self._narrow
+        load = partial(load_runtime, manifest.backend, graph, precision=manifest.precision)
+        self._narrow = load(narrow, callers=self._lanes)
+        self._wide = load(wide) if wide > narrow else self._narrow
         self._wide_fits_own_cores = wide <= self._own_cores
         self._pool = ThreadPoolExecutor(self._lanes)
         self._busy_sign = graph.open("rb")
 
     @contextmanager
-    def running(self, batch: Sequence[Array]) -> Iterator[list[Answer]]:
-        """Lends, for each request's pixels, a call that returns its outputs or raises its error."""
+    def running(self, batch: Sequence[Job]) -> Iterator[list[Answer]]:
+        """Lends, for each request, a call that returns its outputs or raises its error."""
         few = len(batch) <= max(1, self._lanes // 2)
         with self._signed_busy() as alone:
             if few and (alone or self._wide_fits_own_cores):
-                yield [partial(self._run, self._wide, pixels) for pixels in batch]
+                yield [partial(self._run, self._wide, job) for job in batch]
             elif self._lanes == 1:
-                yield [partial(self._run, self._narrow, pixels) for pixels in batch]
+                yield [partial(self._run, self._narrow, job) for job in batch]
             else:
-                yield [self._pool.submit(self._run, self._narrow, p).result for p in batch]
+                yield [self._pool.submit(self._run, self._narrow, job).result for job in batch]
 
     def close(self) -> None:
         self._pool.shutdown()
@@ -72,10 +75,11 @@ class CpuDetector:
             with suppress(OSError):
                 fcntl.flock(self._busy_sign, fcntl.LOCK_UN)
 
-    def _run(self, runtime: Runtime, pixels: Array) -> dict[str, Array]:
+    def _run(self, runtime: Runtime, job: Job) -> dict[str, Array]:
+        pixels, floor = job()
         # Clients can reach this model directly, past the limits of the first step.
         if not all(0 < side <= self._longest_side for side in pixels.shape[1:3]):
             raise RequestError("These pixels are not of a size that the detector was built for.")
         if len(pixels) == 1:
-            return {CANDIDATES: runtime(pixels)}
-        return {CANDIDATES: np.concatenate([runtime(image[None]) for image in pixels])}
+            return {CANDIDATES: runtime(pixels, floor)}
+        return {CANDIDATES: np.concatenate([runtime(image[None], floor) for image in pixels])}

@@ -50,9 +50,8 @@ class Postprocessor:
 def _wanted(candidates: Array, options: Options) -> Sequence[Row]:
     own = {class_id: _as_float32(value) for class_id, value in options.class_confidence}
     usual = _as_float32(options.confidence)
-    rows: list[Row] = candidates.compress(
-        candidates[:, 4] >= min([usual, *own.values()]), 0
-    ).tolist()
+    passing = candidates[:, 4] >= _as_float32(options.lowest_confidence)
+    rows: list[Row] = candidates.compress(passing, 0).tolist()
     wanted = set(options.classes)
     return [
         row

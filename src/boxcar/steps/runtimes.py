@@ -1,26 +1,45 @@
 """ONNX Runtime and OpenVINO behind one call: one image's pixels in, candidates out."""
 
+from __future__ import annotations
+
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from boxcar.core.arrays import Array
-from boxcar.core.contract import BATCH_AXIS, PIXELS
+from boxcar.core.contract import BATCH_AXIS, FLOOR, PIXELS
 
-Runtime = Callable[[Array], Array]
+Shape = tuple[int, ...]
+
+# A compiled shape holds its own weights and buffers, so these bound memory.
+_MOST_SHAPES, _MOST_SHAPE_BYTES = 6, 200e6
+_COMMON_AFTER, _HALF_LIFE = 4, 128
 
 
-def load_runtime(backend: str, graph: Path, threads: int, callers: int = 1) -> Runtime:
+class Runtime(Protocol):
+    def __call__(self, pixels: Array, floor: float = 0) -> Array:
+        """Candidates that score under `floor` may have dummy boxes."""
+
+
+def load_runtime(
+    backend: str, graph: Path | bytes, threads: int, callers: int = 1, precision: str = "fp32"
+) -> Runtime:
     """Each of up to `callers` simultaneous calls works on `threads` threads."""
     if backend == "openvino":
-        return _openvino(graph, threads, callers)
+        return OpenVino(graph, threads, callers, precision)
     session = onnxruntime_session(graph, threads, single_images=True)
-    return lambda pixels: np.asarray(session.run(None, {PIXELS: pixels})[0])
+    lazy = len(session.get_inputs()) > 1
+
+    def run(pixels: Array, floor: float = 0) -> Array:
+        return np.asarray(session.run(None, _feed(pixels, floor, lazy))[0])
+
+    return run
 
 
 def onnxruntime_session(graph: Path | bytes, threads: int, single_images: bool = False) -> Any:
@@ -32,6 +51,8 @@ def onnxruntime_session(graph: Path | bytes, threads: int, single_images: bool =
     options.log_severity_level = 4  # failures arrive as exceptions
     # Spinning between operators is faster; after the last one it would starve the other steps.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Q/DQ nodes run here only to be judged, so they must mean just what they say.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     if single_images:
         options.add_free_dimension_override_by_name(BATCH_AXIS, 1)
     source = graph if isinstance(graph, bytes) else str(graph)
@@ -47,26 +68,83 @@ def import_openvino() -> Any:
     return openvino
 
 
-def _openvino(graph: Path, threads: int, callers: int) -> Runtime:
-    settings = {
-        # Left alone, OpenVINO drops to BF16 on CPUs that have it, and boxes move.
-        "INFERENCE_PRECISION_HINT": "f32",
-        "INFERENCE_NUM_THREADS": threads * callers,
-        "NUM_STREAMS": callers,
-        "ENABLE_CPU_PINNING": False,
-    }
-    openvino = import_openvino()
-    core = openvino.Core()
-    model = core.read_model(str(graph))
-    shape = model.input().get_partial_shape()
-    shape[0] = openvino.Dimension(1)
-    model.reshape(shape)
-    compiled = core.compile_model(model, "CPU", settings)
-    own = threading.local()
+class OpenVino:
+    """Runs any shape, and compiles again for the common ones, which is up to a quarter faster."""
 
-    def run(pixels: Array) -> Array:
-        if not hasattr(own, "request"):
-            own.request = compiled.create_infer_request()
-        return np.asarray(own.request.infer([pixels], share_inputs=True)[0])
+    def __init__(self, graph: Path | bytes, threads: int, callers: int, precision: str) -> None:
+        self._settings = {
+            # Left alone, OpenVINO drops to BF16 on CPUs that have it, and boxes move.
+            "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
+            "INFERENCE_NUM_THREADS": threads * callers,
+            "NUM_STREAMS": callers,
+            "ENABLE_CPU_PINNING": False,
+        }
+        self._core = import_openvino().Core()
+        if isinstance(graph, bytes):
+            self._model, size = self._core.read_model(graph, b""), len(graph)
+        else:
+            self._model, size = self._core.read_model(str(graph)), graph.stat().st_size
+        self._lazy = len(self._model.inputs) > 1
+        sides = list(self._model.input(PIXELS).get_partial_shape())[1:]
+        self._general = self._compiled([1, *sides])
+        rectangular = any(side.is_dynamic for side in sides)
+        self._room = min(_MOST_SHAPES, int(_MOST_SHAPE_BYTES // size)) if rectangular else 0
+        self._special: dict[Shape, _Compiled] = {}
+        self._seen: Counter[Shape] = Counter()
+        self._counting, self._compiling = threading.Lock(), threading.Lock()
 
-    return run
+    def __call__(self, pixels: Array, floor: float = 0) -> Array:
+        if self._room:
+            self._count(pixels.shape)
+        compiled = self._special.get(pixels.shape, self._general)
+        return compiled.run(_feed(pixels, floor, self._lazy))
+
+    def specialise(self, shape: Shape) -> None:
+        if self._room:
+            special = self._special | {shape: self._compiled(list(shape))}
+            if len(special) > self._room:
+                del special[min(self._special, key=self._seen.__getitem__)]
+            self._special = special
+
+    def _count(self, shape: Shape) -> None:
+        with self._counting:
+            self._seen[shape] += 1
+            if self._seen.total() >= 2 * _HALF_LIFE:
+                self._seen = Counter({key: n // 2 for key, n in self._seen.items() if n > 1})
+            if shape in self._special:
+                return
+            # The margin keeps two shapes that are about as common from evicting each other.
+            full = len(self._special) >= self._room
+            rarest = min(self._seen[other] for other in self._special) if full else 0
+            worth_it = self._seen[shape] >= 2 * rarest + _COMMON_AFTER * (1 + full)
+        if worth_it and self._compiling.acquire(blocking=False):
+            threading.Thread(target=self._specialise_aside, args=(shape,)).start()
+
+    def _specialise_aside(self, shape: Shape) -> None:
+        # A failure keeps the lock, so that the general model goes on alone.
+        with suppress(RuntimeError):
+            self.specialise(shape)
+            self._compiling.release()
+
+    def _compiled(self, shape: list[Any]) -> _Compiled:
+        model = self._model.clone()
+        model.reshape({PIXELS: import_openvino().PartialShape(list(map(_dimension, shape)))})
+        return _Compiled(self._core.compile_model(model, "CPU", self._settings))
+
+
+class _Compiled:
+    def __init__(self, model: Any) -> None:
+        self._model, self._own = model, threading.local()
+
+    def run(self, feed: dict[str, Array]) -> Array:
+        if not hasattr(self._own, "request"):
+            self._own.request = self._model.create_infer_request()
+        return np.asarray(self._own.request.infer(feed, share_inputs=True)[0])
+
+
+def _dimension(side: Any) -> Any:
+    return import_openvino().Dimension(side) if isinstance(side, int) else side
+
+
+def _feed(pixels: Array, floor: float, lazy: bool) -> dict[str, Array]:
+    return {PIXELS: pixels, FLOOR: np.array([floor], np.float32)} if lazy else {PIXELS: pixels}

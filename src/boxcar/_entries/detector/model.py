@@ -3,6 +3,7 @@
 from __future__ import annotations  # Triton adds its classes to pb_utils only after this import
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import triton_python_backend_utils as pb_utils
@@ -10,20 +11,26 @@ import triton_python_backend_utils as pb_utils
 # The copy of boxcar beside this file is the one it was built with, so it goes first.
 sys.path.insert(0, str(Path(__file__).parent))
 
+from boxcar.core.arrays import Array
 from boxcar.core.contract import PIXELS
+from boxcar.core.manifest import Manifest
 from boxcar.steps.cpu_detector import CpuDetector
-from boxcar.steps.requests import respond, tensor, version_directory
+from boxcar.steps.requests import RequestOptions, respond, tensor, version_directory
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         self._detector = CpuDetector(version_directory(args))
+        self._options = RequestOptions(Manifest.read(version_directory(args)))
 
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
     ) -> list[pb_utils.InferenceResponse]:
-        with self._detector.running([tensor(request, PIXELS) for request in requests]) as answers:
+        with self._detector.running([partial(self._job, each) for each in requests]) as answers:
             return [respond(answer) for answer in answers]
+
+    def _job(self, request: pb_utils.InferenceRequest) -> tuple[Array, float]:
+        return tensor(request, PIXELS), self._options.of(request).lowest_confidence
 
     def finalize(self) -> None:
         self._detector.close()

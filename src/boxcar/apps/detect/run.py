@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boxcar.apps.detect import writers
-from boxcar.apps.detect.inputs import is_video
 from boxcar.apps.detect.journal import Journal
 from boxcar.apps.detect.outputs import Outputs
 from boxcar.apps.detect.record import FORMAT_VERSION, Record
@@ -25,6 +24,7 @@ from boxcar.apps.summary import latency_summary
 from boxcar.client.sync import Client, in_order
 from boxcar.core.errors import RequestError, UnavailableError, UsageError, needs_extra
 from boxcar.core.files import write_atomically
+from boxcar.core.image_files import is_video
 from boxcar.core.options import OptionReader, Options, as_parameters
 
 if TYPE_CHECKING:

@@ -10,13 +10,13 @@ from typing import Any
 
 import cv2
 
-from boxcar.apps.detect.inputs import is_video
 from boxcar.apps.detect.record import Record
 from boxcar.apps.detect.tiles import detect_tiled
 from boxcar.client.sync import Client
 from boxcar.core.arrays import Pixels
 from boxcar.core.errors import BoxcarError, RequestError, UnavailableError, needs_extra
 from boxcar.core.files import write_atomically
+from boxcar.core.image_files import is_video
 from boxcar.vision.bitmap import swap_red_and_blue
 from boxcar.vision.images import as_payload, as_rgb
 

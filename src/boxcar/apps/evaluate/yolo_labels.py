@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from boxcar.apps.detect.inputs import IMAGE_SUFFIXES, find_files
 from boxcar.apps.evaluate.dataset import Dataset, Sample, Truth
 from boxcar.core.errors import FileError, quoted
+from boxcar.core.image_files import IMAGE_SUFFIXES, find_files
 from boxcar.core.text_file import read_text
 from boxcar.repository.label_file import Names, read_label_file
 

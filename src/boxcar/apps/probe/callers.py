@@ -16,12 +16,10 @@ from typing import Any
 import numpy as np
 
 from boxcar.apps import wire
+from boxcar.apps.grpc_wire import GrpcLine, grpc_request
 from boxcar.apps.probe.conditions import Condition
 from boxcar.apps.wire import RawTensor
 from boxcar.client.address import Address
-from boxcar.client.rest import refusal
-from boxcar.client.transport import GRPC_AS_HTTP, GRPC_CHANNEL
-from boxcar.core.errors import needs_extra
 
 Call = Callable[[], object]
 """Raises OSError if the server is gone, and a BoxcarError if it refuses."""
@@ -76,7 +74,7 @@ class Callers:
     def infer(self, condition: Condition, model: str, tensors: list[RawTensor]) -> Call:
         address = self._endpoints.http
         if condition.protocol == "grpc":
-            return self._grpc(condition, "ModelInfer", _grpc_request(model, tensors))
+            return self._grpc(condition, "ModelInfer", grpc_request(model, tensors))
         if condition.protocol == "http-binary":
             return self._http(condition, wire.binary_request(address, model, tensors))
         headers = {"Content-Type": "application/json"}
@@ -93,35 +91,11 @@ class Callers:
         )
 
     def _grpc(self, condition: Condition, method: str, request: bytes) -> Call:
-        with needs_extra("grpc"):
-            import grpc
-
         address = self._endpoints.grpc
         assert address is not None
-        # Channels share connections unless told otherwise, and then none would be new.
-        options = [*GRPC_CHANNEL, ("grpc.use_local_subchannel_pool", 1)]
-
-        def connect() -> Any:
-            if address.secure:
-                channel = grpc.secure_channel(
-                    address.authority, grpc.ssl_channel_credentials(), options
-                )
-            else:
-                channel = grpc.insecure_channel(address.authority, options)
-            channel.call = channel.unary_unary(f"/inference.GRPCInferenceService/{method}")
-            return channel
-
-        def send(channel: Any) -> None:
-            try:
-                channel.call(request, timeout=_TIMEOUT)
-            except grpc.RpcError as error:
-                code, details = error.code().name, str(error.details())
-                failure = refusal(GRPC_AS_HTTP.get(code, 500), details)
-                if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED") and "overloaded" not in details:
-                    raise ConnectionError(f"gRPC at {address.authority} is unavailable") from error
-                raise failure from error
-
-        return self._connected(condition, connect, send)
+        return self._connected(
+            condition, lambda: GrpcLine(address, method, _TIMEOUT), lambda line: line.send(request)
+        )
 
     def _connected(
         self, condition: Condition, connect: Callable[[], Any], send: Callable[[Any], object]
@@ -149,19 +123,6 @@ def json_body(tensors: list[RawTensor]) -> bytes:
         {"name": t.name, "datatype": t.datatype, "shape": t.shape, "data": data(t)} for t in tensors
     ]
     return json.dumps({"inputs": inputs}, separators=(",", ":")).encode()
-
-
-def _grpc_request(model: str, tensors: list[RawTensor]) -> bytes:
-    with needs_extra("grpc"):
-        import grpc  # noqa: F401  # tritonclient would hide which package is missing
-    from tritonclient.grpc import service_pb2
-
-    request = service_pb2.ModelInferRequest(
-        model_name=model,
-        inputs=[{"name": t.name, "datatype": t.datatype, "shape": t.shape} for t in tensors],
-        raw_input_contents=[tensor.content for tensor in tensors],
-    )
-    return bytes(request.SerializeToString())
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""`boxcar bench`: throughput and latency across server settings."""

@@ -1,0 +1,148 @@
+"""Sending the images to one server, and recording it in a cell."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from boxcar.apps import wire
+from boxcar.apps.bench.cell import Cell
+from boxcar.apps.grpc_wire import GrpcLine, grpc_outputs, grpc_request
+from boxcar.apps.load import Load, Send, run_load
+from boxcar.apps.probe.callers import Endpoints
+from boxcar.client.statistics import Totals, totals_of
+from boxcar.core.contract import IMAGE, STEPS, step_name
+from boxcar.core.errors import BoxcarError, RequestError, ServerError
+from boxcar.core.image_files import IMAGE_SUFFIXES, find_files
+
+_MOST_IMAGES, _MOST_BYTES = 256, 256 * 2**20
+_MEMORY_SECONDS = 1.0  # reading it walks the page tables, which takes time from the server
+
+Images = Sequence[tuple[str, bytes]]
+
+
+def read_images(source: Path) -> Images:
+    """An even sample of a large folder, so that all of it stays in memory."""
+    files = [Path(file) for file in find_files([str(source)], suffixes=IMAGE_SUFFIXES)]
+    files = files[:: math.ceil(len(files) / _MOST_IMAGES)]
+    files = files[:: max(1, math.ceil(sum(file.stat().st_size for file in files) / _MOST_BYTES))]
+    return [(file.name, file.read_bytes()) for file in files]
+
+
+class Traffic:
+    def __init__(
+        self,
+        endpoints: Endpoints,
+        model: str,
+        images: Images,
+        options: Mapping[str, str],
+        memory_mib: Callable[[], float] | None = None,
+    ) -> None:
+        self._endpoints, self._model, self._images = endpoints, model, images
+        self._options, self._memory_mib = options, memory_mib
+
+    def rate(self, protocol: str, clients: int, seconds: float) -> float:
+        """Sends ever more, until that takes `seconds` or every image has gone. Warms the server."""
+        requests = clients
+        while True:
+            load = self._run(protocol, clients, requests, {}, [])
+            if not load.latencies and (requests >= len(self._images) or load.seconds > seconds):
+                raise ServerError(load.errors[0])
+            if load.latencies and (load.seconds > seconds or requests >= 2 * len(self._images)):
+                return load.rate
+            requests *= 3
+
+    def measure(self, cell: Cell, requests: int) -> None:
+        """Adds one round to the cell."""
+        replies: dict[int, Any] = {}
+        refused: list[int] = []
+        before = self._step_totals()
+        with self._watching_memory(cell):
+            load = self._run(cell.protocol, cell.concurrency, requests, replies, refused)
+        after = self._step_totals()
+        for step in (step for step in after if step in before):
+            cell.steps[step] = cell.steps.get(step, Totals()) + after[step] - before[step]
+        cell.rates.append(load.rate)
+        cell.seconds += load.seconds
+        cell.latencies += load.latencies
+        cell.errors.update(load.errors)
+        # A file that is no image fails everywhere, and says nothing about this setting.
+        if len(load.errors) > len(refused) or not load.latencies:
+            cell.problem = f"{len(load.errors)} requests failed: {load.errors[-1]}"
+        outputs: Any = grpc_outputs if cell.protocol == "grpc" else wire.output_tensors
+        for number, reply in replies.items():
+            cell.found[number % len(self._images)] = rows = wire.detection_rows(outputs(reply))
+            cell.objects += len(rows)
+
+    def _run(
+        self, protocol: str, clients: int, count: int, replies: dict[int, Any], refused: list[int]
+    ) -> Load:
+        address = self._endpoints.grpc if protocol == "grpc" else self._endpoints.http
+        if address is None:
+            raise ServerError("The server's gRPC address is not known. Pass --grpc-url.")
+        tensors = [[wire.RawTensor.of_bytes(IMAGE, data)] for _, data in self._images[:count]]
+        if protocol == "grpc":
+            requests = [grpc_request(self._model, each, self._options) for each in tensors]
+        else:
+            requests = [
+                wire.binary_request(address, self._model, t, self._options) for t in tensors
+            ]
+
+        @contextmanager
+        def connect() -> Iterator[Send]:
+            line = GrpcLine(address) if protocol == "grpc" else wire.HttpLine(address)
+
+            def send(number: int) -> None:
+                index = number % len(requests)
+                try:
+                    reply = line.send(requests[index])
+                    replies[number] = reply.checked() if isinstance(reply, wire.Reply) else reply
+                except RequestError as error:
+                    refused.append(number)
+                    raise RequestError(f"{self._images[index][0]}: {error}") from error
+
+            with closing(line):
+                yield send
+
+        return run_load(connect, clients, count)
+
+    def _step_totals(self) -> dict[str, Totals]:
+        with suppress(BoxcarError):  # a proxy may keep the statistics to itself
+            return {s: totals_of(self._endpoints.http, step_name(self._model, s)) for s in STEPS}
+        return {}
+
+    @contextmanager
+    def _watching_memory(self, cell: Cell) -> Iterator[None]:
+        over = threading.Event()
+
+        def watch(read: Callable[[], float]) -> None:
+            last = False
+            while not last:
+                last = over.wait(_MEMORY_SECONDS)
+                cell.peak_memory_mib = round(max(cell.peak_memory_mib or 0, read()))
+
+        if self._memory_mib is None:
+            yield
+            return
+        watcher = threading.Thread(target=watch, args=(self._memory_mib,), daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            over.set()
+            watcher.join()
+
+
+def wait_until_idle(cpu_seconds: Callable[[], float], timeout: float = 60) -> None:
+    """A server goes on compiling for the shapes that it has just seen."""
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:
+        used = cpu_seconds()
+        time.sleep(0.2)
+        if cpu_seconds() - used < 0.05:
+            return

@@ -1,0 +1,134 @@
+"""`boxcar bench`."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from boxcar.apps.bench import tables
+from boxcar.apps.bench.cooling import Cooling
+from boxcar.apps.bench.matrix import AXES, SERVER_AXES, Matrix
+from boxcar.apps.bench.run import JSON_FILE, Benchmark, Plan
+from boxcar.apps.bench.traffic import read_images
+from boxcar.apps.probe.run import endpoints_of
+from boxcar.cli import flags as shared
+from boxcar.cli.flags import Command, positive
+from boxcar.cli.output import log, print_json, print_table, printable, start_logging
+from boxcar.client.sync import Client
+from boxcar.core.contract import DEFAULT_NAME
+from boxcar.core.errors import UsageError, needs_extra
+from boxcar.core.options import OPTION_NAMES
+from boxcar.repository.settings import BuildSettings, flag
+
+
+def _number(
+    name: str, default: float, metavar: str, help: str, kind: Any = positive
+) -> Callable[[Command], Command]:
+    return click.option(
+        name, type=kind, default=default, show_default=True, metavar=metavar, help=help
+    )
+
+
+@click.command("bench")
+@click.argument("model", required=False)
+@click.option("--images", required=True, type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--backend", metavar="A,B", help="[default: tensorrt,onnxruntime,onnxruntime-trt,openvino]"
+)
+@click.option("--precision", metavar="A,B", help="[default: auto; with --calibration, int8 too]")
+@click.option("--batching", metavar="A,B", help="[default: on,off]")
+@click.option("--max-batch", metavar="N,N", help="With batching on.  [default: auto]")
+@click.option("--instances", metavar="N,N", help="[default: auto]")
+@click.option("--protocol", metavar="A,B", help="[default: http,grpc]")
+@click.option("--concurrency", metavar="N,N", help="Clients.  [default: 1, then 2 and 8 a core]")
+@click.option("--url", metavar="URL", help="Measure this running server, as it is.")
+@click.option("--grpc-url", metavar="URL", help="[default: port 8001, beside HTTP on 8000]")
+@click.option("--name", metavar="NAME", help=f"The detector's name.  [default: {DEFAULT_NAME}]")
+@_number("--seconds", 3, "S", "Roughly, for each cell.")
+@_number("--rounds", 1, "N", "Times to go through the matrix.", click.IntRange(1))
+@click.option("--max-p95-ms", type=positive, metavar="MS", help="The best must be within this.")
+@click.option(
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="For the JSON, the Markdown and the plot.  [default: bench-DATE-TIME]",
+)
+@click.option("--gpu", type=int, metavar="N", help="[default: the one with most free memory]")
+@_number("--cool-celsius", Cooling.celsius, "N", "Between cells, wait for a GPU to reach this.")
+@_number("--cool-memory", Cooling.memory_percent, "PERCENT", "And this, between servers.")
+@_number("--cool-timeout", Cooling.timeout, "S", "But no longer than this.")
+@shared.calibration_flag
+@shared.reading_flags
+@shared.option_flags
+@shared.json_flag
+def bench_command(as_json: bool, **flags: Any) -> int:
+    """Measure a detector across server settings, and name the best.
+
+    Every combination of the listed values is a cell, and each server setting gets a fresh, warmed
+    server. 'auto' leaves a value to the build.
+    """
+    start_logging()
+    plan = _plan(flags)
+    try:
+        report = Benchmark(plan).run()
+    finally:
+        if (plan.output / JSON_FILE).exists():
+            log.info("The report is in %s.", plan.output)
+    best = report.best()
+    if as_json:
+        print_json(report.to_dict())
+        return int(best is None)
+    if report.measured:
+        print_table(tables.speed_table(report), tables.TEXT_COLUMNS)
+    for line in ("", *tables.remarks(report), "", *report.conclusion()):
+        click.echo(printable(line))
+    if best and (command := report.serve_line(best)):
+        click.echo(printable(command))
+    return int(best is None)
+
+
+def _plan(flags: dict[str, Any]) -> Plan:
+    take = flags.pop
+    axes = {axis: take(axis) for axis in AXES}
+    model, url, grpc_url, images = take("model"), take("url"), take("grpc_url"), take("images")
+    output = take("output") or Path(time.strftime("bench-%Y%m%d-%H%M%S"))
+    if (output / JSON_FILE).exists():
+        raise UsageError(f"{output} holds a report already. Pass another --output.")
+    limits = {key: take(key) for key in ("seconds", "rounds", "max_p95_ms")}
+    cooling = Cooling(take("cool_celsius"), take("cool_memory"), take("cool_timeout"))
+    fixed = shared.given(flags)
+    name = fixed.get("name", DEFAULT_NAME)
+    matrix = Matrix.of(axes, with_int8="calibration" in fixed)
+    if url:
+        own = [axis for axis in SERVER_AXES if axes[axis]]
+        own += [key for key in fixed if key not in (*OPTION_NAMES, "name")]
+        if model or own:
+            named = "MODEL" if model else flag(own[0])
+            raise UsageError(f"--url measures a server as it is. Leave out {named}, or --url.")
+        with Client(url, name, retry_for=0) as client:
+            client._describe()
+    elif grpc_url:
+        raise UsageError("--grpc-url goes with --url.")
+    else:
+        BuildSettings.of({k: v for k, v in fixed.items() if k not in ("gpu", "calibration")})
+        _check_model(model)
+    return Plan(
+        model=model,
+        running=endpoints_of(url, grpc_url) if url else None,
+        name=name,
+        fixed=fixed,
+        matrix=matrix,
+        images=read_images(images),
+        cooling=cooling,
+        output=output,
+        **limits,
+    )
+
+
+def _check_model(model: str | None) -> None:
+    """Once, so that a wrong path is one error, and not one for each server."""
+    with needs_extra("server"):
+        from boxcar.repository.sources import resolve_model
+    resolve_model(model)

@@ -1,0 +1,57 @@
+"""The user's own images, as the detector would receive them."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import math
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from boxcar.core.arrays import Array
+from boxcar.core.errors import RequestError, UsageError
+from boxcar.core.geometry import Resize
+from boxcar.core.image_files import IMAGE_SUFFIXES, find_files
+from boxcar.core.manifest import Limits
+from boxcar.vision.decode import decode
+from boxcar.vision.resize import fit
+
+log = logging.getLogger(__name__)
+
+FEWEST_IMAGES, _MOST_IMAGES = 16, 128
+
+
+@dataclass(frozen=True)
+class Calibration:
+    files: dict[str, Path]
+    """By a hash of their content, so that a copy cannot be both learnt from and held out."""
+
+    @classmethod
+    def found_in(cls, folder: str | PathLike[str]) -> Calibration:
+        path = Path(folder).expanduser()
+        if not path.is_dir():
+            raise UsageError(f"--calibration {folder} is not a folder. Pass one of typical images.")
+        files = [Path(file) for file in find_files([str(path)], suffixes=IMAGE_SUFFIXES)]
+        sample = filter(Path.is_file, files[:: math.ceil(len(files) / _MOST_IMAGES)])
+        by_content = {hashlib.sha256(file.read_bytes()).hexdigest(): file for file in sample}
+        _require_enough(len(by_content))
+        return cls(dict(sorted(by_content.items())))
+
+    def inputs(self, resize: Resize) -> list[Array]:
+        images = []
+        for file in self.files.values():
+            try:
+                images.append(fit(decode(file.read_bytes(), Limits(), resize), resize)[0][None])
+            except RequestError as error:
+                log.warning("Leaving out %s: %s", file, error)
+        _require_enough(len(images))
+        return images
+
+
+def _require_enough(count: int) -> None:
+    if count < FEWEST_IMAGES:
+        raise UsageError(
+            f"--calibration needs at least {FEWEST_IMAGES} different images, and has {count}. "
+            "Add more that are like the ones it will be sent."
+        )

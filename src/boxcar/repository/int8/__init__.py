@@ -1,0 +1,1 @@
+"""Quantising a rewritten graph to INT8, as ONNX with Q/DQ nodes."""

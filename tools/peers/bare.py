@@ -1,0 +1,43 @@
+"""The export as it came, on a runtime with nothing around it."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from boxcar.core.arrays import Array
+from boxcar.steps.runtimes import import_openvino
+
+RUNTIMES = ("onnxruntime", "openvino")
+
+
+def bare_runtime(name: str, model: str, threads: int) -> Callable[[Array], Any]:
+    if name == "onnxruntime":
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = onnxruntime.InferenceSession(model, options)
+        port = session.get_inputs()[0].name
+        return lambda tensor: session.run(None, {port: tensor})[0]
+
+    core = import_openvino().Core()
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_CPU_PINNING": False,
+    }
+
+    @cache
+    def request_for(shape: tuple[int, ...] | None) -> Any:
+        graph = core.read_model(model)
+        if shape:
+            graph.reshape(list(shape))
+        return core.compile_model(graph, "CPU", settings).create_infer_request()
+
+    def run(tensor: Array) -> Any:
+        request = request_for(tensor.shape if name == "openvino-static" else None)
+        return request.infer([tensor], share_inputs=True, share_outputs=True)[0]
+
+    return run

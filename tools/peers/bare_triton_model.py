@@ -1,0 +1,25 @@
+"""Triton's entry for the bare detector: float planes in, the export's whole output out."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import triton_python_backend_utils as pb_utils
+
+from boxcar.steps.requests import respond, tensor
+from tools.peers.bare import bare_runtime
+
+
+class TritonPythonModel:
+    def initialize(self, args: dict[str, str]) -> None:
+        parameters = json.loads(args["model_config"])["parameters"]
+        self._run = bare_runtime(*json.loads(parameters["runtime"]["string_value"]))
+
+    def execute(
+        self, requests: list[pb_utils.InferenceRequest]
+    ) -> list[pb_utils.InferenceResponse]:
+        return [respond(self._answer, request) for request in requests]
+
+    def _answer(self, request: pb_utils.InferenceRequest) -> dict[str, Any]:
+        return {"output": self._run(tensor(request, "images"))}

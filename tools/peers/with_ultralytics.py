@@ -1,0 +1,86 @@
+"""Ultralytics on an ONNX file, in process or behind LitServe. Runs in its own environment.
+
+Usage: with_ultralytics MODEL SIZE THREADS CONFIDENCE [PORT WORKERS MAX_BATCH]
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+os.environ.update(
+    YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0", ORT_DISABLE_TELEMETRY="1"
+)
+
+import cv2
+import fastapi
+import litserve
+import numpy as np
+
+from tools.peers.jobs import IOU, MAX_DETECTIONS, Rows, answer_jobs
+
+Upload = Annotated[bytes, fastapi.Body(media_type="image/jpeg")]
+
+
+def load(
+    model: str, size: int, threads: int, confidence: float
+) -> Callable[[list[bytes]], list[Rows]]:
+    import onnxruntime
+    import torch
+    import ultralytics
+
+    # Ultralytics has no setting for threads, and workers that each take every core are slower.
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession
+    onnxruntime.InferenceSession = lambda path, *_, **rest: session(path, options, **rest)
+    detector = ultralytics.YOLO(model, task="detect")
+    # Left alone, it runs a dynamic export at 640, whatever size that was made for.
+    settings = {"imgsz": size, "iou": IOU, "max_det": MAX_DETECTIONS, "rect": True}
+
+    def detect(images: list[bytes]) -> list[Rows]:
+        torch.set_num_threads(1)  # Ultralytics raises it when it first predicts
+        pixels = [cv2.imdecode(np.frombuffer(i, np.uint8), cv2.IMREAD_COLOR) for i in images]
+        results = detector.predict(pixels, conf=confidence, **settings)
+        return [result.boxes.data.tolist() for result in results]
+
+    return detect
+
+
+class Api(litserve.LitAPI):  # type: ignore[misc]
+    def __init__(self, arguments: tuple[str, int, int, float], max_batch: int) -> None:
+        super().__init__(max_batch_size=max_batch, batch_timeout=0.001 * (max_batch > 1))
+        self._arguments = arguments
+
+    def setup(self, device: str) -> None:
+        self._detect = load(*self._arguments)
+
+    def decode_request(self, request: Upload) -> bytes:
+        return request
+
+    def predict(self, images: Any) -> Any:
+        return self._detect(images) if isinstance(images, list) else self._detect([images])[0]
+
+    def encode_response(self, output: Rows) -> Any:
+        return fastapi.responses.JSONResponse(output)
+
+
+def main(model: str, size: str, threads: str, confidence: str, *served: str) -> None:
+    arguments = (model, int(size), int(threads), float(confidence))
+    if served:
+        port, workers, max_batch = map(int, served)
+        server = litserve.LitServer(
+            Api(arguments, max_batch), "cpu", workers_per_device=workers, timeout=False
+        )
+        server.run("127.0.0.1", port, 1, "warning", generate_client_file=False)
+        return
+
+    def load_for_one() -> Callable[[bytes], Rows]:
+        detect = load(*arguments)
+        return lambda image: detect([image])[0]
+
+    answer_jobs(load_for_one)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
