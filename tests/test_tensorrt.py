@@ -44,6 +44,8 @@ def test_choosing_a_gpu():
 def test_a_plan_is_keyed_by_all_that_it_depends_on(tiny_model, photo):
     usual = {"graph": tiny_model, "max_batch": 8, "gpu": GPUS[0], "tensorrt": "10.16"}
     changes = [{}, {"graph": photo}, {"max_batch": 4}, {"gpu": GPUS[1]}, {"tensorrt": "11.0"}]
+    usual["precision"] = "fp16"
+    changes.append({"precision": "fp32"})
     assert len({plan_key(**usual | change) for change in changes}) == len(changes)
 
 
@@ -102,7 +104,7 @@ def test_the_check_before_serving_can_pass_and_fail(triton, own_repository, tmp_
     release = Mirror(tmp_path).copy_release(Repository(own_repository), "detect", 1)
     check_detector(release, triton, {})
     code = release.graph.parent / "boxcar/steps/cpu_detector.py"
-    code.write_text(code.read_text().replace("runtime(image[None])", "runtime(pixels[:1])"))
+    code.write_text(code.read_text().replace("runtime(image[None],", "runtime(pixels[:1],"))
     with pytest.raises(boxcar.ServerError, match="differ from the ONNX graph's"):
         check_detector(release, triton, {})
 

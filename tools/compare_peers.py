@@ -219,7 +219,8 @@ def main(
             key = (name, chosen[name][workload.name])
             if key not in running:
                 running[key] = stack.enter_context(settings[name][key[1]](_CONFIDENCE))
-            workload.measure(running[key])
+            for _ in range(1 + name.startswith("boxcar")):  # it compiles for shapes as they come
+                workload.measure(running[key])
 
         results = {w.name: {name: list[float]() for name in settings} for w in workloads}
         for _, workload, name in product(range(rounds), workloads, settings):

@@ -38,9 +38,9 @@ def choose_device(settings: BuildSettings) -> Device:
 def fit_batching(settings: BuildSettings, device: Device, rewritten: Rewritten) -> Batching:
     cores = usable_cores()
     if device == "gpu":
-        # A second instance copies while the first computes; the cores all go to the Python steps.
-        instances, max_batch = 2, 16
-        preprocess, postprocess = cores * 3 // 4, math.ceil(cores / 4)
+        instances, max_batch = 2, 16  # the second copies while the first computes
+        # The steps' measured shares of an image's CPU time; the rest is Triton's own.
+        preprocess, postprocess = math.ceil(cores * 0.7), math.ceil(cores * 0.1)
     else:
         instances = math.ceil(cores / CORES_PER_IMAGE)
         if cores > 1 and not is_heavy(rewritten):
@@ -55,7 +55,7 @@ def fit_batching(settings: BuildSettings, device: Device, rewritten: Rewritten) 
         max_queue=settings.max_queue,
         instances=settings.instances or instances,
         # At least two, so that one huge image does not hold up everyone's.
-        preprocess_instances=min(max(2, preprocess), 32),
+        preprocess_instances=min(max(2, preprocess), 56),
         postprocess_instances=min(postprocess, 8),
     )
 

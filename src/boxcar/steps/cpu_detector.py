@@ -16,6 +16,8 @@ from boxcar.core.errors import RequestError
 from boxcar.core.manifest import GRAPH_FILE, Manifest
 from boxcar.steps.runtimes import Runtime, load_runtime
 
+_LONE_SHAPES = 2  # light traffic does not earn more memory than this
+
 Answer = Callable[[], dict[str, Array]]
 Job = Callable[[], tuple[Array, float]]
 """Gives a request's pixels and the lowest score that it keeps, or raises."""
@@ -39,7 +41,7 @@ class CpuDetector:
         wide, narrow = min(cores, CORES_PER_IMAGE), self._own_cores // self._lanes
         load = partial(load_runtime, manifest.backend, graph, precision=manifest.precision)
         self._narrow = load(narrow, callers=self._lanes)
-        self._wide = load(wide) if wide > narrow else self._narrow
+        self._wide = load(wide, shapes=_LONE_SHAPES) if wide > narrow else self._narrow
         self._wide_fits_own_cores = wide <= self._own_cores
         self._pool = ThreadPoolExecutor(self._lanes)
         self._busy_sign = graph.open("rb")

@@ -18,7 +18,7 @@ from boxcar.core.contract import BATCH_AXIS, FLOOR, PIXELS
 Shape = tuple[int, ...]
 
 # A compiled shape holds its own weights and buffers, so these bound memory.
-_MOST_SHAPES, _MOST_SHAPE_BYTES = 6, 200e6
+USUAL_SHAPES, _MOST_SHAPE_BYTES = 4, 200e6
 _COMMON_AFTER, _HALF_LIFE = 4, 128
 
 
@@ -28,11 +28,16 @@ class Runtime(Protocol):
 
 
 def load_runtime(
-    backend: str, graph: Path | bytes, threads: int, callers: int = 1, precision: str = "fp32"
+    backend: str,
+    graph: Path | bytes,
+    threads: int,
+    callers: int = 1,
+    precision: str = "fp32",
+    shapes: int = USUAL_SHAPES,
 ) -> Runtime:
     """Each of up to `callers` simultaneous calls works on `threads` threads."""
     if backend == "openvino":
-        return OpenVino(graph, threads, callers, precision)
+        return OpenVino(graph, threads, callers, precision, shapes)
     session = onnxruntime_session(graph, threads, single_images=True)
     lazy = len(session.get_inputs()) > 1
 
@@ -71,7 +76,9 @@ def import_openvino() -> Any:
 class OpenVino:
     """Runs any shape, and compiles again for the common ones, which is up to a quarter faster."""
 
-    def __init__(self, graph: Path | bytes, threads: int, callers: int, precision: str) -> None:
+    def __init__(
+        self, graph: Path | bytes, threads: int, callers: int, precision: str, shapes: int
+    ) -> None:
         self._settings = {
             # Left alone, OpenVINO drops to BF16 on CPUs that have it, and boxes move.
             "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
@@ -88,7 +95,7 @@ class OpenVino:
         sides = list(self._model.input(PIXELS).get_partial_shape())[1:]
         self._general = self._compiled([1, *sides])
         rectangular = any(side.is_dynamic for side in sides)
-        self._room = min(_MOST_SHAPES, int(_MOST_SHAPE_BYTES // size)) if rectangular else 0
+        self._room = min(shapes, int(_MOST_SHAPE_BYTES // size)) if rectangular else 0
         self._special: dict[Shape, _Compiled] = {}
         self._seen: Counter[Shape] = Counter()
         self._counting, self._compiling = threading.Lock(), threading.Lock()

@@ -20,7 +20,7 @@ from boxcar.apps.bench.cooling import Cooling
 from boxcar.apps.bench.matrix import ACCELERATED, Matrix, Setting
 from boxcar.apps.bench.report import Report
 from boxcar.apps.bench.tables import markdown
-from boxcar.apps.bench.traffic import Images, Traffic, wait_until_idle
+from boxcar.apps.bench.traffic import Images, Traffic
 from boxcar.apps.machine import describe_machine, proportional_mib
 from boxcar.apps.probe.callers import Endpoints
 from boxcar.client import rest
@@ -148,8 +148,7 @@ class Benchmark:
             traffic = Traffic(endpoints, plan.name, plan.images, {}, memory)
             # Lone requests and batches run on different sessions, and each has shapes to learn.
             for clients in {min(plan.matrix.concurrencies), max(plan.matrix.concurrencies)}:
-                traffic.rate("http", clients, plan.seconds)
-                wait_until_idle(supervisor.cpu_seconds)
+                traffic.warm(clients, plan.seconds / 2, supervisor.cpu_seconds)
             yield traffic
 
     def _note_version(self, address: Address) -> None:

@@ -21,6 +21,7 @@ from boxcar.core.errors import BoxcarError, RequestError, ServerError
 from boxcar.core.image_files import IMAGE_SUFFIXES, find_files
 
 _MOST_IMAGES, _MOST_BYTES = 256, 256 * 2**20
+_QUIET_TURNS, _MOST_WARMING_TURNS = 3, 20
 _MEMORY_SECONDS = 1.0  # reading it walks the page tables, which takes time from the server
 
 Images = Sequence[tuple[str, bytes]]
@@ -47,7 +48,7 @@ class Traffic:
         self._options, self._memory_mib = options, memory_mib
 
     def rate(self, protocol: str, clients: int, seconds: float) -> float:
-        """Sends ever more, until that takes `seconds` or every image has gone. Warms the server."""
+        """Sends ever more, until that takes `seconds` or every image has gone."""
         requests = clients
         while True:
             load = self._run(protocol, clients, requests, {}, [])
@@ -56,6 +57,16 @@ class Traffic:
             if load.latencies and (load.seconds > seconds or requests >= 2 * len(self._images)):
                 return load.rate
             requests *= 3
+
+    def warm(self, clients: int, seconds: float, cpu_seconds: Callable[[], float]) -> None:
+        """A server goes on compiling for the shapes that it has just seen, one at a time."""
+        requests = max(clients, round(self.rate("http", clients, seconds) / 4))
+        quiet_turns = 0
+        for turn in range(_MOST_WARMING_TURNS):
+            self._run("http", clients, requests, {}, [], first=turn * requests)
+            quiet_turns = 0 if _was_still_working(cpu_seconds) else quiet_turns + 1
+            if quiet_turns == _QUIET_TURNS:
+                return
 
     def measure(self, cell: Cell, requests: int) -> None:
         """Adds one round to the cell."""
@@ -80,12 +91,20 @@ class Traffic:
             cell.objects += len(rows)
 
     def _run(
-        self, protocol: str, clients: int, count: int, replies: dict[int, Any], refused: list[int]
+        self,
+        protocol: str,
+        clients: int,
+        count: int,
+        replies: dict[int, Any],
+        refused: list[int],
+        first: int = 0,
     ) -> Load:
         address = self._endpoints.grpc if protocol == "grpc" else self._endpoints.http
         if address is None:
             raise ServerError("The server's gRPC address is not known. Pass --grpc-url.")
-        tensors = [[wire.RawTensor.of_bytes(IMAGE, data)] for _, data in self._images[:count]]
+        tensors = [
+            [wire.RawTensor.of_bytes(IMAGE, data)] for _, data in self._images[: first + count]
+        ]
         if protocol == "grpc":
             requests = [grpc_request(self._model, each, self._options) for each in tensors]
         else:
@@ -109,7 +128,7 @@ class Traffic:
             with closing(line):
                 yield send
 
-        return run_load(connect, clients, count)
+        return run_load(connect, clients, count, first)
 
     def _step_totals(self) -> dict[str, Totals]:
         with suppress(BoxcarError):  # a proxy may keep the statistics to itself
@@ -138,11 +157,11 @@ class Traffic:
             watcher.join()
 
 
-def wait_until_idle(cpu_seconds: Callable[[], float], timeout: float = 60) -> None:
-    """A server goes on compiling for the shapes that it has just seen."""
-    deadline = time.monotonic() + timeout
-    while time.monotonic() < deadline:
+def _was_still_working(cpu_seconds: Callable[[], float]) -> bool:
+    """Waits until the server is idle, or for some seconds."""
+    for tick in range(100):
         used = cpu_seconds()
-        time.sleep(0.2)
-        if cpu_seconds() - used < 0.05:
-            return
+        time.sleep(0.1)
+        if cpu_seconds() - used < 0.04:
+            return tick > 0
+    return False
