@@ -5,15 +5,16 @@ FROM nvcr.io/nvidia/tritonserver:${TRITON_TAG}-py3
 COPY . /opt/boxcar
 # A plan loads only in the TensorRT that built it, so the bindings must be of the image's version.
 # They come without libraries, and use the image's own. Its Python backend is built for numpy 1.
-RUN python3 -m pip install --no-cache-dir --break-system-packages "/opt/boxcar[build]" "numpy<2" \
+RUN python3 -m pip install --no-cache-dir --break-system-packages "/opt/boxcar[build,gateway,int8,plot]" "numpy<2" \
       "tensorrt-cu${CUDA_VERSION%%.*}-bindings==$(echo "$TRT_VERSION" | cut -d. -f1-3).*" \
  && python3 -m boxcar.server.tensorrt_build version
 
 RUN useradd --uid 10001 --create-home boxcar && install -d -o boxcar /cache
 USER 10001
-ENV BOXCAR_HOST=0.0.0.0 BOXCAR_CACHE=/cache HF_HOME=/cache/huggingface
+ENV BOXCAR_HOST=0.0.0.0 BOXCAR_CACHE=/cache HF_HOME=/cache/huggingface \
+    BOXCAR_STREAMS_OVERLAY=/cache/streams.overlay.json
 VOLUME /cache
-EXPOSE 8000 8001 8002
+EXPOSE 5000 8000 8001 8002
 # Building a plan can take many minutes.
 HEALTHCHECK --interval=30s --timeout=70s --start-period=30m CMD ["boxcar", "status", "--check"]
 ENTRYPOINT ["boxcar"]

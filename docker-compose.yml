@@ -1,27 +1,32 @@
 # BOXCAR_MODEL=/models/yours.onnx docker compose --profile gpu up     (or --profile cpu)
 #
 # ./models is mounted as /models. Without BOXCAR_MODEL, DETR-ResNet-50 is downloaded.
-# Every other flag of `boxcar serve` can go in boxcar.env, as BOXCAR_MAX_BATCH=8 and so on.
+# Every other flag of `boxcar serve` can go in boxcar.env, as BOXCAR_MAX_BATCH=8,
+# BOXCAR_STREAMS=/models/streams.yaml, BOXCAR_API_KEY=... and so on.
 
 x-boxcar: &boxcar
   restart: unless-stopped
   user: "10001"
   environment:
     BOXCAR_MODEL: ${BOXCAR_MODEL:-}
+    BOXCAR_GATEWAY: "1"
+    BOXCAR_REDIS: ${BOXCAR_REDIS:-redis://redis:6379}
+  depends_on: [redis]
   env_file:
     - path: boxcar.env
       required: false
   ports:
+    - ${BOXCAR_PUBLISH_GATEWAY:-127.0.0.1}:5000:5000
     - ${BOXCAR_PUBLISH:-127.0.0.1}:8000:8000
     - ${BOXCAR_PUBLISH:-127.0.0.1}:8001:8001
     - ${BOXCAR_PUBLISH:-127.0.0.1}:8002:8002
   volumes:
     - ${BOXCAR_MODELS:-./models}:/models:ro
-    - cache:/cache # downloads, builds and TensorRT plans
+    - cache:/cache # downloads, builds, TensorRT plans and changes to streams
   shm_size: 1g # every tensor between the steps crosses /dev/shm
   ulimits:
     stack: 536870912 # Triton puts twice a form-encoded upload on the stack
-  stop_grace_period: 30s
+  stop_grace_period: 45s
   healthcheck:
     test: [CMD, boxcar, status, --check] # a real inference; Triton's own routes miss a dead step
     interval: 30s
@@ -57,5 +62,17 @@ services:
       context: .
       dockerfile: Dockerfile.cpu
 
+  redis:
+    image: redis:8-alpine
+    profiles: [gpu, cpu]
+    restart: unless-stopped
+    ports:
+      - 127.0.0.1:6379:6379 # it has no password
+    volumes:
+      - events:/data
+    healthcheck:
+      test: [CMD, redis-cli, ping]
+
 volumes:
   cache:
+  events:

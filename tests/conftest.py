@@ -8,6 +8,7 @@ from tools.harness import Served
 import boxcar
 from boxcar.core.errors import ServerError
 from boxcar.server.installation import Installation
+from gateways import MARKUP, gateway_on, write_video
 from tiny_models import FAMILY_MODELS, scene
 
 pytest_plugins = ["pytester"]
@@ -91,6 +92,41 @@ def client(server):
 def photo(tmp_path):
     scene().save(tmp_path / "photo.png")
     return tmp_path / "photo.png"
+
+
+@pytest.fixture(scope="session")
+def video(tmp_path_factory):
+    return write_video(tmp_path_factory.mktemp("video") / "scene.mp4")
+
+
+@pytest.fixture
+def redis(program):
+    program("redis-server")
+    from tools.cameras import Redis
+
+    with Redis() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def rtsp(program):
+    program("mediamtx")
+    from tools.cameras import RtspServer
+
+    with RtspServer() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def gateway(triton, tiny_model, tmp_path_factory):
+    """With no key and no streams, and a second detector whose labels would be markup."""
+    folder = tmp_path_factory.mktemp("gateway")
+    (folder / "labels.txt").write_text("\n".join(MARKUP))
+    usual = {"backend": "onnxruntime", "device": "cpu", "max_image_bytes": 2_000_000}
+    boxcar.build(tiny_model, folder / "r", **usual)
+    boxcar.build(tiny_model, folder / "r", name="odd", labels=folder / "labels.txt", **usual)
+    with gateway_on(folder / "r", f"--streams-overlay={folder}/changes.json") as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

@@ -62,6 +62,7 @@ def test_a_wheel_serves_outside_the_checkout(triton, source, tiny_model, tmp_pat
     uv("build", "--out-dir", tmp_path, source)  # by way of the source archive
     (wheel,) = tmp_path.glob("*.whl")
     programs = environment_with(tmp_path / "venv", f"{wheel}[server]")
+    assert list(tmp_path.glob("venv/lib/*/*/boxcar/apps/gateway/page/static/photo.js"))
     assert_serves([programs / "boxcar", "serve"], tiny_model, os.environ, tmp_path)
 
 
@@ -84,6 +85,9 @@ def test_the_client_alone_from_a_git_url(source, server, photo, tiny_model, prog
     assert "detect" in ran("--help").stdout
     assert "blank model" in ran("probe", "--url", server.url, "--seconds=0.2", "--no-curl").stdout
     assert "'build' extra" in error_line(ran("build", tiny_model))
+    assert "'gateway' extra" in error_line(ran("serve", tiny_model, "--gateway"))
+    bench = ["bench", f"--url={server.url}", f"--images={photo}", "--seconds=0.1"]
+    assert "Best" in ran(*bench, "--protocol=http", "--concurrency=2").stdout
     assert "'media' extra" in error_line(
         ran("detect", photo, "--url", server.url, "--annotate=out")
     )
@@ -130,9 +134,13 @@ def test_compose_accepts_each_profile(profile, program):
     services = json.loads(
         subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout
     )["services"]
-    assert list(services) == [profile]
+    assert set(services) == {profile, "redis"}
     service = services[profile]
-    assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
+    assert {port["host_ip"] for each in services.values() for port in each["ports"]} == {
+        "127.0.0.1"
+    }
+    assert 5000 in [port["target"] for port in service["ports"]]
+    assert service["environment"]["BOXCAR_REDIS"] == "redis://redis:6379"
     assert (ROOT / service["build"]["dockerfile"]).exists()
     assert ("deploy" in service) == (profile == "gpu")
 
@@ -143,6 +151,7 @@ def test_deployment_files_use_real_settings(server):
         "BOXCAR_CACHE",
         "BOXCAR_MODELS",
         "BOXCAR_PUBLISH",
+        "BOXCAR_PUBLISH_GATEWAY",
     }
     for name in ("Dockerfile", "Dockerfile.cpu", "docker-compose.yml", "deploy/kubernetes.yaml"):
         assert set(re.findall(r"BOXCAR_\w+", (ROOT / name).read_text())) <= known

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 import random
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -153,8 +154,9 @@ def test_golden_boxes(name, trained_server, shared):
 
 
 def test_golden_boxes_of_the_default_model(triton, shared):
+    count = None if os.environ.get("ALL_GOLDEN") else 20  # all of them take minutes
     with boxcar.serve(http_port=0, grpc_port=0, metrics_port=0) as server:
-        assert golden_share(boxcar.Client(server.url), shared, "detr", None, 0.05, 2) >= 0.98
+        assert golden_share(boxcar.Client(server.url), shared, "detr", count, 0.05, 2) >= 0.98
 
 
 def test_a_photo_in_every_format_and_orientation(trained_server, shared):

@@ -49,7 +49,7 @@ def test_the_readmes_curl_lines(server, program, tmp_path):
     Image.fromarray(large).save(tmp_path / "photo.jpg", quality=98)
     assert (tmp_path / "photo.jpg").stat().st_size > 4e6
     as_json, raw = [
-        b for b in re.findall(r"```sh\n(.*?)```", README.read_text(), re.S) if "curl" in b
+        b for b in re.findall(r"```sh\n(.*?)```", README.read_text(), re.S) if ":8000" in b
     ]
     assert as_json.strip() == CURL_LINE.format(url="http://127.0.0.1:8000/v2/models/detect/infer")
 

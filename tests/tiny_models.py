@@ -139,6 +139,54 @@ def ultralytics(path, names=NAMES, batch="batch", size=None, **settings):
     return m.save(path, metadata, output0=m.turned(m.g.concat(*m.cells((8, 16, 32)))))
 
 
+def outlier_layers(path, harmful):
+    """Four more layers before the head. The `harmful` ones carry a channel that swamps 8 bits."""
+    m = Maker(batch="batch", size=None)
+    kernel, bias = np.eye(4, 3, dtype=np.float32)[..., None, None], np.zeros(4, np.float32)
+    for layer in range(4):
+        bias = np.float32([0, 0, 0, 1000 * (layer in harmful)])
+        m.image = m.g.op("Relu", m.g.op("Conv", m.image, kernel, bias))
+        kernel = np.diag(np.float32([1, 1, 1, 0]))[..., None, None]
+    m.image = m.g.op("Conv", m.image, kernel[:3])
+    metadata = {
+        "task": "detect",
+        "imgsz": f"[{SIDE}, {SIDE}]",
+        "names": str(dict(enumerate(NAMES))),
+    }
+    return m.save(path, metadata, output0=m.turned(m.g.concat(*m.cells((8, 16, 32)))))
+
+
+def yolov8_shaped(path):
+    """Random weights in YOLOv8's patterns: a split, an upsampling, and branches for boxes alone."""
+    m, random = Maker(batch="batch", size=None), np.random.default_rng(0)
+    g = m.g
+
+    def conv(tensor, inputs, outputs, side=1, stride=1, gain=1.0):
+        kernel = random.normal(0, gain / (inputs**0.5 * side), (outputs, inputs, side, side))
+        weights = (kernel.astype(np.float32), random.normal(0, 0.1, outputs).astype(np.float32))
+        pads = [side // 2 * (stride == 1)] * 4
+        return g.op("Conv", tensor, *weights, strides=[stride] * 2, pads=pads)
+
+    def layer(*arguments):
+        summed = conv(*arguments, gain=2)
+        return g.op("Mul", summed, g.op("Sigmoid", summed))
+
+    p3, p4, p5 = (layer(m.image, 3, 8, stride, stride) for stride in (8, 16, 32))
+    enlarged = g.op("Resize", p5, "", [1.0, 1.0, 2.0, 2.0], mode="nearest")
+    p4 = layer(g.concat(enlarged, p4, axis=1), 16, 8)
+    m.model.graph.node.append(helper.make_node("Split", [p3], ["left", "right"], axis=1))
+    p3 = g.concat("left", layer("right", 4, 4, 3), axis=1)
+    levels = []
+    for features, stride in zip((p3, p4, p5), (8, 16, 32), strict=True):
+        offsets = m.flat(conv(layer(layer(features, 8, 6, 3), 6, 6, 3), 6, 4), 4)
+        centres = g.op("Mul", g.op("Add", m.level(stride)[1], 0.5), float(stride))
+        plain = g.concat(centres, m.filled(centres, 2.0 * stride), axis=1)
+        scores = g.op("Sigmoid", g.op("Sub", m.flat(conv(features, 8, 3), 3), 1.0))
+        levels.append((g.op("Add", plain, g.op("Mul", g.op("Tanh", offsets), 6.0)), scores))
+    output = g.concat(*(g.concat(*parts) for parts in zip(*levels, strict=True)), axis=1)
+    return m.save(path, {"task": "detect", "imgsz": f"[{SIDE}, {SIDE}]"}, output0=output)
+
+
 def ultralytics_end2end(path):
     m = Maker()
     boxes, scores = m.cells([CELL])

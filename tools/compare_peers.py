@@ -40,7 +40,7 @@ from tools.peers.jobs import Rows
 
 SERVED_PEERS = ("LitServe", "bare Triton")
 _CONFIDENCE, _AP_CONFIDENCE = 0.25, 0.001
-_LONE_IMAGES, _PHOTOS = 40, 8
+_TUNING_IMAGES, _LONE_IMAGES, _PHOTOS = 64, 24, 8
 _SPIN_DOWN_SECONDS = 0.3  # the bare runtimes' threads spin on after their last run
 
 Start = Callable[[float], AbstractContextManager[Runner]]
@@ -110,7 +110,7 @@ def tuned(starts: dict[str, Start], workloads: Sequence[Workload]) -> dict[str, 
     for setting, start in starts.items():
         with start(_CONFIDENCE) as run:
             for workload in workloads:
-                short = Workload(workload.name, workload.files[:155], workload.clients)
+                short = Workload(workload.name, workload.files[:_TUNING_IMAGES], workload.clients)
                 short.measure(run)
                 figures[workload.name][setting] = short.measure(run)
         shown = ", ".join(f"{name} {each[setting]:.1f}" for name, each in figures.items())
@@ -205,7 +205,7 @@ def main(
         click.echo(f"12-megapixel photos: {np.mean([p.stat().st_size for p in photos]):,.0f} bytes")
         usual = Workload("images", files * passes, clients)
         lone = Workload("lone", files[:_LONE_IMAGES], 1)
-        workloads = [usual, Workload("12 MP", photos * (clients // 2), clients), lone]
+        workloads = [usual, Workload("12 MP", photos * (3 * clients // _PHOTOS), clients), lone]
 
         settings, chosen, running = settings_of(model, built, python), {}, {}
         for name, starts in settings.items():

@@ -17,6 +17,7 @@ import psutil
 
 from boxcar.apps.machine import proportional_mib
 from boxcar.apps.probe.callers import Endpoints
+from boxcar.apps.wire import http_request
 from boxcar.client import rest
 from boxcar.client.address import Address
 from boxcar.server.installation import Installation
@@ -43,6 +44,7 @@ class Served:
         announced = json.loads(announcement)
         self.url: str = announced["url"]
         self.grpc_url: str = announced["grpc_url"]
+        self.gateway_url: str = announced["gateway_url"]
         self.address = Address.parse(self.url)
         self.metrics_address = Address.parse(announced["metrics_url"].removesuffix("/metrics"))
 
@@ -113,6 +115,15 @@ def blank_triton(delay_ms: float = 0) -> Iterator[Endpoints]:
 
     with private_triton(Installation.find(), fill) as ports:
         yield Endpoints(ports.address("http", ports.http), ports.address("grpc", ports.grpc))
+
+
+def form_request(address: Address, path: str, image: bytes) -> bytes:
+    """As `curl -F image=@photo.jpg` sends it."""
+    boundary = "------------------------d74496d66958873e"
+    head = f'--{boundary}\r\nContent-Disposition: form-data; name="image"; filename="photo.jpg"'
+    body = f"{head}\r\n\r\n".encode() + image + f"\r\n--{boundary}--\r\n".encode()
+    headers = {"Content-Type": f"multipart/form-data; boundary={boundary}"}
+    return http_request(address, path, body, headers)
 
 
 def spread(values: Sequence[float], digits: int = 2) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
 from boxcar.core.arrays import Pixels
 from boxcar.core.errors import RequestError
@@ -25,9 +26,11 @@ class Frame(NamedTuple):
     decoded: av.VideoFrame
 
 
-def upright_pixels(frame: av.VideoFrame, layout: str = "rgb24") -> Pixels:
-    """Phones store video sideways, with a note of the turn."""
-    pixels = frame.to_ndarray(format=layout)
+def upright_pixels(
+    frame: av.VideoFrame, layout: str = "rgb24", reformatter: VideoReformatter | None = None
+) -> Pixels:
+    """Phones store video sideways, with a note of the turn. A kept `reformatter` saves set-up."""
+    pixels = (reformatter or VideoReformatter()).reformat(frame, format=layout).to_ndarray()
     return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)), np.uint8)
 
 

@@ -7,9 +7,11 @@ from typing import Any
 import click
 
 from boxcar.cli.flags import build_flags, choice, given, json_flag, model_argument, setting
+from boxcar.cli.gateway import gateway_flags, gateway_from
 from boxcar.cli.output import log, print_json, start_logging
 from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
 from boxcar.server.api import Server, serve
+from boxcar.server.ports import LOCALHOST
 
 # printf and base64 feed curl through a pipe, because a photo is too long for a command line.
 CURL_LINE = """\
@@ -29,6 +31,7 @@ curl -sS -H 'Content-Type: application/json' --data-binary @- {url}"""
 @setting("--start-timeout", "Seconds to wait for Triton.  [default: 300]", type=float, metavar="S")
 @setting("--log-format", "JSON is one object a line.", type=choice("text", "json"), default="text")
 @setting("--verbose", "Show Triton's whole log.", is_flag=True, default=False)
+@gateway_flags
 @build_flags
 @json_flag
 def serve_command(
@@ -40,18 +43,24 @@ def serve_command(
     DETR-ResNet-50 is downloaded.
     """
     start_logging(log_format, verbose)
-    with contextlib.suppress(KeyboardInterrupt), serve(model, **given(settings)) as server:
+    host = settings["host"] or LOCALHOST
+    gateway = gateway_from(settings, host)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as running:
+        server = running.enter_context(serve(model, **given(settings)))
+        if gateway:
+            running.callback(gateway.stop)
+            gateway.start(server, host)
         try:
-            _announce(server, as_json or log_format == "json")
+            _announce(server, gateway.url if gateway else None, as_json or log_format == "json")
             server.wait()
         except KeyboardInterrupt:
             log.info("Stopping, once the requests in flight are answered.")
 
 
-def _announce(server: Server, as_json: bool) -> None:
+def _announce(server: Server, gateway_url: str | None, as_json: bool) -> None:
     if as_json:
         names = ("url", "grpc_url", "metrics_url", "models")
-        print_json({name: getattr(server, name) for name in names})
+        print_json({name: getattr(server, name) for name in names} | {"gateway_url": gateway_url})
         return
     infer_url = shlex.quote(f"{server.url}/v2/models/{server.models[0]}/infer")
     click.echo(
@@ -59,3 +68,9 @@ def _announce(server: Server, as_json: bool) -> None:
         f"gRPC is at {server.grpc_url}, and metrics at {server.metrics_url}\n\n"
         f"{CURL_LINE.format(url=infer_url)}\n"
     )
+    if gateway_url:
+        route = "detect" if len(server.models) == 1 else f"models/{server.models[0]}/detect"
+        click.echo(
+            f"The gateway and its page are at {gateway_url}\n\n"
+            f"curl -F image=@photo.jpg {shlex.quote(f'{gateway_url}/{route}')}\n"
+        )

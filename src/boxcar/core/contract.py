@@ -26,6 +26,7 @@ OVERLOADED = "The server is overloaded: its queue is full. Try again shortly."
 RESTARTS_VARIABLE = "BOXCAR_INTERNAL_RESTARTS"  # from the supervisor to the step that exports it
 
 HTTP_PORT, GRPC_PORT, METRICS_PORT = 8000, 8001, 8002
+GATEWAY_PORT = 5000
 LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 DEFAULT_URL = f"http://127.0.0.1:{HTTP_PORT}"
 

@@ -31,9 +31,15 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, content: bytes | str, durable: bool = True) -> None:
+def write_atomically(
+    path: Path, content: bytes | str, durable: bool = True, private: bool = False
+) -> None:
     """`durable` also outlasts a power cut, at the cost of a wait for the disk."""
-    with replacing(path) as partial, partial.open("ab") as file:
+
+    def opener(name: str, flags: int) -> int:
+        return os.open(name, flags, 0o600 if private else 0o666)
+
+    with replacing(path) as partial, open(partial, "ab", opener=opener) as file:
         file.write(content.encode() if isinstance(content, str) else content)
         if durable and not is_stream(path):
             file.flush()

@@ -36,10 +36,10 @@ def make_boxes_lazy(model: onnx.ModelProto, scores: str) -> bool:
     for branch in branches:
         sides = g.sides(branch[0].input[0], 2, 3)
         stop = g.op("Add", start, g.op("ReduceProd", sides))
-        level = g.op("Slice", scores, start, stop, [1])
-        # A level's best anchor is always kept, as runtimes stumble on empty tensors.
-        floor = g.op("Min", FLOOR, g.reduce_max(level, 1))
-        wanted = g.to_float(g.op("Not", g.op("Less", level, floor)))
+        # A level's first anchor is always kept, as runtimes stumble on empty tensors.
+        others = g.op("Slice", scores, g.op("Add", start, 1), stop, [1])
+        passing = g.to_float(g.op("Not", g.op("Less", others, FLOOR)))
+        wanted = g.concat(np.ones((1, 1), np.float32), passing)
         output, branch[-1].output[0] = branch[-1].output[0], f"{branch[-1].output[0]}/dense"
         g.name(_sparse(g, branch, constants, wanted, sides), output)
         start = stop

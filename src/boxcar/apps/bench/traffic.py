@@ -51,8 +51,9 @@ class Traffic:
         """Sends ever more, until that takes `seconds` or every image has gone."""
         requests = clients
         while True:
-            load = self._run(protocol, clients, requests, {}, [])
-            if not load.latencies and (requests >= len(self._images) or load.seconds > seconds):
+            refused: list[int] = []
+            load = self._run(protocol, clients, requests, {}, refused)
+            if not load.latencies and (requests >= len(self._images) or not refused):
                 raise ServerError(load.errors[0])
             if load.latencies and (load.seconds > seconds or requests >= 2 * len(self._images)):
                 return load.rate

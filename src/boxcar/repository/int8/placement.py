@@ -118,9 +118,8 @@ class Placement:
                     for name in node.input
                 )
                 assert scale is not None and zero is not None
-                if values is None and zero.dtype == np.int8 and not self._for_gpu:
-                    # The same grid. Where signed and unsigned meet, OpenVINO falls back to float.
-                    zero = np.asarray(zero.astype(int) + 128, np.uint8)
+                if values is None:
+                    scale, zero = (_signed if self._for_gpu else _unsigned)(scale, zero)
                 found = _Quantiser(scale, zero, attributes_of(node).get("axis", 1), values=values)
                 by_output[node.output[0]] = found
                 if values is None:
@@ -168,6 +167,17 @@ class Placement:
             self._bias_shifts[conv.name] = shift
 
 
+def _unsigned(scale: Array, zero: Array) -> tuple[Array, Array]:
+    """The same grid. Where signed and unsigned meet, OpenVINO falls back to float."""
+    return scale, np.asarray(zero.astype(int) - np.iinfo(zero.dtype).min, np.uint8)
+
+
+def _signed(scale: Array, zero: Array) -> tuple[Array, Array]:
+    """TensorRT takes only symmetric activations, with one scale for all channels."""
+    reach = scale * (np.iinfo(zero.dtype).max - zero.astype(int))
+    return np.asarray(reach.max() / 127, np.float32), np.zeros((), np.int8)
+
+
 def _placed_by_nncf(
     model: onnx.ModelProto, images: Sequence[Array], for_gpu: bool, full_range: bool
 ) -> onnx.ModelProto:
@@ -176,12 +186,9 @@ def _placed_by_nncf(
     network = network_of(model.graph)
     # The input's scaling and the boxes' arithmetic need more than 8 bits, and cost little.
     outside = [node.name for index, node in enumerate(model.graph.node) if index not in network]
-    # TensorRT takes only signed, symmetric, per-tensor activations.
-    signed = advanced.QuantizationParameters(signedness_to_force=True, per_channel=False)
     parameters = advanced.AdvancedQuantizationParameters(
         overflow_fix=advanced.OverflowFix("disable" if full_range else "enable"),
         disable_bias_correction=True,
-        activations_quantization_params=signed if for_gpu else None,
         weights_quantization_params=advanced.QuantizationParameters(narrow_range=True),
     )
     try:

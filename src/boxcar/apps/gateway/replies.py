@@ -1,0 +1,46 @@
+"""JSON replies, and errors in Triton's own form."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from boxcar.core.errors import (
+    OverloadedError,
+    RequestError,
+    RequestTimeoutError,
+    ServerError,
+    UnavailableError,
+    UsageError,
+)
+
+RETRY = {"Retry-After": "1"}
+
+
+def json_reply(
+    content: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    own = {"X-Content-Type-Options": "nosniff", **(headers or {})}
+    return Response(json.dumps(content) + "\n", status, own, "application/json")
+
+
+def error_reply(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    return json_reply({"error": message}, status, headers)
+
+
+async def reply_for(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return error_reply(error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestError | UsageError | ClientDisconnect):
+        return error_reply(400, str(error))
+    if isinstance(error, OverloadedError):
+        return error_reply(503, str(error), RETRY)
+    if isinstance(error, UnavailableError):
+        return error_reply(503, "Triton is not answering, and is being restarted.", RETRY)
+    if isinstance(error, RequestTimeoutError):
+        return error_reply(504, "Triton did not answer in time.")
+    return error_reply(502 if isinstance(error, ServerError) else 500, str(error))

@@ -1,0 +1,55 @@
+"""What became of each of a stream's frames."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+Cause = Literal["rate_cap", "busy", "damaged", "detector", "redis"]
+State = Literal["connecting", "running", "reconnecting", "finished", "failed"]
+
+_RATE_SECONDS = 5.0
+
+
+@dataclass
+class Tally:
+    """read = published + dropped + pending, at any moment. Only the event loop changes it."""
+
+    state: State = "connecting"
+    source_error: str | None = None
+    detector_error: str | None = None
+    redis_error: str | None = None
+    read: int = 0
+    published: int = 0
+    dropped: dict[Cause, int] = field(default_factory=lambda: dict.fromkeys(get_args(Cause), 0))
+    reconnects: int = 0
+    lag_seconds: float | None = None
+    """From the last frame's capture to its event."""
+    _answered: deque[float] = field(default_factory=lambda: deque(maxlen=4096))
+    _since: float = field(default_factory=time.monotonic)
+
+    def answered(self, captured_at: float) -> None:
+        self.lag_seconds = round(max(0, time.time() - captured_at), 4)
+        self._answered.append(time.monotonic())
+
+    @property
+    def fps(self) -> float:
+        now = time.monotonic()
+        while self._answered and self._answered[0] < now - _RATE_SECONDS:
+            self._answered.popleft()
+        return round(len(self._answered) / min(_RATE_SECONDS, max(1, now - self._since)), 2)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "state": self.state,
+            "error": self.source_error or self.detector_error or self.redis_error,
+            "fps": self.fps,
+            "lag_seconds": self.lag_seconds,
+            "read": self.read,
+            "published": self.published,
+            "dropped": dict(self.dropped),
+            "pending": self.read - self.published - sum(self.dropped.values()),
+            "reconnects": self.reconnects,
+        }

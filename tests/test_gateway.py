@@ -1,0 +1,254 @@
+"""The gateway's routes, on a real server."""
+
+import base64
+import io
+import json
+import os
+import re
+import shlex
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from tools.harness import ANY_PORTS, alive, form_request
+from tools.traffic import wait_for
+
+import boxcar
+from boxcar.apps import wire
+from gateways import MARKUP, assert_lists, gateway_on
+from in_process import error_line, run
+from tiny_models import EXPECTED, encoded, scene
+
+IMAGE = encoded(scene())
+
+
+@pytest.fixture
+def curl(program, gateway, photo):
+    def ran(words, path="/detect"):
+        command = [program("curl"), "-sS", *shlex.split(words), gateway.url + path]
+        return json.loads(subprocess.check_output(command, cwd=photo.parent))
+
+    return ran
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "-F image=@photo.png",
+        "-F file=@photo.png",
+        "-F image=<photo.png",
+        "--data-binary @photo.png",
+        "--data-binary @photo.png -H 'Transfer-Encoding: chunked'",
+    ],
+)
+def test_the_ways_to_send_an_image(words, curl):
+    assert_lists(curl(words), EXPECTED)
+
+
+def test_the_readmes_line(gateway, program, tmp_path):
+    (line,) = re.findall(r"curl -F .*", (Path(__file__).parents[1] / "README.md").read_text())
+    scene().save(tmp_path / "photo.jpg", quality=100, subsampling=0)
+    command = [
+        program("curl"),
+        *shlex.split(line.replace("http://127.0.0.1:5000", gateway.url))[1:],
+    ]
+    assert_lists(json.loads(subprocess.check_output(command, cwd=tmp_path)), EXPECTED, score=0.03)
+
+
+def test_options_and_models(curl, gateway):
+    assert_lists(curl("-F image=@photo.png", "/detect?confidence=0.8"), EXPECTED[:1])
+    assert_lists(curl("-F image=@photo.png -F classes=Blue"), EXPECTED[1:])
+    assert_lists(curl("-F image=@photo.png", "/detect?classes=blue&classes=red"), EXPECTED)
+    assert curl("-F image=@photo.png", "/detect?classes=green") == []
+    assert curl("-F image=@photo.png", "/models/odd/detect")[0]["label"] == MARKUP[0]
+    first, second = gateway.get("/models").json
+    assert (first["name"], first["version"], first["labels"]) == (
+        "detect",
+        1,
+        ["red", "green", "blue"],
+    )
+    assert (first["defaults"]["confidence"], second["labels"]) == (0.25, list(MARKUP))
+
+
+def test_the_annotated_picture(gateway):
+    asked = gateway.call("POST", "/detect?format=png", IMAGE)
+    assert (asked.headers["Content-Type"], asked.headers["Boxcar-Image-Size"]) == (
+        "image/png",
+        "256x256",
+    )
+    picture = Image.open(io.BytesIO(asked.body))
+    assert picture.getpixel((160, 170)) == scene().getpixel((160, 170))
+    assert picture.getpixel((128, 170)) != scene().getpixel((128, 170))
+    assert gateway.call("POST", "/detect", IMAGE, {"Accept": "image/jpeg"}).body[:2] == b"\xff\xd8"
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "cause"),
+    [
+        ("/detect", b"", 400, "empty"),
+        ("/detect", IMAGE[:200], 400, "truncated"),
+        ("/detect?confidence=50", IMAGE, 400, "from 0 to 1"),
+        ("/detect?classes=rde", IMAGE, 400, "nearest class is 'red'"),
+        ("/detect?iou=0.1&iou=0.2", IMAGE, 400, "twice"),
+        ("/detect?binary_data_output=0", IMAGE, 400, "Unknown option"),
+        ("/detect?format=gif", IMAGE, 400, "json, jpeg or png"),
+        ("/models/cars/detect", IMAGE, 404, "detect, odd"),
+        ("/models/detect_detector/detect", IMAGE, 404, "no detector"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_a_bad_request_names_its_cause(path, body, status, cause, gateway):
+    assert cause in gateway.call("POST", path, body).refused(status)
+
+
+def test_bad_forms(curl, gateway):
+    assert "2 images" in curl("-F image=@photo.png -F other=@photo.png")["error"]
+    assert "write @ before the name" in curl("-F image=photo.png")["error"]
+    assert "0 images" in curl("-F confidence=0.5")["error"]
+    for kind in ("multipart/form-data", "multipart/form-data; boundary=x"):
+        reply = gateway.call("POST", "/detect", IMAGE, {"Content-Type": kind})
+        assert "damaged or cut short" in reply.refused(400)
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_the_body_limit_holds_before_the_body_ends(declared, gateway):
+    framing = b"Content-Length: 999000000" if declared else b"Transfer-Encoding: chunked"
+    start = b"" if declared else b"%x\r\n%b" % (900_000_000, bytes(2_066_000))
+    with socket.create_connection(("127.0.0.1", gateway.address.port), 10) as connection:
+        head = b"POST /detect HTTP/1.1\r\nHost: localhost\r\n%b\r\n\r\n" % framing
+        reply = wire.exchange(connection, head + start)
+    assert reply.status == 413 and b"2,000,000 bytes" in reply.body and reply.closes
+
+
+def test_an_abandoned_upload_harms_nobody(gateway):
+    with socket.create_connection(("127.0.0.1", gateway.address.port), 10) as connection:
+        connection.sendall(form_request(gateway.address, "/detect", IMAGE)[:-100])
+        assert_lists(gateway.call("POST", "/detect", IMAGE).json, EXPECTED)
+    assert gateway.get("/live").status == 200
+    assert "Traceback" not in gateway.served.log
+
+
+def test_openapi_describes_every_route_and_its_page_loads_nothing_from_elsewhere(gateway):
+    paths = gateway.get("/openapi.json").json["paths"]
+    assert set(paths) == {
+        *("/detect", "/models/{name}/detect", "/models", "/ready", "/live"),
+        *("/streams", "/streams/{id}", "/events", "/metrics"),
+    }
+    named = {each["name"] for each in paths["/models/{name}/detect"]["post"]["parameters"]}
+    assert named == {"name", "format", *gateway.get("/models").json[0]["defaults"]}
+    links = re.findall(r'(?:src|href)="([^"]+)"', gateway.get("/docs").body.decode())
+    assert links and all(link[0] == "/" and gateway.get(link).status == 200 for link in links)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://elsewhere.example"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Host": "rebound.example", "Origin": "http://rebound.example"},
+    ],
+)
+def test_other_sites_change_nothing(headers, gateway):
+    for method, path in (("PUT", "/streams/a"), ("DELETE", "/streams/a"), ("POST", "/detect")):
+        gateway.call(method, path, {"source": "rtsp://127.0.0.1:1/a"}, headers).refused(403)
+    assert gateway.get("/streams").json == []
+    assert gateway.call("POST", "/detect", IMAGE, {"Origin": gateway.url}).status == 200
+
+
+def test_a_key_covers_all_but_the_probes_and_overload_says_when_to_retry(
+    triton, tiny_model, tmp_path
+):
+    root = boxcar.build(tiny_model, tmp_path / "r", backend="onnxruntime", max_queue=1)
+    overlay, keyed = f"--streams-overlay={tmp_path}/o.json", os.environ | {"BOXCAR_API_KEY": "k:1"}
+    with gateway_on(root, overlay, env=keyed) as gateway:
+        assert "k:1" not in " ".join(gateway.process().cmdline())
+        for path in (
+            "/",
+            "/docs",
+            "/openapi.json",
+            "/static/page.css",
+            "/metrics",
+            "/events",
+            "/x",
+        ):
+            gateway.get(path, Authorization="Bearer k:2").refused(401)
+        gateway.call("POST", "/detect", IMAGE).refused(401)
+        assert [gateway.get(probe).status for probe in ("/ready", "/live")] == [200, 200]
+        basic = f"Basic {base64.b64encode(b'anyone:k:1').decode()}"
+        for headers in ({"Authorization": basic}, {"X-API-Key": "k:1"}):
+            assert gateway.get("/models", **headers, Host="detector.example").status == 200
+
+        gateway.headers = {"Authorization": "Bearer k:1"}
+        slow = encoded(scene(3000, 3000))
+        with ThreadPoolExecutor(32) as pool:
+            replies = list(pool.map(lambda _: gateway.call("POST", "/detect", slow), range(48)))
+        assert {reply.status for reply in replies} == {200, 503}
+        refused = next(reply for reply in replies if reply.status == 503)
+        assert "overloaded" in refused.refused(503) and refused.headers["Retry-After"] == "1"
+
+
+def test_beyond_localhost_with_no_key_it_warns_and_refuses_edits(triton, tiny_repository, tmp_path):
+    overlay = tmp_path / "o.json"
+    with gateway_on(
+        tiny_repository, "--gateway-host=0.0.0.0", f"--streams-overlay={overlay}"
+    ) as open_:
+        assert "beyond localhost with no key" in open_.served.log
+        put = open_.call("PUT", "/streams/a", {"source": "rtsp://127.0.0.1:1/a"})
+        assert "BOXCAR_API_KEY" in put.refused(403) and not overlay.exists()
+        assert_lists(open_.call("POST", "/detect", IMAGE).json, EXPECTED)
+
+        # With the detector stopped, Triton's own routes stay green.
+        detector = open_.served.process_of("detect_detector")
+        others = [p for p in open_.served.descendants() if "detect_detector_0_1" in p.cmdline()]
+        for process in (detector, *others):
+            process.suspend()
+        wait_for(lambda: open_.get("/ready").status == 503)
+        assert open_.get("/live").status == 200
+        wait_for(lambda: open_.get("/ready").status == 200)
+
+        everything = open_.served.descendants()
+        open_.served.process.kill()
+        wait_for(lambda: not alive(everything), 20)
+
+
+def test_stopping_answers_the_request_in_flight(triton, tiny_repository, tmp_path):
+    with gateway_on(tiny_repository, f"--streams-overlay={tmp_path}/o.json") as gateway:
+        request = form_request(gateway.address, "/detect", IMAGE)
+        with (
+            gateway.events(),
+            socket.create_connection(("127.0.0.1", gateway.address.port)) as line,
+        ):
+            line.sendall(request[:-100])
+            gateway.get("/live")
+            stopping = threading.Thread(target=gateway.served.stop)
+            stopping.start()
+            wait_for(lambda: "Stopping" in gateway.served.log)
+            stopping.join(1)
+            assert_lists(json.loads(wire.exchange(line, request[-100:]).body), EXPECTED)
+            stopping.join()
+        assert gateway.served.process.returncode == 0 and "error" not in gateway.served.log
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "cause"),
+    [
+        (["--api-key=k"], 2, "Add --gateway"),
+        (["--gateway", "--api-key="], 2, "--api-key takes"),
+        (["--redis-mode=pubsub"], 2, "goes with --redis"),
+        (["--redis=redis://:hunter2/x@localhost"], 2, "Percent-encode"),
+        (["--streams=absent.yaml"], 1, "Cannot read absent.yaml"),
+    ],
+)
+def test_bad_flags_fail_before_the_build(flags, status, cause):
+    done = run("serve", "absent.onnx", *ANY_PORTS, *flags)
+    assert cause in error_line(done, status) and "hunter2" not in done.stderr
+
+
+def test_a_port_in_use_names_its_flag(gateway):
+    done = run("serve", "absent.onnx", f"--gateway-port={gateway.address.port}")
+    assert "--gateway-port" in error_line(done)

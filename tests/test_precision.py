@@ -1,0 +1,158 @@
+"""INT8 and BF16 builds."""
+
+import json
+import logging
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+import boxcar
+from boxcar.core.agreement import agreement
+from boxcar.families.graph import constants_of
+from boxcar.repository import precision
+from boxcar.repository.int8.rounding import ConvInputs
+from boxcar.repository.store import Repository
+from boxcar.repository.tensorrt_support import tensorrt_obstacles
+from boxcar.repository.trial import trial_picture
+from in_process import detect, run
+from tiny_models import FAMILY_MODELS, NAMES, assert_finds, encoded, outlier_layers, scene
+
+IMAGE = encoded(scene())
+
+
+@pytest.fixture(scope="module")
+def calibration(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("calibration")
+    for number in range(20):
+        left, top = number % 4 * 64, number // 4 % 4 * 64
+        squares = [(NAMES[number % 3], 255 - number, (left, top, left + 64, top + 64))]
+        scene(squares=squares).save(folder / f"{number}.png")
+    (folder / "cut.jpg").write_bytes(b"\xff\xd8\xff")
+    return folder
+
+
+@pytest.fixture
+def log(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("boxcar"), "propagate", True)
+    caplog.set_level(logging.INFO, "boxcar")
+    return caplog
+
+
+def test_agreement():
+    box = np.array([[0, 0, 10, 10, 0.8, 1]])
+    changes = ([0] * 6, [0, 0, -5, 0, 0, 0], [0, 0, 0, 0, -0.4, 0], [0, 0, 0, 0, 0, 1])
+    found = [agreement([(box, box + change)]) for change in changes]
+    assert found == pytest.approx([1, 0.5, 0.5, 0])
+    assert (agreement([(box, box[:0])]), agreement([(box, box)], 0.9)) == (0, None)
+
+
+def test_the_sensitive_layer_alone_stays_in_float(calibration, log, tmp_path):
+    model = outlier_layers(tmp_path / "m.onnx", harmful=[1])
+    root = boxcar.build(model, tmp_path / "r", precision="int8", calibration=calibration)
+    assert "5 of 6 layers are in INT8" in log.text or "7 of 8 layers are in INT8" in log.text
+    assert "5 images that it was not calibrated on" in log.text and "cut.jpg" in log.text
+    manifest = Repository(root).manifest("detect", 1)
+    assert (manifest.backend, manifest.precision) == ("openvino", "int8")
+    assert manifest.agreement > 0.95
+    assert_finds(detect(root, IMAGE), score=0.03)
+
+    log.clear()
+    boxcar.build(model, root, precision="int8", calibration=calibration, max_batch=2)
+    assert "Calibrating" not in log.text and Repository(root).detectors() == {"detect": 2}
+
+
+def test_a_collapse_is_refused(calibration, tmp_path, monkeypatch):
+    monkeypatch.setattr("boxcar.repository.int8.search._MOST_IN_FLOAT", 0.4)
+    model = outlier_layers(tmp_path / "m.onnx", harmful=range(4))
+    with pytest.raises(boxcar.ModelError, match="which is a collapse"):
+        boxcar.build(model, tmp_path / "r", precision="int8", calibration=calibration)
+    assert not Repository(tmp_path / "r").detectors()
+
+
+@pytest.mark.parametrize("family", ["yolox", "detr"])
+def test_tensorrts_graph_is_signed_and_symmetric(family, calibration, tmp_path):
+    settings = {"backend": "tensorrt", "precision": "int8", "calibration": calibration}
+    root = boxcar.build(FAMILY_MODELS[family](tmp_path / "m.onnx"), tmp_path / "r", **settings)
+    model = onnx.load(Repository(root).graph("detect", 1))
+    onnx.checker.check_model(model, full_check=True)
+    constants = {k: numpy_helper.to_array(v) for k, v in constants_of(model.graph).items()}
+    pairs = [node for node in model.graph.node if node.op_type == "QuantizeLinear"]
+    assert {node.input[0] in constants for node in pairs} == {True, False}
+    for node in pairs:
+        zero = constants[node.input[2]]
+        assert zero.dtype == np.int8 and not zero.any()
+        assert node.input[0] in constants or not zero.ndim
+    assert tensorrt_obstacles(model) == []
+
+
+def test_rounding_beats_the_nearest_value_on_correlated_inputs():
+    features = trial_picture(64, 64, 0).transpose(2, 0, 1).astype(np.float32)
+    weights = np.random.default_rng(0).normal(size=(8, 3, 3, 3)).astype(np.float32)
+    scales = np.abs(weights).max(axis=(1, 2, 3)) / 7
+    seen = ConvInputs(helper.make_node("Conv", ["x", "w"], ["y"]), (3, 3))
+    for _ in range(8):
+        seen.add(features)
+    whole, shift = seen.round(weights, scales, 7)
+    windows = np.lib.stride_tricks.sliding_window_view(features, (3, 3, 3)).reshape(-1, 27)
+
+    def error(values, bias):
+        lost = weights.reshape(8, -1) - values.reshape(8, -1) * scales[:, None]
+        return np.abs(windows @ lost.T - bias).mean()
+
+    assert error(whole, shift) < error((weights.T / scales).T.round(), 0) / 3
+
+
+def test_bf16_is_offered_and_never_silent(tiny_model, calibration, log, tmp_path, monkeypatch):
+    monkeypatch.setattr(precision, "cpu_flags", lambda: {"avx512_bf16"})
+    root = boxcar.build(tiny_model, tmp_path, backend="openvino")
+    assert (
+        "--precision bf16" in log.text
+        and Repository(root).manifest("detect", 1).precision == "fp32"
+    )
+    boxcar.build(tiny_model, root, precision="bf16")
+    assert "BF16 moves boxes" in log.text
+    boxcar.build(tiny_model, root, precision="bf16", calibration=calibration)
+    assert Repository(root).manifest("detect", 3).agreement > 0.9
+    assert_finds(detect(root, IMAGE), score=0.03, pixels=1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"precision": "int8"}, "needs --calibration"),
+        ({"calibration": "."}, "goes with --precision int8"),
+        ({"precision": "int8", "backend": "onnxruntime"}, "is fp32; not int8"),
+        ({"precision": "fp16", "backend": "openvino"}, "different devices"),
+        ({"precision": "bf16"}, "no BF16 instructions"),
+        ({"precision": "int8", "calibration": "absent"}, "not a folder"),
+        ({"precision": "int8", "calibration": "."}, "16 different images, and has 1"),
+    ],
+)
+def test_bad_settings(settings, cause, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(precision, "cpu_flags", set)
+    monkeypatch.chdir(tmp_path)
+    for number in range(20):
+        (tmp_path / f"{number}.png").write_bytes(IMAGE)
+    with pytest.raises(boxcar.UsageError, match=cause):
+        boxcar.build(tiny_model, "r", **settings)
+
+
+def test_a_manifest_without_a_precision_opens(own_repository):
+    path = own_repository / "detect/1/manifest.json"
+    stored = json.loads(path.read_text())
+    del stored["precision"], stored["agreement"]
+    for backend, meant in (("openvino", "fp32"), ("tensorrt", "fp16")):
+        path.write_text(json.dumps(stored | {"backend": backend}))
+        assert Repository(own_repository).manifest("detect", 1).precision == meant
+
+
+def test_trained_weights_lose_at_most_one_point_of_ap(triton, shared, tmp_path):
+    data, ports = shared / "data", {"http_port": 0, "grpc_port": 0, "metrics_port": 0}
+    int8 = {"precision": "int8", "calibration": data / "calibration"}
+    coco = (f"--annotations={data}/coco/instances.json", f"--images={data}/coco/images")
+    with boxcar.serve(shared / "models/nano_v8.onnx", **int8, **ports) as server:
+        done = run("eval", "--url", server.url, *coco, "--json")
+    (found,) = json.loads(done.stdout)["models"]
+    assert found["AP"] >= 31.67 - 1

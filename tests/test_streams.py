@@ -1,0 +1,247 @@
+"""Streams end to end: real RTSP cameras, a real Redis, and a real Triton."""
+
+import http.server
+import json
+import os
+import signal
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from itertools import islice
+
+import pytest
+from tools.cameras import PASSWORD
+from tools.harness import ANY_PORTS
+from tools.traffic import wait_for
+
+import boxcar
+from gateways import assert_lists, gateway_on, write_video
+from in_process import error_line, run
+from tiny_models import EXPECTED, encoded, scene
+
+
+@contextmanager
+def serving(repository, folder, streams, *flags, **options):
+    (folder / "streams.yaml").write_text(json.dumps({"streams": streams}, indent=1))
+    with gateway_on(repository, f"--streams={folder}/streams.yaml", *flags, **options) as gateway:
+        yield gateway
+
+
+def wait_for_more(gateway, stream, frames=3):
+    before = gateway.status(stream)["published"]
+    wait_for(lambda: gateway.status(stream)["published"] >= before + frames)
+
+
+@contextmanager
+def http_source(answer):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            try:
+                answer(self)
+            except ConnectionError:
+                return
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_killing_a_camera_redis_or_triton_harms_nothing_else(
+    triton, tiny_repository, rtsp, redis, video, tmp_path
+):
+    place = {"place": "North gate", "admin": "http://u:hunter2@h/"}
+    streams = [
+        {"id": "gate", "source": rtsp.url("gate", "${PASS}"), "metadata": place},
+        {"id": "yard", "source": rtsp.url("yard"), "options": {"classes": ["blue"]}},
+        {"id": "locked", "source": rtsp.url("gate", "wr0ng")},
+    ]
+    flags, environment = (f"--redis={redis.url}", "--redis-buffer=20"), {"PASS": PASSWORD}
+    with ExitStack() as stack:
+        gate = stack.enter_context(rtsp.camera("gate", video, 20))
+        yard = stack.enter_context(rtsp.camera("yard", video, 20))
+        gateway = stack.enter_context(
+            serving(tiny_repository, tmp_path, streams, *flags, env=os.environ | environment)
+        )
+        for name in ("gate", "yard"):
+            wait_for_more(gateway, name)
+        event = redis.events("gate")[-1]
+        assert_lists(event.pop("detections"), EXPECTED, score=0.05)
+        assert 0 <= time.time() - datetime.fromisoformat(event.pop("captured_at")).timestamp() < 60
+        assert event.pop("frame") >= 2
+        assert event == {
+            **{"schema_version": 1, "stream": "gate", "model": "detect", "model_version": 1},
+            **{"width": 256, "height": 256, "position": None},
+            "metadata": place | {"admin": "http://***@h/"},
+        }
+
+        reconnects = gateway.status("gate")["reconnects"]
+        yard.kill()
+        wait_for(lambda: gateway.status("yard")["state"] == "reconnecting")
+        wait_for_more(gateway, "gate")
+        stack.enter_context(rtsp.camera("yard", write_video(tmp_path / "big.mp4", scale=2), 20))
+        wait_for(lambda: redis.events("yard")[-1]["width"] == 512)
+        assert [each["box"] for each in redis.events("yard")[-1]["detections"]] == [
+            [256, 256, 384, 384]
+        ]
+
+        redis.kill()
+        wait_for(lambda: gateway.status("gate")["dropped"]["redis"] > 0)
+        assert gateway.status("gate")["pending"] <= 2 * 20 + 2
+        assert b"boxcar_redis_up 0" in gateway.get("/metrics").body
+        with gateway.events("?stream=yard") as events:
+            assert next(events)["stream"] == "yard"
+        assert gateway.get("/ready").status == 200
+        redis.start()
+        wait_for_more(gateway, "gate")
+
+        gateway.served.process_of("tritonserver").kill()
+        wait_for(lambda: gateway.status("gate")["dropped"]["detector"] > 0)
+        down = gateway.call("POST", "/detect", encoded(scene()))
+        assert down.status == 200 or down.headers["Retry-After"] == "1"
+        wait_for(lambda: gateway.get("/ready").status == 200)
+        wait_for_more(gateway, "gate")
+        assert gateway.status("gate")["reconnects"] == reconnects
+
+        said = gateway.get("/streams").body + gateway.get("/metrics").body
+        assert "401" in gateway.status("locked")["error"]
+        for secret in ("s3cret", "wr0ng", "hunter2"):
+            assert secret not in said.decode() + gateway.served.log
+
+        # A camera that goes silent without closing its connection.
+        gate.send_signal(signal.SIGSTOP)
+        wait_for(lambda: gateway.status("gate")["state"] == "reconnecting")
+        status, frames = gateway.status("gate"), [event["frame"] for event in redis.events("gate")]
+        assert status["read"] == status["published"] + sum(status["dropped"].values())
+        # Redis may have stored an event just before it died, and never said so.
+        assert 0 <= len(set(frames)) - status["published"] <= 2 and max(frames) < status["read"]
+
+
+def test_a_file_has_every_frame_detected_in_order_through_a_restart(
+    triton, tiny_repository, redis, tmp_path
+):
+    write_video(tmp_path / "clip.mp4", frames=60)
+    (tmp_path / "broken.mp4").write_bytes(b"not a video")
+    streams = [
+        {"id": "clip", "source": "clip.mp4", "max_fps": 30},
+        {"id": "broken", "source": "broken.mp4"},
+    ]
+    flags = (f"--redis={redis.url}", "--redis-length=50")
+    with serving(tiny_repository, tmp_path, streams, *flags) as gateway:
+        wait_for(lambda: gateway.status("clip")["published"])
+        gateway.served.process_of("tritonserver").kill()
+        wait_for(lambda: gateway.status("clip")["published"] == 60)
+        wait_for(lambda: gateway.status("clip")["state"] == "finished")
+        assert gateway.status("clip")["read"] == 60
+        assert [(e["frame"], e["position"]) for e in redis.events("clip")] == [
+            (n, n / 10) for n in range(10, 60)
+        ]
+        assert gateway.status("broken")["state"] == "failed"
+
+
+def test_edits_outlast_a_kill_and_leave_the_base_file_alone(
+    triton, tiny_repository, rtsp, redis, video, tmp_path
+):
+    streams = [{"id": "old", "source": rtsp.url("absent")}, {"id": "clip", "source": str(video)}]
+    flags = (f"--redis={redis.url}", "--redis-mode=pubsub", "--redis-prefix=site/")
+    with (
+        rtsp.camera("door", video, 20),
+        serving(tiny_repository, tmp_path, streams, *flags) as gateway,
+    ):
+        base, listening = (tmp_path / "streams.yaml").read_bytes(), redis.client().pubsub()
+        listening.subscribe("site/door")
+        added = gateway.call("PUT", "/streams/door", {"source": rtsp.url("door")})
+        assert added.status == 201 and b"s3cret" not in added.body
+        assert gateway.call("PUT", "/streams/door", added.json | {"metadata": "é"}).status == 200
+        assert gateway.call("DELETE", "/streams/old").status == 204
+        gateway.process().kill()
+        assert [each["id"] for each in gateway.get("/streams").json] == ["clip", "door"]
+        wait_for_more(gateway, "door")
+        heard = (json.loads(m["data"]) for m in listening.listen() if m["type"] == "message")
+        assert any(event["metadata"] == "é" for event in islice(heard, 100))
+        assert (tmp_path / "streams.yaml").read_bytes() == base
+        assert json.loads((tmp_path / "streams.overlay.json").read_text())["format_version"] == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b"{", "not valid JSON"),
+        (b'{"source": "rtsp://h/x", "metadata": NaN}', "not a JSON number"),
+        (b"[" * 50_000, "nested too deeply"),
+        ([], "JSON object"),
+        ({"source": "/dev/video0"}, "go in the streams file"),
+        ({"source": "rtsp://h/x", "id": "b"}, "not the one in the URL"),
+        ({"source": "rtsp://h/x", "model": "cars"}, "detect, odd"),
+        ({"source": "rtsp://h/x", "options": {"classes": "rde"}}, "nearest class"),
+        ({"source": "rtsp://***@h/x"}, "Put its secret back"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_edit_changes_nothing(body, cause, gateway):
+    assert cause in gateway.call("PUT", "/streams/a", body).refused(400)
+    gateway.get("/streams/a").refused(404)
+
+
+def test_mjpeg_over_http_with_a_cap_and_a_change_of_size(gateway):
+    def camera(handler):
+        handler.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+        handler.end_headers()
+        for number in range(10_000):
+            picture = scene().resize((256 << number // 20 % 2,) * 2, 0)
+            jpeg = encoded(picture, "JPEG", quality=95)
+            head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(jpeg)
+            handler.wfile.write(head + jpeg + b"\r\n")
+            time.sleep(0.02)
+
+    with http_source(camera) as url, gateway.stream("m", source=f"{url}/video", max_fps=10):
+        with gateway.events("?stream=m") as events:
+            seen = list(islice(events, 15))
+        status, metrics = gateway.status("m"), gateway.get("/metrics").body.decode()
+    assert {(e["width"], e["detections"][0]["box"][2]) for e in seen} == {(256, 128), (512, 256)}
+    first, last = (datetime.fromisoformat(seen[index]["captured_at"]) for index in (0, -1))
+    assert (last - first).total_seconds() > 1 and status["dropped"]["rate_cap"] > 0
+    for name in ("fps", "lag_seconds", "reconnects_total", "frames_read_total"):
+        assert f'boxcar_stream_{name}{{stream="m"}}' in metrics
+    assert 'frames_dropped_total{cause="rate_cap",stream="m"}' in metrics
+
+
+def test_a_playlist_cannot_name_a_local_file(gateway, tmp_path):
+    local = write_video(tmp_path / "private.ts")
+
+    def playlist(handler):
+        handler.send_header("Content-Type", "application/vnd.apple.mpegurl")
+        handler.end_headers()
+        lines = f"#EXTM3U #EXT-X-TARGETDURATION:2 #EXTINF:2, file://{local} #EXT-X-ENDLIST"
+        handler.wfile.write(lines.replace(" ", "\n").encode())
+
+    with http_source(playlist) as url, gateway.stream("p", source=f"{url}/a.m3u8"):
+        wait_for(lambda: gateway.status("p")["state"] != "connecting")
+        assert gateway.status("p")["read"] == 0
+
+
+def test_an_unknown_class_stops_the_start_and_names_its_line(triton, tiny_repository, tmp_path):
+    (tmp_path / "s.yaml").write_text("- id: a\n  source: rtsp://h/x\n  options: {classes: rde}\n")
+    flags = ("--repository", tiny_repository, "--gateway-port=0", f"--streams={tmp_path}/s.yaml")
+    assert "s.yaml, line 3" in error_line(run("serve", *ANY_PORTS, *flags))
+
+
+def test_trained_weights_find_people_and_cars_over_rtsp(triton, shared, rtsp, redis, tmp_path):
+    root = boxcar.build(shared / "models/nano_v8.onnx", tmp_path / "r", backend="onnxruntime")
+    wanted = {"people": "person", "cars": "car"}
+    streams = [{"id": name, "source": rtsp.url(name)} for name in wanted]
+    with ExitStack() as stack:
+        for name in wanted:
+            stack.enter_context(rtsp.camera(name, shared / f"data/video/{name}.mp4", 50))
+        stack.enter_context(serving(root, tmp_path, streams, f"--redis={redis.url}"))
+
+        def seen(name):
+            return {each["label"] for event in redis.events(name) for each in event["detections"]}
+
+        wait_for(lambda: all(label in seen(name) for name, label in wanted.items()))
+        assert {(event["width"], event["height"]) for event in redis.events("cars")} == {(768, 432)}

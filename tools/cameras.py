@@ -1,0 +1,122 @@
+"""Real cameras and a real Redis on loopback, for the streams' tests and measurements."""
+
+from __future__ import annotations
+
+import json
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import av
+import redis
+
+from boxcar.client.address import Address
+from boxcar.client.rest import port_answers
+from tools.traffic import wait_for
+
+USER, PASSWORD = "viewer", "s3cret@pass"
+
+
+class Program:
+    """A server that can be killed, and started again on its port."""
+
+    def __init__(self) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port: int = free.getsockname()[1]
+        self._folder = tempfile.TemporaryDirectory()
+        self.folder = Path(self._folder.name)
+
+    def command(self) -> list[str]:
+        raise NotImplementedError
+
+    def start(self) -> None:
+        self.process = subprocess.Popen(self.command(), cwd=self.folder, stdout=subprocess.DEVNULL)
+        wait_for(lambda: port_answers(Address("http", "127.0.0.1", self.port)))
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self) -> Any:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        self._folder.cleanup()
+
+
+class Redis(Program):
+    def command(self) -> list[str]:
+        settings = f"--bind 127.0.0.1 --port {self.port} --appendonly yes --requirepass hunter2"
+        return ["redis-server", *settings.split()]
+
+    @property
+    def url(self) -> str:
+        return f"redis://:hunter2@127.0.0.1:{self.port}"
+
+    def client(self) -> Any:
+        return redis.Redis.from_url(self.url, decode_responses=True)
+
+    def events(self, stream: str) -> list[dict[str, Any]]:
+        with self.client() as client:
+            return [json.loads(fields["event"]) for _, fields in client.xrange(f"boxcar:{stream}")]
+
+
+class RtspServer(Program):
+    """MediaMTX. Anyone on loopback may publish, and reading takes the password."""
+
+    def command(self) -> list[str]:
+        users = [
+            {"user": "any", "permissions": [{"action": "publish"}]},
+            {"user": USER, "pass": PASSWORD, "permissions": [{"action": "read"}]},
+        ]
+        settings = {
+            "rtspAddress": f"127.0.0.1:{self.port}",
+            "rtspTransports": ["tcp"],
+            "authInternalUsers": users,
+            "paths": {"all_others": {}},
+            **dict.fromkeys(("rtmp", "hls", "webrtc", "srt"), False),
+        }
+        (self.folder / "mediamtx.yml").write_text(json.dumps(settings))
+        return ["mediamtx", "mediamtx.yml"]
+
+    def url(self, name: str, password: str = PASSWORD) -> str:
+        return f"rtsp://{USER}:{password}@127.0.0.1:{self.port}/{name}"
+
+    @contextmanager
+    def camera(self, name: str, video: Path, fps: float) -> Iterator[subprocess.Popen[bytes]]:
+        url = f"rtsp://127.0.0.1:{self.port}/{name}"
+        command = [sys.executable, "-m", "tools.cameras", str(video), url, str(fps)]
+        with subprocess.Popen(command, cwd=Path(__file__).parent.parent) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+
+def publish(video: str, url: str, fps: str) -> None:
+    """Loops an H.264 file without B-frames, as it is. A frame is sent when it is due."""
+    with av.open(video) as source, av.open(url, "w", "rtsp", {"rtsp_transport": "tcp"}) as camera:
+        stream = camera.add_stream_from_template(source.streams.video[0])
+        frames = [(bytes(p), p.is_keyframe) for p in source.demux(video=0) if p.size]
+        time_base, started = source.streams.video[0].time_base, time.monotonic()
+        assert time_base is not None
+        for number in count():
+            data, is_keyframe = frames[number % len(frames)]
+            packet: Any = av.Packet(data)
+            packet.stream, packet.time_base, packet.is_keyframe = stream, time_base, is_keyframe
+            packet.pts = packet.dts = round(number / float(fps) / time_base)
+            time.sleep(max(0, started + number / float(fps) - time.monotonic()))
+            camera.mux(packet)
+
+
+if __name__ == "__main__":
+    publish(*sys.argv[1:])
