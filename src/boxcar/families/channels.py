@@ -111,6 +111,8 @@ class Channels:
             return here
         g, source, rank = self._g, node.input[0], len(self._shapes.get(tensor, ()))
         channels = self._channels(tensor)
+        if node.op_type == "Identity":
+            return self._trace(source, start, stop)
         if node.op_type == "Sigmoid":
             return self._then(self._trace(source, start, stop), lambda x: g.op("Sigmoid", x))
         if (

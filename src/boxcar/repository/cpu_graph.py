@@ -122,6 +122,8 @@ class CpuTrials:
 
     def _checked(self, graph: CpuGraph, pictures: list[Array]) -> CpuGraph:
         tolerance = tolerance_for(self._proven.model)
+        if isinstance(graph.runtime, OpenVino) and len(pictures) > 1:
+            graph.runtime.specialise(pictures[0].shape)  # so that both of its forms are tried
         for pixels in pictures:
             if (key := pixels.tobytes()) not in self._expected:
                 self._expected[key] = self._reference.runtime(pixels)[0]

@@ -22,12 +22,12 @@ Branch = list[onnx.NodeProto]
 
 
 def make_boxes_lazy(model: onnx.ModelProto, scores: str) -> bool:
-    """For one image a run. `scores` is [1, anchors], with the levels in the graph's order.
+    """For one image a run. `scores` is [1, anchors].
 
     Leaves the replaced nodes in the graph, unread.
     """
     graph, constants = model.graph, constants_of(model.graph)
-    branches = _box_branches(graph, scores, constants)
+    branches = _as_joined(graph, _box_branches(graph, scores, constants))
     if not branches:
         return False
     g = Graph(model, "boxcar/lazy")
@@ -70,6 +70,18 @@ def _box_branches(
         if all(reader in branch for node in branch[:-1] for reader in readers[node.output[0]]):
             branches.append(branch)
     return branches
+
+
+def _as_joined(graph: onnx.GraphProto, branches: list[Branch]) -> list[Branch]:
+    """In the order that the graph joins their outputs in, which is that of the anchors."""
+    origins = {branch[-1].output[0]: [index] for index, branch in enumerate(branches)}
+    for node in (node for node in graph.node if node.op_type != "Shape"):
+        found = list(dict.fromkeys(i for name in node.input for i in origins.get(name, ())))
+        if len(found) == len(branches):
+            return [branches[index] for index in found]
+        for name in node.output:
+            origins.setdefault(name, found)
+    return []
 
 
 def _radius(node: onnx.NodeProto, constants: Mapping[str, TensorProto]) -> int | None:

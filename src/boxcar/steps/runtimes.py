@@ -107,7 +107,7 @@ class OpenVino:
         return compiled.run(_feed(pixels, floor, self._lazy))
 
     def specialise(self, shape: Shape) -> None:
-        if self._room:
+        if self._room and shape not in self._special:
             special = self._special | {shape: self._compiled(list(shape))}
             if len(special) > self._room:
                 del special[min(self._special, key=self._seen.__getitem__)]
