@@ -55,12 +55,22 @@ def read(tmp_path, monkeypatch):
         (CLEAN, "utf-8"),
         (CLEAN.replace("\n", "\r\n"), "utf-16"),
         (CLEAN, "cp1252"),
+        (CLEAN.replace("  ", "\t"), "utf-8"),
         (f"---\n{CLEAN}...\n---\n", "utf-8-sig"),
         (CLEAN.partition("streams:\n")[2], "utf-8"),
         (CLEAN.replace("\n    ", "\n\xa0\xa0\xa0\xa0").replace("main\n", "main\t\n"), "utf-8"),
         (CLEAN.replace("Café Nord", "“Cafe\u0301 Nord”"), "utf-8"),
     ],
-    ids=["clean", "windows", "western", "markers", "bare list", "pasted spaces", "word processor"],
+    ids=[
+        "clean",
+        "windows",
+        "western",
+        "tabs",
+        "markers",
+        "bare list",
+        "pasted spaces",
+        "word processor",
+    ],
 )
 def test_values_are_read_as_they_were_meant(text, encoding, read, tmp_path):
     gate, clip = read(text, encoding).streams.values()
@@ -75,9 +85,9 @@ def test_shared_settings_devices_and_no_streams(read):
     shared = "x-a: &a {max_fps: 5, model: a}\nstreams:\n- {<<: *a, id: a, source: 0, model: b}"
     (stream,) = read(shared).streams.values()
     assert (stream.max_fps, stream.model, stream.source.location) == (5, "b", "/dev/video0")
-    assert [read(text).streams for text in ("", "# none\n", "streams:\n", "streams: []")] == [
-        {}
-    ] * 4
+    assert read("streams:\n").streams == read("streams: []").streams == {}
+    with pytest.raises(FileError, match="is empty"):
+        read("")
 
 
 @pytest.mark.parametrize(

@@ -101,25 +101,41 @@ def image_request(
 
 
 def output_tensors(reply: Reply) -> dict[str, RawTensor]:
-    """Of a reply to `binary_request`."""
+    return inference_result(reply)[1]
+
+
+def inference_result(reply: Reply) -> tuple[dict[str, Any], dict[str, RawTensor]]:
+    """The JSON and the tensors of a reply to `binary_request`."""
     match = re.search(rb"\r\ninference-header-content-length: *(\d+)", reply.head, re.IGNORECASE)
     at = int(match[1]) if match else len(reply.body)
-    tensors = {}
-    for output in json.loads(reply.body[:at])["outputs"]:
+    described, tensors = json.loads(reply.body[:at]), {}
+    for output in described["outputs"]:
         size = output.get("parameters", {}).get("binary_data_size", 0)
         content = bytes(reply.body[at : at + size])
         tensors[output["name"]] = RawTensor(
             output["name"], output["datatype"], output["shape"], content
         )
         at += size
-    return tensors
+    return described, tensors
+
+
+def detection_arrays(tensors: Mapping[str, RawTensor]) -> tuple[Array, Array, Array]:
+    """An ensemble's boxes, scores and class ids."""
+    return (
+        np.frombuffer(tensors["boxes"].content, np.float32).reshape(-1, 4),
+        np.frombuffer(tensors["scores"].content, np.float32),
+        np.frombuffer(tensors["class_ids"].content, np.int32),
+    )
 
 
 def detection_rows(tensors: Mapping[str, RawTensor]) -> Array:
     """An ensemble's outputs as rows of x1, y1, x2, y2, score and class id."""
-    kinds = {"boxes": np.float32, "scores": np.float32, "class_ids": np.int32}
-    boxes, *rest = (np.frombuffer(tensors[name].content, kind) for name, kind in kinds.items())
-    return np.column_stack([boxes.reshape(-1, 4), *rest])
+    return np.column_stack(detection_arrays(tensors))
+
+
+def content_length(head: bytes) -> int | None:
+    match = _LENGTH.search(head)
+    return int(match[1]) if match else None
 
 
 def open_socket(address: Address, timeout: float) -> socket.socket:
@@ -140,8 +156,8 @@ def exchange(connection: socket.socket, request: bytes) -> Reply:
     head, body = received[:end], received[end + 4 :]
     if not head[9:12].isdigit():
         raise ConnectionError("the reply is not HTTP")
-    if length := _LENGTH.search(head):
-        return Reply(int(head[9:12]), head, read_exactly(connection, int(length[1]), body))
+    if (length := content_length(head)) is not None:
+        return Reply(int(head[9:12]), head, read_exactly(connection, length, body))
     return Reply(
         int(head[9:12]), head, _dechunked(connection, body) if _CHUNKED.search(head) else b""
     )

@@ -89,6 +89,8 @@ class Transport:
             address.authority + address.prefix, ssl=address.secure, **settings
         )
         self._headers = {name.lower(): value for name, value in connection.headers.items()}
+        if not address.grpc:  # Triton would gzip every small reply, which costs both sides time
+            self._headers.setdefault("accept-encoding", "identity")
 
     async def infer(
         self, model: str, payload: bytes, parameters: Mapping[str, str]

@@ -39,16 +39,17 @@ class Detections:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, without the digits that float32 does not hold."""
-        rows = zip(self.labels, self.class_ids, self.scores, self.boxes, strict=True)
+        columns = (self.labels, self.class_ids, self.scores, self.boxes)
+        rows = zip(*(column.tolist() for column in columns), strict=True)
         return {
             "width": self.size[0],
             "height": self.size[1],
             "detections": [
                 {
                     "label": label,
-                    "class_id": int(class_id),
-                    "score": round(float(score), 6),
-                    "box": [round(float(side), 2) for side in box],
+                    "class_id": class_id,
+                    "score": round(score, 6),
+                    "box": [round(side, 2) for side in box],
                 }
                 for label, class_id, score, box in rows
             ],

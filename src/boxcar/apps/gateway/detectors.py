@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from boxcar.apps.gateway.upstream import Upstream
 from boxcar.apps.status import server_status
 from boxcar.apps.streams.runner import Answer
 from boxcar.apps.streams.stream import served_model
@@ -27,7 +28,6 @@ class Detector:
     name: str
     version: int
     description: Description
-    client: AsyncClient
     succeeded_at: float = -math.inf
     failed_at: float = -math.inf
     patience: float = 60
@@ -45,7 +45,7 @@ class Detectors:
     def __init__(self, url: str) -> None:
         self._url, self._address = url, Address.parse(url)
         self.served: dict[str, Detector] = {}
-        self._clients: dict[str, AsyncClient] = {}
+        self._upstream = Upstream(self._address)
         self._check: asyncio.Task[str | None] | None = None
 
     async def __aenter__(self) -> Detectors:
@@ -55,8 +55,6 @@ class Detectors:
 
     async def __aexit__(self, *_: object) -> None:
         self._follower.cancel()
-        for client in self._clients.values():
-            await client.close()
 
     def named(self, name: str | None) -> Detector:
         return self.served[served_model(name, list(self.labels()))]
@@ -69,14 +67,14 @@ class Detectors:
     async def detect(self, name: str | None, image: bytes, options: Mapping[str, str]) -> Answer:
         detector = self.named(name)
         try:
-            found, version = await detector.client._infer(image, options)
+            found, version = await self._upstream.infer(detector.name, image, options)
         except RequestError:
             raise
         except BoxcarError:
             detector.failed_at = time.monotonic()
             raise
         detector.succeeded_at = time.monotonic()
-        return Answer(found, detector.name, int(version))
+        return Answer(found, detector.name, version)
 
     async def problem(self) -> str | None:
         """None while real inferences succeed. Callers share one check, as it needs no key."""
@@ -124,9 +122,8 @@ class Detectors:
             served = {}
             for model in (model for model in models if model.is_detector):
                 name, known = model.name, self.served.get(model.name)
-                if name not in self._clients:
-                    self._clients[name] = AsyncClient(self._url, name, retry_for=0)
-                description = await self._clients[name]._describe()
-                served[name] = known or Detector(name, 0, description, self._clients[name])
+                async with AsyncClient(self._url, name, retry_for=0) as client:
+                    description = await client._describe()
+                served[name] = known or Detector(name, model.version, description)
                 served[name].version, served[name].description = model.version, description
             self.served = served or self.served

@@ -45,7 +45,9 @@ class StreamsFile:
             filled = [document for document in documents if document.value != ""]
             if len(filled) > 1:
                 raise read._error(filled[1], "a second document starts. Keep to one list.")
-            for entry in read._entries(filled[0]) if filled else ():
+            if not filled:  # more likely a failed copy than a wish to watch nothing
+                raise FileError(f"{path} is empty. For no streams, write `streams: []`.")
+            for entry in read._entries(filled[0]):
                 read._add(entry)
         except yaml.YAMLError as error:
             raise _syntax_error(path, error) from None
@@ -149,9 +151,12 @@ class StreamsFile:
 
 
 def _with_plain_spaces(text: str) -> str:
-    """Web pages indent with no-break spaces, and YAML refuses a tab even where it is unseen."""
+    """Web pages indent with no-break spaces, and editors with tabs, which YAML refuses."""
     text = re.sub(r"[\xa0\u2000-\u200a\u202f]", " ", text.replace("\u200b", ""))
-    return "\n".join(line.rstrip() for line in text.split("\n"))
+    text = "\n".join(line.rstrip() for line in text.split("\n"))
+    if re.search(r"^\t* ", text, re.MULTILINE):  # beside spaces, a tab's width is anyone's guess
+        return text
+    return re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), text, flags=re.MULTILINE)
 
 
 def _unquoted(node: yaml.Node) -> str:
