@@ -32,6 +32,7 @@ def browser(program):
 @pytest.fixture
 def page(browser, gateway):
     opened, faults, asked = browser.new_page(), [], []
+    opened.on("filechooser", lambda _: None)  # listening takes a moment to start
     opened.on("pageerror", faults.append)
     opened.on("dialog", faults.append)
     opened.on("request", lambda request: asked.append(request.url))
