@@ -10,7 +10,7 @@ import pytest
 
 from boxcar.apps.streams.capture import CaptureClock
 from boxcar.apps.streams.overlay import Overlay
-from boxcar.apps.streams.passwords import masked
+from boxcar.apps.streams.passwords import masked, without_passwords
 from boxcar.apps.streams.streams_file import StreamsFile
 from boxcar.core.errors import FileError, UsageError
 
@@ -148,6 +148,15 @@ def test_aliases_cannot_grow_without_end(read):
 )
 def test_masking(url, shown):
     assert masked(url) == shown
+
+
+def test_metadata_loses_its_passwords_and_nothing_else():
+    plain = ["https://maps.example/@52.1,4.3?author=a", "http://h:80/x, or a@example.org", 1, None]
+    secret = {"admin": ["see http://u:p@ss@h/?user=u&password=x&a=1"]}
+    assert without_passwords([plain, secret]) == [
+        plain,
+        {"admin": ["see http://***@h/?user=u&password=***&a=1"]},
+    ]
 
 
 def test_an_overlay_keeps_edits_and_secrets_through_a_restart(read, tmp_path):

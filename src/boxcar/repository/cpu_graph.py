@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-import statistics
+import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 K = TypeVar("K")
 
-_RACE_SECONDS = 1.0
+_RACE_SECONDS, _RACE_TURNS = 2.0, 16
 _LOWEST_LAZY_CONFIDENCE = 0.05  # under this, so many anchors pass that the dense branch is faster
 _LAZY_TRIAL_ROWS = 30
 
@@ -76,22 +76,24 @@ class CpuTrials:
         return CpuGraph(backend, model, runtime)
 
     def race(self, runtimes: Mapping[K, Runtime]) -> dict[K, float]:
-        """Median seconds an image. Turns alternate, so that a noisy moment hits all."""
+        """Seconds an image, at best: a busy machine only ever adds time."""
         # Two shapes, because real traffic changes shape, and that costs the runtimes differently.
         pictures = [canvas(self._proven.resize, size)[None] for size in ((640, 480), (480, 640))]
         for runtime in runtimes.values():
             if isinstance(runtime, OpenVino) and not is_heavy(self._proven):
                 for pixels in pictures:
                     runtime.specialise(pixels.shape)
-        samples: dict[K, list[float]] = {key: [] for key in runtimes}
+        best = dict.fromkeys(runtimes, math.inf)
         deadline = time.monotonic() + _RACE_SECONDS
-        while not all(samples.values()) or time.monotonic() < deadline:
+        for _ in range(_RACE_TURNS):
             for key, run in runtimes.items():
                 started = time.perf_counter()
                 for pixels in pictures:
                     run(pixels, 1)
-                samples[key].append((time.perf_counter() - started) / len(pictures))
-        return {key: statistics.median(times) for key, times in samples.items()}
+                best[key] = min(best[key], (time.perf_counter() - started) / len(pictures))
+            if time.monotonic() > deadline:
+                break
+        return best
 
     def _fitted(self, backend: Backend) -> CpuGraph:
         pictures = [picture[None] for picture in trial_pictures(self._proven.resize)]

@@ -51,7 +51,7 @@ def capture(source: Source, stopping: threading.Event) -> Iterator[Captured]:
         ) as container:
             if not container.streams.video:
                 raise SourceError("it has no video")
-            downloaded = source.location.startswith("http") and container.duration is not None
+            downloaded = source.location.startswith("http") and container.duration
             if source.kind == "file" or downloaded:
                 yield from _recorded(container, stopping)
             else:

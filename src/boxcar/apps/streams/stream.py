@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from boxcar.apps.streams.passwords import masked_throughout, shown
+from boxcar.apps.streams.passwords import shown, without_passwords
 from boxcar.apps.streams.source import Source
 from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import RequestError, UsageError, nearest
@@ -124,7 +124,7 @@ def _options(value: Any) -> Any:
             raise UsageError(
                 f"{shown(key)} is not an option. The nearest is {nearest(key, OPTION_NAMES)}."
             )
-    return masked_throughout(value)
+    return without_passwords(value)
 
 
 def _rate(value: Any) -> float:
@@ -145,4 +145,4 @@ def _metadata(value: Any) -> Any:
         raise UsageError(
             f"metadata goes in every event, so keep it to {_MOST_METADATA_BYTES} bytes."
         )
-    return masked_throughout(value)
+    return without_passwords(value)
