@@ -27,19 +27,23 @@ class Tally:
     reconnects: int = 0
     lag_seconds: float | None = None
     """From the last frame's capture to its event."""
-    _answered: deque[float] = field(default_factory=lambda: deque(maxlen=4096))
+    _answered: deque[float] = field(default_factory=deque)
     _since: float = field(default_factory=time.monotonic)
 
     def answered(self, captured_at: float) -> None:
         self.lag_seconds = round(max(0, time.time() - captured_at), 4)
-        self._answered.append(time.monotonic())
+        self._recent().append(time.monotonic())
 
     @property
     def fps(self) -> float:
-        now = time.monotonic()
-        while self._answered and self._answered[0] < now - _RATE_SECONDS:
+        seconds = min(_RATE_SECONDS, max(1, time.monotonic() - self._since))
+        return round(len(self._recent()) / seconds, 2)
+
+    def _recent(self) -> deque[float]:
+        oldest = time.monotonic() - _RATE_SECONDS
+        while self._answered and self._answered[0] < oldest:
             self._answered.popleft()
-        return round(len(self._answered) / min(_RATE_SECONDS, max(1, now - self._since)), 2)
+        return self._answered
 
     def to_dict(self) -> dict[str, Any]:
         return {
