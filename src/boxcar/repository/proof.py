@@ -53,9 +53,7 @@ def agrees(candidates: Array, expected: Array, tolerance: Tolerance) -> bool:
     # Rows that tie with the last one could as well have been left out.
     clear = found[: max(1, int((found[:, 4] > found[-1, 4] + slack).sum()))][:300]
     limits = np.array([*[tolerance.pixels] * 4, slack, 0])
-    close = np.abs(clear[:, None] - expected[None]) <= limits
-    close[clear[:, 4] >= 1 - 1e-6, :, 5] = True  # so may classes whose scores all round to 1
-    matched = close.all(axis=2).any(axis=1)
+    matched = (np.abs(clear[:, None] - expected[None]) <= limits).all(axis=2).any(axis=1)
     return bool(matched.mean() >= tolerance.share)
 
 
