@@ -41,7 +41,7 @@ def tolerance_for(model: onnx.ModelProto) -> Tolerance:
 def agrees(candidates: Array, expected: Array, tolerance: Tolerance) -> bool:
     """Whether `candidates`, best first, are the best rows of `expected`."""
     expected = expected[expected[:, 4] >= 0]
-    expected = expected[np.argsort(-expected[:, 4], kind="stable")][: 4 * max(250, len(candidates))]
+    expected = expected[np.argsort(-expected[:, 4], kind="stable")][: 4 * len(candidates)]
     found = candidates[candidates[:, 4] >= 0]
     if len(found) != min(len(candidates), len(expected)):
         return False
