@@ -38,7 +38,7 @@ def load_runtime(
     """Each of up to `callers` simultaneous calls works on `threads` threads."""
     if backend == "openvino":
         return OpenVino(graph, threads, callers, precision, shapes)
-    session = onnxruntime_session(graph, threads, single_images=True)
+    session = onnxruntime_session(graph, threads, serving=True)
     lazy = len(session.get_inputs()) > 1
 
     def run(pixels: Array, floor: float = 0) -> Array:
@@ -47,7 +47,7 @@ def load_runtime(
     return run
 
 
-def onnxruntime_session(graph: Path | bytes, threads: int, single_images: bool = False) -> Any:
+def onnxruntime_session(graph: Path | bytes, threads: int, serving: bool = False) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -56,10 +56,10 @@ def onnxruntime_session(graph: Path | bytes, threads: int, single_images: bool =
     options.log_severity_level = 4  # failures arrive as exceptions
     # Spinning between operators is faster; after the last one it would starve the other steps.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Q/DQ nodes run here only to be judged, so they must mean just what they say.
-    options.add_session_config_entry("session.disable_quant_qdq", "1")
-    if single_images:
+    if serving:
         options.add_free_dimension_override_by_name(BATCH_AXIS, 1)
+    else:  # a graph on trial: its Q/DQ nodes must mean just what they say
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
     source = graph if isinstance(graph, bytes) else str(graph)
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
