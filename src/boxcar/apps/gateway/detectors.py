@@ -17,6 +17,7 @@ from boxcar.apps.streams.stream import served_model
 from boxcar.client.address import Address
 from boxcar.client.asynchronous import AsyncClient, Description
 from boxcar.client.canary import send_canary
+from boxcar.client.statistics import totals_of
 from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
 
 _REFRESH_SECONDS = 2.0
@@ -107,8 +108,7 @@ class Detectors:
         return False
 
     async def _answered(self, name: str) -> int:
-        models = await asyncio.to_thread(server_status, self._address)
-        return sum(model.succeeded for model in models if model.name == name)
+        return (await asyncio.to_thread(totals_of, self._address, name)).succeeded
 
     async def _follow(self) -> None:
         while True:
