@@ -5,7 +5,8 @@ FROM nvcr.io/nvidia/tritonserver:${TRITON_TAG}-py3
 COPY . /opt/boxcar
 # A plan loads only in the TensorRT that built it, so the bindings must be of the image's version.
 # They come without libraries, and use the image's own. Its Python backend is built for numpy 1.
-RUN python3 -m pip install --no-cache-dir --break-system-packages "/opt/boxcar[build,gateway,int8,plot]" "numpy<2" \
+RUN python3 -m pip install --no-cache-dir --break-system-packages --constraint /opt/boxcar/constraints.txt \
+      "/opt/boxcar[build,gateway,int8,plot]" "numpy<2" \
       "tensorrt-cu${CUDA_VERSION%%.*}-bindings==$(echo "$TRT_VERSION" | cut -d. -f1-3).*" \
  && python3 -m boxcar.server.tensorrt_build version
 

@@ -183,6 +183,6 @@ def _ensemble(manifest: Manifest, version: int) -> Config:
         platform="ensemble",
         input=[_IMAGE],
         output=_DETECTIONS,
-        parameters={DESCRIPTION: {"string_value": json.dumps(description)}},
+        parameters={DESCRIPTION: schema.ModelParameter(string_value=json.dumps(description))},
         ensemble_scheduling={"step": steps},
     )
