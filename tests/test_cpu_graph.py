@@ -15,9 +15,9 @@ from in_process import detect
 from tiny_models import encoded, yolov8_shaped
 
 
-@pytest.fixture(scope="module")
-def export(tmp_path_factory):
-    return yolov8_shaped(tmp_path_factory.mktemp("v8") / "model.onnx")
+@pytest.fixture(scope="module", params=[False, True], ids=["plain head", "joined head"])
+def export(request, tmp_path_factory):
+    return yolov8_shaped(tmp_path_factory.mktemp("v8") / "model.onnx", request.param)
 
 
 @pytest.fixture(scope="module", params=["onnxruntime", "openvino"])
@@ -36,7 +36,8 @@ def exports_own(export, pixels):
 @pytest.mark.parametrize("size", [(128, 128), (128, 96), (32, 128)])
 def test_boxes_are_right_down_to_the_floor_and_skipped_below_it(size, built, export):
     graph, pixels = built.graph("detect", 1), trial_picture(*size, seed=7)
-    assert "Split" not in {node.op_type for node in onnx.load(graph).graph.node}
+    splits = [node for node in onnx.load(graph).graph.node if node.op_type == "Split"]
+    assert not [node for node in splits if len(node.input) == 1]  # the head's has sizes too
     run = load_runtime(built.manifest("detect", 1).backend, graph, 1)
     expected = exports_own(export, pixels)
     for rows in (len(expected), 25, 1):

@@ -156,8 +156,11 @@ def outlier_layers(path, harmful):
     return m.save(path, metadata, output0=m.turned(m.g.concat(*m.cells((8, 16, 32)))))
 
 
-def yolov8_shaped(path):
-    """Random weights in YOLOv8's patterns: a split, an upsampling, and branches for boxes alone."""
+def yolov8_shaped(path, joined_head=False):
+    """Random weights in YOLOv8's patterns: a split, an upsampling, and branches for boxes alone.
+
+    With `joined_head`, boxes and scores are joined and then split again, as real exports have it.
+    """
     m, random = Maker(batch="batch", size=None), np.random.default_rng(0)
     g = m.g
 
@@ -181,7 +184,13 @@ def yolov8_shaped(path):
         offsets = m.flat(conv(layer(layer(features, 8, 6, 3), 6, 6, 3), 6, 4), 4)
         centres = g.op("Mul", g.op("Add", m.level(stride)[1], 0.5), float(stride))
         plain = g.concat(centres, m.filled(centres, 2.0 * stride), axis=1)
-        scores = g.op("Sigmoid", g.op("Sub", m.flat(conv(features, 8, 3), 3), 1.0))
+        logits = g.op("Sub", m.flat(conv(features, 8, 3), 3), 1.0)
+        if joined_head:
+            parts = [f"offsets{stride}", f"logits{stride}"]
+            inputs = [g.concat(offsets, logits, axis=1), g.constant([4, 3])]
+            m.model.graph.node.append(helper.make_node("Split", inputs, parts, axis=1))
+            offsets, logits = parts
+        scores = g.op("Sigmoid", logits)
         levels.append((g.op("Add", plain, g.op("Mul", g.op("Tanh", offsets), 6.0)), scores))
     output = g.concat(*(g.concat(*parts) for parts in zip(*levels, strict=True)), axis=1)
     return m.save(path, {"task": "detect", "imgsz": f"[{SIDE}, {SIDE}]"}, output0=output)

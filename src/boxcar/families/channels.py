@@ -130,6 +130,8 @@ class Channels:
                 return self._trace(*within)
         if node.op_type == "Slice" and (offset := self._first_channel(node)) is not None:
             return self._trace(source, start + offset, stop + offset)
+        if node.op_type == "Split" and (offset := self._split_offset(node, tensor)) is not None:
+            return self._trace(source, start + offset, stop + offset)
         if node.op_type == "Mul" and self._is_objectness(factor := node.input[1], source):
             pieces = self._trace(source, start, stop)
             if len(pieces) == 1:
@@ -161,6 +163,13 @@ class Channels:
             case [[start, _, 1] | [start, _, 1, 1]] if start >= 0:
                 return start
         return None
+
+    def _split_offset(self, node: onnx.NodeProto, part: str) -> int | None:
+        """The first channel of one part of a split along the channels."""
+        before = [self._channels(name) for name in node.output[: list(node.output).index(part)]]
+        if attributes_of(node).get("axis") != 1 or None in before:
+            return None
+        return sum(count or 0 for count in before)
 
     def _slice_ranges(self, node: onnx.NodeProto) -> list[tuple[int, ...]]:
         """Start, stop, axis and perhaps step, for each axis. Nothing unless all are constant."""
