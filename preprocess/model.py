@@ -3,6 +3,7 @@
 from __future__ import annotations  # Triton adds its classes to pb_utils only after this import
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import triton_python_backend_utils as pb_utils
@@ -13,18 +14,25 @@ sys.path.insert(0, str(Path(__file__).parent))
 from boxcar.core.arrays import Array
 from boxcar.core.contract import IMAGE
 from boxcar.core.manifest import Manifest
-from boxcar.steps.admission import Admission, queue_lengths
+from boxcar.steps.abandonment import Abandonment
+from boxcar.steps.admission import Admission
+from boxcar.steps.byte_budget import ByteBudget, Slots
 from boxcar.steps.metrics import StepMetrics
 from boxcar.steps.preprocess import Preprocessor
 from boxcar.steps.requests import RequestOptions, respond, tensor, version_directory
+from boxcar.steps.triton_server import queue_lengths
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
-        manifest = Manifest.read(version_directory(args))
+        folder = version_directory(args)
+        manifest = Manifest.read(folder)
+        batching, lengths = manifest.batching, partial(queue_lengths, manifest.name)
+        budget = ByteBudget(batching, lengths, Slots(folder, batching.preprocess_instances))
         self._options = RequestOptions(manifest)
-        self._preprocess = Preprocessor(manifest)
-        self._admission = Admission(manifest.batching, lambda: queue_lengths(manifest.name))
+        self._preprocess = Preprocessor(manifest, budget.admitted)
+        self._admission = Admission(batching, lengths, input_bytes=manifest.resize.input_bytes)
+        self._abandonment = Abandonment()
         self._metrics = StepMetrics(manifest.name)
 
     def execute(
@@ -35,7 +43,9 @@ class TritonPythonModel:
     def _answer(self, request: pb_utils.InferenceRequest) -> dict[str, Array]:
         with self._metrics.decoding(), self._admission.admitted():
             self._options.of(request)  # a bad option is refused before the image costs anything
-            return self._preprocess(tensor(request, IMAGE)[0])
+            payload = tensor(request, IMAGE)[0]
+            self._abandonment.check(len(payload))
+            return self._preprocess(payload)
 
     def finalize(self) -> None:
         self._metrics.close()

@@ -1,12 +1,15 @@
 """Talking to a real gateway."""
 
 import http.client
+import http.server
 import json
+import threading
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 import numpy as np
 from tools.harness import Served
+from tools.traffic import wait_for
 
 from boxcar.client.address import Address
 from tiny_models import scene
@@ -82,7 +85,7 @@ def write_video(path, frames=20, scale=1):
     pixels = np.asarray(scene().resize((256 * scale, 256 * scale), 0))
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 10, {"profile": "baseline", "g": "5"})
-        stream.width = stream.height = len(pixels)
+        stream.codec_context.width = stream.codec_context.height = len(pixels)
         for _ in range(frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
         container.mux(stream.encode(None))
@@ -94,3 +97,34 @@ def assert_lists(objects, expected, pixels=0.01, score=0.01):
     for each, (_, level, box) in zip(objects, expected, strict=True):
         assert abs(each["score"] - level) <= score
         np.testing.assert_allclose(each["box"], box, atol=pixels)
+
+
+@contextmanager
+def serving(repository, folder, streams, *flags, **options):
+    (folder / "streams.yaml").write_text(json.dumps({"streams": streams}, indent=1))
+    with gateway_on(repository, f"--streams={folder}/streams.yaml", *flags, **options) as gateway:
+        yield gateway
+
+
+def wait_for_more(gateway, stream, frames=3):
+    before = gateway.status(stream)["published"]
+    wait_for(lambda: gateway.status(stream)["published"] >= before + frames)
+
+
+@contextmanager
+def http_source(answer):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            try:
+                answer(self)
+            except ConnectionError:
+                return
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

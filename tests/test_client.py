@@ -196,3 +196,38 @@ def test_bad_urls(written):
     with pytest.raises(boxcar.UsageError) as raised:
         boxcar.Client(written)
     assert "secret" not in str(raised.value)
+
+
+def test_results_come_while_an_async_source_waits(server):
+    async def main():
+        answered = asyncio.Event()
+
+        async def camera():
+            for _ in range(3):
+                yield encoded(scene())
+                await answered.wait()
+                answered.clear()
+
+        counts = []
+        async with boxcar.AsyncClient(server.url) as client:
+            async for found in client.detect_many(camera()):
+                counts.append(len(found))
+                answered.set()
+        return counts
+
+    assert asyncio.run(asyncio.wait_for(main(), 20)) == [2, 2, 2]
+
+
+def test_results_come_before_the_error_of_their_source(server):
+    def failing():
+        yield encoded(scene())
+        raise LookupError
+
+    async def main(counts):
+        async with boxcar.AsyncClient(server.url) as client:
+            async for found in client.detect_many(failing()):
+                counts.append(len(found))
+
+    with pytest.raises(LookupError):
+        asyncio.run(main(counts := []))
+    assert counts == [2]

@@ -4,6 +4,7 @@ import struct
 import zlib
 from urllib.parse import quote
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,7 +13,7 @@ from boxcar import RequestError
 from boxcar.core.geometry import Resize
 from boxcar.core.manifest import Limits
 from boxcar.vision.decode import decode
-from boxcar.vision.images import as_payload
+from boxcar.vision.images import as_payload, as_rgb
 from boxcar.vision.other_formats import lift_pillow_limit
 from boxcar.vision.resize import fit
 from tiny_models import encoded, scene
@@ -144,7 +145,8 @@ def test_truncated_files(file_format, share):
 def test_never_a_half_grey_jpeg(mode, options, ending):
     data = encoded(NOISE.convert(mode), "JPEG", **options)
     cut = 500 if options.get("progressive") else len(data) // 2
-    with pytest.raises(RequestError, match="truncated"):
+    ends_as_a_whole_file = options.get("progressive") and ending == b"\xff\xd9"
+    with pytest.raises(RequestError, match="damaged" if ends_as_a_whole_file else "truncated"):
         pixels(data[:cut] + ending)
 
 
@@ -156,7 +158,7 @@ def test_a_picture_that_is_grey_is_not_truncated(options):
 @pytest.mark.parametrize("marker", [b"\xff\xd9", b"\xff\xd3", b"\xff\xfe"])
 def test_a_stray_marker_halfway(marker):
     data = encoded(NOISE, "JPEG")
-    with pytest.raises(RequestError, match="truncated"):
+    with pytest.raises(RequestError, match="damaged"):
         pixels(data[:5000] + marker + data[5000:])
 
 
@@ -205,3 +207,65 @@ def test_arrays_travel_losslessly(width):
     assert np.array_equal(pixels(as_payload(array)), array)
     assert np.array_equal(pixels(as_payload(array[..., ::-1], "bgr")), array)
     assert np.array_equal(pixels(as_payload(array[..., 0]))[..., 2], array[..., 0])
+
+
+def tiff_of(samples):
+    return cv2.imencode(".tiff", samples)[1].tobytes()
+
+
+def jpeg_marked(marker, bits):
+    data = encoded(NOISE, "JPEG")
+    at = data.index(b"\xff\xc0")
+    return data[:at] + bytes([0xFF, marker, *data[at + 2 : at + 4], bits]) + data[at + 5 :]
+
+
+def with_damage(file_format, at):
+    data = encoded(NOISE, file_format)
+    return data[:at] + b"\xff" * 12 + data[at + 12 :]
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        (tiff_of(np.zeros((9, 9, 3), np.float32)), "whole, but cannot be decoded"),
+        (tiff_of(np.zeros((9, 9), np.float64)), "whole, but cannot be decoded"),
+        (with_damage("PNG", 41), "whole, but cannot be decoded"),
+        (with_damage("WEBP", 20), "whole, but cannot be decoded"),
+        (with_damage("BMP", 26), "whole, but cannot be decoded"),
+        (jpeg_marked(0xC1, 12), "12-bit"),
+        (jpeg_marked(0xC3, 8), "lossless"),
+        (encoded(NOISE, "JPEG2000"), "JPEG 2000"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_whole_file_is_never_called_truncated(data, said):
+    with pytest.raises(RequestError, match=said) as refusal:
+        pixels(data)
+    assert "truncated" not in str(refusal.value)
+
+
+GREY = np.asarray(NOISE.convert("L"), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("samples", "suffix"),
+    [
+        ((7000 + 4 * GREY).astype(np.uint16), ".png"),
+        ((16 * GREY).astype(np.uint16), ".tiff"),
+        (290 + GREY / 14, ".tiff"),
+        (GREY / 8 - 20, ".tiff"),
+        (np.dstack([16 * GREY] * 3).astype(np.uint16), ".png"),
+        (np.dstack([16 * GREY] * 3).astype(np.uint16), ".tiff"),
+    ],
+    ids=["counts", "12 bits", "kelvin", "celsius", "12-bit colour png", "12-bit colour tiff"],
+)
+def test_a_deep_picture_does_not_come_out_flat(samples, suffix):
+    samples = samples.copy()
+    samples[0, 0] = 0  # a dead pixel
+    seen = as_rgb(cv2.imencode(suffix, samples)[1].tobytes())[..., 1]
+    assert np.ptp(seen) == 255
+    assert np.corrcoef(seen.ravel(), GREY.ravel())[0, 1] > 0.995
+
+
+def test_a_deep_picture_that_uses_its_range_is_only_scaled():
+    assert np.array_equal(as_rgb(tiff_of((257 * GREY).astype(np.uint16)))[..., 0], GREY)

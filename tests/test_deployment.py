@@ -120,7 +120,7 @@ def test_a_triton_without_boxcar_loads_a_copied_repository(triton, own_repositor
 
 def test_the_steps_unit_tests_pass_on_numpy_2(source, tmp_path):
     programs = environment_with(
-        tmp_path / "venv", f"{source}[build]", "numpy>=2", "pytest", "hypothesis", "pillow-heif"
+        tmp_path / "venv", f"{source}[build]", "numpy>=2", "pytest", "hypothesis"
     )
     files = ["tests/test_steps.py", "tests/test_decode.py", "tests/test_properties.py"]
     command = [programs / "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", "not real_module"]

@@ -13,9 +13,10 @@ from tools.traffic import wait_for
 import boxcar
 import tiny_models as tiny
 from boxcar.apps.detect.tiles import Tile, merge, tiles_of
-from boxcar.apps.video import VideoWriter, read_frames, upright_pixels
 from boxcar.cli.connection import default_port_answers
 from boxcar.core.files import write_atomically
+from boxcar.vision.video.reader import open_video
+from boxcar.vision.video.writer import VideoWriter
 from in_process import error_line, run
 from tiny_models import encoded, scene
 
@@ -142,11 +143,10 @@ def test_video(detect, tmp_path):
         (n, n / 10, n % 3) for n in range(12)
     ]
     assert "video cannot be read" in failure["error"]
-    drawn = list(read_frames(str(tmp_path / "drawn/clip.mp4")))
+    with open_video(str(tmp_path / "drawn/clip.mp4")) as video:
+        drawn = list(video.recorded_frames())
     assert [frame.time for frame in drawn] == [n / 10 for n in range(12)]
-    assert (
-        upright_pixels(drawn[2].decoded)[118:124, 130:150].mean() > 110
-    )  # a label, over grey of 90
+    assert drawn[2].frame.pixels()[118:124, 130:150].mean() > 110  # a label, over grey of 90
 
 
 def many_files(root, count):
@@ -213,6 +213,14 @@ def test_tiles_find_what_the_whole_image_cannot(detect, tmp_path):
     assert json.loads(detect("large.png", "--json").stdout)[0]["detections"] == []
     (found,) = json.loads(detect("large.png", "--json", "--tile=128").stdout)[0]["detections"]
     assert (found["label"], found["box"]) == ("green", list(box))
+
+
+def test_tiles_keep_to_the_built_defaults(triton, tiny_model, tmp_path):
+    squares = [("red", 255, (0, 0, 32, 32)), ("green", 200, (352, 352, 384, 384))]
+    scene(416, 416, squares).save(tmp_path / "large.png")
+    with Served(tiny_model, "--max-detections=1", "--backend=onnxruntime") as served:
+        done = run("detect", tmp_path / "large.png", "--json", "--tile=128", "--url", served.url)
+    assert [found["label"] for found in json.loads(done.stdout)[0]["detections"]] == ["red"]
 
 
 @pytest.mark.parametrize("size", [(100, 100), (101, 50), (1000, 333)])

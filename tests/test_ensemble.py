@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
-import pi_heif
+import onnx
+import pillow_heif
 import pytest
 import tritonclient.grpc
 import tritonclient.http
@@ -18,11 +19,13 @@ from PIL import Image, ImageOps
 from tools.fuzz_images import mutations
 from tools.harness import alive
 from tools.matching import agreement, rows_of
+from tools.traffic import wait_for
 
 import boxcar
 from boxcar.apps import wire
 from boxcar.client import rest
 from boxcar.client.statistics import totals_of
+from gateways import serving
 from in_process import run
 from test_decode import oriented
 from tiny_models import EXPECTED, assert_finds, encoded, scene
@@ -153,6 +156,20 @@ def test_golden_boxes(name, trained_server, shared):
     )
 
 
+def test_yolo11n_on_its_tuned_path_with_a_camera(triton, shared, rtsp, redis, tmp_path):
+    root = boxcar.build(shared / "models/yolo11n.onnx", tmp_path / "r")
+    inputs = onnx.load(root / "detect_detector/1/model.onnx").graph.input
+    assert [each.name for each in inputs] == ["pixels", "boxcar_floor"]  # its lazy box branch
+    streams = [{"id": "door", "source": rtsp.url("yolo11n"), "max_fps": 1}]
+    with (
+        rtsp.camera("yolo11n", shared / "data/video/people.mp4", 10),
+        serving(root, tmp_path, streams, f"--redis={redis.url}") as gateway,
+    ):
+        client = boxcar.Client(gateway.served.url)
+        assert golden_share(client, shared, "yolo11n", None, 0.01, 0.5) >= 0.99
+        wait_for(lambda: '"person"' in json.dumps(redis.events("door")))
+
+
 def test_golden_boxes_of_the_default_model(triton, shared):
     count = None if os.environ.get("ALL_GOLDEN") else 20  # all of them take minutes
     with boxcar.serve(http_port=0, grpc_port=0, metrics_port=0) as server:
@@ -165,7 +182,7 @@ def test_a_photo_in_every_format_and_orientation(trained_server, shared):
     lossless = {"PNG": {}, "TIFF": {}, "WEBP": {"lossless": True, "method": 0}}
     lossy = {"JPEG": {"quality": 95}, "AVIF": {"quality": 95, "speed": 10}}
     lossy["HEIF"] = {"quality": 80, "enc_params": {"preset": "ultrafast"}}
-    pi_heif.register_heif_opener()
+    pillow_heif.register_heif_opener()
     files = [
         (name, oriented(photo, n, name, **options))
         for name, options in (lossless | lossy).items()

@@ -99,3 +99,39 @@ def test_reference_ap_and_comparing_two_models(trained_server, shared):
         assert [float(cell) for cell in rows[name]] == pytest.approx(
             [first, second, second - first], abs=0.3
         )
+
+
+BOX = "0 .5 .5 .4 .2"
+
+
+def truths_of(data, line, config):
+    (data / "labels/val/a.txt").write_text(line)
+    (data / "data.yaml").unlink()
+    if config is not None:
+        (data / "data.yaml").write_text(f"names: [person]\n{config}")
+    return (
+        read_dataset(data / "labels/val", data / "images/val", None, ["person"]).samples[0].truths
+    )
+
+
+@pytest.mark.parametrize(
+    ("keypoints", "config"),
+    [
+        (".4 .45 .6 .55", "kpt_shape: [2, 2]"),
+        (".4 .45 2 0 0 0", "kpt_shape: [2, 3]  # x, y, visibility"),
+        (".4 .45 2 .6 .55 1", None),
+        (".4 .45 1", ""),
+    ],
+)
+def test_keypoints_after_a_box_are_not_an_outline(keypoints, config, data):
+    (truth,) = truths_of(data, f"{BOX} {keypoints}", config)
+    assert truth.box == pytest.approx((0.3, 0.4, 0.4, 0.2))
+
+
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [(None, "could be a box with keypoints, or an outline"), ("kpt_shape: [17, 3]", "asks for 51")],
+)
+def test_keypoints_that_cannot_be_told_apart(config, said, data):
+    with pytest.raises(FileError, match=said):
+        truths_of(data, f"{BOX} .4 .45 .6 .55", config)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from tools.harness import BOXCAR, blank_triton
+from tools.harness import BOXCAR, Served, blank_triton
 from tools.traffic import Traffic, wait_for
 
 from boxcar import RequestError
@@ -16,7 +16,7 @@ from boxcar.apps.probe.ladder import BLANK_RUNG, CHAIN, ECHO, LIVE
 from boxcar.apps.probe.regression import Baseline, compare, overall
 from boxcar.apps.probe.series import Sampler, Series
 from boxcar.client.statistics import totals_of
-from in_process import error_line, run
+from in_process import error_line, patch_step, run
 
 QUICK = ("--seconds=0.3", "--no-curl")
 TYPICAL = {ECHO: 0.03, LIVE: 0.05, BLANK_RUNG: 0.2, CHAIN: 0.4}
@@ -112,6 +112,27 @@ def test_other_traffic_is_noticed(server, photo):
     with Traffic(server.address, photo.read_bytes(), clients=1):
         done = run("probe", "--url", server.url, "--image", photo, "--gap=0", *QUICK)
     assert "Other traffic reached detect" in done.stderr
+
+
+def test_the_watchdog_is_not_other_traffic(triton, own_repository, photo):
+    """The detector is slow, so that the watchdog's inference is sure to fall into a turn."""
+    patch_step(own_repository / "detect_detector/1", "execute", "time.sleep(0.2)")
+    flags = ["--image", photo, "--gap=0", "--payload=1", "--seconds=7", "--no-curl", "--json"]
+    with Served("--repository", own_repository) as served:
+        report = json.loads(run("probe", "--url", served.url, *flags).stdout)
+    assert not [note for note in report["notes"] if "Other traffic" in note]
+    shares = {rung["name"]: rung["share_ms"] for rung in report["ladder"]}
+    assert shares["detector step"]["compute"] >= 200
+    assert shares["detector ensemble"] is not None
+
+
+def test_no_p99_from_a_few_samples(server):
+    flags = ["--url", server.url, *QUICK, "--rate=20", "--gap=0", "--payload=1"]
+    paced = json.loads(run("probe", *flags, "--json").stdout)["fixed_rate"]
+    assert (paced["count"], paced["ms"]["p90"], paced["ms"]["p99"]) == (6, None, None)
+    done = run("probe", *flags, "--max-p99-ms=1e-6")
+    assert "p99 of" not in " ".join(done.stdout.split())
+    assert "max is" in error_line(done)
 
 
 def test_check_and_budgets_set_the_exit_code(server, tmp_path):

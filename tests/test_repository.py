@@ -94,6 +94,44 @@ def test_versions_are_pruned_and_roll_back(tiny_model, own_repository):
     assert "no version before 2" in error_line(run(*rollback))
 
 
+def versions_after(steps, model, root):
+    """Builds or rolls back for each step. Returns the live version, and those that are kept."""
+    repository = Repository(root)
+    for number, step in enumerate(steps.split()):
+        if step == "build":
+            boxcar.build(model, root, max_detections=number + 1, **VARIANTS["cpu"])
+        else:
+            repository.roll_back("detect")
+    return repository.version_in_use("detect"), repository.versions("detect")
+
+
+@pytest.mark.parametrize(
+    ("steps", "live", "kept"),
+    [
+        ("build back build back", 1, [1, 2, 3]),
+        ("build build back back build", 4, [1, 3, 4]),
+        ("build back build back build back build back", 1, [1, 4, 5]),
+        ("build build back build back back", 1, [1, 2, 4]),
+    ],
+)
+def test_rollback_returns_to_what_was_live(steps, live, kept, tiny_model, own_repository):
+    assert versions_after(steps, tiny_model, own_repository) == (live, kept)
+
+
+def test_building_again_mends_a_damaged_graph(tiny_model, own_repository):
+    (own_repository / "detect_detector/1/model.onnx").write_bytes(b"half a graph")
+    boxcar.build(tiny_model, own_repository, **VARIANTS["cpu"])
+    assert_finds(detect(own_repository, encoded(scene())))
+
+
+def test_a_build_that_loses_class_names_says_so(own_repository, tmp_path):
+    unnamed = tiny.yolox(tmp_path / "x.onnx")
+    done = run("build", unnamed, "--repository", own_repository, "--backend=onnxruntime")
+    assert (
+        "warning: This build lacks class names that version 1 has: red, green, blue" in done.stderr
+    )
+
+
 def test_detectors_are_added_and_removed_one_at_a_time(own_repository, tmp_path):
     before = contents(own_repository)
     built = run(
@@ -191,7 +229,7 @@ def test_bad_settings(settings, said, tiny_model, tmp_path):
 
 def test_a_newer_manifest_is_refused(own_repository):
     manifest = own_repository / "detect/1/manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 99'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 99'))
     with pytest.raises(boxcar.ModelError, match="newer boxcar"):
         Repository(own_repository).manifest("detect", 1)
 

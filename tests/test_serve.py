@@ -24,7 +24,7 @@ import tiny_models as tiny
 from boxcar.apps import wire
 from boxcar.cli.serve import CURL_LINE
 from boxcar.server import supervisor, watchdog
-from in_process import error_line, run
+from in_process import error_line, patch_step, run
 from tiny_models import assert_finds, encoded, scene
 
 pytestmark = pytest.mark.usefixtures("triton")
@@ -36,10 +36,7 @@ IMAGE = encoded(scene())
 
 def add_to_detector(root, code, version=1):
     """Runs `code` at the start of every batch."""
-    entry = root / f"detect_detector/{version}/model.py"
-    entry.write_text(
-        entry.read_text().replace("        with self", f"        {code}\n        with self")
-    )
+    patch_step(root / f"detect_detector/{version}", "execute", code)
 
 
 def test_the_readmes_curl_lines(server, program, tmp_path):
@@ -100,6 +97,14 @@ def test_leaves_nothing_behind_and_starts_again(how, tiny_repository, tmp_path):
         assert_finds(boxcar.Client(again.url).detect(IMAGE))
 
 
+@pytest.mark.parametrize("name", ["with space", "é", "it's $(here)"])
+def test_any_temporary_folder(name, tiny_repository, tmp_path):
+    (tmp_path / name).mkdir()
+    environment = os.environ | {"TMPDIR": str(tmp_path / name)}
+    with Served("--repository", tiny_repository, env=environment) as served:
+        assert_finds(boxcar.Client(served.url).detect(IMAGE))
+
+
 def test_sigterm_finishes_the_requests_in_flight(own_repository, tmp_path):
     slow = tmp_path / "slow"
     add_to_detector(own_repository, f"while Path({str(slow)!r}).exists(): pass")
@@ -127,9 +132,13 @@ def test_start_up_errors(tiny_repository, own_repository, tmp_path):
     assert "no built detector" in failure("--repository", tmp_path)
     assert "build setting" in failure("--repository", tiny_repository, "--size=64", status=2)
     assert "build setting" in failure("--repository", tiny_repository, "--name=gpu", status=2)
-    (own_repository / "detect_detector/1/model.onnx").write_bytes(b"damaged")
+    patch_step(own_repository / "detect_detector/1", "initialize", "raise OSError")
     said = failure("--repository", own_repository)
     assert "failed to load 'detect_detector'" in said and len(said) < 700
+    (own_repository / "detect_detector/1/model.onnx").write_bytes(b"damaged")
+    assert "model.onnx and the files around it are damaged" in failure(
+        "--repository", own_repository
+    )
 
 
 def test_asking_for_a_gpu_where_there_is_none(tiny_model):

@@ -8,15 +8,17 @@ import numpy as np
 import pytest
 import triton_python_backend_utils as pb_utils
 
+import boxcar
 from boxcar.client import rest
 from boxcar.core.cores import cgroup_quotas
 from boxcar.core.errors import OverloadedError
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Batching
 from boxcar.server.private import blank_models, private_triton
-from boxcar.steps.admission import Admission, metrics_address
+from boxcar.steps.admission import Admission
+from boxcar.steps.triton_server import metrics_address
 from in_process import detect, load_step, request
-from tiny_models import EXPECTED, assert_finds, encoded, scene
+from tiny_models import EXPECTED, FAMILY_MODELS, assert_finds, encoded, scene
 
 
 def test_the_stubs_behave_as_the_real_module_does(triton):
@@ -75,6 +77,16 @@ def test_nms_options(tiny_repository):
     assert postprocessed(tiny_repository, rows, iou=0.5, agnostic_nms=True)["class_ids"] == [0]
 
 
+@pytest.mark.parametrize("family", ["ultralytics", "detr"], ids=["with NMS", "without"])
+def test_classes_with_one_name_are_one_class(family, tmp_path):
+    (tmp_path / "names.txt").write_text("car\nperson\ncar")
+    model = FAMILY_MODELS[family](tmp_path / "m.onnx")
+    root = boxcar.build(model, tmp_path / "r", labels=tmp_path / "names.txt", backend="onnxruntime")
+    box, elsewhere = [0, 10, 20, 30], [30, 10, 50, 30]
+    rows = [[*box, 0.9, 2], [*box, 0.8, 0], [*box, 0.7, 1], [*elsewhere, 0.6, 0]]
+    assert postprocessed(root, rows)["class_ids"] == [2, 1, 0]
+
+
 def test_odd_candidates(tiny_repository):
     in_padding, not_a_box = [0, 0, 9, 9, 0.9, 0], [np.nan, 0, 9, 19, 0.8, 0]
     found = postprocessed(
@@ -130,6 +142,13 @@ def test_admission_refuses_while_later_queues_are_full_and_then_recovers():
 
 def test_admission_sheds_its_share_of_a_long_first_queue():
     assert Queues((30, 0)).offer(13) == 3
+
+
+def test_admission_holds_later_queues_to_their_bytes():
+    batching = Batching(4, 0, 10, 1, 2, 1, max_queue_bytes=3000)
+    admission = Admission(batching, lambda: (0, 3), input_bytes=1000)
+    with pytest.raises(OverloadedError), admission.admitted():
+        pass
 
 
 def test_admission_is_open_without_metrics():

@@ -1,12 +1,10 @@
 """Streams end to end: real RTSP cameras, a real Redis, and a real Triton."""
 
-import http.server
 import json
 import os
 import signal
-import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from datetime import datetime
 from itertools import islice
 
@@ -16,40 +14,9 @@ from tools.harness import ANY_PORTS
 from tools.traffic import wait_for
 
 import boxcar
-from gateways import assert_lists, gateway_on, write_video
+from gateways import assert_lists, http_source, serving, wait_for_more, write_video
 from in_process import error_line, run
 from tiny_models import EXPECTED, encoded, scene
-
-
-@contextmanager
-def serving(repository, folder, streams, *flags, **options):
-    (folder / "streams.yaml").write_text(json.dumps({"streams": streams}, indent=1))
-    with gateway_on(repository, f"--streams={folder}/streams.yaml", *flags, **options) as gateway:
-        yield gateway
-
-
-def wait_for_more(gateway, stream, frames=3):
-    before = gateway.status(stream)["published"]
-    wait_for(lambda: gateway.status(stream)["published"] >= before + frames)
-
-
-@contextmanager
-def http_source(answer):
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            try:
-                answer(self)
-            except ConnectionError:
-                return
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 def test_killing_a_camera_redis_or_triton_harms_nothing_else(

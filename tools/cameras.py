@@ -73,6 +73,13 @@ class Redis(Program):
 class RtspServer(Program):
     """MediaMTX. Anyone on loopback may publish, and reading takes the password."""
 
+    def __init__(self, certificate: Path | None = None) -> None:
+        """With a PEM file that holds a certificate and its key, `tls_url` works too."""
+        super().__init__()
+        self._certificate = certificate
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self._tls_port: int = free.getsockname()[1]
+
     def command(self) -> list[str]:
         users = [
             {"user": "any", "permissions": [{"action": "publish"}]},
@@ -85,11 +92,20 @@ class RtspServer(Program):
             "paths": {"all_others": {}},
             **dict.fromkeys(("rtmp", "hls", "webrtc", "srt"), False),
         }
+        if self._certificate:
+            settings |= {
+                "rtspEncryption": "optional",
+                "rtspsAddress": f"127.0.0.1:{self._tls_port}",
+                **dict.fromkeys(("rtspServerCert", "rtspServerKey"), str(self._certificate)),
+            }
         (self.folder / "mediamtx.yml").write_text(json.dumps(settings))
         return ["mediamtx", "mediamtx.yml"]
 
     def url(self, name: str, password: str = PASSWORD) -> str:
         return f"rtsp://{USER}:{password}@127.0.0.1:{self.port}/{name}"
+
+    def tls_url(self, name: str) -> str:
+        return f"rtsps://{USER}:{PASSWORD}@127.0.0.1:{self._tls_port}/{name}"
 
     @contextmanager
     def camera(self, name: str, video: Path, fps: float) -> Iterator[subprocess.Popen[bytes]]:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+LEAST_SAMPLES = {"p90": 10, "p95": 20, "p99": 100}
+
 
 def latency_summary(seconds: Sequence[float]) -> dict[str, float | None]:
     """Milliseconds; None for each where there are no samples."""
@@ -14,3 +16,9 @@ def latency_summary(seconds: Sequence[float]) -> dict[str, float | None]:
     return {
         name: round(float(figure) * 1e3, 4) for name, figure in zip(names, figures, strict=True)
     }
+
+
+def supported_summary(seconds: Sequence[float]) -> dict[str, float | None]:
+    """The same, without a percentile so high that not one sample would lie beyond it."""
+    summary = latency_summary(seconds)
+    return summary | {name: None for name, least in LEAST_SAMPLES.items() if len(seconds) < least}

@@ -22,7 +22,7 @@ from boxcar.cli.flags import (
 )
 from boxcar.cli.output import log, print_table, printable, progress_bar, start_logging
 from boxcar.core.errors import UsageError
-from boxcar.core.image_files import STDIN, find_files, listed_paths
+from boxcar.core.image_files import STDIN, Listing, find_files, listed_paths
 from boxcar.core.options import OPTION_NAMES
 from boxcar.vision.payload import is_image
 
@@ -60,8 +60,9 @@ def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: An
     target = Target.taken_from(flags)
     options = given({option: flags.pop(option) for option in OPTION_NAMES})
     outputs = Outputs(**{key: flags.pop(key) for key in Outputs.__annotations__})
-    found, loaded = _inputs(files, outputs)
-    run = Run(Plan(found, name, options, outputs, loaded=loaded, **flags))
+    listing, loaded = _inputs(files, outputs)
+    found, left_out = listing.files, len(listing.left_out)
+    run = Run(Plan(found, name, options, outputs, loaded=loaded, left_out=left_out, **flags))
 
     to_files = outputs.journal is not None or outputs.jsonl or outputs.csv
     printer = _JsonPrinter() if as_json else _print_failure if to_files else _print_record
@@ -73,17 +74,23 @@ def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: An
         finally:
             if isinstance(printer, _JsonPrinter):
                 printer.close()
-    if to_files or metrics["succeeded"] + metrics["failed"] > 1:
+    if to_files or left_out or metrics["succeeded"] + metrics["failed"] > 1:
         earlier = f", after {run.resumed} done earlier" if run.resumed else ""
         log.info(
             "%(succeeded)d succeeded and %(failed)d failed%(earlier)s; "
             "%(images_per_second).1f images a second.",
             metrics | {"earlier": earlier},
         )
+    if left_out:
+        log.info(
+            "%d left out, as not named like an image or a video: %s. Name one to have it tried.",
+            left_out,
+            listing.describe_left_out(),
+        )
     return int(run.failed > 0)
 
 
-def _inputs(arguments: tuple[str, ...], outputs: Outputs) -> tuple[list[str], dict[str, bytes]]:
+def _inputs(arguments: tuple[str, ...], outputs: Outputs) -> tuple[Listing, dict[str, bytes]]:
     named, loaded = [argument for argument in arguments if argument != STDIN], {}
     if STDIN in arguments:
         content = sys.stdin.buffer.read()

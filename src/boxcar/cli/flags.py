@@ -129,6 +129,7 @@ build_flags: Callable[[Any], Any] = together(
     setting(
         "--max-queue", "Requests that may wait at a step.  [default: 128]", type=int, metavar="N"
     ),
+    setting("--max-queue-bytes", "The same, in bytes.  [default: 1 GiB]", type=int, metavar="N"),
     setting("--max-image-bytes", "[default: 64 MiB]", type=int, metavar="N"),
     setting("--max-pixels", "[default: 128 million]", type=int, metavar="N"),
 )

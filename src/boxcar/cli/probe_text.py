@@ -25,9 +25,12 @@ def print_report(report: Report, findings: Sequence[Finding]) -> None:
     below = dict(zip((series.name for series in ladder[1:]), ladder, strict=False))
     rows = [_row(series, below.get(series.name)) for series in report.ladder]
     paced = [_row(report.fixed_rate, None)] if report.fixed_rate else []
-    _table(("ms", *_FIGURES, "step"), rows + paced)
+    _table(("ms", "samples", *_FIGURES, "step"), rows + paced)
     blank = report.named(BLANK_RUNG)
-    _table(("blank model with", *_FIGURES, "change"), [_row(s, blank) for s in report.variations])
+    _table(
+        ("blank model with", "samples", *_FIGURES, "change"),
+        [_row(s, blank) for s in report.variations],
+    )
     if report.cold_ms is not None:
         unused = "the model's first" if report.was_cold else "the model had been used before"
         click.echo(f"First request: {report.cold_ms:.2f} ms ({unused}).\n")
@@ -52,7 +55,8 @@ def print_report(report: Report, findings: Sequence[Finding]) -> None:
 
 def _row(series: Series, before: Series | None) -> tuple[str, ...]:
     step = f"{series.figure('p50') - before.figure('p50'):+.3f}" if before else ""
-    return (series.name, *(f"{series.figure(name):.3f}" for name in _FIGURES), step)
+    figures = ("-" if ms is None else f"{ms:.3f}" for ms in map(series.supported, _FIGURES))
+    return (series.name, str(len(series.samples)), *figures, step)
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

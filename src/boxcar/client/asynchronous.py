@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import json
+import math
 import os
 import random
 import time
-from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -15,16 +15,17 @@ from typing import Any, TypeVar
 from boxcar.client.address import Address
 from boxcar.client.transport import Connection, Transport
 from boxcar.core.arrays import ChannelOrder
-from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL, DESCRIPTION
+from boxcar.core.contract import BUILD_ID, DEFAULT_NAME, DEFAULT_URL, DESCRIPTION
 from boxcar.core.detections import Detections
 from boxcar.core.errors import (
     BoxcarError,
     OverloadedError,
+    RequestError,
     ServerError,
     UnavailableError,
     UsageError,
 )
-from boxcar.core.options import as_parameters
+from boxcar.core.options import OptionReader, Options, as_parameters
 
 T = TypeVar("T")
 
@@ -41,6 +42,16 @@ class Description:
     defaults: dict[str, Any]
     max_image_bytes: int
     labels: list[str]
+    version: int
+    build: str | None
+    """Tells apart builds that are described alike. Only `boxcar serve` gives it."""
+
+    def options_for(self, given: Mapping[str, Any]) -> Options:
+        """What a request with these options gets. Raises `UsageError` for a bad one."""
+        try:
+            return OptionReader(self.labels).read(as_parameters(given), Options.of(self.defaults))
+        except RequestError as error:
+            raise UsageError(str(error)) from error
 
 
 class AsyncClient:
@@ -66,6 +77,8 @@ class AsyncClient:
         self._transport: Transport | None = None
         self._has_answered = False
         self._silent_since: float | None = None
+        self._succeeded_at = -math.inf
+        self._versions_seen: frozenset[int] = frozenset()
 
     async def detect(
         self, image: Any, *, channel_order: ChannelOrder = "rgb", **options: Any
@@ -79,7 +92,10 @@ class AsyncClient:
             from boxcar.vision.images import as_payload
 
             image = await asyncio.to_thread(as_payload, image, channel_order)
-        return (await self._infer(image, as_parameters(options)))[0]
+        parameters = as_parameters(options)
+        found, version = await self._retrying(lambda to: to.infer(self._model, image, parameters))
+        self._versions_seen |= {int(version)}
+        return found
 
     async def detect_many(
         self,
@@ -94,18 +110,31 @@ class AsyncClient:
         At most `concurrency` images are taken from `images` ahead of the caller.
         """
         check_many(images, concurrency)
-        pending: deque[asyncio.Task[Detections | BoxcarError]] = deque()
+        room = asyncio.Semaphore(concurrency)
+        pending: asyncio.Queue[asyncio.Task[Detections | BoxcarError] | None] = asyncio.Queue()
+
+        async def send_each() -> None:
+            """A task of its own, so that results go out while the source waits for more."""
+            try:
+                await room.acquire()
+                async for image in _each(images):
+                    attempt = self._detect_or_error(owned(image), channel_order, options)
+                    pending.put_nowait(asyncio.ensure_future(attempt))
+                    await room.acquire()
+            finally:
+                pending.put_nowait(None)
+
+        sender = asyncio.ensure_future(send_each())
         try:
-            async for image in _each(images):
-                attempt = self._detect_or_error(owned(image), channel_order, options)
-                pending.append(asyncio.ensure_future(attempt))
-                if len(pending) >= concurrency:
-                    yield await pending.popleft()
-            while pending:
-                yield await pending.popleft()
+            while task := await pending.get():
+                yield await task
+                room.release()
+            await sender  # raises what the source raised
         finally:
-            for task in pending:
-                task.cancel()
+            sender.cancel()
+            while not pending.empty():
+                if task := pending.get_nowait():
+                    task.cancel()
 
     async def close(self) -> None:
         transport, self._transport = self._transport, None
@@ -127,15 +156,15 @@ class AsyncClient:
             error.__cause__ = error.__context__ = None  # their frames would keep the image alive
             return error.with_traceback(None)
 
-    async def _infer(self, payload: bytes, parameters: Mapping[str, str]) -> tuple[Detections, str]:
-        return await self._retrying(lambda to: to.infer(self._model, payload, parameters))
-
     async def _describe(self) -> Description:
         config = await self._retrying(lambda to: to.config(self._model))
         try:
-            stored = json.loads(config["parameters"][DESCRIPTION]["string_value"])
+            parameters = config["parameters"]
+            stored = json.loads(parameters[DESCRIPTION]["string_value"])
+            stored["version"] = int(config["version_policy"]["specific"]["versions"][0])
+            stored["build"] = parameters.get(BUILD_ID, {}).get("string_value")
             return Description(**{name: stored[name] for name in Description.__annotations__})
-        except (KeyError, ValueError) as error:
+        except (LookupError, ValueError) as error:
             raise ServerError(f"{self._model} is not a boxcar detector. Check its name.") from error
 
     async def _retrying(self, call: Callable[[Transport], Awaitable[T]]) -> T:
@@ -149,6 +178,7 @@ class AsyncClient:
                     raise
             else:
                 self._has_answered, self._silent_since = True, None
+                self._succeeded_at = time.monotonic()
                 return result
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -157,7 +187,8 @@ class AsyncClient:
         now = time.monotonic()
         if isinstance(error, OverloadedError):
             self._has_answered, self._silent_since = True, None
-            return now - started < self._retry_for
+            # While this client's other requests succeed, it is only waiting for its turn.
+            return now - max(started, self._succeeded_at) < self._retry_for
         # Shared by all requests, so that a long queue of them does not each wait out a dead server.
         self._silent_since = self._silent_since or now
         patience = self._retry_for
@@ -185,3 +216,4 @@ async def _each(images: Iterable[Any] | AsyncIterable[Any]) -> AsyncGenerator[An
     else:
         for image in images:
             yield image
+            await asyncio.sleep(0)  # a plain iterator blocks the loop, so requests get a turn here

@@ -97,6 +97,10 @@ def refusal(status: int, message: str) -> BoxcarError:
         return ServerError(f"{message.rstrip('.')}. Check the model's name and the URL.")
     if OVERLOADED in message:
         return OverloadedError(OVERLOADED)
+    if "Failed to increase the shared memory pool" in message:
+        if "File too large" in message:  # the cap that `boxcar serve` sets
+            return RequestError("The request is far too large for this server. Send a smaller one.")
+        return OverloadedError("The server's shared memory is full. Try again shortly.")
     if status == 504:
         return RequestTimeoutError("A proxy gave up waiting for the server.")
     if status in (502, 503) or "Stub process" in message:  # a step died, and will be restarted

@@ -104,6 +104,9 @@ class Client:
     def _describe(self) -> Description:
         return self._run(lambda client: client._describe())
 
+    def _versions_seen(self) -> frozenset[int]:
+        return self._started().client._versions_seen
+
     def _run(self, call: Callable[[AsyncClient], Coroutine[Any, Any, T]]) -> T:
         worker = self._started()
         future = worker.submit(call(worker.client))

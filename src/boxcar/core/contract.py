@@ -17,11 +17,15 @@ BATCH_AXIS = "boxcar_batch"
 
 # The ensemble's config carries its class names and default options under this parameter, as JSON.
 DESCRIPTION = "boxcar"
+# `boxcar serve` adds this parameter, which differs between builds that give different answers.
+BUILD_ID = "boxcar_build"
 
 # A raw upload has no JSON to carry parameters, so headers with this prefix stand in for them.
 OPTION_HEADER_PREFIX = "boxcar-"
 
 OVERLOADED = "The server is overloaded: its queue is full. Try again shortly."
+
+CANARY_SECONDS = 10  # between the watchdog's own inferences
 
 RESTARTS_VARIABLE = "BOXCAR_INTERNAL_RESTARTS"  # from the supervisor to the step that exports it
 

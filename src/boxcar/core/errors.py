@@ -33,6 +33,10 @@ class ImageError(RequestError):
         self.cause = cause
 
 
+class VideoError(BoxcarError):
+    """A video or a camera fails. The message is a clause, such as "it has no video"."""
+
+
 class ServerError(BoxcarError):
     """The server could not start, or failed to answer."""
 
@@ -47,6 +51,10 @@ class RequestTimeoutError(ServerError, TimeoutError):
 
 class OverloadedError(UnavailableError):
     """The server works, but a queue is full."""
+
+
+class AbandonedError(UnavailableError):
+    """A request was dropped, because its client had left."""
 
 
 def quoted(value: object, limit: int = 60) -> str:

@@ -1,5 +1,6 @@
-"""Writing a file so that a kill leaves the old one or the new, whole."""
+"""Writing a file so that a kill leaves the old one or the new, and telling that it is whole."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,3 +45,11 @@ def write_atomically(
         if durable and not is_stream(path):
             file.flush()
             os.fsync(file.fileno())
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()

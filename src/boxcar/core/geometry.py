@@ -71,6 +71,12 @@ class Resize:
     longest: int = 1333
     """For `short-side`, the cap on the long side."""
 
+    @property
+    def input_bytes(self) -> int:
+        """Of the largest input that an image can become."""
+        follows_image = self.mode == "short-side" and self.rectangular
+        return 3 * self.width * (self.longest if follows_image else self.height)
+
     def place(self, width: int, height: int) -> Placement:
         if self.mode == "short-side" and self.rectangular:
             return self._by_short_side(width, height)

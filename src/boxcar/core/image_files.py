@@ -2,41 +2,61 @@
 
 import glob
 import os
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from boxcar.core.errors import UsageError
 
 STDIN = "-"
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".gif"}
-    | {".tif", ".tiff", ".avif", ".heic", ".heif"}
+    | {".tif", ".tiff", ".avif", ".heic", ".heif", ".hif"}
 )
 VIDEO_SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts"}
+    {".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx"}
+    | {".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2ts", ".m2t", ".flv", ".wmv", ".asf"}
+    | {".ogv", ".mxf", ".dv", ".dav", ".rm", ".rmvb", ".y4m", ".ivf", ".mjpeg", ".mjpg"}
+    | {".h264", ".264", ".h265", ".265", ".hevc"}
 )
+_SUFFIXES_SHOWN = 5
 
 
-def is_video(file: str) -> bool:
-    return Path(file).suffix.lower() in VIDEO_SUFFIXES
+class Listing(NamedTuple):
+    files: list[str]
+    left_out: list[str]
+    """Files in the folders and globs whose suffix is not one of those asked for."""
+
+    def describe_left_out(self) -> str:
+        """Such as "2 .txt, 1 .xml"."""
+        counts = Counter(Path(file).suffix.lower() or "with no suffix" for file in self.left_out)
+        shown = [f"{count} {suffix}" for suffix, count in counts.most_common(_SUFFIXES_SHOWN)]
+        return ", ".join(shown) + (", and others" if len(counts) > _SUFFIXES_SHOWN else "")
+
+
+def find_images(folder: Path) -> list[Path]:
+    return [Path(file) for file in find_files([str(folder)], suffixes=IMAGE_SUFFIXES).files]
 
 
 def find_files(
     arguments: Iterable[str],
     skip_folders: Collection[Path] = (),
     suffixes: Collection[str] = IMAGE_SUFFIXES | VIDEO_SUFFIXES,
-) -> list[str]:
-    """Each file once, however many names lead to it. A missing one stays, to fail in its turn."""
+) -> Listing:
+    """Each file once, however many names lead to it.
+
+    A missing file or an unreadable folder stays in the list, to fail in its turn.
+    """
     skipped = {folder.resolve() for folder in skip_folders}
-    seen: set[str] = set()
-    files = []
+    files: dict[str, str] = {}
+    left_out: dict[str, str] = {}
     for argument in arguments:
-        for file in _expanded(argument, skipped, suffixes):
-            real = os.path.realpath(file)
-            if real not in seen:
-                seen.add(real)
-                files.append(file)
-    return files
+        listing = _expanded(argument, skipped, suffixes)
+        for names, by_real_path in ((listing.files, files), (listing.left_out, left_out)):
+            for name in names:
+                by_real_path.setdefault(os.path.realpath(name), name)
+    return Listing(list(files.values()), [n for real, n in left_out.items() if real not in files])
 
 
 def listed_paths(listing: bytes) -> list[str]:
@@ -46,36 +66,36 @@ def listed_paths(listing: bytes) -> list[str]:
     return [os.fsdecode(line) for line in lines if line.strip()]
 
 
-def _expanded(argument: str, skipped: set[Path], suffixes: Collection[str]) -> list[str]:
+def _expanded(argument: str, skipped: set[Path], suffixes: Collection[str]) -> Listing:
+    unreadable: list[str] = []
     if os.path.isdir(argument):  # noqa: PTH112  # Path would raise for a name that is too long
-        found = list(_walk(argument, skipped, suffixes))
+        found = list(_walk(argument, skipped, unreadable))
     elif os.path.lexists(argument) or not any(mark in argument for mark in "*?["):
-        return [argument]
+        return Listing([argument], [])
     else:
         matches = sorted(glob.iglob(str(Path(argument).expanduser()), recursive=True))  # noqa: PTH207
         found = [
             file
             for match in matches
             if skipped.isdisjoint(Path(match).resolve().parents)
-            for file in (_walk(match, skipped, suffixes) if Path(match).is_dir() else [match])
-            if Path(file).suffix.lower() in suffixes
+            for file in (_walk(match, skipped, unreadable) if Path(match).is_dir() else [match])
         ]
-    if not found:
-        raise UsageError(f"There are no images at {argument}. Check the path.")
-    return found
+    listing = Listing(
+        [file for file in found if Path(file).suffix.lower() in suffixes] + unreadable,
+        [file for file in found if Path(file).suffix.lower() not in suffixes],
+    )
+    if not listing.files:
+        others = f", only other files ({listing.describe_left_out()})" if listing.left_out else ""
+        raise UsageError(f"There are no images at {argument}{others}. Check the path.")
+    return listing
 
 
-def _walk(top: str, skipped: set[Path], suffixes: Collection[str]) -> Iterator[str]:
-    def refuse(error: OSError) -> None:
-        raise error
-
-    for folder, subfolders, names in os.walk(top, onerror=refuse):
+def _walk(top: str, skipped: set[Path], unreadable: list[str]) -> Iterator[str]:
+    for folder, subfolders, names in os.walk(top, onerror=lambda e: unreadable.append(e.filename)):
         subfolders[:] = sorted(
             name
             for name in subfolders
             if not name.startswith(".") and Path(folder, name).resolve() not in skipped
         )
-        for name in sorted(names):
-            # Hidden files include the `._photo.jpg` that macOS leaves, which are not images.
-            if not name.startswith(".") and Path(name).suffix.lower() in suffixes:
-                yield str(Path(folder, name))
+        # Hidden files include the `._photo.jpg` that macOS leaves, which are not images.
+        yield from (str(Path(folder, name)) for name in sorted(names) if not name.startswith("."))

@@ -11,7 +11,7 @@ from boxcar.core.errors import ModelError
 from boxcar.core.geometry import Resize
 from boxcar.core.options import Options
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # it only adds fields to version 1, whose files take their defaults
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "model.onnx"
 
@@ -36,6 +36,7 @@ class Batching:
     instances: int
     preprocess_instances: int
     postprocess_instances: int
+    max_queue_bytes: int = 2**30
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,9 @@ class Manifest:
     precision: Precision = "fp32"
     agreement: float | None = None
     """Of an INT8 or BF16 build's detections with float's, where that was measured."""
+    graph_sha256: str | None = None
+    earlier_versions: tuple[int, ...] | None = None
+    """Those that a rollback returns to, in turn. None where that was not recorded."""
 
     def write(self, directory: Path) -> None:
         stored = {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -73,16 +77,15 @@ class Manifest:
                 raise ModelError(
                     f"{path} has format {version}, from a newer boxcar. Upgrade boxcar to use it."
                 )
-            defaults = stored["defaults"]
-            defaults["classes"] = tuple(defaults["classes"])
-            defaults["class_confidence"] = tuple(map(tuple, defaults["class_confidence"]))
             nested = {
                 "resize": Resize(**stored["resize"]),
                 "batching": Batching(**stored["batching"]),
                 "limits": Limits(**stored["limits"]),
-                "defaults": Options(**defaults),
+                "defaults": Options.of(stored["defaults"]),
                 "labels": tuple(stored["labels"]),
             }
+            if stored.get("earlier_versions") is not None:
+                nested["earlier_versions"] = tuple(map(int, stored["earlier_versions"]))
             if stored["backend"] == "tensorrt" or stored.get("trt_accelerator"):
                 stored.setdefault("precision", "fp16")
             return cls(**stored | nested)

@@ -30,6 +30,15 @@ class Options:
     class_confidence: tuple[tuple[int, float], ...] = ()
     agnostic_nms: bool = False
 
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> Options:
+        """From JSON, which has lists for tuples."""
+        tuples = {
+            "classes": tuple(stored["classes"]),
+            "class_confidence": tuple(map(tuple, stored["class_confidence"])),
+        }
+        return cls(**{**stored, **tuples})
+
     @property
     def lowest_confidence(self) -> float:
         return min([self.confidence, *(value for _, value in self.class_confidence)])
@@ -69,7 +78,7 @@ class OptionReader:
         if name == "max_detections":
             return _count(name, value)
         if name == "agnostic_nms":
-            return _truth(name, value)
+            return truth(name, value)
         return _fraction(name, value)
 
     def _classes(self, value: object) -> tuple[int, ...]:
@@ -181,11 +190,11 @@ def _count(name: str, value: object) -> int:
     return int(min(number, 2**31 - 1))
 
 
-def _truth(name: str, value: object) -> bool:
-    truth = _TRUTH.get(str(value).strip().lower())
-    if truth is None:
+def truth(name: str, value: object) -> bool:
+    meaning = _TRUTH.get(str(value).strip().lower())
+    if meaning is None:
         raise RequestError(f"{name} must be true or false, not {quoted(value)}.")
-    return truth
+    return meaning
 
 
 def as_parameters(options: Mapping[str, object]) -> dict[str, str]:

@@ -6,6 +6,7 @@ import hashlib
 import logging
 import os
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 import onnx
 
 from boxcar.core.cores import usable_cores
-from boxcar.core.errors import RequestError, UsageError
+from boxcar.core.errors import ModelError, RequestError, UsageError
 from boxcar.core.manifest import GRAPH_FILE, Backend, Device, Limits, Manifest, Precision
 from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters
 from boxcar.repository import tuning
@@ -21,7 +22,7 @@ from boxcar.repository.analysis import Analysis, about, analyse
 from boxcar.repository.cache import cache_entry
 from boxcar.repository.calibration import Calibration
 from boxcar.repository.cpu_graph import CpuTrials
-from boxcar.repository.labels import NO_SOURCE, labels_for
+from boxcar.repository.labels import NO_SOURCE, labels_for, lost_names
 from boxcar.repository.model_file import digest, json_beside, load_model, serialised
 from boxcar.repository.precision import check_bf16, choose_precision, has_bf16, in_int8
 from boxcar.repository.proof import proven_rewrite
@@ -78,14 +79,29 @@ def build_into(
     repository = repository or Repository(cache_entry("repositories", fingerprint))
     if repository.holds(settings.name, fingerprint):
         log.info("%s is already built with these settings.", path.name)
+        repository.offer_again(settings.name)
         return repository
 
     with tempfile.TemporaryDirectory(prefix="boxcar-build-") as scratch:
         graph = Path(scratch, GRAPH_FILE)
         with about(path):
             manifest = _compile(job, graph)
+        _warn_of_lost_names(repository, manifest)
         repository.add(manifest, graph)
     return repository
+
+
+def _warn_of_lost_names(repository: Repository, new: Manifest) -> None:
+    with suppress(ModelError):  # a build is how a damaged version gets replaced
+        live = repository.version_in_use(new.name)
+        if live and (lost := lost_names(repository.manifest(new.name, live).labels, new.labels)):
+            log.warning(
+                "This build lacks class names that version %d has: %s. Requests and streams that "
+                "filter on them will fail. Build again with --labels, or run `boxcar rollback %s`.",
+                live,
+                lost,
+                new.name,
+            )
 
 
 def _compile(job: _Job, graph: Path) -> Manifest:

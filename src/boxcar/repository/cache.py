@@ -31,11 +31,15 @@ def cache_entry(purpose: str, key: str) -> Path:
 
 
 @contextmanager
-def locked(directory: Path, shared: bool = False) -> Iterator[None]:
-    """Keeps other boxcar processes out. The system releases it if this one dies."""
+def locked(directory: Path, shared: bool = False, wait: bool = True) -> Iterator[None]:
+    """Keeps other boxcar processes out. The system releases it if this one dies.
+
+    Without `wait`, raises `BlockingIOError` where another holds it.
+    """
     descriptor = os.open(directory, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        fcntl.flock(descriptor, kind if wait else kind | fcntl.LOCK_NB)
         yield
     finally:
         os.close(descriptor)

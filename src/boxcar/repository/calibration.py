@@ -12,7 +12,7 @@ from pathlib import Path
 from boxcar.core.arrays import Array
 from boxcar.core.errors import RequestError, UsageError
 from boxcar.core.geometry import Resize
-from boxcar.core.image_files import IMAGE_SUFFIXES, find_files
+from boxcar.core.image_files import find_images
 from boxcar.core.manifest import Limits
 from boxcar.vision.decode import decode
 from boxcar.vision.resize import fit
@@ -32,7 +32,7 @@ class Calibration:
         path = Path(folder).expanduser()
         if not path.is_dir():
             raise UsageError(f"--calibration {folder} is not a folder. Pass one of typical images.")
-        files = [Path(file) for file in find_files([str(path)], suffixes=IMAGE_SUFFIXES)]
+        files = find_images(path)
         sample = filter(Path.is_file, files[:: math.ceil(len(files) / _MOST_IMAGES)])
         by_content = {hashlib.sha256(file.read_bytes()).hexdigest(): file for file in sample}
         _require_enough(len(by_content))
@@ -42,7 +42,8 @@ class Calibration:
         images = []
         for file in self.files.values():
             try:
-                images.append(fit(decode(file.read_bytes(), Limits(), resize), resize)[0][None])
+                picture = decode(file.read_bytes(), Limits(), resize, stretch=True)
+                images.append(fit(picture, resize)[0][None])
             except RequestError as error:
                 log.warning("Leaving out %s: %s", file, error)
         _require_enough(len(images))

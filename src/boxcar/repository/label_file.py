@@ -28,6 +28,15 @@ def read_label_file(path: Path) -> Names:
         raise FileError(f"Cannot read class names from {path}: {error}") from error
 
 
+def read_structured(path: Path) -> Any:
+    """A JSON or YAML file's content."""
+    text = read_text(path)
+    try:
+        return _parsed(text)
+    except FileError as error:
+        raise FileError(f"Cannot read {path}: {error}") from error
+
+
 def names_from(value: Any) -> Names:
     """From a list, a mapping either way round, COCO categories, or a config that holds one."""
     if isinstance(value, Mapping):

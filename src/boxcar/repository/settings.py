@@ -12,12 +12,13 @@ from typing import Any
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, DEFAULT_NAME, STEPS
 from boxcar.core.errors import UsageError, nearest, quoted
 from boxcar.core.geometry import RESIZE_MODES, ResizeMode
-from boxcar.core.manifest import BACKENDS, PRECISIONS, Backend, Device, Limits, Precision
+from boxcar.core.manifest import BACKENDS, PRECISIONS, Backend, Batching, Device, Limits, Precision
 
 _WHOLE_RANGES = {
     "max_batch": (1, 1024),
     "instances": (1, 256),
     "max_queue": (1, 1_000_000),
+    "max_queue_bytes": (1, 2**40),
     "max_image_bytes": (1, 2**30),
     "max_pixels": (1, 2**30),
 }
@@ -59,6 +60,7 @@ class BuildSettings:
     max_queue_delay: float = 0
     instances: int | None = None
     max_queue: int = 128
+    max_queue_bytes: int = Batching.max_queue_bytes
     max_image_bytes: int = Limits.max_image_bytes
     max_pixels: int = Limits.max_pixels
 

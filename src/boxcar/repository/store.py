@@ -10,12 +10,13 @@ import os
 import shutil
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from boxcar.core.contract import BLANK, STEPS, step_name
 from boxcar.core.errors import ModelError
-from boxcar.core.files import write_atomically
+from boxcar.core.files import sha256_of, write_atomically
 from boxcar.core.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest
 from boxcar.repository.cache import locked
 from boxcar.repository.configs import (
@@ -30,6 +31,8 @@ from boxcar.repository.step_code import entry_code, step_files
 
 KEPT_VERSIONS = 3
 
+Stamp = list[tuple[Path, int, int]]
+
 
 class Repository:
     def __init__(self, root: str | os.PathLike[str]) -> None:
@@ -41,17 +44,23 @@ class Repository:
         versions = {folder.name: self.version_in_use(folder.name) for folder in folders}
         return {name: version for name, version in versions.items() if version}
 
-    def stamp(self) -> list[tuple[str, int]]:
-        """Changes whenever a model's config or versions do, and is cheap to take."""
-        paths = (*self.root.glob("[!.]*"), *self.root.glob(f"*/{CONFIG_FILE}"))
-        return [(str(path), path.stat().st_ctime_ns) for path in sorted(paths)]
+    def stamp(self, name: str) -> Stamp:
+        """Changes whenever the files of a detector's version in use do, or a build is repeated."""
+        paths = [self.root / model / CONFIG_FILE for model in models_of(name)]
+        version = str(self.version_in_use(name))
+        for model in models_of(name):
+            paths += files_under(self.root / model / version)
+        statuses = ((path, path.stat()) for path in paths)
+        return [(path, status.st_size, status.st_ctime_ns) for path, status in statuses]
 
-    def builds_in_use(self) -> dict[str, tuple[int, str]]:
-        """Each detector's version and fingerprint."""
-        return {
-            name: (version, self.manifest(name, version).fingerprint)
-            for name, version in self.detectors().items()
-        }
+    def offer_again(self, name: str) -> None:
+        """Has a running server try the version in use again, if it had failed to load."""
+        with suppress(OSError):  # it is read-only
+            (self.root / name / str(self.version_in_use(name)) / MANIFEST_FILE).touch()
+
+    def pinned(self, name: str, version: int) -> AbstractContextManager[None]:
+        """Keeps a version from being pruned. A server holds this on what it serves."""
+        return locked(self.root / name / str(version), shared=True)
 
     def version_in_use(self, name: str) -> int | None:
         if not (self.versions(name) and (self.root / name / CONFIG_FILE).exists()):
@@ -83,9 +92,9 @@ class Repository:
                 and all(
                     (self.root / m / str(version) / MANIFEST_FILE).exists() for m in models_of(name)
                 )
-                and self.graph(name, version).exists()
+                and sha256_of(self.graph(name, version)) == manifest.graph_sha256
             )
-        except ModelError:
+        except (ModelError, OSError):
             return False
 
     def check_free(self, name: str) -> None:
@@ -110,6 +119,9 @@ class Repository:
             name = manifest.name
             self._discard_unfinished(name)
             version = max(self.versions(name), default=0) + 1
+            manifest = replace(
+                manifest, graph_sha256=sha256_of(graph), earlier_versions=self._live_so_far(name)
+            )
             for config, step in zip(
                 detector_configs(manifest, version), (*STEPS, None), strict=True
             ):
@@ -128,20 +140,19 @@ class Repository:
                     )
                     (staging / part).rename(self.root / part)
                 self._use(manifest, version)
-            for old in self.versions(name)[:-KEPT_VERSIONS]:
-                self._delete_version(name, old)
+            self._prune(name)
         return version
 
     def roll_back(self, name: str) -> int:
-        """Returns to the version before the one in use."""
+        """Returns to the version that was live before the one in use."""
         self._require(name)
         with self._changing(), _uninterrupted():
             current = self._require(name)
-            earlier = [version for version in self.versions(name) if version < current]
+            earlier = self._earlier_versions(name, current)
             if not earlier:
                 raise ModelError(f"{name} has no version before {current} to go back to.")
-            self._use(self.manifest(name, earlier[-1]), earlier[-1])
-        return earlier[-1]
+            self._use(self.manifest(name, earlier[0]), earlier[0])
+        return earlier[0]
 
     def remove(self, name: str) -> None:
         self._require(name)
@@ -174,9 +185,30 @@ class Repository:
                 if folder.name.isdecimal() and int(folder.name) not in finished:
                     shutil.rmtree(folder)
 
-    def _delete_version(self, name: str, version: int) -> None:
-        for model in reversed(models_of(name)):
-            shutil.rmtree(self.root / model / str(version), ignore_errors=True)
+    def _earlier_versions(self, name: str, version: int) -> list[int]:
+        """The kept versions that were live before this one, latest first."""
+        kept = self.versions(name)
+        recorded = self.manifest(name, version).earlier_versions
+        if recorded is None:
+            return [other for other in reversed(kept) if other < version]
+        return [other for other in recorded if other in kept]
+
+    def _live_so_far(self, name: str) -> tuple[int, ...] | None:
+        """The version in use and those before it. None where damage hides them."""
+        try:
+            live = self.version_in_use(name)
+            return None if live is None else (live, *self._earlier_versions(name, live))
+        except ModelError:
+            return None
+
+    def _prune(self, name: str) -> None:
+        """Those that were rolled back go first, and those that a rollback would reach go last."""
+        newest_first = self.versions(name)[::-1]
+        by_worth = dict.fromkeys([*(self._live_so_far(name) or ()), *newest_first])
+        for version in list(by_worth)[KEPT_VERSIONS:]:
+            with suppress(BlockingIOError), locked(self.root / name / str(version), wait=False):
+                for model in reversed(models_of(name)):
+                    shutil.rmtree(self.root / model / str(version), ignore_errors=True)
 
     @contextmanager
     def _changing(self) -> Iterator[Path]:
@@ -200,6 +232,16 @@ class Repository:
 def models_of(name: str) -> list[str]:
     """In the order they depend on each other."""
     return [*(step_name(name, step) for step in STEPS), name]
+
+
+def files_under(folder: Path) -> list[Path]:
+    """In a fixed order, and without the bytecode that another Triton may have left."""
+    return [
+        Path(directory, file)
+        for directory, _, files in sorted(os.walk(folder))
+        for file in sorted(files)
+        if not file.endswith(".pyc")
+    ]
 
 
 def _write_files(folder: Path, files: dict[str, bytes]) -> None:

@@ -53,6 +53,7 @@ def fit_batching(settings: BuildSettings, device: Device, rewritten: Rewritten) 
         max_batch=1 if unbatched else settings.max_batch or max_batch,
         max_queue_delay_ms=settings.max_queue_delay,
         max_queue=settings.max_queue,
+        max_queue_bytes=settings.max_queue_bytes,
         instances=settings.instances or instances,
         # At least two, so that one huge image does not hold up everyone's.
         preprocess_instances=min(max(2, preprocess), 56),

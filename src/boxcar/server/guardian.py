@@ -31,7 +31,10 @@ def main(scratch: str, shm_prefix: str, *command: str) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # boxcar gets these too, and decides
 
-    triton = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+    # Python ignores SIGXFSZ. So must Triton, or a region that meets its cap would kill it.
+    triton = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, start_new_session=True, restore_signals=False
+    )
     orphaned = False
     try:
         while triton.poll() is None:

@@ -30,7 +30,7 @@ class Installation:
     @classmethod
     def find(cls) -> Installation:
         if installed := shutil.which("tritonserver") or shutil.which(_CONTAINER_BINARY):
-            return cls(Path(installed), embedded=False)
+            return cls(Path(installed).absolute(), embedded=False)
         package = importlib.util.find_spec("pytriton")
         if package is None or package.origin is None:
             raise ServerError(
@@ -52,7 +52,7 @@ class Installation:
         return cls(Path(package.origin).parent / "tritonserver/bin/tritonserver", embedded=True)
 
     def command(self, scratch: Path) -> list[str]:
-        """The start of a command line. May put files that it needs in `scratch`."""
+        """The start of a command line. It must run in `scratch`, where it may put files."""
         if not self.embedded:
             return [str(self.binary)]
         home = self.binary.parent.parent
@@ -64,7 +64,7 @@ class Installation:
                 (backend / file.name).symlink_to(file)
         return [
             str(self.binary),
-            f"--backend-directory={backend.parent}",
+            f"--backend-directory={backend.parent.name}",
             "--pinned-memory-pool-byte-size=0",
             "--allow-gpu-metrics=false",
         ]

@@ -1,20 +1,21 @@
 """The folder that Triton is pointed at: a private copy of the versions being served.
 
-So a repository can be read-only, or be rebuilt or pruned, under a running server.
+So a repository can be read-only, or be rebuilt, overwritten or moved, under a running server.
 """
 
 from __future__ import annotations
 
 import copy
+import hashlib
 import os
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from boxcar.core.contract import BLANK, BLANK_ENSEMBLE
+from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, BUILD_ID
 from boxcar.core.errors import ModelError
-from boxcar.core.files import write_atomically
+from boxcar.core.files import sha256_of, write_atomically
 from boxcar.core.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest
 from boxcar.repository.configs import (
     CONFIG_FILE,
@@ -25,7 +26,11 @@ from boxcar.repository.configs import (
     pin_versions,
     read_config,
 )
-from boxcar.repository.store import Repository, models_of
+from boxcar.repository.store import Repository, files_under, models_of
+
+_SPARE_VERSIONS_FROM = 1_000_000
+# The steps of format 1 read HEIC with pi-heif, which gets no more fixes. Its successor stands in.
+_PI_HEIF = "from pillow_heif import register_heif_opener\n"
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,11 @@ class Release:
     configs: list[Config]
     """The three steps', then the ensemble's."""
     folder: Path
+    digest: str
+    """Of its files and configs."""
+    graph_sha256: str
+    step_version: int
+    """The number under which Triton knows its steps. Clients see `version`."""
 
     @property
     def name(self) -> str:
@@ -51,6 +61,18 @@ class Release:
     def graph(self) -> Path:
         return self.folder / str(self.configs[1].name) / GRAPH_FILE
 
+    @property
+    def build_id(self) -> str:
+        """With the ensemble's description, it settles every answer."""
+        deciding = (self.graph_sha256, self.manifest.resize, self.manifest.precision)
+        return hashlib.sha256(repr(deciding).encode()).hexdigest()[:16]
+
+    def numbered_apart_from(self, other: Release | None) -> Release:
+        """A build copied over another can have its number, yet the two must run side by side."""
+        if other is None or other.step_version != self.step_version:
+            return self
+        return replace(self, step_version=_SPARE_VERSIONS_FROM + self.version)
+
     def can_run_beside(self, other: Release) -> bool:
         """Triton has one config for all of a model's versions, so that config must suit both."""
         mine, theirs = self.configs[1], other.configs[1]
@@ -60,7 +82,7 @@ class Release:
             theirs.output,
         )
         fits_batch = not mine.platform or mine.max_batch_size == theirs.max_batch_size
-        return self.version != other.version and same_engine and fits_batch
+        return same_engine and fits_batch
 
 
 class Mirror:
@@ -70,31 +92,40 @@ class Mirror:
         self.root.mkdir()
 
     def copy_release(self, repository: Repository, name: str, version: int) -> Release:
-        manifest = repository.manifest(name, version)
         configs = [read_config(repository.root / model) for model in models_of(name)]
-        if configs[-1].name != name or manifest.name != name:
-            raise ModelError(f"{repository.root / name} was renamed. Build it with --name {name}.")
         folder = Path(tempfile.mkdtemp(prefix="release-", dir=self._scratch))
         try:
             for model in models_of(name):
-                source = repository.root / model / str(version)
-                shutil.copytree(source, folder / model, copy_function=_link_or_copy)
-                for directory, _, _ in os.walk(folder / model):
-                    Path(directory).chmod(0o700)  # the repository's may be read-only
-        except OSError as error:
+                _copy_folder(repository.root / model / str(version), folder / model)
+            manifest = repository.manifest(name, version)
+            if configs[-1].name != name or manifest.name != name:
+                raise ModelError(
+                    f"{repository.root / name} was renamed. Build it with --name {name}."
+                )
+            hashes = {path.relative_to(folder): sha256_of(path) for path in files_under(folder)}
+            graph_sha256 = hashes.get(Path(models_of(name)[1], GRAPH_FILE), "")
+            manifests = {hashes.get(Path(model, MANIFEST_FILE)) for model in models_of(name)}
+            if len(manifests) > 1 or manifest.graph_sha256 not in (None, graph_sha256):
+                raise ModelError(
+                    f"{repository.graph(name, version)} and the files around it are damaged, or "
+                    "are not all from one build. Finish copying them, or run `boxcar build` again."
+                )
+            (folder / models_of(name)[0] / "pi_heif.py").write_text(_PI_HEIF)
+        except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
-            raise ModelError(f"Cannot read {source}. Run `boxcar build` again.") from error
-        return Release(manifest, version, configs, folder)
+            raise
+        digest = hashlib.sha256(repr((hashes, configs)).encode()).hexdigest()
+        return Release(manifest, version, configs, folder, digest, graph_sha256, version)
 
-    def link_others(self, repository: Repository) -> list[str]:
-        """Links the models that are no part of a detector, and returns their names."""
+    def copy_others(self, repository: Repository) -> list[str]:
+        """Copies the models that are no part of a detector, and returns their names."""
         others = [
             folder
             for folder in sorted(repository.root.glob("[!.]*"))
             if any(folder.glob("[0-9]*")) and not any(folder.glob(f"*/{MANIFEST_FILE}"))
         ]
         for folder in others:
-            (self.root / folder.name).symlink_to(folder)
+            _copy_folder(folder, self.root / folder.name)
         names = [folder.name for folder in others]
         if BLANK in names and BLANK_ENSEMBLE not in names and _is_our_blank(self.root / BLANK):
             (self.root / BLANK_ENSEMBLE / "1").mkdir(parents=True)
@@ -105,18 +136,26 @@ class Mirror:
     def show_steps(self, *releases: Release) -> list[str]:
         """Makes the steps hold exactly these versions, under the last one's configs."""
         for config in releases[-1].configs[:-1]:
-            self._show(config, {r.version: r.folder / config.name for r in releases})
+            self._show(config, {r.step_version: r.folder / config.name for r in releases})
         return models_of(releases[-1].name)[:-1]
 
     def show_detector(self, release: Release) -> None:
         config = release.configs[1]
-        self._show(config, {release.version: release.folder / config.name})
+        self._show(config, {release.step_version: release.folder / config.name})
 
     def show_ensemble(self, release: Release, name: str | None = None) -> str:
         config = copy.deepcopy(release.configs[-1])
         config.name = name or release.name
+        config.parameters[BUILD_ID].string_value = release.build_id
+        for step in config.ensemble_scheduling.step:
+            step.model_version = release.step_version
         self._show(config, {release.version: release.folder / release.name})
         return str(config.name)
+
+    def mark_changed(self, model: str) -> None:
+        """Triton loads a model again only if its files are newer."""
+        for entry in (self.root / model).glob("*/*.py"):
+            entry.touch()
 
     def hide(self, *models: str) -> None:
         for model in models:
@@ -140,8 +179,14 @@ def _is_our_blank(folder: Path) -> bool:
     return (folder / CONFIG_FILE).exists() and bool(read_config(folder) == blank_config())
 
 
-def _link_or_copy(source: str, target: str) -> None:
+def _copy_folder(source: Path, target: Path) -> None:
+    """Real copies: through a link, a later write to the repository would reach what is served."""
     try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
+        shutil.copytree(source, target, ignore=shutil.ignore_patterns(".staging", "__pycache__"))
+    except OSError as error:
+        # copytree gathers each file's failure as its source, its target and the reason.
+        reason = error.args[0][0][2] if isinstance(error, shutil.Error) else error.strerror
+        raise ModelError(f"Cannot copy {source} to {target} ({reason}).") from error
+    finally:
+        for directory, _, _ in os.walk(target):
+            Path(directory).chmod(0o700)  # the repository's may be read-only

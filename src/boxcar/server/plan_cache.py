@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from boxcar.core.files import replacing, write_atomically
+from boxcar.core.files import replacing, sha256_of, write_atomically
 from boxcar.repository.cache import locked
 from boxcar.repository.gpus import Gpu
 
@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 
 def plan_key(graph: Path, precision: str, max_batch: int, gpu: Gpu, tensorrt: str) -> str:
     """The graph holds the weights and the input size. Equal GPUs share their plans."""
-    parts = (FORMAT_VERSION, _sha256(graph), precision, max_batch, gpu.name, tensorrt)
+    parts = (FORMAT_VERSION, sha256_of(graph), precision, max_batch, gpu.name, tensorrt)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
@@ -36,12 +36,4 @@ def cached_plan(
 
 
 def _receipt_for(plan: Path) -> dict[str, object]:
-    return {"format_version": FORMAT_VERSION, "sha256": _sha256(plan)}
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
+    return {"format_version": FORMAT_VERSION, "sha256": sha256_of(plan)}

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,7 +25,7 @@ PLAN_FILE = "model.plan"
 
 
 def provide_plan(release: Release, gpu: Gpu, installation: Installation) -> None:
-    """Links a checked plan beside the release's graph."""
+    """Puts a checked plan beside the release's graph."""
     environment = {"CUDA_VISIBLE_DEVICES": gpu.uuid}
     max_batch, asked = release.manifest.batching.max_batch, release.manifest.precision
     link = release.graph.with_name(PLAN_FILE)
@@ -64,7 +65,9 @@ def provide_plan(release: Release, gpu: Gpu, installation: Installation) -> None
         raise ServerError(f"Cannot serve {release.name}: {reason} Try --backend onnxruntime.")
 
     key = plan_key(release.graph, asked, max_batch, gpu, _run_builder(environment, "version"))
-    use(cached_plan(cache_directory("plans"), key, make, is_usable))
+    plan = cached_plan(cache_directory("plans"), key, make, is_usable)
+    link.unlink()
+    shutil.copyfile(plan, link)  # a restart must not depend on the cache
 
 
 def _run_builder(environment: dict[str, str], *arguments: str) -> str:

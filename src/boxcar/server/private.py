@@ -37,4 +37,4 @@ def private_triton(
 def blank_models(mirror: Mirror) -> None:
     repository = Repository(mirror.root.with_name("blank-repository"))
     repository.add_blank()
-    mirror.link_others(repository)
+    mirror.copy_others(repository)

@@ -34,16 +34,16 @@ class TritonProcess:
         flags: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        """`scratch` is deleted if this process dies first."""
+        """`scratch` holds `models`, and is deleted if this process dies first."""
         self.address = ports.address("http", ports.http)
         self.metrics_address = ports.address("http", ports.metrics)
         self._key = secrets.token_hex(16)
-        shm_prefix = f"boxcar_{secrets.token_hex(6)}_"
+        self.shm_prefix = shm_prefix = f"boxcar_{secrets.token_hex(6)}_"
         ipv6 = ":" in ports.host
         http_host = f"ipv6:{ports.host}" if ipv6 else ports.host
         command = [
             *installation.command(scratch),
-            f"--model-repository={models}",
+            f"--model-repository={models.relative_to(scratch)}",
             "--model-control-mode=explicit",
             "--load-model=*",
             "--strict-readiness=false",  # a new version that fails to load leaves the old one ready
@@ -67,6 +67,8 @@ class TritonProcess:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=installation.environment() | dict(environment or {}),
+            # Triton hands its paths to a shell unquoted, so it is given only relative ones.
+            cwd=scratch,
             start_new_session=True,  # Ctrl-C reaches boxcar alone, which stops things in order
         )
         assert self._guardian.stdout is not None
@@ -82,11 +84,20 @@ class TritonProcess:
         except psutil.Error:
             return []
 
-    def cpu_seconds(self) -> float:
+    @property
+    def pid(self) -> int:
+        """Of `tritonserver` itself."""
+        if processes := self.processes():
+            return processes[0].pid
+        raise ServerError(f"Triton exited: {self.log.reason()}")
+
+    def cpu_seconds(self, model: str | None = None) -> float:
+        """Of every process, or of one model's instances."""
         total = 0.0
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
-                total += sum(process.cpu_times()[:2])
+                if model is None or f"/{model}/" in " ".join(process.cmdline()):
+                    total += sum(process.cpu_times()[:2])
         return total
 
     def wait_until_ready(self, timeout: float) -> None:

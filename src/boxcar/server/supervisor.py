@@ -14,14 +14,16 @@ import psutil
 from boxcar.client import rest
 from boxcar.client.canary import send_canary
 from boxcar.core.contract import BLANK, RESTARTS_VARIABLE
-from boxcar.core.errors import BoxcarError, ModelError, OverloadedError, ServerError
-from boxcar.repository.cache import locked
+from boxcar.core.errors import BoxcarError, OverloadedError, ServerError
 from boxcar.repository.store import Repository
+from boxcar.server.follower import Follower
 from boxcar.server.gpu import GpuChoice
 from boxcar.server.installation import Installation
 from boxcar.server.mirror import Mirror, Release
+from boxcar.server.open_files import OpenFiles
 from boxcar.server.ports import Ports
 from boxcar.server.process import TritonProcess
+from boxcar.server.shared_memory import SharedMemory
 from boxcar.server.switch import Switcher
 from boxcar.server.watchdog import Watchdog
 
@@ -53,23 +55,17 @@ class Supervisor:
         self._launching = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._supervise, name="supervisor", daemon=True)
-        self._followed: object = None
-        self._refused: dict[str, object] = {}
-        self.releases: dict[str, Release] = {}
+        self._follower = Follower(repository, self._mirror)
         self.restarts = 0
         self.failure: BaseException | None = None
 
+    @property
+    def releases(self) -> dict[str, Release]:
+        return self._follower.releases
+
     def start(self) -> None:
-        root = self._repository.root
-        if not root.is_dir():
-            raise ModelError(f"There is no directory {root}. Run `boxcar build`, or pass a MODEL.")
-        with locked(root, shared=True):
-            detectors = self._repository.detectors()
-            if not detectors:
-                raise ModelError(f"{root} holds no built detector. Run `boxcar build` first.")
-            for name, version in detectors.items():
-                self.releases[name] = self._mirror.copy_release(self._repository, name, version)
-        self._others = self._mirror.link_others(self._repository)
+        self._follower.start()
+        self._others = self._mirror.copy_others(self._repository)
         for release in self.releases.values():
             self.gpu.prepare(release)
         self._launch()
@@ -98,6 +94,7 @@ class Supervisor:
                 self._triton.kill()
             if self._thread.is_alive():
                 self._thread.join(5)
+            self._follower.close()
             shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _launch(self) -> None:
@@ -121,6 +118,10 @@ class Supervisor:
             triton.wait_until_ready(self._timeout)
             self._watchdog = Watchdog(triton)
             self._switcher = Switcher(triton, self._mirror, self._timeout)
+            self._shared_memory = SharedMemory(triton, self._has_foreign_models)
+            self._fit_shared_memory()
+            ports = (self._ports.http, self._ports.grpc, self._ports.metrics)
+            self._open_files = OpenFiles("Triton", triton.pid, ports)
             for release in self.releases.values():
                 self._warm(triton, release)
             if BLANK in self._others:
@@ -132,9 +133,13 @@ class Supervisor:
         self._watchdog.reset()
         self._up_since = time.monotonic()
 
+    @property
+    def _has_foreign_models(self) -> bool:
+        return not set(self._others) <= {BLANK}
+
     def _flags(self) -> list[str]:
         flags = []
-        if set(self._others) <= {BLANK}:
+        if not self._has_foreign_models:
             flags.append("--disable-auto-complete-config")  # it starts every step twice
         if not self._installation.embedded and self._installation.has_flag("--http-max-input-size"):
             largest = max(r.manifest.limits.max_image_bytes for r in self.releases.values())
@@ -150,18 +155,18 @@ class Supervisor:
             try:
                 send_canary(triton.address, release.name, self._timeout)
             except OverloadedError:
-                return  # clients that were waiting for a restart are warming it
+                break  # clients that were waiting for a restart are warming it
             except BoxcarError as error:
                 raise ServerError(f"{release.name} loaded, but fails to detect: {error}") from error
             if time.monotonic() - started > 1:
                 break
-        batch = (time.monotonic() - sent) * batching.max_batch
-        self._watchdog.longest_batch = max(self._watchdog.longest_batch, batch)
+        self._watchdog.expect(release.manifest, time.monotonic() - sent)
 
     def _supervise(self) -> None:
         quick_failures = 0
         try:
             while not self._stopping.wait(_TICK_SECONDS):
+                self._open_files.make_room()
                 fault = self._watchdog.fault(self.releases)
                 if fault and not self._stopping.is_set():
                     # A server that does useful work between faults is better kept than given up.
@@ -169,8 +174,11 @@ class Supervisor:
                     if lasted or self._watchdog.has_served_clients:
                         quick_failures = 0
                     quick_failures = self._restart(fault, quick_failures)
-                else:
-                    self._follow_repository()
+                    self._follower.triton_was_restarted()
+                elif not self._stopping.is_set():
+                    self._follower.follow(self._switch, self._switcher.unload)
+                    if self._shared_memory.reclaim(self._switcher.reload):
+                        self._watchdog.reset()
         except Exception as error:  # noqa: BLE001  # handed to whoever waits
             if not self._stopping.is_set():
                 self.failure = error
@@ -195,45 +203,13 @@ class Supervisor:
                 return quick_failures
         raise ServerError(f"Giving up after {quick_failures} restarts in a row: {fault}.")
 
-    def _follow_repository(self) -> None:
+    def _switch(self, old: Release | None, new: Release) -> None:
+        self.gpu.prepare(new)
+        self._fit_shared_memory(new)
         try:
-            stamp = self._repository.stamp()
-            if stamp == self._followed:
-                return
-            wanted = self._repository.builds_in_use()
-        except (ModelError, OSError):
-            return  # being copied or edited just now
-        self._followed = stamp
-        if wanted:  # an empty one is more likely a lost mount than a wish to serve nothing
-            for name in self.releases.keys() - wanted.keys():
-                if not (self._repository.root / name).exists():
-                    self._switcher.unload(name)
-                    shutil.rmtree(self.releases.pop(name).folder)
-                    log.info("%s was removed, and is no longer served.", name)
-        for name, build in wanted.items():
-            old = self.releases.get(name)
-            serving = old and (old.version, old.manifest.fingerprint)
-            if build not in (serving, self._refused.get(name)) and not self._stopping.is_set():
-                self._refused[name] = None if self._adopt(name, build[0]) else build
-                self._watchdog.reset()
+            self._watchdog.expect(new.manifest, self._switcher.switch(old, new))
+        finally:
+            self._watchdog.reset()
 
-    def _adopt(self, name: str, version: int) -> bool:
-        old, new = self.releases.get(name), None
-        try:
-            with locked(self._repository.root, shared=True):
-                if self._repository.version_in_use(name) != version:
-                    return True  # overtaken by a later build, which the next look finds
-                new = self._mirror.copy_release(self._repository, name, version)
-            self.gpu.prepare(new)
-            self._switcher.switch(old, new)
-        except (BoxcarError, OSError) as error:
-            kept = f" Version {old.version} goes on serving." if old else ""
-            log.error("Cannot serve version %d of %s: %s%s", version, name, error, kept)
-            if new:
-                shutil.rmtree(new.folder)
-            return False
-        self.releases = self.releases | {name: new}
-        log.info("Serving version %d of %s.", version, name)
-        if old:
-            shutil.rmtree(old.folder)
-        return True
+    def _fit_shared_memory(self, *coming: Release) -> None:
+        self._shared_memory.fit_to([each.manifest for each in (*self.releases.values(), *coming)])

@@ -7,26 +7,34 @@ from collections.abc import Iterable
 import psutil
 
 from boxcar.client.canary import send_canary
-from boxcar.core.contract import STEPS
+from boxcar.core.contract import CANARY_SECONDS, STEPS, step_name
 from boxcar.core.errors import BoxcarError, UnavailableError
+from boxcar.core.manifest import Manifest
 from boxcar.server.activity import read_activity
 from boxcar.server.process import TritonProcess
 
-CANARY_SECONDS = 10
 _CANARY_TIMEOUT = 2  # a slow canary proves nothing; it stays queued, where its progress is watched
 _CANARY_FAILURES = 3
 _MORE_THAN_CANARIES = 20
 _STOPPED_SECONDS = 3
 _LEAST_STALL_SECONDS = 12
+_SLOWEST_PIXELS_A_SECOND = 1e6
+_SAMPLE_SECONDS = 0.5
 
 
 class Watchdog:
     def __init__(self, triton: TritonProcess) -> None:
         self._triton = triton
-        self.longest_batch = 0.0
-        """Seconds that a full batch is expected to take."""
+        self._batch_seconds: dict[str, float] = {}
+        self._decode_seconds: dict[str, float] = {}
         self.has_served_clients = False
         self.reset()
+
+    def expect(self, manifest: Manifest, image_seconds: float) -> None:
+        """Sets how long a detector's steps may take, from the time that one image took."""
+        self._batch_seconds[manifest.name] = image_seconds * manifest.batching.max_batch
+        first_step = step_name(manifest.name, STEPS[0])
+        self._decode_seconds[first_step] = manifest.limits.max_pixels / _SLOWEST_PIXELS_A_SECOND
 
     def reset(self) -> None:
         """After models were loaded or unloaded, when earlier readings no longer compare."""
@@ -56,7 +64,7 @@ class Watchdog:
 
     def _stall(self) -> str | None:
         """Under overload every queue still moves. A hung step has work, and finishes none."""
-        limit = max(_LEAST_STALL_SECONDS, 5 * self.longest_batch)
+        limit = max(_LEAST_STALL_SECONDS, 5 * max(self._batch_seconds.values(), default=0))
         try:
             models = read_activity(self._triton.metrics_address)
         except BoxcarError:
@@ -68,9 +76,18 @@ class Watchdog:
             if model.endswith(STEPS[-1]) and activity.finished > _MORE_THAN_CANARIES:
                 self.has_served_clients = True
             watched = model.endswith(STEPS)
-            if self._lasted(("stall", model), stuck and watched) > limit:
+            stalled = self._lasted(("stall", model), stuck and watched)
+            if stalled > limit and not self._is_decoding(model, stalled):
                 return f"{model} has hung"
         return None
+
+    def _is_decoding(self, model: str, stalled: float) -> bool:
+        """A huge image can outlast the stall limit. It keeps a core busy; a hang seldom does."""
+        if stalled > self._decode_seconds.get(model, 0):
+            return False
+        used = self._triton.cpu_seconds(model)
+        time.sleep(_SAMPLE_SECONDS)
+        return self._triton.cpu_seconds(model) - used > _SAMPLE_SECONDS / 10
 
     def _canary_fault(self, detectors: Iterable[str]) -> str | None:
         if time.monotonic() < self._next_canary:

@@ -7,27 +7,20 @@ So the first step reads the queues' lengths from Triton's metrics port, and refu
 
 from __future__ import annotations
 
-import http.client
 import math
-import os
-import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 
-from boxcar.core.contract import LOOPBACK_FOR, METRICS_PORT, OVERLOADED, STEPS, step_name
+from boxcar.core.contract import OVERLOADED
 from boxcar.core.errors import OverloadedError
 from boxcar.core.manifest import Batching
+from boxcar.steps.triton_server import Lengths
 
-_WAITING = re.compile(rb'nv_inference_pending_request_count\{model="([^"]+)"[^}]*\} (\d+)')
 _IDLE_GAP = 0.005  # a longer wait for a request means that the first queue was empty
 _READ_WHILE_BUSY = 0.25
 _READ_WHILE_PRESSED = 0.03
 _READ_WHILE_BLIND = 1.0
-
-Lengths = tuple[int, int]
-"""Requests waiting for the first step, and for the later ones."""
 
 
 class Admission:
@@ -36,8 +29,11 @@ class Admission:
         batching: Batching,
         read_lengths: Callable[[], Lengths | None],
         clock: Callable[[], float] = time.monotonic,
+        input_bytes: int = 1,
     ) -> None:
+        """`input_bytes` is what a request holds in the later queues."""
         self._limit = batching.max_queue
+        self._later_limit = max(1, min(self._limit, batching.max_queue_bytes // input_bytes))
         self._instances = batching.preprocess_instances
         self._read_lengths = read_lengths
         self._clock = clock
@@ -87,30 +83,6 @@ class Admission:
             return
         first, later = lengths
         self._to_refuse = math.ceil(max(0, first - self._limit) / self._instances)
-        self._may_admit = math.ceil(max(0, self._limit - later) / self._instances)
+        self._may_admit = math.ceil(max(0, self._later_limit - later) / self._instances)
         self._was_full = not self._may_admit
         self._was_pressed = 2 * max(first, later) > self._limit
-
-
-def queue_lengths(name: str) -> Lengths | None:
-    """From the Triton that runs this step. None where it has metrics off."""
-    try:
-        command = Path(f"/proc/{os.getppid()}/cmdline").read_bytes().decode(errors="replace")
-        host, port = metrics_address(command)
-        with closing(http.client.HTTPConnection(host, port, timeout=2)) as connection:
-            connection.request("GET", "/metrics")
-            text = connection.getresponse().read()
-    except (OSError, http.client.HTTPException):
-        return None
-    waiting = [(model.decode(), int(count)) for model, count in _WAITING.findall(text)]
-    first, *later = (sum(n for model, n in waiting if model == step_name(name, s)) for s in STEPS)
-    return (first, sum(later)) if waiting else None
-
-
-def metrics_address(command: str) -> tuple[str, int]:
-    """From Triton's command line, whose words end in NUL."""
-    flags = dict(re.findall(r"\0--([a-z-]+)[=\0](?!--)([^\0]*)", command))
-    if flags.get("allow-metrics", "true").lower() in ("false", "0", "off"):
-        raise ConnectionRefusedError
-    host = flags.get("metrics-address", flags.get("http-address", "0.0.0.0")).removeprefix("ipv6:")
-    return LOOPBACK_FOR.get(host, host), int(flags.get("metrics-port", METRICS_PORT))

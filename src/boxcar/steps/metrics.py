@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import triton_python_backend_utils as pb_utils
 
 from boxcar.core.contract import RESTARTS_VARIABLE
-from boxcar.core.errors import OverloadedError, RequestError
+from boxcar.core.errors import AbandonedError, OverloadedError, RequestError
 
 _DESCRIPTIONS = {
     "boxcar_decode_seconds_total": "Time spent decoding and resizing accepted images",
@@ -59,6 +59,9 @@ class StepMetrics:
             raise
         except OverloadedError:
             self._add(("boxcar_refusals_total", "overload"), 1)
+            raise
+        except AbandonedError:
+            self._add(("boxcar_refusals_total", "abandoned"), 1)
             raise
         self._add(("boxcar_decode_seconds_total", ""), time.perf_counter() - started)
         self._add(("boxcar_images_total", ""), 1)

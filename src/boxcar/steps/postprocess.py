@@ -14,18 +14,21 @@ from boxcar.core.arrays import Array
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
 from boxcar.core.options import Options
-from boxcar.vision.nms import Row, suppress
+from boxcar.vision.nms import Row, aliases_in, suppress, suppress_aliases
 
 
 class Postprocessor:
     def __init__(self, manifest: Manifest) -> None:
         self._nms = manifest.nms
         self._labels = {index: label.encode() for index, label in enumerate(manifest.labels)}
+        self._aliases = aliases_in(manifest.labels)
 
     def __call__(self, candidates: Array, geometry: Geometry, options: Options) -> dict[str, Array]:
         rows = _wanted(candidates, options)
         if self._nms:
-            rows = suppress(rows, options.iou, options.agnostic_nms)
+            rows = suppress(rows, options.iou, options.agnostic_nms, self._aliases)
+        elif self._aliases:
+            rows = suppress_aliases(rows, options.iou, self._aliases)
         sides: list[float] = []
         scores, ids = [], []
         for *corners, score, class_id in rows:

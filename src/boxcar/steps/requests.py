@@ -11,7 +11,7 @@ from pathlib import Path
 import triton_python_backend_utils as pb_utils
 
 from boxcar.core.arrays import Array
-from boxcar.core.errors import OverloadedError, RequestError
+from boxcar.core.errors import RequestError, UnavailableError
 from boxcar.core.manifest import Manifest
 from boxcar.core.options import OptionReader, Options
 
@@ -36,7 +36,7 @@ def respond(work: Callable[..., Mapping[str, Array]], *args: object) -> pb_utils
         return pb_utils.InferenceResponse(output_tensors=tensors)
     except RequestError as error:
         failure = pb_utils.TritonError(str(error), pb_utils.TritonError.INVALID_ARG)
-    except OverloadedError as error:
+    except UnavailableError as error:
         failure = pb_utils.TritonError(str(error), pb_utils.TritonError.UNAVAILABLE)
     except Exception as error:  # noqa: BLE001
         pb_utils.Logger.log_error(traceback.format_exc())

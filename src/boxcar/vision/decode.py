@@ -1,5 +1,9 @@
 """From a request's payload to an upright RGB picture."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 from boxcar.core.errors import ImageError
 from boxcar.core.geometry import Resize
 from boxcar.core.manifest import Limits
@@ -14,29 +18,57 @@ from boxcar.vision.picture import Picture, upright_size
 _EXACT_UP_TO_PIXELS = 1_000_000
 
 
-def decode(payload: bytes, limits: Limits, resize: Resize | None = None) -> Picture:
-    """With `resize`, a large JPEG is decoded no larger than that resizing needs."""
-    data, file_format = unwrap(payload, limits.max_image_bytes)
-    if file_format == "BMP" and (plain := plain_bmp(data)) is not None:
-        height, width = plain.shape[:2]
-        _check_pixels(width, height, limits)
-        return Picture(swap_red_and_blue(plain), width, height)
-    if file_format != "JPEG":
-        with other_formats.opened(data, file_format) as image:
-            _check_pixels(image.width, image.height, limits)
-            return other_formats.first_frame(image)
+class OpenedImage(NamedTuple):
+    """An image within the limits, of which only the header has been read."""
 
+    pixels: int
+    """How many the decoder will have to hold."""
+    decode: Callable[[], Picture]
+
+
+def decode(
+    payload: bytes, limits: Limits, resize: Resize | None = None, stretch: bool = False
+) -> Picture:
+    return open_image(payload, limits, resize, stretch).decode()
+
+
+def open_image(
+    payload: bytes, limits: Limits, resize: Resize | None = None, stretch: bool = False
+) -> OpenedImage:
+    """With `resize`, a large JPEG is decoded no larger than that resizing needs.
+
+    With `stretch`, a deep picture that would come out flat in 8 bits gets its contrast back.
+    """
+    data, file_format = unwrap(payload, limits.max_image_bytes)
+    if file_format == "JPEG":
+        return _open_jpeg(data, limits, resize)
+    if file_format == "BMP" and (bgr := plain_bmp(data)) is not None:
+        height, width = bgr.shape[:2]
+        _check_pixels(width, height, limits)
+        return OpenedImage(width * height, lambda: Picture(swap_red_and_blue(bgr), width, height))
+    image = other_formats.read_header(data, file_format)
+    _check_pixels(image.width, image.height, limits)
+    decoder = partial(other_formats.decode_file, image, data, stretch)
+    return OpenedImage(image.width * image.height, decoder)
+
+
+def _open_jpeg(data: bytes, limits: Limits, resize: Resize | None) -> OpenedImage:
     header = jpeg.read_header(data)
     _check_pixels(header.width, header.height, limits)
     orientation = orientation_of(header.exif)
-    reduction = 1
-    if resize is not None and header.width * header.height > _EXACT_UP_TO_PIXELS:
+    pixels, reduction = header.width * header.height, 1
+    if resize is not None and pixels > _EXACT_UP_TO_PIXELS:
         width, height = upright_size(header.width, header.height, orientation)
         placed = resize.place(width, height)
         spare = min(width / placed.width, height / placed.height)
         reduction = next((factor for factor in (8, 4, 2) if factor <= spare), 1)
-    pixels = jpeg.decode_jpeg(data, header, reduction)
-    return Picture(pixels, header.width, header.height, reduction).upright(orientation)
+
+    def decoder() -> Picture:
+        stored = jpeg.decode_jpeg(data, header, reduction)
+        return Picture(stored, header.width, header.height, reduction).upright(orientation)
+
+    # A progressive file is held whole, however small it comes out.
+    return OpenedImage(pixels // reduction**2 if header.baseline else pixels, decoder)
 
 
 def _check_pixels(width: int, height: int, limits: Limits) -> None:

@@ -45,7 +45,7 @@ def as_rgb(image: Any, channel_order: str = "rgb") -> Pixels:
         from boxcar.vision.decode import decode
         from boxcar.vision.other_formats import first_frame
     if content is not None:
-        return decode(content, _LOCAL_LIMITS).pixels
+        return decode(content, _LOCAL_LIMITS, stretch=True).pixels
     try:
         return first_frame(image).pixels
     except (OSError, ValueError) as error:

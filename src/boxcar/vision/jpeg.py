@@ -14,6 +14,7 @@ _END = b"\xff\xd9"
 _RESTART_INTERVAL = b"\xff\xdd\0\4"
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BASELINE_FRAMES = (0xC0, 0xC1)
+_DECODABLE_FRAMES = (*_BASELINE_FRAMES, 0xC2, 0xC9, 0xCA)  # progressive, and arithmetic coding
 _SCAN, _EXIF = 0xDA, 0xE1
 _MOST_SEGMENTS = 10_000
 _MOST_SCANS = 500  # encoders write about ten; each costs a pass over the whole picture
@@ -24,7 +25,7 @@ _REDUCED = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
 }
 _TRUNCATED = "The JPEG is truncated: its data ends before the picture does. Send the whole file."
-_DAMAGED = "The JPEG is truncated or damaged, and cannot be decoded. Send the whole file."
+_DAMAGED = "The JPEG is damaged, and cannot be decoded. Send the original, or export it again."
 
 
 class JpegHeader(NamedTuple):
@@ -44,7 +45,7 @@ def read_header(data: bytes) -> JpegHeader:
     for _ in range(_MOST_SEGMENTS):
         at = data.find(b"\xff", at)
         if at < 0 or at + 10 > len(data):
-            raise ImageError("damaged", _TRUNCATED)
+            raise ImageError("damaged", _DAMAGED if data.endswith(_END) else _TRUNCATED)
         marker, length = struct.unpack_from(">BH", data, at + 1)
         if marker in (0x00, 0x01, 0xFF) or 0xD0 <= marker <= 0xD8:
             at += 1  # padding, or a marker with no length
@@ -54,7 +55,12 @@ def read_header(data: bytes) -> JpegHeader:
                 break
             return JpegHeader(*frame, exif, at)
         if marker in _FRAMES and frame is None:
-            height, width, channels = struct.unpack_from(">HHB", data, at + 5)
+            bits, height, width, channels = struct.unpack_from(">BHHB", data, at + 4)
+            if bits != 8 or marker not in _DECODABLE_FRAMES:
+                kind = f"{bits}-bit" if bits != 8 else "lossless or hierarchical"
+                raise ImageError(
+                    "unsupported", f"The JPEG is {kind}, which is not supported. Send a PNG."
+                )
             frame = (width, height, channels, marker in _BASELINE_FRAMES)
         elif marker == _EXIF and not exif and data.startswith(b"Exif\0", at + 4):
             exif = data[at + 10 : at + 2 + length]
@@ -75,11 +81,13 @@ def decode_jpeg(data: bytes, header: JpegHeader, reduction: int) -> Pixels:
             )
     # A broken download may end in the zeros that its space was reserved with.
     pixels = _decode(data if end >= 0 else data.rstrip(b"\0") + _END, reduction)
+    if pixels is None:
+        raise ImageError("damaged", _DAMAGED if end >= 0 else _TRUNCATED)
     # libjpeg paints what it has no data for in flat grey, and only warns.
     if pixels[-1, -1].tolist() == _filler(header) and (
         end < 0 or _ran_out_of_data(data, header, reduction, pixels)
     ):
-        raise ImageError("damaged", _TRUNCATED)
+        raise ImageError("damaged", _TRUNCATED if _stops_at(data, header) >= end else _DAMAGED)
     return pixels
 
 
@@ -87,23 +95,27 @@ def _filler(header: JpegHeader) -> list[int]:
     return [65 if header.channels == 4 else 128] * 3
 
 
-def _ran_out_of_data(data: bytes, header: JpegHeader, reduction: int, pixels: Pixels) -> bool:
-    """Tells filler from a picture that is grey: only a starved decoder reads bytes added."""
-    end = data.find(_END, header.scan_start)
-    if header.baseline:  # its one scan ends at the first marker, which damage can put anywhere
+def _stops_at(data: bytes, header: JpegHeader) -> int:
+    """Where a decoder stops reading. A baseline file's one scan ends at the first marker."""
+    if header.baseline:
         expected = rb"\xd0-\xd7" if _RESTART_INTERVAL in data[: header.scan_start] else b""
         marker = re.compile(rb"\xff[^\0\xff%b]" % expected).search(data, header.scan_start + 2)
-        end = marker.start() if marker else end
+        if marker:
+            return marker.start()
+    return data.find(_END, header.scan_start)
+
+
+def _ran_out_of_data(data: bytes, header: JpegHeader, reduction: int, pixels: Pixels) -> bool:
+    """Tells filler from a picture that is grey: only a starved decoder reads bytes added."""
     restarts = b"".join(b"\x55" * 64 + bytes([0xFF, 0xD0 + number]) for number in range(8))
-    return not np.array_equal(pixels, _decode(data[:end] + restarts + _END, reduction))
+    extended = _decode(data[: _stops_at(data, header)] + restarts + _END, reduction)
+    return extended is None or not np.array_equal(pixels, extended)
 
 
-def _decode(data: bytes, reduction: int) -> Pixels:
+def _decode(data: bytes, reduction: int) -> Pixels | None:
     flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED[reduction]
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    except cv2.error as error:
-        raise ImageError("damaged", _DAMAGED) from error
-    if pixels is None:
-        raise ImageError("damaged", _DAMAGED)
-    return np.asarray(pixels, np.uint8)
+    except cv2.error:
+        return None
+    return None if pixels is None else np.asarray(pixels, np.uint8)

@@ -3,46 +3,54 @@
 import io
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 
 import cv2
 import numpy as np
-from PIL import Image, UnidentifiedImageError, features
+from PIL import Image, ImageFile, UnidentifiedImageError, features
 
 from boxcar.core.arrays import Array, Pixels
 from boxcar.core.errors import ImageError
+from boxcar.vision.depth import FLAT_SHARE, window_for
 from boxcar.vision.exif import orientation_of
 from boxcar.vision.picture import Picture
+from boxcar.vision.truncation import is_cut_short
 
 _NAMES = {"HEIF": "HEIC", "WEBP": "WebP"}
 _PNG_PICTURE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_STRIP_PIXELS = 2**20  # converting a picture whole would hold several copies of it at once
 
 
-@contextmanager
-def opened(data: bytes, file_format: str) -> Iterator[Image.Image]:
-    """The image with only its header read. A decoder's failure in the block is a refusal."""
-    name = _NAMES.get(file_format, file_format)
+def read_header(data: bytes, file_format: str) -> ImageFile.ImageFile:
     if missing := _missing_decoder(file_format):
+        name = _NAMES.get(file_format, file_format)
         raise ImageError(
             "unsupported", f"This server cannot read {name}: it needs {missing}. Send a JPEG."
         )
-    exif = b""
-    if file_format == "PNG":
-        data, exif = _without_metadata(data)
-    try:
-        with Image.open(io.BytesIO(data), formats=[file_format]) as image:
-            if exif:
-                image.info["exif"] = exif
-            yield image
-    except ImageError:
-        raise
-    except Exception as error:  # Pillow's plugins raise a dozen types for a bad file
-        unread = isinstance(error, UnidentifiedImageError)
-        reason = "its header cannot be read" if unread else " ".join(str(error).split())[:100]
-        raise ImageError(
-            "damaged", f"The {name} is truncated or damaged ({reason}). Send the whole file."
-        ) from error
+    picture, exif = _without_metadata(data) if file_format == "PNG" else (data, b"")
+    with _refusing(data, file_format):
+        image = Image.open(io.BytesIO(picture), formats=[file_format])
+    if exif:
+        image.info["exif"] = exif
+    return image
+
+
+def decode_file(image: ImageFile.ImageFile, data: bytes, stretch: bool) -> Picture:
+    """`image` is what `read_header` gave for `data`. It is closed, to free its own pixels."""
+    with _refusing(data, str(image.format)), closing(image):
+        # Pillow keeps only the upper byte of 16-bit colour.
+        deep_colour = image.mode == "RGB" and any(";16" in str(tile.args) for tile in image.tile)
+        picture, orientation = _as_stored(image, stretch)
+    if stretch and deep_colour and np.ptp(picture.pixels) < FLAT_SHARE * 256:
+        picture = _with_every_bit(picture, data)
+    return picture.upright(orientation)
+
+
+def first_frame(image: Image.Image) -> Picture:
+    """Of an image that the caller opened, and keeps."""
+    picture, orientation = _as_stored(image, stretch=True)
+    return picture.upright(orientation)
 
 
 def lift_pillow_limit() -> None:
@@ -50,12 +58,45 @@ def lift_pillow_limit() -> None:
     Image.MAX_IMAGE_PIXELS = None
 
 
-def first_frame(image: Image.Image) -> Picture:
+@contextmanager
+def _refusing(data: bytes, file_format: str) -> Iterator[None]:
+    """Turns a decoder's failure into a refusal that names its cause."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's plugins raise a dozen types for a bad file
+        name = _NAMES.get(file_format, file_format)
+        if is_cut_short(io.BytesIO(data)):
+            message = f"The {name} is truncated: it ends before its picture does."
+            raise ImageError("damaged", f"{message} Send the whole file.") from error
+        unknown_kind = isinstance(error, UnidentifiedImageError)
+        raise ImageError(
+            "unsupported" if unknown_kind else "damaged",
+            f"The {name} is whole, but cannot be decoded: it is damaged, or of a kind that is not "
+            "supported, such as one with many bands or with float colour. Export it again, as an "
+            "8-bit PNG or JPEG.",
+        ) from error
+
+
+def _as_stored(image: Image.Image, stretch: bool) -> tuple[Picture, int]:
+    """The picture, and the EXIF orientation that it still needs."""
     image.load()  # turns a TIFF or a HEIC upright itself
     exif = image.info.get("exif")
-    turned = image.format in ("TIFF", "HEIF") or not isinstance(exif, bytes)
-    picture = Picture(_rgb(image), image.width, image.height)
-    return picture if turned else picture.upright(orientation_of(image.info["exif"]))
+    needs_turning = image.format not in ("TIFF", "HEIF") and isinstance(exif, bytes)
+    orientation = orientation_of(image.info["exif"]) if needs_turning else 1
+    return Picture(_rgb(image, stretch), image.width, image.height), orientation
+
+
+def _with_every_bit(picture: Picture, data: bytes) -> Picture:
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    bgr = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if bgr is None or bgr.shape != picture.pixels.shape or bgr.dtype != np.uint16:
+        return picture
+    window = window_for(bgr, stretch=True)
+    for rows in _strips(picture.width, picture.height):
+        picture.pixels[rows] = window.levels(bgr[rows, :, ::-1])
+    return picture
 
 
 @cache
@@ -64,10 +105,10 @@ def _missing_decoder(file_format: str) -> str | None:
         return "Pillow 11.3 or later"
     if file_format == "HEIF":
         try:
-            import pi_heif
+            import pillow_heif
         except ImportError:
-            return "the pi-heif package"
-        pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+            return "the pillow-heif package"
+        pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     return None
 
 
@@ -87,25 +128,36 @@ def _without_metadata(png: bytes) -> tuple[bytes, bytes]:
     return b"".join(kept), exif
 
 
-def _rgb(image: Image.Image) -> Pixels:
+def _rgb(image: Image.Image, stretch: bool) -> Pixels:
     if image.mode.startswith(("I", "F")):
-        return np.asarray(cv2.cvtColor(_deep_grey(image), cv2.COLOR_GRAY2RGB), np.uint8)
-    if image.has_transparency_data:
-        with_alpha = image.convert("RGBA")
-        image = Image.new("RGB", image.size, "white")
-        image.paste(with_alpha, mask=with_alpha)
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"), np.uint8)
+        return np.asarray(cv2.cvtColor(_deep_grey(image, stretch), cv2.COLOR_GRAY2RGB), np.uint8)
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    for rows in _strips(image.width, image.height):
+        pixels[rows] = np.asarray(_over_white(image.crop((0, rows.start, image.width, rows.stop))))
+    return pixels
 
 
-def _deep_grey(image: Image.Image) -> Array:
+def _strips(width: int, height: int) -> list[slice]:
+    rows = max(1, _STRIP_PIXELS // width)
+    return [slice(top, min(top + rows, height)) for top in range(0, height, rows)]
+
+
+def _over_white(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image if image.mode == "RGB" else image.convert("RGB")
+    with_alpha = image.convert("RGBA")
+    background = Image.new("RGB", image.size, "white")
+    background.paste(with_alpha, mask=with_alpha)
+    return background
+
+
+def _deep_grey(image: Image.Image, stretch: bool) -> Array:
     """Scales samples of more than 8 bits, which Pillow's own conversion would clip."""
     samples = np.asarray(image)
-    if image.mode == "F":
-        samples = np.nan_to_num(samples)
-        white = next((top for top in (1, 255) if samples.max() <= top), 65535)
-    else:
-        white = max(65535, int(samples.max()))
-    grey = (samples.astype(np.float32) * (255 / white)).clip(0, 255).round().astype(np.uint8)
+    window = window_for(samples, stretch)
+    grey = np.empty(samples.shape, np.uint8)
+    for rows in _strips(image.width, image.height):
+        grey[rows] = window.levels(samples[rows])
     if "transparency" in image.info:
         grey[samples == image.info["transparency"]] = 255
-    return np.asarray(grey)
+    return grey

@@ -33,6 +33,8 @@ _MISTAKES = [
     ),
     (rb"--.{1,80}\r\ncontent-", "a multipart form. With curl, use --data-binary in place of -F."),
     (rb"b['\"]", "the printed form of Python bytes. Call .decode() on the base64."),
+    (rb"\xff\x0a|....JXL ", f"a JPEG XL file, which is not supported. Send it as {FORMATS}."),
+    (rb"\xffO\xffQ|....jP  ", f"a JPEG 2000 file, which is not supported. Send it as {FORMATS}."),
     (rb"%PDF", f"a PDF. Send a page as {FORMATS}."),
     (rb".{0,400}<svg", f"an SVG drawing. Render it as {FORMATS}."),
     (rb"\s*<(!doctype|html)", "a web page, as a failed download leaves. Fetch the image again."),

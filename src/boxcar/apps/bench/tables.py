@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from boxcar.apps.bench.cell import Cell
 from boxcar.apps.bench.report import Report
+from boxcar.apps.summary import supported_summary
 from boxcar.core.contract import STEPS
 
 Table = list[list[str]]
@@ -16,10 +17,10 @@ _LATENCIES = ("mean", "min", "p50", "p95", "p99", "max")
 
 def speed_table(report: Report) -> Table:
     head = ["server", "protocol", "clients", "images/s", *(f"{n} ms" for n in _LATENCIES), "batch"]
-    rows = [
-        [*_where(c), *map(_figure, (c.rate, *map(c.latency_ms.get, _LATENCIES), c.mean_batch))]
-        for c in report.measured
-    ]
+    rows = []
+    for cell in report.measured:
+        latencies = map(supported_summary(cell.latencies).get, _LATENCIES)
+        rows.append([*_where(cell), *map(_figure, (cell.rate, *latencies, cell.mean_batch))])
     return [head, *rows]
 
 

@@ -18,7 +18,7 @@ from boxcar.apps.probe.callers import Endpoints
 from boxcar.client.statistics import Totals, totals_of
 from boxcar.core.contract import IMAGE, STEPS, step_name
 from boxcar.core.errors import BoxcarError, RequestError, ServerError
-from boxcar.core.image_files import IMAGE_SUFFIXES, find_files
+from boxcar.core.image_files import find_images
 
 _MOST_IMAGES, _MOST_BYTES = 256, 256 * 2**20
 _QUIET_TURNS, _MOST_WARMING_TURNS = 3, 20
@@ -29,7 +29,7 @@ Images = Sequence[tuple[str, bytes]]
 
 def read_images(source: Path) -> Images:
     """An even sample of a large folder, so that all of it stays in memory."""
-    files = [Path(file) for file in find_files([str(source)], suffixes=IMAGE_SUFFIXES)]
+    files = find_images(source)
     files = files[:: math.ceil(len(files) / _MOST_IMAGES)]
     files = files[:: max(1, math.ceil(sum(file.stat().st_size for file in files) / _MOST_BYTES))]
     return [(file.name, file.read_bytes()) for file in files]

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from boxcar.apps.detect.inputs import is_video
 from boxcar.apps.detect.writers import Places
 from boxcar.core.errors import UsageError
 from boxcar.core.files import is_stream
-from boxcar.core.image_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES, is_video
+from boxcar.core.image_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from boxcar.repository.settings import flag
 
 _DRAWN_AS_THEY_ARE = (".jpg", ".jpeg", ".png", ".webp", ".bmp")

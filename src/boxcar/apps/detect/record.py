@@ -21,7 +21,7 @@ class Record:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Record:
-        return cls(**{key: value for key, value in stored.items() if key != "format_version"})
+        return cls(**{key: value for key, value in stored.items() if key in cls.__annotations__})
 
     def to_dict(self) -> dict[str, Any]:
         stored = {key: value for key, value in vars(self).items() if value is not None}

@@ -10,25 +10,26 @@ from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from boxcar.apps.detect import writers
+from boxcar.apps.detect.annotated_video import AnnotatedVideo
+from boxcar.apps.detect.inputs import Item, is_video, items_of
 from boxcar.apps.detect.journal import Journal
 from boxcar.apps.detect.outputs import Outputs
 from boxcar.apps.detect.record import FORMAT_VERSION, Record
-from boxcar.apps.detect.work import Detector, Item, items_of
+from boxcar.apps.detect.tiles import Tiler
+from boxcar.apps.detect.work import Detector
 from boxcar.apps.summary import latency_summary
+from boxcar.client.served import ServedDetector
 from boxcar.client.sync import Client, in_order
-from boxcar.core.errors import RequestError, UnavailableError, UsageError, needs_extra
+from boxcar.core.errors import ServerError, UnavailableError, UsageError, needs_extra
 from boxcar.core.files import write_atomically
-from boxcar.core.image_files import is_video
-from boxcar.core.options import OptionReader, Options, as_parameters
-
-if TYPE_CHECKING:
-    from boxcar.apps.video import VideoWriter
+from boxcar.core.options import as_parameters
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,8 @@ class Plan:
     tile: int | None = None
     loaded: Mapping[str, bytes] = field(default_factory=dict)
     """Contents that are already in memory, such as standard input's."""
+    left_out: int = 0
+    """How many files in its folders are neither images nor videos."""
 
 
 class Run:
@@ -65,7 +68,9 @@ class Run:
         plan.outputs.prepare(plan.files, self._places)
         self._journal: Journal | None = None
         self._writers: list[Callable[[Record], None]] = []
-        self._video: VideoWriter | None = None
+        results = plan.outputs.output_dir
+        self._folder = writers.ResultFolder(results, self._places) if results else None
+        self._video = AnnotatedVideo(partial(plan.outputs.drawing_of, places=self._places))
         self._video_failed = False
         self._latencies = array("d")
         self.failed = 0
@@ -76,15 +81,13 @@ class Run:
     ) -> dict[str, Any]:
         """Calls `show` with each new result and `advance` as files end. Returns the metrics."""
         plan = self._plan
-        description = client._describe()
-        try:
-            OptionReader(description.labels).read(as_parameters(plan.options), Options())
-        except RequestError as error:
-            raise UsageError(str(error)) from error
-        detector = Detector(client, plan.options, plan.tile, description.max_image_bytes)
+        served = ServedDetector(client)
+        in_effect = served.description.options_for(plan.options)
+        tiler = Tiler(client, plan.tile, plan.options, in_effect) if plan.tile else None
+        detector = Detector(client, plan.options, tiler, served.description.max_image_bytes)
 
         with ExitStack() as stack:
-            files, frames_done = self._open_outputs(stack, description.labels)
+            files, frames_done = self._open_outputs(stack, served)
             advance(len(plan.files) - len(files))
             loaded = {**self._preloaded(files), **plan.loaded}
             warming = (item for item in items_of(files, loaded, {}) if item.image is not None)
@@ -94,22 +97,24 @@ class Run:
             results = self._results(stack, detector, items_of(files, loaded, frames_done))
             try:
                 for item in results:
+                    self._stop_at_a_switch(served)
                     self._keep(item, show)
                     advance(item.record.frame is None)
             except UnavailableError as error:
                 again = " Then add --resume to continue." if self._journal else ""
                 raise UnavailableError(f"{error}{again}") from error
             metrics = self._metrics(time.perf_counter() - started)
+            self._check_for_a_mix(served)
         if plan.outputs.metrics:
             write_atomically(plan.outputs.metrics, json.dumps(metrics, indent=2) + "\n")
         return metrics
 
     def _open_outputs(
-        self, stack: ExitStack, labels: Sequence[str]
+        self, stack: ExitStack, served: ServedDetector
     ) -> tuple[list[str], dict[str, set[int]]]:
         """Returns the files still to do, and the frames of them that are done."""
         plan, outputs = self._plan, self._plan.outputs
-        stack.callback(self._abandon_video)
+        stack.callback(self._video.abandon)
         if outputs.journal:
             settings = {
                 "model": plan.model,
@@ -118,14 +123,15 @@ class Run:
                 "folders": [str(folder.resolve()) for folder in outputs.folders],
                 "inputs_under": self._places.root if outputs.folders else None,
             }
-            self._journal = journal = Journal(outputs.journal, settings)
+            self._journal = journal = Journal(outputs.journal, settings, served)
             if plan.resume and not journal.path.exists():
                 log.info(
                     "There is no earlier run to resume, so this one starts from the beginning."
                 )
-            journal.start(plan.resume, whole_videos_only=outputs.annotate is not None)
+            journal.start(plan.resume, outputs.annotate is not None, plan.loaded, self._discard)
             stack.callback(journal.close)
             if outputs.coco:
+                labels = served.description.labels
                 stack.callback(writers.write_coco, outputs.coco, journal.records, labels)
         elif outputs.coco:
             raise UsageError("--coco needs a regular file, because it is written last.")
@@ -175,46 +181,56 @@ class Run:
         # Twice the workers, so that one slow image does not leave the others idle.
         return stack.enter_context(closing(in_order(map(submit, items), 2 * workers)))
 
+    def _stop_at_a_switch(self, served: ServedDetector) -> None:
+        """Files must not hold the results of two detectors. Printed results get a warning."""
+        if self._journal and served.has_switched():
+            raise ServerError(
+                "Another version of the detector went live, so the run stopped. Its outputs hold "
+                "only the first one's results. Roll back and add --resume, or start over."
+            )
+
+    def _check_for_a_mix(self, served: ServedDetector) -> None:
+        message = "The detector was replaced during the run, so the results may be mixed."
+        with suppress(UnavailableError):  # the work is done, so the server may go
+            if served.was_replaced():
+                if self._journal:
+                    raise ServerError(f"{message} Start over, without --resume.")
+                log.warning("%s", message)
+
     def _keep(self, item: Item, show: Callable[[Record], None]) -> None:
         record = item.record
-        if is_video(record.file) and not self._follow_video(item):
-            return
+        if record.frame is not None:
+            self._video_failed |= record.error is not None
+            if item.drawn is not None:
+                self._video.add(record, item.drawn)
+        elif is_video(record.file):
+            record = self._end_video(item)
+            if record.error is None:
+                return
         if item.seconds is None:
             self.failed += 1
         else:
             self._latencies.append(item.seconds)
         # Files of its own come before the journal, which would have them skipped on a resume.
-        if self._plan.outputs.output_dir:
-            writers.ResultFolder(self._plan.outputs.output_dir, self._places)(record)
+        if self._folder:
+            self._folder(record)
         if self._journal:
-            self._journal.add(record)
+            self._journal.add(record, item.stamp)
         for write in (*self._writers, show):
             write(record)
 
-    def _follow_video(self, item: Item) -> bool:
-        """Adds a frame to the annotated video, or ends it. False if the item is only a marker."""
-        record = item.record
-        self._video_failed |= record.error is not None
-        if item.drawn is not None:
-            from boxcar.apps.video import VideoWriter
+    def _end_video(self, item: Item) -> Record:
+        """Returns the video's own record, which is kept only if it holds an error."""
+        not_written = self._video.finish()
+        record = replace(item.record, error=item.record.error or not_written)
+        if self._journal and not (self._video_failed or record.error):
+            self._journal.finish_video(record.file, item.stamp)
+        self._video_failed = False
+        return record
 
-            if self._video is None:
-                path = self._plan.outputs.drawing_of(record.file, self._places)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                self._video = VideoWriter(path, item.drawn.shape[1], item.drawn.shape[0])
-            self._video.add(item.drawn, record.time or 0)
-        if record.frame is not None:
-            return True
-        if self._video:
-            self._video.finish()
-        if self._journal and not self._video_failed:
-            self._journal.finish_video(record.file)
-        self._video, self._video_failed = None, False
-        return record.error is not None
-
-    def _abandon_video(self) -> None:
-        if self._video:
-            self._video.abandon()
+    def _discard(self, record: Record) -> None:
+        if self._folder:
+            self._folder.discard(record)
 
     def _metrics(self, seconds: float) -> dict[str, Any]:
         return {
@@ -222,6 +238,7 @@ class Run:
             "succeeded": len(self._latencies),
             "failed": self.failed,
             "resumed": self.resumed,
+            "left_out": self._plan.left_out,
             "concurrency": self._plan.concurrency,
             "wall_seconds": round(seconds, 4),
             "images_per_second": round(len(self._latencies) / seconds, 2),

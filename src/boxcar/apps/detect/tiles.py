@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from boxcar.client.sync import Client
 from boxcar.core.arrays import Array, Pixels
 from boxcar.core.detections import Detections
 from boxcar.core.errors import BoxcarError
+from boxcar.core.options import Options
 
 _OVERLAP = 0.25
 _TILES_AT_ONCE = 32
@@ -40,23 +42,29 @@ def tiles_of(width: int, height: int, side: int) -> list[Tile]:
     ]
 
 
-def detect_tiled(
-    client: Client, image: Any, pixels: Pixels, side: int, options: Mapping[str, Any]
-) -> Detections:
-    """`image` is `pixels` as it came, which is cheaper to send whole."""
-    height, width = pixels.shape[:2]
-    tiles = tiles_of(width, height, side)
-    if len(tiles) == 1:
-        return client.detect(image, **options)
-    crops = (pixels[tile.top : tile.bottom, tile.left : tile.right] for tile in tiles)
-    answers = []
-    for answer in client.detect_many(chain([image], crops), concurrency=_TILES_AT_ONCE, **options):
-        if isinstance(answer, BoxcarError):
-            raise answer
-        answers.append(answer)
-    agnostic = bool(options.get("agnostic_nms"))
-    merged = merge(answers, [Tile(0, 0, width, height), *tiles], agnostic)
-    return merged[: int(float(options.get("max_detections", len(merged))))]
+@dataclass(frozen=True)
+class Tiler:
+    client: Client
+    side: int
+    options: Mapping[str, Any]
+    in_effect: Options
+    """The same options, over the detector's own defaults."""
+
+    def detect(self, image: Any, pixels: Pixels) -> Detections:
+        """`image` is `pixels` as it came, which is cheaper to send whole."""
+        height, width = pixels.shape[:2]
+        tiles = tiles_of(width, height, self.side)
+        if len(tiles) == 1:
+            return self.client.detect(image, **self.options)
+        crops = (pixels[tile.top : tile.bottom, tile.left : tile.right] for tile in tiles)
+        views = chain([image], crops)
+        answers = []
+        for answer in self.client.detect_many(views, concurrency=_TILES_AT_ONCE, **self.options):
+            if isinstance(answer, BoxcarError):
+                raise answer
+            answers.append(answer)
+        merged = merge(answers, [Tile(0, 0, width, height), *tiles], self.in_effect.agnostic_nms)
+        return merged[: self.in_effect.max_detections]
 
 
 def merge(answers: Sequence[Detections], tiles: Sequence[Tile], agnostic: bool) -> Detections:
@@ -74,7 +82,7 @@ def merge(answers: Sequence[Detections], tiles: Sequence[Tile], agnostic: bool) 
     )
     # A box that touches a seam may be only a piece of its object.
     cut = ((np.abs(boxes - edges) <= _EDGE_PIXELS) & (edges != whole)).any(axis=1)
-    groups = np.zeros_like(every.class_ids) if agnostic else every.class_ids
+    groups = np.zeros_like(every.class_ids) if agnostic else every.labels
     kept: list[int] = []
     for group in np.unique(groups):
         members = np.flatnonzero(groups == group)

@@ -78,11 +78,18 @@ class ResultFolder:
         self._places = places
 
     def __call__(self, record: Record) -> None:
-        path = self._places.under(self._folder, record.file, ".json")
-        if record.frame is not None:
-            path = path.with_suffix(".frames") / f"{record.frame:06d}.json"
+        path = self._path_of(record)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, json.dumps(record.to_dict()) + "\n", durable=False)
+
+    def discard(self, record: Record) -> None:
+        self._path_of(record).unlink(missing_ok=True)
+
+    def _path_of(self, record: Record) -> Path:
+        path = self._places.under(self._folder, record.file, ".json")
+        if record.frame is None:
+            return path
+        return path.with_suffix(".frames") / f"{record.frame:06d}.json"
 
 
 def write_coco(path: Path, records: Callable[[], Iterable[Record]], labels: Sequence[str]) -> None:

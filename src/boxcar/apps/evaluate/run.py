@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from boxcar.apps.detect.tiles import detect_tiled
+from boxcar.apps.detect.tiles import Tiler
 from boxcar.apps.evaluate.coco_file import read_coco
 from boxcar.apps.evaluate.dataset import Dataset, Sample
 from boxcar.apps.evaluate.scoring import Scores, score
 from boxcar.apps.evaluate.yolo_labels import read_yolo
+from boxcar.client.served import ServedDetector
 from boxcar.client.sync import Client, in_order
 from boxcar.core.detections import Detections
-from boxcar.core.errors import FileError, ModelError, RequestError, UsageError
+from boxcar.core.errors import FileError, ModelError, RequestError, ServerError, UsageError
 from boxcar.core.options import folded
 from boxcar.vision.images import as_rgb
 
@@ -71,7 +72,8 @@ def evaluate(
     concurrency: int,
     advance: Callable[[int], None],
 ) -> Evaluation:
-    labels = list(dict.fromkeys(client._describe().labels))
+    served = ServedDetector(client)
+    labels = list(dict.fromkeys(served.description.labels))
     by_folded = {folded(name): name for name in dataset.classes}
     class_of = {
         label: label if label in dataset.classes else by_folded[folded(label)]
@@ -87,11 +89,14 @@ def evaluate(
             f"({', '.join(sorted(annotated)[:3]) or 'there are none'}). Build it with --labels."
         )
     asked = USUAL_OPTIONS | dict(options)
+    in_effect = served.description.options_for(asked)
 
     def detect(sample: Sample) -> Detections:
         try:
             if tile:
-                return detect_tiled(client, sample.path, as_rgb(sample.path), tile, asked)
+                return Tiler(client, tile, asked, in_effect).detect(
+                    sample.path, as_rgb(sample.path)
+                )
             return client.detect(sample.path, **asked)
         except RequestError as error:  # leaving an image out would change the figures in silence
             raise RequestError(f"{sample.path}: {error}") from error
@@ -104,6 +109,8 @@ def evaluate(
             for detections in answers:
                 found.append(detections)
                 advance(1)
+    if served.was_replaced():
+        raise ServerError(f"{model} was replaced during the run, so its AP is mixed. Run it again.")
     pairs = zip(dataset.samples, found, strict=True)
     if resized := [sample.path for sample, each in pairs if sample.size not in (None, each.size)]:
         log.warning(

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from typing import Any
 
 import cv2
 from fastapi import APIRouter, Request, Response
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from boxcar.apps.gateway import openapi
 from boxcar.apps.gateway.detectors import Detectors
 from boxcar.apps.gateway.replies import RETRY, json_reply
 from boxcar.apps.gateway.upload import Uploads, image_and_fields
+from boxcar.apps.streams.runner import Answer
 from boxcar.core.detections import Detections
 from boxcar.core.errors import RequestError, UsageError, quoted
 from boxcar.core.options import OPTION_NAMES, folded
@@ -22,6 +25,7 @@ _FORMATS = {"json": "json", "jpeg": "jpeg", "jpg": "jpeg", "png": "png"}
 _LISTS = ("classes", "class_confidence")
 _DRAWN_AT_ONCE = 2  # each holds a whole decoded picture
 _PARSED_IN_LINE_BYTES = 2**20
+_LOOK_FOR_CLIENT_SECONDS = 0.25
 
 
 def detect_routes(detectors: Detectors, uploads: Uploads) -> APIRouter:
@@ -42,7 +46,9 @@ def detect_routes(detectors: Detectors, uploads: Uploads) -> APIRouter:
             options = _options([*request.query_params.multi_items(), *fields])
             wanted = _format(options.pop("format", None), request.headers.get("accept", ""))
             started = time.perf_counter()
-            found, model, version = await detectors.detect(detector.name, image, options)
+            found, model, version = await _while_connected(
+                request, detectors.detect(detector.name, image, options)
+            )
             headers = {
                 "Boxcar-Model": model,
                 "Boxcar-Model-Version": str(version),
@@ -83,6 +89,18 @@ def detect_routes(detectors: Detectors, uploads: Uploads) -> APIRouter:
         return json_reply({"live": True})
 
     return router
+
+
+async def _while_connected(request: Request, work: Awaitable[Answer]) -> Answer:
+    """Gives up when the client does. That closes the connection to Triton, which then does too."""
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=_LOOK_FOR_CLIENT_SECONDS))[0]:
+            if await request.is_disconnected():
+                raise ClientDisconnect
+        return task.result()
+    finally:
+        task.cancel()
 
 
 def _options(pairs: list[tuple[str, str]]) -> dict[str, Any]:

@@ -27,7 +27,6 @@ _FRESH_SECONDS, _CANARY_SECONDS = 0.5, 3.0
 @dataclass
 class Detector:
     name: str
-    version: int
     description: Description
     succeeded_at: float = -math.inf
     failed_at: float = -math.inf
@@ -38,8 +37,8 @@ class Detector:
         labels, defaults = self.description.labels, dict(self.description.defaults)
         defaults["classes"] = [labels[index] for index in defaults["classes"]]
         defaults["class_confidence"] = {labels[i]: at for i, at in defaults["class_confidence"]}
-        own = {"name": self.name, "version": self.version}
-        return own | vars(self.description) | {"defaults": defaults}
+        described = {key: value for key, value in vars(self.description).items() if key != "build"}
+        return {"name": self.name} | described | {"defaults": defaults}
 
 
 class Detectors:
@@ -124,6 +123,6 @@ class Detectors:
                 name, known = model.name, self.served.get(model.name)
                 async with AsyncClient(self._url, name, retry_for=0) as client:
                     description = await client._describe()
-                served[name] = known or Detector(name, model.version, description)
-                served[name].version, served[name].description = model.version, description
+                served[name] = known or Detector(name, description)
+                served[name].description = description
             self.served = served or self.served

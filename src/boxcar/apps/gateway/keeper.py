@@ -6,6 +6,7 @@ import json
 import logging
 import pickle
 import re
+import socket
 import subprocess
 import sys
 import threading
@@ -21,11 +22,20 @@ from boxcar.apps.streams.redis_sink import RedisSettings
 from boxcar.apps.streams.streams_file import StreamsFile
 from boxcar.core.errors import ServerError, UsageError
 from boxcar.server.api import Server
+from boxcar.server.open_files import OpenFiles
 from boxcar.server.ports import Ports, listen, numeric_host
 
 log = logging.getLogger(__name__)
 
-_MODULES = ("av", "fastapi", "fastapi_offline", "prometheus_client", "python_multipart", "uvicorn")
+_MODULES = (
+    "av",
+    "certifi",
+    "fastapi",
+    "fastapi_offline",
+    "prometheus_client",
+    "python_multipart",
+    "uvicorn",
+)
 _SILENT_SECONDS, _START_SECONDS, _STOP_SECONDS = 15, 60, 15
 _LONGEST_PAUSE, _HEALTHY_SECONDS = 8, 15
 
@@ -80,7 +90,7 @@ class Gateway:
                 "The key does not cover Triton's ports, which listen beyond localhost too. To open "
                 "the gateway alone, pass --gateway-host in place of --host."
             )
-        self._child = child = _Child(self._settings, self._socket.fileno())
+        self._child = child = _Child(self._settings, self._socket)
         while not child.serving.wait(0.05):
             if fault := child.fault():
                 raise ServerError(f"The gateway could not start: {fault}.")
@@ -98,32 +108,34 @@ class Gateway:
     def _keep(self) -> None:
         pause = 0
         while self._child and not self._stopping.wait(0.5):
+            self._child.open_files.make_room()
             if fault := self._child.fault():
                 self._child.stop(0)
                 if time.monotonic() - self._child.started > _HEALTHY_SECONDS:
                     pause = 0
                 log.warning("Restarting the gateway%s: %s.", f" in {pause} s" * (pause > 0), fault)
                 if not self._stopping.wait(pause):
-                    self._child = _Child(self._settings, self._socket.fileno())
+                    self._child = _Child(self._settings, self._socket)
                 pause = min(max(1, 2 * pause), _LONGEST_PAUSE)
 
 
 class _Child:
     """Its settings go in by a pipe, so that no secret is on a command line. Logs come back."""
 
-    def __init__(self, settings: Settings, socket: int) -> None:
+    def __init__(self, settings: Settings, listener: socket.socket) -> None:
         self.serving = threading.Event()
         self.started = time.monotonic()
         self._silent_looks = 0
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "boxcar.apps.gateway", str(socket)],
+            [sys.executable, "-m", "boxcar.apps.gateway", str(listener.fileno())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            pass_fds=[socket],
+            pass_fds=[listener.fileno()],
             cwd="/",  # `-m` would import a redis.py of the user's
             start_new_session=True,  # Ctrl-C reaches boxcar alone, which stops things in order
         )
+        self.open_files = OpenFiles("The gateway", self._process.pid, [listener.getsockname()[1]])
         self._relay = threading.Thread(target=self._pass_on_logs, daemon=True)
         self._relay.start()
         assert self._process.stdin is not None

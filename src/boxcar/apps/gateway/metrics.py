@@ -13,7 +13,7 @@ from boxcar.apps.streams.events import Events
 from boxcar.apps.streams.manager import Streams
 
 _SERIES = {
-    "up": (GaugeMetricFamily, "up", "1 while its source gives frames"),
+    "up": (GaugeMetricFamily, "up", "1 while its frames arrive and are detected"),
     "fps": (GaugeMetricFamily, "fps", "Frames detected a second, over the last five"),
     "lag_seconds": (GaugeMetricFamily, "lag_seconds", "From the last frame's capture to its event"),
     "pending": (GaugeMetricFamily, "frames_pending", "Read, and not yet published or dropped"),
@@ -27,7 +27,7 @@ class _Snapshot:
     def __init__(self, streams: Streams, events: Events) -> None:
         self._redis = events.redis
         self._statuses: dict[str, dict[str, Any]] = {
-            name: runner.tally.to_dict() | {"up": runner.tally.state == "running"}
+            name: runner.tally.to_dict() | {"up": runner.tally.up}
             for name, runner in streams.runners.items()
         }
 

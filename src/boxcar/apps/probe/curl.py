@@ -56,12 +56,13 @@ def time_curl(sampler: Sampler, url: str, model: str, body: bytes, count: int) -
             if status != "200":
                 raise ServerError(f"curl's request to {url} failed with status {status}.")
             block.append(total)
-        server = series.server if series.server and not series.spoiled else Totals()
-        inside = server.mean_ms(server.total)
         connect, transfer = float(connected) * 1e3, (float(finished) - float(connected)) * 1e3
-        for name, ms in zip(
-            names, (total, start_up, connect, inside, transfer - inside), strict=True
-        ):
+        measured = [total, start_up, connect]
+        if not series.foreign:  # or Triton's counters would not be this request's alone
+            server = series.server or Totals()
+            inside = server.mean_ms(server.total)
+            measured += [inside, transfer - inside]
+        for name, ms in zip(names, measured, strict=False):
             samples[name].append(round(ms, 4))
     return CurlBreakdown(samples)
 

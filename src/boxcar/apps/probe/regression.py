@@ -128,9 +128,8 @@ def overall(findings: Sequence[Finding]) -> Outcome:
 
 def over_budget(report: Report, max_p50_ms: float | None, max_p99_ms: float | None) -> list[str]:
     target = report.target
-    budgets = {
-        name: ms for name, ms in (("p50", max_p50_ms), ("p99", max_p99_ms)) if ms is not None
-    }
+    tail = "max" if target.supported("p99") is None else "p99"
+    budgets = {name: ms for name, ms in (("p50", max_p50_ms), (tail, max_p99_ms)) if ms is not None}
     broken = [
         f"{target.name}: {name} is {target.figure(name):.3f} ms, over its budget of {ms:g} ms"
         for name, ms in budgets.items()

@@ -15,6 +15,7 @@ from boxcar.apps.probe.callers import Callers, Endpoints, json_body
 from boxcar.apps.probe.conditions import USUAL_VALUES, Condition, describe
 from boxcar.apps.probe.curl import CurlBreakdown, time_curl
 from boxcar.apps.probe.series import Sampler, Series
+from boxcar.apps.summary import LEAST_SAMPLES
 from boxcar.apps.wire import infer_path
 from boxcar.client import rest
 from boxcar.client.address import Address
@@ -193,10 +194,15 @@ def _usable_values(endpoints: Endpoints, plan: Plan) -> tuple[dict[str, list[Any
 
 
 def _doubts(report: Report) -> Iterator[str]:
-    if spoiled := sorted({str(series.model) for series in report.every_series if series.spoiled}):
+    if shared := sorted({str(s.model) for s in report.every_series if s.had_other_traffic}):
         yield (
-            f"Other traffic reached {', '.join(spoiled)} during the run, so Triton's counters do "
-            "not describe these requests, and the server's share is left out."
+            f"Other traffic reached {', '.join(shared)} during the run. The server's share comes "
+            "from the rounds without any, and is left out where those are under half."
+        )
+    if (count := len(report.target.samples)) < LEAST_SAMPLES["p99"]:
+        yield (
+            f"{report.target.name} has {count} samples, and a p99 needs {LEAST_SAMPLES['p99']}. "
+            "Pass more --seconds. Until then, --max-p99-ms is held against the slowest."
         )
     for series in report.every_series:
         if series.failed:

@@ -9,14 +9,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from boxcar.apps.probe.callers import Call
-from boxcar.apps.summary import latency_summary
+from boxcar.apps.summary import latency_summary, supported_summary
 from boxcar.client.address import Address
 from boxcar.client.statistics import Totals, totals_of
+from boxcar.core.contract import CANARY_SECONDS
 from boxcar.core.errors import BoxcarError, ServerError
 
 _SPIN_SECONDS = 0.0003  # sleep overshoots by about this much
 _MOST_FAILURES_IN_A_ROW = 5
 _WARM_UP = 20
+_NEGLIGIBLE_SHARE = 0.02  # so that one canary does not void a long block
 
 
 @dataclass
@@ -31,8 +33,13 @@ class Series:
     failed: int = 0
     last_error: str = ""
     server: Totals | None = None
-    spoiled: bool = False
-    """Whether the model's counters moved for requests that were not ours."""
+    """Triton's account of the blocks during which the model answered nobody else."""
+    accounted_seconds: float = 0
+    """What the requests in those blocks took here."""
+    foreign: int = 0
+    """Requests of others that the model answered during the remaining blocks."""
+    started: float = field(default_factory=time.monotonic)
+    ended: float = 0
 
     @property
     def samples(self) -> list[float]:
@@ -41,9 +48,18 @@ class Series:
     def figure(self, name: str) -> float:
         return latency_summary(self.samples)[name] or 0.0
 
+    def supported(self, name: str) -> float | None:
+        """None for a percentile that there are too few samples for."""
+        return supported_summary(self.samples)[name]
+
+    @property
+    def had_other_traffic(self) -> bool:
+        """More than the inferences with which `boxcar serve` checks its own health."""
+        return self.foreign > 1 + (self.ended - self.started) / CANARY_SECONDS
+
     def server_share(self) -> dict[str, float] | None:
-        """Mean milliseconds, adding up to the mean latency."""
-        if self.server is None or self.spoiled or not self.server.succeeded:
+        """Mean milliseconds, adding up to the mean latency of the blocks that it accounts for."""
+        if self.server is None or 2 * self.server.succeeded < len(self.samples):
             return None
         share = {
             part: self.server.mean_ms(getattr(self.server, part))
@@ -51,7 +67,7 @@ class Series:
         }
         inside = max(self.server.mean_ms(self.server.total), sum(share.values()))
         share["other_server"] = inside - sum(share.values())
-        share["client_and_network"] = self.figure("mean") - inside
+        share["client_and_network"] = self.accounted_seconds * 1e3 / self.server.succeeded - inside
         return {part: round(ms, 4) for part, ms in share.items()}
 
     def to_dict(self) -> dict[str, Any]:
@@ -59,7 +75,7 @@ class Series:
             "name": self.name,
             "count": len(self.samples),
             "failed": self.failed,
-            "ms": latency_summary(self.samples),
+            "ms": supported_summary(self.samples),
             "share_ms": self.server_share(),
             "samples_ms": [[round(s * 1e3, 5) for s in block] for block in self.blocks],
         }
@@ -125,8 +141,12 @@ class Sampler:
             if (after - before).succeeded >= sent:
                 break
             time.sleep(0.001)
-        series.spoiled |= (after - before).succeeded != sent
-        series.server = (series.server or Totals()) + (after - before)
+        series.ended = time.monotonic()
+        foreign = (after - before).succeeded - sent
+        series.foreign += max(0, foreign)
+        if sent and 0 <= foreign <= _NEGLIGIBLE_SHARE * sent:
+            series.server = (series.server or Totals()) + (after - before)
+            series.accounted_seconds += sum(block) * (sent + foreign) / sent
 
     def is_unused(self, model: str) -> bool:
         with suppress(BoxcarError):

@@ -17,12 +17,12 @@ def verdict(report: Report) -> list[str]:
 def _floor(report: Report) -> Iterator[str]:
     blank, live = report.named(ladder.BLANK_RUNG), report.named(ladder.LIVE)
     assert blank is not None and live is not None
-    p50, p99 = blank.figure("p50"), blank.figure("p99")
+    p50, p99 = blank.figure("p50"), blank.supported("p99")
     yield (
         f"A Python model costs {p50:.2f} ms a request here; "
         f"{min(p50, live.figure('p50')):.2f} ms of that is just reaching the server."
     )
-    if p99 > _LONG_TAIL * p50:
+    if p99 and p99 > _LONG_TAIL * p50:
         yield f"Its p99 is {p99 / p50:.0f} times its median: something else is using the cores."
 
 
@@ -53,11 +53,10 @@ def _conditions(report: Report) -> Iterator[str]:
             )
     if report.was_cold and report.cold_ms and report.cold_ms > _LONG_TAIL * usual:
         yield f"The first request took {report.cold_ms:.0f} ms. Warm a model before timing it."
-    if report.fixed_rate:
-        yield (
-            f"Timed from when each was due, the {report.fixed_rate.name} has a p99 of "
-            f"{report.fixed_rate.figure('p99'):.2f} ms."
-        )
+    if paced := report.fixed_rate:
+        p99 = paced.supported("p99")
+        tail = f"has a p99 of {p99:.2f}" if p99 else f"takes at most {paced.figure('max'):.2f}"
+        yield f"Timed from when each was due, the {paced.name} {tail} ms."
 
 
 def _curl(report: Report) -> Iterator[str]:

@@ -25,7 +25,7 @@ class Streams:
         runner, redis = self.runners[name], self._events.redis
         status = runner.tally.to_dict()
         if redis and redis.error and not status["error"]:
-            status["error"] = f"Redis is away: {redis.error}"
+            status["error"] = f"Redis takes no events: {redis.error}"
         return runner.stream.to_dict() | {"status": status}
 
     async def put(self, name: str, given: Any, labels: Mapping[str, Sequence[str]]) -> bool:

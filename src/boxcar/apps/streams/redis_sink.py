@@ -12,6 +12,7 @@ from typing import NamedTuple
 import redis.asyncio as redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.exceptions import NoPermissionError
 
 from boxcar.apps.streams.tally import Tally
 from boxcar.core.errors import UsageError
@@ -92,13 +93,12 @@ class RedisSink:
         while True:
             batch = [self._buffer.popleft() for _ in range(min(_BATCH, len(self._buffer)))]
             self._bytes -= sum(len(each.text) for each in batch)
-            try:
-                await self._send(batch)
-            except (redis.RedisError, OSError, asyncio.TimeoutError) as error:
-                self._buffer.extendleft(reversed(batch))
-                self._bytes += sum(len(each.text) for each in batch)
+            unsent, reason = await self._send(batch)
+            self._report(reason)
+            if reason:
+                self._buffer.extendleft(reversed(unsent))
+                self._bytes += sum(len(each.text) for each in unsent)
                 self._drop_oldest()
-                self._report(str(error) or type(error).__name__)
                 await asyncio.sleep(_PAUSE)
                 continue
             while not self._buffer:
@@ -107,7 +107,8 @@ class RedisSink:
                 self._arrival.clear()
                 await self._arrival.wait()
 
-    async def _send(self, batch: list[_Waiting]) -> None:
+    async def _send(self, batch: list[_Waiting]) -> tuple[list[_Waiting], str | None]:
+        """Returns the events to send again later, and why."""
         settings, pipeline = self._settings, self._client.pipeline(transaction=False)
         for stream, text, _ in batch:
             if settings.mode == "pubsub":
@@ -117,18 +118,22 @@ class RedisSink:
                 pipeline.xadd(key, {"event": text}, maxlen=settings.length, approximate=False)
         if not batch:
             pipeline.ping()
-        replies = await pipeline.execute(raise_on_error=False)
-        # Sending a refused event again would not help, and would hold up the other streams'.
-        for (stream, _, tally), reply in zip(batch, replies, strict=False):
-            if isinstance(reply, Exception):
-                if tally.redis_error is None:
-                    log.warning("Stream %s: Redis refuses its events: %s", stream, reply)
-                tally.dropped["redis"] += 1
-                tally.redis_error = f"Redis refuses its events: {reply}"
-            else:
-                tally.published += 1
-                tally.redis_error = None
-        self._report(None)
+        try:
+            replies = await pipeline.execute(raise_on_error=False)
+        except (redis.RedisError, OSError, asyncio.TimeoutError) as error:
+            return batch, str(error) or type(error).__name__
+
+        unsent, reason = [], None
+        for event, reply in zip(batch, replies, strict=False):
+            if not isinstance(reply, Exception):
+                event.tally.published += 1
+                event.tally.redis_error = None
+            elif _concerns_one_key(reply):
+                _count_as_refused(event, reply)
+            else:  # out of memory, read-only, busy or unable to save: all of them pass
+                unsent.append(event)
+                reason = str(reply)
+        return unsent, reason
 
     def _drop_oldest(self) -> None:
         while len(self._buffer) > self._settings.buffer or self._bytes > _MOST_BUFFERED_BYTES:
@@ -138,7 +143,19 @@ class RedisSink:
 
     def _report(self, reason: str | None) -> None:
         if reason and not self.error:
-            log.warning("Redis is away, so events are buffered: %s", reason)
+            log.warning("Redis takes no events, so they are buffered: %s", reason)
         elif self.error and not reason:
             log.info("Redis is back.")
         self.error = reason
+
+
+def _concerns_one_key(refusal: Exception) -> bool:
+    """Sending such an event again would not help, and would hold up the other streams'."""
+    return isinstance(refusal, NoPermissionError) or str(refusal).startswith("WRONGTYPE")
+
+
+def _count_as_refused(event: _Waiting, refusal: Exception) -> None:
+    if event.tally.redis_error is None:
+        log.warning("Stream %s: Redis refuses its events: %s", event.stream, refusal)
+    event.tally.dropped["redis"] += 1
+    event.tally.redis_error = f"Redis refuses its events: {refusal}"

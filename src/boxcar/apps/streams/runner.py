@@ -14,14 +14,13 @@ from typing import NamedTuple
 
 from av.video.reformatter import VideoReformatter
 
-from boxcar.apps.streams.capture import Captured, SourceError, capture
+from boxcar.apps.streams.capture import Captured, capture
 from boxcar.apps.streams.events import Event, Events
 from boxcar.apps.streams.stream import Stream
 from boxcar.apps.streams.tally import Cause, State, Tally
-from boxcar.apps.video import upright_pixels
 from boxcar.core.arrays import Pixels
 from boxcar.core.detections import Detections
-from boxcar.core.errors import BoxcarError, RequestError
+from boxcar.core.errors import BoxcarError, OverloadedError, RequestError, VideoError
 from boxcar.vision.images import as_payload
 
 log = logging.getLogger(__name__)
@@ -55,6 +54,7 @@ class Runner:
         self._period = 1 / stream.max_fps if stream.max_fps else 0
         self._due = 0.0
         tally.state, tally.source_error, tally.detector_error = "connecting", None, None
+        tally.failing = False
         self._worker = self._loop.create_task(self._work())
         threading.Thread(target=self._read, name=f"stream {stream.id}", daemon=True).start()
 
@@ -72,7 +72,7 @@ class Runner:
         while not self._stopping.is_set():
             started, recorded = time.monotonic(), self.stream.source.kind == "file"
             try:
-                for captured in capture(self.stream.source, self._stopping):
+                for captured in capture(self.stream.source, self.stream.tls, self._stopping):
                     recorded = captured.position is not None
                     if recorded:
                         self._room.acquire()
@@ -80,7 +80,7 @@ class Runner:
                         started = time.monotonic()
                     self._tell(self._take, captured)
             except Exception as error:  # noqa: BLE001  # another kind's message could hold the URL
-                reason = str(error) if isinstance(error, SourceError) else type(error).__name__
+                reason = str(error) if isinstance(error, VideoError) else type(error).__name__
             else:
                 return self._tell(self._enter, "finished", None)
             if recorded:  # starting again would repeat its events
@@ -142,7 +142,8 @@ class Runner:
             number, captured = self._waiting.popleft()
             try:
                 pixels, payload = await asyncio.to_thread(self._converted, captured)
-            except Exception:  # noqa: BLE001  # FFmpeg's, OpenCV's or numpy's
+            except VideoError as error:
+                self._report_fault(f"Its frames cannot be used: {error}.")
                 self._settle(captured, "damaged")
                 continue
             while self._sent and self._sent[0].done():
@@ -155,7 +156,7 @@ class Runner:
 
     def _converted(self, captured: Captured) -> tuple[Pixels, bytes]:
         assert not isinstance(captured.frame, str)
-        pixels = upright_pixels(captured.frame, "bgr24", self._reformatter)
+        pixels = captured.frame.pixels("bgr", self._reformatter)
         return pixels, as_payload(pixels, "bgr")
 
     async def _send(
@@ -180,12 +181,17 @@ class Runner:
             try:
                 answer = await self._detect(self.stream.model, payload, self.stream.parameters)
             except BoxcarError as error:
-                if self.tally.detector_error is None:
-                    log.warning("Stream %s: the detector fails: %s", self.stream.id, error)
-                self.tally.detector_error = str(error)
+                self._report_fault(str(error), failing=not isinstance(error, OverloadedError))
                 await asyncio.sleep(_DETECTOR_PAUSE)
                 if isinstance(error, RequestError) or not patient:
                     return None
             else:
-                self.tally.detector_error = None
+                if self.tally.failing:
+                    log.info("Stream %s: its frames are being detected again.", self.stream.id)
+                self.tally.detector_error, self.tally.failing = None, False
                 return answer
+
+    def _report_fault(self, message: str, failing: bool = True) -> None:
+        if self.tally.detector_error is None or (failing and not self.tally.failing):
+            log.warning("Stream %s: its frames are not being detected. %s", self.stream.id, message)
+        self.tally.detector_error, self.tally.failing = message, failing

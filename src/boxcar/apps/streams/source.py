@@ -6,11 +6,11 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 from urllib.parse import quote, urlsplit
 
 from boxcar.apps.streams.passwords import masked
 from boxcar.core.errors import UsageError
+from boxcar.vision.video.reader import SourceKind
 
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https")
 _VARIABLE = re.compile(r"\$\$(?=\{)|\$\{([^}]*)\}?")
@@ -19,7 +19,7 @@ _NETWORK = f"a URL that starts with {', '.join(SCHEMES[:-1])} or {SCHEMES[-1]}"
 
 @dataclass(frozen=True)
 class Source:
-    kind: Literal["network", "file", "device"]
+    kind: SourceKind
     location: str = field(repr=False)
     """With its secrets."""
     shown: str

@@ -12,11 +12,12 @@ from typing import Any
 
 from boxcar.apps.streams.passwords import shown, without_passwords
 from boxcar.apps.streams.source import Source
+from boxcar.apps.streams.tls import Tls, certificates_in
 from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import RequestError, UsageError, nearest
-from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters, folded
+from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters, folded, truth
 
-KEYS = ("id", "source", "model", "options", "max_fps", "metadata")
+KEYS = ("id", "source", "model", "options", "max_fps", "metadata", "certificate", "verify_tls")
 MOST_STREAMS = 256
 _MOST_METADATA_BYTES = 16_384
 
@@ -35,6 +36,8 @@ class Stream:
     options: Mapping[str, Any] = field(default_factory=dict)
     max_fps: float | None = None
     metadata: Any = field(default_factory=dict)
+    certificate: str | None = None
+    verify_tls: bool = True
 
     @classmethod
     def of(cls, given: Mapping[str, Any], read_source: Callable[[str], Source]) -> Stream:
@@ -68,6 +71,10 @@ class Stream:
     def parameters(self) -> dict[str, str]:
         return as_parameters(self.options)
 
+    @property
+    def tls(self) -> Tls:
+        return Tls(self.certificate, self.verify_tls)
+
     def to_dict(self) -> dict[str, Any]:
         """Without secrets."""
         return vars(self) | {"source": self.source.shown}
@@ -98,6 +105,8 @@ def _readers(read_source: Callable[[str], Source]) -> dict[str, Callable[[Any], 
         "options": _options,
         "max_fps": _rate,
         "metadata": _metadata,
+        "certificate": lambda value: certificates_in(str(value)),
+        "verify_tls": lambda value: truth("verify_tls", value),
     }
 
 

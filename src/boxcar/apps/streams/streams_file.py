@@ -94,7 +94,19 @@ class StreamsFile:
     def _setting(self, key: str, node: yaml.Node) -> Any:
         if key in _TEXT_KEYS and isinstance(node, yaml.ScalarNode):
             return (_unquoted(node) if key == "source" else self._expanded(node)) or None
+        if key == "certificate" and isinstance(node, yaml.ScalarNode):
+            return self._certificate(node)
         return self._plain(node)
+
+    def _certificate(self, node: yaml.Node) -> Any:
+        """Its text, whether that is given here or in a file."""
+        given = self._plain(node)
+        if given is None or "-----BEGIN" in str(given):
+            return given
+        try:
+            return read_text(self.path.parent / Path(str(given)).expanduser())
+        except FileError as error:
+            raise self._error(node, f"certificate takes a PEM file. {error}") from None
 
     def _plain(self, node: yaml.Node) -> Any:
         """Typed as JSON would type it, so that NO, 12:30 and 01234 stay as they were written."""

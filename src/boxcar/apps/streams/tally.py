@@ -20,6 +20,8 @@ class Tally:
     state: State = "connecting"
     source_error: str | None = None
     detector_error: str | None = None
+    failing: bool = False
+    """Whether the last frame got no answer, for any reason but an overload."""
     redis_error: str | None = None
     read: int = 0
     published: int = 0
@@ -45,9 +47,14 @@ class Tally:
             self._answered.popleft()
         return self._answered
 
+    @property
+    def up(self) -> bool:
+        return self.state == "running" and not self.failing
+
     def to_dict(self) -> dict[str, Any]:
+        source_is_well = self.state in ("running", "finished")
         return {
-            "state": self.state,
+            "state": "failing" if self.failing and source_is_well else self.state,
             "error": self.source_error or self.detector_error or self.redis_error,
             "fps": self.fps,
             "lag_seconds": self.lag_seconds,

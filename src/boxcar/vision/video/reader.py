@@ -1,0 +1,166 @@
+"""Opening and decoding a video, for files and for cameras alike."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import av
+
+from boxcar.core.errors import VideoError
+from boxcar.vision.truncation import is_cut_short
+from boxcar.vision.video.frame import Frame
+
+SourceKind = Literal["network", "file", "device"]
+
+OPEN_SECONDS, STALL_SECONDS = 10.0, 5.0
+_USUAL_RATE = 25
+_WIDEST_PIXEL = 8  # a ratio beyond this is a broken tag
+_DURATION_SLACK = 1.0
+# Without `file`, so that a playlist cannot name one of this machine's.
+_NETWORK = "tcp,udp,rtp,srtp,tls,crypto,http,https,httpproxy,rtmp,rtmps"
+_OPTIONS: dict[SourceKind, dict[str, str]] = {
+    "network": {"protocol_whitelist": _NETWORK, "rtsp_transport": "tcp", "fpsprobesize": "0"},
+    "file": {"protocol_whitelist": "file"},
+    "device": {},
+}
+# Before 19, PyAV fails on a tag that is not UTF-8 unless it is told not to. 19 takes any tag.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
+# FFmpeg also plays stills, and text files as terminal art.
+_NOT_VIDEO_FORMATS = ("image2", "_pipe", "tty", "bin", "adf", "idf", "ico")
+
+
+class RecordedFrame(NamedTuple):
+    number: int
+    time: float
+    """Seconds from the first frame."""
+    frame: Frame | None
+    """None where it is too damaged to decode."""
+
+
+@contextmanager
+def open_video(
+    location: str, kind: SourceKind = "file", options: Mapping[str, str] | None = None
+) -> Iterator[Video]:
+    """FFmpeg's errors within the block become a `VideoError`, which never holds the location."""
+    # Absolute, so that a name with a colon is not taken for a protocol.
+    path = Path(location).absolute() if kind == "file" else None
+    try:
+        with av.open(
+            str(path or location),
+            format="v4l2" if kind == "device" else None,
+            options=_OPTIONS[kind] | dict(options or {}),
+            timeout=None if path else (OPEN_SECONDS, STALL_SECONDS),
+            **_ANY_TAGS,
+        ) as container:
+            yield Video(container, path)
+    except av.error.ExitError:
+        raise VideoError("it does not answer") from None
+    except (av.FFmpegError, OSError) as error:
+        reason = "it is cut short" if _is_cut_short(path) else error.strerror
+        raise VideoError(str(reason or type(error).__name__)) from None
+
+
+def holds_video(file: str) -> bool:
+    """For a file whose name does not say."""
+    try:
+        with open_video(file) as video:
+            return not video.container.format.name.endswith(_NOT_VIDEO_FORMATS)
+    except VideoError:
+        return False
+
+
+class Video:
+    def __init__(self, container: av.container.InputContainer, path: Path | None) -> None:
+        self.container = container
+        self._path = path
+        cover = av.stream.Disposition.attached_pic
+        moving = [stream for stream in container.streams.video if not stream.disposition & cover]
+        if not moving:
+            raise VideoError("it has no video")
+        decodable = [stream for stream in moving if stream.codec_context is not None]
+        if not decodable:
+            raise VideoError("FFmpeg has no decoder for it; convert it to H.264")
+        self.stream = decodable[0]
+        # The container's pixel shape wins over the codec's, which can change with the picture.
+        declared = self.stream.sample_aspect_ratio
+        overrides = declared != self.stream.codec_context.sample_aspect_ratio
+        self._declared_aspect = declared if overrides else None
+        self._demuxed_until = 0.0
+
+    def decode(self, packet: av.Packet[Any]) -> list[Frame] | None:
+        """The frames that a packet completes, or None if it is damaged."""
+        try:
+            decoded = packet.decode()
+        except av.FFmpegError:
+            return None
+        aspect = float(self._declared_aspect or self.stream.codec_context.sample_aspect_ratio or 1)
+        if not 1 / _WIDEST_PIXEL <= aspect <= _WIDEST_PIXEL:
+            aspect = 1
+        return [Frame(frame, aspect) for frame in decoded]
+
+    def recorded_frames(self) -> Iterator[RecordedFrame]:
+        """Every frame, in the order shown. After the last, raises if the recording is not whole."""
+        period = 1 / float(self.stream.guessed_rate or self.stream.average_rate or _USUAL_RATE)
+        start, time, count, decoded = None, -period, 0, 0
+        for stamp, frame in self._in_display_order():
+            if stamp is None:  # a raw stream has no clock
+                time += period
+            else:
+                start = stamp - (time + period) if start is None else start
+                time = stamp - start
+            yield RecordedFrame(count, round(time, 6), frame)
+            count += 1
+            decoded += frame is not None
+        if _is_cut_short(self._path) or self._ended_early():
+            raise VideoError(f"it is cut short after {count} frames")
+        if not decoded:
+            raise VideoError("none of its frames can be decoded")
+
+    def _in_display_order(self) -> Iterator[tuple[float | None, Frame | None]]:
+        """The decoder reorders frames, so a lost one waits here until its turn to be shown."""
+        lost: list[float] = []
+        for packet in self._packets():
+            frames = self.decode(packet)
+            if frames is None and packet.size:
+                if packet.pts is None:
+                    yield None, None
+                else:
+                    heapq.heappush(lost, float(packet.pts * packet.time_base))
+            for frame in frames or ():
+                stamp = frame.decoded.time
+                while lost and lost[0] < (math.inf if stamp is None else stamp):
+                    yield heapq.heappop(lost), None
+                yield stamp, frame
+        for stamp in sorted(lost):
+            yield stamp, None
+
+    def _packets(self) -> Iterator[av.Packet[Any]]:
+        """The video's. Sound that outlasts the picture counts towards the duration."""
+        for packet in self.container.demux():
+            if packet.pts is not None:
+                end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                self._demuxed_until = max(self._demuxed_until, end)
+            if packet.stream is not None and packet.stream.index == self.stream.index:
+                yield packet
+
+    def _ended_early(self) -> bool:
+        """For a download, whose bytes cannot be looked at again."""
+        declared = (self.container.duration or 0) / av.time_base
+        return self._path is None and self._demuxed_until < declared - _DURATION_SLACK
+
+
+def _is_cut_short(path: Path | None) -> bool:
+    if path is None:
+        return False
+    try:
+        with path.open("rb") as file:
+            return is_cut_short(file)
+    except OSError:
+        return False
