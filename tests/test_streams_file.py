@@ -54,7 +54,6 @@ def read(tmp_path, monkeypatch):
     [
         (CLEAN, "utf-8"),
         (CLEAN.replace("\n", "\r\n"), "utf-16"),
-        (CLEAN, "cp1252"),
         (CLEAN.replace("  ", "\t"), "utf-8"),
         (f"---\n{CLEAN}...\n---\n", "utf-8-sig"),
         (CLEAN.partition("streams:\n")[2], "utf-8"),
@@ -64,7 +63,6 @@ def read(tmp_path, monkeypatch):
     ids=[
         "clean",
         "windows",
-        "western",
         "tabs",
         "markers",
         "bare list",
@@ -79,6 +77,11 @@ def test_values_are_read_as_they_were_meant(text, encoding, read, tmp_path):
     assert gate.to_dict()["source"] == "rtsp://***@camera.example/main"
     assert gate.parameters == {"confidence": "0.5", "classes": "red,2"}
     assert (clip.source.kind, clip.source.location) == ("file", str(tmp_path / "clip.mp4"))
+
+
+def test_a_legacy_encoding_is_not_guessed(read):
+    with pytest.raises(FileError, match="Save it as UTF-8"):
+        read(CLEAN, "cp1252")
 
 
 def test_shared_settings_devices_and_no_streams(read):
@@ -180,6 +183,7 @@ def test_format_1_overlays_open(tmp_path):
     assert Overlay.read(path, {}).streams()["a"].to_dict() == {
         **{"id": "a", "source": "rtsp://h/x", "model": "m"},
         **{"options": {"iou": 0.5}, "max_fps": 2, "metadata": [1]},
+        **{"certificate": None, "verify_tls": True},
     }
     for text, cause in (('{"format_version": 2}', "newer boxcar"), ('{"format_v', "damaged")):
         path.write_text(text)
