@@ -8,7 +8,7 @@ COPY . /opt/boxcar
 RUN python3 -m pip install --no-cache-dir --break-system-packages --constraint /opt/boxcar/constraints.txt \
       "/opt/boxcar[build,gateway,int8,plot]" "numpy<2" \
       "tensorrt-cu${CUDA_VERSION%%.*}-bindings==$(echo "$TRT_VERSION" | cut -d. -f1-3).*" \
- && python3 -m boxcar.server.tensorrt_build version
+ && python3 -m boxcar.backends.tensorrt.builder version
 
 RUN useradd --uid 10001 --create-home boxcar && install -d -o boxcar /cache
 USER 10001

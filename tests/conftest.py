@@ -8,16 +8,12 @@ from tools.harness import Served
 import boxcar
 from boxcar.core.errors import ServerError
 from boxcar.server.installation import Installation
-from gateways import MARKUP, gateway_on, write_video
-from tiny_models import FAMILY_MODELS, scene
+from tests.support.gateways import MARKUP, gateway_on, write_video
+from tests.support.project import ROOT, missing
+from tests.support.scenes import scene
+from tests.support.tiny_models import FAMILY_MODELS
 
 pytest_plugins = ["pytester"]
-
-ROOT = Path(__file__).parent.parent
-
-
-def missing(reason):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import boxcar
-from in_process import detect as detect_in_process
-from in_process import error_line, run
+from tests.support.in_process import detect as detect_in_process
+from tests.support.in_process import error_line, run
 
 
 @pytest.fixture

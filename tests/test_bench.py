@@ -5,7 +5,6 @@ import shlex
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,13 +13,14 @@ from tools.harness import Served
 from tools.traffic import wait_for
 
 import boxcar
-from boxcar.apps.bench.cell import Cell
-from boxcar.apps.bench.cooling import Cooling
-from boxcar.apps.bench.matrix import Matrix, Setting
-from boxcar.apps.bench.report import Report
-from boxcar.repository.gpus import Gpu, visible_gpus
-from in_process import error_line, run
-from tiny_models import scene
+from boxcar.backends.gpus import Gpu, visible_gpus
+from boxcar.measure.bench.cell import Cell
+from boxcar.measure.bench.cooling import Cooling
+from boxcar.measure.bench.matrix import Matrix, Setting
+from boxcar.measure.bench.report import Report
+from tests.support.in_process import error_line, run
+from tests.support.project import ROOT
+from tests.support.scenes import scene
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_a_run_reports_each_cell_and_ends_with_a_line_that_serves(
 
 
 def test_a_running_server_and_an_interrupted_run(server, images, tmp_path):
-    script, report = Path(__file__).parents[1] / "tools/benchmark.py", tmp_path / "report.json"
+    script, report = ROOT / "tools/benchmark.py", tmp_path / "report.json"
     flags = (f"--url={server.url}", "--protocol=grpc,http", "--concurrency=2", "--seconds=0.1")
     command = [sys.executable, script, images, *flags, "--rounds=10000", f"--output={tmp_path}"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as bench:
@@ -117,7 +117,7 @@ def test_the_best_is_within_the_budget_and_finds_the_same_boxes():
 
 
 def test_cooling_waits_for_heat_and_memory_but_not_for_ever(monkeypatch):
-    monkeypatch.setattr("boxcar.apps.bench.cooling._POLL_SECONDS", 0)
+    monkeypatch.setattr("boxcar.measure.bench.cooling._POLL_SECONDS", 0)
 
     def gpu(celsius, free):
         return Gpu(0, "GPU-a", "L4", "570", free, 1000, celsius)

@@ -13,10 +13,7 @@ from tools.traffic import wait_for
 import boxcar
 from boxcar.client.address import Address
 from boxcar.client.statistics import totals_of
-from test_decode import oriented
-from tiny_models import EXPECTED, assert_finds, encoded, scene
-
-IMAGE = encoded(scene())
+from tests.support.scenes import EXPECTED, IMAGE, assert_finds, encoded, oriented, scene
 
 
 @pytest.fixture(params=["url", "grpc_url"])

@@ -8,11 +8,14 @@ from tools.traffic import wait_for
 
 import boxcar
 from boxcar.core.agreement import agreement
+from boxcar.families.trial_picture import trial_picture
+from boxcar.graph.model_file import read_built
+from boxcar.graph.session import Session
 from boxcar.repository.store import Repository
-from boxcar.repository.trial import Session, trial_picture
-from boxcar.steps.runtimes import load_runtime
-from in_process import detect
-from tiny_models import encoded, yolov8_shaped
+from boxcar.steps.runtimes.registry import RUNTIMES
+from tests.support.in_process import detect
+from tests.support.scenes import encoded
+from tests.support.tiny_models import yolov8_shaped
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["plain head", "joined head"])
@@ -27,7 +30,7 @@ def built(request, export, tmp_path_factory):
 
 def exports_own(export, pixels):
     planes = pixels.transpose(2, 0, 1)[None].astype(np.float32) / 255
-    anchors = Session(onnx.load(export)).run({"images": planes})["output0"][0].T
+    anchors = Session(read_built(export)).run({"images": planes})["output0"][0].T
     centres, halves, scores = anchors[:, :2], anchors[:, 2:4] / 2, anchors[:, 4:]
     rows = np.c_[centres - halves, centres + halves, scores.max(axis=1), scores.argmax(axis=1)]
     return rows[np.argsort(-rows[:, 4])]
@@ -38,7 +41,7 @@ def test_boxes_are_right_down_to_the_floor_and_skipped_below_it(size, built, exp
     graph, pixels = built.graph("detect", 1), trial_picture(*size, seed=7)
     splits = [node for node in onnx.load(graph).graph.node if node.op_type == "Split"]
     assert not [node for node in splits if len(node.input) == 1]  # the head's has sizes too
-    run = load_runtime(built.manifest("detect", 1).backend, graph, 1)
+    run = RUNTIMES[built.manifest("detect", 1).backend](graph, 1)
     expected = exports_own(export, pixels)
     for rows in (len(expected), 25, 1):
         found = run(pixels[None], expected[rows - 1, 4] - 1e-5)[0]
@@ -57,7 +60,7 @@ def test_a_class_with_a_lower_threshold_gets_real_boxes(built):
 
 def test_openvino_follows_the_common_shapes_within_its_bound(export, tmp_path):
     graph = Repository(boxcar.build(export, tmp_path, backend="openvino")).graph("detect", 1)
-    run = load_runtime("openvino", graph, 1, shapes=1)
+    run = RUNTIMES["openvino"](graph, 1, shapes=1)
     for size in ((128, 96), (96, 128)):
         pixels = trial_picture(*size, seed=3)[None]
         general = run(pixels)[0]

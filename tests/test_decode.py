@@ -16,24 +16,13 @@ from boxcar.vision.decode import decode
 from boxcar.vision.images import as_payload, as_rgb
 from boxcar.vision.other_formats import lift_pillow_limit
 from boxcar.vision.resize import fit
-from tiny_models import encoded, scene
+from tests.support.scenes import encoded, oriented, scene
 
-# How a picture is stored, for each EXIF orientation to turn it upright again.
-T = Image.Transpose
-STORED = {2: T.FLIP_LEFT_RIGHT, 3: T.ROTATE_180, 4: T.FLIP_TOP_BOTTOM, 5: T.TRANSPOSE}
-STORED |= {6: T.ROTATE_90, 7: T.TRANSVERSE, 8: T.ROTATE_270}
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (120, 160, 3), np.uint8))
 
 
 def pixels(data):
     return decode(data, Limits()).pixels
-
-
-def oriented(image, orientation, file_format, **options):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    stored = image.transpose(STORED[orientation]) if orientation > 1 else image
-    return encoded(stored, file_format, exif=exif.tobytes(), **options)
 
 
 def png_chunk(kind, content, checksum=None):

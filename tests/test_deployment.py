@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 import yaml
@@ -17,17 +16,13 @@ from tools.replay_dockerfile import copy_context
 from tools.traffic import wait_for
 
 import boxcar
-from boxcar.apps import wire
 from boxcar.cli import boxcar as command_group
-from boxcar.client import rest
+from boxcar.client import control, wire
 from boxcar.client.address import Address
 from boxcar.server.ports import Ports
-from in_process import error_line, run
-from tiny_models import assert_finds, encoded, scene
-
-ROOT = Path(__file__).parent.parent
-IMAGE = encoded(scene())
-LAYERS = ["core", "vision", "families", "steps", "repository", "client", "server", "apps", "cli"]
+from tests.support.in_process import error_line, run
+from tests.support.project import ROOT, replaced
+from tests.support.scenes import IMAGE, assert_finds
 
 
 def uv(*arguments, **options):
@@ -62,7 +57,7 @@ def test_a_wheel_serves_outside_the_checkout(triton, source, tiny_model, tmp_pat
     uv("build", "--out-dir", tmp_path, source)  # by way of the source archive
     (wheel,) = tmp_path.glob("*.whl")
     programs = environment_with(tmp_path / "venv", f"{wheel}[server]")
-    assert list(tmp_path.glob("venv/lib/*/*/boxcar/apps/gateway/page/static/photo.js"))
+    assert list(tmp_path.glob("venv/lib/*/*/boxcar/gateway/page/static/photo.js"))
     assert_serves([programs / "boxcar", "serve"], tiny_model, os.environ, tmp_path)
 
 
@@ -111,7 +106,7 @@ def test_a_triton_without_boxcar_loads_a_copied_repository(triton, own_repositor
     address = ports.address("http", ports.http)
     with subprocess.Popen(command, env=environment, cwd=tmp_path) as process:
         try:
-            wait_for(lambda: process.poll() is not None or rest.port_answers(address))
+            wait_for(lambda: process.poll() is not None or control.port_answers(address))
             with boxcar.Client(str(address)) as client:
                 assert_finds(client.detect(IMAGE))
         finally:
@@ -122,8 +117,8 @@ def test_the_steps_unit_tests_pass_on_numpy_2(source, tmp_path):
     programs = environment_with(
         tmp_path / "venv", f"{source}[build]", "numpy>=2", "pytest", "hypothesis"
     )
-    files = ["tests/test_steps.py", "tests/test_decode.py", "tests/test_properties.py"]
-    command = [programs / "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", "not real_module"]
+    files = ["tests/unit/core", "tests/unit/vision", "tests/unit/steps"]
+    command = [programs / "pytest", "-q", "-p", "no:cacheprovider", *files]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]
 
@@ -157,12 +152,12 @@ def test_deployment_files_use_real_settings(server):
         assert set(re.findall(r"BOXCAR_\w+", (ROOT / name).read_text())) <= known
     deployment, _, scaler = yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
-    rest.call(server.address, container["readinessProbe"]["httpGet"]["path"])
+    control.call(server.address, container["readinessProbe"]["httpGet"]["path"])
     assert (
         run(*container["livenessProbe"]["exec"]["command"][1:], "--url", server.url).returncode == 0
     )
     metric = scaler["spec"]["metrics"][0]["pods"]["metric"]["name"]
-    assert f"{metric}{{".encode() in rest.exchange(server.metrics_address, "/metrics")
+    assert f"{metric}{{".encode() in control.exchange(server.metrics_address, "/metrics")
 
 
 @pytest.fixture
@@ -189,7 +184,7 @@ def proxy(server, program, tmp_path):
         "/etc/boxcar": str(tmp_path),
     }
     for old, new in (changes | {"100r/s": "1r/m", "burst=200": "burst=20"}).items():
-        site = site.replace(old, new)
+        site = replaced(site, old, new)
     temporary = "".join(
         f"{kind}_temp_path {tmp_path};"
         for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -202,7 +197,7 @@ def proxy(server, program, tmp_path):
         [program("nginx"), "-e", "stderr", "-c", tmp_path / "nginx.conf"]
     ) as nginx:
         address = Address("https", "127.0.0.1", port)
-        wait_for(lambda: nginx.poll() is not None or rest.port_answers(address))
+        wait_for(lambda: nginx.poll() is not None or control.port_answers(address))
         yield address
         nginx.terminate()
 
@@ -225,23 +220,15 @@ def test_the_proxy_bounds_who_how_much_and_how_often(proxy, photo, tmp_path, mon
     assert "blue" in run("detect", photo, *flags).stdout
 
     monkeypatch.setenv("SSL_CERT_FILE", str(trusted))
-    with closing(wire.HttpLine(proxy)) as line:
+    with closing(wire.HttpConnection(proxy)) as connection:
         for path in ("models/detect_detector/infer", "models/blank/infer", "repository/index"):
-            assert line.send(wire.http_request(proxy, f"/v2/{path}", b"", key)).status == 404
+            assert connection.send(wire.http_request(proxy, f"/v2/{path}", b"", key)).status == 404
         statuses = [
-            line.send(wire.http_request(proxy, "/v2/health/ready", None, key)).status
+            connection.send(wire.http_request(proxy, "/v2/health/ready", None, key)).status
             for _ in range(25)
         ]
         assert (statuses[0], statuses[-1]) == (200, 503)
         too_long = wire.http_request(
             proxy, "/v2/models/detect/infer", None, key | {"Content-Length": 10**8}
         )
-        assert line.send(too_long).status == 413
-
-
-def test_each_layer_imports_only_from_those_above_it():
-    narrower = {"steps": {"core", "vision"}, "families": {"core"}}
-    for rank, layer in enumerate(LAYERS):
-        code = "".join(path.read_text() for path in (ROOT / "src/boxcar" / layer).rglob("*.py"))
-        imported = set(re.findall(r"^from boxcar\.(\w+)", code, re.M))
-        assert imported - {layer} <= narrower.get(layer, set(LAYERS[:rank])), layer
+        assert connection.send(too_long).status == 413

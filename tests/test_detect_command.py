@@ -11,14 +11,14 @@ from tools.harness import BOXCAR, Served
 from tools.traffic import wait_for
 
 import boxcar
-import tiny_models as tiny
-from boxcar.apps.detect.tiles import Tile, merge, tiles_of
+from boxcar.batch.detect.tiles import Tile, merge, tiles_of
 from boxcar.cli.connection import default_port_answers
 from boxcar.core.files import write_atomically
 from boxcar.vision.video.reader import open_video
 from boxcar.vision.video.writer import VideoWriter
-from in_process import error_line, run
-from tiny_models import encoded, scene
+from tests.support import tiny_models as tiny
+from tests.support.in_process import error_line, run
+from tests.support.scenes import SQUARES, encoded, scene
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def lines(path):
 def write_video(path, frames):
     writer = VideoWriter(path, 256, 256)
     for number in range(frames):
-        writer.add(np.asarray(scene(squares=tiny.SQUARES[: number % 3])), number / 10)
+        writer.add(np.asarray(scene(squares=SQUARES[: number % 3])), number / 10)
     writer.finish()
 
 

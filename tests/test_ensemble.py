@@ -22,13 +22,11 @@ from tools.matching import agreement, rows_of
 from tools.traffic import wait_for
 
 import boxcar
-from boxcar.apps import wire
-from boxcar.client import rest
+from boxcar.client import control, wire
 from boxcar.client.statistics import totals_of
-from gateways import serving
-from in_process import run
-from test_decode import oriented
-from tiny_models import EXPECTED, assert_finds, encoded, scene
+from tests.support.gateways import serving
+from tests.support.in_process import run
+from tests.support.scenes import EXPECTED, assert_finds, encoded, oriented, scene
 
 INFER = "/v2/models/detect/infer"
 
@@ -59,7 +57,7 @@ def test_plain_tritonclient(triton_client, server):
 def test_json_with_base64(server):
     data = base64.encodebytes(encoded(scene())).decode()
     tensor = {"name": "image", "datatype": "BYTES", "shape": [1], "data": [data]}
-    reply = rest.call(
+    reply = control.call(
         server.address, INFER, {"inputs": [tensor], "parameters": {"classes": "Blue"}}
     )
     outputs = {output["name"]: output["data"] for output in reply["outputs"]}
@@ -68,10 +66,10 @@ def test_json_with_base64(server):
 
 def test_raw_upload_takes_options_as_headers(server):
     headers = {"Inference-Header-Content-Length": 0, "Boxcar-Classes": "blue"}
-    with closing(wire.HttpLine(server.address)) as line:
-        reply = line.send(wire.http_request(server.address, INFER, encoded(scene()), headers))
+    with closing(wire.HttpConnection(server.address)) as connection:
+        reply = connection.send(wire.http_request(server.address, INFER, encoded(scene()), headers))
         assert wire.output_tensors(reply.checked())["labels"].content[4:] == b"blue"
-        assert line.send(wire.http_request(server.address, INFER, b"", headers)).status == 400
+        assert connection.send(wire.http_request(server.address, INFER, b"", headers)).status == 400
 
 
 def test_60_mb_with_curls_default_content_type(server, program, tmp_path):
@@ -90,15 +88,15 @@ def test_any_size(client, size):
 
 def test_blank_returns_its_input(server):
     tensor = {"name": "INPUT", "datatype": "BYTES", "shape": [2], "data": ["a", "é"]}
-    reply = rest.call(server.address, "/v2/models/blank/infer", {"inputs": [tensor]})
+    reply = control.call(server.address, "/v2/models/blank/infer", {"inputs": [tensor]})
     assert reply["outputs"] == [tensor | {"name": "OUTPUT"}]
 
 
 def test_mutated_images_get_an_answer_or_a_400(server):
     before = server.descendants()
-    with closing(wire.HttpLine(server.address)) as line:
+    with closing(wire.HttpConnection(server.address)) as connection:
         requests = (wire.image_request(server.address, "detect", data) for data in mutations(1000))
-        assert {line.send(request).status for request in requests} == {200, 400}
+        assert {connection.send(request).status for request in requests} == {200, 400}
     assert alive(before) == before
 
 
@@ -113,7 +111,7 @@ def test_mutated_images_get_an_answer_or_a_400(server):
 )
 def test_control_routes_are_closed(server, path):
     with pytest.raises(boxcar.BoxcarError, match="restricted"):
-        rest.call(server.address, f"/v2/{path}", {})
+        control.call(server.address, f"/v2/{path}", {})
 
 
 def test_control_is_closed_over_grpc_too(server):
@@ -219,8 +217,8 @@ def test_sixteen_clients_get_what_they_would_alone(trained, request):
     ]
 
     def send_all(share):
-        with closing(wire.HttpLine(served.address)) as line:
-            return [line.send(each) for each in share]
+        with closing(wire.HttpConnection(served.address)) as connection:
+            return [connection.send(each) for each in share]
 
     alone = send_all(requests)
     before = totals_of(served.address, f"{name}_detector")

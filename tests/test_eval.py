@@ -3,10 +3,11 @@ import json
 import pytest
 from PIL import Image
 
-from boxcar.apps.evaluate.run import read_dataset
+from boxcar.batch.evaluate.run import read_dataset
 from boxcar.core.errors import FileError
-from in_process import error_line, run
-from tiny_models import scene
+from tests.support.in_process import error_line, run
+from tests.support.project import replace_in, replaced
+from tests.support.scenes import scene
 
 # The detector finds the first two exactly, and misses the third.
 BOXES = [(5, [64, 0, 64, 64]), (9, [128, 128, 64, 64]), (9, [0, 192, 64, 64]), (2, [0, 0, 9, 9])]
@@ -61,7 +62,7 @@ def test_no_detections_and_no_shared_class(data, server):
         ]
         == 0
     )
-    (data / "coco.json").write_text(json.dumps(COCO).replace("RED", "x").replace("blue", "y"))
+    (data / "coco.json").write_text(replaced(replaced(json.dumps(COCO), "RED", "x"), "blue", "y"))
     assert "Build it with --labels" in error_line(run("eval", *flags, cwd=data))
 
 
@@ -77,7 +78,7 @@ def test_no_detections_and_no_shared_class(data, server):
     ],
 )
 def test_bad_annotations(file, old, new, said, data):
-    (data / file).write_text((data / file).read_text().replace(old, new))
+    replace_in(data / file, old, new)
     with pytest.raises(FileError, match=said):
         read_dataset(data / file.removesuffix("/a.txt"), data / "images/val", None, [])
 

@@ -6,12 +6,13 @@ import pytest
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import boxcar
-import tiny_models as tiny
+from boxcar.build.inspection import inspect_model
+from boxcar.build.settings import BuildSettings
 from boxcar.families.registry import FAMILIES
-from boxcar.repository.inspection import inspect_model
-from boxcar.repository.settings import BuildSettings
-from in_process import detect, error_line, run
-from tiny_models import EXPECTED, FAMILY_MODELS, NAMES, assert_finds, encoded, scene
+from tests.support import tiny_models as tiny
+from tests.support.in_process import detect, error_line, run
+from tests.support.scenes import EXPECTED, NAMES, SQUARES, assert_finds, encoded, scene
+from tests.support.tiny_models import FAMILY_MODELS
 
 
 @pytest.fixture
@@ -113,11 +114,11 @@ def test_unnamed_classes_get_ids_and_never_cocos_names(path):
 def test_fixed_batch_and_oblong_input(batch, path):
     found = inspected(tiny.ultralytics(path, batch=batch, size=(128, 64)))
     assert (found.batches, found.width, found.height, found.rectangular) == (True, 128, 64, False)
-    assert_finds(detect(built(path), encoded(scene(256, 128, tiny.SQUARES[:1]))), EXPECTED[:1])
+    assert_finds(detect(built(path), encoded(scene(256, 128, SQUARES[:1]))), EXPECTED[:1])
 
 
 def test_batch_that_leaks_between_images_is_served_unbatched(path):
-    m = tiny.Maker(batch="batch")
+    m = tiny.TinyGraph(batch="batch")
     boxes, scores = m.cells((8, 16, 32))
     of_first_image = m.g.op("Add", m.filled(scores, 0.0), m.g.slice(scores, 0, 1, axis=0))
     m.save(path, output0=m.turned(m.g.concat(boxes, of_first_image)))
@@ -136,7 +137,7 @@ def test_finding_nothing_proves_nothing_about_batches(path):
     assert_finds(detect(built(path), encoded(scene(squares=[]))), [])
 
 
-def test_a_wrong_tail_fails_the_proof(path, monkeypatch):
+def test_a_wrong_tail_fails_verification(path, monkeypatch):
     monkeypatch.setattr("boxcar.families.tail.Tail.corners", lambda self, boxes: boxes)
     with pytest.raises(boxcar.ModelError, match="does not give the export's own answers"):
         built(tiny.ultralytics(path))
@@ -160,23 +161,23 @@ def test_external_data(path):
 
 
 def classifier(path):
-    m = tiny.Maker()
+    m = tiny.TinyGraph()
     m.save(path, logits=m.g.reduce_max(m.level(32)[0], 2))
 
 
 def segmenter(path):
-    m = tiny.Maker()
+    m = tiny.TinyGraph()
     m.save(path, output0=m.turned(m.g.concat(*m.cells((8, 16, 32)))), output1=m.image)
 
 
 def oriented_without_metadata(path):
-    m = tiny.Maker()
+    m = tiny.TinyGraph()
     boxes, scores = map(m.turned, m.cells((8, 16, 32)))
     m.save(path, output0=m.g.concat(boxes, scores, m.g.slice(scores, 0, 1, axis=1), axis=1))
 
 
 def pose_without_metadata(path):
-    m = tiny.Maker()
+    m = tiny.TinyGraph()
     boxes, scores = m.cells((8, 16, 32))
     m.save(path, output0=m.turned(m.g.concat(boxes, scores, boxes)))
 
@@ -214,7 +215,7 @@ def test_size_must_suit_the_graph(path):
 
 
 def test_inspect_command(path):
-    m = tiny.Maker()
+    m = tiny.TinyGraph()
     boxes, scores = m.cells((8, 16, 32))
     kept = m.g.op("Compress", m.g.concat(boxes, scores), np.ones(7, bool), axis=2)
     m.save(path, output0=m.turned(kept))

@@ -10,7 +10,6 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -18,12 +17,11 @@ from tools.harness import ANY_PORTS, alive, form_request
 from tools.traffic import wait_for
 
 import boxcar
-from boxcar.apps import wire
-from gateways import MARKUP, assert_lists, gateway_on
-from in_process import error_line, run
-from tiny_models import EXPECTED, encoded, scene
-
-IMAGE = encoded(scene())
+from boxcar.client.wire.http import exchange
+from tests.support.gateways import MARKUP, assert_lists, gateway_on
+from tests.support.in_process import error_line, run
+from tests.support.project import ROOT, replaced
+from tests.support.scenes import EXPECTED, IMAGE, encoded, scene
 
 
 @pytest.fixture
@@ -50,11 +48,11 @@ def test_the_ways_to_send_an_image(words, curl):
 
 
 def test_the_readmes_line(gateway, program, tmp_path):
-    (line,) = re.findall(r"curl -F .*", (Path(__file__).parents[1] / "README.md").read_text())
+    (line,) = re.findall(r"curl -F .*", (ROOT / "README.md").read_text())
     scene().save(tmp_path / "photo.jpg", quality=100, subsampling=0)
     command = [
         program("curl"),
-        *shlex.split(line.replace("http://127.0.0.1:5000", gateway.url))[1:],
+        *shlex.split(replaced(line, "http://127.0.0.1:5000", gateway.url))[1:],
     ]
     assert_lists(json.loads(subprocess.check_output(command, cwd=tmp_path)), EXPECTED, score=0.03)
 
@@ -120,7 +118,7 @@ def test_the_body_limit_holds_before_the_body_ends(declared, gateway):
     start = b"" if declared else b"%x\r\n%b" % (900_000_000, bytes(2_066_000))
     with socket.create_connection(("127.0.0.1", gateway.address.port), 10) as connection:
         head = b"POST /detect HTTP/1.1\r\nHost: localhost\r\n%b\r\n\r\n" % framing
-        reply = wire.exchange(connection, head + start)
+        reply = exchange(connection, head + start)
     assert reply.status == 413 and b"2,000,000 bytes" in reply.body and reply.closes
 
 
@@ -221,15 +219,15 @@ def test_stopping_answers_the_request_in_flight(triton, tiny_repository, tmp_pat
         request = form_request(gateway.address, "/detect", IMAGE)
         with (
             gateway.events(),
-            socket.create_connection(("127.0.0.1", gateway.address.port)) as line,
+            socket.create_connection(("127.0.0.1", gateway.address.port)) as connection,
         ):
-            line.sendall(request[:-100])
+            connection.sendall(request[:-100])
             gateway.get("/live")
             stopping = threading.Thread(target=gateway.served.stop)
             stopping.start()
             wait_for(lambda: "Stopping" in gateway.served.log)
             stopping.join(1)
-            assert_lists(json.loads(wire.exchange(line, request[-100:]).body), EXPECTED)
+            assert_lists(json.loads(exchange(connection, request[-100:]).body), EXPECTED)
             stopping.join()
         assert gateway.served.process.returncode == 0 and "error" not in gateway.served.log
 

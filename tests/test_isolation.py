@@ -19,16 +19,13 @@ from tools.harness import Served
 from tools.traffic import Traffic, wait_for
 
 import boxcar
-from boxcar.apps import wire
+from boxcar.client import wire
 from boxcar.server import watchdog
-from conftest import missing
-from gateways import gateway_on
-from tiny_models import assert_finds, encoded, scene
+from tests.support.gateways import gateway_on
+from tests.support.project import CPU, FREE, missing
+from tests.support.scenes import IMAGE, assert_finds, encoded, scene
 
 pytestmark = pytest.mark.usefixtures("triton")
-FREE = {"http_port": 0, "grpc_port": 0, "metrics_port": 0}
-CPU = {"backend": "onnxruntime", "device": "cpu"}
-IMAGE = encoded(scene())
 MIB = 2**20
 
 
@@ -49,8 +46,8 @@ def post_zeros(address, mebibytes):
 
 
 def send(address, image):
-    with closing(wire.HttpLine(address)) as line:
-        return line.send(wire.image_request(address, "detect", image)).status
+    with closing(wire.HttpConnection(address)) as connection:
+        return connection.send(wire.image_request(address, "detect", image)).status
 
 
 def test_a_refused_body_gives_its_shared_memory_back(tiny_repository):

@@ -3,11 +3,11 @@ import json
 import pytest
 
 import boxcar
-import tiny_models as tiny
-from boxcar.repository.coco import COCO_80, COCO_91
-from boxcar.repository.inspection import inspect_model
-from boxcar.repository.label_file import read_label_file
-from boxcar.repository.settings import BuildSettings
+from boxcar.build.coco import COCO_80, COCO_91
+from boxcar.build.inspection import inspect_model
+from boxcar.build.label_file import read_label_file
+from boxcar.build.settings import BuildSettings
+from tests.support import tiny_models as tiny
 
 NAMES = ["traffic light", "no", "Café"]
 LINES = "\n".join(NAMES)

@@ -3,14 +3,14 @@
 import json
 
 import pytest
+import videos
 from tools.cameras import Redis
 from tools.traffic import wait_for
 
 import boxcar
-import videos
-from gateways import assert_lists, serving
-from in_process import run
-from tiny_models import EXPECTED, assert_finds, encoded, scene
+from tests.support.gateways import assert_lists, serving
+from tests.support.in_process import run
+from tests.support.scenes import EXPECTED, assert_finds, encoded, scene
 
 
 @pytest.fixture(scope="module")

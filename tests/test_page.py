@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from gateways import MARKUP, assert_lists
-from tiny_models import EXPECTED, encoded, scene
+from tests.support.gateways import MARKUP, assert_lists
+from tests.support.scenes import EXPECTED, encoded, scene
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 GIVE = """([how, name, content]) => {

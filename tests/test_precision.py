@@ -5,21 +5,20 @@ import logging
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 import boxcar
+from boxcar.backends.tensorrt.operators import tensorrt_obstacles
+from boxcar.build import precision
+from boxcar.compiler.int8.rounding import ConvInputs
 from boxcar.core.agreement import agreement
-from boxcar.families.graph import constants_of
-from boxcar.repository import precision
-from boxcar.repository.int8.rounding import ConvInputs
+from boxcar.families.trial_picture import trial_picture
 from boxcar.repository.store import Repository
-from boxcar.repository.tensorrt_support import tensorrt_obstacles
-from boxcar.repository.trial import trial_picture
-from in_process import detect, run
-from tiny_models import FAMILY_MODELS, NAMES, assert_finds, encoded, outlier_layers, scene
-
-IMAGE = encoded(scene())
+from tests.support.in_process import detect, run
+from tests.support.scenes import IMAGE, NAMES, assert_finds, scene
+from tests.support.tiny_models import FAMILY_MODELS, outlier_layers
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +50,7 @@ def test_agreement():
 def test_the_sensitive_layer_alone_stays_in_float(calibration, log, tmp_path):
     model = outlier_layers(tmp_path / "m.onnx", harmful=[1])
     root = boxcar.build(model, tmp_path / "r", precision="int8", calibration=calibration)
-    assert "5 of 6 layers are in INT8" in log.text or "7 of 8 layers are in INT8" in log.text
+    assert "7 of 8 layers are in INT8" in log.text
     assert "5 images that it was not calibrated on" in log.text and "cut.jpg" in log.text
     manifest = Repository(root).manifest("detect", 1)
     assert (manifest.backend, manifest.precision) == ("openvino", "int8")
@@ -64,7 +63,7 @@ def test_the_sensitive_layer_alone_stays_in_float(calibration, log, tmp_path):
 
 
 def test_a_collapse_is_refused(calibration, tmp_path, monkeypatch):
-    monkeypatch.setattr("boxcar.repository.int8.search._MOST_IN_FLOAT", 0.4)
+    monkeypatch.setattr("boxcar.compiler.int8.search._MOST_IN_FLOAT", 0.4)
     model = outlier_layers(tmp_path / "m.onnx", harmful=range(4))
     with pytest.raises(boxcar.ModelError, match="which is a collapse"):
         boxcar.build(model, tmp_path / "r", precision="int8", calibration=calibration)
@@ -77,21 +76,22 @@ def test_tensorrts_graph_is_signed_and_symmetric(family, calibration, tmp_path):
     root = boxcar.build(FAMILY_MODELS[family](tmp_path / "m.onnx"), tmp_path / "r", **settings)
     model = onnx.load(Repository(root).graph("detect", 1))
     onnx.checker.check_model(model, full_check=True)
-    constants = {k: numpy_helper.to_array(v) for k, v in constants_of(model.graph).items()}
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     pairs = [node for node in model.graph.node if node.op_type == "QuantizeLinear"]
     assert {node.input[0] in constants for node in pairs} == {True, False}
     for node in pairs:
         zero = constants[node.input[2]]
         assert zero.dtype == np.int8 and not zero.any()
-        assert node.input[0] in constants or not zero.ndim
-    assert tensorrt_obstacles(model) == []
+    of_activations = [node for node in pairs if node.input[0] not in constants]
+    assert {constants[node.input[2]].ndim for node in of_activations} == {0}
+    assert tensorrt_obstacles(ir.from_proto(model)) == []
 
 
 def test_rounding_beats_the_nearest_value_on_correlated_inputs():
     features = trial_picture(64, 64, 0).transpose(2, 0, 1).astype(np.float32)
     weights = np.random.default_rng(0).normal(size=(8, 3, 3, 3)).astype(np.float32)
     scales = np.abs(weights).max(axis=(1, 2, 3)) / 7
-    seen = ConvInputs(helper.make_node("Conv", ["x", "w"], ["y"]), (3, 3))
+    seen = ConvInputs({}, (3, 3))
     for _ in range(8):
         seen.add(features)
     whole, shift = seen.round(weights, scales, 7)

@@ -2,7 +2,6 @@ import json
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,12 +10,13 @@ from tools.harness import BOXCAR, Served, blank_triton
 from tools.traffic import Traffic, wait_for
 
 from boxcar import RequestError
-from boxcar.apps.probe.conditions import Condition, parse_values
-from boxcar.apps.probe.ladder import BLANK_RUNG, CHAIN, ECHO, LIVE
-from boxcar.apps.probe.regression import Baseline, compare, overall
-from boxcar.apps.probe.series import Sampler, Series
 from boxcar.client.statistics import totals_of
-from in_process import error_line, patch_step, run
+from boxcar.measure.probe.conditions import Condition, parse_values
+from boxcar.measure.probe.ladder import BLANK_RUNG, CHAIN, ECHO, LIVE
+from boxcar.measure.probe.regression import Baseline, compare, overall
+from boxcar.measure.probe.series import Sampler, Series
+from tests.support.in_process import error_line, patch_step, run
+from tests.support.project import ROOT
 
 QUICK = ("--seconds=0.3", "--no-curl")
 TYPICAL = {ECHO: 0.03, LIVE: 0.05, BLANK_RUNG: 0.2, CHAIN: 0.4}
@@ -74,7 +74,7 @@ def test_flag_values():
 
 def test_the_launcher_starts_its_own_server(triton, program, tmp_path):
     program("curl")
-    launcher = Path(__file__).parent.parent / "tools/latency_probe.py"
+    launcher = ROOT / "tools/latency_probe.py"
     flags = ["--json", "--seconds=0.5", "--rate=50", f"--plot={tmp_path}/p.png"]
     report = json.loads(
         subprocess.run([sys.executable, launcher, *flags], capture_output=True).stdout

@@ -9,12 +9,13 @@ import onnx
 import pytest
 
 import boxcar
-import tiny_models as tiny
-from boxcar.repository import tuning
+from boxcar.build import tuning
 from boxcar.repository.configs import read_config
 from boxcar.repository.store import Repository
-from in_process import detect, error_line, run
-from tiny_models import assert_finds, encoded, scene
+from tests.support import tiny_models as tiny
+from tests.support.in_process import detect, error_line, run
+from tests.support.project import ROOT, replace_in
+from tests.support.scenes import assert_finds, encoded, scene
 
 VARIANTS = {
     "cpu": {"backend": "onnxruntime", "device": "cpu"},
@@ -229,7 +230,7 @@ def test_bad_settings(settings, said, tiny_model, tmp_path):
 
 def test_a_newer_manifest_is_refused(own_repository):
     manifest = own_repository / "detect/1/manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 99'))
+    replace_in(manifest, '"format_version": 2', '"format_version": 99')
     with pytest.raises(boxcar.ModelError, match="newer boxcar"):
         Repository(own_repository).manifest("detect", 1)
 
@@ -238,7 +239,7 @@ def test_the_committed_repository_is_what_build_writes(tmp_path, monkeypatch):
     """For the default model on two cores. To refresh it, run `boxcar build` on such a machine."""
     monkeypatch.setattr(tuning, "usable_cores", lambda: 2)
     root = boxcar.build(repository=tmp_path / "built", **VARIANTS["cpu"])
-    committed = Path(__file__).parent.parent / "model_repository"
+    committed = ROOT / "model_repository"
     tracked = [*root.glob("*/config.pbtxt"), root / "blank/1/model.py"]
     assert {folder.name for folder in committed.iterdir()} == {
         folder.name for folder in root.iterdir()

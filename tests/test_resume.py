@@ -5,17 +5,17 @@ import os
 import subprocess
 
 import pytest
+import videos
 from tools.harness import BOXCAR, Served
 from tools.traffic import wait_for
 
 import boxcar
-import tiny_models as tiny
-import videos
-from in_process import error_line, run
-from tiny_models import scene
+from tests.support import tiny_models as tiny
+from tests.support.in_process import error_line, run
+from tests.support.project import CPU
+from tests.support.scenes import SQUARES, scene
 
 pytestmark = pytest.mark.usefixtures("triton")
-CPU = {"backend": "onnxruntime", "device": "cpu"}
 
 
 def detect(url, folder, *arguments):
@@ -31,7 +31,7 @@ def test_an_image_that_changed_is_done_again(server, tmp_path):
     for name in ("a.png", "b.png"):
         scene().save(tmp_path / name)
     detect(server.url, tmp_path, "a.png", "b.png")
-    scene(squares=tiny.SQUARES[1:]).save(tmp_path / "a.png")
+    scene(squares=SQUARES[1:]).save(tmp_path / "a.png")
     os.utime(tmp_path / "a.png", (0, 0))  # as a copy that keeps its time would leave it
     assert "1 done earlier" in detect(server.url, tmp_path, "a.png", "b.png").stderr
     assert labels_by_file(tmp_path) == [("a.png", ["blue"]), ("b.png", ["red", "blue"])]

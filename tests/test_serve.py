@@ -9,7 +9,6 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -20,18 +19,19 @@ from tools.harness import ANY_PORTS, BOXCAR, Served, alive
 from tools.traffic import Traffic, wait_for
 
 import boxcar
-import tiny_models as tiny
-from boxcar.apps import wire
+from boxcar.build import builder
 from boxcar.cli.serve import CURL_LINE
+from boxcar.client import wire
+from boxcar.client.address import Address
+from boxcar.graph.model_file import serialised
 from boxcar.server import supervisor, watchdog
-from in_process import error_line, patch_step, run
-from tiny_models import assert_finds, encoded, scene
+from tests.support import tiny_models as tiny
+from tests.support.in_process import error_line, patch_step, run
+from tests.support.project import CPU, FREE, ROOT, replaced
+from tests.support.scenes import IMAGE, assert_finds, scene
 
 pytestmark = pytest.mark.usefixtures("triton")
-README = Path(__file__).parent.parent / "README.md"
-FREE = {"http_port": 0, "grpc_port": 0, "metrics_port": 0}
-CPU = {"backend": "onnxruntime", "device": "cpu"}
-IMAGE = encoded(scene())
+README = ROOT / "README.md"
 
 
 def add_to_detector(root, code, version=1):
@@ -51,7 +51,7 @@ def test_the_readmes_curl_lines(server, program, tmp_path):
     assert as_json.strip() == CURL_LINE.format(url="http://127.0.0.1:8000/v2/models/detect/infer")
 
     def ran(block):
-        script = block.replace("http://127.0.0.1:8000", server.url)
+        script = replaced(block, "http://127.0.0.1:8000", server.url)
         return subprocess.run(
             ["sh", "-ec", script], cwd=tmp_path, capture_output=True, check=True
         ).stdout
@@ -191,7 +191,7 @@ def test_a_server_that_serves_between_faults_is_not_given_up(tiny_repository, mo
     monkeypatch.setattr(supervisor, "_BACK_OFF_SECONDS", (0,))
     with boxcar.serve(repository=tiny_repository, **FREE) as server:
         kept = server._supervisor
-        with Traffic(wire.Address.parse(server.url), IMAGE, clients=1):
+        with Traffic(Address.parse(server.url), IMAGE, clients=1):
             for restarts in (1, 2):
                 watching = kept._watchdog
                 wait_for(lambda: watching.has_served_clients)  # noqa: B023
@@ -206,7 +206,7 @@ def test_overload_gets_503_and_no_restart(tiny_model, tmp_path, monkeypatch):
     root = boxcar.build(tiny_model, tmp_path, max_queue=4, max_batch=2, **CPU)
     add_to_detector(root, "__import__('time').sleep(0.2)")
     with boxcar.serve(repository=root, **FREE) as server:
-        with Traffic(wire.Address.parse(server.url), IMAGE, clients=32) as traffic:
+        with Traffic(Address.parse(server.url), IMAGE, clients=32) as traffic:
             wait_for(lambda: sum(answer.status == 200 for answer in traffic.answers) > 80)
         assert {answer.status for answer in traffic.answers} == {200, 503}
         assert server._supervisor.restarts == 0
@@ -238,9 +238,7 @@ def test_new_weights_never_meet_old_labels(own_repository, tmp_path):
 
 
 def test_a_version_that_fails_to_load_leaves_the_old_one(tiny_model, own_repository, monkeypatch):
-    monkeypatch.setattr(
-        "boxcar.repository.builder.serialised", lambda model: model.SerializeToString()[:99]
-    )
+    monkeypatch.setattr(builder, "serialised", lambda model: serialised(model)[:99])
     with Served("--repository", own_repository) as served:
         with Traffic(served.address, IMAGE) as traffic:
             boxcar.build(tiny_model, own_repository, confidence=0.8, **CPU)
@@ -264,10 +262,10 @@ def test_detectors_come_and_go(tiny_model, own_repository):
 def test_our_metrics(tiny_repository):
     with (
         Served("--repository", tiny_repository) as served,
-        closing(wire.HttpLine(served.address)) as line,
+        closing(wire.HttpConnection(served.address)) as connection,
     ):
         for image, options in ((IMAGE, {}), (IMAGE[:200], {}), (b"text", {}), (IMAGE, {"iou": 2})):
-            line.send(wire.image_request(served.address, "detect", image, options))
+            connection.send(wire.image_request(served.address, "detect", image, options))
         for cause in ("damaged", "not_an_image", "option"):
             wait_for(lambda: served.metric("boxcar_refusals_total", cause) == 1)  # noqa: B023
         wait_for(lambda: served.metric("boxcar_detections_total") == 2)

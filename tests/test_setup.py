@@ -12,7 +12,6 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-ROOT = Path(__file__).parent.parent
 RECORDING_PYTHON = """#!/bin/sh
 [ "$3" = install ] && echo "$*" >>"$(dirname "$0")/../../installs"
 exit 0

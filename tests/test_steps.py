@@ -9,7 +9,7 @@ import pytest
 import triton_python_backend_utils as pb_utils
 
 import boxcar
-from boxcar.client import rest
+from boxcar.client import control
 from boxcar.core.cores import cgroup_quotas
 from boxcar.core.errors import OverloadedError
 from boxcar.core.geometry import Geometry
@@ -17,8 +17,9 @@ from boxcar.core.manifest import Batching
 from boxcar.server.private import blank_models, private_triton
 from boxcar.steps.admission import Admission
 from boxcar.steps.triton_server import metrics_address
-from in_process import detect, load_step, request
-from tiny_models import EXPECTED, FAMILY_MODELS, assert_finds, encoded, scene
+from tests.support.in_process import detect, load_step, request
+from tests.support.scenes import EXPECTED, assert_finds, encoded, scene
+from tests.support.tiny_models import FAMILY_MODELS
 
 
 def test_the_stubs_behave_as_the_real_module_does(triton):
@@ -30,7 +31,7 @@ def test_the_stubs_behave_as_the_real_module_does(triton):
     tensor = {"name": "INPUT", "datatype": "BYTES", "shape": [1], "data": ["hello"]}
     with private_triton(triton, fill) as ports:
         body = {"inputs": [tensor], "parameters": parameters}
-        reply = rest.call(ports.address("http", ports.http), "/v2/models/blank/infer", body)
+        reply = control.call(ports.address("http", ports.http), "/v2/models/blank/infer", body)
     on_stubs = contract.observe(request(parameters, INPUT=np.array([b"hello"], object)))
     assert json.loads(reply["outputs"][0]["data"][0]) == on_stubs
 

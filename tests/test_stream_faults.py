@@ -3,15 +3,15 @@
 import subprocess
 
 import pytest
+import videos
 from tools.cameras import RtspServer
 from tools.traffic import wait_for
 
 import boxcar
-import tiny_models as tiny
-import videos
-from gateways import assert_lists, http_source, serving, wait_for_more
-from in_process import run
-from tiny_models import EXPECTED
+from tests.support import tiny_models as tiny
+from tests.support.gateways import assert_lists, http_source, serving, wait_for_more
+from tests.support.in_process import run
+from tests.support.scenes import EXPECTED
 
 pytestmark = pytest.mark.usefixtures("triton")
 

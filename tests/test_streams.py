@@ -14,9 +14,9 @@ from tools.harness import ANY_PORTS
 from tools.traffic import wait_for
 
 import boxcar
-from gateways import assert_lists, http_source, serving, wait_for_more, write_video
-from in_process import error_line, run
-from tiny_models import EXPECTED, encoded, scene
+from tests.support.gateways import assert_lists, http_source, serving, wait_for_more, write_video
+from tests.support.in_process import error_line, run
+from tests.support.scenes import EXPECTED, encoded, scene
 
 
 def test_killing_a_camera_redis_or_triton_harms_nothing_else(

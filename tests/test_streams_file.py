@@ -8,11 +8,11 @@ import time
 
 import pytest
 
-from boxcar.apps.streams.capture import CaptureClock
-from boxcar.apps.streams.overlay import Overlay
-from boxcar.apps.streams.passwords import masked, without_passwords
-from boxcar.apps.streams.streams_file import StreamsFile
 from boxcar.core.errors import FileError, UsageError
+from boxcar.streams.overlay import Overlay
+from boxcar.streams.passwords import masked, without_passwords
+from boxcar.streams.sources.capture import CaptureClock
+from boxcar.streams.streams_file import StreamsFile
 
 CLEAN = """\
 format_version: 1
@@ -212,7 +212,7 @@ def test_a_kill_during_an_edit_leaves_a_whole_overlay(tmp_path):
     path, chance = tmp_path / "o.json", random.Random(0)
     editing = f"""
 import itertools, pathlib
-from boxcar.apps.streams.overlay import Overlay
+from boxcar.streams.overlay import Overlay
 for n in itertools.count():
     changes = {{f"s{{i}}": dict(source="rtsp://h/x", metadata=[n, "x" * 9000]) for i in range(50)}}
     Overlay(pathlib.Path({str(path)!r}), {{}}, changes).write()

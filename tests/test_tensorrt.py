@@ -5,26 +5,29 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import boxcar
-import tiny_models as tiny
-from boxcar.repository.gpus import parse_gpus
-from boxcar.repository.half import in_half_precision
-from boxcar.repository.proof import FP16, agrees, canvas
+from boxcar.backends.gpus import parse_gpus
+from boxcar.backends.tensorrt import builder as tensorrt_build
+from boxcar.backends.tensorrt.operators import tensorrt_obstacles
+from boxcar.backends.tensorrt.plan_cache import cached_plan, plan_key
+from boxcar.compiler.passes.half_precision import HalfPrecision
+from boxcar.compiler.pipeline import edited
+from boxcar.compiler.verify import FP16, agrees, canvas
+from boxcar.graph.model_file import read_built, serialised
+from boxcar.graph.nodes import constant_of
+from boxcar.graph.session import Session
 from boxcar.repository.store import Repository
-from boxcar.repository.tensorrt_support import tensorrt_obstacles
-from boxcar.repository.trial import Session
-from boxcar.server import tensorrt_build
 from boxcar.server.detector_check import check_detector
 from boxcar.server.gpu import pick_gpu
 from boxcar.server.mirror import Mirror
-from boxcar.server.plan_cache import cached_plan, plan_key
-from tiny_models import assert_finds, encoded, scene
+from tests.support import tiny_models as tiny
+from tests.support.project import ROOT, replace_in
+from tests.support.scenes import assert_finds, encoded, scene
 
 LISTING = """0, GPU-aaa, NVIDIA T4, 570.1, 900, 15360, 41
 1, GPU-bbb, NVIDIA L4, 570.1, 22000, 23034, 35
@@ -73,13 +76,12 @@ def test_a_corrupt_or_stale_plan_is_rebuilt_and_a_failed_one_leaves_nothing(tmp_
 
 def assert_ready_for_tensorrt(model, root, **settings):
     repository = Repository(boxcar.build(model, root, backend="tensorrt", **settings))
-    full = onnx.load(repository.graph("detect", 1))
-    half = in_half_precision(full)
-    onnx.checker.check_model(half, full_check=True)
+    full = read_built(repository.graph("detect", 1))
+    half = edited(full, [HalfPrecision()])
+    onnx.checker.check_model(serialised(half), full_check=True)
     assert tensorrt_obstacles(full) == tensorrt_obstacles(half) == []
-    weights = {tensor.name: tensor.data_type for tensor in half.graph.initializer}
-    kernels = {weights[node.input[1]] for node in half.graph.node if node.op_type == "Conv"}
-    assert kernels == {onnx.TensorProto.FLOAT16}
+    kernels = {constant_of(node.inputs[1]).dtype for node in half.graph if node.op_type == "Conv"}
+    assert kernels == {np.dtype(np.float16)}
     pixels = {"pixels": canvas(repository.manifest("detect", 1).resize)[None]}
     found, expected = (Session(each).run(pixels)["candidates"][0] for each in (half, full))
     assert agrees(found, expected, FP16)
@@ -104,7 +106,7 @@ def test_the_check_before_serving_can_pass_and_fail(triton, own_repository, tmp_
     release = Mirror(tmp_path).copy_release(Repository(own_repository), "detect", 1)
     check_detector(release, triton, {})
     code = release.graph.parent / "boxcar/steps/cpu_detector.py"
-    code.write_text(code.read_text().replace("runtime(image[None],", "runtime(pixels[:1],"))
+    replace_in(code, "runtime(image[None],", "runtime(pixels[:1],")
     with pytest.raises(boxcar.ServerError, match="differ from the ONNX graph's"):
         check_detector(release, triton, {})
 
@@ -139,7 +141,7 @@ def test_our_calls_match_the_real_bindings(version, program, tmp_path):
         subprocess.run(
             [program("gcc"), "-shared", "-fPIC", "-o", target, tmp_path / "empty.c"], check=True
         )
-    script = Path(__file__).with_name("tensorrt_api.py")
+    script = ROOT / "tests/support/tensorrt_api.py"
     environment = {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": str(tmp_path)}
     done = subprocess.run(
         [sys.executable, script, tmp_path], env=environment, capture_output=True, text=True

@@ -10,17 +10,16 @@ from tools.harness import Served
 from tools.traffic import Traffic, wait_for
 
 import boxcar
-import tiny_models as tiny
+from boxcar.build import builder
 from boxcar.repository.store import Repository
 from boxcar.server import watchdog
 from boxcar.server.process import TritonProcess
-from in_process import patch_step
-from tiny_models import assert_finds, encoded, scene
+from tests.support import tiny_models as tiny
+from tests.support.in_process import patch_step
+from tests.support.project import CPU, FREE
+from tests.support.scenes import IMAGE, assert_finds
 
 pytestmark = pytest.mark.usefixtures("triton")
-FREE = {"http_port": 0, "grpc_port": 0, "metrics_port": 0}
-CPU = {"backend": "onnxruntime", "device": "cpu"}
-IMAGE = encoded(scene())
 
 
 @pytest.fixture
@@ -152,7 +151,7 @@ def test_a_restart_serves_what_it_had(harm, own_repository):
 
 
 def test_the_version_being_served_is_not_pruned(tiny_model, own_repository, monkeypatch):
-    monkeypatch.setattr("boxcar.repository.builder.serialised", lambda model: b"will not load")
+    monkeypatch.setattr(builder, "serialised", lambda model: b"will not load")
     with Served("--repository", own_repository):
         for confidence in (0.3, 0.4, 0.5):
             boxcar.build(tiny_model, own_repository, confidence=confidence, **CPU)

@@ -4,12 +4,12 @@ import json
 
 import av
 import pytest
+import videos
 from PIL import Image
 
-import videos
-from gateways import assert_lists
-from in_process import run
-from tiny_models import EXPECTED, scene
+from tests.support.gateways import assert_lists
+from tests.support.in_process import run
+from tests.support.scenes import EXPECTED, scene
 
 
 @pytest.fixture

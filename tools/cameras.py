@@ -18,7 +18,7 @@ import av
 import redis
 
 from boxcar.client.address import Address
-from boxcar.client.rest import port_answers
+from boxcar.client.control import port_answers
 from tools.traffic import wait_for
 
 USER, PASSWORD = "viewer", "s3cret@pass"

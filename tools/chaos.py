@@ -14,9 +14,9 @@ from pathlib import Path
 import click
 
 import boxcar
-from boxcar.apps import wire
-from boxcar.apps.load import over_http, run_load
-from boxcar.apps.summary import latency_summary
+from boxcar.client import wire
+from boxcar.core.latency import latency_summary
+from boxcar.measure.load import over_http, run_load
 from tools.harness import Served, alive
 from tools.traffic import Traffic, wait_for
 

@@ -12,8 +12,8 @@ import click
 import psutil
 from PIL import Image
 
-from boxcar.apps.load import over_http, run_load
-from boxcar.apps.wire import image_request
+from boxcar.client.wire import image_request
+from boxcar.measure.load import over_http, run_load
 from tools.harness import BOXCAR, Served, jpegs_in
 
 _CELL, _GRID = 640, 4

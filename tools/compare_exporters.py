@@ -15,8 +15,8 @@ import click
 import onnx
 
 import boxcar
-from boxcar.repository.inspection import inspect_model
-from boxcar.repository.settings import BuildSettings
+from boxcar.build.inspection import inspect_model
+from boxcar.build.settings import BuildSettings
 from tools.matching import agreement, rows_of
 
 _SHARE = 0.95

@@ -26,11 +26,11 @@ import cv2
 import numpy as np
 
 import boxcar
-from boxcar.apps.evaluate.coco_file import read_coco
-from boxcar.apps.evaluate.scoring import score
-from boxcar.apps.machine import describe_machine
+from boxcar.batch.evaluate.coco_file import read_coco
+from boxcar.batch.evaluate.scoring import score
 from boxcar.core.cores import usable_cores
 from boxcar.core.manifest import Manifest
+from boxcar.measure.machine import describe_machine
 from boxcar.repository.store import Repository
 from tools.harness import spread
 from tools.peers import contenders

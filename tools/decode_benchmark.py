@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from boxcar.apps import wire
+from boxcar.client import wire
 from boxcar.core.geometry import Resize
 from boxcar.core.manifest import Limits
 from boxcar.vision.decode import decode
@@ -48,7 +48,7 @@ def main(model: Path, photo: Path) -> None:
 
     bomb = io.BytesIO()
     Image.new("1", (30_000, 30_000)).save(bomb, "PNG")
-    with Served(model) as server, closing(wire.HttpLine(server.address)) as line:
+    with Served(model) as server, closing(wire.HttpConnection(server.address)) as line:
         request, before = (
             wire.image_request(server.address, "detect", bomb.getvalue()),
             server.memory_mib(),

@@ -13,7 +13,7 @@ import click
 import numpy as np
 from PIL import Image
 
-from boxcar.apps import wire
+from boxcar.client import wire
 from boxcar.vision.images import as_payload
 from boxcar.vision.payload import is_image
 from tools.harness import Served, alive
@@ -68,7 +68,7 @@ def main(model: Path, count: int, seeds: Path | None) -> None:
     files = [path.read_bytes() for path in sorted(seeds.rglob("*.*"))] if seeds else []
     usable = [data for data in files if is_image(data) and len(data) < _LARGEST_SEED]
     statuses: Counter[int] = Counter()
-    with Served(model) as server, closing(wire.HttpLine(server.address)) as line:
+    with Served(model) as server, closing(wire.HttpConnection(server.address)) as line:
         processes = server.descendants()
         for data in mutations(count, usable):
             reply = line.send(wire.image_request(server.address, "detect", data))

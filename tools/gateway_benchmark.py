@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from boxcar.apps.load import over_http, run_load
-from boxcar.apps.wire import http_request, image_request
 from boxcar.client.address import Address
+from boxcar.client.wire import http_request, image_request
+from boxcar.measure.load import over_http, run_load
 from tools.harness import Served, form_request, jpegs_in, spread
 
 

@@ -15,11 +15,10 @@ from pathlib import Path
 
 import psutil
 
-from boxcar.apps.machine import proportional_mib
-from boxcar.apps.probe.callers import Endpoints
-from boxcar.apps.wire import http_request
-from boxcar.client import rest
-from boxcar.client.address import Address
+from boxcar.client import control
+from boxcar.client.address import Address, Endpoints
+from boxcar.client.wire import http_request
+from boxcar.measure.machine import proportional_mib
 from boxcar.server.installation import Installation
 from boxcar.server.mirror import Mirror
 from boxcar.server.private import blank_models, private_triton
@@ -75,7 +74,7 @@ class Served:
         return proportional_mib([self.process.pid, *(child.pid for child in self.descendants())])
 
     def metric(self, name: str, labels: str = "") -> float:
-        text = rest.exchange(self.metrics_address, "/metrics").decode()
+        text = control.exchange(self.metrics_address, "/metrics").decode()
         lines = [line for line in text.splitlines() if re.match(rf"{name}\b", line)]
         return sum(float(line.rpartition(" ")[2]) for line in lines if labels in line)
 
@@ -110,8 +109,10 @@ def blank_triton(delay_ms: float = 0) -> Iterator[Endpoints]:
     def fill(mirror: Mirror) -> None:
         blank_models(mirror)
         code = mirror.root / "blank/1/model.py"
-        delay = f"        __import__('time').sleep({delay_ms / 1e3})\n" * bool(delay_ms)
-        code.write_text(code.read_text().replace("        return [", f"{delay}        return ["))
+        if delay_ms:
+            before, after = code.read_text().split("        return [")  # it raises unless once
+            delay = f"        __import__('time').sleep({delay_ms / 1e3})\n"
+            code.write_text(f"{before}{delay}        return [{after}")
 
     with private_triton(Installation.find(), fill) as ports:
         yield Endpoints(ports.address("http", ports.http), ports.address("grpc", ports.grpc))

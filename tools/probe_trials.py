@@ -19,9 +19,9 @@ import numpy as np
 import tritonclient.grpc
 import tritonclient.http
 
-from boxcar.apps.probe.callers import Callers
-from boxcar.apps.probe.conditions import PROTOCOLS, Condition
-from boxcar.apps.probe.ladder import BlankModel
+from boxcar.measure.probe.callers import Callers
+from boxcar.measure.probe.conditions import PROTOCOLS, Condition
+from boxcar.measure.probe.ladder import BlankModel
 from tools.harness import BOXCAR, blank_triton
 
 _DELAY_MS = 0.5

@@ -15,37 +15,38 @@ from pathlib import Path
 import click
 import cv2
 import numpy as np
-import onnx
+import onnx_ir as ir
 import psutil
-from onnx import TensorProto, helper
 
 import boxcar
-from boxcar.apps.load import over_http, run_load
-from boxcar.apps.wire import image_request
+from boxcar.client.wire import image_request
 from boxcar.core.contract import BATCH_AXIS, CANDIDATES, PIXELS, STEPS
-from boxcar.core.manifest import Manifest
-from boxcar.families.graph import Graph
+from boxcar.graph.builder import GraphBuilder
+from boxcar.graph.model_file import serialised
+from boxcar.measure.load import over_http, run_load
 from boxcar.repository.store import Repository
 from boxcar.steps.preprocess import Preprocessor
-from boxcar.steps.runtimes import load_runtime
+from boxcar.steps.runtimes.onnxruntime import OnnxRuntime
 from tools.harness import Served, jpegs_in, spread
 
 _CLIENTS = 16
 
 
-def make_detector_free(graph: Path, manifest: Manifest, images: list[bytes]) -> None:
-    run, preprocess = load_runtime("onnxruntime", graph, 1), Preprocessor(manifest)
+def make_detector_free(store: Repository, images: list[bytes]) -> None:
+    """Adds a version whose graph is a constant."""
+    manifest = store.manifest("detect", 1)
+    run, preprocess = OnnxRuntime(store.graph("detect", 1), 1), Preprocessor(manifest)
     found = [run(preprocess(image)[PIXELS]) for image in images[:31]]
     found.sort(key=lambda rows: (rows[..., 4] >= manifest.defaults.confidence).sum())
-    ports = (
-        helper.make_tensor_value_info(PIXELS, TensorProto.UINT8, [BATCH_AXIS, None, None, 3]),
-        helper.make_tensor_value_info(CANDIDATES, TensorProto.FLOAT, None),
+    pixels = ir.val(PIXELS, ir.DataType.UINT8, [BATCH_AXIS, "height", "width", 3])
+    model = ir.Model(
+        ir.Graph([pixels], [], nodes=[], opset_imports={"": 13}, name="free"), ir_version=8
     )
-    empty = helper.make_graph([], "free", ports[:1], ports[1:])
-    model = helper.make_model(empty, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
-    g = Graph(model)
-    g.name(g.constant(found[len(found) // 2]), CANDIDATES)
-    onnx.save(model, graph)
+    g = GraphBuilder(model)
+    g.output(g.constant(found[len(found) // 2]), CANDIDATES)
+    with tempfile.NamedTemporaryFile() as graph:
+        Path(graph.name).write_bytes(serialised(model))
+        store.add(manifest, Path(graph.name))
 
 
 def cpu_seconds(server: Served) -> dict[str, float]:
@@ -73,8 +74,7 @@ def main(
     with tempfile.TemporaryDirectory() as root:
         own.cpu_affinity([first])
         boxcar.build(model, root, backend="onnxruntime", device="cpu", size=size, square=square)
-        store = Repository(root)
-        make_detector_free(store.graph("detect", 1), store.manifest("detect", 1), images)
+        make_detector_free(Repository(root), images)
         with Served("--repository", root) as server:
             sent = [image_request(server.address, "detect", image) for image in images]
             run_load(over_http(server.address, sent), _CLIENTS, requests)

@@ -18,7 +18,7 @@ from typing import Any
 import click
 import numpy as np
 
-from boxcar.client import rest
+from boxcar.client import control
 from boxcar.client.address import Address
 from boxcar.core.arrays import Array
 from tools.cameras import Redis, RtspServer
@@ -61,7 +61,7 @@ def main(model: Path, videos: list[Path], cameras: int, fps: float, minutes: flo
             time.sleep(minutes * 60 / _PARTS)
             edges.append(time.time())
             memory.append(server.memory_mib())
-        listed: list[Any] = rest.call(Address.parse(server.gateway_url), "/streams")
+        listed: list[Any] = control.call(Address.parse(server.gateway_url), "/streams")
         tables = [timings(store, name, fps) for name in names]
 
     click.echo("part  frames/s  least share  lag: median   max  by number: median   max   MiB")

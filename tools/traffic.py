@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from boxcar.apps import wire
+from boxcar.client import wire
 from boxcar.client.address import Address
 
 _PAUSE_AFTER_FAILURE = 0.05
@@ -37,8 +37,8 @@ class Traffic:
         self.answers: list[Answer] = []
 
     def one(self) -> bytes:
-        with closing(wire.HttpLine(self._address)) as line:
-            return content_of(line.send(self._request).checked())
+        with closing(wire.HttpConnection(self._address)) as connection:
+            return content_of(connection.send(self._request).checked())
 
     def __enter__(self) -> Traffic:
         for thread in self._threads:
@@ -51,10 +51,10 @@ class Traffic:
             thread.join()
 
     def _send(self) -> None:
-        with closing(wire.HttpLine(self._address, timeout=60)) as line:
+        with closing(wire.HttpConnection(self._address, timeout=60)) as connection:
             while not self._stopping.is_set():
                 try:
-                    reply = line.send(self._request)
+                    reply = connection.send(self._request)
                     answer = Answer(time.monotonic(), reply.status, content_of(reply))
                 except OSError as error:
                     answer = Answer(time.monotonic(), 0, str(error).encode())

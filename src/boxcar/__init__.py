@@ -3,8 +3,10 @@
 The names in `__all__` are the public interface. Every sub-package is private.
 """
 
+from boxcar.build.api import build
 from boxcar.client.asynchronous import AsyncClient
 from boxcar.client.sync import Client
+from boxcar.core import detections as _detections
 from boxcar.core.detections import Detections
 from boxcar.core.errors import (
     BoxcarError,
@@ -15,8 +17,10 @@ from boxcar.core.errors import (
     UnavailableError,
     UsageError,
 )
-from boxcar.repository.api import build
 from boxcar.server.api import serve
+from boxcar.vision.painter import paint as _paint
+
+_detections.set_painter(_paint)
 
 __all__ = [
     "AsyncClient",

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from boxcar.core.arrays import Array
-from boxcar.steps.runtimes import import_openvino
+from boxcar.steps.runtimes.openvino import import_openvino
 
 RUNTIMES = ("onnxruntime", "openvino")
 

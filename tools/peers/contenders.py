@@ -16,17 +16,17 @@ from pathlib import Path
 import psutil
 from tritonclient.grpc import model_config_pb2
 
-from boxcar.apps.load import over_http, run_load
-from boxcar.apps.wire import (
-    HttpLine,
+from boxcar.client import control
+from boxcar.client.address import Address
+from boxcar.client.wire import (
+    HttpConnection,
     Reply,
     detection_rows,
     http_request,
     image_request,
     output_tensors,
 )
-from boxcar.client import rest
-from boxcar.client.address import Address
+from boxcar.measure.load import over_http, run_load
 from boxcar.repository import configs
 from boxcar.server.installation import Installation
 from boxcar.server.mirror import Mirror
@@ -77,7 +77,7 @@ def litserve(
     arguments = (model, size, threads, confidence, ports.http, workers, max_batch)
     with _process(python, "with_ultralytics", arguments, stdout=subprocess.DEVNULL) as server:
         deadline = time.monotonic() + _START_SECONDS
-        while not rest.port_answers(address):
+        while not control.port_answers(address):
             if server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError("LitServe did not start.")
             time.sleep(0.2)
@@ -165,7 +165,7 @@ def _over_http(
                 raise RuntimeError(f"{len(load.errors)} requests failed: {load.errors[0]}")
             return Run(load.rate, load.latencies)
         latencies, found = [], []
-        with closing(HttpLine(address)) as line:
+        with closing(HttpConnection(address)) as line:
             for request in requests:
                 sent = time.perf_counter()
                 found.append(rows_in(line.send(request).checked()))

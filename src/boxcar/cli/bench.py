@@ -7,20 +7,20 @@ from typing import Any
 
 import click
 
-from boxcar.apps.bench import tables
-from boxcar.apps.bench.cooling import Cooling
-from boxcar.apps.bench.matrix import AXES, SERVER_AXES, Matrix
-from boxcar.apps.bench.run import JSON_FILE, Benchmark, Plan
-from boxcar.apps.bench.traffic import read_images
-from boxcar.apps.probe.run import endpoints_of
+from boxcar.build.settings import BuildSettings
 from boxcar.cli import flags as shared
 from boxcar.cli.flags import Command, positive
 from boxcar.cli.output import log, print_json, print_table, printable, start_logging
 from boxcar.client.sync import Client
 from boxcar.core.contract import DEFAULT_NAME
-from boxcar.core.errors import UsageError, needs_extra
+from boxcar.core.errors import UsageError, flag, needs_extra
 from boxcar.core.options import OPTION_NAMES
-from boxcar.repository.settings import BuildSettings, flag
+from boxcar.measure.bench import tables
+from boxcar.measure.bench.cooling import Cooling
+from boxcar.measure.bench.matrix import AXES, SERVER_AXES, Matrix
+from boxcar.measure.bench.run import JSON_FILE, Benchmark, Plan
+from boxcar.measure.bench.traffic import read_images
+from boxcar.measure.probe.run import endpoints_of
 
 
 def _number(
@@ -130,5 +130,5 @@ def _plan(flags: dict[str, Any]) -> Plan:
 def _check_model(model: str | None) -> None:
     """Once, so that a wrong path is one error, and not one for each server."""
     with needs_extra("server"):
-        from boxcar.repository.sources import resolve_model
+        from boxcar.build.sources import resolve_model
     resolve_model(model)

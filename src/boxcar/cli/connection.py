@@ -10,7 +10,7 @@ import click
 from boxcar.cli.flags import setting, together, url_flag
 from boxcar.cli.output import log
 from boxcar.client.address import Address
-from boxcar.client.rest import port_answers
+from boxcar.client.control import port_answers
 from boxcar.client.sync import Client
 from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL
 from boxcar.core.errors import ServerError, UsageError

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from boxcar.apps.detect.outputs import Outputs
-from boxcar.apps.detect.record import Record
-from boxcar.apps.detect.run import Plan, Run
+from boxcar.batch.detect.outputs import Outputs
+from boxcar.batch.detect.record import Record
+from boxcar.batch.detect.run import Plan, Run
 from boxcar.cli.connection import Target, connection_flags
 from boxcar.cli.flags import (
     concurrency_flag,

@@ -16,7 +16,7 @@ from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import UsageError, needs_extra
 
 if TYPE_CHECKING:
-    from boxcar.apps.evaluate.run import Evaluation
+    from boxcar.batch.evaluate.run import Evaluation
 
 _existing = click.Path(exists=True, path_type=Path)
 _NAMES_SHOWN = 10
@@ -62,7 +62,7 @@ def eval_command(
     if len(names) > 2:
         raise UsageError("Give --model once, or twice to compare.")
     with needs_extra("eval"):
-        from boxcar.apps.evaluate import run
+        from boxcar.batch.evaluate import run
     target, evaluations = Target.taken_from(flags), []
     with ExitStack() as stack:
         clients = [stack.enter_context(target.client_or_own_server(name)) for name in names]
@@ -86,7 +86,7 @@ def eval_command(
     else:
         _print_tables(evaluations, len(dataset.samples))
     if plot:
-        from boxcar.apps.evaluate.plot import plot as draw
+        from boxcar.batch.evaluate.plot import plot as draw
 
         draw(evaluations, plot)
 

@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 
 import click
 
+from boxcar.backends.registry import BACKEND_NAMES
 from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL
 from boxcar.core.errors import needs_extra
 from boxcar.core.geometry import RESIZE_MODES
-from boxcar.core.manifest import BACKENDS, PRECISIONS
+from boxcar.core.manifest import PRECISIONS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -114,7 +115,7 @@ calibration_flag: Callable[[Any], Any] = setting(
 
 build_flags: Callable[[Any], Any] = together(
     setting("--name", f"The ensemble's name.  [default: {DEFAULT_NAME}]", metavar="NAME"),
-    setting("--backend", "[default: the fastest here]", type=choice(*BACKENDS)),
+    setting("--backend", "[default: the fastest here]", type=choice(*BACKEND_NAMES)),
     setting("--device", "[default: a GPU if Triton can use one]", type=choice("cpu", "gpu")),
     setting("--trt-accelerator", "Add TensorRT to ONNX Runtime on a GPU.", is_flag=True),
     setting("--precision", "[default: fp16 on TensorRT, else fp32]", type=choice(*PRECISIONS)),

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
+from boxcar.build.settings import BuildSettings
 from boxcar.cli.flags import json_flag, model_argument, reading_flags
 from boxcar.cli.output import print_json, print_table, start_logging
 from boxcar.core.errors import needs_extra
-from boxcar.repository.settings import BuildSettings
 
 _SHOWN_LABELS = 5
 
@@ -22,7 +22,7 @@ def inspect_command(model: str | None, as_json: bool, **settings: Any) -> None:
     start_logging()
     checked = BuildSettings.of(settings)
     with needs_extra("build"):
-        from boxcar.repository.inspection import inspect_model
+        from boxcar.build.inspection import inspect_model
     found = inspect_model(model, checked)
     if as_json:
         print_json(asdict(found))

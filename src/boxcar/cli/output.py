@@ -69,7 +69,7 @@ def print_table(rows: Sequence[Sequence[object]], text_columns: int = 1, indent:
 
 @contextmanager
 def progress_bar(length: int, hidden: bool = False) -> Iterator[Callable[[int], None]]:
-    """Lends a function that advances it. Shown only on a terminal."""
+    """Yields a function that advances it. Shown only on a terminal."""
     hidden = hidden or not sys.stderr.isatty()
     with click.progressbar(length=length, show_pos=True, file=sys.stderr, hidden=hidden) as bar:
         yield bar.update

@@ -7,17 +7,17 @@ from typing import Any
 
 import click
 
-from boxcar.apps.probe import regression
-from boxcar.apps.probe.conditions import USUAL_VALUES, parse_values
-from boxcar.apps.probe.regression import Baseline
-from boxcar.apps.probe.run import Plan, endpoints_of, own_server, probe
-from boxcar.apps.probe.verdict import verdict
 from boxcar.cli.connection import default_port_answers, require_server_extra
 from boxcar.cli.flags import json_flag, output_path, plot_flag, positive, setting, url_flag
 from boxcar.cli.output import log, print_json, start_logging
 from boxcar.cli.probe_text import print_report
 from boxcar.core.contract import DEFAULT_URL
 from boxcar.core.errors import UsageError
+from boxcar.measure.probe import regression
+from boxcar.measure.probe.conditions import USUAL_VALUES, parse_values
+from boxcar.measure.probe.regression import Baseline
+from boxcar.measure.probe.run import Plan, endpoints_of, own_server, probe
+from boxcar.measure.probe.verdict import verdict
 
 _file = click.Path(path_type=Path)
 
@@ -102,7 +102,7 @@ def probe_command(url: str | None, grpc_url: str | None, as_json: bool, **flags:
     if flags["save_baseline"] and not failures:
         now.write(flags["save_baseline"])
     if flags["plot"]:
-        from boxcar.apps.probe.plot import plot
+        from boxcar.measure.probe.plot import plot
 
         plot(report, flags["plot"])
     return int(bool(failures))

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import click
 import numpy as np
 
-from boxcar.apps.probe.ladder import BLANK_RUNG
-from boxcar.apps.probe.regression import Finding, overall
-from boxcar.apps.probe.run import Report
-from boxcar.apps.probe.series import Series
-from boxcar.apps.probe.verdict import verdict
 from boxcar.cli.output import print_table, printable
+from boxcar.measure.probe.ladder import BLANK_RUNG
+from boxcar.measure.probe.regression import Finding, overall
+from boxcar.measure.probe.run import Report
+from boxcar.measure.probe.series import Series
+from boxcar.measure.probe.verdict import verdict
 
 _FIGURES = ("p50", "p90", "p99", "max")
 _BINS, _BAR = 10, 40

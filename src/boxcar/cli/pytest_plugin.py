@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from boxcar.apps.probe.callers import Endpoints
+    from boxcar.client.address import Endpoints
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -54,8 +54,8 @@ class LatencyChecker:
 
         The arguments are `boxcar probe`'s flags. Returns the report that `--json` prints.
         """
-        from boxcar.apps.probe import regression
-        from boxcar.apps.probe.run import Plan, probe
+        from boxcar.measure.probe import regression
+        from boxcar.measure.probe.run import Plan, probe
 
         __tracebackhide__ = True
         stored = None if self._saving or not baseline else regression.Baseline.read(Path(baseline))
@@ -85,7 +85,7 @@ def boxcar_url(pytestconfig: pytest.Config) -> str | None:
 @pytest.fixture
 def boxcar_latency(pytestconfig: pytest.Config, boxcar_url: str | None) -> Iterator[LatencyChecker]:
     """Probes a Triton: `boxcar_latency.check("baseline.json", max_p99_ms=5)`."""
-    from boxcar.apps.probe.run import endpoints_of, own_server
+    from boxcar.measure.probe.run import endpoints_of, own_server
 
     given = boxcar_url and nullcontext(endpoints_of(boxcar_url, None))
     with given or own_server(with_detector=False) as endpoints:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from boxcar.build.api import DEFAULT_REPOSITORY, build
 from boxcar.cli.flags import build_flags, given, json_flag, model_argument, setting
 from boxcar.cli.output import print_json, start_logging
 from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import needs_extra
-from boxcar.repository.api import DEFAULT_REPOSITORY, build
 
 if TYPE_CHECKING:
     from boxcar.repository.store import Repository

@@ -4,10 +4,10 @@ from dataclasses import asdict
 
 import click
 
-from boxcar.apps.status import check_health, server_status
 from boxcar.cli.flags import json_flag, url_flag
 from boxcar.cli.output import print_json, print_table
 from boxcar.client.address import Address
+from boxcar.client.status import check_health, server_status
 from boxcar.core.contract import DEFAULT_URL
 
 _CHECK_SECONDS = 60

@@ -1,1 +1,1 @@
-"""Clients of a served ensemble."""
+"""Every way to talk to Triton: the public clients, the control calls and the raw wire."""

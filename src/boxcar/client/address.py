@@ -54,3 +54,11 @@ class Address:
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.authority}{self.prefix}"
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    """One server's two addresses."""
+
+    http: Address
+    grpc: Address | None

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from boxcar.client import rest
+from boxcar.client import control
 from boxcar.client.address import Address
 from boxcar.core.contract import IMAGE
 from boxcar.core.errors import RequestError
@@ -21,7 +21,7 @@ def send_canary(address: Address, model: str, timeout: float) -> None:
 
 def _infer(address: Address, model: str, image: str, timeout: float) -> None:
     body = {"inputs": [{"name": IMAGE, "datatype": "BYTES", "shape": [1], "data": [image]}]}
-    rest.call(address, f"/v2/models/{model}/infer", body, timeout)
+    control.call(address, f"/v2/models/{model}/infer", body, timeout)
 
 
 @cache

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 from typing import Any
 from urllib.parse import quote
 
-from boxcar.client import rest
+from boxcar.client import control
 from boxcar.client.address import Address
 from boxcar.core.errors import ServerError
 
@@ -44,7 +44,7 @@ def totals_by_version(address: Address, model: str | None = None) -> dict[tuple[
     try:
         return {
             (entry["name"], entry["version"]): _totals(entry)
-            for entry in rest.call(address, path)["model_stats"]
+            for entry in control.call(address, path)["model_stats"]
         }
     except (KeyError, TypeError) as error:
         raise ServerError(f"{address} does not answer as Triton does. Check the URL.") from error

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from boxcar.client.address import Address
-from boxcar.client.rest import refusal, unreachable
-from boxcar.core.contract import IMAGE, OUTPUTS
+from boxcar.client.control import refusal, unreachable
+from boxcar.client.results import detections_from
+from boxcar.core.contract import IMAGE
 from boxcar.core.detections import Detections
 from boxcar.core.errors import (
     BoxcarError,
@@ -101,21 +102,12 @@ class Transport:
         result = await self._answer(
             self._client.infer(model, [tensor], parameters=parameters, headers=dict(self._headers))
         )
-        outputs = [result.as_numpy(name) for name in OUTPUTS]
-        if any(output is None for output in outputs):
-            raise ServerError(f"{model} is not a boxcar detector. Check the model's name.")
-        boxes, scores, class_ids, labels, size = outputs
-        names = np.array([label.decode() for label in labels], dtype=object)
-        width, height = size.tolist()
-        found = Detections(
-            np.array(boxes, np.float32),
-            np.array(scores, np.float32),
-            np.array(class_ids, np.int32),
-            names,
-            (width, height),
-        )
         reply = result.get_response()
-        return found, reply["model_version"] if isinstance(reply, dict) else reply.model_version
+        if isinstance(reply, dict):  # HTTP's is JSON, and gRPC's a protobuf message
+            names, version = [each["name"] for each in reply["outputs"]], reply["model_version"]
+        else:
+            names, version = [each.name for each in reply.outputs], reply.model_version
+        return detections_from({name: result.as_numpy(name) for name in names}, model), version
 
     async def config(self, model: str) -> dict[str, Any]:
         grpc = self._connection.address.grpc

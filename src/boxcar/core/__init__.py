@@ -1,1 +1,1 @@
-"""Values that every layer shares. Needs only numpy."""
+"""Values that every package shares, and the few helpers that they all need."""

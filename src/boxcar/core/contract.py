@@ -1,17 +1,38 @@
 """Names that the repository, the steps and the clients agree on."""
 
+from typing import Any, NamedTuple
+
+
+class TensorSpec(NamedTuple):
+    name: str
+    datatype: str
+    dims: tuple[int, ...]
+    """-1 stands for any length."""
+
+    def to_config(self) -> dict[str, Any]:
+        return {"name": self.name, "data_type": f"TYPE_{self.datatype}", "dims": self.dims}
+
+
 DEFAULT_NAME = "detect"
 BLANK = "blank"
 BLANK_ENSEMBLE = "blank_ensemble"  # `blank` three times over; `boxcar serve` adds it
 STEPS = ("preprocess", "detector", "postprocess")
 
 IMAGE = "image"
-OUTPUTS = ("boxes", "scores", "class_ids", "labels", "size")
+# What every detector returns. A task may add to them.
+OUTPUTS = (
+    TensorSpec("boxes", "FP32", (-1, 4)),
+    TensorSpec("scores", "FP32", (-1,)),
+    TensorSpec("class_ids", "INT32", (-1,)),
+    TensorSpec("labels", "STRING", (-1,)),
+    TensorSpec("size", "INT32", (2,)),
+)
+BOXES_TASK = "detect"
 
 # Between the steps.
 PIXELS = "pixels"
 GEOMETRY = "geometry"
-CANDIDATES = "candidates"  # rows of x1, y1, x2, y2, score, class id; best first
+CANDIDATES = "candidates"  # rows of x1, y1, x2, y2, score, class id and the task's own; best first
 FLOOR = "boxcar_floor"  # a CPU graph may take the lowest score that needs a box
 BATCH_AXIS = "boxcar_batch"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from boxcar.core.arrays import ChannelOrder
-from boxcar.core.errors import needs_extra
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,12 +81,17 @@ class Detections:
 
     def draw(self, image: Any, channel_order: ChannelOrder = "rgb") -> NDArray[np.uint8]:
         """A copy of `image`, as an array, with boxes and labels. Takes what `detect` takes."""
-        with needs_extra("media"):
-            from boxcar.vision.draw import draw
-            from boxcar.vision.images import as_rgb
+        return _painter(self, image, channel_order)
 
-            drawn = draw(as_rgb(image, channel_order), self)
-        return drawn if channel_order == "rgb" else np.ascontiguousarray(drawn[..., ::-1])
+
+Painter = Callable[[Detections, Any, ChannelOrder], NDArray[np.uint8]]
+_painter: Painter
+
+
+def set_painter(painter: Painter) -> None:
+    """Drawing belongs to `vision`, which depends on this package. `import boxcar` joins the two."""
+    global _painter
+    _painter = painter
 
 
 def coco_row(

@@ -63,6 +63,16 @@ def quoted(value: object, limit: int = 60) -> str:
     return text if len(text) <= limit else f"{text[:limit]}..."
 
 
+def one_line(error: BaseException) -> str:
+    """The end of a library's message, which is where the cause usually stands."""
+    return " ".join(str(error).split())[-300:]
+
+
+def flag(key: str) -> str:
+    """A setting's name as the command line spells it."""
+    return "--" + key.replace("_", "-")
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """The known word that `word` most likely stands for."""
     word = word[:100]

@@ -15,7 +15,7 @@ def is_stream(path: Path) -> bool:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Lends a path to write to, which takes `path`'s place if the block succeeds."""
+    """Yields a path to write to, which takes `path`'s place if the block succeeds."""
     if is_stream(path):
         yield path
         return

@@ -5,18 +5,18 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
+from boxcar.core.contract import BOXES_TASK
 from boxcar.core.errors import ModelError
 from boxcar.core.geometry import Resize
 from boxcar.core.options import Options
 
 FORMAT_VERSION = 2  # it only adds fields to version 1, whose files take their defaults
+_FORMAT_1_FP16_BACKENDS = ("tensorrt",)
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "model.onnx"
 
-Backend = Literal["tensorrt", "onnxruntime", "openvino"]
-BACKENDS: tuple[Backend, ...] = get_args(Backend)
 Device = Literal["cpu", "gpu"]
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
@@ -45,7 +45,7 @@ class Manifest:
     family: str
     fingerprint: str
     """Of everything the build depended on; an equal one means nothing needs building."""
-    backend: Backend
+    backend: str
     device: Device
     resize: Resize
     candidates: int
@@ -58,6 +58,7 @@ class Manifest:
     precision: Precision = "fp32"
     agreement: float | None = None
     """Of an INT8 or BF16 build's detections with float's, where that was measured."""
+    task: str = BOXES_TASK
     graph_sha256: str | None = None
     earlier_versions: tuple[int, ...] | None = None
     """Those that a rollback returns to, in turn. None where that was not recorded."""
@@ -86,10 +87,15 @@ class Manifest:
             }
             if stored.get("earlier_versions") is not None:
                 nested["earlier_versions"] = tuple(map(int, stored["earlier_versions"]))
-            if stored["backend"] == "tensorrt" or stored.get("trt_accelerator"):
-                stored.setdefault("precision", "fp16")
+            stored.setdefault("precision", _unstated_precision(stored))
             return cls(**stored | nested)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise ModelError(
                 f"{path} is missing or damaged ({error}). Run `boxcar build` again."
             ) from error
+
+
+def _unstated_precision(stored: dict[str, Any]) -> Precision:
+    """Format 1 may leave it out. Whatever ran on TensorRT was then FP16."""
+    on_tensorrt = stored.get("trt_accelerator") or stored["backend"] in _FORMAT_1_FP16_BACKENDS
+    return "fp16" if on_tensorrt else "fp32"

@@ -1,1 +1,1 @@
-"""One file a detector family: how to recognise it, feed it and read it."""
+"""The detector families, one to a file, and working out which one an export belongs to."""

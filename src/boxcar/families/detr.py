@@ -1,6 +1,7 @@
 """DETR and YOLOS from transformers: a softmax whose last class means no object."""
 
 import numpy as np
+from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.families import rows
@@ -35,7 +36,7 @@ class Detr(QueryFamily):
     def classes(self) -> int:
         return super().classes() - 1
 
-    def write_tail(self, tail: Tail) -> str:
+    def write_tail(self, tail: Tail) -> Value:
         g = tail.graph
         scores = g.slice(g.op("Softmax", tail.output(self.logits), axis=2), 0, -1)
         return tail.best_class(self.pixel_boxes(tail), scores, self.queries)

@@ -29,7 +29,7 @@ class Export:
     config: Mapping[str, Any]
     """A transformers `config.json` found beside the file, or nothing."""
     preprocessor: Mapping[str, Any]
-    """Likewise `preprocessor_config.json`."""
+    """A `preprocessor_config.json` found beside the file, or nothing."""
     operators: frozenset[str]
     first_kernel: int
     """The side of the first convolution's kernel, which in a vision transformer is the patch."""

@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
+from onnx_ir import Value
+
 from boxcar.core.arrays import Array, ChannelOrder
+from boxcar.core.contract import BOXES_TASK
 from boxcar.core.geometry import ResizeMode
 from boxcar.families.export import Export
+from boxcar.families.overrides import Triple
 from boxcar.families.tail import Tail
-
-Triple = tuple[float, float, float]
 
 IMAGENET_MEAN: Triple = (123.675, 116.28, 103.53)
 IMAGENET_STD: Triple = (58.395, 57.12, 57.375)
@@ -37,6 +39,7 @@ class Family(ABC):
     """One reading of an export's outputs."""
 
     name: ClassVar[str]
+    task: ClassVar[str] = BOXES_TASK
     nms: ClassVar[bool] = False
     confidence: ClassVar[float] = 0.25
     has_background_class: ClassVar[bool] = False
@@ -58,12 +61,12 @@ class Family(ABC):
         """None where the graph picks classes itself, and does not show how many there are."""
 
     @abstractmethod
-    def write_tail(self, tail: Tail) -> str:
+    def write_tail(self, tail: Tail) -> Value:
         """Appends the operators that turn the outputs into candidates."""
 
     @abstractmethod
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
-        """The first image's candidates in any order, in numpy. The tail is proved against this."""
+        """The first image's candidates in any order, in numpy. It verifies the tail."""
 
     def recipe(self) -> Recipe:
         return Recipe()

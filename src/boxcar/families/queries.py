@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from onnx_ir import Value
+
 from boxcar.core.arrays import Array
 from boxcar.core.errors import ModelError
 from boxcar.families import rows
 from boxcar.families.export import shape_text
-from boxcar.families.family import Family, Recipe, Triple
+from boxcar.families.family import Family, Recipe
+from boxcar.families.overrides import Triple
 from boxcar.families.tail import Tail
 
 
@@ -28,7 +31,7 @@ class QueryFamily(Family):
     def classes(self) -> int:
         return int(self.trial_logits.shape[2])
 
-    def write_tail(self, tail: Tail) -> str:
+    def write_tail(self, tail: Tail) -> Value:
         scores = tail.graph.op("Sigmoid", tail.output(self.logits))
         return tail.best_pairs(self.pixel_boxes(tail), scores, self.queries, self.classes())
 
@@ -39,7 +42,7 @@ class QueryFamily(Family):
     def score(self, boxes: Array, logits: Array) -> Array:
         return rows.every_class(boxes, rows.sigmoid(logits))
 
-    def pixel_boxes(self, tail: Tail) -> str:
+    def pixel_boxes(self, tail: Tail) -> Value:
         return tail.in_pixels(tail.corners(tail.output(self.boxes)))
 
     @property

@@ -1,4 +1,4 @@
-"""Decoding in numpy, for the proof. Each function mirrors one in `tail`."""
+"""Decoding in numpy, to verify a rewritten graph against. Each function mirrors one in `tail`."""
 
 import numpy as np
 

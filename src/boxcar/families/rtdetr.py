@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.families.family import Family, Recipe
@@ -30,7 +31,7 @@ class RtDetr(Family):
     def classes(self) -> None:
         return None
 
-    def write_tail(self, tail: Tail) -> str:
+    def write_tail(self, tail: Tail) -> Value:
         boxes, scores, class_ids = (tail.output(name) for name in _OUTPUTS)
         return tail.best_rows(boxes, scores, class_ids, self.export.outputs["scores"].shape[1])
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from onnx_ir import Value
+
 from boxcar.families.channels import Channels
-from boxcar.families.graph import Graph
+from boxcar.graph.builder import GraphBuilder
 
 # Enough that AP at confidence 0.001 does not move; see docs/performance.md.
 MOST_CANDIDATES = 1000
@@ -13,51 +16,53 @@ MOST_CANDIDATES = 1000
 
 @dataclass
 class Tail:
-    graph: Graph
+    graph: GraphBuilder
+    outputs: Mapping[str, Value]
+    """The export's own, by name."""
     channels: Channels
-    batch: str
+    batch: Value
     """The batch size, as a vector of one."""
-    size: str
+    size: Value
     """The input's width and height, as a vector of two."""
     rectangular: bool
     candidates: int = 0
     """K, once the tail is written."""
-    anchor_scores: str | None = None
-    """A dense head's best score at every anchor, likewise."""
+    anchor_scores: Value | None = None
+    """A dense head's best score at every anchor, once the tail is written."""
 
-    def output(self, name: str) -> str:
+    def output(self, name: str) -> Value:
         """One of the export's outputs, in float32."""
-        return self.graph.to_float(name)
+        return self.graph.to_float(self.outputs[name])
 
-    def corners(self, centres_and_sizes: str) -> str:
+    def corners(self, centres_and_sizes: Value) -> Value:
         g = self.graph
         centres = g.slice(centres_and_sizes, 0, 2)
         half_sizes = g.op("Mul", g.slice(centres_and_sizes, 2, 4), 0.5)
         return g.concat(g.op("Sub", centres, half_sizes), g.op("Add", centres, half_sizes))
 
-    def in_pixels(self, fractions: str) -> str:
+    def in_pixels(self, fractions: Value) -> Value:
         g = self.graph
         return g.op("Mul", fractions, g.to_float(g.concat(self.size, self.size)))
 
-    def best_anchors(self, boxes: str, scores: str, class_ids: str, anchors: int) -> str:
+    def best_anchors(self, boxes: Value, scores: Value, class_ids: Value, anchors: int) -> Value:
         """For dense heads, whose boxes are centres and sizes, and fewer on a thin input."""
         self.anchor_scores = scores
         best, rows = self._best(scores, min(anchors, MOST_CANDIDATES), self.rectangular)
         return self._joined(self.corners(self._boxes(boxes, rows)), best, self._at(class_ids, rows))
 
     def best_rows(
-        self, boxes: str, scores: str, class_ids: str, count: int, may_be_fewer: bool = False
-    ) -> str:
+        self, boxes: Value, scores: Value, class_ids: Value, count: int, may_be_fewer: bool = False
+    ) -> Value:
         best, rows = self._best(scores, min(count, MOST_CANDIDATES), may_be_fewer)
         return self._joined(self._boxes(boxes, rows), best, self._at(class_ids, rows))
 
-    def best_class(self, boxes: str, class_scores: str, queries: int) -> str:
+    def best_class(self, boxes: Value, class_scores: Value, queries: int) -> Value:
         """One class a box."""
         g = self.graph
         class_ids = g.op("ArgMax", class_scores, axis=2, keepdims=0)
         return self.best_rows(boxes, g.reduce_max(class_scores, 2), class_ids, queries)
 
-    def best_pairs(self, boxes: str, class_scores: str, queries: int, classes: int) -> str:
+    def best_pairs(self, boxes: Value, class_scores: Value, queries: int, classes: int) -> Value:
         """The best pairs of box and class, so that one box may come with two classes."""
         g = self.graph
         flat = g.op("Reshape", class_scores, [0, -1])
@@ -65,7 +70,7 @@ class Tail:
         picked = self._boxes(boxes, g.op("Div", pairs, classes))
         return self._joined(picked, best, g.op("Mod", pairs, classes))
 
-    def _best(self, scores: str, count: int, may_be_fewer: bool) -> tuple[str, str]:
+    def _best(self, scores: Value, count: int, may_be_fewer: bool) -> tuple[Value, Value]:
         g = self.graph
         self.candidates = count
         if not may_be_fewer:
@@ -74,16 +79,16 @@ class Tail:
         best, rows = g.top_k(g.op("Pad", scores, [0, 0, 0, count], -1.0), count)
         return best, g.op("Mod", rows, g.sides(scores, 1))
 
-    def _at(self, values: str, rows: str) -> str:
+    def _at(self, values: Value, rows: Value) -> Value:
         return self.graph.op("GatherElements", values, rows, axis=1)
 
-    def _boxes(self, boxes: str, rows: str) -> str:
+    def _boxes(self, boxes: Value, rows: Value) -> Value:
         g = self.graph
         # Flat, because OpenVINO wrongly drops a Slice that feeds GatherElements directly.
         sides = g.op("Add", g.op("Mul", g.unsqueeze(rows, 2), 4), [0, 1, 2, 3])
-        picked = self._at(*(g.op("Reshape", tensor, [0, -1]) for tensor in (boxes, sides)))
+        picked = self._at(g.op("Reshape", boxes, [0, -1]), g.op("Reshape", sides, [0, -1]))
         return g.op("Reshape", picked, [0, -1, 4])
 
-    def _joined(self, boxes: str, scores: str, class_ids: str) -> str:
+    def _joined(self, boxes: Value, scores: Value, class_ids: Value) -> Value:
         g = self.graph
         return g.concat(boxes, g.unsqueeze(scores, 2), g.unsqueeze(g.to_float(class_ids), 2))

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from onnx_ir import Value
+
 from boxcar.core.arrays import Array
 from boxcar.families.export import are_fractions, are_ids, shape_text
 from boxcar.families.family import OneOutputFamily
@@ -30,7 +32,7 @@ class UltralyticsEndToEnd(OneOutputFamily):
     def classes(self) -> None:
         return None
 
-    def write_tail(self, tail: Tail) -> str:
+    def write_tail(self, tail: Tail) -> Value:
         g, output = tail.graph, tail.output(self.output)
         scores, class_ids = (g.op("Gather", output, column, axis=2) for column in (4, 5))
         # Exports pad with zeros, which `confidence=0` would otherwise keep.

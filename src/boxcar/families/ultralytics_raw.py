@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from onnx_ir import Value
+
 from boxcar.core.arrays import Array
 from boxcar.families import rows
 from boxcar.families.export import are_fractions, shape_text
@@ -33,9 +35,11 @@ class UltralyticsRaw(OneOutputFamily):
     def classes(self) -> int:
         return self.shape[1] - 4
 
-    def write_tail(self, tail: Tail) -> str:
-        best = tail.channels.best(self.output, 4, self.shape[1])
-        return tail.best_anchors(tail.channels.take(self.output, 0, 4), *best, self.shape[2])
+    def write_tail(self, tail: Tail) -> Value:
+        best = tail.channels.best(tail.outputs[self.output], 4, self.shape[1])
+        return tail.best_anchors(
+            tail.channels.take(tail.outputs[self.output], 0, 4), *best, self.shape[2]
+        )
 
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
         anchors = outputs[self.output][0].T

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.families import rows
@@ -34,7 +35,7 @@ class UltralyticsRtDetr(OneOutputFamily):
     def classes(self) -> int | None:
         return None if self._ranked() else self.shape[2] - 4
 
-    def write_tail(self, tail: Tail) -> str:
+    def write_tail(self, tail: Tail) -> Value:
         g, output = tail.graph, tail.output(self.output)
         boxes = tail.in_pixels(tail.corners(output))
         if not self._ranked():

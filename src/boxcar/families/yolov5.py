@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from onnx_ir import Value
+
 from boxcar.core.arrays import Array
 from boxcar.families import rows
 from boxcar.families.export import are_fractions, shape_text
@@ -33,10 +35,14 @@ class YoloV5(OneOutputFamily):
     def classes(self) -> int:
         return self.shape[2] - 5
 
-    def write_tail(self, tail: Tail) -> str:
+    def write_tail(self, tail: Tail) -> Value:
         g, channels = tail.graph, tail.channels
-        class_scores, class_ids = channels.best(self.output, 5, self.shape[2], channels_last=True)
-        scores = g.op("Reshape", channels.take(self.output, 4, 5, channels_last=True), [0, -1])
+        class_scores, class_ids = channels.best(
+            tail.outputs[self.output], 5, self.shape[2], channels_last=True
+        )
+        scores = g.op(
+            "Reshape", channels.take(tail.outputs[self.output], 4, 5, channels_last=True), [0, -1]
+        )
         if self._trains_class_scores():
             scores = g.op("Mul", scores, class_scores)
         return tail.best_anchors(self._boxes(tail), scores, class_ids, self.shape[1])
@@ -50,8 +56,8 @@ class YoloV5(OneOutputFamily):
         """With one class, both leave its score untrained: near 1 in v5, but 0.5 in v7."""
         return self.classes() > 1
 
-    def _boxes(self, tail: Tail) -> str:
-        return tail.channels.take(self.output, 0, 4, channels_last=True)
+    def _boxes(self, tail: Tail) -> Value:
+        return tail.channels.take(tail.outputs[self.output], 0, 4, channels_last=True)
 
     def _decode_boxes(self, anchors: Array, width: int, height: int) -> Array:
         return anchors[:, :4]

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from onnx_ir import Value
+
 from boxcar.core.arrays import Array
 from boxcar.families.export import are_fractions, are_ids
 from boxcar.families.family import OneOutputFamily
@@ -25,7 +27,7 @@ class YoloV7EndToEnd(OneOutputFamily):
     def classes(self) -> None:
         return None
 
-    def write_tail(self, tail: Tail) -> str:
+    def write_tail(self, tail: Tail) -> Value:
         g = tail.graph
         # One row of no image, because N may be 0.
         found = g.op("Pad", tail.output(self.output), [0, 0, 1, 0], -1.0)

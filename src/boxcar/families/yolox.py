@@ -1,6 +1,7 @@
 """YOLOX: YOLOv5's rows, one a cell, with boxes as grid offsets unless the export decoded them."""
 
 import numpy as np
+from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.families.export import are_fractions, shape_text
@@ -36,7 +37,7 @@ class Yolox(YoloV5):
     def _decoded(self) -> bool:
         return self.export.spans_input(self.trial[..., 0])
 
-    def _boxes(self, tail: Tail) -> str:
+    def _boxes(self, tail: Tail) -> Value:
         g, raw = tail.graph, super()._boxes(tail)
         if self._decoded():
             return raw

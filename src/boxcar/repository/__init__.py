@@ -1,1 +1,1 @@
-"""From an ONNX file to a Triton model repository."""
+"""A model repository's files: configs, versions and step code."""

@@ -10,6 +10,7 @@ from typing import Any
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as schema
 
+from boxcar.backends.registry import backend_of
 from boxcar.core.contract import (
     BLANK,
     BLANK_ENSEMBLE,
@@ -20,11 +21,13 @@ from boxcar.core.contract import (
     OUTPUTS,
     PIXELS,
     STEPS,
+    TensorSpec,
     step_name,
 )
 from boxcar.core.errors import ModelError
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
+from boxcar.vision.tasks.registry import TASKS
 
 CONFIG_FILE = "config.pbtxt"
 HEADER = "# Written by boxcar. The next build replaces it.\n"
@@ -32,19 +35,12 @@ HEADER = "# Written by boxcar. The next build replaces it.\n"
 Config = Any  # the generated classes carry no types
 
 
-def _tensor(name: str, kind: str, *dims: int) -> dict[str, Any]:
-    return {"name": name, "data_type": f"TYPE_{kind}", "dims": dims}
+def _tensor(name: str, datatype: str, *dims: int) -> dict[str, Any]:
+    return TensorSpec(name, datatype, dims).to_config()
 
 
 _IMAGE = _tensor(IMAGE, "STRING", 1)
 _GEOMETRY = _tensor(GEOMETRY, "FP64", len(Geometry._fields))
-_DETECTIONS = [
-    _tensor("boxes", "FP32", -1, 4),
-    _tensor("scores", "FP32", -1),
-    _tensor("class_ids", "INT32", -1),
-    _tensor("labels", "STRING", -1),
-    _tensor("size", "INT32", 2),
-]
 
 
 def detector_configs(manifest: Manifest, version: int) -> list[Config]:
@@ -61,8 +57,8 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
         _detector(manifest),
         schema.ModelConfig(
             name=postprocess,
-            input=[_tensor(CANDIDATES, "FP32", 1, -1, 6), _GEOMETRY],
-            output=_DETECTIONS,
+            input=[_tensor(CANDIDATES, "FP32", 1, -1, TASKS[manifest.task].columns), _GEOMETRY],
+            output=_outputs(manifest),
             **_python(batching.postprocess_instances),
         ),
         _ensemble(manifest, version),
@@ -119,41 +115,17 @@ def _python(instances: int) -> dict[str, Any]:
     return {"backend": "python", "instance_group": [{"kind": "KIND_CPU", "count": instances}]}
 
 
-def _detector(manifest: Manifest) -> Config:
-    batching, resize = manifest.batching, manifest.resize
-    common: dict[str, Any] = {
-        "name": step_name(manifest.name, "detector"),
-        "max_batch_size": batching.max_batch,
-    }
-    if batching.max_batch > 1:
-        # No queue policy: see steps/admission.py.
-        delay = round(batching.max_queue_delay_ms * 1000)
-        common["dynamic_batching"] = {"max_queue_delay_microseconds": delay}
-    if manifest.device == "cpu":
-        return schema.ModelConfig(
-            # Ragged, so that images of different shapes share a batch.
-            input=[_tensor(PIXELS, "UINT8", -1, -1, 3) | {"allow_ragged_batch": True}],
-            output=[_tensor(CANDIDATES, "FP32", -1, 6)],
-            **common,
-            **_python(batching.instances),
-        )
+def _outputs(manifest: Manifest) -> list[dict[str, Any]]:
+    return [spec.to_config() for spec in (*OUTPUTS, *TASKS[manifest.task].extra_outputs)]
 
-    config = schema.ModelConfig(
-        platform="tensorrt_plan" if manifest.backend == "tensorrt" else "onnxruntime_onnx",
-        input=[_tensor(PIXELS, "UINT8", resize.height, resize.width, 3)],
-        output=[_tensor(CANDIDATES, "FP32", manifest.candidates, 6)],
-        instance_group=[{"kind": "KIND_GPU", "count": batching.instances}],
-        **common,
-    )
-    if batching.max_batch == 1:
-        # Triton wants a dynamic first axis of any model that batches, so the 1 is spelt out.
-        config.max_batch_size = 0
-        for port in (config.input[0], config.output[0]):
-            port.dims.insert(0, 1)
-    if manifest.trt_accelerator:
-        accelerators = config.optimization.execution_accelerators.gpu_execution_accelerator
-        accelerators.add(name="tensorrt", parameters={"precision_mode": manifest.precision.upper()})
-    return config
+
+def _detector(manifest: Manifest) -> Config:
+    fields = backend_of(manifest).config(manifest, TASKS[manifest.task].columns)
+    if manifest.batching.max_batch > 1:
+        # No queue policy: see steps/admission.py.
+        delay = round(manifest.batching.max_queue_delay_ms * 1000)
+        fields["dynamic_batching"] = {"max_queue_delay_microseconds": delay}
+    return schema.ModelConfig(name=step_name(manifest.name, "detector"), **fields)
 
 
 def _ensemble(manifest: Manifest, version: int) -> Config:
@@ -167,7 +139,7 @@ def _ensemble(manifest: Manifest, version: int) -> Config:
     wiring: Mapping[str, tuple[Sequence[str], Sequence[str]]] = {
         "preprocess": ([IMAGE], [PIXELS, GEOMETRY]),
         "detector": ([PIXELS], [CANDIDATES]),
-        "postprocess": ([CANDIDATES, GEOMETRY], OUTPUTS),
+        "postprocess": ([CANDIDATES, GEOMETRY], [each["name"] for each in _outputs(manifest)]),
     }
     steps = [
         {
@@ -182,7 +154,7 @@ def _ensemble(manifest: Manifest, version: int) -> Config:
         name=name,
         platform="ensemble",
         input=[_IMAGE],
-        output=_DETECTIONS,
+        output=_outputs(manifest),
         parameters={DESCRIPTION: schema.ModelParameter(string_value=json.dumps(description))},
         ensemble_scheduling={"step": steps},
     )

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
-_LAYERS = ("core", "vision", "steps")
+# Every step carries these packages, with all their sub-packages.
+STEP_PACKAGES = ("core", "vision", "steps")
+_BUILD_PACKAGES = ("graph", "families", "compiler", "backends", "repository", "build")
 
 
 def entry_code(step: str) -> bytes:
@@ -19,15 +21,17 @@ def step_files(step: str) -> dict[str, bytes]:
         "model.py": entry_code(step),
         "boxcar/__init__.py": b'"""The part of boxcar that this step runs."""\n',
     }
-    for layer in _LAYERS:
-        for path in sorted((_PACKAGE / layer).glob("*.py")):
-            files[f"boxcar/{layer}/{path.name}"] = path.read_bytes()
+    for path in _modules_of(STEP_PACKAGES):
+        files[f"boxcar/{path.relative_to(_PACKAGE).as_posix()}"] = path.read_bytes()
     return files
 
 
 def source_code() -> bytes:
     """All that decides what a build writes, for its fingerprint."""
     entries = b"".join(entry_code(step) for step in ("preprocess", "detector", "postprocess"))
-    layers = (*_LAYERS, "families", "repository")
-    paths = sorted(path for layer in layers for path in (_PACKAGE / layer).rglob("*.py"))
-    return entries + b"".join(path.read_bytes() for path in paths)
+    modules = _modules_of((*STEP_PACKAGES, *_BUILD_PACKAGES))
+    return entries + b"".join(path.read_bytes() for path in modules)
+
+
+def _modules_of(packages: tuple[str, ...]) -> list[Path]:
+    return sorted(path for package in packages for path in (_PACKAGE / package).rglob("*.py"))

@@ -14,11 +14,12 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from boxcar.backends.registry import backend_of
+from boxcar.core.cache import locked
 from boxcar.core.contract import BLANK, STEPS, step_name
 from boxcar.core.errors import ModelError
 from boxcar.core.files import sha256_of, write_atomically
 from boxcar.core.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest
-from boxcar.repository.cache import locked
 from boxcar.repository.configs import (
     CONFIG_FILE,
     HEADER,
@@ -131,7 +132,7 @@ class Repository:
                 (folder.parent / CONFIG_FILE).write_text(config_text(config), encoding="utf-8")
                 if step == "detector":
                     shutil.copyfile(graph, folder / GRAPH_FILE)
-                if step and not (step == "detector" and manifest.device == "gpu"):
+                if step and (step != "detector" or backend_of(manifest).runs_in_step):
                     _write_files(folder, step_files(step))
             with _uninterrupted():
                 for model in models_of(name):
@@ -212,7 +213,7 @@ class Repository:
 
     @contextmanager
     def _changing(self) -> Iterator[Path]:
-        """Locks the repository, and lends a folder on its file system."""
+        """Locks the repository, and yields a folder on its file system."""
         # Triton takes every top-level folder for a model, hidden ones too.
         staging = self.root / BLANK / ".staging"
         try:

@@ -1,1 +1,1 @@
-"""Finding, starting and stopping Triton."""
+"""Finding, starting and supervising Triton."""

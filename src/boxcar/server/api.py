@@ -8,9 +8,10 @@ from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from boxcar.build.choice import devices_asked_for
+from boxcar.build.settings import BuildSettings
 from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
-from boxcar.core.errors import UsageError, needs_extra
-from boxcar.repository.settings import BuildSettings, flag
+from boxcar.core.errors import UsageError, flag, needs_extra
 from boxcar.server.installation import Installation
 from boxcar.server.ports import LOCALHOST, Ports
 
@@ -80,12 +81,11 @@ def serve(
         from boxcar.server.supervisor import Supervisor
 
         choice = GpuChoice(installation, gpu)
-        asked = (checked.device, checked.backend, checked.precision)
-        if checked.trt_accelerator or {"gpu", "tensorrt", "fp16"}.intersection(asked):
+        if "gpu" in devices_asked_for(checked).values():
             choice.require()
         store = None if repository is None else Repository(repository)
         if store is None or not as_it_is:
-            from boxcar.repository.builder import build_into
+            from boxcar.build.builder import build_into
 
             store = build_into(store, model, checked)
 

@@ -2,8 +2,9 @@
 
 import logging
 
+from boxcar.backends.gpus import Gpu, visible_gpus
+from boxcar.backends.registry import backend_of
 from boxcar.core.errors import ServerError
-from boxcar.repository.gpus import Gpu, visible_gpus
 from boxcar.server.installation import Installation
 from boxcar.server.mirror import Release
 
@@ -51,14 +52,18 @@ class GpuChoice:
         return self.chosen
 
     def prepare(self, release: Release) -> None:
-        if release.manifest.device == "gpu":
+        backend = backend_of(release.manifest)
+        if backend.device == "gpu":
             gpu = self.require()
-            if release.manifest.backend == "tensorrt":
-                from boxcar.server.plans import provide_plan
 
-                provide_plan(release, gpu, self._installation)
+            def check() -> None:
+                from boxcar.server.detector_check import check_detector
+
+                check_detector(release, self._installation, gpu.environment)
+
+            backend.prepare(release.graph, release.manifest, gpu, check)
 
     def environment(self) -> dict[str, str]:
         """For Triton, which would otherwise put an instance on every GPU."""
         self._launched = True
-        return {"CUDA_VISIBLE_DEVICES": self.chosen.uuid} if self.chosen else {}
+        return self.chosen.environment if self.chosen else {}

@@ -133,23 +133,23 @@ class Mirror:
             write_atomically(self.root / BLANK_ENSEMBLE / CONFIG_FILE, config)
         return names
 
-    def show_steps(self, *releases: Release) -> list[str]:
+    def write_steps(self, *releases: Release) -> list[str]:
         """Makes the steps hold exactly these versions, under the last one's configs."""
         for config in releases[-1].configs[:-1]:
-            self._show(config, {r.step_version: r.folder / config.name for r in releases})
+            self._write(config, {r.step_version: r.folder / config.name for r in releases})
         return models_of(releases[-1].name)[:-1]
 
-    def show_detector(self, release: Release) -> None:
+    def write_detector(self, release: Release) -> None:
         config = release.configs[1]
-        self._show(config, {release.step_version: release.folder / config.name})
+        self._write(config, {release.step_version: release.folder / config.name})
 
-    def show_ensemble(self, release: Release, name: str | None = None) -> str:
+    def write_ensemble(self, release: Release, name: str | None = None) -> str:
         config = copy.deepcopy(release.configs[-1])
         config.name = name or release.name
         config.parameters[BUILD_ID].string_value = release.build_id
         for step in config.ensemble_scheduling.step:
             step.model_version = release.step_version
-        self._show(config, {release.version: release.folder / release.name})
+        self._write(config, {release.version: release.folder / release.name})
         return str(config.name)
 
     def mark_changed(self, model: str) -> None:
@@ -157,11 +157,11 @@ class Mirror:
         for entry in (self.root / model).glob("*/*.py"):
             entry.touch()
 
-    def hide(self, *models: str) -> None:
+    def remove(self, *models: str) -> None:
         for model in models:
             shutil.rmtree(self.root / model, ignore_errors=True)
 
-    def _show(self, config: Config, versions: dict[int, Path]) -> None:
+    def _write(self, config: Config, versions: dict[int, Path]) -> None:
         model = self.root / config.name
         model.mkdir(exist_ok=True)
         for link in model.glob("[0-9]*"):

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import psutil
 
-from boxcar.client import rest
+from boxcar.client import control
+from boxcar.client.activity import read_activity
 from boxcar.core.contract import OPTION_HEADER_PREFIX
 from boxcar.core.errors import BoxcarError, ServerError
-from boxcar.server.activity import read_activity
 from boxcar.server.installation import Installation
 from boxcar.server.ports import Ports
 from boxcar.server.triton_log import TritonLog, without_traceback
@@ -60,9 +60,9 @@ class TritonProcess:
             f"--exit-timeout-secs={_DRAIN_SECONDS}",
             *flags,
         ]
-        guardian = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guardian.py"))]
-        self._guardian = subprocess.Popen(
-            [*guardian, str(scratch), shm_prefix, *command],
+        reaper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
+        self._reaper = subprocess.Popen(
+            [*reaper, str(scratch), shm_prefix, *command],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -71,16 +71,16 @@ class TritonProcess:
             cwd=scratch,
             start_new_session=True,  # Ctrl-C reaches boxcar alone, which stops things in order
         )
-        assert self._guardian.stdout is not None
-        self.log = TritonLog(self._guardian.stdout)
+        assert self._reaper.stdout is not None
+        self.log = TritonLog(self._reaper.stdout)
 
     def is_running(self) -> bool:
-        return self._guardian.poll() is None
+        return self._reaper.poll() is None
 
     def processes(self) -> list[psutil.Process]:
         """Triton, then its Python steps."""
         try:
-            return psutil.Process(self._guardian.pid).children(recursive=True)
+            return psutil.Process(self._reaper.pid).children(recursive=True)
         except psutil.Error:
             return []
 
@@ -104,7 +104,7 @@ class TritonProcess:
         deadline = time.monotonic() + timeout
         while self.is_running():
             with contextlib.suppress(BoxcarError):
-                rest.call(self.address, "/v2/health/ready", timeout=2)
+                control.call(self.address, "/v2/health/ready", timeout=2)
                 self.log.passes_errors_on = True
                 return
             if time.monotonic() > deadline:
@@ -119,7 +119,7 @@ class TritonProcess:
         """Loads or unloads a model."""
         path = f"/v2/repository/models/{model}/{action}"
         try:
-            rest.call(self.address, path, {}, timeout, {_KEY_HEADER: self._key})
+            control.call(self.address, path, {}, timeout, {_KEY_HEADER: self._key})
         except BoxcarError as error:
             raise ServerError(without_traceback(str(error))) from error
 
@@ -148,8 +148,8 @@ class TritonProcess:
 
     def kill(self) -> None:
         """Ends every process, and frees their shared memory."""
-        pipe = self._guardian.stdin
+        pipe = self._reaper.stdin
         assert pipe is not None
         with contextlib.suppress(BrokenPipeError, ValueError), pipe:
             pipe.write(b"k")
-        self._guardian.wait()
+        self._reaper.wait()

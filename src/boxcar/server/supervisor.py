@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from boxcar.client import rest
+from boxcar.client import control
 from boxcar.client.canary import send_canary
 from boxcar.core.contract import BLANK, RESTARTS_VARIABLE
 from boxcar.core.errors import BoxcarError, OverloadedError, ServerError
@@ -99,9 +99,9 @@ class Supervisor:
 
     def _launch(self) -> None:
         for release in self.releases.values():
-            self._mirror.hide(release.trial_name)
-            self._mirror.show_steps(release)
-            self._mirror.show_ensemble(release)
+            self._mirror.remove(release.trial_name)
+            self._mirror.write_steps(release)
+            self._mirror.write_ensemble(release)
         environment = {RESTARTS_VARIABLE: str(self.restarts), **self.gpu.environment()}
         with self._launching:
             if self._stopping.is_set():
@@ -126,7 +126,7 @@ class Supervisor:
                 self._warm(triton, release)
             if BLANK in self._others:
                 tensor = {"name": "INPUT", "datatype": "BYTES", "shape": [1], "data": [""]}
-                rest.call(triton.address, f"/v2/models/{BLANK}/infer", {"inputs": [tensor]})
+                control.call(triton.address, f"/v2/models/{BLANK}/infer", {"inputs": [tensor]})
         except BaseException:
             triton.kill()
             raise

@@ -32,7 +32,7 @@ class Switcher:
         if old:
             self.unload(old.name)
         try:
-            self._load(*self._mirror.show_steps(new), self._mirror.show_ensemble(new))
+            self._load(*self._mirror.write_steps(new), self._mirror.write_ensemble(new))
             return self._try_out(new.name)
         except (BoxcarError, OSError):
             self.unload(new.name)
@@ -53,17 +53,17 @@ class Switcher:
         """Both versions' steps run, the new ones are tried unseen, and only then clients move."""
         trial = new.trial_name
         try:
-            self._load(*self._mirror.show_steps(old, new), self._mirror.show_ensemble(new, trial))
+            self._load(*self._mirror.write_steps(old, new), self._mirror.write_ensemble(new, trial))
             seconds = self._try_out(trial)
             self._drop(trial)
-            self._load(self._mirror.show_ensemble(new))
+            self._load(self._mirror.write_ensemble(new))
         except (BoxcarError, OSError):
             self._drop(trial)
             self._return_to(old)
             raise
         time.sleep(_SETTLE_SECONDS)
         try:
-            self._load(*self._mirror.show_steps(new))
+            self._load(*self._mirror.write_steps(new))
         except (BoxcarError, OSError) as error:  # clients have moved, so the switch stands
             log.warning("Version %d of %s stays in memory: %s", old.version, old.name, error)
         return seconds
@@ -71,7 +71,7 @@ class Switcher:
     def _return_to(self, old: Release) -> None:
         """As far as Triton allows. What that leaves broken, the watchdog finds."""
         with contextlib.suppress(BoxcarError):
-            self._load(*self._mirror.show_steps(old), self._mirror.show_ensemble(old))
+            self._load(*self._mirror.write_steps(old), self._mirror.write_ensemble(old))
 
     def _try_out(self, model: str) -> float:
         """Returns the seconds that an image takes, once a first one has warmed the steps."""
@@ -93,7 +93,7 @@ class Switcher:
     def _drop(self, model: str) -> None:
         with contextlib.suppress(BoxcarError):
             self._triton.control("unload", model, self._timeout)
-        self._mirror.hide(model)
+        self._mirror.remove(model)
 
     def _load(self, *models: str) -> None:
         for model in models:

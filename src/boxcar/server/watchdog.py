@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 import psutil
 
+from boxcar.client.activity import read_activity
 from boxcar.client.canary import send_canary
 from boxcar.core.contract import CANARY_SECONDS, STEPS, step_name
 from boxcar.core.errors import BoxcarError, UnavailableError
 from boxcar.core.manifest import Manifest
-from boxcar.server.activity import read_activity
 from boxcar.server.process import TritonProcess
 
 _CANARY_TIMEOUT = 2  # a slow canary proves nothing; it stays queued, where its progress is watched

@@ -1,1 +1,1 @@
-"""What runs inside Triton's Python backend. Copied into every built repository."""
+"""What runs inside Triton's Python backend. Every built repository carries a copy."""

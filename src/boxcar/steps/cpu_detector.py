@@ -1,6 +1,7 @@
 """The detector on a CPU."""
 
 import fcntl
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -14,7 +15,8 @@ from boxcar.core.contract import CANDIDATES
 from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
 from boxcar.core.errors import RequestError
 from boxcar.core.manifest import GRAPH_FILE, Manifest
-from boxcar.steps.runtimes import Runtime, load_runtime
+from boxcar.steps.runtimes.registry import RUNTIMES
+from boxcar.steps.runtimes.runtime import Runtime
 
 _LONE_SHAPES = 2  # light traffic does not earn more memory than this
 
@@ -35,22 +37,22 @@ class CpuDetector:
         graph, resize, batching = directory / GRAPH_FILE, manifest.resize, manifest.batching
         self._longest_side = max(resize.width, resize.height, resize.longest)
         cores = usable_cores()
-        self._own_cores = -(-cores // batching.instances)
+        self._own_cores = math.ceil(cores / batching.instances)
         # Without batches, an instance's one image gets all of that instance's cores.
         self._lanes = min(self._own_cores, batching.max_batch)
         wide, narrow = min(cores, CORES_PER_IMAGE), self._own_cores // self._lanes
-        load = partial(load_runtime, manifest.backend, graph, precision=manifest.precision)
+        load = partial(RUNTIMES[manifest.backend], graph, precision=manifest.precision)
         self._narrow = load(narrow, callers=self._lanes)
         self._wide = load(wide, shapes=_LONE_SHAPES) if wide > narrow else self._narrow
         self._wide_fits_own_cores = wide <= self._own_cores
         self._pool = ThreadPoolExecutor(self._lanes)
-        self._busy_sign = graph.open("rb")
+        self._busy_lock = graph.open("rb")
 
     @contextmanager
     def running(self, batch: Sequence[Job]) -> Iterator[list[Answer]]:
-        """Lends, for each request, a call that returns its outputs or raises its error."""
+        """Yields, for each request, a call that returns its outputs or raises its error."""
         few = len(batch) <= max(1, self._lanes // 2)
-        with self._signed_busy() as alone:
+        with self._marked_busy() as alone:
             if few and (alone or self._wide_fits_own_cores):
                 yield [partial(self._run, self._wide, job) for job in batch]
             elif self._lanes == 1:
@@ -60,22 +62,22 @@ class CpuDetector:
 
     def close(self) -> None:
         self._pool.shutdown()
-        self._busy_sign.close()
+        self._busy_lock.close()
 
     @contextmanager
-    def _signed_busy(self) -> Iterator[bool]:
+    def _marked_busy(self) -> Iterator[bool]:
         """Says whether all other instances are idle. A busy one holds a lock on the graph."""
         alone = False
         with suppress(OSError):
-            fcntl.flock(self._busy_sign, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._busy_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             alone = True
         with suppress(OSError):
-            fcntl.flock(self._busy_sign, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(self._busy_lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         try:
             yield alone
         finally:
             with suppress(OSError):
-                fcntl.flock(self._busy_sign, fcntl.LOCK_UN)
+                fcntl.flock(self._busy_lock, fcntl.LOCK_UN)
 
     def _run(self, runtime: Runtime, job: Job) -> dict[str, Array]:
         pixels, floor = job()

@@ -14,11 +14,13 @@ from boxcar.core.arrays import Array
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
 from boxcar.core.options import Options
-from boxcar.vision.nms import Row, aliases_in, suppress, suppress_aliases
+from boxcar.vision.nms import Row, aliases_in, suppress_aliases
+from boxcar.vision.tasks.registry import TASKS
 
 
 class Postprocessor:
     def __init__(self, manifest: Manifest) -> None:
+        self._task = TASKS[manifest.task]
         self._nms = manifest.nms
         self._labels = {index: label.encode() for index, label in enumerate(manifest.labels)}
         self._aliases = aliases_in(manifest.labels)
@@ -26,24 +28,15 @@ class Postprocessor:
     def __call__(self, candidates: Array, geometry: Geometry, options: Options) -> dict[str, Array]:
         rows = _wanted(candidates, options)
         if self._nms:
-            rows = suppress(rows, options.iou, options.agnostic_nms, self._aliases)
+            rows = self._task.suppress(rows, options, self._aliases)
         elif self._aliases:
             rows = suppress_aliases(rows, options.iou, self._aliases)
-        sides: list[float] = []
-        scores, ids = [], []
-        for *corners, score, class_id in rows:
-            x1, y1, x2, y2 = geometry.to_image(*corners)
-            if x1 < x2 and y1 < y2:  # a box in the padding has nothing left once clipped
-                sides += (x1, y1, x2, y2)
-                scores.append(score)
-                ids.append(int(class_id))
-                if len(ids) == options.max_detections:
-                    break
+        rows, shapes = self._task.to_image(rows, geometry, options.max_detections)
+        ids = [int(row[5]) for row in rows]
         # A graph that picks classes itself does not say how many it has, so names can run out.
         labels = [self._labels.get(class_id) or b"%d" % class_id for class_id in ids]
-        return {
-            "boxes": np.array(sides, np.float32).reshape(-1, 4),
-            "scores": np.array(scores, np.float32),
+        return shapes | {
+            "scores": np.array([row[4] for row in rows], np.float32),
             "class_ids": np.array(ids, np.int32),
             "labels": np.array(labels, object),
             "size": np.array([geometry.width, geometry.height], np.int32),

@@ -1,1 +1,1 @@
-"""Decoding, resizing and suppression. Needs OpenCV and Pillow."""
+"""Pixels: decoding, resizing, suppression, drawing and video."""

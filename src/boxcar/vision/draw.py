@@ -1,4 +1,4 @@
-"""Boxes and labels on a picture, in proportion to its size."""
+"""Detections and their labels on a picture, in proportion to its size."""
 
 import colorsys
 import math
@@ -9,6 +9,8 @@ from PIL import Image, ImageDraw, ImageFont
 from boxcar.core.arrays import Pixels
 from boxcar.core.detections import Detections
 from boxcar.vision.fonts import font_for
+from boxcar.vision.tasks.registry import task_of
+from boxcar.vision.tasks.task import Colour
 
 Rectangle = tuple[float, float, float, float]
 
@@ -19,13 +21,12 @@ _SMALLEST_TEXT = 11
 def draw(pixels: Pixels, detections: Detections) -> Pixels:
     image = Image.fromarray(pixels).copy()
     pen = ImageDraw.Draw(image)
-    scale = np.divide(image.size * 2, detections.size * 2)
-    boxes = (detections.boxes * scale).tolist()
+    scale = (image.width / detections.size[0], image.height / detections.size[1])
     colours = [colour_of(class_id) for class_id in detections.class_ids.tolist()]
     side = math.sqrt(image.width * image.height)
-    for box, colour in zip(boxes[::-1], colours[::-1], strict=True):
-        pen.rectangle(box, outline=colour, width=max(1, round(side / 300)))
+    task_of(detections).draw(pen, detections, scale, colours, max(1, round(side / 300)))
 
+    boxes = (detections.boxes * np.tile(scale, 2)).tolist()
     size = max(_SMALLEST_TEXT, round(side / 45))
     taken: list[Rectangle] = []
     tags = []
@@ -43,7 +44,7 @@ def draw(pixels: Pixels, detections: Detections) -> Pixels:
     return np.array(image, np.uint8)
 
 
-def colour_of(class_id: int) -> tuple[int, int, int]:
+def colour_of(class_id: int) -> Colour:
     """Light enough for black text."""
     hue = (0.13 + class_id * _GOLDEN_RATIO) % 1
     red, green, blue = (round(255 * part) for part in colorsys.hls_to_rgb(hue, 0.68, 1))

@@ -1,1 +1,0 @@
-"""Programs built on the client and the server."""

@@ -1,0 +1,32 @@
+"""The backends that boxcar knows."""
+
+from boxcar.backends.backend import Backend
+from boxcar.backends.onnxruntime import OnnxRuntimeOnCpu, OnnxRuntimeOnGpu, OnnxRuntimeWithTensorRt
+from boxcar.backends.openvino import OpenVinoOnCpu
+from boxcar.backends.tensorrt.backend import TensorRt
+from boxcar.core.errors import ModelError
+from boxcar.core.manifest import Manifest
+
+# Graphs are verified on this one, so the others' answers are held to its own.
+REFERENCE = OnnxRuntimeOnCpu()
+
+# The first for a device is the one whose precisions are offered when no backend is named.
+BACKENDS: tuple[Backend, ...] = (
+    TensorRt(),
+    OnnxRuntimeOnGpu(),
+    OpenVinoOnCpu(),
+    REFERENCE,
+    OnnxRuntimeWithTensorRt(),
+)
+BACKEND_NAMES = tuple(dict.fromkeys(backend.name for backend in BACKENDS))
+
+
+def backend_of(manifest: Manifest) -> Backend:
+    built_for = (manifest.backend, manifest.device, manifest.trt_accelerator)
+    for backend in BACKENDS:
+        if (backend.name, backend.device, backend.trt_accelerator) == built_for:
+            return backend
+    raise ModelError(
+        f"{manifest.name} was built for {manifest.backend} on a {manifest.device.upper()}, which "
+        "this boxcar does not have. Upgrade boxcar, or run `boxcar build` again."
+    )

@@ -1,0 +1,1 @@
+"""TensorRT, through Triton's backend for plans."""

@@ -1,0 +1,1 @@
+"""`boxcar detect` and `boxcar eval`, over files."""

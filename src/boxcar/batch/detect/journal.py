@@ -1,0 +1,146 @@
+"""The record of a run that `--resume` continues from.
+
+Output files are rebuilt from it, so that a kill between two of them loses and doubles nothing.
+After its header, a line is a record with its input's stamp, or marks a video as finished.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+from boxcar.batch.detect.inputs import stamp_of
+from boxcar.batch.detect.record import Record
+from boxcar.client.served import ServedDetector
+from boxcar.core.errors import BoxcarError, UsageError
+from boxcar.core.files import replacing
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2  # version 1 had neither the detector's identity nor the stamps
+
+Entry = dict[str, Any]
+
+_OTHER_DETECTOR = (
+    "The run being resumed used another version of the detector, so its results would not match. "
+    "Serve that version again, or leave out --resume to start over."
+)
+
+
+class Journal:
+    def __init__(self, path: Path, settings: dict[str, Any], served: ServedDetector) -> None:
+        self.path = path
+        self._labels = served.description.labels
+        self._header = {
+            "format_version": FORMAT_VERSION,
+            "settings": settings,
+            "detector": served.identity,
+        }
+
+    def start(
+        self,
+        resume: bool,
+        whole_videos_only: bool,
+        loaded: Mapping[str, bytes],
+        discard: Callable[[Record], None],
+    ) -> None:
+        """Keeps the last run's successes if `resume`. `discard` gets its other records."""
+        with replacing(self.path) as partial_path, partial_path.open("w", encoding="utf-8") as kept:
+            kept.write(json.dumps(self._header) + "\n")
+            if resume and self.path.exists():
+                self._check_header()
+                for entry in self._still_valid(whole_videos_only, loaded, discard):
+                    kept.write(json.dumps(entry) + "\n")
+        self._file = self.path.open("a", encoding="utf-8", buffering=1)
+
+    def add(self, record: Record, stamp: str | None) -> None:
+        self._file.write(json.dumps(record.to_dict() | {"stamp": stamp}) + "\n")
+
+    def finish_video(self, file: str, stamp: str | None) -> None:
+        self._file.write(json.dumps({"finished": file, "stamp": stamp}) + "\n")
+
+    def records(self) -> Iterator[Record]:
+        return (Record.from_dict(entry) for entry in self._entries() if "file" in entry)
+
+    def finished_videos(self) -> Collection[str]:
+        return {entry["finished"] for entry in self._entries() if "finished" in entry}
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _entries(self) -> Iterator[Entry]:
+        with self.path.open("rb") as file:
+            file.readline()
+            for line in file:
+                try:
+                    yield json.loads(line)
+                except ValueError:
+                    continue  # torn by a kill; that image is simply done again
+
+    def _still_valid(
+        self,
+        whole_videos_only: bool,
+        loaded: Mapping[str, bytes],
+        discard: Callable[[Record], None],
+    ) -> Iterator[Entry]:
+        finished, written = self.finished_videos(), self.path.stat().st_mtime_ns
+        stamp_now = lru_cache(maxsize=1)(partial(stamp_of, loaded=loaded))
+        changed = set()
+        for entry in self._entries():
+            file = entry.get("file") or entry["finished"]
+            stamp = stamp_now(file)
+            if "stamp" not in entry:  # format 1, whose own time is all there is to go by
+                entry["stamp"] = None if _modified_after(file, written) else stamp
+            if stamp not in (None, entry["stamp"]):
+                changed.add(file)
+            torn_video = whole_videos_only and "frame" in entry and file not in finished
+            if not (file in changed or torn_video or "error" in entry):
+                yield entry
+            elif "file" in entry:
+                discard(Record.from_dict(entry))
+        if changed:
+            log.info("Inputs that changed since are done again: %d.", len(changed))
+
+    def _check_header(self) -> None:
+        try:
+            with self.path.open("rb") as file:
+                header = json.loads(file.readline())
+            newer, before = header["format_version"] > FORMAT_VERSION, header["settings"]
+        except (ValueError, KeyError, TypeError):
+            newer, before = True, None
+        if newer:
+            raise BoxcarError(
+                f"{self.path} is damaged, or from a newer boxcar. Leave out --resume."
+            )
+        if before != self._header["settings"]:
+            raise UsageError(
+                f"The run being resumed had other settings: {json.dumps(before)}. "
+                "Use those, or leave out --resume."
+            )
+        if "detector" not in header:
+            self._check_labels()
+        elif header["detector"] != self._header["detector"]:
+            raise UsageError(_OTHER_DETECTOR)
+
+    def _check_labels(self) -> None:
+        """For format 1, where only its class names can show that the detector has changed."""
+        names = dict(enumerate(self._labels))
+        for record in self.records():
+            for found in record.detections:
+                if names.get(found["class_id"], str(found["class_id"])) != found["label"]:
+                    raise UsageError(_OTHER_DETECTOR)
+        log.warning(
+            "An earlier boxcar began this run, and did not record its detector. The class names "
+            "match; if the weights have changed since, leave out --resume."
+        )
+
+
+def _modified_after(file: str, time_ns: int) -> bool:
+    try:
+        return Path(file).stat().st_mtime_ns > time_ns
+    except (OSError, ValueError):
+        return False

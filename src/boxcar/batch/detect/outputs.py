@@ -1,0 +1,86 @@
+"""Everything that a run writes, and the check that none of it is an input."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from boxcar.batch.detect.inputs import is_video
+from boxcar.batch.detect.writers import Places
+from boxcar.core.errors import UsageError, flag
+from boxcar.core.files import is_stream
+from boxcar.core.image_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+
+_DRAWN_AS_THEY_ARE = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
+_JOURNAL = ".boxcar-journal"
+
+
+@dataclass(frozen=True)
+class Outputs:
+    jsonl: Path | None = None
+    csv: Path | None = None
+    coco: Path | None = None
+    metrics: Path | None = None
+    output_dir: Path | None = None
+    annotate: Path | None = None
+
+    @property
+    def folders(self) -> list[Path]:
+        return [folder for folder in (self.output_dir, self.annotate) if folder]
+
+    @property
+    def journal(self) -> Path | None:
+        """Beside the first result file, or in the first folder."""
+        for file in (self.jsonl, self.csv, self.coco):
+            if file and not is_stream(file):
+                return file.with_name(f".{file.name}{_JOURNAL}")
+        return self.folders[0] / _JOURNAL if self.folders else None
+
+    def drawing_of(self, file: str, places: Places) -> Path:
+        assert self.annotate is not None
+        if is_video(file):
+            return places.under(self.annotate, file, ".mp4", keep=[".mp4"])
+        return places.under(self.annotate, file, ".jpg", keep=_DRAWN_AS_THEY_ARE)
+
+    def prepare(self, files: Sequence[str], places: Places) -> None:
+        """Refuses to write over an input or another output, then makes the folders."""
+        targets: dict[str, str] = {}
+        named = {key: getattr(self, key) for key in ("jsonl", "csv", "coco", "metrics")}
+        for key, path in named.items():
+            if path is None:
+                continue
+            # `--csv *.jpg` makes the first photo the output, and so no input.
+            if path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES or path.is_dir():
+                raise UsageError(
+                    f"{flag(key)} {path} names a picture or a folder. Name a new file."
+                )
+            if targets.setdefault(os.path.realpath(path), key) != key:
+                raise UsageError(
+                    f"{flag(key)} {path} is another output too. Name a different file."
+                )
+        inputs = {_identity(file) for file in files} - {None}
+        written = [(key, path) for key, path in named.items() if path]
+        for key, path in written:
+            _refuse_input(key, path, inputs)
+        for file in files:
+            if self.annotate:
+                _refuse_input("annotate", self.drawing_of(file, places), inputs)
+            if self.output_dir:
+                _refuse_input("output_dir", places.under(self.output_dir, file, ".json"), inputs)
+        for folder in (*self.folders, *(path.parent for _, path in written)):
+            folder.mkdir(parents=True, exist_ok=True)
+
+
+def _identity(path: str | Path) -> tuple[int, int] | None:
+    try:
+        status = Path(path).stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _refuse_input(key: str, path: Path, inputs: set[tuple[int, int] | None]) -> None:
+    if _identity(path) in inputs:
+        raise UsageError(f"{flag(key)} would overwrite the input {path}. Write somewhere else.")

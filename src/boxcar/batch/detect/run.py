@@ -1,0 +1,246 @@
+"""One run of `boxcar detect`."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import time
+from array import array
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+from boxcar.batch.detect import writers
+from boxcar.batch.detect.annotated_video import AnnotatedVideo
+from boxcar.batch.detect.inputs import Item, is_video, items_of
+from boxcar.batch.detect.journal import Journal
+from boxcar.batch.detect.outputs import Outputs
+from boxcar.batch.detect.record import FORMAT_VERSION, Record
+from boxcar.batch.detect.tiles import Tiler
+from boxcar.batch.detect.work import Detector
+from boxcar.client.served import ServedDetector
+from boxcar.client.sync import Client, in_order
+from boxcar.core.errors import ServerError, UnavailableError, UsageError, needs_extra
+from boxcar.core.files import write_atomically
+from boxcar.core.latency import latency_summary
+from boxcar.core.options import as_parameters
+
+log = logging.getLogger(__name__)
+
+_TILED_IMAGES_AT_ONCE = 2  # each is many requests already
+
+
+@dataclass(frozen=True)
+class Plan:
+    files: Sequence[str]
+    model: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Outputs = field(default_factory=Outputs)
+    concurrency: int = 16
+    warmup: int = 0
+    preload: bool = False
+    resume: bool = False
+    tile: int | None = None
+    loaded: Mapping[str, bytes] = field(default_factory=dict)
+    """Contents that are already in memory, such as standard input's."""
+    left_out: int = 0
+    """How many files in its folders are neither images nor videos."""
+
+
+class Run:
+    """Made before any server is needed, so that a bad plan fails at once."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        if plan.resume and plan.outputs.journal is None:
+            raise UsageError("--resume needs an output to continue, such as --jsonl FILE.")
+        if plan.tile or plan.outputs.annotate:
+            with needs_extra("media"):
+                from boxcar.vision.other_formats import lift_pillow_limit
+            lift_pillow_limit()
+        self._places = writers.Places(plan.files)
+        plan.outputs.prepare(plan.files, self._places)
+        self._journal: Journal | None = None
+        self._writers: list[Callable[[Record], None]] = []
+        results = plan.outputs.output_dir
+        self._folder = writers.ResultFolder(results, self._places) if results else None
+        self._video = AnnotatedVideo(partial(plan.outputs.drawing_of, places=self._places))
+        self._video_failed = False
+        self._latencies = array("d")
+        self.failed = 0
+        self.resumed = 0
+
+    def execute(
+        self, client: Client, show: Callable[[Record], None], advance: Callable[[int], None]
+    ) -> dict[str, Any]:
+        """Calls `show` with each new result and `advance` as files end. Returns the metrics."""
+        plan = self._plan
+        served = ServedDetector(client)
+        in_effect = served.description.options_for(plan.options)
+        tiler = Tiler(client, plan.tile, plan.options, in_effect) if plan.tile else None
+        detector = Detector(client, plan.options, tiler, served.description.max_image_bytes)
+
+        with ExitStack() as stack:
+            files, frames_done = self._open_outputs(stack, served)
+            advance(len(plan.files) - len(files))
+            loaded = {**self._preloaded(files), **plan.loaded}
+            warming = (item for item in items_of(files, loaded, {}) if item.image is not None)
+            for item in islice(cycle(warming), plan.warmup):
+                detector(item)
+            started = time.perf_counter()
+            results = self._results(stack, detector, items_of(files, loaded, frames_done))
+            try:
+                for item in results:
+                    self._stop_at_a_switch(served)
+                    self._keep(item, show)
+                    advance(item.record.frame is None)
+            except UnavailableError as error:
+                again = " Then add --resume to continue." if self._journal else ""
+                raise UnavailableError(f"{error}{again}") from error
+            metrics = self._metrics(time.perf_counter() - started)
+            self._check_for_a_mix(served)
+        if plan.outputs.metrics:
+            write_atomically(plan.outputs.metrics, json.dumps(metrics, indent=2) + "\n")
+        return metrics
+
+    def _open_outputs(
+        self, stack: ExitStack, served: ServedDetector
+    ) -> tuple[list[str], dict[str, set[int]]]:
+        """Returns the files still to do, and the frames of them that are done."""
+        plan, outputs = self._plan, self._plan.outputs
+        stack.callback(self._video.abandon)
+        if outputs.journal:
+            settings = {
+                "model": plan.model,
+                "options": as_parameters(plan.options),
+                "tile": plan.tile,
+                "folders": [str(folder.resolve()) for folder in outputs.folders],
+                "inputs_under": self._places.root if outputs.folders else None,
+            }
+            self._journal = journal = Journal(outputs.journal, settings, served)
+            if plan.resume and not journal.path.exists():
+                log.info(
+                    "There is no earlier run to resume, so this one starts from the beginning."
+                )
+            journal.start(plan.resume, outputs.annotate is not None, plan.loaded, self._discard)
+            stack.callback(journal.close)
+            if outputs.coco:
+                labels = served.description.labels
+                stack.callback(writers.write_coco, outputs.coco, journal.records, labels)
+        elif outputs.coco:
+            raise UsageError("--coco needs a regular file, because it is written last.")
+        for path, writer in ((outputs.jsonl, writers.JsonLines), (outputs.csv, writers.Csv)):
+            if path:
+                file = path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
+                self._writers.append(writer(stack.enter_context(file)))
+        if self._journal is None:
+            return list(plan.files), {}
+
+        done = set(map(os.path.realpath, self._journal.finished_videos()))
+        frames: dict[str, set[int]] = {}
+        for record in self._journal.records():
+            self.resumed += 1
+            for write in self._writers:
+                write(record)
+            if record.frame is None:
+                done.add(os.path.realpath(record.file))
+            else:
+                frames.setdefault(os.path.realpath(record.file), set()).add(record.frame)
+        files = [file for file in plan.files if os.path.realpath(file) not in done]
+        return files, {f: frames.get(os.path.realpath(f), set()) for f in files if is_video(f)}
+
+    def _preloaded(self, files: Sequence[str]) -> dict[str, bytes]:
+        loaded = {}
+        for file in files if self._plan.preload else ():
+            with suppress(OSError):  # it fails again in its turn, and is recorded then
+                if not is_video(file):
+                    loaded[file] = Path(file).read_bytes()
+        return loaded
+
+    def _results(
+        self, stack: ExitStack, detector: Detector, items: Iterator[Item]
+    ) -> Iterator[Item]:
+        plan = self._plan
+        workers = min(plan.concurrency, _TILED_IMAGES_AT_ONCE) if plan.tile else plan.concurrency
+        pool = ThreadPoolExecutor(workers)
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+
+        def submit(item: Item) -> Future[Item]:
+            draw, still = plan.outputs.annotate is not None, item.record.frame is None
+            save_to = (
+                plan.outputs.drawing_of(item.record.file, self._places) if draw and still else None
+            )
+            return pool.submit(detector, item, draw, save_to)
+
+        # Twice the workers, so that one slow image does not leave the others idle.
+        return stack.enter_context(closing(in_order(map(submit, items), 2 * workers)))
+
+    def _stop_at_a_switch(self, served: ServedDetector) -> None:
+        """Files must not hold the results of two detectors. Printed results get a warning."""
+        if self._journal and served.has_switched():
+            raise ServerError(
+                "Another version of the detector went live, so the run stopped. Its outputs hold "
+                "only the first one's results. Roll back and add --resume, or start over."
+            )
+
+    def _check_for_a_mix(self, served: ServedDetector) -> None:
+        message = "The detector was replaced during the run, so the results may be mixed."
+        with suppress(UnavailableError):  # the work is done, so the server may go
+            if served.was_replaced():
+                if self._journal:
+                    raise ServerError(f"{message} Start over, without --resume.")
+                log.warning("%s", message)
+
+    def _keep(self, item: Item, show: Callable[[Record], None]) -> None:
+        record = item.record
+        if record.frame is not None:
+            self._video_failed |= record.error is not None
+            if item.drawn is not None:
+                self._video.add(record, item.drawn)
+        elif is_video(record.file):
+            record = self._end_video(item)
+            if record.error is None:
+                return
+        if item.seconds is None:
+            self.failed += 1
+        else:
+            self._latencies.append(item.seconds)
+        # Files of its own come before the journal, which would have them skipped on a resume.
+        if self._folder:
+            self._folder(record)
+        if self._journal:
+            self._journal.add(record, item.stamp)
+        for write in (*self._writers, show):
+            write(record)
+
+    def _end_video(self, item: Item) -> Record:
+        """Returns the video's own record, which is kept only if it holds an error."""
+        not_written = self._video.finish()
+        record = replace(item.record, error=item.record.error or not_written)
+        if self._journal and not (self._video_failed or record.error):
+            self._journal.finish_video(record.file, item.stamp)
+        self._video_failed = False
+        return record
+
+    def _discard(self, record: Record) -> None:
+        if self._folder:
+            self._folder.discard(record)
+
+    def _metrics(self, seconds: float) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "succeeded": len(self._latencies),
+            "failed": self.failed,
+            "resumed": self.resumed,
+            "left_out": self._plan.left_out,
+            "concurrency": self._plan.concurrency,
+            "wall_seconds": round(seconds, 4),
+            "images_per_second": round(len(self._latencies) / seconds, 2),
+            "latency_ms": latency_summary(self._latencies),
+        }

@@ -1,0 +1,76 @@
+"""Detecting in one item of a run."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from boxcar.batch.detect.inputs import Item
+from boxcar.batch.detect.tiles import Tiler
+from boxcar.client.sync import Client
+from boxcar.core.arrays import Pixels
+from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
+from boxcar.core.files import write_atomically
+from boxcar.vision.bitmap import swap_red_and_blue
+from boxcar.vision.images import as_payload, as_rgb
+
+
+@dataclass(frozen=True)
+class Detector:
+    client: Client
+    options: Mapping[str, Any]
+    tiler: Tiler | None
+    max_bytes: int
+
+    def __call__(self, item: Item, draw: bool = False, save_to: Path | None = None) -> Item:
+        """The item with its result. Only a server that is gone, or a full disk, ends the run."""
+        if item.image is None:
+            return item
+        try:
+            image = item.image
+            if isinstance(image, str):
+                image = as_payload(image) if self.tiler else self._small_enough(image)
+            pixels = as_rgb(image) if self.tiler else None
+            started = time.perf_counter()
+            if self.tiler and pixels is not None:
+                found = self.tiler.detect(image, pixels)
+            else:
+                found = self.client.detect(image, **self.options)
+            seconds = time.perf_counter() - started
+            drawn = found.draw(image if pixels is None else pixels) if draw else None
+            if drawn is not None and save_to:
+                save_picture(drawn, save_to)
+                drawn = None
+        except UnavailableError:
+            raise
+        except BoxcarError as error:
+            return Item(replace(item.record, error=str(error)), stamp=item.stamp)
+        return Item(replace(item.record, **found.to_dict()), None, item.stamp, drawn, seconds)
+
+    def _small_enough(self, file: str) -> bytes:
+        """Refused here, a huge file costs neither memory nor an upload."""
+        try:
+            size = Path(file).stat().st_size
+        except (OSError, ValueError):
+            size = 0  # reading it says why
+        if size > 2 * self.max_bytes:
+            raise RequestError(
+                f"The file is too large: {size:,} bytes, and the limit is {self.max_bytes:,}."
+            )
+        return as_payload(file)
+
+
+def save_picture(pixels: Pixels, path: Path) -> None:
+    try:
+        written, encoded = cv2.imencode(path.suffix, swap_red_and_blue(pixels))
+    except cv2.error:
+        written = False
+    if not written:
+        raise RequestError(f"The annotated picture is too wide or too tall for {path.suffix}.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, encoded.tobytes(), durable=False)

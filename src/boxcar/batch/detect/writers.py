@@ -1,0 +1,125 @@
+"""The files that results are written to."""
+
+from __future__ import annotations
+
+import csv
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from boxcar.batch.detect.record import FORMAT_VERSION, Record
+from boxcar.core.detections import coco_row
+from boxcar.core.files import replacing, write_atomically
+
+_CSV_COLUMNS = ("file", "frame", "label", "class_id", "score", "x1", "y1", "x2", "y2", "error")
+_LONGEST_NAME = 200
+
+
+class JsonLines:
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
+
+    def __call__(self, record: Record) -> None:
+        self._file.write(json.dumps(record.to_dict()) + "\n")
+        self._file.flush()
+
+
+class Csv:
+    """A row a detection. An image with none, or with an error, still gets one."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
+        self._rows = csv.writer(file)
+        file.write("\ufeff")  # without it, Excel misreads names that are not ASCII
+        self._rows.writerow(_CSV_COLUMNS)
+
+    def __call__(self, record: Record) -> None:
+        middles = [
+            (_as_text(found["label"]), found["class_id"], found["score"], *found["box"])
+            for found in record.detections
+        ]
+        for middle in middles or [("",) * 7]:
+            error = _as_text(record.error or "")
+            self._rows.writerow((_as_text(record.file), record.frame, *middle, error))
+        self._file.flush()
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts with one of these as a formula."""
+    return f"'{cell}" if cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in tuple("\t\r") else cell
+
+
+class Places:
+    """Where each input's own outputs go: its path below the folder that all inputs share."""
+
+    def __init__(self, files: Sequence[str], root: str | None = None) -> None:
+        folders = {str(Path(os.path.normpath(Path(file).absolute())).parent) for file in files}
+        self.root = root or os.path.commonpath(folders)
+
+    def under(self, folder: Path, file: str, suffix: str, keep: Iterable[str] = ()) -> Path:
+        """`suffix` is added, unless the name ends in one of `keep`."""
+        relative = Path(os.path.normpath(Path(file).absolute())).relative_to(self.root)
+        name = relative.name
+        # `a.gif` becomes `a.gif.jpg`, which an input of that very name must not also become.
+        clashes = "." in relative.stem and Path(file).with_suffix("").is_file()
+        if relative.suffix.lower() not in keep or clashes:
+            name += suffix
+        if len(os.fsencode(name)) > _LONGEST_NAME:
+            name = f"{name[:40]}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}{suffix}"
+        return folder / relative.with_name(name)
+
+
+class ResultFolder:
+    def __init__(self, folder: Path, places: Places) -> None:
+        self._folder = folder
+        self._places = places
+
+    def __call__(self, record: Record) -> None:
+        path = self._path_of(record)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, json.dumps(record.to_dict()) + "\n", durable=False)
+
+    def discard(self, record: Record) -> None:
+        self._path_of(record).unlink(missing_ok=True)
+
+    def _path_of(self, record: Record) -> Path:
+        path = self._places.under(self._folder, record.file, ".json")
+        if record.frame is None:
+            return path
+        return path.with_suffix(".frames") / f"{record.frame:06d}.json"
+
+
+def write_coco(path: Path, records: Callable[[], Iterable[Record]], labels: Sequence[str]) -> None:
+    """A COCO dataset whose annotations are the detections, with their scores."""
+
+    def numbered() -> Iterable[tuple[int, Record]]:
+        return enumerate((record for record in records() if record.error is None), 1)
+
+    images = (
+        {"id": number, "file_name": record.file, "width": record.width, "height": record.height}
+        | ({} if record.frame is None else {"frame": record.frame})
+        for number, record in numbered()
+    )
+    rows = (coco_row(found, number) for number, record in numbered() for found in record.detections)
+    annotations = (
+        {"id": number, **row, "area": round(row["bbox"][2] * row["bbox"][3], 2), "iscrowd": 0}
+        for number, row in enumerate(rows, 1)
+    )
+    categories = ({"id": class_id, "name": name} for class_id, name in enumerate(labels))
+    lists: dict[str, Iterable[dict[str, Any]]] = {
+        "categories": categories,
+        "images": images,
+        "annotations": annotations,
+    }
+    info = {"description": "Model-labelled by boxcar", "format_version": FORMAT_VERSION}
+    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+        file.write(f'{{"info": {json.dumps(info)}')
+        for name, entries in lists.items():
+            file.write(f',\n"{name}": [')
+            for index, entry in enumerate(entries):
+                file.write(("," if index else "") + "\n" + json.dumps(entry))
+            file.write("]")
+        file.write("}\n")

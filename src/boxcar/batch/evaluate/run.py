@@ -1,0 +1,127 @@
+"""One served detector over a dataset."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from boxcar.batch.detect.tiles import Tiler
+from boxcar.batch.evaluate.coco_file import read_coco
+from boxcar.batch.evaluate.dataset import Dataset, Sample
+from boxcar.batch.evaluate.scoring import Scores, score
+from boxcar.batch.evaluate.yolo_labels import read_yolo
+from boxcar.client.served import ServedDetector
+from boxcar.client.sync import Client, in_order
+from boxcar.core.detections import Detections
+from boxcar.core.errors import FileError, ModelError, RequestError, ServerError, UsageError
+from boxcar.core.options import folded
+from boxcar.vision.images import as_rgb
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+# A detector's own defaults would cut off the low scores that AP is computed over.
+USUAL_OPTIONS: dict[str, Any] = {
+    "confidence": 0.001,
+    "iou": 0.7,
+    "max_detections": 300,
+    "classes": "",
+    "class_confidence": "",
+}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    model: str
+    scores: Scores
+    only_in_annotations: list[str]
+    only_in_model: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        rest = {key: value for key, value in vars(self).items() if key != "scores"}
+        return rest | self.scores.overall | {"by_class": self.scores.by_class}
+
+
+def read_dataset(
+    annotations: Path, images: Path, names: Path | None, model_labels: Sequence[str]
+) -> Dataset:
+    if not images.is_dir():
+        raise UsageError(f"--images {images} is not a folder.")
+    if annotations.is_dir() or annotations.suffix.lower() in (".yaml", ".yml", ".txt", ".names"):
+        return read_yolo(annotations, images, names, model_labels)
+    dataset = read_coco(annotations, images)
+    if missing := [sample.path for sample in dataset.samples if not sample.path.is_file()]:
+        raise FileError(
+            f"{len(missing)} of {len(dataset.samples)} annotated images are missing, such as "
+            f"{missing[0]}. Check --images."
+        )
+    return dataset
+
+
+def evaluate(
+    client: Client,
+    model: str,
+    dataset: Dataset,
+    options: Mapping[str, Any],
+    tile: int | None,
+    concurrency: int,
+    advance: Callable[[int], None],
+) -> Evaluation:
+    served = ServedDetector(client)
+    labels = list(dict.fromkeys(served.description.labels))
+    by_folded = {folded(name): name for name in dataset.classes}
+    class_of = {
+        label: label if label in dataset.classes else by_folded[folded(label)]
+        for label in labels
+        if folded(label) in by_folded
+    }
+    annotated = {
+        truth.name for sample in dataset.samples for truth in sample.truths if not truth.crowd
+    }
+    if annotated.isdisjoint(class_of.values()):
+        raise ModelError(
+            f"No class of {model} ({', '.join(labels[:3])}, ...) is named as an annotated one "
+            f"({', '.join(sorted(annotated)[:3]) or 'there are none'}). Build it with --labels."
+        )
+    asked = USUAL_OPTIONS | dict(options)
+    in_effect = served.description.options_for(asked)
+
+    def detect(sample: Sample) -> Detections:
+        try:
+            if tile:
+                return Tiler(client, tile, asked, in_effect).detect(
+                    sample.path, as_rgb(sample.path)
+                )
+            return client.detect(sample.path, **asked)
+        except RequestError as error:  # leaving an image out would change the figures in silence
+            raise RequestError(f"{sample.path}: {error}") from error
+
+    found = []
+    workers = min(2, concurrency) if tile else concurrency
+    with ThreadPoolExecutor(workers) as pool:
+        attempts = (pool.submit(detect, sample) for sample in dataset.samples)
+        with closing(in_order(attempts, 2 * workers)) as answers:
+            for detections in answers:
+                found.append(detections)
+                advance(1)
+    if served.was_replaced():
+        raise ServerError(f"{model} was replaced during the run, so its AP is mixed. Run it again.")
+    pairs = zip(dataset.samples, found, strict=True)
+    if resized := [sample.path for sample, each in pairs if sample.size not in (None, each.size)]:
+        log.warning(
+            "%d images are not the size that the annotations say, such as %s. They were resized, "
+            "or annotated without their EXIF rotation, so their boxes will not match.",
+            len(resized),
+            resized[0],
+        )
+    return Evaluation(
+        model,
+        score(dataset, found, class_of),
+        sorted(annotated - set(class_of.values())),
+        [label for label in labels if label not in class_of and label != "N/A"],
+    )

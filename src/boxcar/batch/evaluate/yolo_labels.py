@@ -1,0 +1,159 @@
+"""Reading YOLO labels: a text file an image, a line an object.
+
+A line is a class and then a box, an outline, or a box followed by keypoints.
+"""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from boxcar.batch.evaluate.dataset import Dataset, Sample, Truth
+from boxcar.build.label_file import Names, read_label_file, read_structured
+from boxcar.core.errors import FileError, quoted
+from boxcar.core.image_files import find_images
+from boxcar.core.text_file import read_text
+
+log = logging.getLogger(__name__)
+
+_NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "data.yml", "dataset.yaml")
+_YAML = (".yaml", ".yml")
+_SLACK = 0.05  # tools let a box overhang a little
+_NEARLY_ALL = 0.9
+
+
+class _Line(NamedTuple):
+    place: str
+    text: str
+    class_id: float
+    numbers: list[float]
+
+    def error(self, problem: str) -> FileError:
+        return FileError(f"{self.place}: {problem}.")
+
+
+def read_yolo(
+    annotations: Path, images: Path, names_file: Path | None, fallback: Sequence[str]
+) -> Dataset:
+    """`annotations` is the folder of labels, or the dataset's YAML file."""
+    folder = annotations if annotations.is_dir() else _labels_beside(images)
+    above = (folder, *folder.absolute().parents[:2])
+    candidates = [names_file, annotations, *(each / name for each in above for name in _NAME_FILES)]
+    descriptions = [path for path in candidates if path and path.is_file()]
+    if not descriptions:
+        log.warning(
+            "The labels come with no class names, so their ids are taken to be the model's."
+        )
+    names = read_label_file(descriptions[0]) if descriptions else dict(enumerate(fallback))
+
+    lines = {
+        file: list(_lines(folder / file.relative_to(images).with_suffix(".txt")))
+        for file in find_images(images)
+    }
+    every_line = [line for each in lines.values() for line in each]
+    if not every_line:
+        raise FileError(
+            f"{folder} has no labels for {images}. Each needs its image's name, with .txt."
+        )
+    config = next((path for path in descriptions if path.suffix.lower() in _YAML), None)
+    keypoint_values = _keypoint_values(config, every_line)
+    samples = [
+        Sample(file, [_truth(line, names, keypoint_values) for line in each])
+        for file, each in lines.items()
+    ]
+    return Dataset(samples, list(names.values()), in_fractions=True)
+
+
+def _labels_beside(images: Path) -> Path:
+    """By convention, the last `images` in the path becomes `labels`."""
+    parts = list(images.absolute().parts)
+    if "images" in parts:
+        parts[len(parts) - 1 - parts[::-1].index("images")] = "labels"
+    return Path(*parts) if Path(*parts).is_dir() else images
+
+
+def _lines(path: Path) -> Iterator[_Line]:
+    for number, line in enumerate(read_text(path).split("\n") if path.is_file() else (), 1):
+        if text := line.partition("#")[0].replace("\u200b", "").strip():
+            class_id, *numbers = _numbers(text) or [0]
+            yield _Line(f"{path}, line {number}", text, class_id, numbers)
+
+
+def _numbers(line: str) -> list[float]:
+    # Between spaces, a comma inside a number is a decimal one.
+    spaced = len(line.split()) >= 5 and not re.search(r",\s", line)
+    words = (
+        re.split(r"[\s;]+", line.replace(",", "."))
+        if spaced or ";" in line
+        else re.split(r"[\s,]+", line)
+    )
+    try:
+        return [float(word) for word in words if word]
+    except ValueError:
+        return []
+
+
+def _keypoint_values(config: Path | None, lines: Sequence[_Line]) -> int:
+    """How many numbers after a line's box are keypoints. They look much like an outline."""
+    if config and (declared := _declared_keypoint_values(config)):
+        return declared
+    counts = {len(line.numbers) - 4 for line in lines}
+    if len(counts) > 1 or (count := counts.pop()) < 2:
+        return 0
+    visibilities = {value for line in lines for value in line.numbers[6::3]}
+    if count % 3 == 0 and visibilities <= {0, 1, 2} and (2 in visibilities or count % 2):
+        return count
+    like_pose = sum(map(_points_lie_in_box, lines)) >= _NEARLY_ALL * len(lines)
+    if like_pose and count % 2 == 0 and config is None:
+        raise lines[0].error(
+            "this could be a box with keypoints, or an outline. Pass the dataset's YAML as "
+            "--labels; for keypoints, it must have kpt_shape"
+        )
+    return 0
+
+
+def _declared_keypoint_values(config: Path) -> int:
+    stored = read_structured(config)
+    shape = stored.get("kpt_shape") if isinstance(stored, dict) else None
+    if not shape:
+        return 0
+    try:
+        keypoints, values = map(int, shape)
+    except (TypeError, ValueError):
+        raise FileError(f"{config}: kpt_shape is two numbers, like [17, 3].") from None
+    return keypoints * values
+
+
+def _points_lie_in_box(line: _Line) -> bool:
+    x, y, width, height, *rest = line.numbers
+    step = 3 if len(rest) % 3 == 0 and set(rest[2::3]) <= {0, 1} else 2
+    labelled = [point for point in zip(rest[::step], rest[1::step], strict=False) if any(point)]
+    return all(
+        abs(point_x - x) <= width / 2 + _SLACK and abs(point_y - y) <= height / 2 + _SLACK
+        for point_x, point_y in labelled
+    )
+
+
+def _truth(line: _Line, names: Names, keypoint_values: int) -> Truth:
+    numbers = line.numbers
+    if keypoint_values and len(numbers) > 5:
+        if len(numbers) - keypoint_values not in (4, 5):
+            raise line.error(
+                f"it has {len(numbers) - 4} numbers after its box, but kpt_shape asks for "
+                f"{keypoint_values}"
+            )
+        numbers = numbers[:4]
+    is_outline = len(numbers) >= 6 and len(numbers) % 2 == 0
+    if len(numbers) not in (4, 5) and not is_outline:  # a fifth is a confidence
+        raise line.error(f"{quoted(line.text)} is not 'class x y width height'")
+    if not all(-_SLACK <= value <= 1 + _SLACK for value in numbers):
+        raise line.error("its numbers must be fractions of the image, from 0 to 1, not pixels")
+    if line.class_id not in names:
+        raise line.error(f"class {line.class_id:g} has no name. Pass the names as --labels FILE")
+    name = names[int(line.class_id)]
+    if is_outline:
+        left, top = min(numbers[::2]), min(numbers[1::2])
+        return Truth(name, (left, top, max(numbers[::2]) - left, max(numbers[1::2]) - top))
+    x, y, width, height = numbers[:4]
+    return Truth(name, (x - width / 2, y - height / 2, width, height))

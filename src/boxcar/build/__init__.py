@@ -1,0 +1,1 @@
+"""From a model's source and settings to a new version."""

@@ -1,0 +1,28 @@
+"""`boxcar.build`."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from boxcar.build.settings import BuildSettings
+from boxcar.core.errors import needs_extra
+
+DEFAULT_REPOSITORY = "model_repository"
+
+
+def build(
+    model: str | PathLike[str] | None = None,
+    repository: str | PathLike[str] = DEFAULT_REPOSITORY,
+    **settings: Any,
+) -> Path:
+    """Writes a detector into a Triton model repository, and returns the repository's path.
+
+    `model` is an ONNX file, `hf:OWNER/REPO[/FILE]`, or None for DETR-ResNet-50. `settings` are
+    the flags of `boxcar build`, with underscores: `name="cars"`, `max_batch=8`.
+    """
+    checked = BuildSettings.of(settings)
+    with needs_extra("build"):
+        from boxcar.build.builder import build_into
+        from boxcar.repository.store import Repository
+
+        return build_into(Repository(repository), model, checked).root

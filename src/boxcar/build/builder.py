@@ -1,0 +1,189 @@
+"""The build, from a model file to a version in a repository."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import onnx_ir as ir
+
+from boxcar.backends.backend import Backend, CpuBackend
+from boxcar.backends.registry import BACKENDS
+from boxcar.build.calibration import Calibration
+from boxcar.build.choice import backends_allowed, choose_device
+from boxcar.build.cpu_trials import CpuTrials
+from boxcar.build.labels import NO_SOURCE, labels_for, lost_names
+from boxcar.build.precision import check_bf16, choose_precision, has_bf16, in_int8
+from boxcar.build.settings import BuildSettings
+from boxcar.build.sources import resolve_model
+from boxcar.build.tuning import fit_batching
+from boxcar.compiler.rewrite import Rewritten
+from boxcar.compiler.verify import verified_rewrite
+from boxcar.core.cache import cache_entry
+from boxcar.core.cores import usable_cores
+from boxcar.core.errors import ModelError, RequestError, UsageError
+from boxcar.core.manifest import GRAPH_FILE, Device, Limits, Manifest, Precision
+from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters
+from boxcar.families.analysis import about, analyse
+from boxcar.graph.model_file import digest, json_beside, load_model, serialised
+from boxcar.repository.step_code import source_code
+from boxcar.repository.store import Repository
+
+log = logging.getLogger(__name__)
+
+_WORTHWHILE_SPEED_UP = 1.1
+
+
+@dataclass(frozen=True)
+class _Job:
+    path: Path
+    model: ir.Model
+    settings: BuildSettings
+    device: Device
+    precision: Precision
+    calibration: Calibration | None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        labels = Path(self.settings.labels or "").expanduser()
+        parts = (
+            digest(self.model),
+            json_beside(self.path, "config.json"),
+            json_beside(self.path, "preprocessor_config.json"),
+            labels.read_bytes() if labels.is_file() else self.settings.labels,
+            self.calibration and list(self.calibration.files),
+            replace(self.settings, labels=None, calibration=None),
+            self.device,
+            usable_cores(),
+        )
+        return hashlib.sha256(repr(parts).encode() + source_code()).hexdigest()
+
+
+def build_into(
+    repository: Repository | None, model: str | os.PathLike[str] | None, settings: BuildSettings
+) -> Repository:
+    """Builds unless that very build is there already. With no repository, uses the cache."""
+    device = choose_device(settings)
+    precision = choose_precision(settings, device)
+    folder = settings.calibration
+    calibration = None if folder is None else Calibration.found_in(folder)
+    if repository:
+        repository.check_free(settings.name)
+    path = resolve_model(model)
+    with about(path):
+        job = _Job(path, load_model(path), settings, device, precision, calibration)
+        fingerprint = job.fingerprint
+    repository = repository or Repository(cache_entry("repositories", fingerprint))
+    if repository.holds(settings.name, fingerprint):
+        log.info("%s is already built with these settings.", path.name)
+        repository.offer_again(settings.name)
+        return repository
+
+    with tempfile.TemporaryDirectory(prefix="boxcar-build-") as scratch:
+        graph = Path(scratch, GRAPH_FILE)
+        with about(path):
+            manifest = _compile(job, graph)
+        _warn_of_lost_names(repository, manifest)
+        repository.add(manifest, graph)
+    return repository
+
+
+def _warn_of_lost_names(repository: Repository, new: Manifest) -> None:
+    with suppress(ModelError):  # a build is how a damaged version gets replaced
+        live = repository.version_in_use(new.name)
+        if live and (lost := lost_names(repository.manifest(new.name, live).labels, new.labels)):
+            log.warning(
+                "This build lacks class names that version %d has: %s. Requests and streams that "
+                "filter on them will fail. Build again with --labels, or run `boxcar rollback %s`.",
+                live,
+                lost,
+                new.name,
+            )
+
+
+def _compile(job: _Job, graph: Path) -> Manifest:
+    """Writes the verified graph to `graph`, and returns what goes with it."""
+    settings = job.settings
+    analysis = analyse(job.path, job.model, settings.overrides(job.device))
+    family = analysis.family
+    labels = labels_for(family, settings.labels)
+    defaults = _default_options(settings, labels.names, Options(confidence=family.confidence))
+    log.info(
+        "Building %s, of the %s family, for the %s.", job.path.name, family.name, job.device.upper()
+    )
+    if labels.source == NO_SOURCE:
+        log.warning("It names no classes, so labels are ids. Pass --labels FILE or --labels coco.")
+
+    rewritten = verified_rewrite(analysis)
+    if not rewritten.batches:
+        log.warning("A batch cannot be proven to equal its images, so the graph runs unbatched.")
+    batching = fit_batching(settings, job.device, rewritten)
+    if job.device == "gpu" and batching.max_batch == 1:
+        _fix_batch_at_one(rewritten.model)
+    backend, model, agreement = _for_device(job, rewritten, defaults.confidence)
+    graph.write_bytes(serialised(model))
+    return Manifest(
+        name=settings.name,
+        family=family.name,
+        task=family.task,
+        fingerprint=job.fingerprint,
+        backend=backend.name,
+        device=job.device,
+        trt_accelerator=backend.trt_accelerator,
+        precision=job.precision,
+        agreement=agreement,
+        resize=rewritten.resize,
+        candidates=rewritten.candidates,
+        nms=family.nms,
+        batching=batching,
+        limits=Limits(settings.max_image_bytes, settings.max_pixels),
+        defaults=defaults,
+        labels=labels.names,
+    )
+
+
+def _for_device(
+    job: _Job, verified: Rewritten, confidence: float
+) -> tuple[Backend, ir.Model, float | None]:
+    """The backend, its graph, and how far a reduced precision agrees with float."""
+    allowed = backends_allowed(job.settings, job.device)
+    usual, model, agreement = allowed[0], verified.model, None
+    if job.precision == "int8" and job.calibration:
+        quantised = in_int8(verified, job.calibration, confidence, job.device)
+        model, agreement = quantised.model, quantised.agreement
+    if not isinstance(usual, CpuBackend):
+        return usual, model, agreement
+
+    trials = CpuTrials(verified, confidence)
+    full = trials.fastest(allowed if job.precision == "fp32" else BACKENDS)
+    if job.precision == "fp32":
+        if has_bf16() and job.settings.precision is None:
+            log.info("This CPU has BF16. --precision bf16 may be faster, and moves boxes a little.")
+        return full.backend, full.model, None
+    reduced = trials.loaded(usual, model, job.precision).runtime
+    if job.precision == "bf16":
+        agreement = check_bf16(verified, reduced, full.runtime, job.calibration, confidence)
+    times = trials.race({"full": full.runtime, "reduced": reduced})
+    gain = times["full"] / times["reduced"]
+    level = logging.INFO if gain >= _WORTHWHILE_SPEED_UP else logging.WARNING
+    log.log(level, "In %s it runs at %.2f times FP32's speed here.", job.precision.upper(), gain)
+    return usual, model, agreement
+
+
+def _fix_batch_at_one(model: ir.Model) -> None:
+    for port in (model.graph.inputs[0], model.graph.outputs[0]):
+        port.shape = ir.Shape([1, *(port.shape or ())[1:]])
+
+
+def _default_options(settings: BuildSettings, labels: tuple[str, ...], usual: Options) -> Options:
+    given = as_parameters({name: getattr(settings, name) for name in OPTION_NAMES})
+    try:
+        return OptionReader(labels).read(given, usual)
+    except RequestError as error:
+        raise UsageError(str(error)) from error

@@ -1,0 +1,53 @@
+"""From a build's settings to its device, and the backends that may run it there."""
+
+import shutil
+
+from boxcar.backends.backend import Backend
+from boxcar.backends.gpus import visible_gpus
+from boxcar.backends.registry import BACKENDS
+from boxcar.build.settings import BuildSettings
+from boxcar.core.errors import UsageError
+from boxcar.core.manifest import Device
+
+
+def devices_asked_for(settings: BuildSettings) -> dict[str, Device]:
+    """Each flag that was given and that only one device offers, with that device."""
+    offered_by = {
+        f"--device {settings.device}": [b for b in BACKENDS if b.device == settings.device],
+        f"--backend {settings.backend}": [b for b in BACKENDS if b.name == settings.backend],
+        f"--precision {settings.precision}": [
+            b for b in BACKENDS if settings.precision in b.precisions
+        ],
+        "--trt-accelerator": [
+            b for b in BACKENDS if b.trt_accelerator and settings.trt_accelerator
+        ],
+    }
+    return {
+        flag: backends[0].device
+        for flag, backends in offered_by.items()
+        if len({backend.device for backend in backends}) == 1
+    }
+
+
+def choose_device(settings: BuildSettings) -> Device:
+    accelerated = [backend.name for backend in BACKENDS if backend.trt_accelerator]
+    if settings.trt_accelerator and settings.backend not in accelerated:
+        raise UsageError(f"--trt-accelerator goes with --backend {' or '.join(accelerated)}.")
+    asked = devices_asked_for(settings)
+    if len(set(asked.values())) > 1:
+        raise UsageError(f"{' and '.join(asked)} ask for different devices. Leave one out.")
+    if asked:
+        return next(iter(asked.values()))
+    # The embedded server has no GPU backends.
+    return "gpu" if shutil.which("tritonserver") and visible_gpus() else "cpu"
+
+
+def backends_allowed(settings: BuildSettings, device: Device) -> list[Backend]:
+    """The usual one comes first."""
+    return [
+        backend
+        for backend in BACKENDS
+        if backend.device == device
+        and backend.trt_accelerator == settings.trt_accelerator
+        and settings.backend in (None, backend.name)
+    ]

@@ -1,0 +1,143 @@
+"""A verified graph, fitted to each CPU runtime, and the race between them."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+import onnx_ir as ir
+
+from boxcar.backends.backend import Backend, CpuBackend
+from boxcar.backends.registry import REFERENCE
+from boxcar.build.tuning import is_heavy
+from boxcar.compiler.passes.lazy_boxes import LazyBoxes
+from boxcar.compiler.pipeline import FEWER_COPIES, edited
+from boxcar.compiler.rewrite import Rewritten
+from boxcar.compiler.verify import agrees, canvas, tolerance_for, trial_pictures
+from boxcar.core.arrays import Array
+from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
+from boxcar.core.errors import ModelError, one_line
+from boxcar.graph.model_file import serialised
+from boxcar.steps.runtimes.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+K = TypeVar("K")
+
+_RACE_SECONDS, _RACE_TURNS = 2.0, 16
+_LOWEST_LAZY_CONFIDENCE = 0.05  # under this, so many anchors pass that the dense branch is faster
+_LAZY_TRIAL_ROWS = 30
+
+
+class CpuGraph(NamedTuple):
+    backend: CpuBackend
+    model: ir.Model
+    runtime: Runtime
+
+
+class CpuTrials:
+    def __init__(self, verified: Rewritten, confidence: float) -> None:
+        self._verified, self._confidence = verified, confidence
+        self._threads = min(usable_cores(), CORES_PER_IMAGE) if is_heavy(verified) else 1
+        self._reference = self.loaded(REFERENCE, verified.model)
+        self._expected: dict[bytes, Array] = {}
+
+    def fastest(self, backends: Sequence[Backend]) -> CpuGraph:
+        """The fastest of the CPU's backends among these that give the verified graph's answers."""
+        graphs = {}
+        for backend in (each for each in backends if isinstance(each, CpuBackend)):
+            try:
+                graphs[backend.name] = self._fitted(backend)
+            except ModelError as error:
+                if REFERENCE not in backends:
+                    raise ModelError(f"{error} Use --backend {REFERENCE.name}.") from error
+                log.info("Using %s: %s", REFERENCE.name, error)
+        if len(graphs) == 1:
+            return next(iter(graphs.values()))
+        times = self.race({name: graph.runtime for name, graph in sorted(graphs.items())})
+        winner = min(times, key=lambda name: times[name])
+        measured = ", ".join(f"{name} {took * 1e3:.1f} ms" for name, took in times.items())
+        log.info("In FP32, %s is the faster on this CPU (%s).", winner, measured)
+        return graphs[winner]
+
+    def loaded(self, backend: CpuBackend, model: ir.Model, precision: str = "fp32") -> CpuGraph:
+        try:
+            runtime = backend.runtime(serialised(model), self._threads, precision=precision)
+        except Exception as error:  # the runtimes' errors share no narrower base
+            reason = one_line(error)
+            raise ModelError(f"{backend.name} cannot load the graph ({reason}).") from error
+        return CpuGraph(backend, model, runtime)
+
+    def race(self, runtimes: Mapping[K, Runtime]) -> dict[K, float]:
+        """Seconds an image, at best: a busy machine only ever adds time."""
+        # Two shapes, because real traffic changes shape, and that costs the runtimes differently.
+        pictures = [canvas(self._verified.resize, size)[None] for size in ((640, 480), (480, 640))]
+        for runtime in runtimes.values():
+            if not is_heavy(self._verified):
+                for pixels in pictures:
+                    runtime.specialise(pixels.shape)
+        best = dict.fromkeys(runtimes, math.inf)
+        deadline = time.monotonic() + _RACE_SECONDS
+        for _ in range(_RACE_TURNS):
+            for key, run in runtimes.items():
+                started = time.perf_counter()
+                for pixels in pictures:
+                    run(pixels, 1)
+                best[key] = min(best[key], (time.perf_counter() - started) / len(pictures))
+            if time.monotonic() > deadline:
+                break
+        return best
+
+    def _fitted(self, backend: CpuBackend) -> CpuGraph:
+        """The most edited graph that this backend runs rightly."""
+        pictures = [picture[None] for picture in trial_pictures(self._verified.resize)]
+        for model in self._edits(backend):
+            with suppress(ModelError):
+                return self._checked(self.loaded(backend, model), pictures)
+        if backend is REFERENCE:
+            return self._reference
+        return self._checked(self.loaded(backend, self._verified.model), pictures[:1])
+
+    def _edits(self, backend: CpuBackend) -> Iterator[ir.Model]:
+        """Faster forms of the graph, the most edited first."""
+        verified = self._verified
+        if not verified.shortcuts:
+            return
+        fewer_copies = edited(verified.model, FEWER_COPIES)
+        if fewer_copies is None and not verified.folded_input:
+            return
+        dense = fewer_copies or verified.model
+        dense = edited(dense, backend.passes(verified.folded_input)) or dense
+        if verified.anchor_scores and self._confidence >= _LOWEST_LAZY_CONFIDENCE:
+            lazy = edited(dense, [LazyBoxes(verified.anchor_scores)])
+            if lazy:
+                yield lazy
+        yield dense
+
+    def _checked(self, graph: CpuGraph, pictures: list[Array]) -> CpuGraph:
+        tolerance = tolerance_for(self._verified.model)
+        if len(pictures) > 1:
+            graph.runtime.specialise(pictures[0].shape)  # so that both of its forms are tried
+        for pixels in pictures:
+            if (key := pixels.tobytes()) not in self._expected:
+                self._expected[key] = self._reference.runtime(pixels)[0]
+            expected = self._expected[key]
+            trials = [(0.0, len(expected))]
+            if len(graph.model.graph.inputs) > 1:
+                rows = min(_LAZY_TRIAL_ROWS, int((expected[:, 4] >= 0).sum()))
+                trials.append((float(expected[rows - 1, 4]) * (1 - tolerance.score), rows))
+            for floor, rows in trials:
+                try:
+                    found = graph.runtime(pixels, floor)[0]
+                except Exception as error:
+                    reason = one_line(error)
+                    raise ModelError(
+                        f"{graph.backend.name} cannot run the graph ({reason})."
+                    ) from error
+                if not agrees(found[:rows], expected, tolerance):
+                    raise ModelError(f"{graph.backend.name} does not give the graph's own answers.")
+        return graph

@@ -1,0 +1,125 @@
+"""Which precision a detector runs in, and what a reduced one does to its boxes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from boxcar.build.calibration import Calibration
+from boxcar.build.choice import backends_allowed
+from boxcar.build.settings import BuildSettings
+from boxcar.compiler.int8.search import AIM, Quantised, quantise
+from boxcar.compiler.rewrite import Rewritten
+from boxcar.compiler.verify import canvas
+from boxcar.core.agreement import agreement
+from boxcar.core.cache import cache_entry
+from boxcar.core.errors import ModelError, UsageError
+from boxcar.core.files import write_atomically
+from boxcar.core.manifest import Device, Precision
+from boxcar.graph.model_file import digest, read_built, serialised
+from boxcar.repository.step_code import source_code
+from boxcar.steps.runtimes.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+_COLLAPSE = 0.8
+_NOISE = 0.03  # between two small samples of images
+_VNNI, _BF16 = {"avx512_vnni", "avx_vnni", "amx_int8"}, {"avx512_bf16", "amx_bf16"}
+
+
+def choose_precision(settings: BuildSettings, device: Device) -> Precision:
+    usual = backends_allowed(settings, device)[0]
+    offered = usual.precisions
+    precision = settings.precision or offered[0]
+    if precision not in offered:
+        where = usual.name if settings.backend else f"a {device.upper()}"
+        if usual.trt_accelerator:
+            where += " with --trt-accelerator"
+        raise UsageError(f"On {where}, --precision is {' or '.join(offered)}; not {precision}.")
+    if precision == "bf16" and not has_bf16():
+        raise UsageError("This CPU has no BF16 instructions. Leave out --precision bf16.")
+    if precision == "int8" and settings.calibration is None:
+        raise UsageError("--precision int8 needs --calibration, a folder of typical images.")
+    if settings.calibration is not None and precision not in ("int8", "bf16"):
+        raise UsageError("--calibration goes with --precision int8 or bf16.")
+    return precision
+
+
+def has_bf16() -> bool:
+    return bool(_BF16 & cpu_flags())
+
+
+def cpu_flags() -> set[str]:
+    with suppress(OSError):
+        if line := re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return set(line[0].split())
+    return set()
+
+
+def in_int8(
+    verified: Rewritten, calibration: Calibration, confidence: float, device: Device
+) -> Quantised:
+    """Kept in the cache, as it takes minutes and no serving setting changes it."""
+    full_range = device == "gpu" or bool(_VNNI & cpu_flags())
+    if not full_range:
+        log.warning("This CPU has no VNNI instructions, so INT8 gains less and keeps 7 bits.")
+    parts = (
+        digest(verified.model),
+        verified.resize,
+        *calibration.files,
+        confidence,
+        device,
+        full_range,
+    )
+    folder = cache_entry("int8", hashlib.sha256(repr(parts).encode() + source_code()).hexdigest())
+    graph, receipt = folder / "model.onnx", folder / "result.json"
+    try:
+        result = Quantised(read_built(graph), *json.loads(receipt.read_bytes()))
+    except (OSError, ValueError):
+        images = calibration.inputs(verified.resize)
+        result = quantise(verified.model, images, confidence, device == "gpu", full_range)
+        write_atomically(graph, serialised(result.model))
+        write_atomically(receipt, json.dumps(result[1:]))
+    log.info("%d of %d layers are in INT8.", result.int8_layers, result.layers)
+    _judge("int8", result.agreement, f"{result.held_out} images that it was not calibrated on")
+    return result
+
+
+def check_bf16(
+    verified: Rewritten,
+    reduced: Runtime,
+    full: Runtime,
+    calibration: Calibration | None,
+    confidence: float,
+) -> float | None:
+    if calibration is None:
+        reduced(canvas(verified.resize)[None])
+        log.warning("BF16 moves boxes and scores. Pass --calibration DIR to see by how much.")
+        return None
+    images = calibration.inputs(verified.resize)
+    agreed = agreement(((reduced(pixels)[0], full(pixels)[0]) for pixels in images), confidence)
+    _judge("bf16", agreed, f"{len(images)} images")
+    return agreed
+
+
+def _judge(precision: Precision, agreed: float | None, images: str) -> None:
+    if agreed is None:
+        log.warning(
+            "It finds nothing in %s, so %s could not be compared with float. Pass --calibration "
+            "images that hold its objects.",
+            images,
+            precision.upper(),
+        )
+        return
+    found = f"its {precision.upper()} detections agree {agreed:.1%} with float's on {images}"
+    if agreed < _COLLAPSE:
+        raise ModelError(
+            f"{found}, which is a collapse. Calibrate on more typical images, or leave out "
+            f"--precision {precision}."
+        )
+    level = logging.INFO if agreed >= AIM - _NOISE else logging.WARNING
+    log.log(level, "%s. `boxcar eval` gives its AP.", found[0].upper() + found[1:])

@@ -1,0 +1,121 @@
+"""From MODEL, as a user writes it, to a file on disk."""
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+
+import huggingface_hub
+import onnx
+from google.protobuf.message import DecodeError
+from huggingface_hub import errors as hub_errors
+from safetensors.numpy import load_file
+
+from boxcar.build.detr_graph import WRITER_VERSION, detr_graph
+from boxcar.core.cache import cache_directory, locked
+from boxcar.core.errors import ModelError, UsageError, one_line, quoted
+from boxcar.core.files import write_atomically
+from boxcar.graph.model_file import external_files, serialised
+
+log = logging.getLogger(__name__)
+
+DEFAULT_MODEL = "facebook/detr-resnet-50"
+_USUAL_FILES = ("model.onnx", "onnx/model.onnx")
+_CONFIGS = ("config.json", "preprocessor_config.json")
+
+
+def resolve_model(model: str | PathLike[str] | None) -> Path:
+    if model is None or model == f"hf:{DEFAULT_MODEL}":
+        return _default_model()
+    if isinstance(model, str) and model.startswith("hf:"):
+        return _from_hub(model)
+    path = Path(model).expanduser()
+    if path.is_dir():
+        found = sorted(str(file.relative_to(path)) for file in path.glob("*.onnx"))
+        return path / _only_onnx(found, str(path))
+    if not path.is_file():
+        hint = "Check the path."
+        if re.match(r"https?:", str(model)):
+            hint = "Download it first, or name a Hugging Face model as hf:OWNER/REPO/FILE."
+        elif re.fullmatch(r"[\w.-]+/[\w-]+", str(model)):
+            hint = f"For a Hugging Face model, write hf:{model}."
+        raise ModelError(f"There is no file {model}. {hint}")
+    return path.absolute()
+
+
+def _default_model() -> Path:
+    folder = cache_directory(f"models/detr-resnet-50-v{WRITER_VERSION}")
+    path = folder / "detr-resnet-50.onnx"
+    with locked(folder):
+        if not path.exists():
+            log.info("Fetching %s (160 MB) and writing it as ONNX, once.", DEFAULT_MODEL)
+            with _hub_failures(DEFAULT_MODEL):
+                config = _download(DEFAULT_MODEL, "config.json").read_bytes()
+                weights = load_file(_download(DEFAULT_MODEL, "model.safetensors"))
+            write_atomically(folder / "config.json", config)
+            write_atomically(path, serialised(detr_graph(weights, json.loads(config))))
+    return path
+
+
+def _from_hub(reference: str) -> Path:
+    match = re.fullmatch(r"hf:(?://)?([\w.-]+/[\w.-]+)(?:/(.+))?/?", reference)
+    if match is None:
+        raise UsageError(f"Write a hub model as hf:OWNER/REPO[/FILE], not {quoted(reference)}.")
+    repo, file = match.groups()
+    with _hub_failures(repo):
+        if file is None:
+            listed = huggingface_hub.list_repo_files(repo)
+            file = _only_onnx([name for name in listed if name.endswith(".onnx")], f"hf:{repo}")
+        path = _download(repo, file)
+        folder = Path(file).parent
+        for weights in _weights_files(path):
+            _download(repo, str(folder / weights))
+        for config in _CONFIGS:
+            try:
+                _download(repo, str((Path() if folder.name == "onnx" else folder) / config))
+            except hub_errors.EntryNotFoundError:
+                log.debug("%s has no %s", repo, config)
+    return path
+
+
+def _only_onnx(files: list[str], where: str) -> str:
+    if not files:
+        raise ModelError(f"{where} holds no .onnx file. Export the model to ONNX first.")
+    usual = [file for file in files if file in _USUAL_FILES]
+    if len(usual or files) > 1:
+        raise ModelError(
+            f"{where} holds several models. Name one: {where}/{files[0]}, for example."
+        )
+    return (usual or files)[0]
+
+
+def _weights_files(path: Path) -> set[str]:
+    try:
+        return external_files(onnx.load(path, format="protobuf", load_external_data=False))
+    except DecodeError:
+        return set()  # loading it will say what it is
+
+
+def _download(repo: str, file: str) -> Path:
+    return Path(huggingface_hub.hf_hub_download(repo, file))
+
+
+@contextmanager
+def _hub_failures(repo: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except hub_errors.RepositoryNotFoundError as error:
+        raise ModelError(
+            f"The hub has no model {repo}, or it is private. Check the name, or set HF_TOKEN."
+        ) from error
+    except Exception as error:  # the hub's HTTP client, and so its errors, vary by version
+        missing = isinstance(error, hub_errors.EntryNotFoundError) and not isinstance(
+            error, hub_errors.LocalEntryNotFoundError
+        )
+        fix = "Check the file's name." if missing else "Check the network, or pass a local file."
+        raise ModelError(f"Cannot download from {repo}: {one_line(error)} {fix}") from error

@@ -1,0 +1,34 @@
+"""A raw wire to Triton, written by hand for where the client's own CPU time is the cost.
+
+A measurement must not include its client, and the gateway shares its cores with the detector.
+`tools/wire_benchmark.py` compares each part with the tritonclient call that it replaces, and
+docs/architecture.md has the figures.
+"""
+
+from boxcar.client.wire.http import (
+    HttpConnection,
+    Reply,
+    binary_request,
+    http_request,
+    image_request,
+    infer_path,
+    open_socket,
+    output_tensors,
+    read_exactly,
+)
+from boxcar.client.wire.tensors import RawTensor, detection_rows, detections_in
+
+__all__ = [
+    "HttpConnection",
+    "RawTensor",
+    "Reply",
+    "binary_request",
+    "detection_rows",
+    "detections_in",
+    "http_request",
+    "image_request",
+    "infer_path",
+    "open_socket",
+    "output_tensors",
+    "read_exactly",
+]

@@ -1,0 +1,1 @@
+"""From an export to the one detector interface: passes, quantisation and verification."""

@@ -1,0 +1,130 @@
+"""Quantising as much of a graph as leaves its detections nearly as they were."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from boxcar.compiler.int8.placement import Placement
+from boxcar.compiler.verify import FP16, tolerance_for
+from boxcar.core.agreement import agreement
+from boxcar.core.arrays import Array
+from boxcar.core.contract import CANDIDATES, PIXELS
+from boxcar.core.cores import usable_cores
+from boxcar.core.errors import ModelError, one_line
+from boxcar.graph.model_file import in_opset, serialised
+from boxcar.graph.session import Session
+from boxcar.steps.runtimes.openvino import OpenVino
+
+log = logging.getLogger(__name__)
+
+# With YOLOX-nano, an agreement of 0.92 costs about half a point of AP, and 0.88 two points.
+AIM = 0.925
+_MOST_IN_FLOAT = 0.75
+_HELD_OUT = 4  # one image in this many
+_RANKING_IMAGES, _RANKING_SECONDS, _TUNING_IMAGES = 8, 120, 48
+_SEARCH_STEPS = 24
+_PER_CHANNEL_OPSET = 13
+
+
+class Quantised(NamedTuple):
+    model: ir.Model
+    int8_layers: int
+    layers: int
+    held_out: int
+    agreement: float | None
+    """On the held-out images; None where nothing is found in them."""
+
+
+def quantise(
+    model: ir.Model,
+    images: Sequence[Array],
+    confidence: float,
+    for_gpu: bool,
+    full_range: bool,
+) -> Quantised:
+    model = _prepared(model)
+    held_out = images[::_HELD_OUT]
+    learnt = [image for index, image in enumerate(images) if index % _HELD_OUT]
+    log.info("Calibrating on %d images, and holding out %d.", len(learnt), len(held_out))
+    placement = Placement(model, learnt, for_gpu, full_range)
+
+    def as_served(graph: ir.Model, inputs: Sequence[Array]) -> list[Array]:
+        if for_gpu:
+            return _simulated(graph, inputs)
+        try:
+            run = OpenVino(serialised(graph), usable_cores())
+            return [run(pixels)[0] for pixels in inputs]
+        except RuntimeError as error:
+            raise ModelError(f"OpenVINO cannot run it in INT8 ({one_line(error)}).") from error
+
+    def judge(inputs: Sequence[Array]) -> Callable[[Sequence[int]], float | None]:
+        expected = _simulated(model, inputs)
+        return lambda sites: agreement(
+            zip(as_served(placement.graph(sites), inputs), expected, strict=True), confidence
+        )
+
+    tuning = learnt[:_TUNING_IMAGES]
+    sites: Sequence[int] = placement.sites
+    on_tuning = judge(tuning)
+    first = on_tuning(sites)
+    if first is not None and first < AIM:
+        log.info("All in INT8, it agrees %.0f %%. Finding the sensitive layers.", first * 100)
+        ranked = _most_harmful_first(placement, model, tuning, confidence)
+        most = max(1, math.floor(len(ranked) * _MOST_IN_FLOAT))
+        counts = sorted({round(count) for count in np.geomspace(1, most, _SEARCH_STEPS)})
+        enough = cache(lambda count: (on_tuning(ranked[count:]) or 0) >= AIM)
+        fewest_in_float = counts[bisect_left(counts, True, hi=len(counts) - 1, key=enough)]
+        sites = ranked[fewest_in_float:]
+    return Quantised(
+        model=placement.graph(sites),
+        int8_layers=len(placement.layers(sites)),
+        layers=len(placement.layers(placement.sites)),
+        held_out=len(held_out),
+        agreement=judge(held_out)(sites),
+    )
+
+
+def _most_harmful_first(
+    placement: Placement, model: ir.Model, images: Sequence[Array], confidence: float
+) -> list[int]:
+    """Tries each site alone. A slow model gets fewer images, then neighbouring sites together."""
+    started = time.monotonic()
+    expected = _simulated(model, images)
+    runs = _RANKING_SECONDS * len(images) / (time.monotonic() - started) / 2
+    found = [int((rows[:, 4] >= confidence).sum()) for rows in expected]
+    count = int(np.clip(runs / len(placement.sites), 2, _RANKING_IMAGES))
+    busiest = np.argsort(found, kind="stable")[-count:]
+    inputs, expected = [images[i] for i in busiest], [expected[i] for i in busiest]
+    step = math.ceil(len(placement.sites) / max(16, runs / count))
+
+    def kept(group: range) -> float:
+        graph = placement.graph(group, placement.layers_reading(group))
+        return agreement(zip(_simulated(graph, inputs), expected, strict=True), confidence) or 0
+
+    groups = [placement.sites[start : start + step] for start in placement.sites[::step]]
+    return [site for group in sorted(groups, key=kept) for site in group]
+
+
+def _simulated(model: ir.Model, images: Sequence[Array]) -> list[Array]:
+    session = Session(model)
+    return [session.run({PIXELS: pixels})[CANDIDATES][0] for pixels in images]
+
+
+def _prepared(model: ir.Model) -> ir.Model:
+    if tolerance_for(model) is FP16:
+        raise ModelError("it is in FP16. Export it in FP32 for --precision int8.")
+    if any(node.op_type == "DequantizeLinear" for node in model.graph):
+        raise ModelError("it is quantised already. Leave out --precision int8.")
+    prepared = in_opset(model, _PER_CHANNEL_OPSET).clone()
+    for index, node in enumerate(prepared.graph):
+        node.name = f"{index}/{node.name}"  # exporters leave names empty, or repeat them
+    return prepared

@@ -1,0 +1,56 @@
+"""The input end of the one detector interface: from UINT8 pixels to what an export takes."""
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import Value
+
+from boxcar.families.analysis import Analysis
+from boxcar.families.inputs import MASK
+from boxcar.graph.builder import GraphBuilder
+
+TO_PLANES = [0, 3, 1, 2]
+
+
+def float_pixels(graph: ir.Graph) -> Value:
+    """A rewritten graph's pixels as floats, [B, H, W, 3]. Only this Cast reads its input."""
+    (cast,) = graph.inputs[0].consumers()
+    return cast.outputs[0]
+
+
+def pixel_planes(graph: ir.Graph) -> Value | None:
+    """The same as [B, 3, H, W]. None for an export that takes its channels last."""
+    for node in float_pixels(graph).consumers():
+        if node.op_type == "Transpose" and node.attributes.get_ints("perm") == tuple(TO_PLANES):
+            return node.outputs[0]
+    return None
+
+
+def export_inputs(
+    g: GraphBuilder, analysis: Analysis, image: Value, batch: Value, size: Value
+) -> dict[str, Value]:
+    """The export's inputs by name, computed from float pixels. Mirrors `Inputs.feed`."""
+    inputs, recipe = analysis.inputs, analysis.recipe
+    channel_axis = 3 if inputs.channels_last else 1
+    if not inputs.channels_last:
+        image = g.op("Transpose", image, perm=TO_PLANES)
+    if recipe.channel_order == "bgr":
+        image = g.op("Gather", image, [2, 1, 0], axis=channel_axis)
+    for operator, levels, neutral in (("Sub", recipe.mean, 0), ("Div", recipe.std, 1)):
+        if len(set(levels)) > 1:
+            shape = [3 if axis == channel_axis else 1 for axis in range(4)]
+            image = g.op(operator, image, np.array(levels, np.float32).reshape(shape))
+        elif levels[0] != neutral:
+            image = g.op(operator, image, float(levels[0]))
+
+    feeds = {inputs.image: image}
+    for port in inputs.others:
+        if port.name == MASK:
+            height = [port.dims[1]] if port.dims[1] else g.slice(size, 1, 2)
+            width = [port.dims[2]] if port.dims[2] else g.slice(size, 0, 1)
+            feeds[port] = g.op("Expand", 1.0, g.concat(batch, height, width))
+        else:
+            feeds[port] = g.op("Expand", size, g.concat(batch, [2]))
+    return {
+        port.name: g.cast(value, ir.DataType.from_numpy(port.dtype))
+        for port, value in feeds.items()
+    }

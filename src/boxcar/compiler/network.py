@@ -1,0 +1,37 @@
+"""Telling a graph's network from the arithmetic on its input and on its boxes.
+
+The network can run in fewer bits. The arithmetic around it cannot, and costs little.
+"""
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import Node
+
+from boxcar.graph.nodes import constant_of
+
+HEAVY = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
+_LEFT_ALONE = ("Cast", "CastLike", "If", "Loop", "Scan", "NonMaxSuppression", "Shape")
+
+
+def network_of(graph: ir.Graph) -> set[Node]:
+    """The nodes that carry features from one heavy operator to another."""
+    after_a_layer: set[Node] = set()
+    for node in graph:
+        reads_features = node.op_type != "Shape" and after_a_layer.intersection(node.predecessors())
+        if node.op_type in HEAVY or reads_features:
+            after_a_layer.add(node)
+    between_layers: set[Node] = set()
+    for node in reversed(graph):
+        if node in after_a_layer and (
+            _is_layer(node) or between_layers.intersection(node.successors())
+        ):
+            between_layers.add(node)
+    return {node for node in between_layers if node.op_type not in _LEFT_ALONE}
+
+
+def _is_layer(node: Node) -> bool:
+    """Ultralytics turns a box side's distribution into a distance with weights of 0, 1, 2..."""
+    weights = constant_of(node.inputs[1]) if node.op_type == "Conv" else None
+    if weights is not None and len(weights) == 1:
+        return not np.array_equal(weights.ravel(), np.arange(weights.size))
+    return node.op_type in HEAVY

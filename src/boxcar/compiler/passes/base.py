@@ -1,0 +1,34 @@
+"""What boxcar's passes share."""
+
+from abc import abstractmethod
+
+import onnx_ir as ir
+
+from boxcar.graph.builder import GraphBuilder
+
+
+class Pass(ir.passes.InPlacePass):
+    """An edit in place. It may leave nodes unsorted or unread, as `tidy` follows it."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        builder = GraphBuilder(model, f"boxcar/{type(self).__name__}")
+        return ir.passes.PassResult(model, self.edit(model.graph, builder))
+
+    @abstractmethod
+    def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
+        """Returns whether it changed anything."""
+
+
+class NodePass(Pass):
+    """An edit of each node of one kind."""
+
+    op_type: str
+
+    def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
+        nodes = [node for node in graph if node.op_type == self.op_type]
+        changes = [self.edit_node(node, g) for node in nodes]
+        return any(changes)
+
+    @abstractmethod
+    def edit_node(self, node: ir.Node, g: GraphBuilder) -> bool:
+        """Returns whether it changed anything."""

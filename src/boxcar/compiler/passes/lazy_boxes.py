@@ -1,0 +1,158 @@
+"""Computing boxes only where a score passes the request's threshold.
+
+In YOLOv8 and its successors a branch of convolutions serves the boxes alone, and is a sixth or
+more of the model's work. Its result is read at a few dozen of thousands of anchors. So the branch
+becomes matrix products over just the cells that those anchors can see. The rest get a dummy box.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import DataType, Node, Value
+
+from boxcar.compiler.passes.base import Pass
+from boxcar.core.contract import FLOOR
+from boxcar.graph.builder import GraphBuilder
+from boxcar.graph.nodes import (
+    ELEMENTWISE,
+    attributes_of,
+    float_conv_weights,
+    operands_of,
+    source_of,
+    upstream_of,
+)
+
+Branch = list[Node]
+
+
+class LazyBoxes(Pass):
+    """For one image a run. It adds an input: the lowest score that needs a real box."""
+
+    def __init__(self, scores: str) -> None:
+        """`scores` names the best score of every anchor, [1, anchors]."""
+        self._scores = scores
+
+    def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
+        scores = ir.convenience.create_value_mapping(graph)[self._scores]
+        branches = _as_joined(graph, _box_branches(graph, scores))
+        if not branches:
+            return False
+        floor = ir.val(FLOOR, DataType.FLOAT, [1])
+        graph.inputs.append(floor)
+        start = g.constant([0])
+        for branch in branches:
+            sides = g.sides(source_of(branch[0]), 2, 3)
+            stop = g.op("Add", start, g.op("ReduceProd", sides))
+            # A level's first anchor is always kept, as runtimes stumble on empty tensors.
+            others = g.op("Slice", scores, g.op("Add", start, 1), stop, [1])
+            passing = g.to_float(g.op("Not", g.op("Less", others, floor)))
+            wanted = g.concat(np.ones((1, 1), np.float32), passing)
+            branch[-1].outputs[0].replace_all_uses_with(_sparse(g, branch, wanted, sides))
+            start = stop
+        return True
+
+
+def _box_branches(graph: ir.Graph, scores: Value) -> list[Branch]:
+    """Chains of convolutions and activations that leave the features which the scores need."""
+    shared = upstream_of([scores])
+    branches = []
+    for first in graph:
+        if first in shared or not _radius(first) or source_of(first).producer() not in shared:
+            continue
+        branch = [first]
+        for node in graph:
+            follows = node.op_type == "Conv" and source_of(node) is branch[-1].outputs[0]
+            activates = node.op_type in ELEMENTWISE and all(
+                value.producer() in branch for value in operands_of(node)
+            )
+            if activates or (follows and _radius(node) is not None):
+                branch.append(node)
+        if all(reader in branch for node in branch[:-1] for reader in node.successors()):
+            branches.append(branch)
+    return branches
+
+
+def _as_joined(graph: ir.Graph, branches: list[Branch]) -> list[Branch]:
+    """In the order that the graph joins their outputs in, which is that of the anchors."""
+    origins = {branch[-1].outputs[0]: [index] for index, branch in enumerate(branches)}
+    for node in (node for node in graph if node.op_type != "Shape"):
+        inherited = [index for value in operands_of(node) for index in origins.get(value, ())]
+        found = list(dict.fromkeys(inherited))
+        if len(found) == len(branches):
+            return [branches[index] for index in found]
+        for value in node.outputs:
+            origins.setdefault(value, found)
+    return []
+
+
+def _radius(node: Node) -> int | None:
+    """Of a plain float convolution that keeps its input's size."""
+    if not (weights := float_conv_weights(node)):
+        return None
+    attributes = attributes_of(node)
+    radius: int = weights[0].shape[-1] // 2
+    plain = (
+        weights[0].shape[2:] == (2 * radius + 1,) * 2
+        and attributes.get("pads", [0] * 4) == [radius] * 4
+        and {*attributes.get("strides", [1]), *attributes.get("dilations", [1])} == {1}
+    )
+    return radius if plain else None
+
+
+def _sparse(g: GraphBuilder, branch: Branch, wanted: Value, sides: Value) -> Value:
+    """The branch's output, right where `wanted` is 1. Tensors become tables, a row for a cell."""
+    radii = [_radius(node) for node in branch]
+    # Going backwards, each convolution widens the set of cells that are needed.
+    masks = [g.op("Reshape", wanted, g.concat([1, 1], sides))]
+    for reach in filter(None, radii[:0:-1]):
+        window = {"kernel_shape": [2 * reach + 1] * 2, "pads": [reach] * 4}
+        masks.append(g.op("MaxPool", masks[-1], **window))
+
+    features, channels = source_of(branch[0]), float_conv_weights(branch[0])[0].shape[1]
+    cells = g.op("Transpose", features, perm=[0, 2, 3, 1])
+    tables = {features: g.op("Reshape", cells, [-1, channels])}
+    held = g.op("Expand", 1.0, g.concat([1, 1], sides))
+    for node, radius in zip(branch, radii, strict=True):
+        inputs = [tables[value] for value in operands_of(node) if value in tables]
+        if radius is None:
+            tables[node.outputs[0]] = g.op(node.op_type, *inputs, **attributes_of(node))
+            continue
+        kernel, *bias = float_conv_weights(node)
+        weights = np.ascontiguousarray(kernel.transpose(2, 3, 1, 0)).reshape(-1, len(kernel))
+        rows = inputs[0]
+        if radius:
+            needed = masks.pop()
+            patches = _rows_at(g, rows, _neighbours(g, _numbered(g, held), needed, radius, sides))
+            rows, held = g.op("Reshape", patches, [-1, len(weights)]), needed
+        product = g.op("MatMul", rows, weights)
+        tables[node.outputs[0]] = g.op("Add", product, bias[0]) if bias else product
+    dense = _rows_at(g, tables[branch[-1].outputs[0]], _whole(g, _numbered(g, held), [-1]))
+    return g.op("Reshape", g.op("Transpose", dense), g.concat([1, -1], sides))
+
+
+def _numbered(g: GraphBuilder, mask: Value) -> Value:
+    """Each held cell's row in its table, from 1; 0 elsewhere."""
+    running = g.op("CumSum", g.op("Reshape", mask, [-1]), 0)
+    return g.op("Mul", g.op("Reshape", running, g.op("Shape", mask)), mask)
+
+
+def _neighbours(g: GraphBuilder, numbers: Value, needed: Value, radius: int, sides: Value) -> Value:
+    """For each needed cell, the rows of the cells in its window."""
+    border = [0, 0, radius, radius] * 2
+    places = g.op("NonZero", g.op("Reshape", g.op("Pad", needed, border), [-1]))
+    dy, dx = np.mgrid[-radius : radius + 1, -radius : radius + 1].reshape(2, -1).astype(np.int64)
+    offsets = g.op("Add", g.op("Mul", dy, g.op("Add", g.slice(sides, 1), 2 * radius)), dx)
+    window = g.op("Add", g.op("Reshape", places, [-1, 1]), offsets)
+    return g.op("Gather", _whole(g, g.op("Pad", numbers, border), [-1]), window)
+
+
+def _whole(g: GraphBuilder, numbers: Value, shape: Sequence[int]) -> Value:
+    return g.cast(g.op("Reshape", numbers, shape), DataType.INT32)
+
+
+def _rows_at(g: GraphBuilder, table: Value, numbers: Value) -> Value:
+    """Row 0 is zeros, which is what a convolution's padding holds."""
+    return g.op("Gather", g.op("Pad", table, [1, 0, 0, 0]), numbers)

@@ -1,0 +1,79 @@
+"""Wrapping an export in the one detector interface: UINT8 pixels in, candidates out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from boxcar.compiler.interface import export_inputs
+from boxcar.compiler.passes.fold_input import FoldInput
+from boxcar.compiler.passes.free_batch import FreeBatch
+from boxcar.compiler.pipeline import SHORTCUTS
+from boxcar.core.contract import BATCH_AXIS, CANDIDATES, PIXELS
+from boxcar.core.geometry import Resize
+from boxcar.families.analysis import Analysis
+from boxcar.families.channels import Channels
+from boxcar.families.tail import Tail
+from boxcar.graph.builder import GraphBuilder
+from boxcar.graph.tidy import forget_shapes, tidy
+from boxcar.vision.tasks.registry import TASKS
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    model: ir.Model
+    resize: Resize
+    candidates: int
+    batches: bool
+    """Whether the batch axis is dynamic."""
+    shortcuts: bool
+    """Whether the export's own operators were edited."""
+    folded_input: bool
+    anchor_scores: str | None
+    """The name of a dense head's best score at every anchor."""
+
+
+def rewrite(
+    analysis: Analysis,
+    resize: Resize,
+    batches: bool,
+    free_batch: bool = False,
+    shortcuts: bool = False,
+) -> Rewritten:
+    """`free_batch` and `shortcuts` edit the export's own operators, so they must be verified."""
+    model = analysis.model.clone()
+    graph, g = model.graph, GraphBuilder(model)
+    if free_batch:
+        FreeBatch(analysis.inputs.fixed_batch or 1)(model)
+    for shortcut in SHORTCUTS if shortcuts else ():
+        shortcut(model)
+
+    batch_axis = BATCH_AXIS if batches else 1
+    sides: list[int | str] = [resize.height, resize.width]
+    if resize.rectangular:
+        sides = ["boxcar_height", "boxcar_width"]
+    pixels = ir.val(PIXELS, ir.DataType.UINT8, [batch_axis, *sides, 3])
+    image = g.to_float(pixels)  # TensorRT allows nothing else on UINT8
+    batch = g.sides(image, 0)
+    size = g.sides(image, 2, 1) if resize.rectangular else g.constant([resize.width, resize.height])
+    feeds = export_inputs(g, analysis, image, batch, size)
+    outputs = {str(value.name): value for value in graph.outputs}
+    graph.outputs.clear()
+
+    tail = Tail(g, outputs, Channels(g, trace=shortcuts), batch, size, resize.rectangular)
+    candidates = analysis.family.write_tail(tail)
+    columns = TASKS[analysis.family.task].columns
+    g.output(candidates, CANDIDATES, [batch_axis, tail.candidates, columns])
+    for value in graph.inputs:
+        value.replace_all_uses_with(feeds[str(value.name)])
+    graph.inputs.clear()
+    graph.inputs.append(pixels)
+
+    forget_shapes(model)
+    tidy(model)
+    folded = shortcuts and FoldInput()(model).modified
+    if folded:
+        tidy(model)
+    anchor_scores = None if tail.anchor_scores is None else tail.anchor_scores.name
+    return Rewritten(model, resize, tail.candidates, batches, shortcuts, folded, anchor_scores)

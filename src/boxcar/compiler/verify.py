@@ -1,0 +1,142 @@
+"""Showing that a rewritten graph equals the export, and that a batch equals its images alone."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+import onnx_ir as ir
+
+from boxcar.compiler.rewrite import Rewritten, rewrite
+from boxcar.core.arrays import Array, Pixels
+from boxcar.core.contract import CANDIDATES, PIXELS
+from boxcar.core.errors import ModelError
+from boxcar.core.geometry import Resize
+from boxcar.families.analysis import Analysis
+from boxcar.families.trial_picture import trial_picture
+from boxcar.graph.session import RunError, Session
+
+_PHOTO, _PORTRAIT, _SLIVER = (640, 480), (480, 640), (2000, 1)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    score: float
+    """As a share of the best score."""
+    pixels: float
+    share: float
+    """Of rows that must match. Scores that nearly tie may change places, or class."""
+
+
+FP32 = Tolerance(score=2e-3, pixels=0.25, share=0.95)
+FP16 = Tolerance(score=5e-2, pixels=3.0, share=0.8)
+
+
+def tolerance_for(model: ir.Model) -> Tolerance:
+    half = any(
+        weights.dtype == ir.DataType.FLOAT16 for weights in model.graph.initializers.values()
+    )
+    return FP16 if half else FP32
+
+
+def agrees(candidates: Array, expected: Array, tolerance: Tolerance) -> bool:
+    """Whether `candidates`, best first, are the best rows of `expected`."""
+    expected = expected[expected[:, 4] >= 0]
+    expected = expected[np.argsort(-expected[:, 4], kind="stable")][: 4 * len(candidates)]
+    found = candidates[candidates[:, 4] >= 0]
+    if len(found) != min(len(candidates), len(expected)):
+        return False
+    if not len(found):
+        return True
+    slack = tolerance.score * expected[0, 4] + 1e-6
+    if not (np.abs(found[:, 4] - expected[: len(found), 4]) <= slack).all():
+        return False
+    # Rows that tie with the last one could as well have been left out.
+    clear = found[: max(1, int((found[:, 4] > found[-1, 4] + slack).sum()))][:300]
+    limits = np.array([*[tolerance.pixels] * 4, slack, 0])
+    matched = (np.abs(clear[:, None] - expected[None]) <= limits).all(axis=2).any(axis=1)
+    return bool(matched.mean() >= tolerance.share)
+
+
+def verified_rewrite(analysis: Analysis) -> Rewritten:
+    """The most capable rewrite that can be shown to be right."""
+    verifier = _Verifier(analysis)
+    resize = analysis.resize
+    if resize.rectangular and not verifier.takes_rectangles():
+        resize = replace(resize, rectangular=False)
+    fixed_batch = analysis.inputs.fixed_batch
+    for shortcuts, free_batch in product((True, False), (bool(fixed_batch), not fixed_batch)):
+        rewritten = rewrite(analysis, resize, True, free_batch, shortcuts)
+        with suppress(RunError):
+            session = Session(rewritten.model)
+            if verifier.equal_in_batch(session, resize) and verifier.equal_alone(session, resize):
+                return rewritten
+
+    if (fixed_batch or 1) > 1:
+        raise ModelError(
+            f"its batch is fixed at {fixed_batch}, in a way that cannot be undone. "
+            "Export it with a batch of 1, or a dynamic one."
+        )
+    rewritten = rewrite(analysis, resize, batches=False)
+    if not verifier.equal_alone(Session(rewritten.model), resize):
+        raise ModelError(
+            f"rewritten as {analysis.family.name}, it does not give the export's own answers. "
+            "Check --family, and that the graph has no random operators such as Dropout."
+        )
+    return rewritten
+
+
+def canvas(resize: Resize, image_size: tuple[int, int] = _PHOTO, seed: int = 1) -> Pixels:
+    """A trial picture of the size that an image of `image_size` reaches the detector in."""
+    placed = resize.place(*image_size)
+    return trial_picture(placed.canvas_width, placed.canvas_height, seed)
+
+
+def trial_pictures(resize: Resize) -> list[Pixels]:
+    sizes = (_PHOTO, _PORTRAIT, _SLIVER) if resize.rectangular else (_PHOTO,)
+    return [canvas(resize, size) for size in sizes]
+
+
+class _Verifier:
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        self._tolerance = tolerance_for(analysis.model)
+        self._answers: dict[bytes, Array] = {}
+
+    def takes_rectangles(self) -> bool:
+        """Some exports declare dynamic sides, but bake one size into their grids."""
+        try:
+            for picture in trial_pictures(self._analysis.resize):
+                self._expected(picture)
+        except (RunError, ValueError):
+            return False
+        return True
+
+    def equal_alone(self, session: Session, resize: Resize) -> bool:
+        return all(self._equal(session, [picture]) for picture in trial_pictures(resize))
+
+    def equal_in_batch(self, session: Session, resize: Resize) -> bool:
+        first, second = canvas(resize), canvas(resize, seed=2)
+        # A graph with NMS inside may find nothing in either, and then there is nothing to compare.
+        answers = [self._expected(picture) for picture in (first, second)]
+        if not all(map(len, answers)) or np.array_equal(answers[0], answers[1]):
+            return False
+        return self._equal(session, [first, second, first])
+
+    def _equal(self, session: Session, pictures: list[Pixels]) -> bool:
+        batch = session.run({PIXELS: np.stack(pictures)})[CANDIDATES]
+        return len(batch) == len(pictures) and all(
+            agrees(candidates, self._expected(picture), self._tolerance)
+            for candidates, picture in zip(batch, pictures, strict=True)
+        )
+
+    def _expected(self, picture: Pixels) -> Array:
+        """From the untouched export, fed and decoded in numpy."""
+        analysis, key = self._analysis, picture.tobytes()
+        if key not in self._answers:
+            outputs = analysis.session.run(analysis.inputs.feed(picture, analysis.recipe))
+            height, width = picture.shape[:2]
+            self._answers[key] = analysis.family.decode(outputs, width, height)
+        return self._answers[key]

@@ -1,0 +1,82 @@
+"""An export's inputs: which one is the image, and what the others must be fed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from boxcar.core.arrays import Array
+from boxcar.core.errors import ModelError
+from boxcar.families.export import Port
+from boxcar.families.family import Recipe
+
+MASK, TARGET_SIZES = "pixel_mask", "orig_target_sizes"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    image: Port
+    others: tuple[Port, ...]
+
+    @classmethod
+    def of(cls, model: ir.Model) -> Inputs:
+        ports = [_port(value) for value in model.graph.inputs]
+        others = tuple(port for port in ports if port.name in (MASK, TARGET_SIZES))
+        rest = [port for port in ports if port not in others]
+        if len(rest) != 1 or len(rest[0].dims) != 4:
+            listed = ", ".join(f"{port.name} {dims_text(port.dims)}" for port in ports)
+            raise ModelError(
+                f"its inputs ({listed}) are not those of a detector that boxcar knows: one batch "
+                f"of images, perhaps with {MASK} or {TARGET_SIZES}. See docs/models.md."
+            )
+        image = rest[0]
+        if image.dims[1] not in (3, None) and image.dims[3] != 3:
+            raise ModelError(
+                f"its input is {dims_text(image.dims)}. Export it with three colour channels."
+            )
+        if image.dtype.kind != "f":
+            raise ModelError(f"its input is {image.dtype}. Export it with a float input.")
+        return cls(image, others)
+
+    @property
+    def channels_last(self) -> bool:
+        return self.image.dims[3] == 3 and self.image.dims[1] != 3
+
+    @property
+    def fixed_batch(self) -> int | None:
+        return self.image.dims[0]
+
+    @property
+    def fixed_sides(self) -> tuple[int | None, int | None]:
+        """Width and height."""
+        height, width = self.image.dims[1:3] if self.channels_last else self.image.dims[2:]
+        return width, height
+
+    def feed(self, pixels: Array, recipe: Recipe) -> dict[str, Array]:
+        """One RGB picture as the export expects it, repeated to fill a fixed batch."""
+        height, width = pixels.shape[:2]
+        ordered = pixels[..., ::-1] if recipe.channel_order == "bgr" else pixels
+        mean, std = np.array([recipe.mean, recipe.std], np.float32)
+        image = (ordered.astype(np.float32) - mean) / std
+        single = {self.image: image if self.channels_last else image.transpose(2, 0, 1)}
+        for port in self.others:
+            if port.name == MASK:
+                single[port] = np.ones((port.dims[1] or height, port.dims[2] or width))
+            else:
+                single[port] = np.array([width, height])
+        return {
+            port.name: np.stack([values.astype(port.dtype)] * (self.fixed_batch or 1))
+            for port, values in single.items()
+        }
+
+
+def dims_text(dims: tuple[int | None, ...]) -> str:
+    return f"[{', '.join(str(dim or '?') for dim in dims)}]"
+
+
+def _port(value: ir.Value) -> Port:
+    dtype = (value.dtype or ir.DataType.STRING).numpy()
+    dims = tuple(dim if isinstance(dim, int) and dim > 0 else None for dim in value.shape or ())
+    return Port(str(value.name), dtype, dims)

@@ -1,0 +1,91 @@
+"""The gateway's own process. It ends when its standard input does, so never outlives boxcar."""
+
+import asyncio
+import json
+import logging
+import os
+import pickle
+import socket
+import sys
+import threading
+from contextlib import suppress
+
+import cv2
+import uvicorn
+import uvloop
+
+from boxcar.core.errors import BoxcarError
+from boxcar.gateway.app import make_app
+from boxcar.gateway.detectors import Detectors
+from boxcar.gateway.settings import Settings
+from boxcar.streams.manager import Streams
+from boxcar.streams.overlay import Overlay
+from boxcar.streams.publisher import Publisher
+
+log = logging.getLogger("boxcar")
+
+_DRAIN_SECONDS = 10
+_KEEP_ALIVE_SECONDS = 75  # longer than proxies keep theirs
+
+
+class _ToSupervisor(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _tell_supervisor(json.dumps([record.levelno, self.format(record)]))
+
+
+def _tell_supervisor(line: str) -> None:
+    with suppress(OSError):
+        os.write(1, line.encode() + b"\n")
+
+
+async def _serve(settings: Settings, listener: socket.socket, orphaned: threading.Event) -> None:
+    overlay = Overlay.read(settings.overlay, settings.streams)
+    with suppress(OSError):
+        overlay.remove_leftovers()
+    async with Detectors(settings.triton_url) as detectors:
+        publisher = Publisher([sink.open() for sink in settings.sinks])
+        streams = Streams(overlay, detectors.detect, publisher)
+        config = uvicorn.Config(
+            make_app(settings, detectors, streams, publisher),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+        )
+        server = uvicorn.Server(config)
+        serving = asyncio.create_task(server.serve([listener]))
+        while not (orphaned.is_set() or serving.done() or server.should_exit):
+            if server.started:
+                _tell_supervisor("")
+            await asyncio.sleep(0.25)
+        server.should_exit = True
+        streams.stop()
+        await asyncio.gather(serving, publisher.close())
+
+
+def main(descriptor: str) -> None:
+    logging.basicConfig(handlers=[_ToSupervisor()], format="%(message)s")
+    log.setLevel(logging.INFO)
+    for library in ("uvicorn", "python_multipart"):  # any caller can make these warn
+        logging.getLogger(library).setLevel(logging.ERROR)
+    cv2.setNumThreads(1)
+    settings, orphaned = pickle.load(sys.stdin.buffer), threading.Event()
+
+    def watch_supervisor() -> None:
+        os.read(0, 1)
+        orphaned.set()
+
+    threading.Thread(target=watch_supervisor, daemon=True).start()
+    try:
+        uvloop.run(_serve(settings, socket.socket(fileno=int(descriptor)), orphaned))
+    except BoxcarError as error:
+        log.error("%s", error)
+    os._exit(0)  # threads may be inside FFmpeg, which would not survive Python's own exit
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,61 @@
+"""The FastAPI app."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
+
+from boxcar.core.errors import BoxcarError
+from boxcar.gateway.detect_routes import detect_routes
+from boxcar.gateway.detectors import Detectors
+from boxcar.gateway.guard import Guard
+from boxcar.gateway.replies import error_reply, reply_for
+from boxcar.gateway.settings import Settings
+from boxcar.gateway.stream_routes import stream_routes
+from boxcar.gateway.upload import Uploads
+from boxcar.streams.manager import Streams
+from boxcar.streams.publisher import Publisher
+
+_PAGE = Path(__file__).with_name("page")
+_POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
+
+
+def make_app(
+    settings: Settings, detectors: Detectors, streams: Streams, publisher: Publisher
+) -> ASGIApp:
+    # It serves Swagger UI itself, so that no other site's script runs beside the key.
+    app: FastAPI = FastAPIOffline(
+        title="boxcar",
+        version=version("boxcar"),
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    uploads = Uploads()
+    app.include_router(detect_routes(detectors, uploads))
+    app.include_router(stream_routes(streams, publisher, detectors, uploads, settings.may_edit))
+    for kind in (BoxcarError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(kind, reply_for)
+
+    @app.exception_handler(RequestValidationError)
+    async def bad_parameter(request: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return error_reply(400, f"{first['loc'][-1]}: {first['msg']}.")
+
+    html = (_PAGE / "index.html").read_text(encoding="utf-8")
+    html = html.replace("<body>", "<body data-keyed>") if settings.api_key else html
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return HTMLResponse(html, headers={"Content-Security-Policy": _POLICY})
+
+    app.mount("/static", StaticFiles(directory=_PAGE / "static"))
+    return Guard(app, settings)

@@ -1,0 +1,65 @@
+"""Who may call: the API key, and keeping other sites' pages out."""
+
+from __future__ import annotations
+
+import base64
+import hmac
+import ipaddress
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from boxcar.gateway.replies import error_reply
+from boxcar.gateway.settings import Settings, is_loopback
+
+PROBES = ("/ready", "/live")
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._key = settings.api_key.encode() if settings.api_key else None
+        self._only_local_names = is_loopback(settings.host) and not self._key
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = None if scope["path"] in PROBES else self._refusal(scope)
+        await (refusal or self._app)(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        headers = Headers(scope=scope)
+        if self._key and not any(hmac.compare_digest(k, self._key) for k in _keys_in(headers)):
+            # Basic, so that a browser asks for it, and sends it with the page's own requests.
+            message = "Send the API key as 'Authorization: Bearer KEY', or as the password."
+            return error_reply(401, message, {"WWW-Authenticate": 'Basic realm="boxcar"'})
+        # A site can point its own name at 127.0.0.1, and would then count as the same origin.
+        if self._only_local_names and not _is_local_name(headers.get("host", "localhost")):
+            return error_reply(403, "Call the gateway as localhost, or start it with an API key.")
+        if scope["method"] not in ("GET", "HEAD") and _is_from_elsewhere(headers):
+            return error_reply(403, "Requests from another site's page are refused.")
+        return None
+
+
+def _keys_in(headers: Headers) -> list[bytes]:
+    scheme, _, credentials = headers.get("authorization", "").partition(" ")
+    keys = [headers.get("x-api-key", "").encode(), credentials.strip().encode()]
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            keys.append(base64.b64decode(credentials).partition(b":")[2])
+    return keys
+
+
+def _is_local_name(host: str) -> bool:
+    with suppress(ValueError):
+        name = urlsplit(f"//{host}").hostname or ""
+        return f".{name}".endswith(".localhost") or bool(ipaddress.ip_address(name))
+    return False
+
+
+def _is_from_elsewhere(headers: Headers) -> bool:
+    if site := headers.get("sec-fetch-site"):  # right even where a proxy changes the host
+        return site not in ("same-origin", "none")
+    origin = headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != headers.get("host")

@@ -1,0 +1,88 @@
+"""The OpenAPI description of the routes that read their own bodies, to keep them within limits."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from boxcar.streams.stream import stream_schema
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class DetectOptions(BaseModel):
+    """Each may be left out. Triton judges their values, as it does for its own clients."""
+
+    confidence: Fraction = Field(description="Lowest score kept.")
+    iou: Fraction = Field(description="NMS threshold.")
+    max_detections: int = Field(ge=1, description="Applied after every filter.")
+    classes: str = Field(description="Names or ids to keep, comma-separated.")
+    class_confidence: str = Field(description="Thresholds by class: person=0.5,car=0.3")
+    agnostic_nms: bool = Field(description="Suppress across classes.")
+    format: Literal["json", "jpeg", "png"] = Field(description="jpeg and png give a drawn picture.")
+
+
+class Form(BaseModel):
+    image: bytes = Field(json_schema_extra={"format": "binary"})
+
+
+class Detection(BaseModel):
+    label: str
+    class_id: int
+    score: Fraction
+    box: list[float] = Field(
+        min_length=4, max_length=4, description="x1, y1, x2, y2 in pixels of the upright image"
+    )
+
+
+class Error(BaseModel):
+    error: str
+
+
+def _errors(meanings: dict[int, str]) -> dict[int, Any]:
+    return {status: {"model": Error, "description": text} for status, text in meanings.items()}
+
+
+def _body(schemas: dict[str, Any]) -> dict[str, Any]:
+    return {"required": True, "content": {kind: {"schema": s} for kind, s in schemas.items()}}
+
+
+def _stream_body() -> dict[str, Any]:
+    schema = stream_schema()
+    del schema["required"], schema["properties"]["id"]  # the URL has the id
+    schema.pop("additionalProperties", None)  # what GET returns may be sent back
+    schema["examples"] = [{"source": "rtsp://camera.example/main", "options": {"confidence": 0.5}}]
+    return _body({"application/json": schema})
+
+
+_FORM = Form.model_json_schema()
+
+DETECT: dict[str, Any] = {
+    "openapi_extra": {
+        "parameters": [
+            {"name": name, "in": "query", "schema": schema, "description": schema["description"]}
+            for name, schema in DetectOptions.model_json_schema()["properties"].items()
+        ],
+        "requestBody": _body(
+            {"multipart/form-data": _FORM, "application/octet-stream": _FORM["properties"]["image"]}
+        ),
+    },
+    "responses": {
+        200: {"model": list[Detection], "content": {"image/jpeg": {}, "image/png": {}}},
+        **_errors(
+            {
+                400: "The image or an option is bad.",
+                404: "There is no such detector.",
+                413: "The body is too large.",
+                503: "Overloaded, or restarting. See Retry-After.",
+            }
+        ),
+    },
+}
+
+PUT_STREAM: dict[str, Any] = {
+    "openapi_extra": {"requestBody": _stream_body()},
+    "responses": {
+        201: {"description": "The stream is new."},
+        **_errors({400: "A setting is bad.", 403: "Editing is off."}),
+    },
+}

@@ -1,0 +1,182 @@
+"""Running the gateway beside Triton, in a process that is replaced if it dies or hangs."""
+
+from __future__ import annotations
+
+import json
+import logging
+import pickle
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from boxcar.core.errors import ServerError, UsageError
+from boxcar.gateway.settings import Settings, is_loopback
+from boxcar.server.api import Server
+from boxcar.server.open_files import OpenFiles
+from boxcar.server.ports import Ports, listen, numeric_host
+from boxcar.streams.overlay import Overlay
+from boxcar.streams.passwords import masked
+from boxcar.streams.sinks.sink import SinkSettings
+from boxcar.streams.streams_file import StreamsFile
+
+log = logging.getLogger(__name__)
+
+_MODULES = (
+    "av",
+    "certifi",
+    "fastapi",
+    "fastapi_offline",
+    "prometheus_client",
+    "pydantic",
+    "python_multipart",
+    "uvicorn",
+)
+_SILENT_SECONDS, _START_SECONDS, _STOP_SECONDS = 15, 60, 15
+_LONGEST_PAUSE, _HEALTHY_SECONDS = 8, 15
+
+
+class Gateway:
+    """Checks all that it can when made, which is before a build that may take minutes."""
+
+    def __init__(
+        self,
+        host: str,
+        port: int,
+        api_key: str | None,
+        streams: Path | None,
+        overlay: Path | None,
+        sinks: Sequence[SinkSettings],
+    ) -> None:
+        for module in _MODULES:
+            if find_spec(module) is None:
+                raise ModuleNotFoundError(name=module)
+        if api_key is not None and not re.fullmatch(r"[!-~]+", api_key := api_key.strip()):
+            raise UsageError("--api-key takes ASCII letters, digits and signs, without spaces.")
+        for sink in sinks:
+            sink.check()
+        self._file = StreamsFile.read(streams) if streams else StreamsFile(Path("streams.yaml"))
+        overlay = overlay or self._file.path.with_suffix(".overlay.json")
+        if overlay.resolve() == self._file.path.resolve():
+            raise UsageError("--streams-overlay is the streams file, which is never written.")
+        self._overlay = Overlay.read(overlay.absolute(), self._file.streams)
+        self._host, self._key, self._sinks = numeric_host(host), api_key, sinks
+        # Held here, so that callers wait out a restart and are not refused.
+        self._socket = listen(self._host, port, "--gateway-port")
+        self.url = str(Ports(self._host).address("http", self._socket.getsockname()[1]))
+        self._child: _Child | None = None
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._supervise, name="gateway", daemon=True)
+
+    def start(self, server: Server, triton_host: str) -> None:
+        releases, overlay = server._supervisor.releases, self._overlay
+        self._file.check({name: r.manifest.labels for name, r in releases.items()}, overlay.changes)
+        self._settings = Settings(
+            server.url, self._host, self._key, overlay.base, overlay.path, self._sinks
+        )
+        if changed := sorted(overlay.changes.keys() & overlay.base.keys()):
+            log.info("%s overrides the streams file for: %s.", overlay.path, ", ".join(changed))
+        if not self._settings.may_edit:
+            log.warning(
+                "The gateway listens beyond localhost with no key, so anyone can use it and watch "
+                "its streams, and editing them is off. Set BOXCAR_API_KEY."
+            )
+        if self._key and not is_loopback(numeric_host(triton_host)):
+            log.warning(
+                "The key does not cover Triton's ports, which listen beyond localhost too. To open "
+                "the gateway alone, pass --gateway-host in place of --host."
+            )
+        self._child = child = _Child(self._settings, self._socket)
+        while not child.serving.wait(0.05):
+            if fault := child.fault():
+                raise ServerError(f"The gateway could not start: {fault}.")
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Once the requests in flight are answered."""
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._socket.close()
+        if self._child:
+            self._child.stop(_STOP_SECONDS)
+
+    def _supervise(self) -> None:
+        pause = 0
+        while self._child and not self._stopping.wait(0.5):
+            self._child.open_files.make_room()
+            if fault := self._child.fault():
+                self._child.stop(0)
+                if time.monotonic() - self._child.started > _HEALTHY_SECONDS:
+                    pause = 0
+                when = f" in {pause} s" if pause else ""
+                log.warning("Restarting the gateway%s: %s.", when, fault)
+                if not self._stopping.wait(pause):
+                    self._child = _Child(self._settings, self._socket)
+                pause = min(max(1, 2 * pause), _LONGEST_PAUSE)
+
+
+class _Child:
+    """Its settings go in by a pipe, so that no secret is on a command line. Logs come back."""
+
+    def __init__(self, settings: Settings, listener: socket.socket) -> None:
+        self.serving = threading.Event()
+        self.started = time.monotonic()
+        self._silent_looks = 0
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "boxcar.gateway", str(listener.fileno())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[listener.fileno()],
+            cwd="/",  # `-m` would import the user's own files in place of libraries
+            start_new_session=True,  # Ctrl-C reaches boxcar alone, which stops things in order
+        )
+        self.open_files = OpenFiles("The gateway", self._process.pid, [listener.getsockname()[1]])
+        self._relay = threading.Thread(target=self._pass_on_logs, daemon=True)
+        self._relay.start()
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):
+            pickle.dump(settings, self._process.stdin)
+            self._process.stdin.flush()
+
+    def fault(self) -> str | None:
+        """Once it serves, call twice a second. Looks are counted, as the machine may have slept."""
+        if self._process.poll() is not None:
+            self._relay.join(1)
+            return "its process ended"
+        if not self.serving.is_set():
+            return "it hung" if time.monotonic() - self.started > _START_SECONDS else None
+        self._silent_looks += 1
+        return "it hung" if self._silent_looks > 2 * _SILENT_SECONDS else None
+
+    def stop(self, patience: float) -> None:
+        try:
+            with suppress(BrokenPipeError, subprocess.TimeoutExpired):
+                assert self._process.stdin is not None
+                self._process.stdin.close()
+                self._process.wait(patience)
+        finally:
+            self._process.kill()
+            self._process.wait()
+            self._relay.join(1)
+
+    def _pass_on_logs(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as lines:
+            for line in lines:
+                if line == b"\n":  # a heartbeat
+                    self._silent_looks = 0
+                    self.serving.set()
+                    continue
+                try:
+                    level, message = json.loads(line)
+                except (ValueError, TypeError):
+                    level, message = logging.WARNING, masked(line.decode(errors="replace").rstrip())
+                log.log(level, "%s", message)

@@ -1,0 +1,1 @@
+"""Reading, running and editing ONNX graphs, on onnx-ir."""

@@ -1,0 +1,38 @@
+"""Running a graph at build time, on ONNX Runtime."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import DTypeLike
+
+from boxcar.core.arrays import Array
+from boxcar.core.cores import usable_cores
+from boxcar.core.errors import ModelError, one_line
+from boxcar.graph.model_file import serialised
+from boxcar.steps.runtimes.onnxruntime import onnxruntime_session
+
+
+class RunError(ModelError):
+    """The runtime refused the graph, or these inputs."""
+
+
+class Session:
+    def __init__(self, model: ir.Model) -> None:
+        graph = serialised(model)
+        try:
+            self._session = onnxruntime_session(graph, usable_cores())
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise RunError(f"ONNX Runtime cannot load it: {one_line(error)}") from error
+
+    def run(self, feed: Mapping[str, Array], kind: DTypeLike = np.float64) -> dict[str, Array]:
+        try:
+            values = self._session.run(None, dict(feed))
+        except Exception as error:
+            raise RunError(f"ONNX Runtime cannot run it: {one_line(error)}") from error
+        names = (output.name for output in self._session.get_outputs())
+        return {
+            name: value.astype(kind, copy=False)
+            for name, value in zip(names, values, strict=True)
+            if isinstance(value, np.ndarray) and value.dtype.kind in "fiub"
+        }

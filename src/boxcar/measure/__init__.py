@@ -1,0 +1,1 @@
+"""`boxcar probe` and `boxcar bench`."""

@@ -1,0 +1,38 @@
+"""Letting a GPU cool, so that a cell is not slowed by the one before it."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from boxcar.backends.gpus import Gpu
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Cooling:
+    celsius: float = 55
+    memory_percent: float = 10
+    timeout: float = 120
+
+    def wait(self, read: Callable[[], Gpu | None], unloaded: bool) -> str | None:
+        """Returns a note if the GPU is still warm. Memory can fall only once it is `unloaded`."""
+        deadline = time.monotonic() + self.timeout
+        announced = False
+        while gpu := read():
+            used = 100 * (1 - gpu.free_mib / gpu.total_mib) if gpu.total_mib else 0
+            if gpu.celsius <= self.celsius and not (unloaded and used > self.memory_percent):
+                break
+            state = f"{gpu.celsius} °C, with {used:.0f} % of its memory in use"
+            if time.monotonic() >= deadline:
+                return f"After {self.timeout:g} s, GPU {gpu.number} was still at {state}."
+            if not announced:
+                log.info("Waiting for GPU %d to cool from %s.", gpu.number, state)
+                announced = True
+            time.sleep(min(_POLL_SECONDS, self.timeout))
+        return None

@@ -1,0 +1,209 @@
+"""One run of the probe."""
+
+from __future__ import annotations
+
+import importlib.util
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from boxcar.client import control
+from boxcar.client.address import Address, Endpoints
+from boxcar.client.wire import infer_path
+from boxcar.core.contract import BLANK, DEFAULT_NAME, GRPC_PORT, HTTP_PORT, IMAGE
+from boxcar.core.errors import ServerError, UsageError, needs_extra
+from boxcar.core.latency import LEAST_SAMPLES
+from boxcar.measure.machine import describe_machine
+from boxcar.measure.probe import ladder
+from boxcar.measure.probe.callers import Callers, json_body
+from boxcar.measure.probe.conditions import USUAL_VALUES, Condition, describe
+from boxcar.measure.probe.curl import CurlBreakdown, time_curl
+from boxcar.measure.probe.series import Sampler, Series
+from boxcar.server.api import serve
+from boxcar.server.installation import Installation
+
+FORMAT_VERSION = 1
+_ROUNDS, _BLOCK = 40, 25
+_CURL_RUNS = 25
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: str | None = None
+    image: bytes | None = None
+    values: Mapping[str, list[Any]] = field(default_factory=dict)
+    """For each field of `Condition`: the ladder's value, then others to try on the blank model."""
+    ladder_only: bool = False
+    cold: bool = True
+    curl: bool = True
+    rate: float | None = None
+    seconds: float = 5
+
+
+@dataclass
+class Report:
+    url: str
+    server: dict[str, Any]
+    condition: Condition
+    ladder: list[Series] = field(default_factory=list)
+    controls: list[Series] = field(default_factory=list)
+    variations: list[Series] = field(default_factory=list)
+    cold_ms: float | None = None
+    was_cold: bool = False
+    """Whether the model had answered nothing before."""
+    curl: CurlBreakdown | None = None
+    fixed_rate: Series | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def every_series(self) -> list[Series]:
+        return [*self.ladder, *self.variations, *filter(None, [self.fixed_rate])]
+
+    def named(self, name: str) -> Series | None:
+        return next((series for series in self.every_series if series.name == name), None)
+
+    @property
+    def target(self) -> Series:
+        """What budgets apply to."""
+        target = self.fixed_rate or self.named(ladder.ENSEMBLE) or self.named(ladder.BLANK_RUNG)
+        assert target is not None
+        return target
+
+    def to_dict(self) -> dict[str, Any]:
+        cold = {"ms": self.cold_ms, "model_was_unused": self.was_cold}
+        return {
+            "format_version": FORMAT_VERSION,
+            "url": self.url,
+            "machine": describe_machine(),
+            "server": self.server,
+            "condition": asdict(self.condition),
+            "ladder": [series.to_dict() for series in self.ladder],
+            "variations": [series.to_dict() for series in self.variations],
+            "first_request": None if self.cold_ms is None else cold,
+            "curl": self.curl and self.curl.to_dict(),
+            "fixed_rate": self.fixed_rate and self.fixed_rate.to_dict(),
+            "notes": self.notes,
+        }
+
+
+def endpoints_of(url: str, grpc_url: str | None) -> Endpoints:
+    http = Address.parse(url).for_rest()
+    if grpc_url:
+        grpc = Address.parse(grpc_url if "://" in grpc_url else f"grpc://{grpc_url}")
+        return Endpoints(http, grpc)
+    # Beside any other HTTP port, 8001 may be someone else's.
+    return Endpoints(
+        http, Address("grpc", http.host, GRPC_PORT) if http.port == HTTP_PORT else None
+    )
+
+
+@contextmanager
+def own_server(with_detector: bool) -> Iterator[Endpoints]:
+    if with_detector:
+        with serve(http_port=0, grpc_port=0, metrics_port=0) as server:
+            yield endpoints_of(server.url, server.grpc_url)
+        return
+    installation = Installation.find()
+    with needs_extra("server"):
+        from boxcar.server.private import blank_models, private_triton
+    with private_triton(installation, blank_models) as ports:
+        yield Endpoints(ports.address("http", ports.http), ports.address("grpc", ports.grpc))
+
+
+def probe(endpoints: Endpoints, plan: Plan) -> Report:
+    address = endpoints.http
+    about = control.call(address, "/v2")
+    if not isinstance(about, dict) or "version" not in about:
+        raise ServerError(f"{address} does not answer as Triton does. Check the URL.")
+    values, notes = _usable_values(endpoints, plan)
+    condition = Condition(**{key: options[0] for key, options in values.items()})
+    report = Report(
+        str(address), {k: about.get(k) for k in ("name", "version")}, condition, notes=notes
+    )
+    blank_name, detector = _models(address, plan)
+    blank, sampler = ladder.BlankModel(address, blank_name), Sampler(address)
+
+    with ExitStack() as stack:
+        callers = Callers(endpoints, stack)
+        if plan.cold:
+            report.was_cold = sampler.is_unused(blank.name)
+            first = blank.series(callers, replace(condition, gap_ms=0))
+            sampler.take(first, 1, 0)
+            report.cold_ms = first.figure("max")
+        report.ladder = ladder.blank_rungs(address, callers, condition, blank)
+        if not report.named(ladder.CHAIN):
+            notes.append("The server has no blank_ensemble, so that rung is left out.")
+        if plan.image is not None:
+            try:
+                report.ladder += ladder.detector_rungs(
+                    address, callers, condition, detector, plan.image
+                )
+            except OSError as error:
+                raise control.unreachable(address, error) from error
+            report.controls = [ladder.cpu_control()]
+        sampler.interleave(report.ladder + report.controls, _ROUNDS, _BLOCK, plan.seconds)
+
+        if not plan.ladder_only:
+            report.variations = [
+                blank.series(callers, replace(condition, **{key: value}), describe(key, value))
+                for key, options in values.items()
+                for value in options[1:]
+            ]
+            if report.variations:
+                sampler.interleave(report.variations, _ROUNDS, _BLOCK // 2, plan.seconds)
+            if plan.curl and shutil.which("curl"):
+                url, body = f"{address}{infer_path(blank.name)}", json_body(blank.tensors(16))
+                report.curl = time_curl(sampler, url, blank.name, body, _CURL_RUNS)
+            elif plan.curl:
+                notes.append("curl is not installed, so it was not timed.")
+        if plan.rate:
+            target = report.target
+            paced = Series(f"{target.name} at {plan.rate:g} a second", target.call, target.model)
+            sampler.at_fixed_rate(paced, plan.rate, plan.seconds)
+            report.fixed_rate = paced
+    notes.extend(_doubts(report))
+    return report
+
+
+def _models(address: Address, plan: Plan) -> tuple[str, str]:
+    """The blank model and the detector. With an image, `--model` may name either."""
+    if plan.model and plan.image is not None:
+        inputs = ladder.inputs_of(address, plan.model)
+        if inputs is None or [tensor["name"] for tensor in inputs] == [IMAGE]:
+            return BLANK, plan.model
+    return plan.model or BLANK, DEFAULT_NAME
+
+
+def _usable_values(endpoints: Endpoints, plan: Plan) -> tuple[dict[str, list[Any]], list[str]]:
+    values = {key: plan.values.get(key, usual) for key, usual in USUAL_VALUES.items()}
+    if "grpc" not in values["protocol"] or (plan.ladder_only and values["protocol"][0] != "grpc"):
+        return values, []
+    if endpoints.grpc is None:
+        lack = "Pass --grpc-url to measure gRPC."
+    elif importlib.util.find_spec("grpc") is None:
+        lack = "Install boxcar's 'grpc' extra to measure gRPC."
+    elif not control.port_answers(endpoints.grpc):
+        lack = f"Nothing answers at {endpoints.grpc}. Pass --grpc-url to measure gRPC."
+    else:
+        return values, []
+    if "protocol" in plan.values:
+        raise UsageError(lack)
+    return values | {"protocol": [name for name in values["protocol"] if name != "grpc"]}, [lack]
+
+
+def _doubts(report: Report) -> Iterator[str]:
+    if shared := sorted({str(s.model) for s in report.every_series if s.had_other_traffic}):
+        yield (
+            f"Other traffic reached {', '.join(shared)} during the run. The server's share comes "
+            "from the rounds without any, and is left out where those are under half."
+        )
+    if (count := len(report.target.samples)) < LEAST_SAMPLES["p99"]:
+        yield (
+            f"{report.target.name} has {count} samples, and a p99 needs {LEAST_SAMPLES['p99']}. "
+            "Pass more --seconds. Until then, --max-p99-ms is held against the slowest."
+        )
+    for series in report.every_series:
+        if series.failed:
+            yield f"{series.name}: {series.failed} failed, left out ({series.last_error})."

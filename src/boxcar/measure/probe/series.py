@@ -1,0 +1,173 @@
+"""Samples of one kind of request, and taking them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from boxcar.client.address import Address
+from boxcar.client.statistics import Totals, totals_of
+from boxcar.core.contract import CANARY_SECONDS
+from boxcar.core.errors import BoxcarError, ServerError
+from boxcar.core.latency import latency_summary, supported_summary
+from boxcar.measure.probe.callers import Call
+
+_SPIN_SECONDS = 0.0003  # sleep overshoots by about this much
+_MOST_FAILURES_IN_A_ROW = 5
+_WARM_UP = 20
+_NEGLIGIBLE_SHARE = 0.02  # so that one canary does not void a long block
+
+
+@dataclass
+class Series:
+    name: str
+    call: Call
+    model: str | None = None
+    """Whose counters in Triton's statistics describe these requests."""
+    gap_ms: float = 0
+    blocks: list[list[float]] = field(default_factory=list)
+    """Seconds for each success, a list for each round."""
+    failed: int = 0
+    last_error: str = ""
+    server: Totals | None = None
+    """Triton's account of the blocks during which the model answered nobody else."""
+    accounted_seconds: float = 0
+    """What the requests in those blocks took here."""
+    foreign: int = 0
+    """Requests of others that the model answered during the remaining blocks."""
+    started: float = field(default_factory=time.monotonic)
+    ended: float = 0
+
+    @property
+    def samples(self) -> list[float]:
+        return [sample for block in self.blocks for sample in block]
+
+    def figure(self, name: str) -> float:
+        return latency_summary(self.samples)[name] or 0.0
+
+    def supported(self, name: str) -> float | None:
+        """None for a percentile that there are too few samples for."""
+        return supported_summary(self.samples)[name]
+
+    @property
+    def had_other_traffic(self) -> bool:
+        """More than the inferences with which `boxcar serve` checks its own health."""
+        return self.foreign > 1 + (self.ended - self.started) / CANARY_SECONDS
+
+    def server_share(self) -> dict[str, float] | None:
+        """Mean milliseconds, adding up to the mean latency of the blocks that it accounts for."""
+        if self.server is None or 2 * self.server.succeeded < len(self.samples):
+            return None
+        share = {
+            part: self.server.mean_ms(getattr(self.server, part))
+            for part in ("queue", "input", "compute", "output")
+        }
+        inside = max(self.server.mean_ms(self.server.total), sum(share.values()))
+        share["other_server"] = inside - sum(share.values())
+        share["client_and_network"] = self.accounted_seconds * 1e3 / self.server.succeeded - inside
+        return {part: round(ms, 4) for part, ms in share.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "count": len(self.samples),
+            "failed": self.failed,
+            "ms": supported_summary(self.samples),
+            "share_ms": self.server_share(),
+            "samples_ms": [[round(s * 1e3, 5) for s in block] for block in self.blocks],
+        }
+
+
+class Sampler:
+    def __init__(self, address: Address) -> None:
+        self._address = address
+
+    def interleave(self, every: Sequence[Series], rounds: int, block: int, seconds: float) -> None:
+        """Short turns, so that a noisy moment hits them all. Slow ones take fewer samples."""
+        for series in every:
+            self.take(replace(series, blocks=[], gap_ms=0), _WARM_UP, 0.1)
+        turn = seconds / rounds / len(every)
+        deadline = time.monotonic() + 2 * seconds
+        for number in range(rounds):
+            for series in every:
+                self.take(series, block, turn)
+            if number >= 4 and time.monotonic() > deadline:
+                break
+
+    def take(self, series: Series, count: int, seconds: float) -> None:
+        """Adds a block."""
+        with self.counted(series) as block:
+            deadline, failures = time.perf_counter() + seconds, series.failed
+            while len(block) < count and (not block or time.perf_counter() < deadline):
+                if series.gap_ms:
+                    time.sleep(series.gap_ms / 1e3)
+                self._attempt(series, block, time.perf_counter())
+                if series.failed - failures >= _MOST_FAILURES_IN_A_ROW and not block:
+                    raise ServerError(f"Every request to {series.name} fails: {series.last_error}")
+
+    def at_fixed_rate(self, series: Series, rate: float, seconds: float) -> None:
+        """Times requests from when they were due, so a stall counts against all it delayed."""
+        with self.counted(series) as block:
+            started, total = time.perf_counter(), max(1, round(rate * seconds))
+            for number in range(total):
+                due = started + number / rate
+                if (ahead := due - time.perf_counter() - _SPIN_SECONDS) > 0:
+                    time.sleep(ahead)
+                while time.perf_counter() < due:
+                    pass
+                if time.perf_counter() > started + 2 * seconds + 1:
+                    series.failed += total - number
+                    series.last_error = "the server fell too far behind, so they were never sent"
+                    break
+                self._attempt(series, block, due)
+            if not block:
+                raise ServerError(f"Every request to {series.name} fails: {series.last_error}")
+
+    @contextmanager
+    def counted(self, series: Series) -> Iterator[list[float]]:
+        """Yields a block to fill, and sets Triton's own account of it beside it."""
+        block: list[float] = []
+        before = self._totals(series)
+        yield block
+        series.blocks.append(block)
+        if before is None:
+            return
+        sent = len(block)
+        for _ in range(50):  # Triton counts a request just after answering it
+            after = self._totals(series) or before
+            if (after - before).succeeded >= sent:
+                break
+            time.sleep(0.001)
+        series.ended = time.monotonic()
+        foreign = (after - before).succeeded - sent
+        series.foreign += max(0, foreign)
+        if sent and 0 <= foreign <= _NEGLIGIBLE_SHARE * sent:
+            series.server = (series.server or Totals()) + (after - before)
+            series.accounted_seconds += sum(block) * (sent + foreign) / sent
+
+    def is_unused(self, model: str) -> bool:
+        with suppress(BoxcarError):
+            return not totals_of(self._address, model).succeeded
+        return False
+
+    def _totals(self, series: Series) -> Totals | None:
+        with suppress(BoxcarError):  # statistics can be switched off, or closed to clients
+            return totals_of(self._address, series.model) if series.model else None
+        return None
+
+    def _attempt(self, series: Series, seconds: list[float], since: float) -> None:
+        try:
+            series.call()
+        except BoxcarError as error:
+            series.failed += 1
+            series.last_error = str(error)
+        except OSError as error:
+            raise ServerError(
+                f"{self._address} stopped answering during the run "
+                f"({error.strerror or error}). Check the server's log."
+            ) from error
+        else:
+            seconds.append(time.perf_counter() - since)

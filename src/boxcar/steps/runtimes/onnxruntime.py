@@ -1,0 +1,44 @@
+"""ONNX Runtime on the CPU."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boxcar.core.arrays import Array
+from boxcar.core.contract import BATCH_AXIS
+from boxcar.steps.runtimes.runtime import USUAL_SHAPES, Runtime, feed
+
+
+class OnnxRuntime(Runtime):
+    def __init__(
+        self,
+        graph: Path | bytes,
+        threads: int,
+        callers: int = 1,
+        precision: str = "fp32",
+        shapes: int = USUAL_SHAPES,
+    ) -> None:
+        self._session = onnxruntime_session(graph, threads, serving=True)
+        self._takes_floor = len(self._session.get_inputs()) > 1
+
+    def __call__(self, pixels: Array, floor: float = 0) -> Array:
+        return np.asarray(self._session.run(None, feed(pixels, floor, self._takes_floor))[0])
+
+
+def onnxruntime_session(graph: Path | bytes, threads: int, serving: bool = False) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # failures arrive as exceptions
+    # Spinning between operators is faster; after the last one it would starve the other steps.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if serving:
+        options.add_free_dimension_override_by_name(BATCH_AXIS, 1)
+    else:  # a graph on trial: its Q/DQ nodes must mean just what they say
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+    source = graph if isinstance(graph, bytes) else str(graph)
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])

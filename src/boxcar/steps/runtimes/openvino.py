@@ -1,0 +1,113 @@
+"""OpenVINO on the CPU."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boxcar.core.arrays import Array
+from boxcar.core.contract import PIXELS
+from boxcar.steps.runtimes.runtime import USUAL_SHAPES, Runtime, Shape, feed
+
+_MOST_SHAPE_BYTES = 200e6  # a compiled shape holds its own weights and buffers
+_COMMON_AFTER, _HALF_LIFE = 4, 128
+
+
+def import_openvino() -> Any:
+    # Its model converter, which is not needed, reports usage over the network when imported.
+    unwanted: Any = None
+    sys.modules.setdefault("openvino.tools.ovc", unwanted)
+    import openvino
+
+    return openvino
+
+
+class OpenVino(Runtime):
+    """Runs any shape, and compiles again for the common ones, which is up to a quarter faster."""
+
+    def __init__(
+        self,
+        graph: Path | bytes,
+        threads: int,
+        callers: int = 1,
+        precision: str = "fp32",
+        shapes: int = USUAL_SHAPES,
+    ) -> None:
+        self._settings = {
+            # Left alone, OpenVINO drops to BF16 on CPUs that have it, and boxes move.
+            "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
+            "INFERENCE_NUM_THREADS": threads * callers,
+            "NUM_STREAMS": callers,
+            "ENABLE_CPU_PINNING": False,
+        }
+        self._core = import_openvino().Core()
+        if isinstance(graph, bytes):
+            self._model, size = self._core.read_model(graph, b""), len(graph)
+        else:
+            self._model, size = self._core.read_model(str(graph)), graph.stat().st_size
+        self._takes_floor = len(self._model.inputs) > 1
+        sides = list(self._model.input(PIXELS).get_partial_shape())[1:]
+        self._general = self._compiled([1, *sides])
+        rectangular = any(side.is_dynamic for side in sides)
+        self._room = min(shapes, int(_MOST_SHAPE_BYTES // size)) if rectangular else 0
+        self._special: dict[Shape, _Compiled] = {}
+        self._seen: Counter[Shape] = Counter()
+        self._counting, self._compiling = threading.Lock(), threading.Lock()
+
+    def __call__(self, pixels: Array, floor: float = 0) -> Array:
+        if self._room:
+            self._count(pixels.shape)
+        compiled = self._special.get(pixels.shape, self._general)
+        return compiled.run(feed(pixels, floor, self._takes_floor))
+
+    def specialise(self, shape: Shape) -> None:
+        if self._room and shape not in self._special:
+            special = self._special | {shape: self._compiled(list(shape))}
+            if len(special) > self._room:
+                del special[min(self._special, key=self._seen.__getitem__)]
+            self._special = special
+
+    def _count(self, shape: Shape) -> None:
+        with self._counting:
+            self._seen[shape] += 1
+            if self._seen.total() >= 2 * _HALF_LIFE:
+                self._seen = Counter({key: n // 2 for key, n in self._seen.items() if n > 1})
+            if shape in self._special:
+                return
+            # The margin keeps two shapes that are about as common from evicting each other.
+            full = len(self._special) >= self._room
+            rarest = min(self._seen[other] for other in self._special) if full else 0
+            worth_it = self._seen[shape] >= 2 * rarest + _COMMON_AFTER * (1 + full)
+        if worth_it and self._compiling.acquire(blocking=False):
+            threading.Thread(target=self._specialise_aside, args=(shape,)).start()
+
+    def _specialise_aside(self, shape: Shape) -> None:
+        # A failure keeps the lock, so that the general model goes on alone.
+        with suppress(RuntimeError):
+            self.specialise(shape)
+            self._compiling.release()
+
+    def _compiled(self, shape: list[Any]) -> _Compiled:
+        model = self._model.clone()
+        model.reshape({PIXELS: import_openvino().PartialShape(list(map(_dimension, shape)))})
+        return _Compiled(self._core.compile_model(model, "CPU", self._settings))
+
+
+class _Compiled:
+    def __init__(self, model: Any) -> None:
+        self._model, self._own = model, threading.local()
+
+    def run(self, inputs: dict[str, Array]) -> Array:
+        if not hasattr(self._own, "request"):
+            self._own.request = self._model.create_infer_request()
+        return np.asarray(self._own.request.infer(inputs, share_inputs=True)[0])
+
+
+def _dimension(side: Any) -> Any:
+    return import_openvino().Dimension(side) if isinstance(side, int) else side

@@ -1,0 +1,46 @@
+"""A few events a second with their frame as a JPEG, for the gateway's page."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import json
+import time
+from typing import Any
+
+import cv2
+
+from boxcar.core.arrays import Pixels
+from boxcar.streams.sinks.server_sent import ServerSentEvents
+from boxcar.streams.sinks.sink import Message
+
+_BACKLOG = 16
+_PERIOD_SECONDS, _LONGEST_SIDE = 0.15, 640
+
+
+class Previews:
+    def __init__(self) -> None:
+        self.sink = ServerSentEvents(_BACKLOG)
+        self._latest: dict[str, tuple[float, asyncio.Task[None]]] = {}
+
+    def offer(self, stream: str, content: dict[str, Any], bgr: Pixels) -> None:
+        """Encodes the frame only if someone watches, and a preview is due."""
+        if not self.sink.watchers_of(stream):
+            return
+        now = time.monotonic()
+        if stream in self._latest:
+            started, encoding = self._latest[stream]
+            if not encoding.done() or now - started < _PERIOD_SECONDS:
+                return
+        self._latest[stream] = now, asyncio.create_task(self._send(stream, content, bgr))
+
+    async def _send(self, stream: str, content: dict[str, Any], bgr: Pixels) -> None:
+        text = json.dumps(content | {"preview": await asyncio.to_thread(_data_url, bgr)})
+        await self.sink.deliver([Message(stream, text)])
+
+
+def _data_url(bgr: Pixels) -> str:
+    scale = min(1, _LONGEST_SIDE / max(bgr.shape))
+    small = cv2.resize(bgr, [max(1, round(side * scale)) for side in bgr.shape[1::-1]])
+    jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 70])[1]
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg.tobytes()).decode()}"

@@ -1,0 +1,47 @@
+"""Handing each event to every sink."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Sequence
+
+from boxcar.core.arrays import Pixels
+from boxcar.streams.event import Event
+from boxcar.streams.previews import Previews
+from boxcar.streams.sinks.outbox import Delivery, Outbox
+from boxcar.streams.sinks.server_sent import ServerSentEvents
+from boxcar.streams.sinks.sink import Message, Sink
+from boxcar.streams.tally import Tally
+
+_WATCHER_BACKLOG = 1000
+
+
+class Publisher:
+    def __init__(self, sinks: Sequence[Sink]) -> None:
+        self.outboxes = [Outbox(sink) for sink in sinks]
+        """Of the sinks that the user asked for."""
+        self._watchers = ServerSentEvents(_WATCHER_BACKLOG)
+        self._every_outbox = [*self.outboxes, Outbox(self._watchers)]
+        self._previews = Previews()
+
+    def publish(self, event: Event, tally: Tally, bgr: Pixels) -> None:
+        name, content = event.stream.id, event.to_dict()
+        delivery = Delivery(Message(name, json.dumps(content)), tally, len(self._every_outbox))
+        for outbox in self._every_outbox:
+            outbox.add(delivery)
+        self._previews.offer(name, content, bgr)
+
+    def problem(self) -> str | None:
+        """Of the first sink that takes no events just now."""
+        for outbox in self.outboxes:
+            if outbox.error:
+                return f"{outbox.sink.title} takes no events: {outbox.error}"
+        return None
+
+    def watch(self, stream: str | None, previews: bool) -> AsyncIterator[str]:
+        """As server-sent events."""
+        return (self._previews.sink if previews else self._watchers).watch(stream)
+
+    async def close(self) -> None:
+        await asyncio.gather(self._previews.sink.close(), *(o.close() for o in self._every_outbox))

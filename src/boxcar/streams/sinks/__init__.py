@@ -1,0 +1,1 @@
+"""Where events go, one destination to a file."""

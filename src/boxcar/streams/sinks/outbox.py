@@ -1,0 +1,129 @@
+"""A bounded buffer before a sink, which rides out its absence and counts what it takes."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+
+from boxcar.streams.sinks.sink import Message, Refusal, Sink, SinkUnavailableError
+from boxcar.streams.tally import Tally
+
+log = logging.getLogger(__name__)
+
+_MOST_BUFFERED_BYTES = 64 * 2**20
+_BATCH = 256
+_RETRY_SECONDS, _CLOSE_SECONDS = 0.5, 2
+
+
+@dataclass
+class Delivery:
+    """One event on its way to every sink. It is counted once, as published or as dropped."""
+
+    message: Message
+    tally: Tally
+    sinks_left: int
+    lost: bool = False
+
+    def count_taken(self) -> None:
+        self.sinks_left -= 1
+        if not self.sinks_left:
+            self.tally.published += 1
+
+    def count_lost(self, sink: Sink) -> None:
+        if not self.lost:
+            self.tally.dropped[sink.name] += 1
+        self.lost = True
+
+
+class Outbox:
+    def __init__(self, sink: Sink) -> None:
+        self.sink = sink
+        self.error: str | None = None
+        """Why the sink takes no events just now."""
+        self._buffer: deque[Delivery] = deque()
+        self._bytes = 0
+        self._arrival = asyncio.Event()
+        self._closing = False
+        self._sender = asyncio.create_task(self._send_always())
+
+    @property
+    def buffered(self) -> int:
+        return len(self._buffer)
+
+    def add(self, delivery: Delivery) -> None:
+        self._buffer.append(delivery)
+        self._bytes += len(delivery.message.text)
+        self._drop_oldest()
+        self._arrival.set()
+
+    async def close(self) -> None:
+        self._closing = True
+        self._arrival.set()
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._sender, _CLOSE_SECONDS)
+        if self._buffer:
+            log.warning("%d events never reached %s.", len(self._buffer), self.sink.title)
+        await self.sink.close()
+
+    async def _send_always(self) -> None:
+        # The first batch may be empty, so that a wrong URL shows before any event is due.
+        while True:
+            batch = [self._take_oldest() for _ in range(min(_BATCH, len(self._buffer)))]
+            unsent, reason = await self._send(batch)
+            self._report(reason)
+            if reason:
+                self._buffer.extendleft(reversed(unsent))
+                self._bytes += sum(len(each.message.text) for each in unsent)
+                self._drop_oldest()
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            while not self._buffer:
+                if self._closing:
+                    return
+                self._arrival.clear()
+                await self._arrival.wait()
+
+    async def _send(self, batch: list[Delivery]) -> tuple[list[Delivery], str | None]:
+        """Returns the events to send again later, and why."""
+        try:
+            refusals = await self.sink.deliver([delivery.message for delivery in batch])
+        except SinkUnavailableError as error:
+            return batch, str(error)
+
+        unsent, reason = [], None
+        for delivery, refusal in zip(batch, refusals, strict=True):
+            if refusal is None:
+                delivery.count_taken()
+                delivery.tally.sink_errors.pop(self.sink.name, None)
+            elif refusal.final:
+                self._give_up(delivery, refusal)
+            else:
+                unsent.append(delivery)
+                reason = refusal.reason
+        return unsent, reason
+
+    def _give_up(self, delivery: Delivery, refusal: Refusal) -> None:
+        error = f"{self.sink.title} refuses its events: {refusal.reason}"
+        if self.sink.name not in delivery.tally.sink_errors:
+            log.warning("Stream %s: %s", delivery.message.stream, error)
+        delivery.tally.sink_errors[self.sink.name] = error
+        delivery.count_lost(self.sink)
+
+    def _take_oldest(self) -> Delivery:
+        oldest = self._buffer.popleft()
+        self._bytes -= len(oldest.message.text)
+        return oldest
+
+    def _drop_oldest(self) -> None:
+        while len(self._buffer) > self.sink.buffer or self._bytes > _MOST_BUFFERED_BYTES:
+            self._take_oldest().count_lost(self.sink)
+
+    def _report(self, reason: str | None) -> None:
+        if reason and not self.error:
+            log.warning("%s takes no events, so they are buffered: %s", self.sink.title, reason)
+        elif self.error and not reason:
+            log.info("%s is back.", self.sink.title)
+        self.error = reason

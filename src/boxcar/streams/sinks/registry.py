@@ -1,0 +1,6 @@
+"""The sinks that `boxcar serve` has a flag for, by that flag's name."""
+
+from boxcar.streams.sinks.redis import RedisSettings
+from boxcar.streams.sinks.sink import SinkSettings
+
+SINKS: dict[str, type[SinkSettings]] = {"redis": RedisSettings}

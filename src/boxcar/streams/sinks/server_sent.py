@@ -1,0 +1,64 @@
+"""Events to whoever has the gateway's /events open."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+
+from boxcar.streams.sinks.sink import Message, Refusal, Sink
+
+_KEEP_ALIVE_SECONDS = 10
+
+
+@dataclass(eq=False)
+class _Watcher:
+    stream: str | None
+    """None for all of them."""
+    backlog: deque[str]
+    arrival: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class ServerSentEvents(Sink):
+    """It takes every event. A slow watcher loses its oldest ones, and holds up nobody."""
+
+    name = "watchers"
+    title = "/events"
+
+    def __init__(self, backlog: int) -> None:
+        self._backlog = backlog
+        self._watchers: set[_Watcher] = set()
+        self._closed = False
+
+    async def deliver(self, batch: Sequence[Message]) -> Sequence[Refusal | None]:
+        for stream, text in batch:
+            for watcher in self.watchers_of(stream):
+                watcher.backlog.append(text)
+                watcher.arrival.set()
+        return [None] * len(batch)
+
+    async def close(self) -> None:
+        self._closed = True
+        for watcher in self._watchers:
+            watcher.arrival.set()
+
+    def watchers_of(self, stream: str) -> list[_Watcher]:
+        return [watcher for watcher in self._watchers if watcher.stream in (None, stream)]
+
+    async def watch(self, stream: str | None) -> AsyncIterator[str]:
+        """The body of one watcher's reply."""
+        watcher = _Watcher(stream, deque(maxlen=self._backlog))
+        self._watchers.add(watcher)
+        try:
+            yield "retry: 1000\n\n"
+            while not self._closed:
+                try:
+                    await asyncio.wait_for(watcher.arrival.wait(), _KEEP_ALIVE_SECONDS)
+                except asyncio.TimeoutError:
+                    yield ": still here\n\n"
+                watcher.arrival.clear()
+                while watcher.backlog:
+                    yield f"data: {watcher.backlog.popleft()}\n\n"
+        finally:
+            self._watchers.discard(watcher)

@@ -1,0 +1,107 @@
+"""Which certificates a stream trusts. FFmpeg's own default changes between its versions."""
+
+from __future__ import annotations
+
+import re
+import socket
+import ssl
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+import certifi
+
+from boxcar.core.errors import UsageError, VideoError
+from boxcar.streams.sources.source import Source
+
+_TLS_PORTS = {"rtsps": 322, "rtmps": 443, "https": 443}
+_PEM = re.compile(r"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----")
+_HANDSHAKE_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Tls:
+    certificate: str | None
+    """In PEM. It takes the place of the system's authorities."""
+    verify: bool
+
+    @contextmanager
+    def ffmpeg_options(self, source: Source) -> Iterator[dict[str, str]]:
+        """Options for any URL, as a plain one may redirect. Explains a failure in the block."""
+        with tempfile.NamedTemporaryFile("w", prefix="boxcar-", suffix=".pem") as own:
+            own.write(self.certificate or "")
+            own.flush()
+            # PyAV's TLS library looks for the system's certificates where only Red Hat keeps them.
+            system = ssl.get_default_verify_paths().cafile or certifi.where()
+            trusted = own.name if self.certificate else system
+            options = {"tls_verify": str(int(self.verify)), "ca_file": trusted}
+            if self.verify and (name := self._own_name(source, trusted)):
+                options["verifyhost"] = name
+            try:
+                yield options if source.kind == "network" else {}
+            except VideoError:
+                if self.verify and (
+                    reason := _distrust(source, trusted, options.get("verifyhost"))
+                ):
+                    raise VideoError(
+                        f"its TLS certificate is not trusted ({reason}). Give the camera's own as "
+                        "the stream's `certificate`, or set `verify_tls: false`"
+                    ) from None
+                raise
+
+    def _own_name(self, source: Source, trusted: str) -> str | None:
+        """The name in the camera's certificate, if that is the very one given.
+
+        Cameras sign their own for a name that nobody calls them by. FFmpeg always checks a name.
+        """
+        if self.certificate is None:
+            return None
+        with suppress(OSError), _handshake(source, trusted, name=None) as connection:
+            if ssl.DER_cert_to_PEM_cert(connection.getpeercert(True) or b"") in self.certificate:
+                fields: Any = connection.getpeercert()
+                alternatives = fields.get("subjectAltName", ())
+                names = [name for kind, name in alternatives if kind in ("DNS", "IP Address")]
+                subject = dict(pair for part in fields["subject"] for pair in part)
+                return str(names[0]) if names else subject.get("commonName")
+        return None
+
+
+def certificates_in(text: str) -> str:
+    """The certificates alone, so that a key kept in the same file is never shown or stored."""
+    try:
+        found = [ssl.PEM_cert_to_DER_cert(match[0]) for match in _PEM.finditer(text)]
+        pem = "".join(map(ssl.DER_cert_to_PEM_cert, found))
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except (ValueError, ssl.SSLError):
+        raise UsageError(
+            "certificate must be in PEM form, which starts with -----BEGIN CERTIFICATE-----. "
+            "Only the streams file can name a file that holds it."
+        ) from None
+    return pem
+
+
+def _distrust(source: Source, trusted: str, name: str | None) -> str | None:
+    """Why the source's certificate is refused, if it is. FFmpeg calls that an I/O error."""
+    try:
+        _handshake(source, trusted, name or urlsplit(source.location).hostname).close()
+    except ssl.SSLCertVerificationError as error:
+        return error.verify_message.rstrip(".")
+    except (OSError, ValueError):
+        pass  # then the fault is not the certificate's
+    return None
+
+
+def _handshake(source: Source, trusted: str, name: str | None) -> ssl.SSLSocket:
+    """Checks the certificate, and that it is for `name` if one is given."""
+    url = urlsplit(source.location if source.kind == "network" else "")
+    if url.scheme not in _TLS_PORTS or url.hostname is None:
+        raise ConnectionError("the source does not use TLS")
+    context = ssl.create_default_context(cafile=trusted)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.check_hostname = name is not None
+    address = (url.hostname, url.port or _TLS_PORTS[url.scheme])
+    with socket.create_connection(address, _HANDSHAKE_SECONDS) as connection:
+        return context.wrap_socket(connection, server_hostname=name or url.hostname)

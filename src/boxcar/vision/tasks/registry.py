@@ -1,0 +1,12 @@
+"""The tasks that boxcar knows."""
+
+from boxcar.core.detections import Detections
+from boxcar.vision.tasks.boxes import Boxes
+from boxcar.vision.tasks.task import Task
+
+# Boxes stay last, as they describe every result.
+TASKS: dict[str, Task] = {task.name: task for task in (Boxes(),)}
+
+
+def task_of(detections: Detections) -> Task:
+    return next(task for task in TASKS.values() if task.describes(detections))

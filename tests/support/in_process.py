@@ -1,0 +1,70 @@
+"""A built detector's own entry files, run on the stubs with no server."""
+
+import importlib.util
+import re
+import subprocess
+import sys
+
+import numpy as np
+import triton_python_backend_utils as pb_utils
+from tools.harness import BOXCAR
+
+from boxcar.client.results import detections_from
+from boxcar.repository.store import Repository
+
+
+def load_step(root, model, version=1):
+    spec = importlib.util.spec_from_file_location("model", root / model / str(version) / "model.py")
+    module, path = importlib.util.module_from_spec(spec), list(sys.path)
+    spec.loader.exec_module(module)
+    sys.path[:] = path
+    step = module.TritonPythonModel()
+    step.initialize({"model_repository": str(root / model), "model_version": str(version)})
+    return step
+
+
+def patch_step(folder, method, code):
+    """Has a built step run `code`, which may use `time` and `Path`, when `method` is called."""
+    entry = folder / "model.py"
+    patched, count = re.subn(
+        rf"(    def {method}\(.*?\) -> [^\n]*:\n)",
+        lambda match: f"{match[1]}        import time\n        {code}\n",
+        entry.read_text(),
+        flags=re.DOTALL,
+    )
+    assert count == 1
+    entry.write_text(patched)
+
+
+def request(parameters=None, **tensors):
+    inputs = [pb_utils.Tensor(name, values) for name, values in tensors.items()]
+    return pb_utils.InferenceRequest(
+        model_name="", inputs=inputs, requested_output_names=[], parameters=parameters
+    )
+
+
+def detect(root, image, name="detect", **parameters):
+    tensors = {"image": np.array([image], object)}
+    version = Repository(root).version_in_use(name)
+    for step in ("preprocess", "detector", "postprocess"):
+        model = load_step(root, f"{name}_{step}", version)
+        (response,) = model.execute([request(parameters, **tensors)])
+        model.finalize()
+        assert not response.has_error(), response.error().message()
+        tensors |= {tensor.name(): tensor.as_numpy() for tensor in response.output_tensors()}
+    return detections_from(tensors, name)
+
+
+def run(*arguments, **options):
+    """The command line, as a user runs it."""
+    command = [*BOXCAR, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, **{"text": True, "timeout": 240} | options)
+    assert "Traceback" not in str(done.stderr), done.stderr
+    return done
+
+
+def error_line(done, status=1):
+    assert done.returncode == status, done.stderr
+    (line,) = [line for line in done.stderr.splitlines() if line.lower().startswith("error")]
+    assert done.stderr.rstrip().endswith(line)
+    return line

@@ -1,0 +1,24 @@
+"""The checkout, and what to do when a test's surroundings lack something."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+FREE = {"http_port": 0, "grpc_port": 0, "metrics_port": 0}
+CPU = {"backend": "onnxruntime", "device": "cpu"}
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def replaced(text, old, new):
+    """Fails where there is nothing to replace, as the test would then check nothing."""
+    assert old in text, f"{old!r} is not there"
+    return text.replace(old, new)
+
+
+def replace_in(path, old, new):
+    path.write_text(replaced(path.read_text(), old, new))
