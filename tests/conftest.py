@@ -8,6 +8,7 @@ from tools.harness import Served
 import boxcar
 from boxcar.core.errors import ServerError
 from boxcar.server.installation import Installation
+
 from tests.support.gateways import MARKUP, gateway_on, write_video
 from tests.support.project import ROOT, missing
 from tests.support.scenes import scene

@@ -156,7 +156,7 @@ def own_environment() -> Path:
     return home / "bin/python"
 
 
-def show(workload: Workload, rounds: dict[str, list[float]], chosen: dict[str, str]) -> None:
+def print_table(workload: Workload, rounds: dict[str, list[float]], chosen: dict[str, str]) -> None:
     medians = {name: statistics.median(figures) for name, figures in rounds.items()}
     unit = "images a second" if workload.clients > 1 else "median ms"
     click.echo(f"\n{workload.name}: {unit}, {workload.clients} clients")
@@ -227,7 +227,7 @@ def main(
             run = running[name, chosen[name][workload.name]]
             results[workload.name][name].append(workload.measure(run))
     for workload in workloads:
-        show(workload, results[workload.name], {n: chosen[n][workload.name] for n in chosen})
+        print_table(workload, results[workload.name], {n: chosen[n][workload.name] for n in chosen})
     if report:
         stored = {"format_version": 1, "machine": describe_machine(), "settings": chosen}
         report.write_text(json.dumps(stored | {"rounds": results}, indent=1))

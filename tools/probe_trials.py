@@ -1,4 +1,4 @@
-"""Tries the probe: its client's cost beside tritonclient's, and how often --check is right."""
+"""How often the probe's --check is right."""
 
 import json
 import os
@@ -6,53 +6,17 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
-import tritonclient.grpc
-import tritonclient.http
 
-from boxcar.measure.probe.callers import Callers
-from boxcar.measure.probe.conditions import PROTOCOLS, Condition
-from boxcar.measure.probe.ladder import BlankModel
 from tools.harness import BOXCAR, blank_triton
 
 _DELAY_MS = 0.5
-
-
-def client_costs() -> None:
-    with blank_triton() as endpoints, ExitStack() as stack:
-        blank = BlankModel(endpoints.http, "blank")
-        for protocol in PROTOCOLS:
-            grpc = protocol == "grpc"
-            triton = tritonclient.grpc if grpc else tritonclient.http
-            address = endpoints.grpc if grpc and endpoints.grpc else endpoints.http
-            client = stack.enter_context(closing(triton.InferenceServerClient(address.authority)))
-            form = {} if grpc else {"binary_data": protocol == "http-binary"}
-            tensor = triton.InferInput("INPUT", [1], "BYTES")
-            tensor.set_data_from_numpy(np.array([b"x" * 16], object), **form)
-            outputs = [triton.InferRequestedOutput("OUTPUT", **form)]
-            ours = blank.series(Callers(endpoints, stack), Condition(protocol)).call
-            theirs = partial(client.infer, "blank", [tensor], outputs=outputs)
-            rounds = [np.divide(_cost(ours), _cost(theirs)) for _ in range(30)]
-            cpu, wall = np.median(rounds, axis=0)
-            click.echo(
-                f"{protocol}: {cpu:.2f} of tritonclient's CPU time, {wall:.2f} of its latency"
-            )
-
-
-def _cost(call: Callable[[], object]) -> tuple[float, float]:
-    cpu, wall = time.process_time(), time.perf_counter()
-    for _ in range(100):
-        call()
-    return time.process_time() - cpu, time.perf_counter() - wall
 
 
 @contextmanager
@@ -74,7 +38,6 @@ def probed(delay_ms: float, *flags: str) -> Any:
 @click.command(help=__doc__)
 @click.option("--runs", default=20, show_default=True, help="Of each kind, each on a fresh server.")
 def main(runs: int) -> None:
-    client_costs()
     kinds = {
         "delayed": (_DELAY_MS, False),
         "unchanged": (0, False),

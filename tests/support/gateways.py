@@ -12,6 +12,7 @@ from tools.harness import Served
 from tools.traffic import wait_for
 
 from boxcar.client.address import Address
+
 from tests.support.scenes import scene
 
 MARKUP = ("<img src=x onerror=alert(1)>", "green", "it's $(blue)")

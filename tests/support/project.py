@@ -22,3 +22,7 @@ def replaced(text, old, new):
 
 def replace_in(path, old, new):
     path.write_text(replaced(path.read_text(), old, new))
+
+
+def contents(root):
+    return {str(p.relative_to(root)): p.read_bytes() for p in root.rglob("*") if p.is_file()}

@@ -12,6 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from boxcar.graph.builder import GraphBuilder
+
 from tests.support.scenes import NAMES
 
 SIDE, CELL = 128, 32

@@ -122,7 +122,7 @@ def _compile(job: _Job, graph: Path) -> Manifest:
 
     rewritten = verified_rewrite(analysis)
     if not rewritten.batches:
-        log.warning("A batch cannot be proven to equal its images, so the graph runs unbatched.")
+        log.warning("A batch cannot be shown to equal its images, so the graph runs unbatched.")
     batching = fit_batching(settings, job.device, rewritten)
     if job.device == "gpu" and batching.max_batch == 1:
         _fix_batch_at_one(rewritten.model)

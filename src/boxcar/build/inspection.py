@@ -64,11 +64,11 @@ def inspect_model(model: str | PathLike[str] | None, settings: BuildSettings) ->
 
 def _changes(analysis: Analysis, rewritten: Rewritten) -> list[str]:
     if not rewritten.batches:
-        batch = "it runs unbatched: a batch cannot be proven to equal its images alone"
+        batch = "it runs unbatched: a batch cannot be shown to equal its images alone"
     elif fixed := analysis.inputs.fixed_batch:
-        batch = f"the batch, fixed at {fixed}, becomes dynamic; proven equal to images alone"
+        batch = f"the batch, fixed at {fixed}, becomes dynamic; verified equal to images alone"
     else:
-        batch = "the batch stays dynamic; proven equal to images alone"
+        batch = "the batch stays dynamic; verified equal to images alone"
     nms = "with NMS in the last step" if analysis.family.nms else "which need no NMS"
     return [
         f"it takes UINT8 RGB pixels, and makes {_input_text(analysis.recipe)} of them itself",

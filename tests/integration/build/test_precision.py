@@ -1,0 +1,101 @@
+"""INT8 and BF16 builds."""
+
+import json
+import logging
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from onnx import numpy_helper
+
+import boxcar
+from boxcar.backends.tensorrt.operators import tensorrt_obstacles
+from boxcar.build import precision
+from boxcar.repository.store import Repository
+
+from tests.support.in_process import detect, run
+from tests.support.scenes import IMAGE, NAMES, assert_finds, scene
+from tests.support.tiny_models import FAMILY_MODELS, outlier_layers
+
+
+@pytest.fixture(scope="module")
+def calibration(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("calibration")
+    for number in range(20):
+        left, top = number % 4 * 64, number // 4 % 4 * 64
+        squares = [(NAMES[number % 3], 255 - number, (left, top, left + 64, top + 64))]
+        scene(squares=squares).save(folder / f"{number}.png")
+    (folder / "cut.jpg").write_bytes(b"\xff\xd8\xff")
+    return folder
+
+
+@pytest.fixture
+def log(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("boxcar"), "propagate", True)
+    caplog.set_level(logging.INFO, "boxcar")
+    return caplog
+
+
+def test_the_sensitive_layer_alone_stays_in_float(calibration, log, tmp_path):
+    model = outlier_layers(tmp_path / "m.onnx", harmful=[1])
+    root = boxcar.build(model, tmp_path / "r", precision="int8", calibration=calibration)
+    assert "7 of 8 layers are in INT8" in log.text
+    assert "5 images that it was not calibrated on" in log.text and "cut.jpg" in log.text
+    manifest = Repository(root).manifest("detect", 1)
+    assert (manifest.backend, manifest.precision) == ("openvino", "int8")
+    assert manifest.agreement > 0.95
+    assert_finds(detect(root, IMAGE), score=0.03)
+
+    log.clear()
+    boxcar.build(model, root, precision="int8", calibration=calibration, max_batch=2)
+    assert "Calibrating" not in log.text and Repository(root).detectors() == {"detect": 2}
+
+
+def test_a_collapse_is_refused(calibration, tmp_path, monkeypatch):
+    monkeypatch.setattr("boxcar.compiler.int8.search._MOST_IN_FLOAT", 0.4)
+    model = outlier_layers(tmp_path / "m.onnx", harmful=range(4))
+    with pytest.raises(boxcar.ModelError, match="which is a collapse"):
+        boxcar.build(model, tmp_path / "r", precision="int8", calibration=calibration)
+    assert not Repository(tmp_path / "r").detectors()
+
+
+@pytest.mark.parametrize("family", ["yolox", "detr"])
+def test_tensorrts_graph_is_signed_and_symmetric(family, calibration, tmp_path):
+    settings = {"backend": "tensorrt", "precision": "int8", "calibration": calibration}
+    root = boxcar.build(FAMILY_MODELS[family](tmp_path / "m.onnx"), tmp_path / "r", **settings)
+    model = onnx.load(Repository(root).graph("detect", 1))
+    onnx.checker.check_model(model, full_check=True)
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    pairs = [node for node in model.graph.node if node.op_type == "QuantizeLinear"]
+    assert {node.input[0] in constants for node in pairs} == {True, False}
+    for node in pairs:
+        zero = constants[node.input[2]]
+        assert zero.dtype == np.int8 and not zero.any()
+    of_activations = [node for node in pairs if node.input[0] not in constants]
+    assert {constants[node.input[2]].ndim for node in of_activations} == {0}
+    assert tensorrt_obstacles(ir.from_proto(model)) == []
+
+
+def test_bf16_is_offered_and_never_silent(tiny_model, calibration, log, tmp_path, monkeypatch):
+    monkeypatch.setattr(precision, "cpu_flags", lambda: {"avx512_bf16"})
+    root = boxcar.build(tiny_model, tmp_path, backend="openvino")
+    assert (
+        "--precision bf16" in log.text
+        and Repository(root).manifest("detect", 1).precision == "fp32"
+    )
+    boxcar.build(tiny_model, root, precision="bf16")
+    assert "BF16 moves boxes" in log.text
+    boxcar.build(tiny_model, root, precision="bf16", calibration=calibration)
+    assert Repository(root).manifest("detect", 3).agreement > 0.9
+    assert_finds(detect(root, IMAGE), score=0.03, pixels=1)
+
+
+def test_trained_weights_lose_at_most_one_point_of_ap(triton, shared, tmp_path):
+    data, ports = shared / "data", {"http_port": 0, "grpc_port": 0, "metrics_port": 0}
+    int8 = {"precision": "int8", "calibration": data / "calibration"}
+    coco = (f"--annotations={data}/coco/instances.json", f"--images={data}/coco/images")
+    with boxcar.serve(shared / "models/nano_v8.onnx", **int8, **ports) as server:
+        done = run("eval", "--url", server.url, *coco, "--json")
+    (found,) = json.loads(done.stdout)["models"]
+    assert found["AP"] >= 31.67 - 1

@@ -1,0 +1,170 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from tools.harness import BOXCAR, Served, blank_triton
+from tools.traffic import Traffic, wait_for
+
+from boxcar.client.statistics import totals_of
+from boxcar.measure.probe.conditions import Condition
+from boxcar.measure.probe.ladder import CHAIN
+from boxcar.measure.probe.regression import Baseline
+
+from tests.support.in_process import error_line, patch_step, run
+from tests.support.probe_rounds import TYPICAL, rounds
+from tests.support.project import ROOT, replaced
+
+QUICK = ("--seconds=0.3", "--no-curl")
+
+
+def test_the_launcher_starts_its_own_server(triton, program, tmp_path):
+    program("curl")
+    launcher = ROOT / "tools/latency_probe.py"
+    flags = ["--json", "--seconds=0.5", "--rate=50", f"--plot={tmp_path}/p.png"]
+    report = json.loads(
+        subprocess.run([sys.executable, launcher, *flags], capture_output=True).stdout
+    )
+    assert [rung["name"] for rung in report["ladder"]] == list(TYPICAL)
+    assert len(report["variations"]) == 6 and report["fixed_rate"]["count"] == 25
+    blank = report["ladder"][2]
+    assert sum(map(len, blank["samples_ms"])) == blank["count"]
+    assert sum(blank["share_ms"].values()) == pytest.approx(blank["ms"]["mean"], abs=0.01)
+    assert (
+        len(report["curl"]["parts_ms"]) == 4 and report["server"]["version"] and report["verdict"]
+    )
+    assert Image.open(tmp_path / "p.png").width > 500
+
+
+@pytest.mark.parametrize("protocol", ["http-json", "grpc"])
+def test_an_image_adds_the_ensemble_and_its_steps(protocol, server, photo):
+    flags = [
+        "--url",
+        server.url,
+        "--grpc-url",
+        server.grpc_url,
+        "--image",
+        photo,
+        "--gap=0",
+        "--payload=1",
+    ]
+    done = run("probe", *flags, *QUICK, "--protocol", protocol)
+    assert done.returncode == 0
+    for rung in ("detector ensemble", "preprocess step", "detector step", "postprocess step", "#"):
+        assert rung in done.stdout
+
+
+def test_other_traffic_is_noticed(server, photo):
+    with Traffic(server.address, photo.read_bytes(), clients=1):
+        done = run("probe", "--url", server.url, "--image", photo, "--gap=0", *QUICK)
+    assert "Other traffic reached detect" in done.stderr
+
+
+def test_the_watchdog_is_not_other_traffic(triton, own_repository, photo):
+    """The detector is slow, so that the watchdog's inference is sure to fall into a turn."""
+    patch_step(own_repository / "detect_detector/1", "execute", "time.sleep(0.2)")
+    flags = ["--image", photo, "--gap=0", "--payload=1", "--seconds=7", "--no-curl", "--json"]
+    with Served("--repository", own_repository) as served:
+        report = json.loads(run("probe", "--url", served.url, *flags).stdout)
+    assert not [note for note in report["notes"] if "Other traffic" in note]
+    shares = {rung["name"]: rung["share_ms"] for rung in report["ladder"]}
+    assert shares["detector step"]["compute"] >= 200
+    assert shares["detector ensemble"] is not None
+
+
+def test_no_p99_from_a_few_samples(server):
+    flags = ["--url", server.url, *QUICK, "--rate=20", "--gap=0", "--payload=1"]
+    paced = json.loads(run("probe", *flags, "--json").stdout)["fixed_rate"]
+    assert (paced["count"], paced["ms"]["p90"], paced["ms"]["p99"]) == (6, None, None)
+    done = run("probe", *flags, "--max-p99-ms=1e-6")
+    assert "p99 of" not in " ".join(done.stdout.split())
+    assert "max is" in error_line(done)
+
+
+@pytest.fixture(scope="module")
+def baseline(server, tmp_path_factory):
+    path = tmp_path_factory.mktemp("baseline") / "baseline.json"
+    done = run("probe", "--url", server.url, *QUICK, "--save-baseline", path, "--max-p99-ms=60000")
+    assert done.returncode == 0
+    return Baseline.read(path)
+
+
+@pytest.mark.parametrize(("factor", "regressed"), [(1000, False), (0.001, True)])
+def test_the_check_sets_the_exit_code(factor, regressed, baseline, server, tmp_path):
+    scaled = baseline.rounds | {CHAIN: np.multiply(baseline.rounds[CHAIN], factor)}
+    Baseline(baseline.condition, scaled).write(tmp_path / "b.json")
+    done = run(
+        "probe", "--url", server.url, *QUICK, "--check", tmp_path / "b.json", "--tolerance=20"
+    )
+    assert done.returncode == int(regressed)
+    assert ("error: blank ensemble: regression" in done.stderr) == regressed
+
+
+def failure(server, *flags):
+    return error_line(run("probe", "--url", server.url, *QUICK, *flags))
+
+
+def test_a_budget_sets_the_exit_code(server):
+    assert "over its budget" in failure(server, "--gap=0", "--max-p50-ms=1e-6")
+
+
+@pytest.mark.parametrize(
+    ("model", "said"),
+    [
+        ("nothing", "no model named nothing"),
+        ("detect_detector", "takes pixels UINT8"),
+        ("detect", "pass --image"),
+    ],
+)
+def test_a_model_that_is_not_blank(model, said, server):
+    assert said in failure(server, f"--model={model}")
+
+
+@pytest.mark.parametrize(
+    ("harm", "said"),
+    [
+        (lambda whole: whole[:200], "damaged, or not a baseline"),
+        (lambda whole: "[]", "damaged, or not a baseline"),
+        (lambda whole: replaced(whole, "socket echo", "x"), "damaged, or not a baseline"),
+        (lambda whole: replaced(whole, "http-json", "x"), "damaged, or not a baseline"),
+        (lambda whole: replaced(whole, '_version": 1', '_version": 2'), "newer boxcar"),
+    ],
+)
+def test_a_bad_baseline(harm, said, server, tmp_path):
+    path = tmp_path / "baseline.json"
+    Baseline(Condition(), rounds(0)).write(path)
+    path.write_text(harm(path.read_text()))
+    assert said in failure(server, "--check", path)
+
+
+def test_a_server_that_dies_mid_run_and_then_is_missing(triton):
+    with blank_triton() as endpoints:
+        command = [*BOXCAR, "probe", f"--url={endpoints.http}", "--gap=20", "--seconds=60"]
+        probe = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        wait_for(lambda: totals_of(endpoints.http, "blank").succeeded > 30)
+    printed, errors = probe.communicate(timeout=60)
+    assert (probe.returncode, printed, errors.count("\n")) == (1, "", 1)
+    assert "stopped answering" in errors
+    assert "No answer from" in error_line(run("probe", f"--url={endpoints.http}"))
+
+
+def test_the_fixture_in_a_users_suite(pytester, server):
+    pytester.makepyfile("""
+        import pytest
+
+        @pytest.mark.latency
+        def test_generous(boxcar_latency):
+            assert boxcar_latency.check("saved.json", max_p99_ms=60000)["ladder"]
+
+        @pytest.mark.latency
+        def test_impossible(boxcar_latency):
+            boxcar_latency.check(max_p50_ms=1e-6)
+    """)
+    pytester.runpytest_subprocess().assert_outcomes(skipped=2)
+    chosen = pytester.runpytest_subprocess(
+        "-m", "latency", f"--boxcar-url={server.url}", "--boxcar-save-baselines"
+    )
+    chosen.assert_outcomes(passed=1, failed=1)
+    assert Baseline.read(pytester.path / "saved.json").rounds.keys() == TYPICAL.keys()

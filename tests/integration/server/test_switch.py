@@ -1,0 +1,62 @@
+"""Moving clients from one version to another."""
+
+import pytest
+from tools.chaos import recovery_seconds, switch_versions
+from tools.harness import Served
+from tools.traffic import Traffic, wait_for
+
+import boxcar
+from boxcar.build import builder
+from boxcar.graph.model_file import serialised
+
+from tests.support import tiny_models as tiny
+from tests.support.in_process import run
+from tests.support.project import CPU
+from tests.support.scenes import IMAGE, assert_finds
+
+pytestmark = pytest.mark.usefixtures("triton")
+
+
+def test_switching_versions_fails_no_request(tiny_model, own_repository):
+    with Served("--repository", own_repository) as served:
+        answers = switch_versions(served, tiny_model, own_repository, IMAGE, 3).answers
+    assert {answer.status for answer in answers} == {200}
+    assert len({answer.content for answer in answers}) == 2
+
+
+def test_new_weights_never_meet_old_labels(own_repository, tmp_path):
+    """The new model reads channels the other way round, and names them the other way round."""
+    swapped = tiny.ultralytics(tmp_path / "m.onnx", ["BLUE", "GREEN", "RED"])
+    with Served("--repository", own_repository) as served:
+        with Traffic(served.address, IMAGE) as traffic:
+            old = traffic.one()
+            boxcar.build(swapped, own_repository, channel_order="bgr", **CPU)
+            wait_for(lambda: "Serving version 2" in served.log)
+            new = traffic.one()
+            run("rollback", "detect", "--repository", own_repository)
+            wait_for(lambda: "Serving version 1" in served.log)
+            assert traffic.one() == old
+        assert b"RED" in new
+        assert {answer.content for answer in traffic.answers} == {old, new}
+
+
+def test_a_version_that_fails_to_load_leaves_the_old_one(tiny_model, own_repository, monkeypatch):
+    monkeypatch.setattr(builder, "serialised", lambda model: serialised(model)[:99])
+    with Served("--repository", own_repository) as served:
+        with Traffic(served.address, IMAGE) as traffic:
+            boxcar.build(tiny_model, own_repository, confidence=0.8, **CPU)
+            wait_for(lambda: "Version 1 goes on serving" in served.log)
+        assert len({answer[1:] for answer in traffic.answers}) == 1
+        recovery_seconds(served, IMAGE, "kill Triton")  # and a restart goes back to it
+
+
+def test_detectors_come_and_go(tiny_model, own_repository):
+    with Served("--repository", own_repository) as served:
+        boxcar.build(tiny_model, own_repository, name="other", **CPU)
+        wait_for(lambda: "Serving version 1 of other" in served.log)
+        assert_finds(boxcar.Client(served.url, "other").detect(IMAGE))
+        run("remove", "other", "--repository", own_repository)
+        wait_for(lambda: "no longer served" in served.log)
+        with pytest.raises(boxcar.ServerError, match="other"):
+            boxcar.Client(served.url, "other").detect(IMAGE)
+        assert_finds(boxcar.Client(served.url).detect(IMAGE))

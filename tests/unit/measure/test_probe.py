@@ -1,0 +1,53 @@
+"""The probe's statistics and sampling."""
+
+import time
+
+import pytest
+
+from boxcar import RequestError
+from boxcar.measure.probe.conditions import parse_values
+from boxcar.measure.probe.ladder import BLANK_RUNG, CHAIN, ECHO
+from boxcar.measure.probe.regression import compare, overall
+from boxcar.measure.probe.series import Sampler, Series
+
+from tests.support.probe_rounds import rounds
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_regression_statistics(seed):
+    baseline = rounds(100 + seed)
+    assert overall(compare(baseline, rounds(seed, machine=5))) == "ok"
+    findings = compare(baseline, rounds(seed, machine=0.3, **{BLANK_RUNG: 0.5}))
+    assert [(each.rung, each.outcome) for each in findings] == [
+        (BLANK_RUNG, "regression"),
+        (CHAIN, "ok"),
+    ]
+    assert findings[0].low < findings[0].slowdown == pytest.approx(3.5, rel=0.15)
+    assert overall(compare(baseline, rounds(seed, noise=3, count=8))) == "too noisy to tell"
+
+
+def test_one_control_moving_is_no_regression():
+    assert overall(compare(rounds(0), rounds(1, **{ECHO: -0.025}))) == "ok"
+
+
+def test_a_fixed_rate_shows_a_stall_in_every_request_that_it_delayed():
+    stalls = iter([0.2])
+    series = Series("stalling", lambda: time.sleep(next(stalls, 0)))
+    Sampler(None).at_fixed_rate(series, rate=100, seconds=0.4)
+    assert sum(sample > 0.1 for sample in series.samples) >= 10
+
+
+def test_failures_are_not_samples():
+    calls = iter(range(100))
+
+    def call():
+        if next(calls) % 2:
+            raise RequestError("no")
+
+    series = Series("flaky", call)
+    Sampler(None).take(series, 10, 60)
+    assert (len(series.samples), series.failed) == (10, 9)
+
+
+def test_flag_values():
+    assert parse_values("payload", "16, 100kB,1.5 MiB") == [16, 100_000, 1_572_864]

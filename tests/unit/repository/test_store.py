@@ -1,0 +1,96 @@
+import multiprocessing
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+import boxcar
+from boxcar.repository.store import Repository
+
+from tests.support.in_process import detect
+from tests.support.project import CPU, contents
+from tests.support.scenes import assert_finds, encoded, scene
+
+
+def test_the_same_build_changes_nothing(tiny_model, own_repository):
+    before = contents(own_repository)
+    boxcar.build(tiny_model, own_repository, **CPU)
+    assert contents(own_repository) == before
+
+
+def versions_after(steps, model, root):
+    """Builds or rolls back for each step. Returns the live version, and those that are kept."""
+    repository = Repository(root)
+    for number, step in enumerate(steps.split()):
+        if step == "build":
+            boxcar.build(model, root, max_detections=number + 1, **CPU)
+        else:
+            repository.roll_back("detect")
+    return repository.version_in_use("detect"), repository.versions("detect")
+
+
+@pytest.mark.parametrize(
+    ("steps", "live", "kept"),
+    [
+        ("build back build back", 1, [1, 2, 3]),
+        ("build build back back build", 4, [1, 3, 4]),
+        ("build back build back build back build back", 1, [1, 4, 5]),
+        ("build build back build back back", 1, [1, 2, 4]),
+    ],
+)
+def test_rollback_returns_to_what_was_live(steps, live, kept, tiny_model, own_repository):
+    assert versions_after(steps, tiny_model, own_repository) == (live, kept)
+
+
+def test_building_again_mends_a_damaged_graph(tiny_model, own_repository):
+    (own_repository / "detect_detector/1/model.onnx").write_bytes(b"half a graph")
+    boxcar.build(tiny_model, own_repository, **CPU)
+    assert_finds(detect(own_repository, encoded(scene())))
+
+
+def test_a_failed_build_changes_nothing(tiny_model, own_repository):
+    before = contents(own_repository)
+    with pytest.raises(boxcar.UsageError, match="nearest class is 'red'"):
+        boxcar.build(tiny_model, own_repository, classes="rde")
+    assert contents(own_repository) == before
+
+
+def add_and_die(root, moves):
+    """Adds a version, but is killed before its `moves`-th rename."""
+
+    def counted(move):
+        def wrapper(*arguments):
+            nonlocal moves
+            moves -= 1
+            if moves < 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return move(*arguments)
+
+        return wrapper
+
+    Path.rename, Path.replace = counted(Path.rename), counted(Path.replace)
+    repository = Repository(root)
+    repository.add(repository.manifest("detect", 1), repository.graph("detect", 1))
+
+
+@pytest.mark.parametrize("moves", range(8))
+def test_a_build_killed_at_any_point_leaves_the_old_version(moves, tiny_model, own_repository):
+    build = multiprocessing.get_context("fork").Process(
+        target=add_and_die, args=(own_repository, moves)
+    )
+    build.start()
+    build.join()
+    assert build.exitcode == -signal.SIGKILL
+    assert Repository(own_repository).detectors() == {"detect": 1}
+    assert_finds(detect(own_repository, encoded(scene())))
+    boxcar.build(tiny_model, own_repository, confidence=0.8, **CPU)
+    assert len(detect(own_repository, encoded(scene()))) == 1
+    assert not list(own_repository.rglob(".staging"))
+
+
+def test_someone_elses_model_is_not_overwritten(tiny_model, tmp_path):
+    (tmp_path / "detect").mkdir()
+    (tmp_path / "detect/config.pbtxt").write_text('name: "detect"')
+    with pytest.raises(boxcar.ModelError, match="did not write"):
+        boxcar.build(tiny_model, tmp_path)
