@@ -18,6 +18,10 @@ pytest_plugins = ["pytester"]
 
 
 def pytest_collection_modifyitems(config, items):
+    # The longest files start first, so that no worker is left with one at the end.
+    items.sort(
+        key=lambda item: (not item.get_closest_marker("slow"), "promises" not in item.nodeid)
+    )
     if "gpu" not in config.getoption("markexpr"):
         for item in items:
             if item.get_closest_marker("gpu"):

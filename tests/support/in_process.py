@@ -9,8 +9,13 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 from tools.harness import BOXCAR
 
+import boxcar
+from boxcar.build.inspection import inspect_model
+from boxcar.build.settings import BuildSettings
 from boxcar.client.results import detections_from
 from boxcar.repository.store import Repository
+
+from tests.support.scenes import NAMES
 
 
 def load_step(root, model, version=1):
@@ -68,3 +73,14 @@ def error_line(done, status=1):
     (line,) = [line for line in done.stderr.splitlines() if line.lower().startswith("error")]
     assert done.stderr.rstrip().endswith(line)
     return line
+
+
+def inspected(model, **settings):
+    return inspect_model(model, BuildSettings(**settings))
+
+
+def built(model, **settings):
+    names = model.with_name("names.txt")
+    names.write_text("\n".join(NAMES))
+    settings = {"labels": names, "backend": "onnxruntime", "device": "cpu"} | settings
+    return boxcar.build(model, model.with_name("repository"), **settings)

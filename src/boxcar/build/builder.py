@@ -18,7 +18,7 @@ from boxcar.backends.registry import BACKENDS
 from boxcar.build.calibration import Calibration
 from boxcar.build.choice import backends_allowed, choose_device
 from boxcar.build.cpu_trials import CpuTrials
-from boxcar.build.labels import NO_SOURCE, labels_for, lost_names
+from boxcar.build.labels import NO_SOURCE, labels_for
 from boxcar.build.precision import check_bf16, choose_precision, has_bf16, in_int8
 from boxcar.build.settings import BuildSettings
 from boxcar.build.sources import resolve_model
@@ -26,6 +26,7 @@ from boxcar.build.tuning import fit_batching
 from boxcar.compiler.rewrite import Rewritten
 from boxcar.compiler.verify import verified_rewrite
 from boxcar.core.cache import cache_entry
+from boxcar.core.class_names import lost_names
 from boxcar.core.cores import usable_cores
 from boxcar.core.errors import ModelError, RequestError, UsageError
 from boxcar.core.manifest import GRAPH_FILE, Device, Limits, Manifest, Precision

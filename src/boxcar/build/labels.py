@@ -1,6 +1,5 @@
 """Which names a detector's classes get."""
 
-from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -8,12 +7,10 @@ from typing import NamedTuple
 from boxcar.build.coco import COCO_80, COCO_91
 from boxcar.build.label_file import Names, names_from, read_label_file
 from boxcar.core.errors import ModelError
-from boxcar.core.options import folded
 from boxcar.families.family import Family
 
 NO_SOURCE = "class ids"
 _IDS_WHERE_UNCOUNTED = 1000
-_NAMES_SHOWN = 5
 
 
 class Labels(NamedTuple):
@@ -38,14 +35,6 @@ def labels_for(family: Family, given: str | PathLike[str] | None) -> Labels:
     if classes is None and given is not None and (stored := export.literal("names")):
         classes = len(stored)
     return Labels(_one_a_class(names, source, classes, family.has_background_class), source)
-
-
-def lost_names(before: Sequence[str], after: Sequence[str]) -> str:
-    """The names that a request could use before and not after, for a message. Empty if none."""
-    still_known = {folded(name) for name in after} | {str(index) for index in range(len(after))}
-    lost = [name for name in dict.fromkeys(before) if folded(name) not in still_known]
-    more = f" and {len(lost) - _NAMES_SHOWN} more" if len(lost) > _NAMES_SHOWN else ""
-    return ", ".join(lost[:_NAMES_SHOWN]) + more
 
 
 def _one_a_class(names: Names, source: str, classes: int | None, spare: bool) -> tuple[str, ...]:

@@ -24,10 +24,14 @@ def agreement(pairs: Iterable[tuple[Array, Array]], confidence: float = 0) -> fl
 
 
 def _likeness(rows: Array, others: Array) -> Array:
-    a, b = rows[:, None], others[None]
-    sides = np.minimum(a[..., 2:4], b[..., 2:4]) - np.maximum(a[..., :2], b[..., :2])
-    shared = sides.clip(0).prod(axis=-1)
-    area_a, area_b = ((box[..., 2:4] - box[..., :2]).prod(axis=-1) for box in (a, b))
-    iou = (shared + 1e-9) / (area_a + area_b - shared + 1e-9)
-    scores = np.minimum(a[..., 4], b[..., 4]) / np.maximum(a[..., 4], b[..., 4])
-    return np.asarray(np.nan_to_num(iou * scores * (a[..., 5] == b[..., 5])).clip(0, 1))
+    left, top, right, bottom, score, class_id = rows.T[:6, :, None]
+    other_left, other_top, other_right, other_bottom, other_score, other_class_id = others.T[:6]
+    width = np.minimum(right, other_right) - np.maximum(left, other_left)
+    height = np.minimum(bottom, other_bottom) - np.maximum(top, other_top)
+    shared = width.clip(0) * height.clip(0)
+    areas = (right - left) * (bottom - top) + (other_right - other_left) * (
+        other_bottom - other_top
+    )
+    iou = (shared + 1e-9) / (areas - shared + 1e-9)
+    scores = np.minimum(score, other_score) / np.maximum(score, other_score)
+    return np.asarray(np.nan_to_num(iou * scores * (class_id == other_class_id)).clip(0, 1))

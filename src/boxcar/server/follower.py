@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from boxcar.build.labels import lost_names
 from boxcar.core.cache import locked
+from boxcar.core.class_names import lost_names
 from boxcar.core.errors import BoxcarError, ModelError
 from boxcar.repository.store import Repository, Stamp
 from boxcar.server.mirror import Mirror, Release

@@ -5,11 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 from tools.harness import BOXCAR, Served
 from tools.traffic import wait_for
 
-from boxcar.cli.connection import default_port_answers
 from boxcar.vision.video.reader import open_video
 from boxcar.vision.video.writer import VideoWriter
 
@@ -209,16 +207,3 @@ def test_tiles_keep_to_the_built_defaults(triton, tiny_model, tmp_path):
     with Served(tiny_model, "--max-detections=1", "--backend=onnxruntime") as served:
         done = run("detect", tmp_path / "large.png", "--json", "--tile=128", "--url", served.url)
     assert [found["label"] for found in json.loads(done.stdout)[0]["detections"]] == ["red"]
-
-
-def test_starts_a_server_when_none_answers(triton, tmp_path):
-    if default_port_answers():
-        pytest.skip("a server is running on the default port")
-    from matplotlib import cbook
-
-    Image.open(cbook.get_sample_data("grace_hopper.jpg")).save(tmp_path / "photo.jpg")
-    done = run("detect", tmp_path / "photo.jpg", "--json")
-    assert "one is started for this run" in done.stderr
-    assert {"person", "tie"} <= {
-        found["label"] for found in json.loads(done.stdout)[0]["detections"]
-    }

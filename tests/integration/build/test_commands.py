@@ -1,16 +1,20 @@
 """`boxcar build`, `rollback` and `remove`."""
 
 import json
-import shutil
+import multiprocessing
+import os
+import signal
+from pathlib import Path
+
+import pytest
 
 import boxcar
-from boxcar.build import tuning
 from boxcar.repository.store import Repository
 
 from tests.support import tiny_models as tiny
 from tests.support.in_process import detect, error_line, run
-from tests.support.project import CPU, ROOT, contents
-from tests.support.scenes import encoded, scene
+from tests.support.project import CPU, contents
+from tests.support.scenes import assert_finds, encoded, scene
 
 
 def test_versions_are_pruned_and_roll_back(tiny_model, own_repository):
@@ -52,15 +56,34 @@ def test_detectors_are_added_and_removed_one_at_a_time(own_repository, tmp_path)
     assert "It has detect" in error_line(run("remove", "x", "--repository", own_repository))
 
 
-def test_the_committed_repository_is_what_build_writes(tmp_path, monkeypatch):
-    """For the default model on two cores. To refresh it, run `boxcar build` on such a machine."""
-    monkeypatch.setattr(tuning, "usable_cores", lambda: 2)
-    root = boxcar.build(repository=tmp_path / "built", **CPU)
-    committed = ROOT / "model_repository"
-    tracked = [*root.glob("*/config.pbtxt"), root / "blank/1/model.py"]
-    assert {folder.name for folder in committed.iterdir()} == {
-        folder.name for folder in root.iterdir()
-    }
-    for path in tracked:
-        assert path.read_text() == (committed / path.relative_to(root)).read_text()
-    shutil.rmtree(root)
+def add_and_die(root, moves):
+    """Adds a version, but is killed before its `moves`-th rename."""
+
+    def counted(move):
+        def wrapper(*arguments):
+            nonlocal moves
+            moves -= 1
+            if moves < 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return move(*arguments)
+
+        return wrapper
+
+    Path.rename, Path.replace = counted(Path.rename), counted(Path.replace)
+    repository = Repository(root)
+    repository.add(repository.manifest("detect", 1), repository.graph("detect", 1))
+
+
+@pytest.mark.parametrize("moves", range(8))
+def test_a_build_killed_at_any_point_leaves_the_old_version(moves, tiny_model, own_repository):
+    build = multiprocessing.get_context("fork").Process(
+        target=add_and_die, args=(own_repository, moves)
+    )
+    build.start()
+    build.join()
+    assert build.exitcode == -signal.SIGKILL
+    assert Repository(own_repository).detectors() == {"detect": 1}
+    assert_finds(detect(own_repository, encoded(scene())))
+    boxcar.build(tiny_model, own_repository, confidence=0.8, **CPU)
+    assert len(detect(own_repository, encoded(scene()))) == 1
+    assert not list(own_repository.rglob(".staging"))

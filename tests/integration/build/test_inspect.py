@@ -4,20 +4,14 @@ import numpy as np
 import pytest
 
 import boxcar
-from boxcar.build.inspection import inspect_model
-from boxcar.build.settings import BuildSettings
 
 from tests.support import tiny_models as tiny
-from tests.support.in_process import error_line, run
+from tests.support.in_process import error_line, inspected, run
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.onnx"
-
-
-def inspected(model, **settings):
-    return inspect_model(model, BuildSettings(**settings))
 
 
 def test_inspect_command(path):

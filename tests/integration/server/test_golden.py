@@ -1,27 +1,15 @@
 """Trained models give the boxes that their families' own code gives."""
 
 import json
-import os
 
 import onnx
 import pytest
-from tools.matching import agreement, rows_of
 from tools.traffic import wait_for
 
 import boxcar
 
 from tests.support.gateways import serving
-
-
-def golden_share(client, shared, name, count, score, pixels):
-    golden = dict(list(json.loads((shared / f"golden/{name}.json").read_text()).items())[:count])
-    paths = [shared / "data/coco/images" / image for image in golden]
-    found = client.detect_many(paths, concurrency=4, confidence=0.2, iou=0.7)
-    matched, total = agreement(
-        dict(zip(golden, map(rows_of, found), strict=True)), golden, score, pixels
-    )
-    print(f"{name}: {matched} of {total} boxes match")
-    return matched / total
+from tests.support.golden import golden_share
 
 
 @pytest.mark.parametrize("name", ["nano_v8", "nano_v8_square", "yolox_nano"])
@@ -43,9 +31,3 @@ def test_yolo11n_on_its_tuned_path_with_a_camera(triton, shared, rtsp, redis, tm
         client = boxcar.Client(gateway.served.url)
         assert golden_share(client, shared, "yolo11n", None, 0.01, 0.5) >= 0.99
         wait_for(lambda: '"person"' in json.dumps(redis.events("door")))
-
-
-def test_golden_boxes_of_the_default_model(triton, shared):
-    count = None if os.environ.get("ALL_GOLDEN") else 20  # all of them take minutes
-    with boxcar.serve(http_port=0, grpc_port=0, metrics_port=0) as server:
-        assert golden_share(boxcar.Client(server.url), shared, "detr", count, 0.05, 2) >= 0.98

@@ -28,7 +28,7 @@ def test_geometry_round_trip(width, height, mode, rectangular):
     rows, columns = np.nonzero(canvas[..., 0] == 0)
     seen = (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)
     # YOLOX undoes both axes by one unrounded scale, so it may be out by a pixel of the input.
-    slack = 1 / geometry.scale_x if mode == "top-left" else 1e-6
+    slack = 1e-6 + (1 / geometry.scale_x if mode == "top-left" else 0)
     assert geometry.to_image(*seen) == pytest.approx((0, 0, width, height), abs=slack)
     if mode != "top-left":
         middle = ((seen[0] + seen[2]) / 2, (seen[1] + seen[3]) / 2) * 2

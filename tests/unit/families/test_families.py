@@ -5,56 +5,15 @@ import pytest
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import boxcar
-from boxcar.build.inspection import inspect_model
-from boxcar.build.settings import BuildSettings
-from boxcar.families.registry import FAMILIES
 
 from tests.support import tiny_models as tiny
-from tests.support.in_process import detect
+from tests.support.in_process import built, detect, inspected
 from tests.support.scenes import EXPECTED, NAMES, SQUARES, assert_finds, encoded, scene
-from tests.support.tiny_models import FAMILY_MODELS
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.onnx"
-
-
-def inspected(model, **settings):
-    return inspect_model(model, BuildSettings(**settings))
-
-
-def built(model, **settings):
-    names = model.with_name("names.txt")
-    names.write_text("\n".join(NAMES))
-    settings = {"labels": names, "backend": "onnxruntime", "device": "cpu"} | settings
-    return boxcar.build(model, model.with_name("repository"), **settings)
-
-
-def test_every_family_has_a_model():
-    assert {name.split()[0] for name in FAMILY_MODELS} == set(FAMILIES)
-
-
-@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
-@pytest.mark.parametrize("family", FAMILY_MODELS)
-def test_recognised_and_right(family, backend, path):
-    found = inspected(FAMILY_MODELS[family](path))
-    assert (found.family, found.batches, found.tensorrt_obstacles) == (family.split()[0], True, [])
-    assert_finds(detect(built(path, backend=backend), encoded(scene())), score=0.02)
-
-
-@pytest.mark.parametrize(
-    ("family", "square", "box"),
-    [
-        ("ultralytics", (64, 0, 128, 64), (64, 0, 128, 64)),  # no padding
-        ("yolov5", (64, 0, 128, 64), (64, 0, 128, 64)),  # a cell of padding above
-        ("yolox", (64, 64, 128, 128), (64, 64, 128, 128)),  # all padding below
-        ("rfdetr", (64, 32, 128, 64), (64, 32, 128, 64)),  # stretched
-    ],
-)
-def test_wide_image(family, square, box, path):
-    image = encoded(scene(256, 128, [("green", 255, square)]))
-    assert_finds(detect(built(FAMILY_MODELS[family](path)), image), [("green", 1, box)], score=0.02)
 
 
 def test_two_readings_are_refused_and_named(path):
@@ -96,12 +55,6 @@ def test_flags_cover_a_custom_export(path):
 def test_one_class_yolov5_is_not_end_to_end(path):
     assert inspected(tiny.yolov5(path, classes=1)).family == "yolov5"
     assert_finds(detect(built(path, labels=None), encoded(scene())), [("0", *EXPECTED[0][1:])])
-
-
-def test_a_thousand_classes_with_any_letters(path):
-    names = ["červená", "緑", "синий", *(f"class {n}" for n in range(997))]
-    found = detect(built(tiny.ultralytics(path, names), labels=None), encoded(scene()))
-    assert list(found.labels) == ["červená", "синий"]
 
 
 def test_unnamed_classes_get_ids_and_never_cocos_names(path):

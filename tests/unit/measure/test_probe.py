@@ -51,3 +51,7 @@ def test_failures_are_not_samples():
 
 def test_flag_values():
     assert parse_values("payload", "16, 100kB,1.5 MiB") == [16, 100_000, 1_572_864]
+
+
+def test_a_series_with_no_model_has_no_other_traffic():
+    assert not Series("echo", print, started=1e6).had_other_traffic

@@ -1,8 +1,3 @@
-import multiprocessing
-import os
-import signal
-from pathlib import Path
-
 import pytest
 
 import boxcar
@@ -54,39 +49,6 @@ def test_a_failed_build_changes_nothing(tiny_model, own_repository):
     with pytest.raises(boxcar.UsageError, match="nearest class is 'red'"):
         boxcar.build(tiny_model, own_repository, classes="rde")
     assert contents(own_repository) == before
-
-
-def add_and_die(root, moves):
-    """Adds a version, but is killed before its `moves`-th rename."""
-
-    def counted(move):
-        def wrapper(*arguments):
-            nonlocal moves
-            moves -= 1
-            if moves < 0:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return move(*arguments)
-
-        return wrapper
-
-    Path.rename, Path.replace = counted(Path.rename), counted(Path.replace)
-    repository = Repository(root)
-    repository.add(repository.manifest("detect", 1), repository.graph("detect", 1))
-
-
-@pytest.mark.parametrize("moves", range(8))
-def test_a_build_killed_at_any_point_leaves_the_old_version(moves, tiny_model, own_repository):
-    build = multiprocessing.get_context("fork").Process(
-        target=add_and_die, args=(own_repository, moves)
-    )
-    build.start()
-    build.join()
-    assert build.exitcode == -signal.SIGKILL
-    assert Repository(own_repository).detectors() == {"detect": 1}
-    assert_finds(detect(own_repository, encoded(scene())))
-    boxcar.build(tiny_model, own_repository, confidence=0.8, **CPU)
-    assert len(detect(own_repository, encoded(scene()))) == 1
-    assert not list(own_repository.rglob(".staging"))
 
 
 def test_someone_elses_model_is_not_overwritten(tiny_model, tmp_path):

@@ -55,7 +55,8 @@ class Series:
     @property
     def had_other_traffic(self) -> bool:
         """More than the inferences with which `boxcar serve` checks its own health."""
-        return self.foreign > 1 + (self.ended - self.started) / CANARY_SECONDS
+        seconds = max(0, self.ended - self.started)  # a series with no model is never ended
+        return self.foreign > 1 + seconds / CANARY_SECONDS
 
     def server_share(self) -> dict[str, float] | None:
         """Mean milliseconds, adding up to the mean latency of the blocks that it accounts for."""

@@ -1,0 +1,47 @@
+"""Each family, built for each CPU backend and run through the three steps."""
+
+import pytest
+
+from boxcar.families.registry import FAMILIES
+
+from tests.support import tiny_models as tiny
+from tests.support.in_process import built, detect, inspected
+from tests.support.scenes import assert_finds, encoded, scene
+from tests.support.tiny_models import FAMILY_MODELS
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+def test_every_family_has_a_model():
+    assert {name.split()[0] for name in FAMILY_MODELS} == set(FAMILIES)
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+@pytest.mark.parametrize("family", FAMILY_MODELS)
+def test_recognised_and_right(family, backend, path):
+    found = inspected(FAMILY_MODELS[family](path))
+    assert (found.family, found.batches, found.tensorrt_obstacles) == (family.split()[0], True, [])
+    assert_finds(detect(built(path, backend=backend), encoded(scene())), score=0.02)
+
+
+@pytest.mark.parametrize(
+    ("family", "square", "box"),
+    [
+        ("ultralytics", (64, 0, 128, 64), (64, 0, 128, 64)),  # no padding
+        ("yolov5", (64, 0, 128, 64), (64, 0, 128, 64)),  # a cell of padding above
+        ("yolox", (64, 64, 128, 128), (64, 64, 128, 128)),  # all padding below
+        ("rfdetr", (64, 32, 128, 64), (64, 32, 128, 64)),  # stretched
+    ],
+)
+def test_wide_image(family, square, box, path):
+    image = encoded(scene(256, 128, [("green", 255, square)]))
+    assert_finds(detect(built(FAMILY_MODELS[family](path)), image), [("green", 1, box)], score=0.02)
+
+
+def test_a_thousand_classes_with_any_letters(path):
+    names = ["červená", "緑", "синий", *(f"class {n}" for n in range(997))]
+    found = detect(built(tiny.ultralytics(path, names), labels=None), encoded(scene()))
+    assert list(found.labels) == ["červená", "синий"]

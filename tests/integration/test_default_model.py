@@ -1,0 +1,51 @@
+"""DETR-ResNet-50. Its tests share a file, so that it is converted and built only once."""
+
+import json
+import os
+import shutil
+
+import pytest
+from PIL import Image
+
+import boxcar
+from boxcar.build import tuning
+from boxcar.cli.connection import default_port_answers
+
+from tests.support.golden import golden_share
+from tests.support.in_process import run
+from tests.support.project import CPU, ROOT
+
+pytestmark = pytest.mark.slow
+
+
+def test_golden_boxes_of_the_default_model(triton, shared):
+    count = None if os.environ.get("ALL_GOLDEN") else 20  # all of them take minutes
+    with boxcar.serve(http_port=0, grpc_port=0, metrics_port=0) as server:
+        assert golden_share(boxcar.Client(server.url), shared, "detr", count, 0.05, 2) >= 0.98
+
+
+def test_starts_a_server_when_none_answers(triton, tmp_path):
+    if default_port_answers():
+        pytest.skip("a server is running on the default port")
+    from matplotlib import cbook
+
+    Image.open(cbook.get_sample_data("grace_hopper.jpg")).save(tmp_path / "photo.jpg")
+    done = run("detect", tmp_path / "photo.jpg", "--json")
+    assert "one is started for this run" in done.stderr
+    assert {"person", "tie"} <= {
+        found["label"] for found in json.loads(done.stdout)[0]["detections"]
+    }
+
+
+def test_the_committed_repository_is_what_build_writes(tmp_path, monkeypatch):
+    """For the default model on two cores. To refresh it, run `boxcar build` on such a machine."""
+    monkeypatch.setattr(tuning, "usable_cores", lambda: 2)
+    root = boxcar.build(repository=tmp_path / "built", **CPU)
+    committed = ROOT / "model_repository"
+    tracked = [*root.glob("*/config.pbtxt"), root / "blank/1/model.py"]
+    assert {folder.name for folder in committed.iterdir()} == {
+        folder.name for folder in root.iterdir()
+    }
+    for path in tracked:
+        assert path.read_text() == (committed / path.relative_to(root)).read_text()
+    shutil.rmtree(root)
