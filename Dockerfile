@@ -1,5 +1,5 @@
 # boxcar on NVIDIA's Triton image, for a GPU. Dockerfile.cpu is the small one for a CPU.
-ARG TRITON_TAG=26.03
+ARG TRITON_TAG=26.07
 FROM nvcr.io/nvidia/tritonserver:${TRITON_TAG}-py3
 
 COPY . /opt/boxcar
@@ -18,5 +18,6 @@ VOLUME /cache
 EXPOSE 5000 8000 8001 8002
 # Building a plan can take many minutes.
 HEALTHCHECK --interval=30s --timeout=70s --start-period=30m CMD ["boxcar", "status", "--check"]
-ENTRYPOINT ["boxcar"]
+# NVIDIA's own entry point comes first: it sets up CUDA for a driver that is older than the image.
+ENTRYPOINT ["/opt/nvidia/nvidia_entrypoint.sh", "boxcar"]
 CMD ["serve"]

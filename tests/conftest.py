@@ -29,11 +29,13 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_cache(tmp_path_factory, pytestconfig):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("BOXCAR_")]:
             patch.delenv(name)
         patch.setenv("BOXCAR_CACHE", str(tmp_path_factory.mktemp("cache")))
+        if "gpu" not in pytestconfig.getoption("markexpr"):
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
         yield
 
 

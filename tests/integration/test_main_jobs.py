@@ -3,12 +3,12 @@
 import json
 
 import pytest
-import videos
 from tools.cameras import Redis
 from tools.traffic import wait_for
 
 import boxcar
 
+from tests.support import videos
 from tests.support.gateways import assert_lists, serving
 from tests.support.in_process import run
 from tests.support.scenes import EXPECTED, assert_finds, encoded, scene

@@ -5,22 +5,27 @@ Commands list the backends before any extra is installed, so their files import 
 
 from __future__ import annotations
 
+import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from boxcar.backends.gpus import Gpu
+from boxcar.backends.engines.engine import Check, Engine
+from boxcar.backends.gpus.gpu import Gpu
+from boxcar.backends.native_triton import has_triton_backend, native_triton
 from boxcar.core.contract import CANDIDATES, PIXELS, TensorSpec
 from boxcar.core.manifest import Device, Manifest, Precision
 from boxcar.steps.runtimes.registry import RUNTIMES
 from boxcar.steps.runtimes.runtime import Runtime
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from boxcar.compiler.passes.base import Pass
 
-Check = Callable[[], None]
-"""Loads the detector in a private Triton, and raises ServerError unless its answers are right."""
+# The two packages of ONNX Runtime overwrite each other's files, so both must go first.
+INSTALL_GPU_EXTRA = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install '.[gpu]'"
 
 
 class Backend(ABC):
@@ -42,8 +47,13 @@ class Backend(ABC):
     def config(self, manifest: Manifest, columns: int) -> dict[str, Any]:
         """The fields of the detector's `config.pbtxt` that depend on the backend."""
 
-    def prepare(self, graph: Path, manifest: Manifest, gpu: Gpu, check: Check) -> None:  # noqa: B027
-        """Puts beside the graph whatever Triton needs to load it on this GPU."""
+    @abstractmethod
+    def missing(self) -> str | None:
+        """What is not installed for it, and how to get that. It needs no device to tell."""
+
+    def for_graph(self, model: ir.Model, precision: Precision) -> Backend:
+        """Itself, or the backend that takes over a graph that it cannot run."""
+        return self
 
 
 class CpuBackend(Backend):
@@ -51,6 +61,7 @@ class CpuBackend(Backend):
 
     device = "cpu"
     runs_in_step = True
+    library: ClassVar[str]
 
     @property
     def runtime(self) -> type[Runtime]:
@@ -71,23 +82,57 @@ class CpuBackend(Backend):
             "instance_group": [{"kind": "KIND_CPU", "count": manifest.batching.instances}],
         }
 
+    def missing(self) -> str | None:
+        if importlib.util.find_spec(self.name):
+            return None
+        return f"{self.library} is not installed. In the checkout, run: pip install '.[server]'"
+
 
 class GpuBackend(Backend):
-    """One of Triton's own backends, with a fixed input size."""
+    """It has a fixed input size, and its engine is made on the GPU that will run it."""
 
     device = "gpu"
-    platform: ClassVar[str]
+
+    @abstractmethod
+    def prepare(self, graph: Path, manifest: Manifest, gpu: Gpu, check: Check) -> Engine:
+        """Puts a checked engine beside the graph, or raises `ServerError`."""
+
+    @abstractmethod
+    def libraries(self, gpu: Gpu) -> str:
+        """Names its libraries and their versions. Raises `ServerError` if they do not start."""
+
+    def configure(self, config: Any, graph: Path, manifest: Manifest, engine: Engine) -> None:
+        """Edits the detector's config, so that Triton loads this engine."""
 
     def config(self, manifest: Manifest, columns: int) -> dict[str, Any]:
-        batching, resize = manifest.batching, manifest.resize
+        max_batch, resize = manifest.batching.max_batch, manifest.resize
         # Triton wants a dynamic first axis of any model that batches, so a batch of 1 is spelt out.
-        batch = (1,) if batching.max_batch == 1 else ()
+        batch = (1,) if max_batch == 1 else ()
         pixels = TensorSpec(PIXELS, "UINT8", (*batch, resize.height, resize.width, 3))
         candidates = TensorSpec(CANDIDATES, "FP32", (*batch, manifest.candidates, columns))
         return {
-            "platform": self.platform,
-            "max_batch_size": 0 if batch else batching.max_batch,
+            "max_batch_size": 0 if batch else max_batch,
             "input": [pixels.to_config()],
             "output": [candidates.to_config()],
-            "instance_group": [{"kind": "KIND_GPU", "count": batching.instances}],
         }
+
+
+class TritonGpuBackend(GpuBackend):
+    """One of Triton's own backends, which the embedded Triton lacks."""
+
+    platform: ClassVar[str]
+
+    def config(self, manifest: Manifest, columns: int) -> dict[str, Any]:
+        instances = [{"kind": "KIND_GPU", "count": manifest.batching.instances}]
+        own = {"platform": self.platform, "instance_group": instances}
+        return super().config(manifest, columns) | own
+
+    def missing(self) -> str | None:
+        if native_triton() is None:
+            return (
+                f"The embedded Triton has no {self.name} backend. Use the container (docker "
+                "compose --profile gpu up), or --backend onnxruntime-gpu from the 'gpu' extra."
+            )
+        if not has_triton_backend(self.name):
+            return f"This Triton has no {self.name} backend. Use NVIDIA's full -py3 image."
+        return None

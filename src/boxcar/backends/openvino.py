@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 class OpenVinoOnCpu(CpuBackend):
     name = "openvino"
+    library = "OpenVINO"
     precisions = ("fp32", "bf16", "int8")
 
     def passes(self, folded_input: bool) -> Sequence[Pass]:

@@ -1,7 +1,9 @@
 """The backends that boxcar knows."""
 
 from boxcar.backends.backend import Backend
-from boxcar.backends.onnxruntime import OnnxRuntimeOnCpu, OnnxRuntimeOnGpu, OnnxRuntimeWithTensorRt
+from boxcar.backends.onnxruntime.cpu import OnnxRuntimeOnCpu
+from boxcar.backends.onnxruntime.gpu_step import OnnxRuntimeInGpuStep
+from boxcar.backends.onnxruntime.triton import OnnxRuntimeOnGpu, OnnxRuntimeWithTensorRt
 from boxcar.backends.openvino import OpenVinoOnCpu
 from boxcar.backends.tensorrt.backend import TensorRt
 from boxcar.core.errors import ModelError
@@ -17,6 +19,7 @@ BACKENDS: tuple[Backend, ...] = (
     OpenVinoOnCpu(),
     REFERENCE,
     OnnxRuntimeWithTensorRt(),
+    OnnxRuntimeInGpuStep(),
 )
 BACKEND_NAMES = tuple(dict.fromkeys(backend.name for backend in BACKENDS))
 

@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from boxcar.backends.backend import Backend, CpuBackend
 from boxcar.backends.registry import BACKENDS
+from boxcar.backends.tensorrt.operators import tensorrt_obstacles
 from boxcar.build.calibration import Calibration
 from boxcar.build.choice import backends_allowed, choose_device
 from boxcar.build.cpu_trials import CpuTrials
@@ -23,6 +24,7 @@ from boxcar.build.precision import check_bf16, choose_precision, has_bf16, in_in
 from boxcar.build.settings import BuildSettings
 from boxcar.build.sources import resolve_model
 from boxcar.build.tuning import fit_batching
+from boxcar.compiler.network import precision_of
 from boxcar.compiler.rewrite import Rewritten
 from boxcar.compiler.verify import verified_rewrite
 from boxcar.core.cache import cache_entry
@@ -61,6 +63,7 @@ class _Job:
             self.calibration and list(self.calibration.files),
             replace(self.settings, labels=None, calibration=None),
             self.device,
+            backends_allowed(self.settings, self.device)[0].label,
             usable_cores(),
         )
         return hashlib.sha256(repr(parts).encode() + source_code()).hexdigest()
@@ -137,7 +140,8 @@ def _compile(job: _Job, graph: Path) -> Manifest:
         backend=backend.name,
         device=job.device,
         trt_accelerator=backend.trt_accelerator,
-        precision=job.precision,
+        precision=_precision_built(job, model),
+        whole_in_tensorrt=job.device == "gpu" and not tensorrt_obstacles(model),
         agreement=agreement,
         resize=rewritten.resize,
         candidates=rewritten.candidates,
@@ -154,7 +158,8 @@ def _for_device(
 ) -> tuple[Backend, ir.Model, float | None]:
     """The backend, its graph, and how far a reduced precision agrees with float."""
     allowed = backends_allowed(job.settings, job.device)
-    usual, model, agreement = allowed[0], verified.model, None
+    usual = allowed[0].for_graph(verified.model, job.precision)
+    model, agreement = verified.model, None
     if job.precision == "int8" and job.calibration:
         quantised = in_int8(verified, job.calibration, confidence, job.device)
         model, agreement = quantised.model, quantised.agreement
@@ -175,6 +180,14 @@ def _for_device(
     level = logging.INFO if gain >= _WORTHWHILE_SPEED_UP else logging.WARNING
     log.log(level, "In %s it runs at %.2f times FP32's speed here.", job.precision.upper(), gain)
     return usual, model, agreement
+
+
+def _precision_built(job: _Job, model: ir.Model) -> Precision:
+    """An export may come in a precision of its own. A CPU computes an FP16 one in FP32."""
+    own = precision_of(model)
+    if own == "fp32" or (own == "fp16" and job.device == "cpu") or job.precision == "bf16":
+        return job.precision
+    return own
 
 
 def _fix_batch_at_one(model: ir.Model) -> None:

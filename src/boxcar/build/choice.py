@@ -1,9 +1,8 @@
 """From a build's settings to its device, and the backends that may run it there."""
 
-import shutil
-
 from boxcar.backends.backend import Backend
-from boxcar.backends.gpus import visible_gpus
+from boxcar.backends.gpus.survey import visible_gpus
+from boxcar.backends.native_triton import native_triton
 from boxcar.backends.registry import BACKENDS
 from boxcar.build.settings import BuildSettings
 from boxcar.core.errors import UsageError
@@ -38,16 +37,27 @@ def choose_device(settings: BuildSettings) -> Device:
         raise UsageError(f"{' and '.join(asked)} ask for different devices. Leave one out.")
     if asked:
         return next(iter(asked.values()))
-    # The embedded server has no GPU backends.
-    return "gpu" if shutil.which("tritonserver") and visible_gpus() else "cpu"
+    if not visible_gpus():
+        return "cpu"
+    return (
+        "gpu" if any(_can_serve(b, settings) for b in backends_allowed(settings, "gpu")) else "cpu"
+    )
 
 
 def backends_allowed(settings: BuildSettings, device: Device) -> list[Backend]:
     """The usual one comes first."""
-    return [
+    allowed = [
         backend
         for backend in BACKENDS
         if backend.device == device
         and backend.trt_accelerator == settings.trt_accelerator
         and settings.backend in (None, backend.name)
     ]
+    if device == "gpu" and native_triton() is None:
+        # If none can serve here, the order stands, and the build is for NVIDIA's container.
+        allowed.sort(key=lambda backend: not _can_serve(backend, settings))
+    return allowed
+
+
+def _can_serve(backend: Backend, settings: BuildSettings) -> bool:
+    return settings.precision in (None, *backend.precisions) and backend.missing() is None

@@ -21,6 +21,7 @@ _COMMANDS = {
     "probe": "probe",
     "bench": "bench",
     "status": "status",
+    "doctor": "doctor",
 }
 
 

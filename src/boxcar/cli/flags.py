@@ -118,7 +118,9 @@ build_flags: Callable[[Any], Any] = together(
     setting("--backend", "[default: the fastest here]", type=choice(*BACKEND_NAMES)),
     setting("--device", "[default: a GPU if Triton can use one]", type=choice("cpu", "gpu")),
     setting("--trt-accelerator", "Add TensorRT to ONNX Runtime on a GPU.", is_flag=True),
-    setting("--precision", "[default: fp16 on TensorRT, else fp32]", type=choice(*PRECISIONS)),
+    setting(
+        "--precision", "[default: fp16 on most GPU backends, else fp32]", type=choice(*PRECISIONS)
+    ),
     calibration_flag,
     reading_flags,
     option_flags,

@@ -5,9 +5,9 @@ from dataclasses import asdict
 import click
 
 from boxcar.cli.flags import json_flag, url_flag
-from boxcar.cli.output import print_json, print_table
+from boxcar.cli.output import print_json, print_table, printable
 from boxcar.client.address import Address
-from boxcar.client.status import check_health, server_status
+from boxcar.client.status import check_health, server_status, with_engine
 from boxcar.core.contract import DEFAULT_URL
 
 _CHECK_SECONDS = 60
@@ -18,9 +18,9 @@ _CHECK_SECONDS = 60
 @click.option("--check", is_flag=True, help="Also run an image through every detector, or fail.")
 @json_flag
 def status_command(url: str | None, check: bool, as_json: bool) -> None:
-    """Show a server's models, versions, batch sizes and mean times."""
+    """Show a server's models, versions, precisions, batch sizes and mean times."""
     address = Address.parse(url or DEFAULT_URL).for_rest()
-    models = server_status(address)
+    models = [with_engine(address, model) for model in server_status(address)]
     if check:
         check_health(address, models, _CHECK_SECONDS)
     if as_json:
@@ -38,3 +38,6 @@ def status_command(url: str | None, check: bool, as_json: bool) -> None:
         for m in models
     ]
     print_table([header, *rows])
+    for m in models:
+        if m.precision and m.runs_on:
+            click.echo(printable(f"{m.name} runs in {m.precision.upper()}, with {m.runs_on}."))

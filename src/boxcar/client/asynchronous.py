@@ -15,7 +15,14 @@ from typing import Any, TypeVar
 from boxcar.client.address import Address
 from boxcar.client.transport import Connection, Transport
 from boxcar.core.arrays import ChannelOrder
-from boxcar.core.contract import BUILD_ID, DEFAULT_NAME, DEFAULT_URL, DESCRIPTION
+from boxcar.core.contract import (
+    BUILD_ID,
+    DEFAULT_NAME,
+    DEFAULT_URL,
+    DESCRIPTION,
+    PRECISION,
+    RUNS_ON,
+)
 from boxcar.core.detections import Detections
 from boxcar.core.errors import (
     BoxcarError,
@@ -45,6 +52,9 @@ class Description:
     version: int
     build: str | None
     """Tells apart builds that are described alike. Only `boxcar serve` gives it."""
+    precision: str | None = None
+    runs_on: str | None = None
+    """With `precision`, what really runs it. Only `boxcar serve` gives them."""
 
     def options_for(self, given: Mapping[str, Any]) -> Options:
         """What a request with these options gets. Raises `UsageError` for a bad one."""
@@ -162,7 +172,12 @@ class AsyncClient:
             parameters = config["parameters"]
             stored = json.loads(parameters[DESCRIPTION]["string_value"])
             stored["version"] = int(config["version_policy"]["specific"]["versions"][0])
-            stored["build"] = parameters.get(BUILD_ID, {}).get("string_value")
+            for name, key in {
+                "build": BUILD_ID,
+                "precision": PRECISION,
+                "runs_on": RUNS_ON,
+            }.items():
+                stored[name] = parameters.get(key, {}).get("string_value")
             return Description(**{name: stored[name] for name in Description.__annotations__})
         except (LookupError, ValueError) as error:
             raise ServerError(f"{self._model} is not a boxcar detector. Check its name.") from error

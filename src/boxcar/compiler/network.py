@@ -7,10 +7,20 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Node
 
+from boxcar.core.manifest import Precision
 from boxcar.graph.nodes import constant_of
 
 HEAVY = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
 _LEFT_ALONE = ("Cast", "CastLike", "If", "Loop", "Scan", "NonMaxSuppression", "Shape")
+_QUANTISED = ("DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul")
+
+
+def precision_of(model: ir.Model) -> Precision:
+    """What the graph itself asks for."""
+    if any(node.op_type in _QUANTISED for node in model.graph):
+        return "int8"
+    weights = model.graph.initializers.values()
+    return "fp16" if any(each.dtype == ir.DataType.FLOAT16 for each in weights) else "fp32"
 
 
 def network_of(graph: ir.Graph) -> set[Node]:

@@ -99,6 +99,13 @@ def trial_pictures(resize: Resize) -> list[Pixels]:
     return [canvas(resize, size) for size in sizes]
 
 
+def export_answer(analysis: Analysis, picture: Pixels) -> Array:
+    """From the untouched export, fed and decoded in numpy."""
+    outputs = analysis.session.run(analysis.inputs.feed(picture, analysis.recipe))
+    height, width = picture.shape[:2]
+    return analysis.family.decode(outputs, width, height)
+
+
 class _Verifier:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
@@ -133,10 +140,7 @@ class _Verifier:
         )
 
     def _expected(self, picture: Pixels) -> Array:
-        """From the untouched export, fed and decoded in numpy."""
-        analysis, key = self._analysis, picture.tobytes()
+        key = picture.tobytes()
         if key not in self._answers:
-            outputs = analysis.session.run(analysis.inputs.feed(picture, analysis.recipe))
-            height, width = picture.shape[:2]
-            self._answers[key] = analysis.family.decode(outputs, width, height)
+            self._answers[key] = export_answer(self._analysis, picture)
         return self._answers[key]

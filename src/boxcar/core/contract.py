@@ -40,6 +40,8 @@ BATCH_AXIS = "boxcar_batch"
 DESCRIPTION = "boxcar"
 # `boxcar serve` adds this parameter, which differs between builds that give different answers.
 BUILD_ID = "boxcar_build"
+# And these, which say what really runs the detector.
+PRECISION, RUNS_ON = "boxcar_precision", "boxcar_runs_on"
 
 # A raw upload has no JSON to carry parameters, so headers with this prefix stand in for them.
 OPTION_HEADER_PREFIX = "boxcar-"

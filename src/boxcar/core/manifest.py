@@ -16,6 +16,7 @@ FORMAT_VERSION = 2  # it only adds fields to version 1, whose files take their d
 _FORMAT_1_FP16_BACKENDS = ("tensorrt",)
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "model.onnx"
+ENGINE_FOLDER = "engine"  # beside a served graph, for what was made of it for one GPU
 
 Device = Literal["cpu", "gpu"]
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
@@ -62,6 +63,8 @@ class Manifest:
     graph_sha256: str | None = None
     earlier_versions: tuple[int, ...] | None = None
     """Those that a rollback returns to, in turn. None where that was not recorded."""
+    whole_in_tensorrt: bool = False
+    """Whether TensorRT is known to take every operator of the graph."""
 
     def write(self, directory: Path) -> None:
         stored = {"format_version": FORMAT_VERSION, **asdict(self)}

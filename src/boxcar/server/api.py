@@ -8,7 +8,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from boxcar.build.choice import devices_asked_for
+from boxcar.build.choice import backends_allowed, choose_device, devices_asked_for
 from boxcar.build.settings import BuildSettings
 from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
 from boxcar.core.errors import UsageError, flag, needs_extra
@@ -82,7 +82,9 @@ def serve(
 
         choice = GpuChoice(installation, gpu)
         if "gpu" in devices_asked_for(checked).values():
-            choice.require()
+            # Before the build, which may take minutes.
+            usual = None if as_it_is else backends_allowed(checked, choose_device(checked))[0]
+            choice.require(usual)
         store = None if repository is None else Repository(repository)
         if store is None or not as_it_is:
             from boxcar.build.builder import build_into

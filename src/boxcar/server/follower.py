@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 _MOST_CRASHES = 3  # by then it is likely the version itself that kills Triton
 
+Prepare = Callable[[Release], Release]
+"""Gives the release as it will be served, or raises. On a GPU that can take minutes."""
 Switch = Callable[[Release | None, Release], None]
 """Moves clients from one release to another, or raises."""
 
@@ -33,7 +35,7 @@ class Follower:
         self._failed_last: list[str] = []
         self._crashes: Counter[str] = Counter()
 
-    def start(self) -> None:
+    def start(self, prepare: Prepare) -> None:
         root = self._repository.root
         if not root.is_dir():
             raise ModelError(f"There is no directory {root}. Run `boxcar build`, or pass a MODEL.")
@@ -45,8 +47,9 @@ class Follower:
                 with suppress(OSError):  # the copy says what is missing
                     self._handled[name] = self._repository.stamp(name)
                 self._record(self._mirror.copy_release(self._repository, name, version))
+        self.releases = {name: prepare(release) for name, release in self.releases.items()}
 
-    def follow(self, switch: Switch, unload: Callable[[str], None]) -> None:
+    def follow(self, prepare: Prepare, switch: Switch, unload: Callable[[str], None]) -> None:
         """Call about once a second. It acts on files that stood still since the call before."""
         self._failed_last = []
         stamps, before = self._stamps(), self._last_seen
@@ -54,7 +57,7 @@ class Follower:
         for name, stamp in stamps.items():
             if stamp == before.get(name) and stamp != self._handled.get(name):
                 self._handled[name] = stamp
-                self._adopt(name, switch)
+                self._adopt(name, prepare, switch)
         # An empty repository is more likely a lost mount than a wish to serve nothing.
         if stamps and stamps == before:
             for name in self.releases.keys() - stamps.keys():
@@ -93,7 +96,7 @@ class Follower:
                         stamps[folder.name] = self._repository.stamp(folder.name)
         return stamps
 
-    def _adopt(self, name: str, switch: Switch) -> None:
+    def _adopt(self, name: str, prepare: Prepare, switch: Switch) -> None:
         old, new, version = self.releases.get(name), None, None
         try:
             with locked(self._repository.root, shared=True):
@@ -103,7 +106,7 @@ class Follower:
             if old and new.digest == old.digest:
                 shutil.rmtree(new.folder)
                 return
-            new = new.numbered_apart_from(old)
+            new = prepare(new.numbered_apart_from(old))
             switch(old, new)
         except (BoxcarError, OSError) as error:
             which = f"version {version}" if version else "the new version"

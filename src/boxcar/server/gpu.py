@@ -1,9 +1,12 @@
-"""Which GPU a server uses, and getting a detector ready for it."""
+"""Which GPU a server uses, and getting a detector ready for its device."""
 
 import logging
 
-from boxcar.backends.gpus import Gpu, visible_gpus
-from boxcar.backends.registry import backend_of
+from boxcar.backends.backend import INSTALL_GPU_EXTRA, Backend, CpuBackend, GpuBackend
+from boxcar.backends.engines.engine import Engine
+from boxcar.backends.gpus.gpu import NO_GPU, Gpu
+from boxcar.backends.gpus.survey import Survey, survey, visible_gpus
+from boxcar.backends.registry import BACKENDS, backend_of
 from boxcar.core.errors import ServerError
 from boxcar.server.installation import Installation
 from boxcar.server.mirror import Release
@@ -13,19 +16,20 @@ log = logging.getLogger(__name__)
 _ON_CPU = "To serve on the CPU, build with --device cpu."
 
 
-def pick_gpu(gpus: list[Gpu], asked: int | None) -> Gpu:
-    if not gpus:
+def pick_gpu(found: Survey, asked: int | None) -> Gpu:
+    if not found.gpus:
         raise ServerError(
-            "A GPU is asked for, but nvidia-smi finds none. In Docker, pass --gpus all and "
-            f"install the NVIDIA Container Toolkit. {_ON_CPU}"
+            f"A GPU is asked for, but {found.problem}. In Docker, pass --gpus all and install the "
+            f"NVIDIA Container Toolkit. {_ON_CPU}"
         )
-    if asked is None:
-        return max(gpus, key=lambda gpu: gpu.free_mib)
-    for gpu in gpus:
-        if gpu.number == asked:
-            return gpu
-    listed = ", ".join(f"{gpu.number} ({gpu.name})" for gpu in gpus)
+    if fitting := [gpu for gpu in found.gpus if asked in (None, gpu.number)]:
+        return max(fitting, key=_room)
+    listed = ", ".join(f"{gpu.number} ({gpu.name})" for gpu in found.gpus)
     raise ServerError(f"There is no GPU {asked}. Pass one of these as --gpu: {listed}.")
+
+
+def _room(gpu: Gpu) -> int:
+    return (gpu.total_mib or 0) if gpu.free_mib is None else gpu.free_mib
 
 
 class GpuChoice:
@@ -37,33 +41,44 @@ class GpuChoice:
         self.chosen: Gpu | None = None
         self._launched = False
 
-    def require(self) -> Gpu:
+    def require(self, backend: Backend | None = None) -> Gpu:
+        gpu = self.chosen or pick_gpu(survey(), self._asked)
+        if backend and (reason := backend.missing()):
+            raise ServerError(reason)
         if self.chosen is None:
-            gpu = pick_gpu(visible_gpus(), self._asked)
-            if self._installation.embedded:
-                raise ServerError(
-                    "The embedded Triton has no GPU backends. Use the container: "
-                    f"docker compose --profile gpu up. {_ON_CPU}"
-                )
             if self._launched:
                 raise ServerError("This server was started without a GPU. Start it again.")
-            log.info("Using GPU %d: %s, with %d MiB free.", gpu.number, gpu.name, gpu.free_mib)
+            log.info("Using GPU %d: %s.", gpu.number, gpu)
             self.chosen = gpu
-        return self.chosen
+        return gpu
 
-    def prepare(self, release: Release) -> None:
-        backend = backend_of(release.manifest)
-        if backend.device == "gpu":
-            gpu = self.require()
+    def prepare(self, release: Release) -> Release:
+        """The release as it will be served."""
+        manifest = release.manifest
+        backend = backend_of(manifest)
+        if isinstance(backend, CpuBackend):
+            engine, device = Engine(backend.library, manifest.precision), "the CPU"
+        else:
+            from boxcar.server.detector_check import detector_check
 
-            def check() -> None:
-                from boxcar.server.detector_check import check_detector
+            assert isinstance(backend, GpuBackend)
+            gpu = self.require(backend)
+            check = detector_check(release, self._installation, gpu)
+            engine, device = backend.prepare(release.graph, manifest, gpu, check), gpu.name
+        log.info("%s runs with %s, on %s.", release.name, engine, device)
+        return release.running(engine, device)
 
-                check_detector(release, self._installation, gpu.environment)
+    def warn_if_unused(self) -> None:
+        if self.chosen or not (gpus := visible_gpus()):
+            return
+        command = "boxcar serve MODEL --device gpu"
+        if all(backend.missing() for backend in BACKENDS if backend.device == "gpu"):
+            command = f"{INSTALL_GPU_EXTRA} && {command}"
+        log.warning("The GPU (%s) is not in use. To use it, run: %s", gpus[0].name, command)
 
-            backend.prepare(release.graph, release.manifest, gpu, check)
-
-    def environment(self) -> dict[str, str]:
-        """For Triton, which would otherwise put an instance on every GPU."""
+    def environment(self, shares_triton: bool) -> dict[str, str]:
+        """For Triton, which would otherwise use every GPU. Users' own models may need them."""
         self._launched = True
-        return self.chosen.environment if self.chosen else {}
+        if self.chosen:
+            return self.chosen.environment
+        return {} if shares_triton else dict(NO_GPU)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes.util
 import importlib.util
 import os
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -15,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
+from boxcar.backends.native_triton import native_triton
 from boxcar.core.errors import ServerError
 
-_CONTAINER_BINARY = "/opt/tritonserver/bin/tritonserver"
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
@@ -29,8 +28,8 @@ class Installation:
 
     @classmethod
     def find(cls) -> Installation:
-        if installed := shutil.which("tritonserver") or shutil.which(_CONTAINER_BINARY):
-            return cls(Path(installed).absolute(), embedded=False)
+        if installed := native_triton():
+            return cls(installed, embedded=False)
         package = importlib.util.find_spec("pytriton")
         if package is None or package.origin is None:
             raise ServerError(

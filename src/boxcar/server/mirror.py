@@ -13,7 +13,10 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, BUILD_ID
+from boxcar.backends.backend import GpuBackend
+from boxcar.backends.engines.engine import Engine
+from boxcar.backends.registry import backend_of
+from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, BUILD_ID, PRECISION, RUNS_ON
 from boxcar.core.errors import ModelError
 from boxcar.core.files import sha256_of, write_atomically
 from boxcar.core.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest
@@ -47,6 +50,8 @@ class Release:
     graph_sha256: str
     step_version: int
     """The number under which Triton knows its steps. Clients see `version`."""
+    runs_on: str = ""
+    """The library and the device, once they are settled."""
 
     @property
     def name(self) -> str:
@@ -67,6 +72,15 @@ class Release:
         deciding = (self.graph_sha256, self.manifest.resize, self.manifest.precision)
         return hashlib.sha256(repr(deciding).encode()).hexdigest()[:16]
 
+    def running(self, engine: Engine, device: str) -> Release:
+        """As it is served with this engine, whose precision may not be the one asked for."""
+        configs = copy.deepcopy(self.configs)
+        if isinstance(backend := backend_of(self.manifest), GpuBackend):
+            backend.configure(configs[1], self.graph, self.manifest, engine)
+        manifest = replace(self.manifest, precision=engine.precision)
+        runs_on = f"{engine.library} on {device}"
+        return replace(self, manifest=manifest, configs=configs, runs_on=runs_on)
+
     def numbered_apart_from(self, other: Release | None) -> Release:
         """A build copied over another can have its number, yet the two must run side by side."""
         if other is None or other.step_version != self.step_version:
@@ -76,11 +90,8 @@ class Release:
     def can_run_beside(self, other: Release) -> bool:
         """Triton has one config for all of a model's versions, so that config must suit both."""
         mine, theirs = self.configs[1], other.configs[1]
-        same_engine = (mine.platform, mine.input, mine.output) == (
-            theirs.platform,
-            theirs.input,
-            theirs.output,
-        )
+        shared = ("platform", "input", "output", "optimization")
+        same_engine = all(getattr(mine, field) == getattr(theirs, field) for field in shared)
         fits_batch = not mine.platform or mine.max_batch_size == theirs.max_batch_size
         return same_engine and fits_batch
 
@@ -140,13 +151,19 @@ class Mirror:
         return models_of(releases[-1].name)[:-1]
 
     def write_detector(self, release: Release) -> None:
-        config = release.configs[1]
+        """One instance of it, for a check."""
+        config = copy.deepcopy(release.configs[1])
+        del config.instance_group[1:]
+        for group in config.instance_group:
+            group.count = 1
         self._write(config, {release.step_version: release.folder / config.name})
 
     def write_ensemble(self, release: Release, name: str | None = None) -> str:
         config = copy.deepcopy(release.configs[-1])
         config.name = name or release.name
         config.parameters[BUILD_ID].string_value = release.build_id
+        config.parameters[PRECISION].string_value = release.manifest.precision
+        config.parameters[RUNS_ON].string_value = release.runs_on
         for step in config.ensemble_scheduling.step:
             step.model_version = release.step_version
         self._write(config, {release.version: release.folder / release.name})

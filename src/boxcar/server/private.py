@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from boxcar.backends.gpus.gpu import NO_GPU
 from boxcar.repository.store import Repository
 from boxcar.server.installation import Installation
 from boxcar.server.mirror import Mirror
 from boxcar.server.ports import Ports
 from boxcar.server.process import TritonProcess
-
-_START_SECONDS = 300
 
 
 @contextmanager
@@ -19,8 +18,10 @@ def private_triton(
     installation: Installation,
     fill: Callable[[Mirror], object],
     environment: Mapping[str, str] | None = None,
+    start_seconds: float = 300,
 ) -> Iterator[Ports]:
-    """`fill` puts in the models to load."""
+    """`fill` puts in the models to load. It sees no GPU unless `environment` names one."""
+    environment = NO_GPU | dict(environment or {})
     with tempfile.TemporaryDirectory(prefix="boxcar-serve-") as scratch:
         mirror = Mirror(Path(scratch))
         fill(mirror)
@@ -28,7 +29,7 @@ def private_triton(
         flags = ["--disable-auto-complete-config"]
         triton = TritonProcess(installation, mirror.root, Path(scratch), ports, flags, environment)
         try:
-            triton.wait_until_ready(_START_SECONDS)
+            triton.wait_until_ready(start_seconds)
             yield ports
         finally:
             triton.kill()

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import threading
 import time
+from concurrent.futures import Future, wait
 from pathlib import Path
 
 import psutil
@@ -56,6 +57,7 @@ class Supervisor:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._supervise, name="supervisor", daemon=True)
         self._follower = Follower(repository, self._mirror)
+        self._quick_failures = 0
         self.restarts = 0
         self.failure: BaseException | None = None
 
@@ -64,10 +66,9 @@ class Supervisor:
         return self._follower.releases
 
     def start(self) -> None:
-        self._follower.start()
+        self._follower.start(self.gpu.prepare)
         self._others = self._mirror.copy_others(self._repository)
-        for release in self.releases.values():
-            self.gpu.prepare(release)
+        self.gpu.warn_if_unused()
         self._launch()
         self._thread.start()
 
@@ -102,7 +103,8 @@ class Supervisor:
             self._mirror.remove(release.trial_name)
             self._mirror.write_steps(release)
             self._mirror.write_ensemble(release)
-        environment = {RESTARTS_VARIABLE: str(self.restarts), **self.gpu.environment()}
+        environment = self.gpu.environment(self._has_foreign_models)
+        environment[RESTARTS_VARIABLE] = str(self.restarts)
         with self._launching:
             if self._stopping.is_set():
                 raise ServerError("The server is stopping.")
@@ -163,20 +165,10 @@ class Supervisor:
         self._watchdog.expect(release.manifest, time.monotonic() - sent)
 
     def _supervise(self) -> None:
-        quick_failures = 0
         try:
             while not self._stopping.wait(_TICK_SECONDS):
-                self._open_files.make_room()
-                fault = self._watchdog.fault(self.releases)
-                if fault and not self._stopping.is_set():
-                    # A server that does useful work between faults is better kept than given up.
-                    lasted = time.monotonic() - self._up_since > _HEALTHY_SECONDS
-                    if lasted or self._watchdog.has_served_clients:
-                        quick_failures = 0
-                    quick_failures = self._restart(fault, quick_failures)
-                    self._follower.triton_was_restarted()
-                elif not self._stopping.is_set():
-                    self._follower.follow(self._switch, self._switcher.unload)
+                if not self._restart_if_faulty() and not self._stopping.is_set():
+                    self._follower.follow(self._prepare, self._switch, self._switcher.unload)
                     if self._shared_memory.reclaim(self._switcher.reload):
                         self._watchdog.reset()
         except Exception as error:  # noqa: BLE001  # handed to whoever waits
@@ -184,12 +176,25 @@ class Supervisor:
                 self.failure = error
                 self._stopping.set()
 
-    def _restart(self, fault: str, quick_failures: int) -> int:
+    def _restart_if_faulty(self) -> bool:
+        self._open_files.make_room()
+        fault = self._watchdog.fault(self.releases)
+        if not fault or self._stopping.is_set():
+            return False
+        # A server that does useful work between faults is better kept than given up.
+        lasted = time.monotonic() - self._up_since > _HEALTHY_SECONDS
+        if lasted or self._watchdog.has_served_clients:
+            self._quick_failures = 0
+        self._restart(fault)
+        self._follower.triton_was_restarted()
+        return True
+
+    def _restart(self, fault: str) -> None:
         assert self._triton is not None
         self._triton.kill()
-        while quick_failures < len(_BACK_OFF_SECONDS):
-            delay = _BACK_OFF_SECONDS[quick_failures]
-            quick_failures += 1
+        while self._quick_failures < len(_BACK_OFF_SECONDS):
+            delay = _BACK_OFF_SECONDS[self._quick_failures]
+            self._quick_failures += 1
             log.warning("Restarting Triton%s: %s.", f" in {delay} s" if delay else "", fault)
             if self._stopping.wait(delay):
                 break
@@ -200,11 +205,28 @@ class Supervisor:
                 fault = str(error).rstrip(".")
             else:
                 log.info("Triton is serving again.")
-                return quick_failures
-        raise ServerError(f"Giving up after {quick_failures} restarts in a row: {fault}.")
+                return
+        raise ServerError(f"Giving up after {self._quick_failures} restarts in a row: {fault}.")
+
+    def _prepare(self, new: Release) -> Release:
+        """An engine takes minutes to build, and the version in use is watched all that while."""
+        prepared: Future[Release] = Future()
+
+        def work() -> None:
+            try:
+                prepared.set_result(self.gpu.prepare(new))
+            except Exception as error:  # noqa: BLE001  # raised again by `result`
+                prepared.set_exception(error)
+
+        # An executor's thread would hold up the exit until the build ends.
+        threading.Thread(target=work, name="prepare", daemon=True).start()
+        while not wait([prepared], _TICK_SECONDS).done:
+            if self._stopping.is_set():
+                raise ServerError("The server is stopping.")
+            self._restart_if_faulty()
+        return prepared.result()
 
     def _switch(self, old: Release | None, new: Release) -> None:
-        self.gpu.prepare(new)
         self._fit_shared_memory(new)
         try:
             self._watchdog.expect(new.manifest, self._switcher.switch(old, new))

@@ -5,13 +5,13 @@ import os
 import subprocess
 
 import pytest
-import videos
 from tools.harness import BOXCAR, Served
 from tools.traffic import wait_for
 
 import boxcar
 
 from tests.support import tiny_models as tiny
+from tests.support import videos
 from tests.support.in_process import error_line, run
 from tests.support.project import CPU
 from tests.support.scenes import SQUARES, scene

@@ -45,7 +45,7 @@ def test_the_sensitive_layer_alone_stays_in_float(calibration, log, tmp_path):
     assert (manifest.backend, manifest.precision) == ("openvino", "int8")
     has_eight_bits = "no VNNI" not in log.text
     assert manifest.agreement > (0.95 if has_eight_bits else 0.93)
-    assert_finds(detect(root, IMAGE), score=0.03)
+    assert_finds(detect(root, IMAGE), score=0.03 if has_eight_bits else 0.06)
 
     log.clear()
     boxcar.build(model, root, precision="int8", calibration=calibration, max_batch=2)

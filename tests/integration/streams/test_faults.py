@@ -3,13 +3,13 @@
 import subprocess
 
 import pytest
-import videos
 from tools.cameras import RtspServer
 from tools.traffic import wait_for
 
 import boxcar
 
 from tests.support import tiny_models as tiny
+from tests.support import videos
 from tests.support.gateways import assert_lists, http_source, serving, wait_for_more
 from tests.support.in_process import run
 from tests.support.scenes import EXPECTED

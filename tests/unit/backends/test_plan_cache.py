@@ -1,8 +1,8 @@
 import pytest
+from boxcar.backends.tensorrt.plan_cache import cached_plan, plan_key
 
 import boxcar
 from boxcar.backends.gpus import parse_gpus
-from boxcar.backends.tensorrt.plan_cache import cached_plan, plan_key
 
 LISTING = """0, GPU-aaa, NVIDIA T4, 570.1, 900, 15360, 41
 1, GPU-bbb, NVIDIA L4, 570.1, 22000, 23034, 35

@@ -1,4 +1,4 @@
-"""Triton's entry for a detector on the CPU."""
+"""Triton's entry for a detector that boxcar's own code runs."""
 
 from __future__ import annotations  # Triton adds its classes to pb_utils only after this import
 
@@ -15,13 +15,17 @@ from boxcar.core.arrays import Array
 from boxcar.core.contract import PIXELS
 from boxcar.core.manifest import Manifest
 from boxcar.steps.cpu_detector import CpuDetector
+from boxcar.steps.gpu_detector import GpuDetector
 from boxcar.steps.requests import RequestOptions, respond, tensor, version_directory
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
-        self._detector = CpuDetector(version_directory(args))
-        self._options = RequestOptions(Manifest.read(version_directory(args)))
+        directory = version_directory(args)
+        manifest = Manifest.read(directory)
+        on_gpu = manifest.device == "gpu"
+        self._detector = GpuDetector(directory) if on_gpu else CpuDetector(directory)
+        self._options = RequestOptions(manifest)
 
     def execute(
         self, requests: list[pb_utils.InferenceRequest]

@@ -1,27 +1,19 @@
-"""Builds one TensorRT plan. A process of its own, so that the GPU is free again when it ends.
+"""Builds one TensorRT plan, in a process of its own.
 
 Its arguments are either `version`, or GRAPH PLAN MAX_BATCH.
 
-Progress goes to stdout, a line at a time, and the reason for a failure to stderr.
+Progress and TensorRT's own log go to stdout, and the reason for a failure to stderr.
 """
 
-import importlib
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
+from boxcar.backends.tensorrt.bindings import import_tensorrt
+from boxcar.backends.tensorrt.profile import profile_batches
+
 _PROGRESS_SECONDS = 5
-
-
-def import_tensorrt() -> Any:
-    # The bindings-only wheel, which uses the container's own libraries, has the second name.
-    for name in ("tensorrt", "tensorrt_bindings"):
-        try:
-            return importlib.import_module(name)
-        except ImportError as error:
-            failure = error
-    sys.exit(f"{failure}. Install the tensorrt package of the same version as Triton's TensorRT.")
 
 
 def progress_monitor(trt: Any) -> Any:
@@ -55,7 +47,7 @@ def build(trt: Any, graph: Path, plan: Path, max_batch: int) -> None:
     network = builder.create_network(0 if typed is None else 1 << int(typed))
     parser = trt.OnnxParser(network, logger)
     if not parser.parse_from_file(str(graph)):
-        sys.exit("; ".join(parser.get_error(index).desc() for index in range(parser.num_errors)))
+        sys.exit(str(parser.get_error(0)))
 
     config = builder.create_builder_config()
     config.progress_monitor = monitor = progress_monitor(trt)  # noqa: F841  # must outlive the build
@@ -63,8 +55,7 @@ def build(trt: Any, graph: Path, plan: Path, max_batch: int) -> None:
     batch, *sides = pixels.shape
     if batch < 0:
         profile = builder.create_optimization_profile()
-        usual = max(1, max_batch // 2)
-        profile.set_shape(pixels.name, (1, *sides), (usual, *sides), (max_batch, *sides))
+        profile.set_shape(pixels.name, *((batch, *sides) for batch in profile_batches(max_batch)))
         config.add_optimization_profile(profile)
     serialised = builder.build_serialized_network(network, config)
     if serialised is None:

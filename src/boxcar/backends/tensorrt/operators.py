@@ -20,7 +20,9 @@ _SUPPORTED_OPERATORS = """
     Size Slice Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh
     ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Upsample Where Xor
 """
-_SUPPORTED = frozenset(_SUPPORTED_OPERATORS.split())
+# Their outputs' sizes depend on the data. The table has them, but TensorRT for RTX refuses them.
+_DATA_DEPENDENT = {"NonMaxSuppression", "NonZero"}
+_SUPPORTED = frozenset(_SUPPORTED_OPERATORS.split()) - _DATA_DEPENDENT
 
 
 def tensorrt_obstacles(model: ir.Model) -> list[str]:

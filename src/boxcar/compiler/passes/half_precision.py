@@ -13,8 +13,12 @@ from boxcar.compiler.passes.base import Pass
 from boxcar.graph.builder import GraphBuilder
 from boxcar.graph.tidy import forget_shapes, infer_shapes
 
+OPSET_FOR_INT8 = 19  # the first whose Q/DQ nodes take FP16
+
+_QUANTISERS = ("DequantizeLinear", "QuantizeLinear")
 _ONLY_FIRST_INPUT = ("Resize", "Upsample")  # their scales must be FP32
 _LARGEST_HALF = float(np.finfo(np.float16).max)
+_SMALLEST_HALF = float(np.finfo(np.float16).smallest_subnormal)
 
 
 class HalfPrecision(Pass):
@@ -26,6 +30,9 @@ class HalfPrecision(Pass):
 
     def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
         network = network_of(graph)
+        # TensorRT runs a layer in INT8 only if no Cast stands between it and its Q/DQ nodes.
+        for kind in _QUANTISERS:
+            network |= {n for node in network for n in node.predecessors() if n.op_type == kind}
         halves: dict[Value, Value] = {}
         for node in [node for node in graph if node in network]:
             inputs = node.inputs[:1] if node.op_type in _ONLY_FIRST_INPUT else node.inputs
@@ -34,7 +41,8 @@ class HalfPrecision(Pass):
                 continue
             for index, value in floats.items():
                 if value not in halves:
-                    halves[value] = _in_half(g, value)
+                    is_scale = node.op_type in _QUANTISERS and index == 1
+                    halves[value] = _in_half(g, value, _SMALLEST_HALF if is_scale else None)
                 node.replace_input_with(index, halves[value])
             for output in node.outputs:
                 if output.dtype == DataType.FLOAT:
@@ -42,10 +50,10 @@ class HalfPrecision(Pass):
         return bool(halves)
 
 
-def _in_half(g: GraphBuilder, value: Value) -> Value:
+def _in_half(g: GraphBuilder, value: Value, lowest: float | None) -> Value:
     if value.const_value is None:
         return g.cast(value, DataType.FLOAT16)
-    weights = value.const_value.numpy().clip(-_LARGEST_HALF, _LARGEST_HALF)
+    weights = value.const_value.numpy().clip(lowest or -_LARGEST_HALF, _LARGEST_HALF)
     return g.constant(np.asarray(weights, np.float16))
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from boxcar.backends.gpus import Gpu
+from boxcar.backends.gpus.gpu import Gpu
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +25,8 @@ class Cooling:
         deadline = time.monotonic() + self.timeout
         announced = False
         while gpu := read():
-            used = 100 * (1 - gpu.free_mib / gpu.total_mib) if gpu.total_mib else 0
-            if gpu.celsius <= self.celsius and not (unloaded and used > self.memory_percent):
+            used = 100 * (gpu.used_mib or 0) / (gpu.total_mib or 1)
+            if (gpu.celsius or 0) <= self.celsius and not (unloaded and used > self.memory_percent):
                 break
             state = f"{gpu.celsius} °C, with {used:.0f} % of its memory in use"
             if time.monotonic() >= deadline:

@@ -15,7 +15,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from boxcar.backends.gpus import Gpu, visible_gpus
+from boxcar.backends.gpus.gpu import Gpu
+from boxcar.backends.gpus.survey import visible_gpus
 from boxcar.backends.registry import backend_of
 from boxcar.client import control
 from boxcar.client.address import Address, Endpoints
@@ -34,7 +35,15 @@ from boxcar.server.api import serve
 log = logging.getLogger(__name__)
 
 JSON_FILE, MARKDOWN_FILE, PLOT_FILE = "report.json", "report.md", "plot.png"
-_PACKAGES = ("boxcar", "onnxruntime", "openvino", "tensorrt", "opencv-python-headless", "numpy")
+_PACKAGES = (
+    "boxcar",
+    "onnxruntime",
+    "onnxruntime-gpu",
+    "openvino",
+    "tensorrt",
+    "opencv-python-headless",
+    "numpy",
+)
 _UNSTEADY = 0.15
 
 
@@ -114,7 +123,7 @@ class Benchmark:
         self._cool(unloaded=False)
         traffic.measure(cell, self._requests[clients])
         if gpu := self._read_gpu():
-            cell.gpu_memory_mib = gpu.total_mib - gpu.free_mib
+            cell.gpu_memory_mib = gpu.used_mib
         log.info("%s: %.1f images a second", cell, cell.rates[-1])
 
     @contextmanager

@@ -1,0 +1,45 @@
+"""Running work on a GPU in a process of its own, so that the GPU is free again when it ends."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+
+from boxcar.core.errors import ServerError
+
+
+class ChildError(ServerError):
+    def __init__(self, errors: str, status: int) -> None:
+        self.lines = re.sub(r"\x1b\[[0-9;]*m", "", errors).strip().splitlines()
+        """All that it wrote to stderr."""
+        super().__init__(self.lines[-1][:600] if self.lines else f"exit status {status}")
+
+
+def run_module(
+    module: str,
+    arguments: Sequence[object],
+    environment: Mapping[str, str],
+    on_line: Callable[[str], object] | None = None,
+) -> str:
+    """Returns the last line that it printed."""
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    line = ""
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as errors,
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=errors, text=True, env=os.environ | environment
+        ) as child,
+    ):
+        try:
+            for line in child.stdout or ():
+                if on_line:
+                    on_line(line.strip())
+        except BaseException:
+            child.kill()
+            raise
+        if child.wait():
+            errors.seek(0)
+            raise ChildError(errors.read(), child.returncode)
+    return line.strip()

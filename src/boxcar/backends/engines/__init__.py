@@ -1,0 +1,1 @@
+"""Making a graph ready for the GPU at hand, checking the result, and keeping it."""

@@ -1,0 +1,78 @@
+"""The check of an engine: its detections on real photos, against the ONNX graph's on the CPU."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from boxcar.backends.engines.photos import photos
+from boxcar.core.agreement import agreement
+from boxcar.core.arrays import Array, Pixels
+from boxcar.core.contract import CANDIDATES, PIXELS
+from boxcar.core.errors import ServerError
+from boxcar.core.manifest import Manifest, Precision
+from boxcar.graph.model_file import read_built
+from boxcar.graph.session import Session
+
+log = logging.getLogger(__name__)
+
+# Trained models agree 0.97 or more in FP16, and 0.92 or less with their channels swapped.
+_IN_FLOAT, _IN_A_BATCH = 0.95, 0.9
+# One value rounded the other way changes the roundings of every layer after it.
+_IN_INT8 = 0.6
+# A model of other objects finds nothing for sure in these photos, so its best guesses count.
+_FEWEST_ROWS = 30
+
+Run = Callable[[Array], Array]
+"""From a batch of pixels to each image's candidates."""
+
+
+class Reference:
+    def __init__(self, manifest: Manifest, answer: Callable[[Pixels], Array]) -> None:
+        """`answer` gives the right candidates for one image."""
+        self._max_batch = manifest.batching.max_batch
+        self._photos = photos(manifest.resize)
+        self._expected = [answer(photo) for photo in self._photos]
+        best_first = -np.sort(-np.concatenate([rows[:, 4] for rows in self._expected]))
+        self.confidence = float(best_first[:_FEWEST_ROWS].min(initial=manifest.defaults.confidence))
+
+    @classmethod
+    def of_graph(cls, graph: Path, manifest: Manifest) -> Reference:
+        session = Session(read_built(graph))
+        return cls(manifest, lambda photo: session.run({PIXELS: photo[None]})[CANDIDATES][0])
+
+    def judge(self, run: Run, precision: Precision) -> float | None:
+        """The agreement, or None where nothing is found. Raises `ServerError`, with a clause."""
+        overall, in_a_batch = (_IN_INT8,) * 2 if precision == "int8" else (_IN_FLOAT, _IN_A_BATCH)
+        alone = [self._run(run, [photo])[0] for photo in self._photos]
+        agreed = agreement(zip(alone, self._expected, strict=True), self.confidence)
+        if agreed is None:
+            log.warning(
+                "It finds nothing in the check's photos, so the check shows only that it runs."
+            )
+        elif agreed < overall:
+            raise ServerError(
+                f"its detections agree {agreed:.1%} with the ONNX graph's, not {overall:.0%}"
+            )
+
+        sources = np.arange(self._max_batch) % len(self._photos)
+        batch = self._run(run, [self._photos[source] for source in sources])
+        for row, (found, source) in enumerate(zip(batch, sources, strict=True), 1):
+            same = agreement([(found, alone[source])], self.confidence)
+            if same is not None and same < in_a_batch:
+                raise ServerError(
+                    f"row {row} of a batch of {len(batch)} agrees {same:.1%} with that photo alone"
+                )
+        return agreed
+
+    def _run(self, run: Run, batch: Sequence[Pixels]) -> Array:
+        found = run(np.stack(batch))
+        if len(found) != len(batch):
+            raise ServerError(f"it gives {len(found)} answers for a batch of {len(batch)}")
+        counted = ~(found[..., 4] < self.confidence)  # a score that is NaN counts too
+        if not np.isfinite(found[counted]).all():
+            raise ServerError("its answers hold NaN or infinity, as after an overflow")
+        return found

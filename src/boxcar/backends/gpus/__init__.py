@@ -1,0 +1,1 @@
+"""Finding the NVIDIA GPUs that this process may use."""

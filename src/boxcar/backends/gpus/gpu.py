@@ -1,0 +1,37 @@
+"""One device that CUDA can run on: a whole GPU, or a MIG slice of one."""
+
+from typing import NamedTuple
+
+VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
+# Triton takes a context and a memory pool on every GPU that it sees, used or not.
+NO_GPU = {VISIBLE_DEVICES: ""}
+
+
+class Gpu(NamedTuple):
+    """A figure is None where the device does not give it, as on a Jetson or a MIG slice."""
+
+    number: int
+    """As `nvidia-smi` counts. The slices of a GPU share its number."""
+    uuid: str
+    name: str
+    driver: str
+    free_mib: int | None = None
+    total_mib: int | None = None
+    celsius: int | None = None
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """Makes a process see this GPU alone."""
+        has_uuid = self.uuid.startswith(("GPU-", "MIG-"))
+        return {VISIBLE_DEVICES: self.uuid if has_uuid else str(self.number)}
+
+    @property
+    def used_mib(self) -> int | None:
+        if self.free_mib is None or self.total_mib is None:
+            return None
+        return self.total_mib - self.free_mib
+
+    def __str__(self) -> str:
+        if self.free_mib is not None and self.total_mib:
+            return f"{self.name}, with {self.free_mib} of {self.total_mib} MiB free"
+        return f"{self.name}, with {self.total_mib} MiB" if self.total_mib else self.name

@@ -1,0 +1,122 @@
+"""ONNX Runtime's TensorRT provider, or else its CUDA one, in a step. Any Triton can run it."""
+
+from __future__ import annotations
+
+import logging
+import re
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+from boxcar.backends.backend import INSTALL_GPU_EXTRA, GpuBackend
+from boxcar.backends.child import ChildError, run_module
+from boxcar.backends.engines.engine import Attempt, Check, Engine, engines_for
+from boxcar.backends.gpus.gpu import Gpu
+from boxcar.backends.onnxruntime.providers import WITH_CUDA, WITH_TENSORRT, tensorrt_profile
+from boxcar.core.errors import ServerError
+from boxcar.core.manifest import Manifest
+from boxcar.steps.runtimes.onnxruntime_gpu import CUDA, TENSORRT, SessionPlan
+
+log = logging.getLogger(__name__)
+
+_HALF_GRAPH = "half.onnx"
+_GET_TENSORRT = "For TensorRT, which is faster, run: pip install 'tensorrt-cu12-libs<11'"
+_FIXES = {
+    r"libnv(infer|onnxparser)": _GET_TENSORRT,
+    r"libcu\w+\.so": "To get CUDA's libraries, run: pip install 'onnxruntime-gpu[cuda,cudnn]'",
+    r"driver version is insufficient": "Install NVIDIA's driver, 525 or later.",
+}
+
+
+class OnnxRuntimeInGpuStep(GpuBackend):
+    name = "onnxruntime-gpu"
+    precisions = ("fp16", "fp32")
+    runs_in_step = True
+
+    def config(self, manifest: Manifest, columns: int) -> dict[str, Any]:
+        # The step does its own copying to the GPU, so to Triton it is on the CPU.
+        instances = [{"kind": "KIND_CPU", "count": manifest.batching.instances}]
+        own = {"backend": "python", "instance_group": instances}
+        return super().config(manifest, columns) | own
+
+    def missing(self) -> str | None:
+        try:
+            import onnxruntime
+        except ImportError:
+            pass
+        else:
+            if CUDA in onnxruntime.get_available_providers():
+                return None
+        installed = any(distributions(name="onnxruntime-gpu"))
+        fault = "was overwritten by onnxruntime" if installed else "is not installed"
+        return f"onnxruntime-gpu {fault}. In the boxcar checkout, run: {INSTALL_GPU_EXTRA}"
+
+    def libraries(self, gpu: Gpu) -> str:
+        return _providers(gpu)[0]
+
+    def prepare(self, graph: Path, manifest: Manifest, gpu: Gpu, check: Check) -> Engine:
+        from boxcar.backends.engines.provide import provide_engine
+        from boxcar.compiler.network import precision_of
+        from boxcar.graph.model_file import read_built
+
+        libraries, has_tensorrt = _providers(gpu)
+        log.log(logging.INFO if has_tensorrt else logging.WARNING, "Found %s", libraries)
+        asked, own = manifest.precision, precision_of(read_built(graph))
+        attempts = [
+            Attempt(engine, partial(_plan_for_tensorrt, manifest, engine))
+            for engine in engines_for(WITH_TENSORRT, asked, own)
+            if has_tensorrt
+        ]
+        attempts += [
+            Attempt(engine, partial(_plan_for_cuda, graph, engine))
+            for engine in engines_for(WITH_CUDA, "fp32" if own == "int8" else asked, own)
+        ]
+        return provide_engine(graph, manifest, gpu, libraries, attempts, check)
+
+
+def _plan_for_tensorrt(manifest: Manifest, engine: Engine, folder: Path) -> None:
+    # The provider's network is weakly typed, so FP16 is a flag and not a graph.
+    options = {
+        "trt_fp16_enable": str(engine.half or engine.precision == "fp16"),
+        "trt_int8_enable": str(engine.precision == "int8"),
+    }
+    SessionPlan(TENSORRT, options | tensorrt_profile(manifest)).write(folder)
+
+
+def _plan_for_cuda(graph: Path, engine: Engine, folder: Path) -> None:
+    from boxcar.backends.engines.graphs import write_in_half
+
+    plan = SessionPlan(CUDA)
+    if engine.half:
+        plan = replace(plan, graph=write_in_half(graph, folder / _HALF_GRAPH).name)
+    plan.write(folder)
+
+
+def _providers(gpu: Gpu) -> tuple[str, bool]:
+    """Sentences on what starts, and whether TensorRT does. Raises if CUDA does not."""
+    try:
+        with_cuda = _start(CUDA, gpu)
+    except ChildError as error:
+        raise ServerError(
+            f"{WITH_CUDA} does not start: {_cause(error)} To serve on the CPU, pass --device cpu."
+        ) from error
+    try:
+        return f"{_start(TENSORRT, gpu)}.", True
+    except ChildError as error:
+        return f"{with_cuda}. Its TensorRT provider does not start: {_cause(error)}", False
+
+
+def _start(provider: str, gpu: Gpu) -> str:
+    return run_module("boxcar.backends.onnxruntime.start_provider", [provider], gpu.environment)
+
+
+def _cause(error: ChildError) -> str:
+    """ONNX Runtime logs the real cause, and raises a general error or none."""
+    found = re.search(
+        r"with error: (.+)|((?:CUDA|CUDNN|CUBLAS) failure [^;]+)", "\n".join(error.lines)
+    )
+    cause = (found[1] or found[2] if found else str(error)).strip().rstrip(".")
+    fixes = (fix for pattern, fix in _FIXES.items() if re.search(pattern, cause))
+    return f"{cause}. {next(fixes, '')}".strip()

@@ -1,0 +1,1 @@
+"""What this machine offers boxcar, and whether each backend works on it."""

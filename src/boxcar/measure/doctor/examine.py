@@ -1,0 +1,105 @@
+"""The whole examination: the machine, each backend, and a model on each backend that is there."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from boxcar.backends.backend import Backend, GpuBackend
+from boxcar.backends.gpus.survey import Survey, survey
+from boxcar.backends.registry import BACKENDS
+from boxcar.core.errors import BoxcarError, needs_extra
+from boxcar.core.files import sha256_of
+from boxcar.measure.doctor.facts import Facts
+from boxcar.measure.doctor.privacy import without_secrets
+
+if TYPE_CHECKING:
+    from boxcar.measure.doctor.trial import Trial
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Finding:
+    backend: str
+    device: str
+    available: bool
+    detail: str
+    """Why it is not available, or else what it runs on."""
+    trial: Trial | None = None
+    failure: str | None = None
+
+
+def examine(model: str | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The report, as plain values that are safe to publish."""
+    path = _resolved(model) if model else None
+    found = survey()
+    facts = Facts.gather(found)
+    findings = {backend: _availability(backend, facts, found) for backend in BACKENDS}
+    described = _try_model(path, settings, findings) if path else None
+    report = {
+        "format_version": FORMAT_VERSION,
+        **asdict(facts),
+        "warnings": facts.warnings(),
+        "model": described,
+        "backends": [asdict(finding) for finding in findings.values()],
+    }
+    public: dict[str, Any] = without_secrets(report, [path.parent] if path else [])
+    return public
+
+
+def _resolved(model: str) -> Path:
+    with needs_extra("server"):
+        from boxcar.build.sources import resolve_model
+    return resolve_model(model).absolute()
+
+
+def _availability(backend: Backend, facts: Facts, found: Survey) -> Finding:
+    reasons = [backend.missing()]
+    if backend.device == "gpu" and not found.gpus:
+        reasons.insert(0, "There is no GPU.")
+    if facts.triton.problem:
+        reasons.insert(0, "There is no working Triton.")
+    detail = " ".join(filter(None, reasons))
+    available = not detail
+    if available and isinstance(backend, GpuBackend):
+        from boxcar.server.gpu import pick_gpu
+
+        try:
+            detail = backend.libraries(pick_gpu(found, None))
+        except BoxcarError as error:
+            available, detail = False, str(error)
+    return Finding(backend.label, backend.device, available, detail)
+
+
+def _try_model(
+    path: Path, settings: Mapping[str, Any], findings: Mapping[Backend, Finding]
+) -> dict[str, Any]:
+    described = {"file": path.name, "bytes": path.stat().st_size, "sha256": sha256_of(path)[:12]}
+    try:
+        with needs_extra("server"):
+            from boxcar.measure.doctor.trial import Trials
+        trials = Trials(path, settings)
+    except BoxcarError as error:
+        return described | {"family": None, "problem": str(error)}
+    for backend, finding in findings.items():
+        if finding.available:
+            log.info("Trying %s on the %s.", backend.label, backend.device.upper())
+            try:
+                finding.trial = trials.run(backend)
+            except BoxcarError as error:
+                finding.failure = str(error)
+    return described | {"family": trials.family, "problem": None}
+
+
+def is_healthy(report: Mapping[str, Any]) -> bool:
+    """Whether something can serve, and nothing that was tried has failed."""
+    backends = report["backends"]
+    unreadable = report["model"] and report["model"]["problem"]
+    failed = unreadable or any(each["failure"] for each in backends)
+    return any(each["available"] for each in backends) and not failed

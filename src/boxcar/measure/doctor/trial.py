@@ -1,0 +1,115 @@
+"""Serving a model on one backend, checking its answers against the export's, and timing it."""
+
+from __future__ import annotations
+
+import io
+import statistics
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from boxcar.backends.backend import Backend
+from boxcar.backends.engines.photos import photo_files
+from boxcar.backends.engines.reference import Reference
+from boxcar.build.settings import BuildSettings
+from boxcar.client import wire
+from boxcar.client.address import Address, Endpoints
+from boxcar.compiler.verify import export_answer
+from boxcar.core.cores import usable_cores
+from boxcar.core.errors import ServerError
+from boxcar.core.manifest import Device
+from boxcar.families.analysis import Analysis, about, analyse
+from boxcar.graph.model_file import load_model
+from boxcar.measure.bench.traffic import Traffic
+from boxcar.measure.load import Load, over_http, run_load
+from boxcar.server.api import Server, serve
+from boxcar.server.detector_check import run_detector
+
+_SECONDS = 2.0
+_MOST_CLIENTS = 64
+
+
+@dataclass(frozen=True)
+class Trial:
+    runs_on: str
+    precision: str
+    agreement: float | None
+    """With the untouched export, on real photos. None where it finds nothing in them."""
+    start_seconds: float
+    latency_ms: float
+    """The median, for one client."""
+    clients: int
+    images_per_second: float
+
+
+class Trials:
+    def __init__(self, model: Path, settings: Mapping[str, Any]) -> None:
+        """Raises `ModelError` for a file that no backend could serve."""
+        self._model, self._settings = model, settings
+        self._checked = BuildSettings.of(settings)
+        self.family = self._analysis("cpu").family.name
+
+    def run(self, backend: Backend) -> Trial:
+        chosen = {"backend": backend.name, "device": backend.device}
+        settings = {**self._settings, **chosen, "trt_accelerator": backend.trt_accelerator}
+        started = time.monotonic()
+        with (
+            tempfile.TemporaryDirectory(prefix="boxcar-doctor-") as root,
+            serve(
+                self._model, repository=root, http_port=0, grpc_port=0, metrics_port=0, **settings
+            ) as server,
+        ):
+            start_seconds = time.monotonic() - started
+            address = Address.parse(server.url)
+            (release,) = server._supervisor.releases.values()
+            manifest = release.manifest
+            reference = Reference(manifest, partial(export_answer, self._analysis(backend.device)))
+            # A CPU graph computes boxes only for the scores that a request keeps.
+            options = {"confidence": str(reference.confidence / 2)}
+            run = partial(run_detector, address, release.configs[1].name, options=options)
+            agreed = reference.judge(run, manifest.precision)
+
+            clients = min(max(2 * manifest.batching.max_batch, usable_cores()), _MOST_CLIENTS)
+            alone, together = _timed(server, 1), _timed(server, clients)
+        return Trial(
+            runs_on=release.runs_on,
+            precision=manifest.precision,
+            agreement=None if agreed is None else round(agreed, 4),
+            start_seconds=round(start_seconds, 1),
+            latency_ms=round(1e3 * statistics.median(alone.latencies), 1),
+            clients=clients,
+            images_per_second=round(together.rate, 1),
+        )
+
+    def _analysis(self, device: Device) -> Analysis:
+        with about(self._model):
+            return analyse(self._model, load_model(self._model), self._checked.overrides(device))
+
+
+def _jpeg() -> bytes:
+    """As a camera sends it."""
+    buffer = io.BytesIO()
+    Image.open(io.BytesIO(photo_files()[-1])).convert("RGB").save(buffer, "JPEG", quality=90)
+    return buffer.getvalue()
+
+
+def _timed(server: Server, clients: int) -> Load:
+    """Warms the server, then sends ever more until that takes long enough."""
+    address, (name,), jpeg = Address.parse(server.url), server.models, _jpeg()
+    traffic = Traffic(Endpoints(address, None), name, [("photo", jpeg)], {})
+    traffic.warm(clients, _SECONDS / 4, server._supervisor.cpu_seconds)
+    connect = over_http(address, [wire.image_request(address, name, jpeg)])
+    requests = 4 * clients
+    while True:
+        load = run_load(connect, clients, requests)
+        if load.errors:
+            raise ServerError(f"{len(load.errors)} of {requests} requests fail: {load.errors[0]}")
+        if load.seconds > _SECONDS:
+            return load
+        requests = max(2 * requests, round(1.2 * _SECONDS * load.rate))

@@ -1,0 +1,72 @@
+"""The detector on a GPU, in a Triton that has no backend of its own for that."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from boxcar.core.arrays import Array
+from boxcar.core.cache import locked
+from boxcar.core.contract import CANDIDATES, PIXELS
+from boxcar.core.errors import RequestError
+from boxcar.core.manifest import GRAPH_FILE, Manifest
+from boxcar.steps.cpu_detector import Answer, Job
+from boxcar.steps.runtimes.onnxruntime_gpu import planned_session
+from boxcar.steps.warm_up import warm_up_batches
+
+
+class GpuDetector:
+    """Runs the images of all the requests in a batch as one tensor."""
+
+    def __init__(self, directory: Path) -> None:
+        manifest = Manifest.read(directory)
+        self._max_batch = manifest.batching.max_batch
+        self._image_shape = (manifest.resize.height, manifest.resize.width, 3)
+        with locked(directory):  # instances start together, and share the engine's files
+            self._session = planned_session(directory / GRAPH_FILE)
+            for batch in warm_up_batches(self._max_batch):
+                self._run(np.zeros((batch, *self._image_shape), np.uint8))
+
+    @contextmanager
+    def running(self, batch: Sequence[Job]) -> Iterator[list[Answer]]:
+        """Yields, for each request, a call that returns its outputs or raises its error."""
+        results: dict[int, Array | Exception] = {}
+        images = {}
+        for index, job in enumerate(batch):
+            try:
+                images[index] = self._checked(job()[0])
+            except RequestError as error:
+                results[index] = error
+        try:
+            results.update(zip(images, self._run_together(list(images.values())), strict=True))
+        except Exception as error:  # noqa: BLE001  # each request is answered with it
+            results.update(dict.fromkeys(images, error))
+        yield [partial(_answer, results[index]) for index in range(len(batch))]
+
+    def close(self) -> None:
+        del self._session
+
+    def _checked(self, pixels: Array) -> Array:
+        if pixels.shape[1:] != self._image_shape or not len(pixels):
+            raise RequestError("These pixels are not of a size that the detector was built for.")
+        return pixels
+
+    def _run_together(self, requests: Sequence[Array]) -> list[Array]:
+        if not requests:
+            return []
+        stacked = requests[0] if len(requests) == 1 else np.concatenate(requests)
+        # While two versions run side by side, Triton batches for both by the newer one's limit.
+        starts = range(0, len(stacked), self._max_batch)
+        found = np.concatenate([self._run(stacked[at : at + self._max_batch]) for at in starts])
+        return np.split(found, np.cumsum([len(pixels) for pixels in requests[:-1]], dtype=int))
+
+    def _run(self, pixels: Array) -> Array:
+        return np.asarray(self._session.run([CANDIDATES], {PIXELS: pixels})[0])
+
+
+def _answer(result: Array | Exception) -> dict[str, Array]:
+    if isinstance(result, Exception):
+        raise result
+    return {CANDIDATES: result}

@@ -1,0 +1,79 @@
+"""ONNX Runtime on a GPU."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from boxcar.core.errors import ServerError
+from boxcar.core.manifest import ENGINE_FOLDER
+
+TENSORRT, CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
+_PLAN_FILE = "session.json"
+_CUDA_OPTIONS = {
+    "cudnn_conv_algo_search": "HEURISTIC",  # the exhaustive one takes seconds for every batch size
+    "arena_extend_strategy": "kSameAsRequested",  # instances share the GPU's memory
+}
+
+
+@dataclass(frozen=True)
+class SessionPlan:
+    """How the step opens its graph. `boxcar serve` writes the one that passed its check."""
+
+    provider: str = CUDA
+    options: dict[str, str] = field(default_factory=dict)
+    graph: str | None = None
+    """A file in the engine's folder, to run in place of the built graph."""
+
+    def write(self, folder: Path) -> None:
+        (folder / _PLAN_FILE).write_text(json.dumps(asdict(self)))
+
+    @classmethod
+    def read(cls, folder: Path) -> SessionPlan:
+        """A bare Triton has none, and gets the one that needs no check."""
+        path = folder / _PLAN_FILE
+        return cls(**json.loads(path.read_bytes())) if path.exists() else cls()
+
+
+def planned_session(graph: Path) -> Any:
+    folder = graph.with_name(ENGINE_FOLDER)
+    plan = SessionPlan.read(folder)
+    options = dict(plan.options)
+    if plan.provider == TENSORRT:
+        options |= {
+            "trt_engine_cache_enable": "True",
+            "trt_engine_cache_path": str(folder.resolve()),
+        }
+    return gpu_session(folder / plan.graph if plan.graph else graph, plan.provider, options)
+
+
+def gpu_session(graph: Path, provider: str, options: Mapping[str, str]) -> Any:
+    """Raises unless `provider` runs it. Left to itself, ONNX Runtime would go on with the CPU."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    if provider not in onnxruntime.get_available_providers():
+        raise ServerError(f"This ONNX Runtime has no {provider}. Install onnxruntime-gpu instead.")
+    if hasattr(onnxruntime, "preload_dlls"):  # NVIDIA's builds for a Jetson can be older than it
+        onnxruntime.preload_dlls()
+    if provider == TENSORRT:
+        with suppress(ImportError):
+            importlib.import_module("tensorrt_libs")  # loads the libraries that pip installed
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1  # the cores are for decoding
+    providers = {provider: dict(options)}
+    providers[CUDA] = _CUDA_OPTIONS | providers.get(CUDA, {})
+    session = onnxruntime.InferenceSession(
+        str(graph), settings, providers=list(providers.items()), enable_fallback=0
+    )
+    session.disable_fallback()
+    if session.get_providers()[0] != provider:
+        raise ServerError(f"{provider} did not start. ONNX Runtime's own log says why.")
+    return session
