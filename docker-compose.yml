@@ -1,20 +1,19 @@
 # BOXCAR_MODEL=/models/yours.onnx docker compose --profile gpu up     (or --profile cpu)
 #
 # ./models is mounted as /models. Without BOXCAR_MODEL, DETR-ResNet-50 is downloaded.
-# Every other flag of `boxcar serve` can go in boxcar.env, as BOXCAR_MAX_BATCH=8,
+# It and every flag of `boxcar serve` can go in boxcar.env, as BOXCAR_MAX_BATCH=8,
 # BOXCAR_STREAMS=/models/streams.yaml, BOXCAR_API_KEY=... and so on.
 
 x-boxcar: &boxcar
   restart: unless-stopped
   user: "10001"
   environment:
-    BOXCAR_MODEL: ${BOXCAR_MODEL:-}
     BOXCAR_GATEWAY: "1"
-    BOXCAR_REDIS: ${BOXCAR_REDIS:-redis://redis:6379}
   depends_on: [redis]
   env_file:
     - path: boxcar.env
       required: false
+    - deploy/compose.env
   ports:
     - ${BOXCAR_PUBLISH_GATEWAY:-127.0.0.1}:5000:5000
     - ${BOXCAR_PUBLISH:-127.0.0.1}:8000:8000
@@ -22,7 +21,7 @@ x-boxcar: &boxcar
     - ${BOXCAR_PUBLISH:-127.0.0.1}:8002:8002
   volumes:
     - ${BOXCAR_MODELS:-./models}:/models:ro
-    - cache:/cache # downloads, builds, TensorRT plans and changes to streams
+    - cache:/cache # downloads, builds, TensorRT engines and changes to streams
   shm_size: 1g # every tensor between the steps crosses /dev/shm
   ulimits:
     stack: 536870912 # Triton puts twice a form-encoded upload on the stack
@@ -42,7 +41,7 @@ services:
     build:
       context: .
       args:
-        TRITON_TAG: ${TRITON_TAG:-26.03}
+        TRITON_TAG: ${TRITON_TAG:-26.07}
     command: [serve, --device, gpu]
     deploy:
       resources:
@@ -67,7 +66,7 @@ services:
     profiles: [gpu, cpu]
     restart: unless-stopped
     ports:
-      - 127.0.0.1:6379:6379 # it has no password
+      - 127.0.0.1:${BOXCAR_REDIS_PORT:-16379}:6379 # no password; 6379 is left to the host's own
     volumes:
       - events:/data
     healthcheck:

@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -89,6 +90,13 @@ def server(triton, tiny_repository):
 def client(server):
     with boxcar.Client(server.url) as connected:
         yield connected
+
+
+@pytest.fixture
+def log(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("boxcar"), "propagate", True)
+    caplog.set_level(logging.INFO, "boxcar")
+    return caplog
 
 
 @pytest.fixture

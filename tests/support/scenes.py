@@ -42,6 +42,15 @@ def assert_finds(detections, expected=EXPECTED, pixels=0.01, score=0.01):
     np.testing.assert_allclose(detections.boxes, boxes, atol=pixels)
 
 
+def write_calibration(folder):
+    folder.mkdir(exist_ok=True)
+    for number in range(20):
+        left, top = number % 4 * 64, number // 4 % 4 * 64
+        squares = [(NAMES[number % 3], 255 - number, (left, top, left + 64, top + 64))]
+        scene(squares=squares).save(folder / f"{number}.png")
+    return folder
+
+
 def oriented(image, orientation, file_format, **options):
     exif = Image.Exif()
     exif[0x0112] = orientation

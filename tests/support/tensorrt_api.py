@@ -65,9 +65,5 @@ assert Path(sys.argv[1], "model.plan").read_bytes() == b"plan"
 assert all(
     hasattr(trt.IProgressMonitor, name) for name in ("phase_start", "phase_finish", "step_complete")
 )
-assert (
-    isinstance(trt.OnnxParser.num_errors, property)
-    and trt.ParserError.desc
-    and trt.OnnxParser.get_error
-)
+assert "__str__" in vars(trt.ParserError) and trt.OnnxParser.get_error
 print(json.dumps([*used, "get_error"]))

@@ -190,6 +190,19 @@ def yolov7_end2end(path, threshold=0.005):
     return m.save(path, output=g.op("Gather", rows, g.op("Gather", found, 0)))
 
 
+def yolov7_with_nms(path):
+    """With the NonMaxSuppression operator, as YOLOv7's own exporter writes it."""
+    m = TinyGraph(batch="batch")
+    g = m.g
+    boxes, scores = m.cells([CELL])
+    boxes, scores = m.corners(boxes), m.turned(scores)
+    kept = g.op("NonMaxSuppression", boxes, scores, [100], [0.5], [0.005])
+    image, class_id = (g.slice(g.to_float(kept), column, column + 1) for column in (0, 1))
+    box = g.op("GatherND", boxes, g.op("Gather", kept, [0, 2], axis=1))
+    score = g.unsqueeze(g.op("GatherND", scores, kept), 1)
+    return m.save(path, output=g.concat(image, box, class_id, score))
+
+
 def yolox(path):
     m = TinyGraph(opset=11)
     g, levels = m.g, []

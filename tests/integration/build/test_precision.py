@@ -1,7 +1,5 @@
 """INT8 and BF16 builds."""
 
-import logging
-
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -14,26 +12,15 @@ from boxcar.build import precision
 from boxcar.repository.store import Repository
 
 from tests.support.in_process import detect
-from tests.support.scenes import IMAGE, NAMES, assert_finds, scene
+from tests.support.scenes import IMAGE, assert_finds, write_calibration
 from tests.support.tiny_models import FAMILY_MODELS, outlier_layers
 
 
 @pytest.fixture(scope="module")
 def calibration(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("calibration")
-    for number in range(20):
-        left, top = number % 4 * 64, number // 4 % 4 * 64
-        squares = [(NAMES[number % 3], 255 - number, (left, top, left + 64, top + 64))]
-        scene(squares=squares).save(folder / f"{number}.png")
+    folder = write_calibration(tmp_path_factory.mktemp("calibration"))
     (folder / "cut.jpg").write_bytes(b"\xff\xd8\xff")
     return folder
-
-
-@pytest.fixture
-def log(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("boxcar"), "propagate", True)
-    caplog.set_level(logging.INFO, "boxcar")
-    return caplog
 
 
 def test_the_sensitive_layer_alone_stays_in_float(calibration, log, tmp_path):

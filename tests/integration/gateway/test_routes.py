@@ -64,6 +64,7 @@ def test_options_and_models(curl, gateway):
         ["red", "green", "blue"],
     )
     assert (first["defaults"]["confidence"], second["labels"]) == (0.25, list(MARKUP))
+    assert (first["precision"], first["runs_on"]) == ("fp32", "ONNX Runtime on the CPU")
 
 
 def test_the_annotated_picture(gateway):

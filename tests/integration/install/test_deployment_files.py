@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -31,6 +32,27 @@ def test_compose_accepts_each_profile(profile, program):
     assert ("deploy" in service) == (profile == "gpu")
 
 
+@pytest.mark.parametrize(("shell", "model"), [({}, "file.onnx"), ({"BOXCAR_MODEL": "x"}, "x")])
+def test_boxcar_env_is_heeded_unless_the_shell_says_otherwise(shell, model, program, tmp_path):
+    shutil.copy(ROOT / "docker-compose.yml", tmp_path)
+    shutil.copytree(ROOT / "deploy", tmp_path / "deploy")
+    (tmp_path / "boxcar.env").write_text("BOXCAR_MODEL=file.onnx\nBOXCAR_REDIS=redis://mine\n")
+    command = [program("docker-compose"), "--profile=gpu", "config", "--format=json"]
+    done = subprocess.run(command, cwd=tmp_path, env=shell, capture_output=True, check=True)
+    services = json.loads(done.stdout)["services"]
+    given = services["gpu"]["environment"]
+    assert (given["BOXCAR_MODEL"], given["BOXCAR_REDIS"]) == (model, "redis://mine")
+    assert [port["published"] for port in services["redis"]["ports"]] == ["16379"]
+
+
+def test_the_gpu_image_keeps_nvidias_entry_point_and_composes_tag():
+    dockerfile = (ROOT / "Dockerfile").read_text()
+    entry_point = json.loads(re.search("^ENTRYPOINT (.+)", dockerfile, re.M)[1])
+    assert entry_point == ["/opt/nvidia/nvidia_entrypoint.sh", "boxcar"]
+    tag = re.search("TRITON_TAG=(.+)", dockerfile)[1]
+    assert f"${{TRITON_TAG:-{tag}}}" in (ROOT / "docker-compose.yml").read_text()
+
+
 def test_deployment_files_use_real_settings(server):
     serve = command_group.get_command(None, "serve")
     known = {parameter.envvar for parameter in serve.params} | {
@@ -38,6 +60,7 @@ def test_deployment_files_use_real_settings(server):
         "BOXCAR_MODELS",
         "BOXCAR_PUBLISH",
         "BOXCAR_PUBLISH_GATEWAY",
+        "BOXCAR_REDIS_PORT",
     }
     for name in ("Dockerfile", "Dockerfile.cpu", "docker-compose.yml", "deploy/kubernetes.yaml"):
         assert set(re.findall(r"BOXCAR_\w+", (ROOT / name).read_text())) <= known

@@ -74,6 +74,8 @@ def test_the_client_alone_from_a_git_url(source, server, photo, tiny_model, prog
     assert "blue" in ran("detect", photo, "--url", server.url).stdout
     assert "detect" in ran("--help").stdout
     assert "blank model" in ran("probe", "--url", server.url, "--seconds=0.2", "--no-curl").stdout
+    examined = ran("doctor")
+    assert examined.returncode == 1 and "'server' extra is not installed" in examined.stdout
     assert "'build' extra" in error_line(ran("build", tiny_model))
     assert "'gateway' extra" in error_line(ran("serve", tiny_model, "--gateway"))
     bench = ["bench", f"--url={server.url}", f"--images={photo}", "--seconds=0.1"]

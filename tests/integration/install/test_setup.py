@@ -12,6 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from tests.support.gpu_machines import JETSON, PLAIN, environment_of, nvidia_smi
 from tests.support.project import ROOT
 
 RECORDING_PYTHON = """#!/bin/sh
@@ -45,6 +46,27 @@ def test_the_demo_installs_once_with_the_pins(checkout):
         subprocess.run([checkout / "tools/demo", "a.jpg"], env=without_python_choice(), check=True)
     (install,) = (checkout / "installs").read_text().splitlines()
     assert f"--constraint {checkout}/constraints.txt" in install
+
+
+@pytest.mark.parametrize(
+    ("machine", "hidden", "extra"),
+    [
+        (PLAIN, {}, "gpu"),
+        (PLAIN, {"CUDA_VISIBLE_DEVICES": ""}, "server"),
+        (PLAIN._replace(table=PLAIN.table.replace("570.86", "470.82")), {}, "server"),
+        (JETSON, {}, "server"),
+    ],
+    ids=["a GPU", "hidden", "an old driver", "a Jetson"],
+)
+def test_the_gpu_extra_is_taken_where_it_can_work(machine, hidden, extra, checkout, tmp_path):
+    script(checkout / ".venv/bin/python", RECORDING_PYTHON)
+    environment = environment_of(nvidia_smi(tmp_path, machine), hidden)
+    environment.pop("PYTHON", None)
+    subprocess.run([checkout / "tools/setup", "server,eval"], env=environment, check=True)
+    first, *rest = (checkout / "installs").read_text().splitlines()
+    assert first.endswith(f"[{extra},eval]")
+    # This pip says that onnxruntime is installed, and that overwrites onnxruntime-gpu.
+    assert [line.split()[-1] for line in rest] == ["onnxruntime-gpu"] * (extra == "gpu")
 
 
 def test_with_only_a_newer_python_uv_provides_one(checkout, tmp_path):

@@ -40,7 +40,7 @@ def test_a_run_reports_each_cell_and_ends_with_a_line_that_serves(
     assert {"triton", "onnxruntime"} <= report["machine"]["versions"].keys()
     for cell in report["cells"]:
         if cell["setting"]["backend"] == "tensorrt":
-            assert "nvidia-smi finds none" in cell["problem"]
+            assert "A GPU is asked for, but" in cell["problem"]
             continue
         assert cell["images"] == cell["objects"] == len(cell["samples_ms"]) > 0
         assert abs(cell["failures"] - cell["images"]) <= 1 and not (

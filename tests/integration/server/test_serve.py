@@ -148,7 +148,7 @@ def test_a_damaged_graph(own_repository):
 def test_asking_for_a_gpu_where_there_is_none(tiny_model):
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     for flag in ("--gpu=0", "--backend=tensorrt", "--device=gpu"):
-        assert "finds none" in error_line(
+        assert "A GPU is asked for, but" in error_line(
             run("serve", tiny_model, flag, *ANY_PORTS, env=environment)
         )
 

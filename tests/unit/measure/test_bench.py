@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import boxcar
-from boxcar.backends.gpus import Gpu
+from boxcar.backends.gpus.gpu import Gpu
 from boxcar.measure.bench.cell import Cell
 from boxcar.measure.bench.cooling import Cooling
 from boxcar.measure.bench.matrix import Matrix, Setting

@@ -14,6 +14,7 @@ VARIANTS = {
     "tensorrt": {"backend": "tensorrt"},
     "tensorrt unbatched": {"backend": "tensorrt", "max_batch": 1},
     "onnxruntime on a gpu": {"backend": "onnxruntime", "trt_accelerator": True},
+    "onnxruntime on a gpu, unbatched": {"backend": "onnxruntime", "device": "gpu", "max_batch": 1},
 }
 
 

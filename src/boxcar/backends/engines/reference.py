@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from boxcar.backends.engines.photos import photos
 from boxcar.core.agreement import agreement
 from boxcar.core.arrays import Array, Pixels
 from boxcar.core.contract import CANDIDATES, PIXELS
-from boxcar.core.errors import ServerError
+from boxcar.core.errors import ModelError, ServerError
 from boxcar.core.manifest import Manifest, Precision
 from boxcar.graph.model_file import read_built
 from boxcar.graph.session import Session
@@ -41,7 +42,10 @@ class Reference:
 
     @classmethod
     def of_graph(cls, graph: Path, manifest: Manifest) -> Reference:
-        session = Session(read_built(graph))
+        try:
+            session = Session(read_built(graph))
+        except DecodeError as error:  # a repository of format 1 has no hash that would show it
+            raise ModelError(f"The graph of {manifest.name} is damaged. Build it again.") from error
         return cls(manifest, lambda photo: session.run({PIXELS: photo[None]})[CANDIDATES][0])
 
     def judge(self, run: Run, precision: Precision) -> float | None:

@@ -1,0 +1,47 @@
+import importlib.util
+
+import pytest
+
+import boxcar
+from boxcar.repository.store import Repository
+
+from tests.support.project import missing
+
+# Every trained detector that boxcar serves. None is DETR, made smaller to save minutes.
+TRAINED = {
+    "yolo11n.onnx": {},
+    "nano_v8.onnx": {},
+    "yolox_nano.onnx": {},
+    "zoo/deimv2_atto.onnx": {},
+    "zoo/yolov5n_fp16.onnx": {},
+    None: {"size": 320},
+}
+
+
+@pytest.fixture(scope="session")
+def for_tensorrt(tmp_path_factory):
+    """Builds a model, and gives its graph and manifest."""
+
+    def build(model, **settings):
+        root = tmp_path_factory.mktemp("for-gpu")
+        repository = Repository(boxcar.build(model, root, **{"backend": "tensorrt"} | settings))
+        return repository.graph("detect", 1), repository.manifest("detect", 1)
+
+    return build
+
+
+@pytest.fixture(scope="session", params=TRAINED, ids=lambda name: name or "detr")
+def trained(request, shared, for_tensorrt):
+    name = request.param
+    return for_tensorrt(name and shared / "models" / name, max_batch=4, **TRAINED[name])
+
+
+@pytest.fixture
+def real_builder(tmp_path, monkeypatch):
+    """Has the product's builder import TensorRT for RTX, which builds plans without a GPU."""
+    if not importlib.util.find_spec("tensorrt_rtx_bindings"):
+        missing("needs the package tensorrt-rtx-cu13-bindings")
+    (folder := tmp_path / "rtx").mkdir()
+    alias = "import sys, tensorrt_rtx_bindings\nsys.modules[__name__] = tensorrt_rtx_bindings\n"
+    (folder / "tensorrt.py").write_text(alias)
+    monkeypatch.setenv("PYTHONPATH", str(folder))

@@ -1,0 +1,59 @@
+"""On PYTHONPATH, this has ONNX Runtime's CPU provider stand in for its GPU ones, in every process.
+
+Sessions and batches are recorded as JSON lines in the file that PROVIDERS_RECORD names. With
+PROVIDERS_FAULT=fp16, a session in FP16 swaps its channels.
+"""
+
+import json
+import os
+import sys
+import time
+
+import onnxruntime
+
+TENSORRT, CUDA, CPU = (f"{name}ExecutionProvider" for name in ("Tensorrt", "CUDA", "CPU"))
+RealSession = onnxruntime.InferenceSession
+
+
+def record(**event):
+    with open(os.environ["PROVIDERS_RECORD"], "a") as file:  # noqa: PTH123
+        file.write(json.dumps(event | {"gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}) + "\n")
+
+
+class GpuSession:
+    def __init__(self, graph, options, providers):
+        self.providers = dict(providers)
+        if TENSORRT in self.providers and "tensorrt_libs" not in sys.modules:
+            raise RuntimeError(
+                "Failed with error: libnvinfer.so.10: cannot open shared object file"
+            )
+        self.session = RealSession(graph, options, providers=[CPU])
+        flagged = self.providers.get(TENSORRT, {}).get("trt_fp16_enable") == "True"
+        self.half = flagged or graph.endswith("half.onnx")
+        if not graph.endswith("sigmoid.onnx"):
+            record(providers=self.providers, half=self.half)
+
+    def get_providers(self):
+        return [*self.providers, CPU]
+
+    def disable_fallback(self):
+        pass
+
+    def run(self, names, feed):
+        pixels = feed["pixels"]
+        record(batch=len(pixels))
+        time.sleep(0.02)  # so that requests gather
+        if self.half and os.environ.get("PROVIDERS_FAULT") == "fp16":
+            pixels = pixels[..., ::-1].copy()
+        return self.session.run(names, {"pixels": pixels})
+
+
+def session(graph, options=None, providers=(CPU,), **_):
+    if list(providers) == [CPU]:
+        return RealSession(graph, options, providers=[CPU])
+    return GpuSession(graph, options, providers)
+
+
+onnxruntime.InferenceSession = session
+onnxruntime.get_available_providers = lambda: [TENSORRT, CUDA, CPU]
+onnxruntime.preload_dlls = lambda: None
