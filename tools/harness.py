@@ -30,9 +30,14 @@ ANY_PORTS = ("--http-port=0", "--grpc-port=0", "--metrics-port=0")
 class Served:
     """A `boxcar serve` process on free ports, for a `with` block."""
 
-    def __init__(self, *arguments: str | Path, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        *arguments: str | Path,
+        env: Mapping[str, str] | None = None,
+        python: str | Path = sys.executable,
+    ) -> None:
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115  # closed with the server
-        command = [*BOXCAR, "serve", "--json", *ANY_PORTS, *map(str, arguments)]
+        command = [python, "-m", "boxcar", "serve", "--json", *ANY_PORTS, *map(str, arguments)]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self._log, env=env)
         assert self.process.stdout is not None
         with self.process.stdout:

@@ -1,7 +1,10 @@
 """Stand-ins for NVIDIA's `nvidia-smi` and `libcuda`, with the output of three kinds of machine."""
 
 import os
+import shutil
 import subprocess
+import sysconfig
+import venv
 from typing import NamedTuple
 
 from boxcar.backends.gpus.gpu import Gpu
@@ -81,12 +84,22 @@ def environment_of(*additions):
 
 
 def gpu_providers(folder, gcc=None):
-    """See gpu_providers/sitecustomize.py. With a compiler, TensorRT's provider starts too."""
+    """A Python with this one's packages, whose every process imports gpu_providers.py first.
+
+    It is a virtual environment, as Triton's steps ignore PYTHONPATH. With a compiler, TensorRT's
+    provider starts too. Returns the interpreter, and the variables for it.
+    """
+    venv.create(folder / "venv", symlinks=True)
+    (packages,) = folder.glob("venv/lib/*/site-packages")
+    shutil.copy(ROOT / "tests/support/gpu_providers.py", packages)
+    ours = sysconfig.get_path("purelib")
+    (packages / "gpu.pth").write_text(
+        f"import site; site.addsitedir({ours!r}); import gpu_providers"
+    )
     if gcc:
         (folder / "infer.c").write_text("int getInferLibVersion(void) { return 101203; }")
         command = [gcc, "-shared", "-fPIC", "-o", "libnvinfer.so.10", "infer.c"]
         subprocess.run(command, cwd=folder, check=True)
         loader = f"import ctypes\nctypes.CDLL({str(folder / 'libnvinfer.so.10')!r})\n"
-        (folder / "tensorrt_libs.py").write_text(loader)
-    path = f"{ROOT}/tests/support/gpu_providers:{folder}"
-    return {"PYTHONPATH": path, "PROVIDERS_RECORD": str(folder / "record.jsonl")}
+        (packages / "tensorrt_libs.py").write_text(loader)
+    return folder / "venv/bin/python", {"PROVIDERS_RECORD": str(folder / "record.jsonl")}

@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 import triton_python_backend_utils as pb_utils
-from tools.harness import BOXCAR
 
 import boxcar
 from boxcar.build.inspection import inspect_model
@@ -60,9 +59,9 @@ def detect(root, image, name="detect", **parameters):
     return detections_from(tensors, name)
 
 
-def run(*arguments, **options):
+def run(*arguments, python=sys.executable, **options):
     """The command line, as a user runs it."""
-    command = [*BOXCAR, *map(str, arguments)]
+    command = [python, "-m", "boxcar", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, **{"text": True, "timeout": 240} | options)
     assert "Traceback" not in str(done.stderr), done.stderr
     return done

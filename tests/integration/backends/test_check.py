@@ -46,7 +46,7 @@ def test_fp16_passes(reference, run):
 
 
 def test_swapped_channels_fail(reference, run):
-    with pytest.raises(boxcar.ServerError, match="with the ONNX graph's, not 95%"):
+    with pytest.raises(boxcar.ServerError, match="with the ONNX graph's, not 93%"):
         reference.judge(lambda batch: run(batch[..., ::-1]), "fp16")
 
 

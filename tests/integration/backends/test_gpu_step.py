@@ -26,13 +26,11 @@ TENSORRT, CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
 
 
 def gpu_machine(folder, gcc=None, **variables):
-    smi, providers = (
-        machines.nvidia_smi(folder, machines.PLAIN),
-        machines.gpu_providers(folder, gcc),
-    )
-    return machines.environment_of(
-        smi, providers, {"BOXCAR_CACHE": str(folder / "cache")}, variables
-    )
+    """The arguments of `Served` that put it there."""
+    python, record = machines.gpu_providers(folder, gcc)
+    smi = machines.nvidia_smi(folder, machines.PLAIN)
+    variables["BOXCAR_CACHE"] = str(folder / "cache")
+    return {"python": python, "env": machines.environment_of(smi, record, variables)}
 
 
 def take_record(folder):
@@ -45,8 +43,8 @@ def take_record(folder):
 
 
 def test_a_gpu_is_used_unasked_with_tensorrt_fp16_and_batches(tiny_model, program, tmp_path):
-    environment = gpu_machine(tmp_path, program("gcc"))
-    with Served(tiny_model, "--max-batch=4", "--instances=1", env=environment) as served:
+    machine = gpu_machine(tmp_path, program("gcc"))
+    with Served(tiny_model, "--max-batch=4", "--instances=1", **machine) as served:
         assert "with TensorRT 10.12.3" in served.log
         assert "runs with ONNX Runtime's TensorRT provider in FP16, on NVIDIA L4" in served.log
         (_, serving), batches = take_record(tmp_path)
@@ -64,11 +62,9 @@ def test_a_gpu_is_used_unasked_with_tensorrt_fp16_and_batches(tiny_model, progra
 
 
 def test_a_fall_back_is_stated_everywhere_and_remembered(tiny_model, tmp_path):
-    environment = gpu_machine(tmp_path, PROVIDERS_FAULT="fp16")
+    machine = gpu_machine(tmp_path, PROVIDERS_FAULT="fp16")
     runs_on = "ONNX Runtime's CUDA provider on NVIDIA L4"
-    with Served(
-        tiny_model, "--max-batch=2", "--gateway", "--gateway-port=0", env=environment
-    ) as served:
+    with Served(tiny_model, "--max-batch=2", "--gateway", "--gateway-port=0", **machine) as served:
         assert "libnvinfer.so.10: cannot open" in served.log and "tensorrt-cu12-libs" in served.log
         assert "CUDA provider in FP16 cannot run detect: its detections agree" in served.log
         assert "CUDA provider in FP32, on NVIDIA L4" in served.log
@@ -79,7 +75,7 @@ def test_a_fall_back_is_stated_everywhere_and_remembered(tiny_model, tmp_path):
         assert_finds(boxcar.Client(served.url).detect(IMAGE))
     assert [session["half"] for session in take_record(tmp_path)[0]] == [True, False, False, False]
 
-    with Served(tiny_model, "--max-batch=2", env=environment) as served:
+    with Served(tiny_model, "--max-batch=2", **machine) as served:
         assert "FP16 cannot run" in served.log and "To try it again, delete" in served.log
     assert not any(session["half"] for session in take_record(tmp_path)[0])
 
@@ -87,7 +83,7 @@ def test_a_fall_back_is_stated_everywhere_and_remembered(tiny_model, tmp_path):
 def test_the_old_version_is_watched_while_a_new_engine_is_prepared(tiny_model, tmp_path):
     settings = {"backend": "onnxruntime-gpu", "instances": 1}
     root = boxcar.build(tiny_model, tmp_path / "r", max_batch=2, **settings)
-    with Served("--repository", root, env=gpu_machine(tmp_path)) as served:
+    with Served("--repository", root, **gpu_machine(tmp_path)) as served:
         (entry,) = tmp_path.glob("cache/engines/*")
         with locked(entry):  # as while another replica builds this engine
             boxcar.build(tiny_model, root, max_batch=2, confidence=0.3, **settings)
@@ -136,7 +132,8 @@ def test_triton_accepts_the_warm_up_of_its_own_backend(max_batch, triton, tiny_m
         release.configs[1].model_warmup.extend(read_config(own / "detect_detector").model_warmup)
         mirror.write_detector(release)
 
-    environment = machines.gpu_providers(tmp_path) | {"CUDA_VISIBLE_DEVICES": machines.L4}
+    python, environment = machines.gpu_providers(tmp_path)
+    environment |= {"CUDA_VISIBLE_DEVICES": machines.L4, "PATH": f"{python.parent}:/usr/bin:/bin"}
     with private_triton(triton, fill, environment):
         by_the_step = [max_batch, *range(1, max_batch)]
         assert take_record(tmp_path)[1] == by_the_step * 2

@@ -16,8 +16,9 @@ def backends_of(report):
 
 
 def test_a_model_is_served_checked_and_timed_on_each_available_backend(tiny_model, tmp_path):
-    smi, providers = machines.nvidia_smi(tmp_path, machines.MIG), machines.gpu_providers(tmp_path)
-    done = run("doctor", tiny_model, "--json", env=machines.environment_of(smi, providers))
+    python, record = machines.gpu_providers(tmp_path)
+    environment = machines.environment_of(machines.nvidia_smi(tmp_path, machines.MIG), record)
+    done = run("doctor", tiny_model, "--json", python=python, env=environment)
     assert done.returncode == 0, done.stdout
     report = json.loads(done.stdout)
     assert (report["format_version"], report["model"]["family"]) == (1, "ultralytics")

@@ -20,12 +20,12 @@ from boxcar.graph.session import Session
 
 log = logging.getLogger(__name__)
 
-# Trained models agree 0.97 or more in FP16, and 0.92 or less with their channels swapped.
-_IN_FLOAT, _IN_A_BATCH = 0.95, 0.9
+# Trained models agree 0.98 or more in FP16, and 0.88 or less with their channels swapped.
+_IN_FLOAT, _IN_A_BATCH = 0.93, 0.9
 # One value rounded the other way changes the roundings of every layer after it.
 _IN_INT8 = 0.6
-# A model of other objects finds nothing for sure in these photos, so its best guesses count.
-_FEWEST_ROWS = 30
+# Doubtful rows show a fault best, and are all that a model of other objects finds in these photos.
+_FEWEST_ROWS = 200
 
 Run = Callable[[Array], Array]
 """From a batch of pixels to each image's candidates."""

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from contextlib import suppress
 from typing import NamedTuple
 
 from boxcar.backends.gpus.gpu import Gpu
@@ -29,8 +30,10 @@ def list_boards() -> list[Board]:
     boards = {gpu.number: Board(gpu, []) for gpu in parse_table(table)}
     if not boards:
         raise ServerError("nvidia-smi lists no GPU")
-    board = None
-    for line in _run("-L").splitlines():
+    board, listing = None, ""
+    with suppress(ServerError):  # a GPU that cannot be listed has no slices to use
+        listing = _run("-L")
+    for line in listing.splitlines():
         if found := _BOARD_LINE.match(line):
             board = boards.get(int(found[1]))
         elif board and (found := _SLICE_LINE.match(line)):
