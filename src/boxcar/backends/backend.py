@@ -24,9 +24,6 @@ if TYPE_CHECKING:
 
     from boxcar.compiler.passes.base import Pass
 
-# The two packages of ONNX Runtime overwrite each other's files, so both must go first.
-INSTALL_GPU_EXTRA = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install '.[gpu]'"
-
 
 class Backend(ABC):
     name: ClassVar[str]

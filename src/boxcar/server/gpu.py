@@ -2,10 +2,11 @@
 
 import logging
 
-from boxcar.backends.backend import INSTALL_GPU_EXTRA, Backend, CpuBackend, GpuBackend
+from boxcar.backends.backend import Backend, CpuBackend, GpuBackend
 from boxcar.backends.engines.engine import Engine
 from boxcar.backends.gpus.gpu import NO_GPU, Gpu
 from boxcar.backends.gpus.survey import Survey, survey, visible_gpus
+from boxcar.backends.onnxruntime.gpu_step import how_to_install
 from boxcar.backends.registry import BACKENDS, backend_of
 from boxcar.core.errors import ServerError
 from boxcar.server.installation import Installation
@@ -71,10 +72,12 @@ class GpuChoice:
     def warn_if_unused(self) -> None:
         if self.chosen or not (gpus := visible_gpus()):
             return
-        command = "boxcar serve MODEL --device gpu"
+        advice = "`boxcar serve MODEL --device gpu` would use it"
         if all(backend.missing() for backend in BACKENDS if backend.device == "gpu"):
-            command = f"{INSTALL_GPU_EXTRA} && {command}"
-        log.warning("The GPU (%s) is not in use. To use it, run: %s", gpus[0].name, command)
+            advice += f", with the 'gpu' extra. {how_to_install()}"
+        else:
+            advice += "."
+        log.warning("The GPU (%s) is not in use. %s", max(gpus, key=_room).name, advice)
 
     def environment(self, shares_triton: bool) -> dict[str, str]:
         """For Triton, which would otherwise use every GPU. Users' own models may need them."""

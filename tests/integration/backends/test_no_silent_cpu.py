@@ -58,8 +58,11 @@ def test_an_overwritten_package_is_named(gpu_seen, tiny_model, tmp_path):
 def test_an_unused_gpu_is_named_with_the_command_and_hidden_from_triton(gpu_seen, tiny_model):
     environment = machines.environment_of(gpu_seen)
     with Served(tiny_model, "--backend=onnxruntime", env=environment) as served:
-        assert "warning: The GPU (Tesla T4) is not in use" in served.log
-        assert "pip install '.[gpu]' && boxcar serve MODEL --device gpu" in served.log
+        assert (
+            "warning: The GPU (NVIDIA L4) is not in use. `boxcar serve MODEL --device gpu`"
+            in served.log
+        )
+        assert "pip install '.[gpu]'" in served.log
         assert served.process_of("tritonserver").environ()["CUDA_VISIBLE_DEVICES"] == ""
     done = run("serve", tiny_model, "--device=gpu", *ANY_PORTS, env=environment)
     assert "the 'gpu' extra" in error_line(done) and "Building" not in done.stderr

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import platform
 import re
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from boxcar.backends.backend import INSTALL_GPU_EXTRA, GpuBackend
+from boxcar.backends.backend import GpuBackend
 from boxcar.backends.child import ChildError, run_module
 from boxcar.backends.engines.engine import Attempt, Check, Engine, engines_for
 from boxcar.backends.gpus.gpu import Gpu
@@ -51,7 +52,7 @@ class OnnxRuntimeInGpuStep(GpuBackend):
                 return None
         installed = any(distributions(name="onnxruntime-gpu"))
         fault = "was overwritten by onnxruntime" if installed else "is not installed"
-        return f"onnxruntime-gpu {fault}. In the boxcar checkout, run: {INSTALL_GPU_EXTRA}"
+        return f"onnxruntime-gpu {fault}. {how_to_install()}"
 
     def libraries(self, gpu: Gpu) -> str:
         return _providers(gpu)[0]
@@ -74,6 +75,14 @@ class OnnxRuntimeInGpuStep(GpuBackend):
             for engine in engines_for(WITH_CUDA, "fp32" if own == "int8" else asked, own)
         ]
         return provide_engine(graph, manifest, gpu, libraries, attempts, check)
+
+
+def how_to_install() -> str:
+    if platform.machine() != "x86_64":
+        return "Install NVIDIA's own build of onnxruntime-gpu, in place of onnxruntime."
+    # The two packages overwrite each other's files, so both must go first.
+    command = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install '.[gpu]'"
+    return f"In the boxcar checkout, run: {command}"
 
 
 def _plan_for_tensorrt(manifest: Manifest, engine: Engine, folder: Path) -> None:

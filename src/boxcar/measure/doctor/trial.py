@@ -69,14 +69,14 @@ class Trials:
             address = Address.parse(server.url)
             (release,) = server._supervisor.releases.values()
             manifest = release.manifest
+            clients = min(max(2 * manifest.batching.max_batch, usable_cores()), _MOST_CLIENTS)
+            alone, together = _timed(server, 1), _timed(server, clients)
+
             reference = Reference(manifest, partial(export_answer, self._analysis(backend.device)))
             # A CPU graph computes boxes only for the scores that a request keeps.
             options = {"confidence": str(reference.confidence / 2)}
             run = partial(run_detector, address, release.configs[1].name, options=options)
             agreed = reference.judge(run, manifest.precision)
-
-            clients = min(max(2 * manifest.batching.max_batch, usable_cores()), _MOST_CLIENTS)
-            alone, together = _timed(server, 1), _timed(server, clients)
         return Trial(
             runs_on=release.runs_on,
             precision=manifest.precision,
