@@ -34,10 +34,11 @@ class Served:
         self,
         *arguments: str | Path,
         env: Mapping[str, str] | None = None,
-        python: str | Path = sys.executable,
+        python: str | Path | None = None,
     ) -> None:
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115  # closed with the server
-        command = [python, "-m", "boxcar", "serve", "--json", *ANY_PORTS, *map(str, arguments)]
+        boxcar = BOXCAR if python is None else (python, "-m", "boxcar")
+        command = [*boxcar, "serve", "--json", *ANY_PORTS, *map(str, arguments)]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self._log, env=env)
         assert self.process.stdout is not None
         with self.process.stdout:

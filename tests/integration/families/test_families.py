@@ -23,7 +23,8 @@ def test_every_family_has_a_model():
 @pytest.mark.parametrize("family", FAMILY_MODELS)
 def test_recognised_and_right(family, backend, path):
     found = inspected(FAMILY_MODELS[family](path))
-    assert (found.family, found.batches, found.tensorrt_obstacles) == (family.split()[0], True, [])
+    assert (found.family, found.batches) == (family.split()[0], True)
+    assert found.tensorrt_obstacles == ["the operator NonZero"] * (family == "yolov7-end2end")
     assert_finds(detect(built(path, backend=backend), encoded(scene())), score=0.02)
 
 

@@ -23,7 +23,7 @@ def test_recovers(fault, tiny_repository):
         assert served.metric("boxcar_restarts") == 1
 
 
-def test_a_hung_step_is_restarted_with_no_traffic(own_repository, tmp_path, monkeypatch, caplog):
+def test_a_hung_step_is_restarted_with_no_traffic(own_repository, tmp_path, monkeypatch, log):
     monkeypatch.setattr(watchdog, "CANARY_SECONDS", 1)
     monkeypatch.setattr(watchdog, "_LEAST_STALL_SECONDS", 2)
     hang = tmp_path / "hang"
@@ -34,7 +34,7 @@ def test_a_hung_step_is_restarted_with_no_traffic(own_repository, tmp_path, monk
     )
     with boxcar.serve(repository=own_repository, **FREE) as server:
         hang.touch()
-        wait_for(lambda: "detect_detector has hung" in caplog.text)
+        wait_for(lambda: "detect_detector has hung" in log.text)
         hang.unlink()
         wait_for(lambda: server._supervisor.restarts)
         client = boxcar.Client(server.url)

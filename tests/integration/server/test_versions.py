@@ -96,14 +96,13 @@ def test_a_late_failure_in_a_switch_leaves_a_whole_version(
 
 
 def test_a_slower_version_gets_a_stall_limit_of_its_own(
-    own_repository, second_version, monkeypatch, caplog
+    own_repository, second_version, monkeypatch, log
 ):
     monkeypatch.setattr(watchdog, "_LEAST_STALL_SECONDS", 0.5)
-    caplog.set_level("INFO", "boxcar")
     with boxcar.serve(repository=own_repository, **FREE) as server:
         # Unbatched, so that the requests below are sure to wait in its queue.
         second_version("time.sleep(3.5)", where="execute", max_batch=1, instances=1)
-        wait_for(lambda: "Serving version 2" in caplog.text)
+        wait_for(lambda: "Serving version 2" in log.text)
         with boxcar.Client(server.url, retry_for=0) as client:
             found = list(client.detect_many([IMAGE] * 4, concurrency=4))
         assert [len(each) for each in found] == [1] * 4
