@@ -56,5 +56,5 @@ def _import_nncf() -> Any:
         import nncf
         import nncf.quantization.advanced_parameters
 
-    nncf.set_log_level(logging.ERROR)
+    logging.getLogger("nncf").setLevel(logging.ERROR)  # its own call also mutes shared handlers
     return nncf
