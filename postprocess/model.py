@@ -23,7 +23,7 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         manifest = Manifest.read(version_directory(args))
         self._options = RequestOptions(manifest)
-        self._postprocess = Postprocessor(manifest)
+        self._postprocess = Postprocessor(manifest.task, manifest.nms, manifest.labels)
         self._metrics = StepMetrics(manifest.name)
 
     def execute(

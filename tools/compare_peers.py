@@ -26,8 +26,8 @@ import cv2
 import numpy as np
 
 import boxcar
-from boxcar.batch.evaluate.coco_file import read_coco
-from boxcar.batch.evaluate.scoring import score
+from boxcar.build.annotations.coco_file import read_coco
+from boxcar.build.annotations.scoring import score
 from boxcar.core.cores import usable_cores
 from boxcar.core.manifest import Manifest
 from boxcar.measure.machine import describe_machine

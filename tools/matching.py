@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from boxcar import Detections
+from boxcar.core.agreement import overlaps
 
 Row = Sequence[Any]
 """Label, score, x1, y1, x2, y2."""
@@ -34,3 +37,21 @@ def agreement(
         if row[1] >= 0.3
     ]
     return sum(matches), len(matches)
+
+
+def overlap_agreement(
+    ours: Mapping[str, Sequence[Row]], theirs: Mapping[str, Sequence[Row]]
+) -> tuple[int, int]:
+    """Looser: of the boxes that score 0.35, those with one of their class at an IoU of 0.8."""
+    matches = [
+        any(row[0] == other[0] and _iou(row, other) >= 0.8 for other in second[image])
+        for first, second in ((ours, theirs), (theirs, ours))
+        for image in ours
+        for row in first[image]
+        if row[1] >= 0.35
+    ]
+    return sum(matches), len(matches)
+
+
+def _iou(first: Row, second: Row) -> float:
+    return float(overlaps(np.array([first[2:]]), np.array([second[2:]]))[0, 0])

@@ -8,92 +8,10 @@ std, resize or decoding therefore changes its label, score or box.
 from functools import partial
 
 import numpy as np
-import onnx
-import onnx_ir as ir
 
-from boxcar.graph.builder import GraphBuilder
-
+from tests.support import tiny_heads as heads
 from tests.support.scenes import NAMES
-
-SIDE, CELL = 128, 32
-IMAGENET = ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
-UNIT = ((0, 0, 0), (255, 255, 255))
-
-
-class TinyGraph:
-    def __init__(self, image="images", batch=1, size=(SIDE, SIDE), opset=13, classes=3):
-        self.batch, self.size, self.classes = batch, size, classes
-        sides = size[::-1] if size else ("height", "width")
-        self.image = ir.val(image, ir.DataType.FLOAT, [batch, 3, *sides])
-        graph = ir.Graph([self.image], [], nodes=[], opset_imports={"": opset}, name="tiny")
-        self.model = ir.Model(graph, ir_version=8)
-        self.g = GraphBuilder(self.model, "tiny")
-
-    def level(self, stride, normal=UNIT, bgr=False):
-        """Scores [B, C, cells], and each cell's column and row [B, 2, cells]."""
-        g = self.g
-        mean, std = (np.array(values, np.float32) / 255 for values in normal)
-        mix = np.zeros((self.classes, 3), np.float32)
-        mix[:3] = (2 * np.eye(3) - 1)[: self.classes, :: -1 if bgr else 1] * (stride == CELL)
-        kernel = (
-            np.broadcast_to((mix * std)[..., None, None], (*mix.shape, stride, stride)) / stride**2
-        )
-        excess = g.op(
-            "Conv", self.image, kernel.astype(np.float32), mix @ mean, strides=[stride] * 2
-        )
-        scores = g.op(
-            "Clip", g.op("Abs", g.op("Max", excess, g.op("Mul", excess, 0.05))), 1e-4, 0.9999
-        )
-        ones = g.op("Add", g.op("Mul", g.slice(scores, 0, 1, axis=1), 0.0), 1.0)
-        grid = g.concat(*(g.op("CumSum", ones, axis, exclusive=1) for axis in (3, 2)), axis=1)
-        return self.flat(scores, self.classes), self.flat(grid, 2)
-
-    def flat(self, tensor, channels):
-        first = self.batch if isinstance(self.batch, int) else 0  # as exporters bake it in
-        return self.g.op("Reshape", tensor, [first, channels, -1])
-
-    def cells(self, strides, **normalising):
-        """Boxes as centres and sizes in pixels [B, cells, 4], and scores [B, cells, C]."""
-        g, boxes, scores = self.g, [], []
-        for stride in strides:
-            level, grid = self.level(stride, **normalising)
-            centres = g.op("Mul", g.op("Add", grid, 0.5), float(stride))
-            boxes.append(g.concat(centres, self.filled(grid, float(stride)), axis=1))
-            scores.append(level)
-        return tuple(self.turned(g.concat(*parts)) for parts in (boxes, scores))
-
-    def filled(self, like, value):
-        return self.g.op("Add", self.g.op("Mul", like, 0.0), value)
-
-    def turned(self, tensor):
-        return self.g.op("Transpose", tensor, perm=[0, 2, 1])
-
-    def corners(self, boxes):
-        g = self.g
-        half = g.op("Mul", g.slice(boxes, 2, 4), 0.5)
-        return g.concat(
-            g.op("Sub", g.slice(boxes, 0, 2), half), g.op("Add", g.slice(boxes, 0, 2), half)
-        )
-
-    def best(self, scores):
-        """The best score and its class, each [B, cells, 1]."""
-        g = self.g
-        return g.unsqueeze(g.reduce_max(scores, 2), 2), g.to_float(g.op("ArgMax", scores, axis=2))
-
-    def logits(self, scores):
-        return self.g.op("Log", self.g.op("Div", scores, self.g.op("Sub", 1.0, scores)))
-
-    def add_input(self, name, *dims):
-        port = ir.val(name, ir.DataType.INT64, [self.batch, *dims])
-        self.model.graph.inputs.append(port)
-        return self.g.to_float(port)
-
-    def save(self, path, metadata=None, **outputs):
-        for name, tensor in outputs.items():
-            self.g.output(tensor, name)
-        self.model.metadata_props.update(metadata or {})
-        onnx.save(onnx.shape_inference.infer_shapes(ir.to_proto(self.model)), path)
-        return path
+from tests.support.tiny_graph import CELL, IMAGENET, SIDE, TinyGraph
 
 
 def ultralytics(path, names=NAMES, batch="batch", size=None, **settings):
@@ -193,14 +111,8 @@ def yolov7_end2end(path, threshold=0.005):
 def yolov7_with_nms(path):
     """With the NonMaxSuppression operator, as YOLOv7's own exporter writes it."""
     m = TinyGraph(batch="batch")
-    g = m.g
-    boxes, scores = m.cells([CELL])
-    boxes, scores = m.corners(boxes), m.turned(scores)
-    kept = g.op("NonMaxSuppression", boxes, scores, [100], [0.5], [0.005])
-    image, class_id = (g.slice(g.to_float(kept), column, column + 1) for column in (0, 1))
-    box = g.op("GatherND", boxes, g.op("Gather", kept, [0, 2], axis=1))
-    score = g.unsqueeze(g.op("GatherND", scores, kept), 1)
-    return m.save(path, output=g.concat(image, box, class_id, score))
+    image, class_id, score, box = heads.selected(m)
+    return m.save(path, output=m.g.concat(image, box, class_id, score))
 
 
 def yolox(path):
@@ -260,4 +172,27 @@ FAMILY_MODELS = {
     "transformers-rtdetr": transformers_rtdetr,
     "rfdetr": rfdetr,
     "detr": detr,
+    "distance-bins": heads.nanodet,
+    "distance-bins picodet": heads.picodet,
+    "distance-bins nanodet-plus": heads.nanodet_plus,
+    "distance-bins rockchip": heads.yolov8_cut,
+    "distance-bins channels last": partial(heads.yolov8_cut, form="channels last"),
+    "distance-bins joined": partial(heads.yolov8_cut, form="joined"),
+    "yolov5-undecoded": heads.yolov5_undecoded,
+    "yolov5-undecoded planes": partial(heads.yolov5_undecoded, form="planes"),
+    "yolov5-undecoded channels last": partial(heads.yolov5_undecoded, form="channels last"),
+    "yolov5-undecoded five axes": partial(heads.yolov5_undecoded, form="five axes"),
+    "ssd": heads.ssd,
+    "scrfd": partial(heads.scrfd, batched=False),
+    "class-first-rows": heads.class_first_rows,
+    "torchvision": heads.torchvision,
+    "mmdeploy": heads.mmdeploy,
+    "tensorflow": heads.tensorflow,
+    "efficient-nms": heads.efficient_nms,
+    "efficient-nms plugin": heads.efficient_nms_plugin,
+}
+TENSORRT_OBSTACLES = {
+    "yolov7-end2end": ["the operator NonZero"],
+    "class-first-rows": ["the operator NonMaxSuppression"],
+    "torchvision": ["the operator NonMaxSuppression"],
 }

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
@@ -19,8 +20,11 @@ from boxcar.backends.tensorrt.operators import tensorrt_obstacles
 from boxcar.build.calibration import Calibration
 from boxcar.build.choice import backends_allowed, choose_device
 from boxcar.build.cpu_trials import CpuTrials
-from boxcar.build.labels import NO_SOURCE, labels_for
+from boxcar.build.examination import examine
+from boxcar.build.labels import NO_SOURCE
+from boxcar.build.overriding import overrides_of
 from boxcar.build.precision import check_bf16, choose_precision, has_bf16, in_int8
+from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
 from boxcar.build.sources import resolve_model
 from boxcar.build.tuning import fit_batching
@@ -33,7 +37,9 @@ from boxcar.core.cores import usable_cores
 from boxcar.core.errors import ModelError, RequestError, UsageError
 from boxcar.core.manifest import GRAPH_FILE, Device, Limits, Manifest, Precision
 from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters
-from boxcar.families.analysis import about, analyse
+from boxcar.families.analysis import about
+from boxcar.families.loaded import has_dets
+from boxcar.families.overrides import Overrides
 from boxcar.graph.model_file import digest, json_beside, load_model, serialised
 from boxcar.repository.step_code import source_code
 from boxcar.repository.store import Repository
@@ -41,6 +47,10 @@ from boxcar.repository.store import Repository
 log = logging.getLogger(__name__)
 
 _WORTHWHILE_SPEED_UP = 1.1
+# A build depends on what these files hold, and not on where they are.
+_FILE_SETTINGS: dict[str, Any] = dict.fromkeys(
+    ("labels", "calibration", "anchors", "contract", "sample", "annotations")
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,8 @@ class _Job:
     device: Device
     precision: Precision
     calibration: Calibration | None
+    overrides: Overrides
+    samples: Samples
 
     @cached_property
     def fingerprint(self) -> str:
@@ -59,9 +71,12 @@ class _Job:
             digest(self.model),
             json_beside(self.path, "config.json"),
             json_beside(self.path, "preprocessor_config.json"),
+            json_beside(self.path, "pipeline.json") if has_dets(self.model) else {},
+            self.overrides,
+            self.samples.digest(),
             labels.read_bytes() if labels.is_file() else self.settings.labels,
             self.calibration and list(self.calibration.files),
-            replace(self.settings, labels=None, calibration=None),
+            replace(self.settings, **_FILE_SETTINGS),
             self.device,
             backends_allowed(self.settings, self.device)[0].label,
             usable_cores(),
@@ -77,11 +92,13 @@ def build_into(
     precision = choose_precision(settings, device)
     folder = settings.calibration
     calibration = None if folder is None else Calibration.found_in(folder)
+    overrides, samples = overrides_of(settings, device), Samples.of(settings)
     if repository:
         repository.check_free(settings.name)
     path = resolve_model(model)
     with about(path):
-        job = _Job(path, load_model(path), settings, device, precision, calibration)
+        export = load_model(path)
+        job = _Job(path, export, settings, device, precision, calibration, overrides, samples)
         fingerprint = job.fingerprint
     repository = repository or Repository(cache_entry("repositories", fingerprint))
     if repository.holds(settings.name, fingerprint):
@@ -114,13 +131,16 @@ def _warn_of_lost_names(repository: Repository, new: Manifest) -> None:
 def _compile(job: _Job, graph: Path) -> Manifest:
     """Writes the verified graph to `graph`, and returns what goes with it."""
     settings = job.settings
-    analysis = analyse(job.path, job.model, settings.overrides(job.device))
+    examination = examine(job.path, job.model, settings, job.overrides, job.samples)
+    analysis, labels = examination.analysis, examination.labels
     family = analysis.family
-    labels = labels_for(family, settings.labels)
     defaults = _default_options(settings, labels.names, Options(confidence=family.confidence))
     log.info(
         "Building %s, of the %s family, for the %s.", job.path.name, family.name, job.device.upper()
     )
+    for line in examination.table():
+        log.info("%s", line)
+    examination.warn()
     if labels.source == NO_SOURCE:
         log.warning("It names no classes, so labels are ids. Pass --labels FILE or --labels coco.")
 

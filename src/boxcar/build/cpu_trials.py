@@ -17,7 +17,7 @@ from boxcar.build.tuning import is_heavy
 from boxcar.compiler.passes.lazy_boxes import LazyBoxes
 from boxcar.compiler.pipeline import FEWER_COPIES, edited
 from boxcar.compiler.rewrite import Rewritten
-from boxcar.compiler.verify import agrees, canvas, tolerance_for, trial_pictures
+from boxcar.compiler.verify import agrees, canvas, tolerance_for
 from boxcar.core.arrays import Array
 from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
 from boxcar.core.errors import ModelError, one_line
@@ -94,7 +94,7 @@ class CpuTrials:
 
     def _fitted(self, backend: CpuBackend) -> CpuGraph:
         """The most edited graph that this backend runs rightly."""
-        pictures = [picture[None] for picture in trial_pictures(self._verified.resize)]
+        pictures = [picture[None] for picture in self._verified.pictures]
         for model in self._edits(backend):
             with suppress(ModelError):
                 return self._checked(self.loaded(backend, model), pictures)

@@ -2,20 +2,39 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, replace
 from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import cv2
 
 from boxcar.backends.tensorrt.operators import tensorrt_obstacles
-from boxcar.build.labels import NO_SOURCE, labels_for
+from boxcar.build.detecting import detected
+from boxcar.build.examination import Examination, examine
+from boxcar.build.labels import NO_SOURCE
+from boxcar.build.overriding import overrides_of
+from boxcar.build.samples import Samples, picture_in
 from boxcar.build.settings import BuildSettings
 from boxcar.build.sources import resolve_model
 from boxcar.compiler.rewrite import Rewritten, rewrite
 from boxcar.compiler.verify import verified_rewrite
+from boxcar.core.errors import FileError, UsageError
+from boxcar.core.files import write_atomically
 from boxcar.core.geometry import Resize
-from boxcar.families.analysis import Analysis, about, analyse
-from boxcar.families.family import Recipe
+from boxcar.core.manifest import Limits
+from boxcar.core.options import Options
+from boxcar.families.analysis import Analysis, about
+from boxcar.families.family import Open
 from boxcar.families.inputs import dims_text
+from boxcar.families.photos.built_in import photo_files
 from boxcar.graph.model_file import load_model
+from boxcar.vision.bitmap import swap_red_and_blue
+from boxcar.vision.decode import decode
+from boxcar.vision.draw import draw
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,20 +53,31 @@ class Inspection:
     labels_from: str
     changes: list[str]
     tensorrt_obstacles: list[str]
+    confirmed: bool
+    assumed: dict[Open, str]
+    recipes: list[dict[str, Any]]
+    """With annotations, each that was tried and its AP."""
 
 
-def inspect_model(model: str | PathLike[str] | None, settings: BuildSettings) -> Inspection:
+def inspect_model(
+    model: str | PathLike[str] | None, settings: BuildSettings, drawing: Path | None = None
+) -> Inspection:
+    """With `drawing`, it also writes the first sample there, with its boxes."""
+    overrides, samples = overrides_of(settings, "cpu"), Samples.of(settings)
     path = resolve_model(model)
     with about(path):
-        analysis = analyse(path, load_model(path), settings.overrides("cpu"))
-        labels = labels_for(analysis.family, settings.labels)
+        examination = examine(path, load_model(path), settings, overrides, samples)
+        analysis, labels = examination.analysis, examination.labels
         rewritten = verified_rewrite(analysis)
+    examination.warn()
+    if drawing:
+        _draw(examination, rewritten.resize, samples, drawing)
     for_gpu = rewrite(analysis, replace(rewritten.resize, rectangular=False), batches=True)
     image, named = analysis.inputs.image, labels.source != NO_SOURCE
     return Inspection(
         file=str(path),
         family=analysis.family.name,
-        evidence=analysis.evidence,
+        evidence=examination.evidence(),
         input=f"{image.name} {image.dtype} {dims_text(image.dims)}",
         width=rewritten.resize.width,
         height=rewritten.resize.height,
@@ -59,7 +89,42 @@ def inspect_model(model: str | PathLike[str] | None, settings: BuildSettings) ->
         labels_from=labels.source,
         changes=_changes(analysis, rewritten),
         tensorrt_obstacles=tensorrt_obstacles(for_gpu.model),
+        confirmed=examination.is_confirmed,
+        assumed=examination.assumptions(),
+        recipes=[each._asdict() for each in examination.tried],
     )
+
+
+def write_draft(model: str | PathLike[str] | None, settings: BuildSettings, file: Path) -> None:
+    from boxcar.build.draft import draft_contract  # pydantic is slow to import
+
+    if file.exists():
+        raise UsageError(f"{file} is there already. Remove it, or name another file.")
+    overrides, samples = overrides_of(settings, "cpu"), Samples.of(settings)
+    path = resolve_model(model)
+    with about(path):
+        draft = draft_contract(path, load_model(path), overrides, samples)
+    _write(file, draft.encode())
+
+
+def _draw(examination: Examination, resize: Resize, samples: Samples, drawing: Path) -> None:
+    analysis, file = examination.analysis, next(iter(samples.photos), None)
+    if drawing.exists() and any(map(drawing.samefile, samples.files)):
+        raise UsageError(f"--draw {drawing} would write over a sample. Name another file.")
+    picture = picture_in(file) if file else decode(photo_files()[0], Limits())
+    options = Options(confidence=analysis.family.confidence)
+    names = examination.labels.names
+    found = detected(analysis, analysis.verdict.reading, resize, picture, names, options)
+    drawn = swap_red_and_blue(draw(picture.pixels, found))
+    _write(drawing, cv2.imencode(drawing.suffix, drawn)[1].tobytes())
+    log.info("Drew %d boxes on %s, in %s.", len(found), file or "a built-in photo", drawing)
+
+
+def _write(file: Path, content: bytes) -> None:
+    try:
+        write_atomically(file, content)
+    except OSError as error:
+        raise FileError(f"Cannot write {file}: {error.strerror}.") from error
 
 
 def _changes(analysis: Analysis, rewritten: Rewritten) -> list[str]:
@@ -71,17 +136,12 @@ def _changes(analysis: Analysis, rewritten: Rewritten) -> list[str]:
         batch = "the batch stays dynamic; verified equal to images alone"
     nms = "with NMS in the last step" if analysis.family.nms else "which need no NMS"
     return [
-        f"it takes UINT8 RGB pixels, and makes {_input_text(analysis.recipe)} of them itself",
+        f"it takes UINT8 RGB pixels, and makes {analysis.recipe.input_text()} of them itself",
         *(f"it computes {port.name} itself" for port in analysis.inputs.others),
         f"it gives the best {rewritten.candidates} candidates, {nms}",
         batch,
         _shape_text(rewritten.resize),
     ]
-
-
-def _input_text(recipe: Recipe) -> str:
-    mean, std = (",".join(f"{v:g}" for v in dict.fromkeys(x)) for x in (recipe.mean, recipe.std))
-    return f"({recipe.channel_order.upper()} - {mean}) / {std}"
 
 
 def _shape_text(resize: Resize) -> str:

@@ -21,6 +21,8 @@ _HIGHEST_ID = 100_000
 def read_label_file(path: Path) -> Names:
     text = read_text(path)
     try:
+        if re.search(r"^\s*item\s*:?\s*\{", text, re.MULTILINE):
+            return _from_label_map(text)
         if _is_structured(path, text):
             return names_from(_parsed(text))
         return _from_lines(text)
@@ -96,6 +98,16 @@ def _parsed(text: str) -> Any:
         where = f"line {mark.line + 1}" if mark else "it"
         problem = getattr(error, "problem", None) or "unreadable characters"
         raise FileError(f"{where} is not valid JSON or YAML ({problem}).") from error
+
+
+def _from_label_map(text: str) -> Names:
+    """TensorFlow's `label_map.pbtxt`. Its `name` may be a code, with the word in `display_name`."""
+    pairs = []
+    for item in re.split(r"\bitem\s*:?\s*\{", re.sub(r"^\s*#.*", "", text, flags=re.MULTILINE))[1:]:
+        entries = re.findall(r"""(\w+)\s*:\s*("[^"\n]*"|'[^'\n]*'|\w+)""", item)
+        first = {key: _unquoted(value) for key, value in reversed(entries)}
+        pairs.append((first.get("id"), first.get("display_name") or first.get("name")))
+    return _checked(pairs)
 
 
 def _from_lines(text: str) -> Names:

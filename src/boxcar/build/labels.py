@@ -1,5 +1,6 @@
 """Which names a detector's classes get."""
 
+import re
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from boxcar.core.errors import ModelError
 from boxcar.families.family import Family
 
 NO_SOURCE = "class ids"
+_BACKGROUND = "N/A"
+_NO_OBJECT = re.compile(r"[\W_]*(background|bg|n/a|none|unlabell?ed)?[\W_]*", re.IGNORECASE)
 _IDS_WHERE_UNCOUNTED = 1000
 
 
@@ -22,7 +25,8 @@ def labels_for(family: Family, given: str | PathLike[str] | None) -> Labels:
     classes, export = family.classes(), family.export
     if given is not None:
         if str(given).lower() == "coco" and not Path(given).is_file():
-            names, source = dict(enumerate(COCO_91 if classes == 91 else COCO_80)), "COCO"
+            sparse = classes == 91 or (classes is None and family.first_class)
+            names, source = dict(enumerate(COCO_91 if sparse else COCO_80)), "COCO"
         else:
             names, source = read_label_file(Path(given).expanduser()), str(given)
     elif stored := export.literal("names"):
@@ -34,7 +38,23 @@ def labels_for(family: Family, given: str | PathLike[str] | None) -> Labels:
 
     if classes is None and given is not None and (stored := export.literal("names")):
         classes = len(stored)
+    if family.first_class:
+        names = _with_background(names, source, classes)
     return Labels(_one_a_class(names, source, classes, family.has_background_class), source)
+
+
+def _with_background(names: Names, source: str, classes: int | None) -> Names:
+    """For a model whose id 0 is the background, which a list of names may leave out."""
+    if 0 not in names:
+        return {0: _BACKGROUND} | names
+    if len(names) == classes or (classes is None and _NO_OBJECT.fullmatch(names[0])):
+        return names
+    if classes is None and len(names) == len(COCO_80) and names[0] == COCO_80[0]:
+        raise ModelError(
+            f"{source} has COCO's 80 names, but such models mostly use its 91 ids. If this one "
+            "does, pass --labels coco. If not, put a line `background` first."
+        )
+    return {0: _BACKGROUND} | {class_id + 1: name for class_id, name in names.items()}
 
 
 def _one_a_class(names: Names, source: str, classes: int | None, spare: bool) -> tuple[str, ...]:
@@ -46,6 +66,7 @@ def _one_a_class(names: Names, source: str, classes: int | None, spare: bool) ->
         )
     if classes is not None and span != classes and not (spare and span == classes - 1):
         has = f"{len(names)} names" if span == len(names) else f"ids up to {span - 1}"
+        has += ", counting the background" * (names.get(0) == _BACKGROUND)
         fix = "Pass --labels with one name for each class"
         if classes in (80, 91):
             fix += ", or --labels coco if it was trained on COCO"

@@ -14,7 +14,6 @@ from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, DEFAULT_NAME, STEPS
 from boxcar.core.errors import UsageError, flag, nearest, quoted
 from boxcar.core.geometry import RESIZE_MODES, ResizeMode
 from boxcar.core.manifest import PRECISIONS, Batching, Device, Limits, Precision
-from boxcar.families.overrides import Overrides
 
 _WHOLE_RANGES = {
     "max_batch": (1, 1024),
@@ -50,6 +49,11 @@ class BuildSettings:
     channel_order: str | None = None
     mean: str | Sequence[float] | None = None
     std: str | Sequence[float] | None = None
+    anchors: str | PathLike[str] | Sequence[Any] | None = None
+    contract: str | PathLike[str] | None = None
+    sample: str | PathLike[str] | Sequence[str | PathLike[str]] = ()
+    annotations: str | PathLike[str] | None = None
+    no_verify: bool = False
 
     confidence: float | str | None = None
     iou: float | str | None = None
@@ -93,17 +97,13 @@ class BuildSettings:
         self.input_size()
         self.levels("mean")
         self.levels("std")
+        if self.family and self.contract:
+            raise UsageError("--family and --contract both say how to read it. Pass one of them.")
+        if self.annotations and not self.sample:
+            raise UsageError("--annotations needs its photos. Pass their folder as --sample.")
 
-    def overrides(self, device: Device) -> Overrides:
-        return Overrides(
-            family=self.family,
-            size=self.input_size(),
-            square=self.square or device == "gpu",  # a GPU's batch is one tensor of one size
-            resize=self.resize,
-            channel_order=self.channel_order,
-            mean=self.levels("mean"),
-            std=self.levels("std"),
-        )
+    def sample_paths(self) -> Sequence[str | PathLike[str]]:
+        return [self.sample] if isinstance(self.sample, str | PathLike) else self.sample
 
     def input_size(self) -> tuple[int, int] | None:
         """Width and height."""
@@ -121,7 +121,7 @@ class BuildSettings:
         given = getattr(self, key)
         if given is None:
             return None
-        parts = re.split(r"[,\s]+", str(given).strip("[]() "))
+        parts = re.split(r"[,\s]+", re.sub("['\"]", "", str(given)).strip("[]() "))
         try:
             numbers = [
                 float(top) / float(by or 1) for top, _, by in (p.partition("/") for p in parts)

@@ -107,6 +107,18 @@ reading_flags: Callable[[Any], Any] = together(
     setting("--channel-order", "For a custom export.", type=choice("rgb", "bgr")),
     setting("--mean", "Subtracted from pixels scaled to 0..1.", metavar="A,B,C"),
     setting("--std", "Divides them after that; 1/255 feeds 0..255.", metavar="A,B,C"),
+    setting("--anchors", "Of an undecoded YOLOv5 head, in pixels.", metavar="W,H,...|FILE"),
+    setting("--contract", "Describes outputs that no family reads.", metavar="FILE"),
+    setting(
+        "--sample",
+        "Photos of the model's objects, to check its boxes on.",
+        metavar="PATH",
+        type=click.Path(readable=False),
+        multiple=True,
+        callback=lambda _context, _option, paths: paths or None,
+    ),
+    setting("--annotations", "The samples' labels, to choose a recipe by AP.", metavar="FILE"),
+    setting("--no-verify", "Take the reading even if photos contradict it.", is_flag=True),
 )
 
 calibration_flag: Callable[[Any], Any] = setting(

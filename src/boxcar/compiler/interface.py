@@ -5,10 +5,11 @@ import onnx_ir as ir
 from onnx_ir import Value
 
 from boxcar.families.analysis import Analysis
-from boxcar.families.inputs import MASK
+from boxcar.families.inputs import LUMA, MASK
 from boxcar.graph.builder import GraphBuilder
 
 TO_PLANES = [0, 3, 1, 2]
+_MOVES = ("Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice", "Gather", "Split")
 
 
 def float_pixels(graph: ir.Graph) -> Value:
@@ -31,7 +32,10 @@ def export_inputs(
     """The export's inputs by name, computed from float pixels. Mirrors `Inputs.feed`."""
     inputs, recipe = analysis.inputs, analysis.recipe
     channel_axis = 3 if inputs.channels_last else 1
-    if not inputs.channels_last:
+    if inputs.is_grey:
+        grey = g.op("Floor", g.op("Add", g.reduce_sum(g.op("Mul", image, LUMA), 3), 0.5))
+        image = g.unsqueeze(grey, channel_axis)
+    elif not inputs.channels_last:
         image = g.op("Transpose", image, perm=TO_PLANES)
     if recipe.channel_order == "bgr":
         image = g.op("Gather", image, [2, 1, 0], axis=channel_axis)
@@ -42,7 +46,7 @@ def export_inputs(
         elif levels[0] != neutral:
             image = g.op(operator, image, float(levels[0]))
 
-    feeds = {inputs.image: image}
+    feeds = {inputs.image: image if inputs.has_batch_axis else g.op("Gather", image, 0)}
     for port in inputs.others:
         if port.name == MASK:
             height = [port.dims[1]] if port.dims[1] else g.slice(size, 1, 2)
@@ -50,7 +54,17 @@ def export_inputs(
             feeds[port] = g.op("Expand", 1.0, g.concat(batch, height, width))
         else:
             feeds[port] = g.op("Expand", size, g.concat(batch, [2]))
-    return {
-        port.name: g.cast(value, ir.DataType.from_numpy(port.dtype))
-        for port, value in feeds.items()
-    }
+    types = {port: ir.DataType.from_numpy(port.dtype) for port in feeds}
+    ports = {value.name: value for value in analysis.model.graph.inputs}
+    if inputs.takes_bytes and _is_only_cast(ports[inputs.image.name]):
+        types[inputs.image] = ir.DataType.FLOAT  # TensorRT has no UINT8 inside a graph
+    return {port.name: g.cast(value, types[port]) for port, value in feeds.items()}
+
+
+def _is_only_cast(value: Value) -> bool:
+    """Whether a tensor is cast before anything computes with it, so that its type is free."""
+    return all(
+        node.op_type in ("Cast", "Shape")
+        or (node.op_type in _MOVES and all(map(_is_only_cast, node.outputs)))
+        for node in value.consumers()
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -10,6 +11,7 @@ from boxcar.compiler.interface import export_inputs
 from boxcar.compiler.passes.fold_input import FoldInput
 from boxcar.compiler.passes.free_batch import FreeBatch
 from boxcar.compiler.pipeline import SHORTCUTS
+from boxcar.core.arrays import Pixels
 from boxcar.core.contract import BATCH_AXIS, CANDIDATES, PIXELS
 from boxcar.core.geometry import Resize
 from boxcar.families.analysis import Analysis
@@ -32,6 +34,8 @@ class Rewritten:
     folded_input: bool
     anchor_scores: str | None
     """The name of a dense head's best score at every anchor."""
+    pictures: Sequence[Pixels] = ()
+    """Those that it was verified on, for checking later edits."""
 
 
 def rewrite(

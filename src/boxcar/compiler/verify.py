@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 import onnx_ir as ir
@@ -15,6 +15,8 @@ from boxcar.core.contract import CANDIDATES, PIXELS
 from boxcar.core.errors import ModelError
 from boxcar.core.geometry import Resize
 from boxcar.families.analysis import Analysis
+from boxcar.families.export import SELECTING_OPERATORS
+from boxcar.families.photos.built_in import built_in_photos, stretched
 from boxcar.families.trial_picture import trial_picture
 from boxcar.graph.session import RunError, Session
 
@@ -67,12 +69,13 @@ def verified_rewrite(analysis: Analysis) -> Rewritten:
     if resize.rectangular and not verifier.takes_rectangles():
         resize = replace(resize, rectangular=False)
     fixed_batch = analysis.inputs.fixed_batch
-    for shortcuts, free_batch in product((True, False), (bool(fixed_batch), not fixed_batch)):
+    attempts = product((True, False), (bool(fixed_batch), not fixed_batch))
+    for shortcuts, free_batch in attempts if analysis.inputs.has_batch_axis else ():
         rewritten = rewrite(analysis, resize, True, free_batch, shortcuts)
         with suppress(RunError):
             session = Session(rewritten.model)
             if verifier.equal_in_batch(session, resize) and verifier.equal_alone(session, resize):
-                return rewritten
+                return replace(rewritten, pictures=verifier.pictures(resize))
 
     if (fixed_batch or 1) > 1:
         raise ModelError(
@@ -85,18 +88,16 @@ def verified_rewrite(analysis: Analysis) -> Rewritten:
             f"rewritten as {analysis.family.name}, it does not give the export's own answers. "
             "Check --family, and that the graph has no random operators such as Dropout."
         )
-    return rewritten
+    return replace(rewritten, pictures=verifier.pictures(resize))
 
 
-def canvas(resize: Resize, image_size: tuple[int, int] = _PHOTO, seed: int = 1) -> Pixels:
-    """A trial picture of the size that an image of `image_size` reaches the detector in."""
+def canvas(
+    resize: Resize, image_size: tuple[int, int] = _PHOTO, photo: Pixels | None = None
+) -> Pixels:
+    """A photo, at the size that an image of `image_size` reaches the detector in."""
     placed = resize.place(*image_size)
-    return trial_picture(placed.canvas_width, placed.canvas_height, seed)
-
-
-def trial_pictures(resize: Resize) -> list[Pixels]:
-    sizes = (_PHOTO, _PORTRAIT, _SLIVER) if resize.rectangular else (_PHOTO,)
-    return [canvas(resize, size) for size in sizes]
+    photo = built_in_photos()[0] if photo is None else photo
+    return stretched(photo, placed.canvas_width, placed.canvas_height)
 
 
 def export_answer(analysis: Analysis, picture: Pixels) -> Array:
@@ -115,22 +116,47 @@ class _Verifier:
     def takes_rectangles(self) -> bool:
         """Some exports declare dynamic sides, but bake one size into their grids."""
         try:
-            for picture in trial_pictures(self._analysis.resize):
+            for picture in self.pictures(self._analysis.resize):
                 self._expected(picture)
         except (RunError, ValueError):
             return False
         return True
 
+    def pictures(self, resize: Resize) -> list[Pixels]:
+        """One of each shape, and an empty one for a graph whose rows depend on what it finds."""
+        first, *others = [*self._telling(resize), canvas(resize)]
+        pictures = [first]
+        if resize.rectangular:
+            pictures += [canvas(resize, size, others[0]) for size in (_PORTRAIT, _SLIVER)]
+        if self._analysis.family.export.operators & SELECTING_OPERATORS:
+            with suppress(RunError):
+                self._expected(empty := np.full_like(first, resize.padding))
+                pictures.append(empty)
+        return pictures
+
     def equal_alone(self, session: Session, resize: Resize) -> bool:
-        return all(self._equal(session, [picture]) for picture in trial_pictures(resize))
+        return all(self._equal(session, [picture]) for picture in self.pictures(resize))
 
     def equal_in_batch(self, session: Session, resize: Resize) -> bool:
-        first, second = canvas(resize), canvas(resize, seed=2)
-        # A graph with NMS inside may find nothing in either, and then there is nothing to compare.
-        answers = [self._expected(picture) for picture in (first, second)]
-        if not all(map(len, answers)) or np.array_equal(answers[0], answers[1]):
-            return False
-        return self._equal(session, [first, second, first])
+        match self._telling(resize):
+            case [first, second]:
+                return self._equal(session, [first, second, first])
+        return False
+
+    def _telling(self, resize: Resize) -> list[Pixels]:
+        """Up to two pictures with different answers. Empty answers would agree with anything."""
+        made_up = (trial_picture(*_PHOTO, seed) for seed in (1, 2))
+        telling: list[Pixels] = []
+        for photo in chain(self._analysis.photos, made_up):
+            with suppress(RunError):
+                answer = self._expected(picture := canvas(resize, photo=photo))
+                if len(answer) and not any(
+                    np.array_equal(answer, self._expected(each)) for each in telling
+                ):
+                    telling.append(picture)
+            if len(telling) == 2:
+                break
+        return telling
 
     def _equal(self, session: Session, pictures: list[Pixels]) -> bool:
         batch = session.run({PIXELS: np.stack(pictures)})[CANDIDATES]

@@ -23,15 +23,20 @@ def agreement(pairs: Iterable[tuple[Array, Array]], confidence: float = 0) -> fl
     return earned / possible if possible else None
 
 
-def _likeness(rows: Array, others: Array) -> Array:
-    left, top, right, bottom, score, class_id = rows.T[:6, :, None]
-    other_left, other_top, other_right, other_bottom, other_score, other_class_id = others.T[:6]
+def overlaps(rows: Array, others: Array) -> Array:
+    """The IoU of each row's box with each of the others'."""
+    left, top, right, bottom = rows.T[:4, :, None]
+    other_left, other_top, other_right, other_bottom = others.T[:4]
     width = np.minimum(right, other_right) - np.maximum(left, other_left)
     height = np.minimum(bottom, other_bottom) - np.maximum(top, other_top)
     shared = width.clip(0) * height.clip(0)
     areas = (right - left) * (bottom - top) + (other_right - other_left) * (
         other_bottom - other_top
     )
-    iou = (shared + 1e-9) / (areas - shared + 1e-9)
-    scores = np.minimum(score, other_score) / np.maximum(score, other_score)
-    return np.asarray(np.nan_to_num(iou * scores * (class_id == other_class_id)).clip(0, 1))
+    return np.asarray((shared + 1e-9) / (areas - shared + 1e-9))
+
+
+def _likeness(rows: Array, others: Array) -> Array:
+    scores = np.minimum(rows[:, 4:5], others[:, 4]) / np.maximum(rows[:, 4:5], others[:, 4])
+    alike = overlaps(rows, others) * scores * (rows[:, 5:6] == others[:, 5])
+    return np.asarray(np.nan_to_num(alike).clip(0, 1))

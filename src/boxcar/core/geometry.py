@@ -70,6 +70,8 @@ class Resize:
     antialias: bool = False
     longest: int = 1333
     """For `short-side`, the cap on the long side."""
+    padding: int = 114
+    """The level of grey around the image."""
 
     @property
     def input_bytes(self) -> int:

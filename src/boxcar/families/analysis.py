@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
+from boxcar.core.arrays import Pixels
 from boxcar.core.errors import FileError, ModelError, UsageError
 from boxcar.core.geometry import Resize
-from boxcar.families.export import Export, metadata_literal
-from boxcar.families.family import Family, Recipe
+from boxcar.families.family import Family, Open, Recipe
 from boxcar.families.inputs import Inputs
+from boxcar.families.loaded import Loaded
 from boxcar.families.overrides import Overrides
-from boxcar.families.registry import recognise
-from boxcar.families.trial_picture import trial_picture
-from boxcar.graph.model_file import json_beside
-from boxcar.graph.nodes import attributes_of, constant_of, operands_of, source_of
-from boxcar.graph.session import RunError, Session
-from boxcar.graph.tidy import infer_shapes
-
-_FIRST_GUESSES = ((640, 640), (448, 448), (800, 800))
+from boxcar.families.photos.built_in import built_in_photos
+from boxcar.families.photos.trial import PhotoTrial
+from boxcar.families.photos.verdict import Verdict, verdict_on
+from boxcar.families.reading import Reading
+from boxcar.families.registry import offered
+from boxcar.families.yolov5_undecoded import YoloV5Undecoded
+from boxcar.graph.session import Session
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,23 @@ class Analysis:
     model: ir.Model
     session: Session
     inputs: Inputs
-    family: Family
-    evidence: list[str]
-    recipe: Recipe
-    resize: Resize
+    verdict: Verdict
+    assumed: frozenset[Open]
+    """What neither the file, the user nor a firm convention settles."""
+    photos: Sequence[Pixels]
+    """The user's, and then the built-in ones."""
+
+    @property
+    def family(self) -> Family:
+        return self.verdict.reading.family
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.verdict.reading.recipe
+
+    @property
+    def resize(self) -> Resize:
+        return self.verdict.reading.resize
 
 
 @contextmanager
@@ -46,99 +58,33 @@ def about(path: Path) -> Iterator[None]:
         raise ModelError(f"Cannot serve {path.name}: {error}") from error
 
 
-def analyse(path: Path, model: ir.Model, overrides: Overrides) -> Analysis:
-    inputs = Inputs.of(model)
-    session = Session(model)
-    infer_shapes(model)
-    metadata = dict(model.metadata_props)
-    known_size = _known_size(inputs, metadata, overrides.size)
-    blank = Export(
-        metadata=metadata,
-        config=json_beside(path, "config.json"),
-        preprocessor=json_beside(path, "preprocessor_config.json"),
-        operators=frozenset(node.op_type for node in model.graph.all_nodes()),
-        first_kernel=_first_kernel(model),
-        joined_parts=_joined_parts(model.graph.outputs[0]),
-        inputs=tuple(port.name for port in (inputs.image, *inputs.others)),
-        outputs={},
-        width=0,
-        height=0,
-    )
-
-    def tried_at(*sizes: tuple[int, int]) -> Export:
-        for width, height in sizes:
-            try:
-                outputs = session.run(inputs.feed(trial_picture(width, height, 0), Recipe()))
-            except RunError as error:
-                failure = error
-            else:
-                return replace(blank, outputs=outputs, width=width, height=height)
-        raise ModelError(
-            f"it does not run at {sizes[0][0]}x{sizes[0][1]}. Pass the size that it was exported "
-            f"for as --size; most detectors need a multiple of 32. {failure}"
-        )
-
-    export = tried_at(known_size) if known_size else tried_at(*_FIRST_GUESSES)
-    family, evidence = recognise(export, overrides.family)
-    recipe = _with_overrides(family.recipe(), metadata, overrides)
-    if not known_size and recipe.size != (export.width, export.height):
-        family = type(family)(tried_at(recipe.size, (export.width, export.height)))
-
-    width, height = family.export.width, family.export.height
-    fixed = overrides.square or any(inputs.fixed_sides) or recipe.resize == "stretch"
-    resize = Resize(
-        recipe.resize,
-        width,
-        height,
-        rectangular=not fixed,
-        stride=recipe.stride,
-        antialias=recipe.antialias,
-        longest=round(recipe.longest * width / recipe.size[0]),
-    )
-    if resize.mode != "short-side":
-        resize = replace(resize, longest=max(width, height))
-    return Analysis(model, session, inputs, family, evidence, recipe, resize)
-
-
-def _known_size(
-    inputs: Inputs, metadata: dict[str, str], asked: tuple[int, int] | None
-) -> tuple[int, int] | None:
-    width, height = inputs.fixed_sides
-    if asked and (width or asked[0], height or asked[1]) != asked:
+def analyse(
+    path: Path, model: ir.Model, overrides: Overrides, samples: Sequence[Pixels] = ()
+) -> Analysis:
+    loaded = Loaded(path, model, overrides, samples)
+    inputs = loaded.inputs
+    families = [loaded.at_own_size(family) for family in offered(loaded.export)]
+    if overrides.anchors and not any(isinstance(each, YoloV5Undecoded) for each in families):
         raise UsageError(
-            f"The model's input is fixed at {width or '?'}x{height or '?'}. Leave out --size, or "
-            "export it again at that size or with dynamic axes."
+            f"--anchors is for {YoloV5Undecoded.name}, and this is read as {families[0].name}. "
+            "Leave it out; a contract has anchors of its own."
         )
-    if side := width or height:
-        return asked or (width or side, height or side)
-    match asked or metadata_literal(metadata, "imgsz"):
-        case [int(first), int(second)]:
-            return asked or (second, first)  # Ultralytics writes the height first
-    return None
+    for lacking in filter(None, (family.lacks() for family in families)):
+        raise ModelError(lacking)
+    readings = [Reading.of(family, family.recipe(), inputs, overrides) for family in families]
+    photo_sets = filter(len, (samples, built_in_photos()) if overrides.verify else ())
+    trials = [PhotoTrial(loaded.session, inputs, photos) for photos in photo_sets]
+    verdict = verdict_on(readings, trials, inputs)
 
-
-def _with_overrides(recipe: Recipe, metadata: dict[str, str], overrides: Overrides) -> Recipe:
-    stride = metadata_literal(metadata, "stride")
-    changes: dict[str, Any] = {
-        "stride": stride if isinstance(stride, int) and stride > 0 else None,
-        "resize": overrides.resize,
-        "channel_order": overrides.channel_order,
-        "mean": overrides.mean,
-        "std": overrides.std,
+    assumed = verdict.reading.family.left_open()
+    if verdict.instead_of or len(readings) > 1:  # no convention is known to hold for this file
+        assumed |= {"resize", "channel order", "mean"}
+    settled: dict[Open, object] = {
+        "size": loaded.known_size,
+        "resize": overrides.resize or loaded.export.inner_size,
+        "channel order": overrides.channel_order or inputs.is_grey,
+        "mean": overrides.sets_scale or inputs.takes_bytes,
     }
-    return replace(recipe, **{key: value for key, value in changes.items() if value is not None})
-
-
-def _joined_parts(tensor: ir.Value) -> int:
-    node = tensor.producer()
-    if node is not None and node.op_type in ("Identity", "Cast"):
-        return _joined_parts(source_of(node))
-    if node is None or node.op_type != "Concat" or attributes_of(node)["axis"] != 1:
-        return 1
-    return sum(map(_joined_parts, operands_of(node)))
-
-
-def _first_kernel(model: ir.Model) -> int:
-    first = next((node for node in model.graph if node.op_type == "Conv"), None)
-    kernel = None if first is None else constant_of(first.inputs[1])
-    return 0 if kernel is None else int(kernel.shape[-1])
+    assumed -= {what for what, by in settled.items() if by}
+    photos = (*samples, *built_in_photos())
+    return Analysis(model, loaded.session, inputs, verdict, frozenset(assumed), photos)

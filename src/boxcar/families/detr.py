@@ -1,11 +1,10 @@
 """DETR and YOLOS from transformers: a softmax whose last class means no object."""
 
-import numpy as np
 from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.families import rows
-from boxcar.families.family import IMAGENET_MEAN, IMAGENET_STD, Recipe
+from boxcar.families.family import IMAGENET, Open, Recipe
 from boxcar.families.queries import QueryFamily, with_preprocessor
 from boxcar.families.tail import Tail
 
@@ -28,10 +27,11 @@ class Detr(QueryFamily):
 
     def recipe(self) -> Recipe:
         stride = _YOLOS_PATCH if self.export.first_kernel == _YOLOS_PATCH else 1
-        usual = Recipe(
-            "short-side", (800, 800), stride, antialias=True, mean=IMAGENET_MEAN, std=IMAGENET_STD
-        )
+        usual = Recipe("short-side", (800, 800), stride, antialias=True).normalised_as(IMAGENET)
         return with_preprocessor(usual, self.export.preprocessor)
+
+    def left_open(self) -> set[Open]:
+        return set()
 
     def classes(self) -> int:
         return super().classes() - 1
@@ -42,5 +42,4 @@ class Detr(QueryFamily):
         return tail.best_class(self.pixel_boxes(tail), scores, self.queries)
 
     def score(self, boxes: Array, logits: Array) -> Array:
-        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return rows.best_class(boxes, (weights / weights.sum(axis=1, keepdims=True))[:, :-1])
+        return rows.best_class(boxes, rows.softmax(logits)[:, :-1])

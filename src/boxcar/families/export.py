@@ -11,8 +11,19 @@ from typing import Any
 import numpy as np
 
 from boxcar.core.arrays import Array
+from boxcar.families.overrides import Overrides
 
-_STRIDE_SETS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (4, 8, 16, 32, 64), (16, 32))
+SELECTING_OPERATORS = frozenset({"NonMaxSuppression", "NonZero"})
+"""With these, the number of rows depends on the picture, and may be 0."""
+
+_STRIDE_SETS = (
+    (8, 16, 32),
+    (8, 16, 32, 64),
+    (4, 8, 16, 32),
+    (4, 8, 16, 32, 64),
+    (16, 32),
+    (8, 16, 32, 64, 128),
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,16 @@ class Export:
     """A transformers `config.json` found beside the file, or nothing."""
     preprocessor: Mapping[str, Any]
     """A `preprocessor_config.json` found beside the file, or nothing."""
+    pipeline: Mapping[str, Any]
+    """MMDeploy's `pipeline.json` found beside the file, or nothing."""
+    overrides: Overrides
+    producer: str
+    cut_nms: Mapping[str, Any] | None
+    """The attributes of an NMS plugin that was cut off, so that its inputs are the outputs."""
+    fixed_size: bool
+    inner_size: tuple[int, int] | None
+    """The width and height that the graph itself stretches its input to."""
+    integer_outputs: frozenset[str]
     operators: frozenset[str]
     first_kernel: int
     """The side of the first convolution's kernel, which in a vision transformer is the patch."""
@@ -80,4 +101,10 @@ def are_ids(values: Array) -> bool:
 
 
 def shape_text(values: Array) -> str:
-    return f"[{', '.join(['B', *map(str, values.shape[1:])])}]"
+    """The first axis of a table is taken for the batch, unless it cannot be one."""
+    first = "B" if values.shape[:1] == (1,) or values.ndim > 2 else "N"
+    return f"[{', '.join([first, *map(str, values.shape[1:])][: values.ndim])}]"
+
+
+def outputs_text(export: Export) -> str:
+    return ", ".join(f"{name} {shape_text(values)}" for name, values in export.outputs.items())

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
 
 from onnx_ir import Value
 
 from boxcar.core.arrays import Array, ChannelOrder
 from boxcar.core.contract import BOXES_TASK
-from boxcar.core.geometry import ResizeMode
+from boxcar.core.geometry import Resize, ResizeMode
 from boxcar.families.export import Export
 from boxcar.families.overrides import Triple
 from boxcar.families.tail import Tail
 
-IMAGENET_MEAN: Triple = (123.675, 116.28, 103.53)
-IMAGENET_STD: Triple = (58.395, 57.12, 57.375)
+Open = Literal["size", "resize", "channel order", "mean", "anchors"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,36 @@ class Recipe:
     channel_order: ChannelOrder = "rgb"
     mean: Triple = (0.0, 0.0, 0.0)
     std: Triple = (255.0, 255.0, 255.0)
+    padding: int = Resize.padding
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether the input is a few units wide, as against 255."""
+        return max(self.std) > 16
+
+    def in_order(self, order: ChannelOrder) -> Recipe:
+        """Each colour keeps its own mean and std."""
+        if order == self.channel_order:
+            return self
+        return replace(self, channel_order=order, mean=self.mean[::-1], std=self.std[::-1])
+
+    def normalised_as(self, other: Recipe) -> Recipe:
+        other = other.in_order(self.channel_order)
+        return replace(self, mean=other.mean, std=other.std)
+
+    def input_text(self) -> str:
+        mean, std = (",".join(f"{v:g}" for v in dict.fromkeys(x)) for x in (self.mean, self.std))
+        return f"({self.channel_order.upper()} - {mean}) / {std}"
+
+
+RAW = Recipe(std=(1, 1, 1))
+IMAGENET = Recipe(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
+NORMALISATIONS = (
+    Recipe(),
+    IMAGENET,
+    Recipe(mean=(127.5, 127.5, 127.5), std=(127.5, 127.5, 127.5)),
+    RAW,
+)
 
 
 class Family(ABC):
@@ -40,7 +69,9 @@ class Family(ABC):
 
     name: ClassVar[str]
     task: ClassVar[str] = BOXES_TASK
-    nms: ClassVar[bool] = False
+    nms: bool = False
+    first_class: int = 0
+    """1 where id 0 is the background."""
     confidence: ClassVar[float] = 0.25
     has_background_class: ClassVar[bool] = False
     """Whether the last class may go unnamed."""
@@ -70,6 +101,25 @@ class Family(ABC):
 
     def recipe(self) -> Recipe:
         return Recipe()
+
+    def other_recipes(self) -> list[Recipe]:
+        """Those of the family's other releases. They are tried first if the usual one fails."""
+        return []
+
+    def variants(self) -> list[Family]:
+        """Other readings of the same kind of export, which only photos can tell from this one."""
+        return []
+
+    def left_open(self) -> set[Open]:
+        """What neither the file nor a firm convention settles. A known size is taken out later."""
+        return {"size"}
+
+    def lacks(self) -> str | None:
+        """What the user must give before the outputs can be decoded, as a message."""
+        return None
+
+    def describe(self) -> str:
+        return self.name
 
 
 class OneOutputFamily(Family):

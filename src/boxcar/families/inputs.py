@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -10,9 +10,11 @@ import onnx_ir as ir
 from boxcar.core.arrays import Array
 from boxcar.core.errors import ModelError
 from boxcar.families.export import Port
-from boxcar.families.family import Recipe
+from boxcar.families.family import RAW, Recipe
 
 MASK, TARGET_SIZES = "pixel_mask", "orig_target_sizes"
+# BT.601, as OpenCV and Pillow make grey. In 256ths, so that every runtime sums them exactly.
+LUMA = np.array([77, 150, 29], np.float32) / 256
 
 
 @dataclass(frozen=True)
@@ -25,51 +27,75 @@ class Inputs:
         ports = [_port(value) for value in model.graph.inputs]
         others = tuple(port for port in ports if port.name in (MASK, TARGET_SIZES))
         rest = [port for port in ports if port not in others]
-        if len(rest) != 1 or len(rest[0].dims) != 4:
+        if len(rest) != 1 or len(rest[0].dims) not in (3, 4):
             listed = ", ".join(f"{port.name} {dims_text(port.dims)}" for port in ports)
             raise ModelError(
                 f"its inputs ({listed}) are not those of a detector that boxcar knows: one batch "
                 f"of images, perhaps with {MASK} or {TARGET_SIZES}. See docs/models.md."
             )
         image = rest[0]
-        if image.dims[1] not in (3, None) and image.dims[3] != 3:
+        if image.dims[-3] not in (1, 3, None) and image.dims[-1] not in (1, 3):
             raise ModelError(
-                f"its input is {dims_text(image.dims)}. Export it with three colour channels."
+                f"its input is {dims_text(image.dims)}. Export it with one channel or three."
             )
-        if image.dtype.kind != "f":
-            raise ModelError(f"its input is {image.dtype}. Export it with a float input.")
+        if image.dtype.kind != "f" and image.dtype != np.uint8:
+            raise ModelError(f"its input is {image.dtype}. Export it with a float or UINT8 input.")
         return cls(image, others)
 
     @property
     def channels_last(self) -> bool:
-        return self.image.dims[3] == 3 and self.image.dims[1] != 3
+        return self.image.dims[-1] in (1, 3) and self.image.dims[-3] not in (1, 3)
+
+    @property
+    def is_grey(self) -> bool:
+        return self.image.dims[-1 if self.channels_last else -3] == 1
+
+    @property
+    def takes_bytes(self) -> bool:
+        return bool(self.image.dtype == np.uint8)
+
+    @property
+    def has_batch_axis(self) -> bool:
+        return len(self.image.dims) == 4
 
     @property
     def fixed_batch(self) -> int | None:
-        return self.image.dims[0]
+        return self.image.dims[0] if self.has_batch_axis else 1
 
     @property
     def fixed_sides(self) -> tuple[int | None, int | None]:
         """Width and height."""
-        height, width = self.image.dims[1:3] if self.channels_last else self.image.dims[2:]
+        height, width = self.image.dims[-3:-1] if self.channels_last else self.image.dims[-2:]
         return width, height
+
+    def suited(self, recipe: Recipe) -> Recipe:
+        """The recipe as far as this input can follow it."""
+        if self.takes_bytes:
+            recipe = recipe.normalised_as(RAW)
+        if self.is_grey:
+            mean, std = (float(np.median(levels)) for levels in (recipe.mean, recipe.std))
+            recipe = replace(recipe, channel_order="rgb", mean=(mean,) * 3, std=(std,) * 3)
+        return recipe
 
     def feed(self, pixels: Array, recipe: Recipe) -> dict[str, Array]:
         """One RGB picture as the export expects it, repeated to fill a fixed batch."""
         height, width = pixels.shape[:2]
-        ordered = pixels[..., ::-1] if recipe.channel_order == "bgr" else pixels
-        mean, std = np.array([recipe.mean, recipe.std], np.float32)
-        image = (ordered.astype(np.float32) - mean) / std
+        image = (pixels[..., ::-1] if recipe.channel_order == "bgr" else pixels).astype(np.float32)
+        if self.is_grey:
+            image = np.floor((image * LUMA).sum(axis=2, keepdims=True) + np.float32(0.5))
+        mean, std = np.array([recipe.mean, recipe.std], np.float32)[:, : image.shape[2]]
+        image = (image - mean) / std
         single = {self.image: image if self.channels_last else image.transpose(2, 0, 1)}
         for port in self.others:
             if port.name == MASK:
                 single[port] = np.ones((port.dims[1] or height, port.dims[2] or width))
             else:
                 single[port] = np.array([width, height])
-        return {
+        feed = {
             port.name: np.stack([values.astype(port.dtype)] * (self.fixed_batch or 1))
             for port, values in single.items()
         }
+        return feed if self.has_batch_axis else feed | {self.image.name: feed[self.image.name][0]}
 
 
 def dims_text(dims: tuple[int | None, ...]) -> str:

@@ -12,7 +12,7 @@ from boxcar.core.arrays import Array
 from boxcar.core.errors import ModelError
 from boxcar.families import rows
 from boxcar.families.export import shape_text
-from boxcar.families.family import Family, Recipe
+from boxcar.families.family import Family, Open, Recipe
 from boxcar.families.overrides import Triple
 from boxcar.families.tail import Tail
 
@@ -27,6 +27,9 @@ class QueryFamily(Family):
     def fits(self) -> bool:
         logits, boxes = (self.export.outputs.get(name) for name in (self.logits, self.boxes))
         return logits is not None and boxes is not None and boxes.shape == (*logits.shape[:2], 4)
+
+    def left_open(self) -> set[Open]:
+        return set() if self.export.preprocessor.get("size") else {"size"}
 
     def classes(self) -> int:
         return int(self.trial_logits.shape[2])

@@ -1,6 +1,6 @@
 """RF-DETR: `dets`, and logits named `labels`."""
 
-from boxcar.families.family import IMAGENET_MEAN, IMAGENET_STD, Recipe
+from boxcar.families.family import IMAGENET, Recipe
 from boxcar.families.queries import QueryFamily
 
 
@@ -14,4 +14,4 @@ class RfDetr(QueryFamily):
         return [self.ports()]
 
     def recipe(self) -> Recipe:
-        return Recipe("stretch", (560, 560), mean=IMAGENET_MEAN, std=IMAGENET_STD)
+        return Recipe("stretch", (560, 560)).normalised_as(IMAGENET)

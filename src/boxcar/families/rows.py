@@ -18,6 +18,11 @@ def sigmoid(logits: Array) -> Array:
     return np.asarray(np.exp(-np.logaddexp(0, -logits)))
 
 
+def softmax(logits: Array) -> Array:
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+
+
 def best_class(boxes: Array, class_scores: Array) -> Array:
     return np.column_stack([boxes, class_scores.max(axis=1), class_scores.argmax(axis=1)])
 

@@ -47,14 +47,14 @@ class Tail:
     def best_anchors(self, boxes: Value, scores: Value, class_ids: Value, anchors: int) -> Value:
         """For dense heads, whose boxes are centres and sizes, and fewer on a thin input."""
         self.anchor_scores = scores
-        best, rows = self._best(scores, min(anchors, MOST_CANDIDATES), self.rectangular)
-        return self._joined(self.corners(self._boxes(boxes, rows)), best, self._at(class_ids, rows))
+        best, rows = self.best(scores, min(anchors, MOST_CANDIDATES), self.rectangular)
+        return self.joined(self.corners(self.rows_at(boxes, rows)), best, self._at(class_ids, rows))
 
     def best_rows(
         self, boxes: Value, scores: Value, class_ids: Value, count: int, may_be_fewer: bool = False
     ) -> Value:
-        best, rows = self._best(scores, min(count, MOST_CANDIDATES), may_be_fewer)
-        return self._joined(self._boxes(boxes, rows), best, self._at(class_ids, rows))
+        best, rows = self.best(scores, min(count, MOST_CANDIDATES), may_be_fewer)
+        return self.joined(self.rows_at(boxes, rows), best, self._at(class_ids, rows))
 
     def best_class(self, boxes: Value, class_scores: Value, queries: int) -> Value:
         """One class a box."""
@@ -66,11 +66,11 @@ class Tail:
         """The best pairs of box and class, so that one box may come with two classes."""
         g = self.graph
         flat = g.op("Reshape", class_scores, [0, -1])
-        best, pairs = self._best(flat, min(queries, MOST_CANDIDATES), may_be_fewer=False)
-        picked = self._boxes(boxes, g.op("Div", pairs, classes))
-        return self._joined(picked, best, g.op("Mod", pairs, classes))
+        best, pairs = self.best(flat, min(queries, MOST_CANDIDATES), may_be_fewer=False)
+        picked = self.rows_at(boxes, g.op("Div", pairs, classes))
+        return self.joined(picked, best, g.op("Mod", pairs, classes))
 
-    def _best(self, scores: Value, count: int, may_be_fewer: bool) -> tuple[Value, Value]:
+    def best(self, scores: Value, count: int, may_be_fewer: bool) -> tuple[Value, Value]:
         g = self.graph
         self.candidates = count
         if not may_be_fewer:
@@ -82,13 +82,13 @@ class Tail:
     def _at(self, values: Value, rows: Value) -> Value:
         return self.graph.op("GatherElements", values, rows, axis=1)
 
-    def _boxes(self, boxes: Value, rows: Value) -> Value:
+    def rows_at(self, table: Value, rows: Value, columns: int = 4) -> Value:
         g = self.graph
         # Flat, because OpenVINO wrongly drops a Slice that feeds GatherElements directly.
-        sides = g.op("Add", g.op("Mul", g.unsqueeze(rows, 2), 4), [0, 1, 2, 3])
-        picked = self._at(g.op("Reshape", boxes, [0, -1]), g.op("Reshape", sides, [0, -1]))
-        return g.op("Reshape", picked, [0, -1, 4])
+        places = g.op("Add", g.op("Mul", g.unsqueeze(rows, 2), columns), range(columns))
+        picked = self._at(g.op("Reshape", table, [0, -1]), g.op("Reshape", places, [0, -1]))
+        return g.op("Reshape", picked, [0, -1, columns])
 
-    def _joined(self, boxes: Value, scores: Value, class_ids: Value) -> Value:
+    def joined(self, boxes: Value, scores: Value, class_ids: Value) -> Value:
         g = self.graph
         return g.concat(boxes, g.unsqueeze(scores, 2), g.unsqueeze(g.to_float(class_ids), 2))

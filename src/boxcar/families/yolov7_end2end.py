@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from onnx_ir import Value
 
 from boxcar.core.arrays import Array
+from boxcar.families.class_first_rows import ClassFirstRows, named_order
 from boxcar.families.export import are_fractions, are_ids
-from boxcar.families.family import OneOutputFamily
+from boxcar.families.family import Family, OneOutputFamily
 from boxcar.families.tail import Tail
 
 _CANDIDATES = 300  # the export keeps 100 an image by default
@@ -20,9 +21,15 @@ class YoloV7EndToEnd(OneOutputFamily):
         return columns == 7
 
     def evidence(self) -> list[str]:
+        if named_order(self.export):
+            return []
         if not (are_ids(self.trial[:, [0, 5]]) and are_fractions(self.trial[:, 6])):
             return []
         return [f"{self.output} is [N, 7]: image index, a box in pixels, a class id and a score"]
+
+    def variants(self) -> list[Family]:
+        other_order = ClassFirstRows(self.export)
+        return [other_order, *other_order.variants()] if other_order.fits() else []
 
     def classes(self) -> None:
         return None

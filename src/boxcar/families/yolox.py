@@ -5,7 +5,7 @@ from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.families.export import are_fractions, shape_text
-from boxcar.families.family import Recipe
+from boxcar.families.family import IMAGENET, Recipe
 from boxcar.families.tail import Tail
 from boxcar.families.yolov5 import YoloV5
 
@@ -27,6 +27,10 @@ class Yolox(YoloV5):
 
     def recipe(self) -> Recipe:
         return Recipe("top-left", stride=max(self._strides()), channel_order="bgr", std=(1, 1, 1))
+
+    def other_recipes(self) -> list[Recipe]:
+        """YOLOX's first weights, from before release 0.1.1."""
+        return [self.recipe().in_order("rgb").normalised_as(IMAGENET)]
 
     def _trains_class_scores(self) -> bool:
         return True

@@ -86,6 +86,11 @@ class GraphBuilder:
             return self.op("ReduceMax", value, axes=[axis], keepdims=0)
         return self.op("ReduceMax", value, [axis], keepdims=0)
 
+    def reduce_sum(self, value: Value, axis: int) -> Value:
+        if self._opset < 13:
+            return self.op("ReduceSum", value, axes=[axis], keepdims=0)
+        return self.op("ReduceSum", value, [axis], keepdims=0)
+
     def top_k(self, scores: Value, how_many: int) -> tuple[Value, Value]:
         best, indices = self.op_with_outputs("TopK", 2, scores, [how_many], axis=-1)
         return best, indices

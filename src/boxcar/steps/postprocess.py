@@ -12,18 +12,17 @@ import numpy as np
 
 from boxcar.core.arrays import Array
 from boxcar.core.geometry import Geometry
-from boxcar.core.manifest import Manifest
 from boxcar.core.options import Options
 from boxcar.vision.nms import Row, aliases_in, suppress_aliases
 from boxcar.vision.tasks.registry import TASKS
 
 
 class Postprocessor:
-    def __init__(self, manifest: Manifest) -> None:
-        self._task = TASKS[manifest.task]
-        self._nms = manifest.nms
-        self._labels = {index: label.encode() for index, label in enumerate(manifest.labels)}
-        self._aliases = aliases_in(manifest.labels)
+    def __init__(self, task: str, nms: bool, labels: Sequence[str]) -> None:
+        self._task = TASKS[task]
+        self._nms = nms
+        self._labels = {index: label.encode() for index, label in enumerate(labels)}
+        self._aliases = aliases_in(labels)
 
     def __call__(self, candidates: Array, geometry: Geometry, options: Options) -> dict[str, Array]:
         rows = _wanted(candidates, options)

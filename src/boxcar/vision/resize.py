@@ -8,8 +8,6 @@ from boxcar.core.arrays import Array, Pixels
 from boxcar.core.geometry import Geometry, Resize
 from boxcar.vision.picture import Picture
 
-_PADDING = (114, 114, 114)
-
 
 def fit(picture: Picture, resize: Resize) -> tuple[Pixels, Geometry]:
     placed = resize.place(picture.width, picture.height)
@@ -26,8 +24,9 @@ def fit(picture: Picture, resize: Resize) -> tuple[Pixels, Geometry]:
     right = placed.canvas_width - placed.width - placed.left
     bottom = placed.canvas_height - placed.height - placed.top
     if right or bottom:
+        grey = (resize.padding,) * 3
         pixels = cv2.copyMakeBorder(
-            pixels, placed.top, bottom, placed.left, right, cv2.BORDER_CONSTANT, value=_PADDING
+            pixels, placed.top, bottom, placed.left, right, cv2.BORDER_CONSTANT, value=grey
         )
 
     scale_x = placed.width / (columns * picture.reduction)

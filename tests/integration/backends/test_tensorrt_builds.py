@@ -24,8 +24,6 @@ from tests.support.scenes import write_calibration
 
 pytestmark = [pytest.mark.usefixtures("real_builder"), pytest.mark.slow]
 
-SENT_TO_ONNX_RUNTIME = {"yolov7-end2end"}
-
 
 def plans_of(graph, manifest, folder):
     """Builds every engine that a server might try, and gives the plans' sizes by its name."""
@@ -37,10 +35,13 @@ def plans_of(graph, manifest, folder):
     return sizes
 
 
-@pytest.mark.parametrize("family", sorted(set(FAMILIES) - SENT_TO_ONNX_RUNTIME))
+@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - tiny.TENSORRT_OBSTACLES.keys()))
 def test_every_family_builds(family, for_tensorrt, tmp_path):
     graph, manifest = for_tensorrt(tiny.FAMILY_MODELS[family](tmp_path / "m.onnx"))
-    assert (manifest.backend, manifest.batching.max_batch) == ("tensorrt", 16)
+    assert (manifest.backend, manifest.batching.max_batch) == (
+        "tensorrt",
+        1 if family == "scrfd" else 16,
+    )
     assert list(plans_of(graph, manifest, tmp_path)) == ["FP16", "FP32"]
 
 

@@ -6,8 +6,10 @@ from boxcar.families.registry import FAMILIES
 
 from tests.support import tiny_models as tiny
 from tests.support.in_process import built, detect, inspected
-from tests.support.scenes import assert_finds, encoded, scene
+from tests.support.scenes import EXPECTED, assert_finds, encoded, scene
 from tests.support.tiny_models import FAMILY_MODELS
+
+NO_BATCH_AXIS = ("scrfd", "torchvision")
 
 
 @pytest.fixture
@@ -23,9 +25,13 @@ def test_every_family_has_a_model():
 @pytest.mark.parametrize("family", FAMILY_MODELS)
 def test_recognised_and_right(family, backend, path):
     found = inspected(FAMILY_MODELS[family](path))
-    assert (found.family, found.batches) == (family.split()[0], True)
-    assert found.tensorrt_obstacles == ["the operator NonZero"] * (family == "yolov7-end2end")
-    assert_finds(detect(built(path, backend=backend), encoded(scene())), score=0.02)
+    assert (found.family, found.batches) == (family.split()[0], family not in NO_BATCH_AXIS)
+    assert found.tensorrt_obstacles == tiny.TENSORRT_OBSTACLES.get(family, [])
+    labels, expected = {}, EXPECTED
+    if family == "scrfd":
+        labels, expected = {"labels": None}, [("0", *EXPECTED[0][1:])]
+    root = built(path, backend=backend, **labels)
+    assert_finds(detect(root, encoded(scene())), expected, pixels=0.02, score=0.02)
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,9 @@ def tensorrt_obstacles(model: ir.Model) -> list[str]:
         elif node.op_type == "TopK" and (count := constant_of(node.inputs[1])) is not None:
             if count.max() > _MOST_TOP_K:
                 obstacles.add(f"a TopK of more than {_MOST_TOP_K}")
+        elif node.op_type == "Cast" and attributes_of(node)["to"] == ir.DataType.UINT8:
+            if any(reader.op_type != "Cast" for reader in node.successors()):
+                obstacles.add("a UINT8 tensor inside the graph")
         elif node.op_type == "Resize" and attributes_of(node).get("antialias"):
             obstacles.add("an antialiased Resize")
     return sorted(obstacles)

@@ -11,15 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from boxcar.batch.detect.tiles import Tiler
-from boxcar.batch.evaluate.coco_file import read_coco
-from boxcar.batch.evaluate.dataset import Dataset, Sample
-from boxcar.batch.evaluate.scoring import Scores, score
-from boxcar.batch.evaluate.yolo_labels import read_yolo
+from boxcar.build.annotations.dataset import Dataset, Sample
+from boxcar.build.annotations.files import read_annotations
+from boxcar.build.annotations.scoring import Scores, score
 from boxcar.client.served import ServedDetector
 from boxcar.client.sync import Client, in_order
 from boxcar.core.detections import Detections
 from boxcar.core.errors import FileError, ModelError, RequestError, ServerError, UsageError
-from boxcar.core.options import folded
 from boxcar.vision.images import as_rgb
 
 log = logging.getLogger(__name__)
@@ -52,9 +50,7 @@ def read_dataset(
 ) -> Dataset:
     if not images.is_dir():
         raise UsageError(f"--images {images} is not a folder.")
-    if annotations.is_dir() or annotations.suffix.lower() in (".yaml", ".yml", ".txt", ".names"):
-        return read_yolo(annotations, images, names, model_labels)
-    dataset = read_coco(annotations, images)
+    dataset = read_annotations(annotations, images, names, model_labels)
     if missing := [sample.path for sample in dataset.samples if not sample.path.is_file()]:
         raise FileError(
             f"{len(missing)} of {len(dataset.samples)} annotated images are missing, such as "
@@ -74,12 +70,7 @@ def evaluate(
 ) -> Evaluation:
     served = ServedDetector(client)
     labels = list(dict.fromkeys(served.description.labels))
-    by_folded = {folded(name): name for name in dataset.classes}
-    class_of = {
-        label: label if label in dataset.classes else by_folded[folded(label)]
-        for label in labels
-        if folded(label) in by_folded
-    }
+    class_of = dataset.classes_named(labels)
     annotated = {
         truth.name for sample in dataset.samples for truth in sample.truths if not truth.crowd
     }

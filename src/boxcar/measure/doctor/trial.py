@@ -15,8 +15,10 @@ from typing import Any
 from PIL import Image
 
 from boxcar.backends.backend import Backend
-from boxcar.backends.engines.photos import photo_files
 from boxcar.backends.engines.reference import Reference
+from boxcar.build.examination import examine
+from boxcar.build.overriding import overrides_of
+from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
 from boxcar.client import wire
 from boxcar.client.address import Address, Endpoints
@@ -24,7 +26,8 @@ from boxcar.compiler.verify import export_answer
 from boxcar.core.cores import usable_cores
 from boxcar.core.errors import ServerError
 from boxcar.core.manifest import Device
-from boxcar.families.analysis import Analysis, about, analyse
+from boxcar.families.analysis import Analysis, about
+from boxcar.families.photos.built_in import photo_files
 from boxcar.graph.model_file import load_model
 from boxcar.measure.bench.traffic import Traffic
 from boxcar.measure.load import Load, over_http, run_load
@@ -89,7 +92,9 @@ class Trials:
 
     def _analysis(self, device: Device) -> Analysis:
         with about(self._model):
-            return analyse(self._model, load_model(self._model), self._checked.overrides(device))
+            settings, model = self._checked, load_model(self._model)
+            overrides, samples = overrides_of(settings, device), Samples.of(settings)
+            return examine(self._model, model, settings, overrides, samples).analysis
 
 
 def _jpeg() -> bytes:

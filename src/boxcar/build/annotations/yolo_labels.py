@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from boxcar.batch.evaluate.dataset import Dataset, Sample, Truth
+from boxcar.build.annotations.dataset import Dataset, Sample, Truth
 from boxcar.build.label_file import Names, read_label_file, read_structured
 from boxcar.core.errors import FileError, quoted
 from boxcar.core.image_files import find_images

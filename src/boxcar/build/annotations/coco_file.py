@@ -6,7 +6,7 @@ import unicodedata
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from boxcar.batch.evaluate.dataset import Dataset, Sample, Truth
+from boxcar.build.annotations.dataset import Dataset, Sample, Truth
 from boxcar.core.errors import FileError, quoted
 from boxcar.core.text_file import clean_name, read_text
 

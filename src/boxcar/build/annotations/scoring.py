@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
-from boxcar.batch.evaluate.dataset import Dataset
+from boxcar.build.annotations.dataset import Dataset
 from boxcar.core.arrays import Array
 from boxcar.core.detections import Detections
 from boxcar.vision.tasks.registry import task_of
@@ -72,9 +71,8 @@ def _as_coco(
     annotations: list[dict[str, Any]] = []
     for number, (sample, detections) in enumerate(zip(dataset.samples, found, strict=True), 1):
         images.append({"id": number, "width": detections.size[0], "height": detections.size[1]})
-        scale = detections.size * 2 if dataset.in_fractions else 1
         for truth in (truth for truth in sample.truths if truth.name in ids):
-            box = np.multiply(truth.box, scale).tolist()
+            box = dataset.in_pixels(truth, detections.size)
             annotations.append(
                 {
                     "id": len(annotations) + 1,

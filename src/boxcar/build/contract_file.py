@@ -1,0 +1,81 @@
+"""Contract files: reading one, and writing a layout as one."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from boxcar.build.label_file import read_structured
+from boxcar.core.errors import FileError
+from boxcar.families.layouts.contract import FORMAT_VERSION, Contract
+from boxcar.families.layouts.layout import Field, Layout
+from boxcar.families.reading import Reading
+
+
+def read_contract(path: Path) -> Contract:
+    stored = read_structured(path)
+    version = stored.get("format_version", FORMAT_VERSION) if isinstance(stored, dict) else None
+    if version is not None and str(version).strip() != str(FORMAT_VERSION):
+        raise FileError(f"{path} has format_version {version}. This boxcar reads 1; upgrade it.")
+    try:
+        return Contract.model_validate(stored)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(part for part in first["loc"] if isinstance(part, str))
+        problem = "it is missing" if first["type"] == "missing" else first["msg"]
+        problem = problem.removeprefix("Value error, ").replace("Input should", "it should")
+        raise FileError(
+            f"{', '.join(filter(None, (str(path), place)))}: {problem}. See docs/contracts.md."
+        ) from error
+
+
+def contract_text(layout: Layout, reading: Reading, remarks: list[str]) -> str:
+    recipe, resize = reading.recipe, reading.resize
+    sections: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "input": {
+            "size": f"{resize.width}x{resize.height}",
+            "resize": recipe.resize,
+            "padding": recipe.padding,
+            "channel_order": recipe.channel_order,
+            "mean": ", ".join(f"{level:g}/255" for level in _distinct(recipe.mean)),
+            "std": ", ".join(f"{level:g}/255" for level in _distinct(recipe.std)),
+        },
+        "boxes": _columns(layout.boxes)
+        | {"format": layout.box_format, "units": layout.units, "activation": layout.box_activation},
+        "scores": _columns(layout.scores)
+        | {"activation": layout.activation, "background": layout.background},
+        "objectness": layout.objectness and _columns(layout.objectness),
+        "class_ids": layout.class_ids and _columns(layout.class_ids),
+        "image_index": layout.image_index and _columns(layout.image_index),
+        "count": layout.count,
+        "grid": layout.grid and vars(layout.grid),
+        "nms": layout.nms,
+    }
+    lines = [f"# {' '.join(remark.split())}" for remark in remarks]
+    for key, value in sections.items():
+        if isinstance(value, dict):
+            lines += [f"{key}:", *(f"  {k}: {_text(v)}" for k, v in value.items() if v != ())]
+        elif value is not None:
+            lines.append(f"{key}: {_text(value)}")
+    return "\n".join(lines) + "\n"
+
+
+def _columns(field: Field) -> dict[str, Any]:
+    last = f"-{field.stop - 1}" if field.width > 1 else ""
+    output = field.outputs if len(field.outputs) > 1 else field.outputs[0]
+    return {"output": output, "axes": field.axes, "columns": f"{field.start}{last}"}
+
+
+def _distinct(levels: tuple[float, ...]) -> tuple[float, ...]:
+    return levels if len(set(levels)) > 1 else levels[:1]
+
+
+def _text(value: object) -> str:
+    """A model may name its outputs anything, so all but plain words are quoted."""
+    is_plain = isinstance(value, str) and re.fullmatch(r"\w[\w./-]*(, [\w./]+)*", value)
+    return str(value) if is_plain else json.dumps(value, ensure_ascii=False)

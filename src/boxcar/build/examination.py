@@ -1,0 +1,95 @@
+"""All that a build learns of a model before it changes anything, and what it tells the user."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from boxcar.build.labels import Labels, labels_for
+from boxcar.build.recipe_search import Tried, best_by_ap
+from boxcar.build.samples import Samples
+from boxcar.build.settings import BuildSettings
+from boxcar.families.analysis import Analysis, analyse
+from boxcar.families.family import Open
+from boxcar.families.overrides import Overrides
+
+log = logging.getLogger(__name__)
+
+_PROVING_AP = 10
+
+
+@dataclass(frozen=True)
+class Examination:
+    analysis: Analysis
+    labels: Labels
+    tried: list[Tried]
+    """The recipes that annotations were asked about, the best first."""
+
+    @property
+    def is_confirmed(self) -> bool:
+        by_ap = any(each.chosen and each.ap >= _PROVING_AP for each in self.tried)
+        return by_ap or self.analysis.verdict.consistency is not None
+
+    def evidence(self) -> list[str]:
+        family, consistency = self.analysis.family, self.analysis.verdict.consistency
+        said = ["--family chose it"] if family.export.overrides.family else family.evidence()
+        if consistency is None:
+            return said
+        return [*said, f"{consistency:.0%} of its boxes come again in mirrored, shrunken photos"]
+
+    def assumptions(self) -> dict[Open, str]:
+        analysis = self.analysis
+        recipe, resize = analysis.recipe, analysis.resize
+        values: dict[Open, str] = {
+            "size": f"{resize.width}x{resize.height}",
+            "resize": resize.mode,
+            "channel order": recipe.channel_order.upper(),
+            "mean": recipe.input_text(),
+            "anchors": "YOLOv5's",
+        }
+        return {what: value for what, value in values.items() if what in analysis.assumed}
+
+    def table(self) -> list[str]:
+        rows = [("input", "resize", "AP", "")] + [
+            (each.input, each.resize, f"{each.ap:.1f}", "chosen" * each.chosen)
+            for each in self.tried
+        ]
+        widest = max(len(row[0]) for row in rows)
+        lines = [f"{a:{widest}}  {b:10}  {c:>5}  {d}".rstrip() for a, b, c, d in rows]
+        return lines if self.tried else []
+
+    def warn(self) -> None:
+        verdict, overrides = self.analysis.verdict, self.analysis.family.export.overrides
+        if verdict.instead_of:
+            log.warning(
+                "The photos contradict %s. They bear out %s, so that is taken.",
+                verdict.instead_of.describe(),
+                verdict.reading.describe(),
+            )
+        if not overrides.verify:
+            log.warning("With --no-verify, no photo has checked that its boxes are right.")
+        elif not self.is_confirmed:
+            log.warning(
+                "No photo confirms that it is read rightly, so its boxes may be wrong. Pass "
+                "--sample PATH with photos of its objects, and look at `boxcar inspect --draw`."
+            )
+        if assumed := self.assumptions():
+            fixes = [f"--{what}" for what in ("size", "anchors") if what in assumed]
+            if len(fixes) < len(assumed):
+                fixes.append("--sample DIR --annotations FILE to choose by AP")
+            listed = "; ".join(f"the {what}, {value}" for what, value in assumed.items())
+            log.warning("It had to assume %s. If in doubt, pass %s.", listed, ", and ".join(fixes))
+
+
+def examine(
+    path: Path, model: ir.Model, settings: BuildSettings, overrides: Overrides, samples: Samples
+) -> Examination:
+    analysis = analyse(path, model, overrides, list(samples.photos.values()))
+    labels = labels_for(analysis.family, settings.labels)
+    if samples.dataset is None:
+        return Examination(analysis, labels, [])
+    chosen, tried = best_by_ap(analysis, samples.dataset, labels)
+    return Examination(chosen, labels, tried)

@@ -1,0 +1,66 @@
+"""From the settings, and the files that they name, to what overrides a family's assumptions."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from boxcar.build.label_file import read_structured
+from boxcar.build.settings import BuildSettings
+from boxcar.core.errors import FileError, UsageError, quoted
+from boxcar.core.manifest import Device
+from boxcar.core.text_file import read_text
+from boxcar.families.layouts.layout import Anchors
+from boxcar.families.overrides import Overrides
+
+_LEAST_LARGEST_ANCHOR = 20  # a model's own `anchors` tensor is in strides, and stays under this
+
+
+def overrides_of(settings: BuildSettings, device: Device) -> Overrides:
+    contract = None
+    if settings.contract is not None:
+        from boxcar.build.contract_file import read_contract  # pydantic is slow to import
+
+        path = Path(settings.contract).expanduser()
+        contract = read_contract(path)
+        described = contract.input.model_dump(exclude={"padding"}, exclude_none=True)
+        unset = {key: value for key, value in described.items() if getattr(settings, key) is None}
+        if isinstance(unset.get("size"), list):
+            unset["size"] = tuple(unset["size"])
+        try:
+            settings = replace(settings, **unset)
+        except UsageError as error:
+            raise FileError(f"{path}, input: {str(error).removeprefix('--')}") from error
+    return Overrides(
+        family=settings.family,
+        contract=contract,
+        size=settings.input_size(),
+        square=settings.square or device == "gpu",  # a GPU's batch is one tensor of one size
+        resize=settings.resize,
+        padding=contract.input.padding if contract else None,
+        channel_order=settings.channel_order,
+        mean=settings.levels("mean"),
+        std=settings.levels("std"),
+        anchors=() if settings.anchors is None else _anchors(settings.anchors),
+        verify=not settings.no_verify,
+    )
+
+
+def _anchors(given: object) -> Anchors:
+    """From numbers with any brackets, a text file of them, or a model's YAML."""
+    path = Path(str(given)).expanduser()
+    if re.search(r"[^\d\s.,;x×\[\]()]", str(given)):
+        is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json")
+        given = read_structured(path) if is_yaml else re.sub("#.*", "", read_text(path))
+        given = given.get("anchors", "") if isinstance(given, dict) else given
+    try:
+        sizes = [float(word) for word in re.findall(r"[^\s,;x×\[\]()'\"]+", str(given))]
+    except ValueError:
+        sizes = []
+    if not sizes or len(sizes) % 2 or not all(0 < size < 10_000 for size in sizes):
+        raise UsageError(
+            "--anchors takes pairs of width and height, like 10,13,16,30, or a file of them; "
+            f"not {quoted(given)}."
+        )
+    if max(sizes) < _LEAST_LARGEST_ANCHOR:
+        raise UsageError("--anchors are in pixels. Multiply each level's by its stride.")
+    return tuple(zip(sizes[::2], sizes[1::2], strict=True))

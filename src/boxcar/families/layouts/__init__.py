@@ -1,0 +1,1 @@
+"""Outputs described as data: new families and users' contracts share one decoder."""

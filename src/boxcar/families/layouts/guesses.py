@@ -1,0 +1,126 @@
+"""Layouts that an unknown export's shapes allow, for photos to choose among."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate, permutations
+
+from boxcar.families.export import Export, are_fractions
+from boxcar.families.layouts.decode import table
+from boxcar.families.layouts.family import likely_units
+from boxcar.families.layouts.layout import PLAIN_FORMATS, Field, Grid, Layout
+from boxcar.families.layouts.levels import heads
+
+_MOST_PARTS = 4
+_FEWEST_BIN_COLUMNS = 32
+
+
+def guesses(export: Export) -> Iterator[Layout]:
+    for parts, grid in _tables(export):
+        for layout in _assignments(export, parts[:_MOST_PARTS]):
+            first_units = likely_units(table(export.outputs, layout.boxes))[0]
+            for scored in _activations(export, layout):
+                if layout.boxes.width == 4:
+                    yield from (
+                        replace(scored, box_format=f, units=first_units) for f in PLAIN_FORMATS
+                    )
+                if grid and not layout.class_ids:
+                    yield from _on_grid(replace(scored, grid=grid))
+
+
+def near_misses(layout: Layout) -> Iterator[Layout]:
+    """The same columns in other forms, as a slip in a contract would have them."""
+    if layout.grid and layout.box_format != "yolov5":
+        yield from _on_grid(layout)
+    elif not layout.grid:
+        for box_format in PLAIN_FORMATS:
+            yield replace(layout, box_format=box_format, units="pixels")
+            yield replace(layout, box_format=box_format, units="fractions")
+    yield replace(layout, activation="sigmoid" if layout.activation == "none" else "none")
+    if layout.box_format == "yolov5":
+        yield replace(layout, box_activation="none", activation="none")
+        yield replace(layout, box_activation="sigmoid", activation="sigmoid")
+
+
+def _tables(export: Export) -> Iterator[tuple[list[Field], Grid | None]]:
+    """Outputs that go row for row, the narrowest first, and the grid that those rows may be."""
+    for per_cell in (1, 2):
+        for head in heads(export, per_cell):
+            if head.order != "in-columns":
+                yield head.parts, Grid(head.strides, per_cell, head.order or "by-cell")
+    outputs = {name: values for name, values in export.outputs.items() if values.size != 1}
+    batched = any(values.ndim > 2 for values in outputs.values())
+    by_rows: dict[int, list[Field]] = {}
+    for name, values in outputs.items():
+        forms = {2: ["BN"], 3: ["BNC", "BCN"], 4: ["BNAC"]} if batched else {1: ["N"], 2: ["NC"]}
+        for axes in forms.get(values.ndim, ()):
+            width = values.shape[axes.index("C")] if "C" in axes else 1
+            if width:
+                by_rows.setdefault(values.size // width, []).append(Field((name,), axes, 0, width))
+    for rows in sorted(by_rows, key=lambda rows: (-len(by_rows[rows]), -rows)):
+        yield sorted(by_rows[rows], key=lambda field: field.width), None
+
+
+def _assignments(export: Export, parts: list[Field]) -> Iterator[Layout]:
+    """Which columns may be the boxes, the scores and the rest."""
+    count = next((name for name, values in export.outputs.items() if values.size == 1), None)
+    for part in parts:
+        if part.width in (6, 7):
+            yield from _finished_rows(part, count)
+        if part.width > 4:
+            yield Layout(part.at(0, 4), part.at(4, part.stop))
+            yield Layout(part.at(part.stop - 4, part.stop), part.at(0, part.stop - 4))
+        if part.width > 6:
+            yield Layout(part.at(0, 4), part.at(5, part.stop), objectness=part.at(4))
+    for boxes, second in permutations(parts, 2):
+        if boxes.width == 5 and second.width == 1:
+            yield Layout(boxes.at(0, 4), boxes.at(4), class_ids=second, count=count, nms=False)
+        if boxes.width == 4 or (boxes.width >= _FEWEST_BIN_COLUMNS and boxes.width % 4 == 0):
+            for third in (each for each in parts if each.width == 1 and each != second):
+                if second.width == 1:
+                    yield Layout(boxes, second, class_ids=third, count=count, nms=False)
+                yield Layout(boxes, second, objectness=third)
+            yield Layout(boxes, second)
+
+
+def _finished_rows(rows: Field, count: str | None) -> Iterator[Layout]:
+    indexed = rows.width == 7
+    for order in permutations(("boxes", "scores", "class_ids")):
+        ends = list(accumulate((4 if key == "boxes" else 1 for key in order), initial=int(indexed)))
+        at = {key: rows.at(ends[place], ends[place + 1]) for place, key in enumerate(order)}
+        yield Layout(
+            at["boxes"],
+            at["scores"],
+            class_ids=at["class_ids"],
+            image_index=rows.at(0) if indexed else None,
+            count=count,
+            nms=False,
+        )
+
+
+def _activations(export: Export, layout: Layout) -> Iterator[Layout]:
+    scores = table(export.outputs, layout.scores)
+    fractions = are_fractions(scores)
+    if scores.shape[1] > 1 and len(scores) and not layout.objectness:
+        # Where most rows choose the first class or the last, and firmly, that is the background.
+        for background, column in (("first", 0), ("last", scores.shape[1] - 1)):
+            if (scores.argmax(axis=1) == column).mean() > 0.5 and scores[:, column].mean() > 0.5:
+                yield replace(
+                    layout,
+                    activation="none" if fractions else "softmax",
+                    background="first" if background == "first" else "last",
+                )
+                return
+    yield layout if fractions or layout.class_ids else replace(layout, activation="sigmoid")
+
+
+def _on_grid(layout: Layout) -> Iterator[Layout]:
+    assert layout.grid is not None
+    for centre in (0.5, 0):
+        sides = replace(
+            layout,
+            box_format="distances" if layout.boxes.width == 4 else "bins",
+            grid=replace(layout.grid, centre=centre),
+        )
+        yield from (replace(sides, units="strides"), replace(sides, units="pixels"))
+    if layout.boxes.width == 4:
+        yield replace(layout, box_format="yolox", units="strides")

@@ -1,0 +1,74 @@
+"""Finding a dense head's levels among an export's outputs, by their shapes."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from boxcar.families.export import Export, are_fractions
+from boxcar.families.layouts.layout import AnchorOrder, Field, cells_at
+
+_STRIDES = (4, 8, 16, 32, 64, 128)
+_AXES = ("BNC", "BCN", "NC", "BCHW", "BHWC", "BAHWC", "BHWAC")
+
+
+class Head(NamedTuple):
+    strides: tuple[int, ...]
+    parts: list[Field]
+    """One for each output that a level has, the narrowest first. Scores win a tie."""
+    order: AnchorOrder | None
+    """None where the shapes do not show it."""
+
+    @property
+    def is_joined(self) -> bool:
+        return len(self.parts[0].outputs) == 1
+
+
+def heads(export: Export, per_cell: int = 1) -> Iterator[Head]:
+    """Each way to read all the outputs as one head, with this many rows for a cell."""
+    ranks = {values.ndim for values in export.outputs.values()}
+    for axes in (axes for axes in _AXES if ranks == {len(axes)}):
+        levels: dict[tuple[int, ...], list[Field]] = defaultdict(list)
+        folded = per_cell if len(axes) == 4 else 1
+        for name, values in export.outputs.items():
+            sides = dict(zip(axes, values.shape, strict=True))
+            strides = () if sides["C"] % folded else _strides_of(export, sides, per_cell)
+            levels[strides].append(Field((name,), axes, 0, sides["C"] // folded))
+        every_stride = tuple(stride for strides in sorted(levels) for stride in strides)
+        if () in levels or len(every_stride) < 2 or len(set(every_stride)) < len(every_stride):
+            continue
+        ordered = [
+            sorted(levels[strides], key=lambda field: _sort_key(export, field))
+            for strides in sorted(levels)
+        ]
+        if len({tuple(field.width for field in level) for level in ordered}) == 1:
+            parts = [
+                Field(tuple(field.outputs[0] for field in part), axes, 0, part[0].stop)
+                for part in zip(*ordered, strict=True)
+            ]
+            yield Head(every_stride, parts, _order_of(axes, per_cell))
+
+
+def _strides_of(export: Export, sides: dict[str, int], per_cell: int) -> tuple[int, ...]:
+    width, height = export.width, export.height
+    if "N" in sides:
+        own = [s for s in _STRIDES if sides["N"] == per_cell * cells_at(s, width, height)]
+        return tuple(own[:1]) or export.strides_for(sides["N"] / per_cell) or ()
+    shape = (sides["W"], sides["H"], sides.get("A", per_cell))
+    return tuple(
+        s for s in _STRIDES if shape == (math.ceil(width / s), math.ceil(height / s), per_cell)
+    )[:1]
+
+
+def _sort_key(export: Export, field: Field) -> tuple[int, bool, float]:
+    """Most scores are near 0, and their logits far below it."""
+    values = export.outputs[field.outputs[0]]
+    return field.width, not are_fractions(values), float(values.mean())
+
+
+def _order_of(axes: str, per_cell: int) -> AnchorOrder | None:
+    if "A" in axes:
+        return "by-anchor" if axes.index("A") < axes.index("H") else "by-cell"
+    return "in-columns" if "H" in axes and per_cell > 1 else None

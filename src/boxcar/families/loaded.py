@@ -1,0 +1,146 @@
+"""An export in a runtime, and its first run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import onnx_ir as ir
+
+from boxcar.core.arrays import Pixels
+from boxcar.core.errors import ModelError, UsageError
+from boxcar.families.export import SELECTING_OPERATORS, Export, metadata_literal
+from boxcar.families.family import RAW, Family, Recipe
+from boxcar.families.inputs import Inputs
+from boxcar.families.overrides import Overrides
+from boxcar.families.photos.built_in import built_in_photos, stretched
+from boxcar.families.trial_picture import trial_picture
+from boxcar.graph.model_file import json_beside
+from boxcar.graph.nms_plugin import cut_nms_plugin
+from boxcar.graph.nodes import attributes_of, constant_of, operands_of, source_of
+from boxcar.graph.session import RunError, Session
+from boxcar.graph.tidy import infer_shapes
+
+_FIRST_GUESSES = ((640, 640), (448, 448), (800, 800))
+
+
+class Loaded:
+    def __init__(
+        self, path: Path, model: ir.Model, overrides: Overrides, samples: Sequence[Pixels]
+    ) -> None:
+        self._samples = samples
+        cut_nms = cut_nms_plugin(model)
+        self.inputs = inputs = Inputs.of(model)
+        if inputs.takes_bytes and overrides.sets_scale:
+            raise UsageError("The model's input is UINT8, so it takes no --mean or --std.")
+        self.session = Session(model)
+        infer_shapes(model)
+        metadata = dict(model.metadata_props)
+        self.known_size = _known_size(inputs, metadata, overrides.size)
+        outputs = model.graph.outputs
+        untried = Export(
+            metadata=metadata,
+            config=json_beside(path, "config.json"),
+            preprocessor=json_beside(path, "preprocessor_config.json"),
+            pipeline=json_beside(path, "pipeline.json") if has_dets(model) else {},
+            overrides=overrides,
+            producer=model.producer_name or "",
+            cut_nms=cut_nms,
+            fixed_size=any(inputs.fixed_sides),
+            inner_size=_inner_size(model, inputs),
+            integer_outputs=frozenset(
+                str(value.name) for value in outputs if value.dtype and value.dtype.is_integer()
+            ),
+            operators=frozenset(node.op_type for node in model.graph.all_nodes()),
+            first_kernel=_first_kernel(model),
+            joined_parts=_joined_parts(outputs[0]),
+            inputs=tuple(port.name for port in (inputs.image, *inputs.others)),
+            outputs={},
+            width=0,
+            height=0,
+        )
+        sizes = [self.known_size] if self.known_size else _FIRST_GUESSES
+        self.export = self._tried_at(untried, *sizes)
+
+    def at_own_size(self, family: Family) -> Family:
+        """The family's usual size stands in for one that the file leaves open, if it runs."""
+        tried_size, own_size = (self.export.width, self.export.height), family.recipe().size
+        if self.known_size or own_size == tried_size:
+            return family
+        resized = type(family)(self._tried_at(self.export, own_size, tried_size))
+        return resized if resized.fits() else family
+
+    def _tried_at(self, export: Export, *sizes: tuple[int, int]) -> Export:
+        """A graph with NMS inside shows its columns only if it finds something."""
+        recipes = dict.fromkeys(self.inputs.suited(recipe) for recipe in (Recipe(), RAW))
+        for width, height in sizes:
+            tried = None
+            pictures = (trial_picture(width, height, 0), *self._samples, *built_in_photos())
+            for recipe, picture in product(recipes, pictures):
+                try:
+                    feed = self.inputs.feed(stretched(picture, width, height), recipe)
+                    outputs = self.session.run(feed)
+                except RunError as error:
+                    failure = error
+                    if not export.operators & SELECTING_OPERATORS:
+                        break
+                else:
+                    tried = replace(export, outputs=outputs, width=width, height=height)
+                    if all(values.size for values in outputs.values()):
+                        break
+            if tried:
+                return tried
+        raise ModelError(
+            f"it does not run at {sizes[0][0]}x{sizes[0][1]}. Pass the size that it was exported "
+            f"for as --size; most detectors need a multiple of 32. {failure}"
+        )
+
+
+def _known_size(
+    inputs: Inputs, metadata: dict[str, str], asked: tuple[int, int] | None
+) -> tuple[int, int] | None:
+    width, height = inputs.fixed_sides
+    if asked and (width or asked[0], height or asked[1]) != asked:
+        raise UsageError(
+            f"The model's input is fixed at {width or '?'}x{height or '?'}. Leave out --size, or "
+            "export it again at that size or with dynamic axes."
+        )
+    if side := width or height:
+        return asked or (width or side, height or side)
+    match asked or metadata_literal(metadata, "imgsz"):
+        case [int(first), int(second)]:
+            return asked or (second, first)  # Ultralytics writes the height first
+    return None
+
+
+def _inner_size(model: ir.Model, inputs: Inputs) -> tuple[int, int] | None:
+    image = next(value for value in model.graph.inputs if value.name == inputs.image.name)
+    match [node for node in image.consumers() if node.op_type != "Shape"]:
+        case [node] if node.op_type == "Resize" and len(node.inputs) == 4:
+            sizes = constant_of(node.inputs[3])
+            if sizes is not None and len(sizes) == 4:
+                height, width = sizes[1:3] if inputs.channels_last else sizes[2:]
+                return int(width), int(height)
+    return None
+
+
+def has_dets(model: ir.Model) -> bool:
+    """Other tools write a `pipeline.json` too."""
+    return any(value.name == "dets" for value in model.graph.outputs)
+
+
+def _joined_parts(tensor: ir.Value) -> int:
+    node = tensor.producer()
+    if node is not None and node.op_type in ("Identity", "Cast"):
+        return _joined_parts(source_of(node))
+    if node is None or node.op_type != "Concat" or attributes_of(node)["axis"] != 1:
+        return 1
+    return sum(map(_joined_parts, operands_of(node)))
+
+
+def _first_kernel(model: ir.Model) -> int:
+    first = next((node for node in model.graph if node.op_type == "Conv"), None)
+    kernel = None if first is None else constant_of(first.inputs[1])
+    return 0 if kernel is None else int(kernel.shape[-1])

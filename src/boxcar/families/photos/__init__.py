@@ -1,0 +1,1 @@
+"""What real photos say about a reading of an export."""

@@ -1,0 +1,135 @@
+"""Trying a reading on photos.
+
+High scores prove nothing: pixels on the wrong scale give scores of 1 on garbage. What only a right
+reading does is to find the same objects again when the photo is mirrored, shrunk and moved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from boxcar.core.agreement import overlaps
+from boxcar.core.arrays import Array, Pixels
+from boxcar.families.inputs import Inputs
+from boxcar.families.photos.built_in import fitted
+from boxcar.families.reading import Reading
+from boxcar.graph.session import RunError, Session
+from boxcar.vision.nms import suppress
+
+SURE = 0.6
+"""A consistency that no other reading can clearly beat."""
+
+_SHRINK = 0.75  # so that a box which ignores the picture cannot match itself
+_CONFIDENT, _SAME_BOX, _MOST_ROWS = 0.25, 0.6, 300
+_DOUBT = 0.5  # a score's worth that is never matched, so that one weak box proves little
+_SCORE_SLACK = 0.02  # quantised outputs pass 1 by a step
+
+
+class Finding(NamedTuple):
+    consistency: float = 0
+    """The share of confident boxes, by score, that the changed photos bring again."""
+    fault: str | None = None
+    """What shows that the reading is wrong, as a clause."""
+
+
+class PhotoTrial:
+    def __init__(self, session: Session, inputs: Inputs, photos: Sequence[Pixels]) -> None:
+        self._session, self._inputs = session, inputs
+        self._photos = photos
+        self._outputs: dict[object, Mapping[str, Array]] = {}
+
+    def of(self, reading: Reading) -> Finding:
+        earned, possible, unlike_boxes, judged = 0.0, _DOUBT, 0, 0
+        export = reading.family.export
+        for index in range(len(self._photos)):
+            try:
+                views = [self._rows(reading, index, changed) for changed in (False, True)]
+            except RunError:
+                continue  # some graphs with NMS inside fail when they find nothing
+            if fault := _fault_in(np.concatenate(views)):
+                return Finding(fault=fault)
+            first, second = (_confident(rows) for rows in views)
+            for rows in (first, second):
+                unlike_boxes += int((~_are_boxes(rows, export.width, export.height)).sum())
+                judged += len(rows)
+            second = _changed_back(second, export.width, export.height)
+            first, second = (_distinct(rows) for rows in (first, second))
+            earned += _matched(first, second) + _matched(second, first)
+            possible += first[:, 4].sum() + second[:, 4].sum()
+            if earned / possible >= SURE:
+                break
+        if unlike_boxes > judged / 2:
+            return Finding(fault="most of its boxes are empty, inside out or outside the picture")
+        return Finding(earned / possible)
+
+    def _rows(self, reading: Reading, index: int, changed: bool) -> Array:
+        """At the size that the graph is known to run at. Readings that feed alike share a run."""
+        resize, recipe = replace(reading.resize, rectangular=False), reading.recipe
+        key = (index, changed, resize.mode, resize.width, resize.height, resize.padding)
+        fed = (*key, recipe.channel_order, recipe.mean, recipe.std)
+        if fed not in self._outputs:
+            pixels = fitted(self._photos[index], resize)
+            feed = self._inputs.feed(
+                _changed(pixels, resize.padding) if changed else pixels, recipe
+            )
+            self._outputs[fed] = self._session.run(feed, np.float32)
+        with np.errstate(all="ignore"):
+            return reading.family.decode(self._outputs[fed], resize.width, resize.height)
+
+
+def _changed(pixels: Pixels, padding: int) -> Pixels:
+    """Mirrored, and shrunk into the bottom left corner."""
+    height, width = pixels.shape[:2]
+    size = (round(width * _SHRINK), round(height * _SHRINK))
+    changed = np.full_like(pixels, padding)
+    changed[-size[1] :, : size[0]] = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)[:, ::-1]
+    return changed
+
+
+def _changed_back(rows: Array, width: int, height: int) -> Array:
+    back = rows.copy()
+    back[:, [2, 0]] = width - rows[:, [0, 2]] / _SHRINK
+    back[:, [1, 3]] = height - (height - rows[:, [1, 3]]) / _SHRINK
+    return back
+
+
+def _fault_in(rows: Array) -> str | None:
+    scores, class_ids = rows[:, 4], rows[rows[:, 4] > 0, 5]
+    if np.isnan(scores).any():
+        return "its scores are not numbers"
+    if (abs(scores - 0.5) > 0.5 + _SCORE_SLACK).any():
+        return f"its scores run from {scores.min():.3g} to {scores.max():.3g}, not from 0 to 1"
+    if len(odd := class_ids[class_ids != class_ids.round()]):
+        return f"its class ids, such as {odd[0]:.4g}, are not whole numbers"
+    if (class_ids < 0).any():
+        return "its class ids are negative"
+    return None
+
+
+def _confident(rows: Array) -> Array:
+    rows = rows[rows[:, 4] >= _CONFIDENT]
+    return np.asarray(rows[np.argsort(-rows[:, 4], kind="stable")[:_MOST_ROWS]], np.float64)
+
+
+def _are_boxes(rows: Array, width: int, height: int) -> Array:
+    """At least a pixel in the picture each way, and not many times its size."""
+    size = np.array([width, height])
+    with np.errstate(invalid="ignore"):
+        inside = rows[:, 2:4].clip(0, size) - rows[:, :2].clip(0, size)
+        return np.asarray(((inside >= 1) & (rows[:, 2:4] - rows[:, :2] < 8 * size)).all(axis=1))
+
+
+def _distinct(rows: Array) -> Array:
+    finite = rows[(abs(rows) < 1e5).all(axis=1)]
+    return np.reshape(suppress(finite.tolist(), 0.5, across_classes=False), (-1, 6))
+
+
+def _matched(rows: Array, others: Array) -> float:
+    same = (overlaps(rows, others) > _SAME_BOX) & (rows[:, 5:] == others[:, 5])
+    lower_scores = np.minimum(rows[:, 4:5], others[:, 4])
+    return float((lower_scores * same).max(axis=1, initial=0).sum())
