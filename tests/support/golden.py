@@ -4,6 +4,18 @@ import json
 
 from tools.matching import agreement, rows_of
 
+ZOO = {
+    "deimv2_atto": "rtdetr",
+    "nanodet_m_320": "distance-bins",
+    "picodet_s_320": "distance-bins",
+    "ultraface_rfb320": "ssd",
+    "yolo26n_int8": "ultralytics-end2end",
+    "yolov5_lite_undecoded": "yolov5-undecoded",
+    "yolov5n_fp16": "yolov5",
+    "yolov9n_wholebody25_post": "class-first-rows",
+    "yolox_nano_legacy": "yolox",
+}
+
 
 def golden_share(client, shared, name, count, score, pixels):
     golden = dict(list(json.loads((shared / f"golden/{name}.json").read_text()).items())[:count])

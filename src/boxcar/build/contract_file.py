@@ -33,7 +33,8 @@ def read_contract(path: Path) -> Contract:
         ) from error
 
 
-def contract_text(layout: Layout, reading: Reading, remarks: list[str]) -> str:
+def contract_text(layout: Layout, reading: Reading, remarks: list[str], guessed: set[str]) -> str:
+    """The input's `guessed` keys are written as comments."""
     recipe, resize = reading.recipe, reading.resize
     sections: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -59,7 +60,10 @@ def contract_text(layout: Layout, reading: Reading, remarks: list[str]) -> str:
     lines = [f"# {' '.join(remark.split())}" for remark in remarks]
     for key, value in sections.items():
         if isinstance(value, dict):
-            lines += [f"{key}:", *(f"  {k}: {_text(v)}" for k, v in value.items() if v != ())]
+            lines.append(f"{key}:")
+            lines += [
+                f"  {'# ' * (k in guessed)}{k}: {_text(v)}" for k, v in value.items() if v != ()
+            ]
         elif value is not None:
             lines.append(f"{key}: {_text(value)}")
     return "\n".join(lines) + "\n"

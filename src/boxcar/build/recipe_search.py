@@ -31,7 +31,10 @@ _ORDERS: tuple[ChannelOrder, ...] = ("rgb", "bgr")
 _MODES: tuple[ResizeMode, ...] = ("letterbox", "top-left", "stretch")
 _OPTIONS = Options(confidence=0.001, iou=0.7, max_detections=100)
 _LEAST_AP = 5  # under this, the annotations are hardly of the model's objects
-_NOISE = 1.5  # AP's relative error is about this over the root of the number of objects
+# The gain that displaces a recipe, as a share of its AP, times the root of the number of objects.
+# Another resize moves every box, so luck moves its AP further.
+_INPUT_MARGIN, _RESIZE_MARGIN = 0.5, 1.5
+_LEAST_PRECISION = 0.3  # of an id's confident boxes lie on its class, if it has one
 
 
 class Tried(NamedTuple):
@@ -53,9 +56,11 @@ def best_by_ap(
         scales = {recipe.is_scaled} if analysis.verdict.consistency else {True, False}
         normalisations = [each for each in NORMALISATIONS if each.is_scaled in scales]
         orders += [ordered.normalised_as(each) for ordered in orders for each in normalisations]
-    recipe = search.best_of(recipe, orders)
+    recipe = search.best_of(recipe, orders, _INPUT_MARGIN)
     if not (overrides.resize or analysis.family.export.inner_size):
-        recipe = search.best_of(recipe, [replace(recipe, resize=mode) for mode in _MODES])
+        recipe = search.best_of(
+            recipe, [replace(recipe, resize=mode) for mode in _MODES], _RESIZE_MARGIN
+        )
 
     table = [
         Tried(each.input_text(), each.resize, ap, each == recipe)
@@ -68,6 +73,8 @@ def best_by_ap(
             _LEAST_AP,
         )
         return analysis, table
+    if not table[0].chosen:
+        log.info("The best AP is within luck of the chosen one. More photos would tell them apart.")
     verdict = analysis.verdict._replace(reading=Reading(analysis.family, recipe))
     chosen: set[Open] = {"resize", "channel order", "mean"}
     return replace(analysis, verdict=verdict, assumed=analysis.assumed - chosen), table
@@ -91,7 +98,7 @@ class _Search:
                     f"annotated one ({', '.join(dataset.classes[:3])}, ...). Pass --labels."
                 )
 
-    def best_of(self, usual: Recipe, others: Sequence[Recipe]) -> Recipe:
+    def best_of(self, usual: Recipe, others: Sequence[Recipe], margin: float) -> Recipe:
         with needs_extra("eval"):
             from boxcar.build.annotations.scoring import score
 
@@ -104,7 +111,7 @@ class _Search:
             scores = score(self._dataset, each, self._class_of) if self._class_of else None
             self.aps[recipe] = (scores and scores.overall["AP"]) or 0.0
         best = max(recipes, key=lambda recipe: self.aps[recipe])
-        needed = max(_LEAST_AP, self.aps[usual] * (1 + _NOISE / math.sqrt(self._objects)))
+        needed = max(_LEAST_AP, self.aps[usual] * (1 + margin / math.sqrt(self._objects)))
         return best if self.aps[best] >= needed else usual
 
     def _found_with(self, recipe: Recipe) -> list[Detections]:
@@ -120,9 +127,11 @@ class _Search:
 def _classes_by_overlap(dataset: Dataset, runs: list[list[Detections]]) -> dict[str, str]:
     """For a model with no names: an annotated class goes to the id whose boxes most lie on it."""
     votes: Counter[tuple[str, str]] = Counter()
+    boxes: Counter[str] = Counter()
     for found in runs:
         for sample, detections in zip(dataset.samples, found, strict=True):
             confident = np.flatnonzero(detections.scores >= 0.3)
+            boxes.update(detections.labels[confident])
             if not (sample.truths and len(confident)):
                 continue
             truths = np.array([dataset.in_pixels(each, detections.size) for each in sample.truths])
@@ -130,7 +139,8 @@ def _classes_by_overlap(dataset: Dataset, runs: list[list[Detections]]) -> dict[
             pairs = np.argwhere(overlaps(detections.boxes[confident], truths) > 0.5)
             votes.update((detections.labels[confident[i]], sample.truths[j].name) for i, j in pairs)
     class_of: dict[str, str] = {}
-    for (label, name), _ in votes.most_common():
-        if label not in class_of and name not in class_of.values():
+    for (label, name), count in votes.most_common():
+        taken = label in class_of or name in class_of.values()
+        if not taken and count >= _LEAST_PRECISION * boxes[label]:
             class_of[label] = name
     return class_of

@@ -74,7 +74,7 @@ def analyse(
     readings = [Reading.of(family, family.recipe(), inputs, overrides) for family in families]
     photo_sets = filter(len, (samples, built_in_photos()) if overrides.verify else ())
     trials = [PhotoTrial(loaded.session, inputs, photos) for photos in photo_sets]
-    verdict = verdict_on(readings, trials, inputs)
+    verdict = verdict_on(readings, trials, loaded)
 
     assumed = verdict.reading.family.left_open()
     if verdict.instead_of or len(readings) > 1:  # no convention is known to hold for this file

@@ -61,7 +61,8 @@ class Loaded:
             width=0,
             height=0,
         )
-        sizes = [self.known_size] if self.known_size else _FIRST_GUESSES
+        guesses = filter(None, (untried.inner_size, *_FIRST_GUESSES))
+        sizes = [self.known_size] if self.known_size else guesses
         self.export = self._tried_at(untried, *sizes)
 
     def at_own_size(self, family: Family) -> Family:

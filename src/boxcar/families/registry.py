@@ -71,10 +71,13 @@ def recognised(export: Export) -> list[Family]:
 def offered(export: Export) -> list[Family]:
     """The one that the user chose, or else those that are recognised. Never none."""
     overrides = export.overrides
-    if overrides.sets_outputs:
+    if overrides.contract:
+        return [Contracted(export)]
+    if overrides.family:
+        family = _as_chosen(export, overrides.family)
         if overrides.verify and (kind := _TASKS.get(export.metadata.get("task", ""))):
             raise ModelError(f"its metadata says that it is {kind}. {_USE_A_DETECTOR}")
-        return [_as_chosen(export, overrides.family) if overrides.family else Contracted(export)]
+        return [family]
     if kind := _other_task(export):
         raise ModelError(f"it is {kind}. {_USE_A_DETECTOR}")
     if families := recognised(export):

@@ -52,6 +52,31 @@ def test_trained_models_build(trained, tmp_path):
     assert list(plans_of(*trained, tmp_path)) == ["FP16", "FP32"][: 1 if in_half_already else 2]
 
 
+@pytest.mark.parametrize(
+    ("name", "obstacle"),
+    [
+        ("nanodet_m_320", None),
+        ("picodet_s_320", None),
+        ("ultraface_rfb320", None),
+        ("yolov5_lite_undecoded", None),
+        ("yolox_nano_legacy", None),
+        ("yolo26n_int8", "ConvInteger"),
+        ("yolov9n_wholebody25_post", "NonMaxSuppression"),
+    ],
+)
+def test_the_rest_of_the_zoo_builds_or_says_why_not(
+    name, obstacle, shared, for_tensorrt, log, tmp_path
+):
+    graph, manifest = for_tensorrt(shared / f"models/zoo/{name}.onnx", max_batch=4)
+    if obstacle:
+        assert manifest.backend == "onnxruntime"
+        assert f"a TensorRT plan cannot hold the operator {obstacle}" in log.text
+    else:
+        fastest = engines_for("TensorRT", manifest.precision, "fp32")[0]
+        build_plan(graph, 4, ANY_GPU, fastest, tmp_path)
+        assert (tmp_path / "model.plan").stat().st_size > 100_000
+
+
 def test_a_graph_that_does_not_batch_builds(tiny_model, for_tensorrt, tmp_path):
     assert list(plans_of(*for_tensorrt(tiny_model, max_batch=1, precision="fp32"), tmp_path)) == [
         "FP32"

@@ -44,8 +44,12 @@ class PhotoTrial:
         self._outputs: dict[object, Mapping[str, Array]] = {}
 
     def of(self, reading: Reading) -> Finding:
-        earned, possible, unlike_boxes, judged = 0.0, _DOUBT, 0, 0
+        earned, possible, seen = 0.0, _DOUBT, [np.empty((0, 6))]
         export = reading.family.export
+        with np.errstate(all="ignore"):
+            first_run = reading.family.decode(export.outputs, export.width, export.height)
+        if fault := _fault_in_ids(first_run):  # whatever that run was fed, ids are ids
+            return Finding(fault=fault)
         for index in range(len(self._photos)):
             try:
                 views = [self._rows(reading, index, changed) for changed in (False, True)]
@@ -53,17 +57,15 @@ class PhotoTrial:
                 continue  # some graphs with NMS inside fail when they find nothing
             if fault := _fault_in(np.concatenate(views)):
                 return Finding(fault=fault)
-            first, second = (_confident(rows) for rows in views)
-            for rows in (first, second):
-                unlike_boxes += int((~_are_boxes(rows, export.width, export.height)).sum())
-                judged += len(rows)
+            first, second = (_best(rows) for rows in views)
+            seen += [first, second]
             second = _changed_back(second, export.width, export.height)
-            first, second = (_distinct(rows) for rows in (first, second))
+            first, second = (_distinct(rows[rows[:, 4] >= _CONFIDENT]) for rows in (first, second))
             earned += _matched(first, second) + _matched(second, first)
             possible += first[:, 4].sum() + second[:, 4].sum()
             if earned / possible >= SURE:
                 break
-        if unlike_boxes > judged / 2:
+        if _are_not_boxes(np.concatenate(seen), export.width, export.height):
             return Finding(fault="most of its boxes are empty, inside out or outside the picture")
         return Finding(earned / possible)
 
@@ -99,11 +101,16 @@ def _changed_back(rows: Array, width: int, height: int) -> Array:
 
 
 def _fault_in(rows: Array) -> str | None:
-    scores, class_ids = rows[:, 4], rows[rows[:, 4] > 0, 5]
+    scores = rows[:, 4]
     if np.isnan(scores).any():
         return "its scores are not numbers"
     if (abs(scores - 0.5) > 0.5 + _SCORE_SLACK).any():
         return f"its scores run from {scores.min():.3g} to {scores.max():.3g}, not from 0 to 1"
+    return _fault_in_ids(rows)
+
+
+def _fault_in_ids(rows: Array) -> str | None:
+    class_ids = rows[rows[:, 4] > 0, 5]
     if len(odd := class_ids[class_ids != class_ids.round()]):
         return f"its class ids, such as {odd[0]:.4g}, are not whole numbers"
     if (class_ids < 0).any():
@@ -111,17 +118,20 @@ def _fault_in(rows: Array) -> str | None:
     return None
 
 
-def _confident(rows: Array) -> Array:
-    rows = rows[rows[:, 4] >= _CONFIDENT]
+def _best(rows: Array) -> Array:
+    rows = rows[rows[:, 4] > 0]
     return np.asarray(rows[np.argsort(-rows[:, 4], kind="stable")[:_MOST_ROWS]], np.float64)
 
 
-def _are_boxes(rows: Array, width: int, height: int) -> Array:
-    """At least a pixel in the picture each way, and not many times its size."""
+def _are_not_boxes(rows: Array, width: int, height: int) -> bool:
+    """A box has a pixel in the picture each way, and is not many times its size."""
     size = np.array([width, height])
     with np.errstate(invalid="ignore"):
         inside = rows[:, 2:4].clip(0, size) - rows[:, :2].clip(0, size)
-        return np.asarray(((inside >= 1) & (rows[:, 2:4] - rows[:, :2] < 8 * size)).all(axis=1))
+        odd = ~((inside >= 1) & (rows[:, 2:4] - rows[:, :2] < 8 * size)).all(axis=1)
+    confident = rows[:, 4] >= _CONFIDENT
+    # A model owes nothing to its doubtful rows, so those count only if nearly all are odd.
+    return bool(odd[confident].sum() > confident.sum() / 2 or odd.sum() > 0.95 * len(odd))
 
 
 def _distinct(rows: Array) -> Array:

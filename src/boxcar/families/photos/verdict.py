@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from boxcar.core.errors import ModelError
 from boxcar.families.family import NORMALISATIONS, Family
-from boxcar.families.inputs import Inputs
+from boxcar.families.loaded import Loaded
 from boxcar.families.photos.trial import SURE, Finding, PhotoTrial
 from boxcar.families.reading import Reading
 from boxcar.families.registry import USE_A_CONTRACT, recognised
@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
     """The usual reading, where the photos overruled it."""
 
 
-def verdict_on(offered: Sequence[Reading], trials: Sequence[PhotoTrial], inputs: Inputs) -> Verdict:
+def verdict_on(offered: Sequence[Reading], trials: Sequence[PhotoTrial], loaded: Loaded) -> Verdict:
     """The first set of photos that confirms any reading decides. With none, the file must."""
     faults: dict[Reading, str] = {}
     for trial in trials:
@@ -37,7 +37,7 @@ def verdict_on(offered: Sequence[Reading], trials: Sequence[PhotoTrial], inputs:
             for each in offered
         }
         if len(offered) > 1 or findings[offered[0]].consistency < SURE:
-            for rival in _rivals(offered, inputs):
+            for rival in _rivals(offered, loaded):
                 if rival not in findings and not _is_settled(findings):
                     findings[rival] = trial.of(rival)
         if verdict := _decided(offered, findings):
@@ -90,13 +90,12 @@ def _decided(offered: Sequence[Reading], findings: dict[Reading, Finding]) -> Ve
     return Verdict(winner, findings[winner].consistency, instead_of=usual)
 
 
-def _rivals(offered: Sequence[Reading], inputs: Inputs) -> Iterator[Reading]:
+def _rivals(offered: Sequence[Reading], loaded: Loaded) -> Iterator[Reading]:
     """The likeliest first: the other pixel scale, and then other readings of the outputs."""
-    export = offered[0].family.export
-    overrides = export.overrides
+    inputs, overrides = loaded.inputs, loaded.export.overrides
     families: list[Family] = [reading.family for reading in offered]
     if overrides.sets_outputs:
-        families += recognised(export)
+        families += map(loaded.at_own_size, recognised(loaded.export))
     families += [variant for family in families for variant in family.variants()]
     any_scale = replace(overrides, mean=None, std=None)
     for family in (family for family in families if not family.lacks()):

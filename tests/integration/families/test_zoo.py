@@ -1,0 +1,74 @@
+"""Trained detectors as people publish them, on the real server."""
+
+import json
+
+import pytest
+from tools.harness import Served
+from tools.matching import agreement, overlap_agreement, rows_of
+
+import boxcar
+
+from tests.support import trained_cuts as cuts
+from tests.support.golden import ZOO, golden_share
+from tests.support.in_process import run
+
+pytestmark = pytest.mark.slow
+
+IMAGES = 50
+
+
+@pytest.fixture(scope="module")
+def served(triton, shared, tmp_path_factory):
+    folder, models = tmp_path_factory.mktemp("zoo"), shared / "models"
+    for name in ZOO:
+        boxcar.build(models / f"zoo/{name}.onnx", folder / "r", name=name, instances=1)
+    nano, yolov5 = models / "nano_v8.onnx", models / "zoo/yolov5n_fp16.onnx"
+    unknown = cuts.with_unknown_outputs(nano, folder / "unknown.onnx")
+    assert run("inspect", unknown, "--write-contract", folder / "draft.yaml").returncode == 0
+    made = {
+        cuts.cut_at_last_convolutions(models / "yolo11n.onnx", folder / "v8.onnx", (64, 80)): {},
+        cuts.cut_at_last_convolutions(yolov5, folder / "v5.onnx", (255,)): {},
+        cuts.with_efficient_nms(nano, folder / "plugin.onnx"): {},
+        unknown: {"contract": folder / "draft.yaml"},
+    }
+    for model, settings in made.items():
+        boxcar.build(model, folder / "r", name=model.stem, instances=1, **settings)
+    with Served("--repository", folder / "r") as running:
+        yield running
+
+
+def found_by(served, name, paths):
+    found = boxcar.Client(served.url, name).detect_many(paths, concurrency=4, confidence=0.2)
+    return {path.name: each for path, each in zip(paths, found, strict=True)}
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_the_zoos_rule_with_no_flags(name, served, shared):
+    golden = dict(
+        list(json.loads((shared / f"golden/zoo/{name}.json").read_text()).items())[:IMAGES]
+    )
+    found = found_by(served, name, [shared / "data/coco/images" / image for image in golden])
+    background = name.startswith("ultraface")  # the reference numbers its one class 0
+    ours = {
+        image: [[i - background, *row[1:]] for i, row in zip(d.class_ids, rows_of(d), strict=True)]
+        for image, d in found.items()
+    }
+    matched, total = overlap_agreement(ours, golden)
+    assert matched >= 0.9 * total > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "golden"), [("v8", "yolo11n"), ("plugin", "nano_v8"), ("unknown", "nano_v8")]
+)
+def test_other_forms_give_what_ultralytics_gives(name, golden, served, shared):
+    assert golden_share(boxcar.Client(served.url, name), shared, golden, IMAGES, 0.01, 0.5) >= 0.99
+
+
+def test_a_cut_yolov5_gives_what_its_own_decoding_gives(served, shared):
+    paths = sorted((shared / "data/coco/images").glob("*.jpg"))[:20]
+    cut, whole = (
+        {image: rows_of(each) for image, each in found_by(served, name, paths).items()}
+        for name in ("v5", "yolov5n_fp16")
+    )
+    matched, total = agreement(cut, whole, 0.01, 0.5)
+    assert matched >= 0.98 * total > 0

@@ -1,0 +1,70 @@
+"""Trained models in other exports' forms: cut before their decoding, or with another end."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from boxcar.graph.builder import GraphBuilder
+from boxcar.graph.model_file import load_model
+from boxcar.graph.nodes import constant_of
+from boxcar.graph.tidy import tidy
+
+
+def _saved(model, path, outputs):
+    model.graph.outputs.clear()
+    for name, value in outputs.items():
+        GraphBuilder(model, name).output(value, name)
+    model.metadata_props.pop("task", None)
+    onnx.save(ir.to_proto(tidy(model)), path)
+    return path
+
+
+def cut_at_last_convolutions(source, path, channels):
+    """As exporters for edge devices do. `channels` are those of the head's convolutions."""
+    model = load_model(source)
+    last = [
+        node.outputs[0]
+        for node in model.graph
+        if node.op_type == "Conv"
+        and len(constant_of(node.inputs[1])) in channels
+        and all(reader.op_type in ("Concat", "Reshape", "Shape") for reader in node.successors())
+    ]
+    g = GraphBuilder(model)
+    return _saved(model, path, {f"head{n}": g.to_float(each) for n, each in enumerate(last)})
+
+
+def _boxes_and_scores(model):
+    g = GraphBuilder(model)
+    rows = g.op("Transpose", model.graph.outputs[0], perm=[0, 2, 1])
+    return g, g.slice(rows, 0, 4), g.slice(rows, 4)
+
+
+def with_efficient_nms(source, path):
+    model = load_model(source)
+    g, boxes, scores = _boxes_and_scores(model)
+    results = g.op_with_outputs("EfficientNMS_TRT", 4, boxes, scores, box_coding=1)
+    results[0].producer().domain, model.opset_imports["TRT"] = "TRT", 1
+    names = ("num_dets", "det_boxes", "det_scores", "det_classes")
+    return _saved(model, path, dict(zip(names, results, strict=True)))
+
+
+def with_unknown_outputs(source, path):
+    """Logits, and boxes as a corner and a size."""
+    model = load_model(source)
+    g, boxes, scores = _boxes_and_scores(model)
+    sizes = g.slice(boxes, 2, 4)
+    corner = g.op("Sub", g.slice(boxes, 0, 2), g.op("Mul", sizes, 0.5))
+    scores = g.op("Clip", scores, np.float32(1e-7), np.float32(1 - 1e-7))
+    logits = g.op("Log", g.op("Div", scores, g.op("Sub", 1.0, scores)))
+    return _saved(model, path, {"where": g.concat(corner, sizes), "what": logits})
+
+
+def taking_bgr(source, path):
+    model = load_model(source)
+    (image,), g = model.graph.inputs, GraphBuilder(model)
+    readers = list(image.uses())
+    swapped = g.op("Gather", image, [2, 1, 0], axis=1)
+    for node, index in readers:
+        node.replace_input_with(index, swapped)
+    onnx.save(ir.to_proto(tidy(model)), path)
+    return path
