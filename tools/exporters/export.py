@@ -164,6 +164,43 @@ def rfdetr_case(folder: Path, images: list[Path]) -> Oracle:
     return oracle
 
 
+def torchvision_case(folder: Path, images: list[Path]) -> Oracle:
+    from torchvision.models.detection import ssdlite320_mobilenet_v3_large
+
+    # Random weights turn any resampling into other boxes, so these have the size that boxcar sends.
+    for number, path in enumerate(images):
+        images[number] = folder / f"{path.stem}.png"
+        Image.open(path).convert("RGB").resize((1056, 800)).save(images[number])
+    model = ssdlite320_mobilenet_v3_large(
+        weights_backbone=None, num_classes=5, score_thresh=CONFIDENCE
+    )
+    heads = [level[-1] for level in model.head.classification_head.module_list]
+    spread_scores(model, heads[:3], images, 320, 0)
+    for head in heads:
+        head.bias.data[::5] += 6  # for the background, or every anchor would pass
+
+    def prepared(path: Path) -> Any:
+        return to_tensor(Image.open(path).convert("RGB"))
+
+    torch.onnx.export(
+        model,
+        ([prepared(images[0])],),
+        folder / "model.onnx",
+        input_names=["image"],
+        dynamic_axes={"image": {1: "height", 2: "width"}},
+        opset_version=11,
+        dynamo=False,
+    )
+
+    def oracle(path: Path) -> Rows:
+        with torch.no_grad():
+            (found,) = model([prepared(path)])
+        parts = (found[key].tolist() for key in ("labels", "scores", "boxes"))
+        return [[str(class_id), score, *box] for class_id, score, box in zip(*parts, strict=True)]
+
+    return oracle
+
+
 CASES: dict[str, Callable[[Path, list[Path]], Oracle]] = {
     "yolov8": partial(ultralytics_case, "yolov8n.yaml"),
     "yolov8-640": partial(ultralytics_case, "yolov8n.yaml", imgsz=640, dynamic=True),
@@ -184,6 +221,7 @@ CASES: dict[str, Callable[[Path, list[Path]], Oracle]] = {
     "transformers-rtdetr": partial(transformers_case, "rt_detr"),
     "transformers-dfine": partial(transformers_case, "d_fine"),
     "rfdetr": rfdetr_case,
+    "torchvision": torchvision_case,
     **{
         f"refused-{task}": partial(ultralytics_case, f"yolov8n-{task}.yaml")
         for task in ("seg", "pose", "obb", "cls")
@@ -205,8 +243,8 @@ def clipped(rows: Rows, image: Path) -> Rows:
 
 
 def main(image_folder: str, output: str, *chosen: str) -> None:
-    images = sorted(Path(image_folder).glob("*.jpg"))[:_IMAGES]
     for name in chosen or CASES:
+        images = sorted(Path(image_folder).glob("*.jpg"))[:_IMAGES]
         folder = Path(output, name).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         torch.manual_seed(0)

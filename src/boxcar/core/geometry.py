@@ -72,6 +72,8 @@ class Resize:
     """For `short-side`, the cap on the long side."""
     padding: int = 114
     """The level of grey around the image."""
+    rounded: bool = False
+    """For `top-left`, whether the sides are rounded and undone apart, as a letterbox's are."""
 
     @property
     def input_bytes(self) -> int:
@@ -86,7 +88,7 @@ class Resize:
             return Placement(self.width, self.height, 0, 0, self.width, self.height)
 
         scale = min(self.width / width, self.height / height)
-        whole = round if self.mode == "letterbox" else int
+        whole = round if self.mode == "letterbox" or self.rounded else int
         new_width, new_height = max(1, whole(width * scale)), max(1, whole(height * scale))
         pad_x, pad_y = self.width - new_width, self.height - new_height
         if self.rectangular:
@@ -94,7 +96,7 @@ class Resize:
         canvas = (new_width + pad_x, new_height + pad_y)
         if self.mode == "letterbox":
             return Placement(new_width, new_height, pad_x // 2, pad_y // 2, *canvas)
-        return Placement(new_width, new_height, 0, 0, *canvas, shared_scale=scale)
+        return Placement(new_width, new_height, 0, 0, *canvas, None if self.rounded else scale)
 
     def _by_short_side(self, width: int, height: int) -> Placement:
         short, long = sorted((width, height))

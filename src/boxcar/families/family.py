@@ -33,6 +33,7 @@ class Recipe:
     mean: Triple = (0.0, 0.0, 0.0)
     std: Triple = (255.0, 255.0, 255.0)
     padding: int = Resize.padding
+    rounded: bool = False
 
     @property
     def is_scaled(self) -> bool:

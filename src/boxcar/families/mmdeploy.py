@@ -23,7 +23,7 @@ class MmDeploy(Finished):
 
     def usual_recipe(self) -> Recipe:
         if not self.export.pipeline:
-            return replace(IMAGENET, resize="top-left")
+            return replace(IMAGENET, resize="top-left", rounded=True)
         try:
             return _recipe_of(self.export.pipeline["pipeline"]["tasks"][0]["transforms"])
         except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -38,7 +38,7 @@ class MmDeploy(Finished):
 
 def _recipe_of(transforms: list[Mapping[str, Any]]) -> Recipe:
     """MMDeploy reads images in BGR, and writes the steps after that beside the model."""
-    recipe = replace(RAW, resize="top-left", channel_order="bgr")
+    recipe = replace(RAW, resize="top-left", rounded=True, channel_order="bgr")
     pads_pixels = False
     for step in transforms:
         if step["type"] in ("Resize", "LetterResize"):

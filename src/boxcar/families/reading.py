@@ -49,6 +49,7 @@ class Reading:
             antialias=recipe.antialias,
             longest=longest,
             padding=recipe.padding,
+            rounded=recipe.rounded,
         )
 
     def describe(self) -> str:

@@ -22,7 +22,7 @@ class TensorFlow(Finished):
             yield from in_any_units(export, layout, usual="fractions")
 
     def usual_recipe(self) -> Recipe:
-        return self.as_it_comes(640)
+        return self.as_it_comes(640, "stretch")
 
     def left_open(self) -> set[Open]:
-        return {"resize", "mean"} if self.export.fixed_size else {"mean"}
+        return {"mean"} if self.follows_image() else {"resize", "mean"}

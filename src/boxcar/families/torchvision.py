@@ -24,7 +24,7 @@ class Torchvision(Finished):
             yield replace(layout, background="first")
 
     def usual_recipe(self) -> Recipe:
-        return Recipe(padding=0) if self.export.fixed_size else self.as_it_comes(800)
+        return self.as_it_comes(800, "top-left")
 
     def left_open(self) -> set[Open]:
-        return {"resize"} if self.export.fixed_size else set()
+        return set() if self.follows_image() else {"resize"}

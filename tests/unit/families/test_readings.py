@@ -161,6 +161,11 @@ def test_mmdeploy_without_a_readable_pipeline(path):
     assert set(inspected(path).assumed) == {"resize", "channel order", "mean"}
 
 
+def test_mmdeploy_rounds_the_resized_sides(path):
+    resize = Repository(built(heads.mmdeploy(path))).manifest("detect", 1).resize
+    assert resize.place(640, 428) == (128, 86, 0, 0, 128, 128, None)
+
+
 def test_a_plugin_that_decodes_is_refused(path):
     with pytest.raises(boxcar.ModelError, match="decoded boxes"):
         inspected(heads.efficient_nms_plugin(path, with_anchors=True))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from boxcar.core.geometry import ResizeMode
 from boxcar.families.export import Export, are_ids
 from boxcar.families.family import Recipe
 from boxcar.families.layouts.decode import table
@@ -23,11 +24,13 @@ class Finished(LaidOut):
         names = dict.fromkeys([*(field.outputs[0] for field in fields), layout.count])
         return [f"it gives finished detections, in {', '.join(filter(None, names))}"]
 
-    def as_it_comes(self, short_side: int) -> Recipe:
+    def as_it_comes(self, short_side: int, squared: ResizeMode) -> Recipe:
         """For a graph that resizes by itself, and so should get each image in its own shape."""
-        if self.export.fixed_size:
-            return Recipe("stretch")
-        return Recipe("short-side", (short_side, short_side), stride=1)
+        mode: ResizeMode = "short-side" if self.follows_image() else squared
+        return Recipe(mode, (short_side, short_side), padding=0)
+
+    def follows_image(self) -> bool:
+        return not (self.export.fixed_size or self.export.overrides.square)
 
 
 def output_named(export: Export, pattern: str) -> str | None:

@@ -21,12 +21,12 @@ from boxcar.families.reading import Reading
 from boxcar.graph.session import RunError, Session
 from boxcar.vision.nms import suppress
 
-SURE = 0.6
+SURE = 0.65
 """A consistency that no other reading can clearly beat."""
 
 _SHRINK = 0.75  # so that a box which ignores the picture cannot match itself
 _CONFIDENT, _SAME_BOX, _MOST_ROWS = 0.25, 0.6, 300
-_DOUBT = 0.5  # a score's worth that is never matched, so that one weak box proves little
+_DOUBT = 0.25  # worth that is never matched, so that one weak box proves little
 _SCORE_SLACK = 0.02  # quantised outputs pass 1 by a step
 
 
@@ -59,15 +59,15 @@ class PhotoTrial:
                 return Finding(fault=fault)
             first, second = (_best(rows) for rows in views)
             seen += [first, second]
-            second = _changed_back(second, export.width, export.height)
             first, second = (_distinct(rows[rows[:, 4] >= _CONFIDENT]) for rows in (first, second))
-            earned += _matched(first, second) + _matched(second, first)
-            possible += first[:, 4].sum() + second[:, 4].sum()
+            earned += _matched(first, _changed_back(second, export.width, export.height))
+            earned -= _matched(first, second)  # what stays put ignores the picture
+            possible += (first[:, 4] ** 3).sum() + (second[:, 4] ** 3).sum()
             if earned / possible >= SURE:
                 break
         if _are_not_boxes(np.concatenate(seen), export.width, export.height):
             return Finding(fault="most of its boxes are empty, inside out or outside the picture")
-        return Finding(earned / possible)
+        return Finding(max(earned, 0) / possible)
 
     def _rows(self, reading: Reading, index: int, changed: bool) -> Array:
         """At the size that the graph is known to run at. Readings that feed alike share a run."""
@@ -139,7 +139,12 @@ def _distinct(rows: Array) -> Array:
     return np.reshape(suppress(finite.tolist(), 0.5, across_classes=False), (-1, 6))
 
 
-def _matched(rows: Array, others: Array) -> float:
-    same = (overlaps(rows, others) > _SAME_BOX) & (rows[:, 5:] == others[:, 5])
-    lower_scores = np.minimum(rows[:, 4:5], others[:, 4])
-    return float((lower_scores * same).max(axis=1, initial=0).sum())
+def _matched(first: Array, second: Array) -> float:
+    """A box is worth its score cubed, so that stray ones matter little. A match earns as much of
+    that as the lower of the two scores allows."""
+    same = (overlaps(first, second) > _SAME_BOX) & (first[:, 5:] == second[:, 5])
+    lower = np.minimum(first[:, 4:5], second[:, 4]) * same
+    return float(
+        lower.max(axis=1, initial=0) @ first[:, 4] ** 2
+        + lower.max(axis=0, initial=0) @ second[:, 4] ** 2
+    )
