@@ -1,4 +1,4 @@
-"""Serves each model that tools/exporters/export.py made, and compares it with its exporter.
+"""Serves each model that the scripts in tools/exporters made, and compares it with its exporter.
 
 Each is recognised without flags. It is then served again with red and blue swapped, which must
 fail the same comparison: otherwise the comparison proves nothing.
@@ -26,6 +26,9 @@ def compare(model: Path, expected: dict[str, Any]) -> bool:
     found = inspect_model(model, BuildSettings())
     # Deep attention, and half precision, pass on more of the last digit's noise.
     loose = "detr" in found.family or "fp16" in model.parent.name
+    limits = (0.05, 2) if loose else (0.01, 0.5)
+    if found.family == "mmdeploy":
+        limits = (0.01, 1.001)  # it clips boxes a pixel short of the edge
     with tempfile.TemporaryDirectory() as repository:
         # Random weights tie many scores at 1, and OpenVINO orders ties its own way.
         boxcar.build(model, repository, name="right", backend="onnxruntime")
@@ -37,7 +40,7 @@ def compare(model: Path, expected: dict[str, Any]) -> bool:
             for name in ("right", "swapped"):
                 with boxcar.Client(server.url, name) as client:
                     ours = {path: rows_of(client.detect(path, confidence=0.2)) for path in expected}
-                shares.append(agreement(ours, expected, *((0.05, 2) if loose else (0.01, 0.5))))
+                shares.append(agreement(ours, expected, *limits))
     (matched, total), (wrongly, wrong_total) = shares
     click.echo(
         f"{model.parent.name}: {found.family}, {'batches' if found.batches else 'unbatched'}; "

@@ -3,7 +3,7 @@
 Usage: published.py IMAGES OUTPUT CASE MODEL
 
   scrfd     MODEL is an SCRFD export; it needs the package insightface.
-  picodet   MODEL is a PicoDet export without its decoding; it needs paddleocr 2.10's files, and scipy.
+  picodet   MODEL is an undecoded PicoDet export; it needs paddleocr 2.10's files, and scipy.
   mmdeploy  MODEL is a YOLOv8-style export, which is given MMDeploy's outputs and pipeline.json;
             it needs mmdeploy-runtime, and so Python 3.11 or older.
 """
