@@ -14,6 +14,7 @@ from tests.support import tiny_models as tiny
 from tests.support.in_process import built, detect, inspected
 from tests.support.scenes import IMAGE, assert_finds, encoded, scene
 from tests.support.tiny_graph import CELL, TinyGraph
+from tests.support.trained_cuts import taking_bgr
 
 
 @pytest.fixture
@@ -192,3 +193,16 @@ def test_samples_are_part_of_the_build(path, tmp_path):
 def test_wrong_settings(settings, said, tiny_model):
     with pytest.raises(boxcar.UsageError, match=said):
         inspected(tiny_model, **settings)
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_yolo_labels_choose_the_channel_order(named, path, tmp_path):
+    model = taking_bgr(tiny.ultralytics(path), tmp_path / "bgr.onnx")
+    (images := tmp_path / "images").mkdir()
+    (labels := tmp_path / "labels").mkdir()
+    for number in range(4):
+        scene().save(images / f"{number}.png")
+        (labels / f"{number}.txt").write_text("0 0.375 0.125 0.25 0.25\n2 0.625 0.625 0.25 0.25\n")
+    if named:
+        (labels / "classes.txt").write_text("Red\nGreen\nBlue\n")
+    assert_finds(detect(built(model, sample=images, annotations=labels), IMAGE))
