@@ -31,7 +31,7 @@ class TritonPythonModel:
         budget = ByteBudget(batching, lengths, Slots(folder, batching.preprocess_instances))
         self._options = RequestOptions(manifest)
         self._preprocess = Preprocessor(manifest, budget.admitted)
-        self._admission = Admission(batching, lengths, input_bytes=manifest.resize.input_bytes)
+        self._admission = Admission(batching, lengths, input_bytes=manifest.queued_bytes)
         self._abandonment = Abandonment()
         self._metrics = StepMetrics(manifest.name)
 

@@ -17,7 +17,8 @@ import onnx
 import boxcar
 from boxcar.build.inspection import inspect_model
 from boxcar.build.settings import BuildSettings
-from tools.matching import agreement, rows_of
+from boxcar.core.contract import BOXES_TASK
+from tools.matching import agreement, rows_of, shapes_agreement
 
 _SHARE = 0.95
 
@@ -39,8 +40,12 @@ def compare(model: Path, expected: dict[str, Any]) -> bool:
             shares = []
             for name in ("right", "swapped"):
                 with boxcar.Client(server.url, name) as client:
-                    ours = {path: rows_of(client.detect(path, confidence=0.2)) for path in expected}
-                shares.append(agreement(ours, expected, *limits))
+                    ours = {path: client.detect(path, confidence=0.2) for path in expected}
+                if found.task == BOXES_TASK:
+                    rows = {path: rows_of(each) for path, each in ours.items()}
+                    shares.append(agreement(rows, expected, *limits))
+                else:
+                    shares.append(shapes_agreement(ours, expected, limits[0], max(1, limits[1])))
     (matched, total), (wrongly, wrong_total) = shares
     click.echo(
         f"{model.parent.name}: {found.family}, {'batches' if found.batches else 'unbatched'}; "

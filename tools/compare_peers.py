@@ -32,6 +32,7 @@ from boxcar.core.cores import usable_cores
 from boxcar.core.manifest import Manifest
 from boxcar.measure.machine import describe_machine
 from boxcar.repository.store import Repository
+from boxcar.vision.tasks.boxes import Boxes
 from tools.harness import spread
 from tools.peers import contenders
 from tools.peers.bare import RUNTIMES
@@ -143,7 +144,7 @@ def average_precision(start: Start, annotations: Path, images: Path, labels: Seq
         rows = run([sample.path.absolute() for sample in dataset.samples], 1).found
     found = [detections(r, sample.size) for r, sample in zip(rows, dataset.samples, strict=True)]
     shared = {label: label for label in labels if label in dataset.classes}
-    return f"{score(dataset, found, shared).overall['AP']:.2f}"
+    return f"{score(dataset, found, shared, Boxes()).overall['AP']:.2f}"
 
 
 def own_environment() -> Path:

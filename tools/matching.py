@@ -55,3 +55,39 @@ def overlap_agreement(
 
 def _iou(first: Row, second: Row) -> float:
     return float(overlaps(np.array([first[2:]]), np.array([second[2:]]))[0, 0])
+
+
+def shapes_agreement(
+    ours: Mapping[str, Detections],
+    theirs: Mapping[str, Sequence[Row]],
+    score: float = 0.01,
+    pixels: float = 1,
+) -> tuple[int, int]:
+    """As `agreement`, for rows that end in a mask's counts, keypoints or corners."""
+    matches = []
+    for image, found in ours.items():
+        shapes = next(v for v in (found.masks, found.keypoints, found.corners) if v is not None)
+        own = [[*row, shape] for row, shape in zip(rows_of(found), shapes, strict=True)]
+        for first, second in ((own, theirs[image]), (theirs[image], own)):
+            matches += [
+                any(
+                    agreement({"": [row[:6]]}, {"": [other[:6]]}, score, pixels)[0]
+                    and _same_shape(row[6], other[6], found.size, pixels)
+                    for other in second
+                )
+                for row in first
+                if row[1] >= 0.3
+            ]
+    return sum(matches), len(matches)
+
+
+def _same_shape(first: Any, second: Any, size: tuple[int, int], pixels: float) -> bool:
+    if isinstance(first, str):
+        from faster_coco_eval.core import mask
+
+        ours, theirs = ([{"size": [*size[::-1]], "counts": each}] for each in (first, second))
+        return bool(first == second or mask.iou(ours, theirs, [0])[0][0] >= 0.85)
+    first, second = np.array(first), np.array(second)
+    if first.shape[1] == 3:
+        return bool((abs(first - second)[first[:, 2] >= 0.5, :2] <= pixels).all())
+    return bool((abs(first[:, None] - second) <= pixels).all(axis=2).any(axis=1).all())

@@ -11,7 +11,7 @@ import triton_python_backend_utils as pb_utils
 import boxcar
 from boxcar.build.inspection import inspect_model
 from boxcar.build.settings import BuildSettings
-from boxcar.client.results import detections_from
+from boxcar.core.results import detections_from
 from boxcar.repository.store import Repository
 
 from tests.support.scenes import NAMES

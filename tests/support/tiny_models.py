@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from tests.support import tiny_heads as heads
+from tests.support import tiny_tasks as tasks
 from tests.support.scenes import NAMES
 from tests.support.tiny_graph import CELL, IMAGENET, SIDE, TinyGraph
 
@@ -190,6 +191,16 @@ FAMILY_MODELS = {
     "tensorflow": heads.tensorflow,
     "efficient-nms": heads.efficient_nms,
     "efficient-nms plugin": heads.efficient_nms_plugin,
+    "ultralytics-segment": tasks.segment,
+    "ultralytics-segment end-to-end": partial(tasks.segment, form="finished"),
+    "ultralytics-segment bare": partial(tasks.segment, metadata=False),
+    "ultralytics-pose": tasks.pose,
+    "ultralytics-pose end-to-end": partial(tasks.pose, form="finished"),
+    "ultralytics-pose bare": partial(tasks.pose, metadata=False),
+    "ultralytics-obb": tasks.obb,
+    "ultralytics-obb end-to-end": partial(tasks.obb, form="finished"),
+    "ultralytics-obb bare": partial(tasks.obb, metadata=False),
+    "rfdetr-segment": tasks.rfdetr_segment,
 }
 TENSORRT_OBSTACLES = {
     "yolov7-end2end": ["the operator NonZero"],

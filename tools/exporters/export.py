@@ -6,6 +6,7 @@ Each case becomes OUTPUT/CASE/model.onnx, with expected.json beside it.
 """
 
 import json
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -69,7 +70,7 @@ def ultralytics_case(
     head = made.model.model[-1]
     if "rtdetr" in config:
         spread_scores(made.model, [head.enc_score_head, *head.dec_score_head], images, 320, -5)
-    elif made.task == "detect" and logit:
+    elif made.task != "classify" and logit:
         branches = [*head.cv3, *getattr(head, "one2one_cv3", ())]
         spread_scores(made.model, [branch[-1] for branch in branches], images, 320, logit)
     made.model.pt_path = str(folder / "model.pt")
@@ -78,11 +79,39 @@ def ultralytics_case(
 
     def oracle(image: Path) -> Rows:
         (result,) = served.predict(
-            image, conf=CONFIDENCE, imgsz=export.get("imgsz", 320), rect=bool(export.get("dynamic"))
+            image,
+            conf=CONFIDENCE,
+            imgsz=export.get("imgsz", 320),
+            rect=bool(export.get("dynamic")),
+            retina_masks=True,
         )
-        return [[result.names[int(row[5])], row[4], *row[:4]] for row in result.boxes.data.tolist()]
+        if result.obb is not None:
+            parts = (result.obb.cls, result.obb.conf, result.obb.xyxy, result.obb.xyxyxyxy)
+        elif result.keypoints is not None:
+            parts = (result.boxes.cls, result.boxes.conf, result.boxes.xyxy, result.keypoints.data)
+        else:
+            parts = (
+                result.boxes.cls,
+                result.boxes.conf,
+                result.boxes.xyxy,
+                result.boxes.data[:, :0],
+            )
+        rows = [
+            [result.names[int(class_id)], score, *box, *[shape] * bool(shape)]
+            for class_id, score, box, shape in zip(*(part.tolist() for part in parts), strict=True)
+        ]
+        return with_masks(rows, None if result.masks is None else result.masks.data.numpy())
 
-    return oracle if made.task == "detect" else lambda _: []
+    return oracle if made.task != "classify" else lambda _: []
+
+
+def with_masks(rows: Rows, masks: Any) -> Rows:
+    if masks is None:
+        return rows
+    from pycocotools.mask import encode
+
+    encoded = (encode(mask.astype("uint8", order="F"))["counts"].decode() for mask in masks)
+    return [[*row, counts] for row, counts in zip(rows, encoded, strict=True)]
 
 
 def transformers_case(name: str, folder: Path, images: list[Path]) -> Oracle:
@@ -146,10 +175,10 @@ def transformers_case(name: str, folder: Path, images: list[Path]) -> Oracle:
     return oracle
 
 
-def rfdetr_case(folder: Path, images: list[Path]) -> Oracle:
+def rfdetr_case(name: str, folder: Path, images: list[Path]) -> Oracle:
     import rfdetr
 
-    made = rfdetr.RFDETRNano(pretrain_weights=None, device="cpu")
+    made = getattr(rfdetr, name)(pretrain_weights=None, device="cpu")
     network = made.model.model
     # Queries are dealt out by rank, and with random weights rounding a pixel reorders the ranks.
     network.query_feat.weight.data[:] = network.query_feat.weight.data[0].clone()
@@ -159,7 +188,12 @@ def rfdetr_case(folder: Path, images: list[Path]) -> Oracle:
     def oracle(path: Path) -> Rows:
         found = made.predict(Image.open(path).convert("RGB"), threshold=CONFIDENCE)
         parts = (found.class_id.tolist(), found.confidence.tolist(), found.xyxy.tolist())
-        return [[str(class_id), score, *box] for class_id, score, box in zip(*parts, strict=True)]
+        rows = [[str(class_id), score, *box] for class_id, score, box in zip(*parts, strict=True)]
+        if found.mask is not None:  # its masks may spill out of their boxes, and boxcar's do not
+            for mask, box in zip(found.mask, found.xyxy, strict=True):
+                left, top, right, bottom = (max(0, math.ceil(side)) for side in box)
+                mask[:top] = mask[bottom:] = mask[:, :left] = mask[:, right:] = False
+        return with_masks(rows, found.mask)
 
     return oracle
 
@@ -220,12 +254,19 @@ CASES: dict[str, Callable[[Path, list[Path]], Oracle]] = {
     "yolos": partial(transformers_case, "yolos"),
     "transformers-rtdetr": partial(transformers_case, "rt_detr"),
     "transformers-dfine": partial(transformers_case, "d_fine"),
-    "rfdetr": rfdetr_case,
+    "rfdetr": partial(rfdetr_case, "RFDETRNano"),
+    "rfdetr-segment": partial(rfdetr_case, "RFDETRSegNano"),
     "torchvision": torchvision_case,
     **{
-        f"refused-{task}": partial(ultralytics_case, f"yolov8n-{task}.yaml")
-        for task in ("seg", "pose", "obb", "cls")
+        f"{config}{suffix}": partial(ultralytics_case, f"{config}.yaml", **export)
+        for task in ("seg", "pose", "obb")
+        for config, suffix, export in (
+            (f"yolo11n-{task}", "-dynamic", dict[str, Any](dynamic=True)),
+            (f"yolo11n-{task}", "-nms", dict[str, Any](nms=True, conf=CONFIDENCE)),
+            (f"yolo26n-{task}", "-end2end", dict[str, Any](nms=False)),
+        )
     },
+    "refused-cls": partial(ultralytics_case, "yolov8n-cls.yaml"),
 }
 # For benchmarks. With its weights as they are made, it finds nothing.
 PLAIN = {
@@ -236,7 +277,11 @@ PLAIN = {
 def clipped(rows: Rows, image: Path) -> Rows:
     limits = Image.open(image).size * 2
     inside = [
-        [*row[:2], *(min(max(v, 0), top) for v, top in zip(row[2:], limits, strict=True))]
+        [
+            *row[:2],
+            *(min(max(v, 0), top) for v, top in zip(row[2:6], limits, strict=True)),
+            *row[6:],
+        ]
         for row in rows
     ]
     return [row for row in inside if row[2] < row[4] and row[3] < row[5]]

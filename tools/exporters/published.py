@@ -36,7 +36,16 @@ def scrfd(model: Path) -> Oracle:
 
     detector = SCRFD(str(model))
     detector.prepare(-1, input_size=(640, 640), det_thresh=CONFIDENCE, nms_thresh=IOU)
-    return lambda bgr: [["0", row[4], *row[:4]] for row in detector.detect(bgr)[0].tolist()]
+
+    def oracle(bgr: Any) -> Rows:
+        boxes, landmarks = detector.detect(bgr)
+        rows = [["0", row[4], *row[:4]] for row in boxes.tolist()]
+        if landmarks is None:
+            return rows
+        points = np.insert(landmarks.clip(0, bgr.shape[1::-1]), 2, 1, axis=2).tolist()
+        return [[*row, each] for row, each in zip(rows, points, strict=True)]
+
+    return oracle
 
 
 def picodet(model: Path) -> Oracle:
@@ -152,7 +161,7 @@ def main(image_folder: str, output: str, case: str, source: str) -> None:
         bgr = np.asarray(cv2.imread(str(image)))
         limits = bgr.shape[1::-1] * 2
         expected[str(image.resolve())] = [
-            [*row[:2], *np.clip(row[2:], 0, limits).tolist()] for row in oracle(bgr)
+            [*row[:2], *np.clip(row[2:6], 0, limits).tolist(), *row[6:]] for row in oracle(bgr)
         ]
     (folder / "expected.json").write_text(json.dumps(expected))
     print(f"{case}: {sum(map(len, expected.values()))} boxes")

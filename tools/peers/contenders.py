@@ -52,13 +52,13 @@ Runner = Callable[[Sequence[Path], int], Run]
 
 
 @contextmanager
-def boxcar_server(repository: Path, confidence: float) -> Iterator[Runner]:
+def boxcar_server(repository: Path, confidence: float, **others: str) -> Iterator[Runner]:
     def rows_in(reply: Reply) -> Rows:
         rows: Rows = detection_rows(output_tensors(reply)).tolist()
         return rows
 
     with Served("--repository", repository) as served:
-        address, options = served.address, {"confidence": str(confidence)}
+        address, options = served.address, {"confidence": str(confidence), **others}
         yield _over_http(address, lambda i: image_request(address, "detect", i, options), rows_in)
 
 

@@ -34,17 +34,37 @@ def load(
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession
     onnxruntime.InferenceSession = lambda path, *_, **rest: session(path, options, **rest)
-    detector = ultralytics.YOLO(model, task="detect")
+    detector = ultralytics.YOLO(model, task=_task_of(model))
     # Left alone, it runs a dynamic export at 640, whatever size that was made for.
     settings = {"imgsz": size, "iou": IOU, "max_det": MAX_DETECTIONS, "rect": True}
+    if detector.task == "segment":
+        settings["retina_masks"] = True  # in the image's own pixels, as boxcar's are
 
     def detect(images: list[bytes]) -> list[Rows]:
         torch.set_num_threads(1)  # Ultralytics raises it when it first predicts
         pixels = [cv2.imdecode(np.frombuffer(i, np.uint8), cv2.IMREAD_COLOR) for i in images]
         results = detector.predict(pixels, conf=confidence, **settings)
-        return [result.boxes.data.tolist() for result in results]
+        return [_rows_of(result) for result in results]
 
     return detect
+
+
+def _task_of(model: str) -> str:
+    import onnx
+
+    metadata = {each.key: each.value for each in onnx.load(model).metadata_props}
+    return metadata.get("task", "detect")
+
+
+def _rows_of(result: Any) -> list[list[Any]]:
+    rows: list[list[Any]] = result.boxes.data.tolist()
+    if result.masks is not None:
+        from pycocotools import mask
+
+        for row, pixels in zip(rows, result.masks.data.numpy(), strict=True):
+            by_columns = cv2.transpose(pixels).T  # several times faster than numpy's copy
+            row.append(mask.encode(by_columns)["counts"].decode())
+    return rows
 
 
 class Api(litserve.LitAPI):  # type: ignore[misc]

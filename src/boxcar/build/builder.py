@@ -164,7 +164,8 @@ def _compile(job: _Job, graph: Path) -> Manifest:
         whole_in_tensorrt=job.device == "gpu" and not tensorrt_obstacles(model),
         agreement=agreement,
         resize=rewritten.resize,
-        candidates=rewritten.candidates,
+        candidates=rewritten.candidates + rewritten.prototype_cells,
+        columns=rewritten.columns,
         nms=family.nms,
         batching=batching,
         limits=Limits(settings.max_image_bytes, settings.max_pixels),
@@ -191,15 +192,16 @@ def _for_device(
     if job.precision == "fp32":
         if has_bf16() and job.settings.precision is None:
             log.info("This CPU has BF16. --precision bf16 may be faster, and moves boxes a little.")
-        return full.backend, full.model, None
-    reduced = trials.loaded(usual, model, job.precision).runtime
+        return full.backend, trials.with_optional_masks(full), None
+    loaded = trials.loaded(usual, model, job.precision)
+    reduced = loaded.runtime
     if job.precision == "bf16":
         agreement = check_bf16(verified, reduced, full.runtime, job.calibration, confidence)
     times = trials.race({"full": full.runtime, "reduced": reduced})
     gain = times["full"] / times["reduced"]
     level = logging.INFO if gain >= _WORTHWHILE_SPEED_UP else logging.WARNING
     log.log(level, "In %s it runs at %.2f times FP32's speed here.", job.precision.upper(), gain)
-    return usual, model, agreement
+    return usual, trials.with_optional_masks(loaded, job.precision), agreement
 
 
 def _precision_built(job: _Job, model: ir.Model) -> Precision:

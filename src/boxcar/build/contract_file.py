@@ -52,6 +52,8 @@ def contract_text(layout: Layout, reading: Reading, remarks: list[str], guessed:
         | {"activation": layout.activation, "background": layout.background},
         "objectness": layout.objectness and _columns(layout.objectness),
         "class_ids": layout.class_ids and _columns(layout.class_ids),
+        "keypoints": layout.keypoints
+        and _columns(layout.keypoints) | {"values": layout.keypoint_values},
         "image_index": layout.image_index and _columns(layout.image_index),
         "count": layout.count,
         "grid": layout.grid and vars(layout.grid),

@@ -15,12 +15,14 @@ from boxcar.backends.backend import Backend, CpuBackend
 from boxcar.backends.registry import REFERENCE
 from boxcar.build.tuning import is_heavy
 from boxcar.compiler.passes.lazy_boxes import LazyBoxes
+from boxcar.compiler.passes.optional_masks import OptionalMasks
 from boxcar.compiler.pipeline import FEWER_COPIES, edited
 from boxcar.compiler.rewrite import Rewritten
-from boxcar.compiler.verify import agrees, canvas, tolerance_for
+from boxcar.compiler.verify import FP16, agrees, canvas, tolerance_for
 from boxcar.core.arrays import Array
 from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
 from boxcar.core.errors import ModelError, one_line
+from boxcar.core.prototypes import without_prototypes
 from boxcar.graph.model_file import serialised
 from boxcar.steps.runtimes.runtime import Runtime
 
@@ -71,6 +73,20 @@ class CpuTrials:
             reason = one_line(error)
             raise ModelError(f"{backend.name} cannot load the graph ({reason}).") from error
         return CpuGraph(backend, model, runtime)
+
+    def with_optional_masks(self, graph: CpuGraph, precision: str = "fp32") -> ir.Model:
+        """The graph with `OptionalMasks`, if it has masks and gives the same answers that way."""
+        if not self._verified.prototype_cells:
+            return graph.model
+        pictures = [picture[None] for picture in self._verified.pictures]
+        with suppress(Exception):  # the runtimes' errors share no narrower base
+            model = edited(graph.model, [OptionalMasks()]) or graph.model
+            run = self.loaded(graph.backend, model, precision).runtime
+            tolerance = tolerance_for(model) if precision == "fp32" else FP16
+            if all(agrees(run(each)[0], graph.runtime(each)[0], tolerance) for each in pictures):
+                return model
+        log.info("Its prototypes are computed even for requests that leave masks out.")
+        return graph.model
 
     def race(self, runtimes: Mapping[K, Runtime]) -> dict[K, float]:
         """Seconds an image, at best: a busy machine only ever adds time."""
@@ -138,6 +154,7 @@ class CpuTrials:
                     raise ModelError(
                         f"{graph.backend.name} cannot run the graph ({reason})."
                     ) from error
-                if not agrees(found[:rows], expected, tolerance):
+                wanted = without_prototypes(expected) if floor else expected
+                if not agrees(found[:rows], wanted, tolerance):
                     raise ModelError(f"{graph.backend.name} does not give the graph's own answers.")
         return graph

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from boxcar.core.arrays import Array
+from boxcar.core.contract import BOX_COLUMNS
 from boxcar.core.detections import Detections
 from boxcar.core.geometry import Resize
 from boxcar.core.options import Options
+from boxcar.core.prototypes import without_prototypes
+from boxcar.core.results import detections_from
 from boxcar.families.analysis import Analysis
 from boxcar.families.reading import Reading
 from boxcar.families.tail import MOST_CANDIDATES
@@ -27,15 +30,16 @@ def detected(
 ) -> Detections:
     family = reading.family
     pixels, geometry = fit(picture, resize)
-    rows: Array = np.empty((0, 6))
+    rows: Array = np.empty((0, BOX_COLUMNS + family.own_columns()))
     try:
         outputs = analysis.session.run(analysis.inputs.feed(pixels, reading.recipe), np.float32)
         with np.errstate(all="ignore"):
             rows = family.decode(outputs, pixels.shape[1], pixels.shape[0])
     except RunError:
         pass  # some graphs with NMS inside fail when they find nothing
-    best = rows[np.argsort(-rows[:, 4], kind="stable")[:MOST_CANDIDATES]]
-    found = Postprocessor(family.task, family.nms, labels)(best, geometry, options)
-    names = np.array([label.decode() for label in found["labels"]], object)
-    size = (picture.width, picture.height)
-    return Detections(found["boxes"], found["scores"], found["class_ids"], names, size)
+    own = without_prototypes(rows)
+    best = np.vstack(
+        [own[np.argsort(-own[:, 4], kind="stable")[:MOST_CANDIDATES]], rows[len(own) :]]
+    )
+    postprocess = Postprocessor(family.task, family.nms, labels)
+    return detections_from(postprocess(best, geometry, options), family.name)

@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 class Inspection:
     file: str
     family: str
+    task: str
     evidence: list[str]
     input: str
     width: int
@@ -77,6 +78,7 @@ def inspect_model(
     return Inspection(
         file=str(path),
         family=analysis.family.name,
+        task=analysis.family.task,
         evidence=examination.evidence(),
         input=f"{image.name} {image.dtype} {dims_text(image.dims)}",
         width=rewritten.resize.width,

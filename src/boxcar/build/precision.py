@@ -81,7 +81,8 @@ def in_int8(
         result = Quantised(read_built(graph), *json.loads(receipt.read_bytes()))
     except (OSError, ValueError):
         images = calibration.inputs(verified.resize)
-        result = quantise(verified.model, images, confidence, device == "gpu", full_range)
+        for_gpu, shapes = device == "gpu", verified.task.likeness
+        result = quantise(verified.model, images, confidence, for_gpu, full_range, shapes)
         write_atomically(graph, serialised(result.model))
         write_atomically(receipt, json.dumps(result[1:]))
     log.info("%d of %d layers are in INT8.", result.int8_layers, result.layers)
@@ -101,7 +102,8 @@ def check_bf16(
         log.warning("BF16 moves boxes and scores. Pass --calibration DIR to see by how much.")
         return None
     images = calibration.inputs(verified.resize)
-    agreed = agreement(((reduced(pixels)[0], full(pixels)[0]) for pixels in images), confidence)
+    pairs = ((reduced(pixels)[0], full(pixels)[0]) for pixels in images)
+    agreed = agreement(pairs, confidence, verified.task.likeness)
     _judge("bf16", agreed, f"{len(images)} images")
     return agreed
 

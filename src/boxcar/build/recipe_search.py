@@ -24,12 +24,13 @@ from boxcar.core.options import Options
 from boxcar.families.analysis import Analysis
 from boxcar.families.family import NORMALISATIONS, Open, Recipe
 from boxcar.families.reading import Reading
+from boxcar.vision.tasks.boxes import Boxes
 
 log = logging.getLogger(__name__)
 
 _ORDERS: tuple[ChannelOrder, ...] = ("rgb", "bgr")
 _MODES: tuple[ResizeMode, ...] = ("letterbox", "top-left", "stretch")
-_OPTIONS = Options(confidence=0.001, iou=0.7, max_detections=100)
+_OPTIONS = Options(confidence=0.001, iou=0.7, max_detections=100, masks=False)
 _LEAST_AP = 5  # under this, the annotations are hardly of the model's objects
 # The gain that displaces a recipe, as a share of its AP, times the root of the number of objects.
 # Another resize moves every box, so luck moves its AP further.
@@ -108,7 +109,7 @@ class _Search:
         found = {recipe: self._found_with(recipe) for recipe in untried}
         self._class_of = self._class_of or _classes_by_overlap(self._dataset, [*found.values()])
         for recipe, each in found.items():
-            scores = score(self._dataset, each, self._class_of) if self._class_of else None
+            scores = score(self._dataset, each, self._class_of, Boxes()) if self._class_of else None
             self.aps[recipe] = (scores and scores.overall["AP"]) or 0.0
         best = max(recipes, key=lambda recipe: self.aps[recipe])
         needed = max(_LEAST_AP, self.aps[usual] * (1 + margin / math.sqrt(self._objects)))

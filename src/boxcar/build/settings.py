@@ -61,6 +61,7 @@ class BuildSettings:
     classes: str | Sequence[str | int] | None = None
     class_confidence: str | Mapping[str, float] | None = None
     agnostic_nms: bool | None = None
+    masks: bool | None = None
 
     max_batch: int | None = None
     max_queue_delay: float = 0

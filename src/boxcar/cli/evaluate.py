@@ -73,6 +73,8 @@ def eval_command(
                 run.evaluate(client, name, dataset, given(flags), tile, concurrency, advance)
             )
 
+    if len({each.metric for each in evaluations}) > 1:
+        log.warning("The two are measured differently, so compare their box AP.")
     for evaluation in evaluations:
         _report_unmatched(evaluation)
     if as_json:
@@ -112,6 +114,16 @@ def _print_tables(evaluations: Sequence[Evaluation], images: int) -> None:
     print_table([("AP by class", *header), *by_class])
     click.echo()
     overall = [_row(name, [s.overall[name] for s in scores]) for name in scores[0].overall]
+    if any(each.metric != "box" for each in evaluations):
+        overall.insert(
+            0,
+            (
+                "measured by",
+                *(each.metric for each in evaluations),
+                *[""] * (len(header) - len(scores)),
+            ),
+        )
+        overall.append(_row("box AP", [each.box_AP for each in evaluations]))
     print_table([(f"{images} images", *header), *overall])
 
 

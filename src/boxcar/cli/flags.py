@@ -96,6 +96,12 @@ option_flags: Callable[[Any], Any] = together(
     setting("--classes", "Names or ids to keep.", metavar="A,B"),
     setting("--class-confidence", "Thresholds by class.", metavar="A=0.5,B=0.3"),
     setting("--agnostic-nms", "Suppress across classes.", is_flag=True),
+    click.option(
+        "--masks/--no-masks",
+        envvar="BOXCAR_MASKS",
+        default=None,
+        help="Whether a segmentation model makes its masks.",
+    ),
 )
 
 reading_flags: Callable[[Any], Any] = together(

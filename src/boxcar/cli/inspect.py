@@ -57,6 +57,7 @@ def inspect_command(
     sections = {
         "file": [found.file],
         "family": [found.family],
+        "task": [found.task],
         "because": found.evidence,
         "input": [found.input, f"{found.resize} to {found.width}x{found.height}"],
         "classes": [f"{found.classes or 'an unknown number'}, {named}"],

@@ -16,6 +16,7 @@ from boxcar.client.address import Address
 from boxcar.client.transport import Connection, Transport
 from boxcar.core.arrays import ChannelOrder
 from boxcar.core.contract import (
+    BOXES_TASK,
     BUILD_ID,
     DEFAULT_NAME,
     DEFAULT_URL,
@@ -55,6 +56,7 @@ class Description:
     precision: str | None = None
     runs_on: str | None = None
     """With `precision`, what really runs it. Only `boxcar serve` gives them."""
+    task: str = BOXES_TASK
 
     def options_for(self, given: Mapping[str, Any]) -> Options:
         """What a request with these options gets. Raises `UsageError` for a bad one."""
@@ -170,7 +172,7 @@ class AsyncClient:
         config = await self._retrying(lambda to: to.config(self._model))
         try:
             parameters = config["parameters"]
-            stored = json.loads(parameters[DESCRIPTION]["string_value"])
+            stored = {"task": BOXES_TASK} | json.loads(parameters[DESCRIPTION]["string_value"])
             stored["version"] = int(config["version_policy"]["specific"]["versions"][0])
             for name, key in {
                 "build": BUILD_ID,

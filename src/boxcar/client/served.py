@@ -16,7 +16,8 @@ class ServedDetector:
     def identity(self) -> str:
         """Differs between detectors that would give different answers."""
         described = asdict(self.description)
-        del described["precision"], described["runs_on"]  # `build` has what changes the answers
+        for key in ("precision", "runs_on", "task"):  # `build` and the family say as much
+            del described[key]
         if self.description.build:  # which knows the same build under another number
             del described["version"]
         return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]

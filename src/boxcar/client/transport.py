@@ -13,7 +13,6 @@ import numpy as np
 
 from boxcar.client.address import Address
 from boxcar.client.control import refusal, unreachable
-from boxcar.client.results import detections_from
 from boxcar.core.contract import IMAGE
 from boxcar.core.detections import Detections
 from boxcar.core.errors import (
@@ -23,6 +22,7 @@ from boxcar.core.errors import (
     UsageError,
     needs_extra,
 )
+from boxcar.core.results import detections_from
 
 GRPC_AS_HTTP = {
     "INVALID_ARGUMENT": 400,

@@ -12,7 +12,7 @@ from boxcar.compiler.passes.fold_input import FoldInput
 from boxcar.compiler.passes.free_batch import FreeBatch
 from boxcar.compiler.pipeline import SHORTCUTS
 from boxcar.core.arrays import Pixels
-from boxcar.core.contract import BATCH_AXIS, CANDIDATES, PIXELS
+from boxcar.core.contract import BATCH_AXIS, BOX_COLUMNS, CANDIDATES, PIXELS
 from boxcar.core.geometry import Resize
 from boxcar.families.analysis import Analysis
 from boxcar.families.channels import Channels
@@ -20,13 +20,18 @@ from boxcar.families.tail import Tail
 from boxcar.graph.builder import GraphBuilder
 from boxcar.graph.tidy import forget_shapes, tidy
 from boxcar.vision.tasks.registry import TASKS
+from boxcar.vision.tasks.task import Task
 
 
 @dataclass(frozen=True)
 class Rewritten:
     model: ir.Model
     resize: Resize
+    task: Task
     candidates: int
+    prototype_cells: int
+    """The rows that follow the candidates, at the full size."""
+    columns: int
     batches: bool
     """Whether the batch axis is dynamic."""
     shortcuts: bool
@@ -67,8 +72,10 @@ def rewrite(
 
     tail = Tail(g, outputs, Channels(g, trace=shortcuts), batch, size, resize.rectangular)
     candidates = analysis.family.write_tail(tail)
-    columns = TASKS[analysis.family.task].columns
-    g.output(candidates, CANDIDATES, [batch_axis, tail.candidates, columns])
+    columns = BOX_COLUMNS + analysis.family.own_columns()
+    rows: int | str = tail.candidates + tail.prototype_cells
+    rows = "boxcar_rows" if tail.prototype_cells and resize.rectangular else rows
+    g.output(candidates, CANDIDATES, [batch_axis, rows, columns])
     for value in graph.inputs:
         value.replace_all_uses_with(feeds[str(value.name)])
     graph.inputs.clear()
@@ -80,4 +87,15 @@ def rewrite(
     if folded:
         tidy(model)
     anchor_scores = None if tail.anchor_scores is None else tail.anchor_scores.name
-    return Rewritten(model, resize, tail.candidates, batches, shortcuts, folded, anchor_scores)
+    return Rewritten(
+        model,
+        resize,
+        TASKS[analysis.family.task],
+        tail.candidates,
+        tail.prototype_cells,
+        columns,
+        batches,
+        shortcuts,
+        folded,
+        anchor_scores,
+    )

@@ -11,9 +11,10 @@ import onnx_ir as ir
 
 from boxcar.compiler.rewrite import Rewritten, rewrite
 from boxcar.core.arrays import Array, Pixels
-from boxcar.core.contract import CANDIDATES, PIXELS
+from boxcar.core.contract import BOX_COLUMNS, CANDIDATES, PIXELS
 from boxcar.core.errors import ModelError
 from boxcar.core.geometry import Resize
+from boxcar.core.prototypes import Prototypes, prototypes_in, without_prototypes
 from boxcar.families.analysis import Analysis
 from boxcar.families.export import SELECTING_OPERATORS
 from boxcar.families.photos.built_in import built_in_photos, stretched
@@ -45,7 +46,9 @@ def tolerance_for(model: ir.Model) -> Tolerance:
 
 def agrees(candidates: Array, expected: Array, tolerance: Tolerance) -> bool:
     """Whether `candidates`, best first, are the best rows of `expected`."""
-    expected = expected[expected[:, 4] >= 0]
+    if not _same_prototypes(prototypes_in(candidates), prototypes_in(expected), tolerance):
+        return False
+    candidates, expected = without_prototypes(candidates), expected[expected[:, 4] >= 0]
     expected = expected[np.argsort(-expected[:, 4], kind="stable")][: 4 * len(candidates)]
     found = candidates[candidates[:, 4] >= 0]
     if len(found) != min(len(candidates), len(expected)):
@@ -58,8 +61,24 @@ def agrees(candidates: Array, expected: Array, tolerance: Tolerance) -> bool:
     # Rows that tie with the last one could as well have been left out.
     clear = found[: max(1, int((found[:, 4] > found[-1, 4] + slack).sum()))][:300]
     limits = np.array([*[tolerance.pixels] * 4, slack, 0])
-    matched = (np.abs(clear[:, None] - expected[None]) <= limits).all(axis=2).any(axis=1)
+    near = np.abs(clear[:, None, :BOX_COLUMNS] - expected[:, :BOX_COLUMNS]) <= limits
+    rows, others = np.nonzero(near.all(axis=2))
+    # The task's own columns are pixels, angles or weights, so the larger get more room.
+    own, theirs = clear[rows, BOX_COLUMNS:], expected[others, BOX_COLUMNS:]
+    alike = np.isclose(own, theirs, tolerance.pixels / 250, tolerance.pixels / 10).all(axis=1)
+    matched = np.isin(np.arange(len(clear)), rows[alike])
     return bool(matched.mean() >= tolerance.share)
+
+
+def _same_prototypes(
+    found: Prototypes | None, expected: Prototypes | None, tolerance: Tolerance
+) -> bool:
+    if found is None or expected is None:
+        return found is expected
+    if (found.values.shape, *found[1:]) != (expected.values.shape, *expected[1:]):
+        return False
+    error = np.linalg.norm(found.values - expected.values)
+    return bool(error <= tolerance.score * np.linalg.norm(expected.values))
 
 
 def verified_rewrite(analysis: Analysis) -> Rewritten:
@@ -150,7 +169,7 @@ class _Verifier:
         for photo in chain(self._analysis.photos, made_up):
             with suppress(RunError):
                 answer = self._expected(picture := canvas(resize, photo=photo))
-                if len(answer) and not any(
+                if len(without_prototypes(answer)) and not any(
                     np.array_equal(answer, self._expected(each)) for each in telling
                 ):
                     telling.append(picture)

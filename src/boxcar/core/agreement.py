@@ -1,24 +1,38 @@
 """How closely two runs found the same objects, in one number."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from boxcar.core.arrays import Array
+from boxcar.core.prototypes import without_prototypes
+
+ShapeLikeness = Callable[[Array, Array, tuple[Array, Array]], Array]
+"""A task's `likeness`."""
 
 
-def agreement(pairs: Iterable[tuple[Array, Array]], confidence: float = 0) -> float | None:
+def agreement(
+    pairs: Iterable[tuple[Array, Array]], confidence: float = 0, shapes: ShapeLikeness | None = None
+) -> float | None:
     """From 0 to 1, or None where neither side finds anything.
 
     A pair is one image's rows of x1, y1, x2, y2, score and class id, from each side. Each row of
     at least `confidence` earns its best match's IoU times the ratio of their scores. Rows count by
-    their score, so that a doubtful one matters less.
+    their score, so that a doubtful one matters less. With `shapes`, a row earns no more than its
+    mask, keypoints or rotation are alike.
     """
     earned = possible = 0.0
     for first, second in pairs:
-        for rows, others in ((first, second), (second, first)):
+        for sources in ((first, second), (second, first)):
+            rows, others = map(without_prototypes, sources)
             rows = rows[rows[:, 4] >= max(confidence, 1e-9)]
-            earned += float(rows[:, 4] @ _likeness(rows, others).max(axis=1, initial=0))
+            alike = _likeness(rows, others)
+            best = alike.max(axis=1, initial=0)
+            if shapes and alike.size:
+                with np.errstate(all="ignore"):
+                    own = shapes(rows, others[alike.argmax(axis=1)], sources)
+                best = np.minimum(best, np.nan_to_num(own))
+            earned += float(rows[:, 4] @ best)
             possible += float(rows[:, 4].sum())
     return earned / possible if possible else None
 

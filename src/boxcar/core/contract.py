@@ -33,7 +33,9 @@ BOXES_TASK = "detect"
 PIXELS = "pixels"
 GEOMETRY = "geometry"
 CANDIDATES = "candidates"  # rows of x1, y1, x2, y2, score, class id and the task's own; best first
+BOX_COLUMNS = 6
 FLOOR = "boxcar_floor"  # a CPU graph may take the lowest score that needs a box
+MASK_FLOOR = "boxcar_mask_floor"  # and the lowest that needs a mask
 BATCH_AXIS = "boxcar_batch"
 
 # The ensemble's config carries its class names and default options under this parameter, as JSON.

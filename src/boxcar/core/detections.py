@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from boxcar.core import rle
 from boxcar.core.arrays import ChannelOrder
+from boxcar.core.errors import UsageError
+
+SEEN = 0.5
+"""The confidence from which a keypoint is drawn, and counts as visible."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +29,12 @@ class Detections:
     """[N] of `str`; an array, so that `labels == "person"` is a mask."""
     size: tuple[int, int]
     """Width and height of the upright image."""
+    masks: NDArray[np.object_] | None = None
+    """[N] of `str`: the `counts` of COCO's compressed RLE, over the whole image."""
+    keypoints: NDArray[np.float32] | None = None
+    """[N, K, 3]: x, y and confidence."""
+    corners: NDArray[np.float32] | None = None
+    """[N, 4, 2]: a rotated box's, in order around it. `boxes` holds their hull."""
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -32,27 +43,41 @@ class Detections:
         """The detections picked by a mask, indices, a slice or one index."""
         index: Any = which
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return Detections(
-            self.boxes[rows], self.scores[rows], self.class_ids[rows], self.labels[rows], self.size
-        )
+        return replace(self, **{name: values[rows] for name, values in columns_of(self).items()})
+
+    def mask(self, index: int) -> NDArray[np.bool_]:
+        """One detection's mask, [height, width]."""
+        whole = np.zeros(self.size[::-1], bool)
+        part, left, top = self._cropped_mask(index)
+        whole[top : top + part.shape[0], left : left + part.shape[1]] = part
+        return whole
+
+    def polygons(self, index: int) -> list[NDArray[np.int32]]:
+        """The outline of each piece of one detection's mask, as [points, 2], without its holes."""
+        import cv2
+
+        part, left, top = self._cropped_mask(index)
+        how = (cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        outlines = cv2.findContours(part.view(np.uint8), *how)[0] if part.size else ()
+        return [np.asarray(outline[:, 0] + (left, top), np.int32) for outline in outlines]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, without the digits that float32 does not hold."""
         columns = (self.labels, self.class_ids, self.scores, self.boxes)
         rows = zip(*(column.tolist() for column in columns), strict=True)
-        return {
-            "width": self.size[0],
-            "height": self.size[1],
-            "detections": [
-                {
-                    "label": label,
-                    "class_id": class_id,
-                    "score": round(score, 6),
-                    "box": [round(side, 2) for side in box],
-                }
-                for label, class_id, score, box in rows
-            ],
-        }
+        found = [
+            {
+                "label": label,
+                "class_id": class_id,
+                "score": round(score, 6),
+                "box": [round(side, 2) for side in box],
+            }
+            for label, class_id, score, box in rows
+        ]
+        for key, values in self._shapes().items():
+            for entry, value in zip(found, values, strict=True):
+                entry[key] = value
+        return {"width": self.size[0], "height": self.size[1], "detections": found}
 
     def to_coco(
         self, image_id: int | str, category_ids: Mapping[str, int] | None = None
@@ -72,16 +97,49 @@ class Detections:
         """A `supervision.Detections`. Needs the supervision package."""
         import supervision
 
+        data: dict[str, Any] = {"class_name": self.labels.astype(str)}
+        for key, values in {"keypoints": self.keypoints, "xyxyxyxy": self.corners}.items():
+            if values is not None:
+                data[key] = values.copy()
+        masks = None
+        if self.masks is not None:
+            masks = np.zeros((len(self), *self.size[::-1]), bool)
+            for index in range(len(self)):
+                masks[index] = self.mask(index)
         return supervision.Detections(
             xyxy=self.boxes.copy(),
+            mask=masks,
             confidence=self.scores.copy(),
             class_id=self.class_ids.astype(int),
-            data={"class_name": self.labels.astype(str)},
+            data=data,
         )
 
     def draw(self, image: Any, channel_order: ChannelOrder = "rgb") -> NDArray[np.uint8]:
-        """A copy of `image`, as an array, with boxes and labels. Takes what `detect` takes."""
+        """A copy of `image`, as an array, with shapes and labels. Takes what `detect` takes."""
         return _painter(self, image, channel_order)
+
+    def _cropped_mask(self, index: int) -> tuple[NDArray[np.bool_], int, int]:
+        if self.masks is None:
+            raise UsageError("There are no masks. They need a segmentation model, and masks=True.")
+        return rle.cropped(self.masks[index], self.size[1])
+
+    def _shapes(self) -> dict[str, list[Any]]:
+        shapes: dict[str, list[Any]] = {}
+        if self.masks is not None:
+            shapes["mask"] = [{"size": [*self.size[::-1]], "counts": each} for each in self.masks]
+        if self.keypoints is not None:
+            shapes["keypoints"] = [
+                [[round(x, 2), round(y, 2), round(confidence, 4)] for x, y, confidence in points]
+                for points in self.keypoints.tolist()
+            ]
+        if self.corners is not None:
+            shapes["corners"] = self.corners.astype(float).round(2).tolist()
+        return shapes
+
+
+def columns_of(detections: Detections) -> dict[str, Any]:
+    """Its arrays that have a row for each detection, by name."""
+    return {key: each for key, each in vars(detections).items() if isinstance(each, np.ndarray)}
 
 
 Painter = Callable[[Detections, Any, ChannelOrder], NDArray[np.uint8]]
@@ -99,9 +157,29 @@ def coco_row(
 ) -> dict[str, Any]:
     """One entry of `to_dict`'s detections in COCO's form."""
     x1, y1, x2, y2 = found["box"]
-    return {
+    row = {
         "image_id": image_id,
         "category_id": found["class_id"] if category_ids is None else category_ids[found["label"]],
         "bbox": [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)],
         "score": found["score"],
     }
+    if "mask" in found:
+        row["segmentation"] = found["mask"]
+    if "corners" in found:
+        row["segmentation"] = [[value for corner in found["corners"] for value in corner]]
+    if "keypoints" in found:
+        points = [(x, y, 2 * (confidence >= SEEN)) for x, y, confidence in found["keypoints"]]
+        row["keypoints"] = [value for point in points for value in point]
+        row["num_keypoints"] = sum(visibility > 0 for _, _, visibility in points)
+    return row
+
+
+def coco_area(row: Mapping[str, Any]) -> float:
+    """Of a `coco_row`'s mask or outline, or else of its box."""
+    match row.get("segmentation"):
+        case {"counts": counts}:
+            return rle.area_of(counts)
+        case [outline]:
+            x, y = np.reshape(outline, (-1, 2)).T
+            return round(float(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1))) / 2, 2)
+    return round(float(row["bbox"][2] * row["bbox"][3]), 2)

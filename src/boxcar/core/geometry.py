@@ -42,6 +42,10 @@ class Geometry(NamedTuple):
             min(max((y2 - offset_y) / scale_y, 0), height),
         )
 
+    def points_in_image(self, points: Array) -> Array:
+        """[..., 2] in input pixels, in the image's. They are not clipped."""
+        return np.asarray((points - self[2:4]) / self[:2])
+
 
 class Placement(NamedTuple):
     """The resized image on the input canvas."""

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from boxcar.core.contract import BOXES_TASK
+from boxcar.core.contract import BOX_COLUMNS, BOXES_TASK
 from boxcar.core.errors import ModelError
 from boxcar.core.geometry import Resize
 from boxcar.core.options import Options
@@ -50,6 +50,7 @@ class Manifest:
     device: Device
     resize: Resize
     candidates: int
+    """The rows that the detector gives for an input of the full size."""
     nms: bool
     batching: Batching
     limits: Limits
@@ -60,11 +61,18 @@ class Manifest:
     agreement: float | None = None
     """Of an INT8 or BF16 build's detections with float's, where that was measured."""
     task: str = BOXES_TASK
+    columns: int = BOX_COLUMNS
+    """In a row of candidates."""
     graph_sha256: str | None = None
     earlier_versions: tuple[int, ...] | None = None
     """Those that a rollback returns to, in turn. None where that was not recorded."""
     whole_in_tensorrt: bool = False
     """Whether TensorRT is known to take every operator of the graph."""
+
+    @property
+    def queued_bytes(self) -> int:
+        """The most that a request holds while it waits for the second step or the third."""
+        return max(self.resize.input_bytes, 4 * self.candidates * self.columns)
 
     def write(self, directory: Path) -> None:
         stored = {"format_version": FORMAT_VERSION, **asdict(self)}

@@ -1,4 +1,4 @@
-"""The six request parameters, read as people type them."""
+"""The request parameters, read as people type them."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ class Options:
     """Ids to keep; none means all."""
     class_confidence: tuple[tuple[int, float], ...] = ()
     agnostic_nms: bool = False
+    masks: bool = True
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Options:
@@ -42,6 +43,10 @@ class Options:
     @property
     def lowest_confidence(self) -> float:
         return min([self.confidence, *(value for _, value in self.class_confidence)])
+
+    @property
+    def lowest_mask_confidence(self) -> float:
+        return self.lowest_confidence if self.masks else math.inf
 
 
 OPTION_NAMES = tuple(field.name for field in fields(Options))
@@ -77,7 +82,7 @@ class OptionReader:
             return self._class_confidence(value)
         if name == "max_detections":
             return _count(name, value)
-        if name == "agnostic_nms":
+        if name in ("agnostic_nms", "masks"):
             return truth(name, value)
         return _fraction(name, value)
 

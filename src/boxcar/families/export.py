@@ -16,6 +16,8 @@ from boxcar.families.overrides import Overrides
 SELECTING_OPERATORS = frozenset({"NonMaxSuppression", "NonZero"})
 """With these, the number of rows depends on the picture, and may be 0."""
 
+_ULTRALYTICS_TASKS = {task: task for task in ("detect", "segment", "pose", "classify")}
+_ULTRALYTICS_TASKS["obb"] = "oriented"
 _STRIDE_SETS = (
     (8, 16, 32),
     (8, 16, 32, 64),
@@ -61,6 +63,11 @@ class Export:
     """From a trial run at `width` × `height`."""
     width: int
     height: int
+
+    @property
+    def task(self) -> str | None:
+        """As the metadata has it, by boxcar's name for it."""
+        return _ULTRALYTICS_TASKS.get(self.metadata.get("task", ""))
 
     def literal(self, key: str) -> Any:
         return metadata_literal(self.metadata, key)

@@ -69,7 +69,7 @@ class Family(ABC):
     """One reading of an export's outputs."""
 
     name: ClassVar[str]
-    task: ClassVar[str] = BOXES_TASK
+    task: str = BOXES_TASK
     nms: bool = False
     first_class: int = 0
     """1 where id 0 is the background."""
@@ -99,6 +99,10 @@ class Family(ABC):
     @abstractmethod
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
         """The first image's candidates in any order, in numpy. It verifies the tail."""
+
+    def own_columns(self) -> int:
+        """How many the task adds to a row of candidates."""
+        return 0
 
     def recipe(self) -> Recipe:
         return Recipe()

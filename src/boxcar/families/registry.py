@@ -1,16 +1,18 @@
 """The families, and which of them an export may be. A wrong guess gives plausible boxes."""
 
+from boxcar.core.contract import BOXES_TASK
 from boxcar.core.errors import ModelError, UsageError, nearest, quoted
 from boxcar.families.class_first_rows import ClassFirstRows
 from boxcar.families.contracted import Contracted
 from boxcar.families.detr import Detr
 from boxcar.families.distance_bins import DistanceBins
 from boxcar.families.efficient_nms import EfficientNms
-from boxcar.families.export import SELECTING_OPERATORS, Export, are_fractions, outputs_text
+from boxcar.families.export import SELECTING_OPERATORS, Export, outputs_text
 from boxcar.families.family import Family
 from boxcar.families.layouts.family import LaidOut
 from boxcar.families.mmdeploy import MmDeploy
 from boxcar.families.rfdetr import RfDetr
+from boxcar.families.rfdetr_segment import RfDetrSegment
 from boxcar.families.rtdetr import RtDetr
 from boxcar.families.scrfd import Scrfd
 from boxcar.families.ssd import Ssd
@@ -18,8 +20,11 @@ from boxcar.families.tensorflow import TensorFlow
 from boxcar.families.torchvision import Torchvision
 from boxcar.families.transformers_rtdetr import TransformersRtDetr
 from boxcar.families.ultralytics_end2end import UltralyticsEndToEnd
+from boxcar.families.ultralytics_obb import UltralyticsObb
+from boxcar.families.ultralytics_pose import UltralyticsPose
 from boxcar.families.ultralytics_raw import UltralyticsRaw
 from boxcar.families.ultralytics_rtdetr import UltralyticsRtDetr
+from boxcar.families.ultralytics_segment import UltralyticsSegment
 from boxcar.families.yolov5 import YoloV5
 from boxcar.families.yolov5_undecoded import YoloV5Undecoded
 from boxcar.families.yolov7_end2end import YoloV7EndToEnd
@@ -45,16 +50,14 @@ _ALL: tuple[type[Family], ...] = (
     MmDeploy,
     TensorFlow,
     EfficientNms,
+    UltralyticsSegment,
+    UltralyticsPose,
+    UltralyticsObb,
+    RfDetrSegment,
 )
 FAMILIES = {family.name: family for family in _ALL}
 
-_TASKS = {
-    "segment": "a segmentation model",
-    "pose": "a pose model",
-    "obb": "an oriented-box model",
-    "classify": "a classifier",
-}
-_USE_A_DETECTOR = "boxcar serves upright boxes only. Export the detection variant of the model."
+_SHAPE_OUTPUTS = {"masks", "pred_masks", "detection_masks", "keypoints"}
 USE_A_CONTRACT = (
     "Describe its outputs with --contract FILE; `boxcar inspect MODEL --write-contract FILE` "
     "writes a first draft. See docs/contracts.md."
@@ -63,7 +66,8 @@ USE_A_CONTRACT = (
 
 def recognised(export: Export) -> list[Family]:
     """The families that the file itself speaks for."""
-    families = [family for kind in _ALL if (family := kind(export)).fits() and family.evidence()]
+    fitting = [family for kind in _ALL if (family := kind(export)).fits()]
+    families = [each for each in fitting if _suits_task(each) and each.evidence()]
     # A layout is inferred from shapes, so it gives way to an exporter's exact contract.
     return [family for family in families if not isinstance(family, LaidOut)] or families
 
@@ -75,17 +79,25 @@ def offered(export: Export) -> list[Family]:
         return [Contracted(export)]
     if overrides.family:
         family = _as_chosen(export, overrides.family)
-        if overrides.verify and (kind := _TASKS.get(export.metadata.get("task", ""))):
-            raise ModelError(f"its metadata says that it is {kind}. {_USE_A_DETECTOR}")
+        if overrides.verify and export.task not in (None, family.task):
+            raise ModelError(
+                f"its metadata says that its task is {export.task}, and {family.name} is for "
+                f"{family.task}. Leave out --family."
+            )
         return [family]
-    if kind := _other_task(export):
-        raise ModelError(f"it is {kind}. {_USE_A_DETECTOR}")
     if families := recognised(export):
         return families
     seen = f"its outputs ({outputs_text(export)}) match no detector family."
-    if kind := _resembled_task(export):
-        seen += f" They look like those of {kind}. {_USE_A_DETECTOR} If it is a detector:"
+    if kind := _resembled(export):
+        seen += f" It looks like {kind}. Otherwise:"
     raise ModelError(f"{seen} {USE_A_CONTRACT}")
+
+
+def _suits_task(family: Family) -> bool:
+    """Masks or keypoints that a family would leave out in silence speak against it."""
+    export = family.export
+    has_shapes = bool(_SHAPE_OUTPUTS & export.outputs.keys())
+    return export.task in (None, family.task) and not (has_shapes and family.task == BOXES_TASK)
 
 
 def _as_chosen(export: Export, name: str) -> Family:
@@ -103,27 +115,16 @@ def _as_chosen(export: Export, name: str) -> Family:
     return family
 
 
-def _other_task(export: Export) -> str | None:
-    outputs = export.outputs
-    if task := _TASKS.get(export.metadata.get("task", "")):
-        return task
-    ranks = sorted(values.ndim for values in outputs.values())
-    has_prototypes = ranks == [3, 4] and not Ssd(export).fits()
-    if has_prototypes or {"masks", "pred_masks", "detection_masks"} & outputs.keys():
-        return _TASKS["segment"]
-    return _TASKS["pose"] if "keypoints" in outputs else None
-
-
-def _resembled_task(export: Export) -> str | None:
-    """For a file that no family claims and that carries no metadata."""
+def _resembled(export: Export) -> str | None:
+    """For a file that no family claims."""
     # Rows of detections have a number that the picture decides, and come from a selection.
     selects = export.operators & {*SELECTING_OPERATORS, "TopK"}
-    if (table := export.only_output(2)) and len(table[1]) == 1 and not selects:
-        return _TASKS["classify"]
+    table = export.only_output(2)
+    if export.task == "classify" or (table and len(table[1]) == 1 and not selects):
+        return "a classifier, which finds no objects"
     if export.only_output(4) and not selects:
-        return "a semantic segmentation model or a backbone"
-    dense = export.only_output(3)
-    if dense and export.strides_for(dense[1].shape[2]):
-        extra = export.joined_parts > 2 or not are_fractions(dense[1][:, 4:])
-        return "a pose, segmentation or oriented-box model, with extra channels" if extra else None
+        return "a semantic segmentation model or a backbone, which finds no objects"
+    ranks = sorted(values.ndim for values in export.outputs.values())
+    if _SHAPE_OUTPUTS & export.outputs.keys() or ranks == [3, 4]:
+        return "a segmentation or pose model in a form that docs/models.md does not list"
     return None

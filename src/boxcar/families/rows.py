@@ -30,3 +30,9 @@ def best_class(boxes: Array, class_scores: Array) -> Array:
 def every_class(boxes: Array, class_scores: Array) -> Array:
     queries, class_ids = np.indices(class_scores.shape).reshape(2, -1)
     return np.column_stack([boxes[queries], class_scores.ravel(), class_ids])
+
+
+def keypoints(points: Array, values: int) -> Array:
+    if values == 3:
+        return points
+    return np.insert(points, np.arange(2, points.shape[1] + 1, 2), 1, axis=1)

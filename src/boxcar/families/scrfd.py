@@ -22,7 +22,8 @@ class Scrfd(LaidOut):
             for head in heads(self.export, per_cell):
                 if head.strides == strides and [part.width for part in head.parts] in _WIDTHS:
                     grid = Grid(strides, per_cell, head.order or "by-cell", centre=0)
-                    yield Layout(head.parts[1], head.parts[0], "distances", "strides", grid=grid)
+                    layout = Layout(head.parts[1], head.parts[0], "distances", "strides", grid=grid)
+                    yield replace(layout, keypoints=head.parts[2]) if head.parts[2:] else layout
 
     def evidence(self) -> list[str]:
         grid = self.layout.grid
@@ -31,7 +32,7 @@ class Scrfd(LaidOut):
             return []
         return [
             f"its outputs have {grid.per_cell} rows for each cell at strides {grid.strides}",
-            "a row holds one score and four distances; landmarks are left out",
+            "a row holds a score, four distances and perhaps five landmarks",
         ]
 
     def usual_recipe(self) -> Recipe:

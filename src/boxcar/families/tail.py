@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnx_ir import Value
 
+from boxcar.core.arrays import Array
+from boxcar.core.prototypes import MARK
 from boxcar.families.channels import Channels
 from boxcar.graph.builder import GraphBuilder
 
@@ -27,6 +29,10 @@ class Tail:
     rectangular: bool
     candidates: int = 0
     """K, once the tail is written."""
+    prototype_cells: int = 0
+    """The rows that follow those K, at the trial's size."""
+    picked: Value = field(init=False)
+    """Which of the export's rows the K are, [B, K]."""
     anchor_scores: Value | None = None
     """A dense head's best score at every anchor, once the tail is written."""
 
@@ -67,17 +73,44 @@ class Tail:
         g = self.graph
         flat = g.op("Reshape", class_scores, [0, -1])
         best, pairs = self.best(flat, min(queries, MOST_CANDIDATES), may_be_fewer=False)
-        picked = self.rows_at(boxes, g.op("Div", pairs, classes))
-        return self.joined(picked, best, g.op("Mod", pairs, classes))
+        self.picked = g.op("Div", pairs, classes)
+        return self.joined(self.rows_at(boxes, self.picked), best, g.op("Mod", pairs, classes))
+
+    def finished_rows(self, boxes: Value, rows: Value, count: int) -> Value:
+        """For rows with a score and a class id after the box."""
+        g = self.graph
+        scores, class_ids = (g.op("Gather", rows, column, axis=2) for column in (4, 5))
+        # Exports pad with zeros, which `confidence=0` would otherwise keep.
+        scores = g.op("Where", g.op("Greater", scores, 0.0), scores, -1.0)
+        return self.best_rows(boxes, scores, class_ids, count, may_be_fewer=True)
+
+    def keypoints(self, points: Value, values: int) -> Value:
+        """Points of two values get a confidence of 1."""
+        g = self.graph
+        if values == 3:
+            return points
+        padded = g.op("Pad", g.op("Reshape", points, [0, 0, -1, 2]), [0] * 7 + [1], 1.0)
+        return g.op("Reshape", padded, [0, 0, -1])
+
+    def with_prototypes(self, found: Value, output: str, trial: Mapping[str, Array]) -> Value:
+        """Appends an output [B, prototypes, H, W] as rows. See `core.prototypes`."""
+        g, planes = self.graph, self.output(output)
+        self.prototype_cells = trial[output][0, 0].size
+        cells = g.op("Transpose", g.op("Reshape", planes, [0, 0, -1]), perm=[0, 2, 1])
+        header = g.concat(g.to_float(g.concat(g.sides(planes, 3, 2), self.size)), [MARK, 0.0])
+        headers = g.op("Expand", header, g.concat(g.sides(cells, 0, 1), [1]))
+        return g.concat(found, g.concat(headers, cells), axis=1)
 
     def best(self, scores: Value, count: int, may_be_fewer: bool) -> tuple[Value, Value]:
         g = self.graph
         self.candidates = count
         if not may_be_fewer:
-            return g.top_k(scores, count)
+            best, self.picked = g.top_k(scores, count)
+            return best, self.picked
         # Filler scores -1, which no threshold keeps, and points at some real row.
         best, rows = g.top_k(g.op("Pad", scores, [0, 0, 0, count], -1.0), count)
-        return best, g.op("Mod", rows, g.sides(scores, 1))
+        self.picked = g.op("Mod", rows, g.sides(scores, 1))
+        return best, self.picked
 
     def _at(self, values: Value, rows: Value) -> Value:
         return self.graph.op("GatherElements", values, rows, axis=1)

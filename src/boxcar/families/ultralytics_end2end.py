@@ -33,13 +33,8 @@ class UltralyticsEndToEnd(OneOutputFamily):
         return None
 
     def write_tail(self, tail: Tail) -> Value:
-        g, output = tail.graph, tail.output(self.output)
-        scores, class_ids = (g.op("Gather", output, column, axis=2) for column in (4, 5))
-        # Exports pad with zeros, which `confidence=0` would otherwise keep.
-        scores = g.op("Where", g.op("Greater", scores, 0.0), scores, -1.0)
-        return tail.best_rows(
-            g.slice(output, 0, 4), scores, class_ids, self.shape[1], may_be_fewer=True
-        )
+        output = tail.output(self.output)
+        return tail.finished_rows(tail.graph.slice(output, 0, 4), output, self.shape[1])
 
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
         found: Array = outputs[self.output][0]

@@ -73,7 +73,7 @@ def detect_routes(detectors: Detectors, uploads: Uploads) -> APIRouter:
 
     @router.get("/models")
     async def models() -> Response:
-        """Each detector's name, version, class names and default options."""
+        """Each detector's name, version, task, class names and default options."""
         return json_reply([detectors.served[name].to_dict() for name in detectors.labels()])
 
     @router.get("/ready", responses={503: {"description": "Inference fails."}})

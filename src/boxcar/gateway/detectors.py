@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from boxcar.client.address import Address
@@ -17,6 +17,7 @@ from boxcar.client.statistics import totals_of
 from boxcar.client.status import server_status
 from boxcar.client.wire.pool import ConnectionPool
 from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
+from boxcar.core.options import Options
 from boxcar.streams.runner import Answer
 from boxcar.streams.stream import served_model
 
@@ -34,7 +35,7 @@ class Detector:
     """Seconds for a canary; a few times what the last one took."""
 
     def to_dict(self) -> dict[str, Any]:
-        labels, defaults = self.description.labels, dict(self.description.defaults)
+        labels, defaults = self.description.labels, asdict(Options.of(self.description.defaults))
         defaults["classes"] = [labels[index] for index in defaults["classes"]]
         defaults["class_confidence"] = {labels[i]: at for i, at in defaults["class_confidence"]}
         described = {key: value for key, value in vars(self.description).items() if key != "build"}

@@ -18,11 +18,17 @@ class DetectOptions(BaseModel):
     classes: str = Field(description="Names or ids to keep, comma-separated.")
     class_confidence: str = Field(description="Thresholds by class: person=0.5,car=0.3")
     agnostic_nms: bool = Field(description="Suppress across classes.")
+    masks: bool = Field(description="false leaves out a segmentation model's masks.")
     format: Literal["json", "jpeg", "png"] = Field(description="jpeg and png give a drawn picture.")
 
 
 class Form(BaseModel):
     image: bytes = Field(json_schema_extra={"format": "binary"})
+
+
+class Mask(BaseModel):
+    size: list[int] = Field(description="Height and width")
+    counts: str = Field(description="COCO's compressed RLE")
 
 
 class Detection(BaseModel):
@@ -32,6 +38,9 @@ class Detection(BaseModel):
     box: list[float] = Field(
         min_length=4, max_length=4, description="x1, y1, x2, y2 in pixels of the upright image"
     )
+    mask: Mask | None = Field(None, description="From a segmentation model")
+    keypoints: list[list[float]] | None = Field(None, description="x, y and confidence of each")
+    corners: list[list[float]] | None = Field(None, description="x and y, around a rotated box")
 
 
 class Error(BaseModel):

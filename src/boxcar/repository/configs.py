@@ -57,7 +57,7 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
         _detector(manifest),
         schema.ModelConfig(
             name=postprocess,
-            input=[_tensor(CANDIDATES, "FP32", 1, -1, TASKS[manifest.task].columns), _GEOMETRY],
+            input=[_tensor(CANDIDATES, "FP32", 1, -1, manifest.columns), _GEOMETRY],
             output=_outputs(manifest),
             **_python(batching.postprocess_instances),
         ),
@@ -116,11 +116,12 @@ def _python(instances: int) -> dict[str, Any]:
 
 
 def _outputs(manifest: Manifest) -> list[dict[str, Any]]:
-    return [spec.to_config() for spec in (*OUTPUTS, *TASKS[manifest.task].extra_outputs)]
+    extra = TASKS[manifest.task].extra_outputs(manifest.columns)
+    return [spec.to_config() for spec in (*OUTPUTS, *extra)]
 
 
 def _detector(manifest: Manifest) -> Config:
-    fields = backend_of(manifest).config(manifest, TASKS[manifest.task].columns)
+    fields = backend_of(manifest).config(manifest, manifest.columns)
     if manifest.batching.max_batch > 1:
         # No queue policy: see steps/admission.py.
         delay = round(manifest.batching.max_queue_delay_ms * 1000)
@@ -130,9 +131,13 @@ def _detector(manifest: Manifest) -> Config:
 
 def _ensemble(manifest: Manifest, version: int) -> Config:
     name = manifest.name
+    defaults = asdict(manifest.defaults)
+    if manifest.defaults.masks:
+        del defaults["masks"]  # clients from before this option refuse a default for it
     description = {
         "family": manifest.family,
-        "defaults": asdict(manifest.defaults),
+        "task": manifest.task,
+        "defaults": defaults,
         "max_image_bytes": manifest.limits.max_image_bytes,
         "labels": manifest.labels,
     }

@@ -93,7 +93,7 @@ class Release:
         shared = ("platform", "input", "output", "optimization")
         same_engine = all(getattr(mine, field) == getattr(theirs, field) for field in shared)
         fits_batch = not mine.platform or mine.max_batch_size == theirs.max_batch_size
-        return same_engine and fits_batch
+        return same_engine and fits_batch and self.configs[2].output == other.configs[2].output
 
 
 class Mirror:

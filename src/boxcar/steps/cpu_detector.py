@@ -15,14 +15,15 @@ from boxcar.core.contract import CANDIDATES
 from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
 from boxcar.core.errors import RequestError
 from boxcar.core.manifest import GRAPH_FILE, Manifest
+from boxcar.core.options import Options
 from boxcar.steps.runtimes.registry import RUNTIMES
 from boxcar.steps.runtimes.runtime import Runtime
 
 _LONE_SHAPES = 2  # light traffic does not earn more memory than this
 
 Answer = Callable[[], dict[str, Array]]
-Job = Callable[[], tuple[Array, float]]
-"""Gives a request's pixels and the lowest score that it keeps, or raises."""
+Job = Callable[[], tuple[Array, Options]]
+"""Gives a request's pixels and options, or raises."""
 
 
 class CpuDetector:
@@ -80,10 +81,11 @@ class CpuDetector:
                 fcntl.flock(self._busy_lock, fcntl.LOCK_UN)
 
     def _run(self, runtime: Runtime, job: Job) -> dict[str, Array]:
-        pixels, floor = job()
+        pixels, options = job()
         # Clients can reach this model directly, past the limits of the first step.
         if not all(0 < side <= self._longest_side for side in pixels.shape[1:3]):
             raise RequestError("These pixels are not of a size that the detector was built for.")
+        floor = options.lowest_confidence
         if len(pixels) == 1:
-            return {CANDIDATES: runtime(pixels, floor)}
+            return {CANDIDATES: runtime(pixels, floor, options.lowest_mask_confidence)}
         return {CANDIDATES: np.concatenate([runtime(image[None], floor) for image in pixels])}

@@ -30,7 +30,7 @@ class Postprocessor:
             rows = self._task.suppress(rows, options, self._aliases)
         elif self._aliases:
             rows = suppress_aliases(rows, options.iou, self._aliases)
-        rows, shapes = self._task.to_image(rows, geometry, options.max_detections)
+        rows, shapes = self._task.to_image(rows, geometry, options, candidates)
         ids = [int(row[5]) for row in rows]
         # A graph that picks classes itself does not say how many it has, so names can run out.
         labels = [self._labels.get(class_id) or b"%d" % class_id for class_id in ids]

@@ -24,7 +24,7 @@ def draw(pixels: Pixels, detections: Detections) -> Pixels:
     scale = (image.width / detections.size[0], image.height / detections.size[1])
     colours = [colour_of(class_id) for class_id in detections.class_ids.tolist()]
     side = math.sqrt(image.width * image.height)
-    task_of(detections).draw(pen, detections, scale, colours, max(1, round(side / 300)))
+    task_of(detections).draw(image, detections, colours, max(1, round(side / 300)))
 
     boxes = (detections.boxes * np.tile(scale, 2)).tolist()
     size = max(_SMALLEST_TEXT, round(side / 45))

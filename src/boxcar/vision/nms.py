@@ -24,7 +24,7 @@ def suppress(
     strip = 0 if across_classes else _CLASS_STRIP
     rects = [
         (x1 + aliases.get(class_id, class_id) * strip, y1, x2 - x1, y2 - y1)
-        for x1, y1, x2, y2, _, class_id in rows
+        for x1, y1, x2, y2, _, class_id, *_ in rows
     ]
     # Ranks stand in for scores, which OpenCV would drop at exactly 0.
     kept = cv2.dnn.NMSBoxes(rects, list(range(len(rows), 0, -1)), 0, iou)

@@ -98,3 +98,17 @@ def test_the_check_runs_in_a_real_triton(triton, shared, tmp_path):
     replace_in(code, "runtime(image[None],", "runtime(pixels[:1],")
     with pytest.raises(boxcar.ServerError, match="row 2 of a batch"):
         check(engine)
+
+
+def test_wrong_masks_in_right_boxes_fail(shared, for_tensorrt):
+    graph, manifest = for_tensorrt(shared / "models/yolov8n_seg.onnx", max_batch=2)
+    reference, run = Reference.of_graph(graph, manifest), in_half(graph)
+    assert reference.judge(run, "fp16") > 0.97
+
+    def upside_down(batch):
+        found = run(batch)
+        found[:, 1000:] = found[:, :999:-1]
+        return found
+
+    with pytest.raises(boxcar.ServerError, match="with the ONNX graph's, not 93%"):
+        reference.judge(upside_down, "fp16")

@@ -55,19 +55,22 @@ def test_trained_models_build(trained, tmp_path):
 @pytest.mark.parametrize(
     ("name", "obstacle"),
     [
-        ("nanodet_m_320", None),
-        ("picodet_s_320", None),
-        ("ultraface_rfb320", None),
-        ("yolov5_lite_undecoded", None),
-        ("yolox_nano_legacy", None),
-        ("yolo26n_int8", "ConvInteger"),
-        ("yolov9n_wholebody25_post", "NonMaxSuppression"),
+        ("yolov8n_seg", None),
+        ("yolo11n_pose", None),
+        ("nano_obb", None),
+        ("zoo/nanodet_m_320", None),
+        ("zoo/picodet_s_320", None),
+        ("zoo/ultraface_rfb320", None),
+        ("zoo/yolov5_lite_undecoded", None),
+        ("zoo/yolox_nano_legacy", None),
+        ("zoo/yolo26n_int8", "ConvInteger"),
+        ("zoo/yolov9n_wholebody25_post", "NonMaxSuppression"),
     ],
 )
-def test_the_rest_of_the_zoo_builds_or_says_why_not(
+def test_other_trained_models_build_or_say_why_not(
     name, obstacle, shared, for_tensorrt, log, tmp_path
 ):
-    graph, manifest = for_tensorrt(shared / f"models/zoo/{name}.onnx", max_batch=4)
+    graph, manifest = for_tensorrt(shared / f"models/{name}.onnx", max_batch=4)
     if obstacle:
         assert manifest.backend == "onnxruntime"
         assert f"a TensorRT plan cannot hold the operator {obstacle}" in log.text

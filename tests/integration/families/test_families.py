@@ -3,11 +3,13 @@
 import pytest
 
 from boxcar.families.registry import FAMILIES
+from boxcar.vision.tasks.registry import task_of
 
 from tests.support import tiny_models as tiny
 from tests.support.in_process import built, detect, inspected
 from tests.support.scenes import EXPECTED, assert_finds, encoded, scene
 from tests.support.tiny_models import FAMILY_MODELS
+from tests.support.tiny_tasks import assert_finds_shapes
 
 NO_BATCH_AXIS = ("scrfd", "torchvision")
 
@@ -31,7 +33,9 @@ def test_recognised_and_right(family, backend, path):
     if family == "scrfd":
         labels, expected = {"labels": None}, [("0", *EXPECTED[0][1:])]
     root = built(path, backend=backend, **labels)
-    assert_finds(detect(root, encoded(scene())), expected, pixels=0.02, score=0.02)
+    detections = detect(root, encoded(scene()))
+    assert task_of(detections).name == found.task
+    assert_finds_shapes(detections, expected)
 
 
 @pytest.mark.parametrize(

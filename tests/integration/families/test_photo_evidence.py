@@ -21,6 +21,9 @@ from tests.support.in_process import error_line, inspected, run
 TRAINED = {f"zoo/{name}": family for name, family in ZOO.items()}
 TRAINED |= {"yolo11n": "ultralytics", "nano_v8": "ultralytics", "yolox_nano": "yolox"}
 
+TRAINED |= {"yolov8n_seg": "ultralytics-segment", "nano_obb": "ultralytics-obb"}
+TRAINED |= {"yolo11n_pose": "ultralytics-pose"}
+
 
 @pytest.fixture
 def models(shared):
@@ -45,12 +48,12 @@ def test_a_wrong_scale_or_family_is_refused(name, models):
     wrong_scale = {"mean": (0,) * 3, "std": (1 if right.recipe.is_scaled else 255,) * 3}
     fitting = [key for key, kind in FAMILIES.items() if kind(right.family.export).fits()]
     for forced in (wrong_scale, *({"family": key} for key in fitting if key != TRAINED[name])):
-        with pytest.raises(boxcar.ModelError, match=f"contradict .* bear out {TRAINED[name]}"):
+        with pytest.raises(boxcar.ModelError, match=f"bear out {TRAINED[name]}|its task is"):
             analyse(path, model, Overrides(**forced))
 
 
 def test_another_task_is_refused_even_if_forced(models):
-    with pytest.raises(boxcar.ModelError, match="oriented-box"):
+    with pytest.raises(boxcar.ModelError, match="its task is oriented"):
         inspected(models("nano_obb"), family="ultralytics")
 
 

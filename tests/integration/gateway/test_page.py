@@ -1,6 +1,5 @@
 """The gateway's page, in Chromium."""
 
-import base64
 import io
 import json
 import subprocess
@@ -9,18 +8,9 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.browser import QUIET, give
 from tests.support.gateways import MARKUP, assert_lists
 from tests.support.scenes import EXPECTED, encoded, scene
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-GIVE = """([how, name, content]) => {
-  const files = new DataTransfer();
-  files.items.add(new File([Uint8Array.from(atob(content), (c) => c.charCodeAt())], name));
-  const event = how === "drop"
-    ? new DragEvent(how, { dataTransfer: files, bubbles: true })
-    : new ClipboardEvent(how, { clipboardData: files, bubbles: true });
-  document.body.dispatchEvent(event);
-}"""
 
 
 @pytest.fixture(scope="module")
@@ -43,10 +33,6 @@ def page(browser, gateway):
     opened.close()
     assert not faults
     assert all(url.removeprefix("blob:").startswith((gateway.url, "data:")) for url in asked)
-
-
-def give(page, content, how="drop", name="photo.jpg"):
-    page.evaluate(GIVE, [how, name, base64.b64encode(content).decode()])
 
 
 def assert_boxes_frame_their_squares(page, picture):

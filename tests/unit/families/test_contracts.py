@@ -7,6 +7,7 @@ from boxcar.repository.store import Repository
 
 from tests.support import tiny_heads as heads
 from tests.support import tiny_models as tiny
+from tests.support import tiny_tasks as tasks
 from tests.support.in_process import built, detect, inspected
 from tests.support.scenes import IMAGE, assert_finds
 
@@ -130,3 +131,14 @@ def test_distances_in_pixels_and_yolox_offsets(tmp_path):
     ]:
         contract = written(model, text.replace("FORMAT", form))
         assert_finds(detect(built(model, contract=contract, labels=None), IMAGE), [("0", 0.9, box)])
+
+
+def test_keypoints(tmp_path):
+    model = tasks.pose(tmp_path / "model.onnx", metadata=False)
+    text = (
+        "boxes: {axes: BCN, columns: 0-3, format: cxcywh}\n"
+        "scores: {columns: 4-6}\nkeypoints: {columns: 7-, values: 3}"
+    )
+    found = detect(built(model, contract=written(model, text)), IMAGE)
+    assert found.keypoints.shape == (2, 2, 3)
+    tasks.assert_finds_shapes(found)

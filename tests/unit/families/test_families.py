@@ -118,30 +118,23 @@ def classifier(path):
     m.save(path, logits=m.g.reduce_max(m.level(32)[0], 2))
 
 
-def segmenter(path):
+def yolov5_segmenter(path):
     m = tiny.TinyGraph()
-    m.save(path, output0=m.turned(m.g.concat(*m.cells((8, 16, 32)))), output1=m.image)
+    m.save(path, output0=m.g.concat(*m.cells((8, 8, 8, 16, 16, 16, 32, 32, 32))), output1=m.image)
 
 
-def oriented_without_metadata(path):
+def oriented_or_one_more_class(path):
     m = tiny.TinyGraph()
     boxes, scores = map(m.turned, m.cells((8, 16, 32)))
     m.save(path, output0=m.g.concat(boxes, scores, m.g.slice(scores, 0, 1, axis=1), axis=1))
-
-
-def pose_without_metadata(path):
-    m = tiny.TinyGraph()
-    boxes, scores = m.cells((8, 16, 32))
-    m.save(path, output0=m.turned(m.g.concat(boxes, scores, boxes)))
 
 
 @pytest.mark.parametrize(
     ("write", "said"),
     [
         (classifier, "classifier"),
-        (segmenter, "segmentation"),
-        (pose_without_metadata, "pose"),
-        (oriented_without_metadata, "oriented"),
+        (yolov5_segmenter, "segmentation"),
+        (oriented_or_one_more_class, "match no detector family"),
         (lambda p: p.write_bytes(tiny.ultralytics(p).read_bytes()[:5000]), "truncated"),
         (lambda p: p.write_bytes(b""), "empty"),
         (lambda p: p.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),

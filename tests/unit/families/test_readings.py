@@ -11,6 +11,7 @@ from boxcar.repository.store import Repository
 
 from tests.support import tiny_heads as heads
 from tests.support import tiny_models as tiny
+from tests.support import tiny_tasks as tasks
 from tests.support.in_process import built, detect, inspected
 from tests.support.scenes import IMAGE, assert_finds, encoded, scene
 from tests.support.tiny_graph import CELL, TinyGraph
@@ -206,3 +207,29 @@ def test_yolo_labels_choose_the_channel_order(named, path, tmp_path):
     if named:
         (labels / "classes.txt").write_text("Red\nGreen\nBlue\n")
     assert_finds(detect(built(model, sample=images, annotations=labels), IMAGE))
+
+
+def test_a_faces_landmarks(path):
+    found = detect(built(heads.scrfd(path), labels=None, size=128), IMAGE)
+    assert found.keypoints.tolist() == [[[96, 32, 1]] * 5]
+
+
+@pytest.mark.parametrize("metadata", [None, False])
+def test_keypoints_with_no_confidence_get_1(metadata, path):
+    found = detect(built(tasks.pose(path, metadata=metadata, values=2)), IMAGE)
+    assert found.keypoints[0].tolist() == [[64, 0, 1], [96, 32, 1]]
+
+
+def test_masks_of_an_input_that_follows_the_image(path):
+    squares = [("green", 255, (64, 0, 128, 64))]
+    found = detect(built(tasks.segment(path, size=None)), encoded(scene(256, 128, squares)))
+    tasks.assert_finds_shapes(found, [("green", 1, squares[0][2])])
+
+
+def test_a_wrong_shape_fails_verification(path, monkeypatch):
+    monkeypatch.setattr(
+        "boxcar.families.ultralytics_shapes.UltralyticsWithShapes.with_shapes",
+        lambda self, tail, found, further: tail.graph.concat(found, tail.graph.op("Neg", further)),
+    )
+    with pytest.raises(boxcar.ModelError, match="does not give the export's own answers"):
+        built(tasks.obb(path))

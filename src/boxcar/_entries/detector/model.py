@@ -14,6 +14,7 @@ sys.path.insert(0, str(Path(__file__).parent))
 from boxcar.core.arrays import Array
 from boxcar.core.contract import PIXELS
 from boxcar.core.manifest import Manifest
+from boxcar.core.options import Options
 from boxcar.steps.cpu_detector import CpuDetector
 from boxcar.steps.gpu_detector import GpuDetector
 from boxcar.steps.requests import RequestOptions, respond, tensor, version_directory
@@ -33,8 +34,8 @@ class TritonPythonModel:
         with self._detector.running([partial(self._job, each) for each in requests]) as answers:
             return [respond(answer) for answer in answers]
 
-    def _job(self, request: pb_utils.InferenceRequest) -> tuple[Array, float]:
-        return tensor(request, PIXELS), self._options.of(request).lowest_confidence
+    def _job(self, request: pb_utils.InferenceRequest) -> tuple[Array, Options]:
+        return tensor(request, PIXELS), self._options.of(request)
 
     def finalize(self) -> None:
         self._detector.close()

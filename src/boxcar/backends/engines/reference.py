@@ -17,6 +17,7 @@ from boxcar.core.errors import ModelError, ServerError
 from boxcar.core.manifest import Manifest, Precision
 from boxcar.graph.model_file import read_built
 from boxcar.graph.session import Session
+from boxcar.vision.tasks.registry import TASKS
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Reference:
     def __init__(self, manifest: Manifest, answer: Callable[[Pixels], Array]) -> None:
         """`answer` gives the right candidates for one image."""
         self._max_batch = manifest.batching.max_batch
+        self._shapes = TASKS[manifest.task].likeness
         self._photos = photos(manifest.resize)
         self._expected = [answer(photo) for photo in self._photos]
         best_first = -np.sort(-np.concatenate([rows[:, 4] for rows in self._expected]))
@@ -52,7 +54,7 @@ class Reference:
         """The agreement, or None where nothing is found. Raises `ServerError`, with a clause."""
         overall, in_a_batch = (_IN_INT8,) * 2 if precision == "int8" else (_IN_FLOAT, _IN_A_BATCH)
         alone = [self._run(run, [photo])[0] for photo in self._photos]
-        agreed = agreement(zip(alone, self._expected, strict=True), self.confidence)
+        agreed = agreement(zip(alone, self._expected, strict=True), self.confidence, self._shapes)
         if agreed is None:
             log.warning(
                 "It finds nothing in the check's photos, so the check shows only that it runs."
@@ -65,7 +67,7 @@ class Reference:
         sources = np.arange(self._max_batch) % len(self._photos)
         batch = self._run(run, [self._photos[source] for source in sources])
         for row, (found, source) in enumerate(zip(batch, sources, strict=True), 1):
-            same = agreement([(found, alone[source])], self.confidence)
+            same = agreement([(found, alone[source])], self.confidence, self._shapes)
             if same is not None and same < in_a_batch:
                 raise ServerError(
                     f"row {row} of a batch of {len(batch)} agrees {same:.1%} with that photo alone"

@@ -30,6 +30,8 @@ from boxcar.core.errors import ServerError, UnavailableError, UsageError, needs_
 from boxcar.core.files import write_atomically
 from boxcar.core.latency import latency_summary
 from boxcar.core.options import as_parameters
+from boxcar.vision.tasks.boxes import Boxes
+from boxcar.vision.tasks.registry import TASKS
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +137,8 @@ class Run:
                 stack.callback(writers.write_coco, outputs.coco, journal.records, labels)
         elif outputs.coco:
             raise UsageError("--coco needs a regular file, because it is written last.")
-        for path, writer in ((outputs.jsonl, writers.JsonLines), (outputs.csv, writers.Csv)):
+        csv = partial(writers.Csv, task=TASKS.get(served.description.task, Boxes()))
+        for path, writer in ((outputs.jsonl, writers.JsonLines), (outputs.csv, csv)):
             if path:
                 file = path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
                 self._writers.append(writer(stack.enter_context(file)))

@@ -12,9 +12,10 @@ import numpy as np
 
 from boxcar.client.sync import Client
 from boxcar.core.arrays import Array, Pixels
-from boxcar.core.detections import Detections
+from boxcar.core.detections import Detections, columns_of
 from boxcar.core.errors import BoxcarError
 from boxcar.core.options import Options
+from boxcar.vision.tasks.registry import task_of
 
 _OVERLAP = 0.25
 _TILES_AT_ONCE = 32
@@ -72,14 +73,16 @@ def merge(answers: Sequence[Detections], tiles: Sequence[Tile], agnostic: bool) 
     whole = np.array(tiles[0])
     views = np.repeat(np.arange(len(tiles)), [len(answer) for answer in answers])
     edges = np.array(tiles)[views]
-    boxes = np.concatenate([answer.boxes for answer in answers]) + edges[:, [0, 1, 0, 1]]
+    # An empty answer cannot show that its request left masks out.
+    placed = [(answer, tile) for answer, tile in zip(answers, tiles, strict=True) if len(answer)]
+    if not placed:
+        return answers[0]
+    task, size = task_of(placed[0][0]), answers[0].size
+    moved = [columns_of(task.moved(answer, tile.left, tile.top, size)) for answer, tile in placed]
     every = Detections(
-        boxes.astype(np.float32),
-        np.concatenate([answer.scores for answer in answers]),
-        np.concatenate([answer.class_ids for answer in answers]),
-        np.concatenate([answer.labels for answer in answers]),
-        answers[0].size,
+        size=size, **{key: np.concatenate([each[key] for each in moved]) for key in moved[0]}
     )
+    boxes = every.boxes
     # A box that touches a seam may be only a piece of its object.
     cut = ((np.abs(boxes - edges) <= _EDGE_PIXELS) & (edges != whole)).any(axis=1)
     groups = np.zeros_like(every.class_ids) if agnostic else every.labels
@@ -93,16 +96,13 @@ def merge(answers: Sequence[Detections], tiles: Sequence[Tile], agnostic: bool) 
 
 def _merge_class(every: Detections, order: Array, views: Array, cut: Array) -> list[int]:
     """Best first, each box absorbs other views of its object, and takes a wholer one's outline."""
-    boxes = every.boxes
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+    task, areas = task_of(every), np.zeros(len(every))
+    areas[order] = task.areas(every, order)
     kept = []
     while len(order):
         best, rest = order[0], order[1:]
         kept.append(int(best))
-        sides = np.minimum(boxes[rest, 2:], boxes[best, 2:]) - np.maximum(
-            boxes[rest, :2], boxes[best, :2]
-        )
-        shared = sides.clip(0).prod(axis=1)
+        shared = task.shared_areas(every, best, rest)
         iou = shared / (areas[rest] + areas[best] - shared)
         # Within one view, the server has already told objects apart.
         other_view = views[rest] != views[best]

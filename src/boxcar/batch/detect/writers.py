@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from boxcar.batch.detect.record import FORMAT_VERSION, Record
-from boxcar.core.detections import coco_row
+from boxcar.core.detections import coco_area, coco_row
 from boxcar.core.files import replacing, write_atomically
+from boxcar.vision.tasks.task import Task
 
 _CSV_COLUMNS = ("file", "frame", "label", "class_id", "score", "x1", "y1", "x2", "y2", "error")
 _LONGEST_NAME = 200
@@ -30,20 +31,21 @@ class JsonLines:
 class Csv:
     """A row a detection. An image with none, or with an error, still gets one."""
 
-    def __init__(self, file: IO[str]) -> None:
-        self._file = file
+    def __init__(self, file: IO[str], task: Task) -> None:
+        self._file, self._task = file, task
         self._rows = csv.writer(file)
         file.write("\ufeff")  # without it, Excel misreads names that are not ASCII
-        self._rows.writerow(_CSV_COLUMNS)
+        self._rows.writerow((*_CSV_COLUMNS, *task.csv_columns))
 
     def __call__(self, record: Record) -> None:
-        middles = [
-            (_as_text(found["label"]), found["class_id"], found["score"], *found["box"])
-            for found in record.detections
-        ]
-        for middle in middles or [("",) * 7]:
-            error = _as_text(record.error or "")
-            self._rows.writerow((_as_text(record.file), record.frame, *middle, error))
+        start, error = (_as_text(record.file), record.frame), _as_text(record.error or "")
+        for found in record.detections:
+            box = (_as_text(found["label"]), found["class_id"], found["score"], *found["box"])
+            cells = self._task.csv_cells(found)
+            own = (_as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+            self._rows.writerow((*start, *box, error, *own))
+        if not record.detections:
+            self._rows.writerow((*start, *[""] * 7, error, *[""] * len(self._task.csv_columns)))
         self._file.flush()
 
 
@@ -105,7 +107,7 @@ def write_coco(path: Path, records: Callable[[], Iterable[Record]], labels: Sequ
     )
     rows = (coco_row(found, number) for number, record in numbered() for found in record.detections)
     annotations = (
-        {"id": number, **row, "area": round(row["bbox"][2] * row["bbox"][3], 2), "iscrowd": 0}
+        {"id": number, **row, "area": coco_area(row), "iscrowd": 0}
         for number, row in enumerate(rows, 1)
     )
     categories = ({"id": class_id, "name": name} for class_id, name in enumerate(labels))

@@ -13,12 +13,14 @@ from typing import Any
 from boxcar.batch.detect.tiles import Tiler
 from boxcar.build.annotations.dataset import Dataset, Sample
 from boxcar.build.annotations.files import read_annotations
-from boxcar.build.annotations.scoring import Scores, score
+from boxcar.build.annotations.scoring import Scores, has_truth_for, score
 from boxcar.client.served import ServedDetector
 from boxcar.client.sync import Client, in_order
 from boxcar.core.detections import Detections
 from boxcar.core.errors import FileError, ModelError, RequestError, ServerError, UsageError
 from boxcar.vision.images import as_rgb
+from boxcar.vision.tasks.boxes import Boxes
+from boxcar.vision.tasks.registry import TASKS
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,10 @@ USUAL_OPTIONS: dict[str, Any] = {
 @dataclass(frozen=True)
 class Evaluation:
     model: str
+    metric: str
+    """What `scores` measure: "box", "mask", "keypoint" or "rotated"."""
     scores: Scores
+    box_AP: float | None
     only_in_annotations: list[str]
     only_in_model: list[str]
 
@@ -80,6 +85,10 @@ def evaluate(
             f"({', '.join(sorted(annotated)[:3]) or 'there are none'}). Build it with --labels."
         )
     asked = USUAL_OPTIONS | dict(options)
+    task = TASKS[served.description.task]
+    if not has_truth_for(task, dataset, set(class_of.values())):
+        log.warning("The annotations lack what %s AP needs, so %s gets box AP.", task.metric, model)
+        task = Boxes()
     in_effect = served.description.options_for(asked)
 
     def detect(sample: Sample) -> Detections:
@@ -110,9 +119,14 @@ def evaluate(
             len(resized),
             resized[0],
         )
+    if not all(map(task.describes, found)):  # as with --no-masks
+        task = Boxes()
+    boxes = score(dataset, found, class_of, Boxes())
     return Evaluation(
         model,
-        score(dataset, found, class_of),
+        task.metric,
+        boxes if task.metric == Boxes.metric else score(dataset, found, class_of, task),
+        boxes.overall["AP"],
         sorted(annotated - set(class_of.values())),
         [label for label in labels if label not in class_of and label != "N/A"],
     )

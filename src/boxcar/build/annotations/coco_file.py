@@ -3,6 +3,7 @@
 import json
 import math
 import unicodedata
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -65,7 +66,27 @@ def _truth(entry: dict[str, Any], names: dict[str, str]) -> Truth:
     crowd = str(entry.get("iscrowd") or 0).strip().lower()
     crowd_flag = crowd == "true" if crowd in ("true", "false") else _number(crowd, "iscrowd") != 0
     area = _number(entry.get("area") or 0, "area") or None
-    return Truth(_named(names, entry, "category_id"), (left, top, width, height), area, crowd_flag)
+    name, box = _named(names, entry, "category_id"), (left, top, width, height)
+    return Truth(name, box, area, crowd_flag, _outline(entry), _keypoints(entry))
+
+
+def _outline(entry: dict[str, Any]) -> list[list[float]] | dict[str, Any] | None:
+    """None for what is no outline. Box AP needs none, and so must not fail on a poor one."""
+    outline: Any = entry.get("segmentation")
+    if isinstance(outline, dict):
+        return outline if {"size", "counts"} <= outline.keys() else None
+    with suppress(TypeError, ValueError, IndexError):
+        polygons = outline if isinstance(outline[0], list) else [outline]
+        whole = [each for each in polygons if len(each) >= 6 and not len(each) % 2]
+        return [[_number(value, "segmentation") for value in each] for each in whole] or None
+    return None
+
+
+def _keypoints(entry: dict[str, Any]) -> list[float] | None:
+    with suppress(TypeError, ValueError):
+        values = [_number(value, "keypoints") for value in entry.get("keypoints") or ()]
+        return values if values and not len(values) % 3 else None
+    return None
 
 
 def _add(known: dict[str, Any], entry: dict[str, Any], value: object) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from faster_coco_eval import COCO, COCOeval_faster
@@ -11,7 +12,7 @@ from faster_coco_eval import COCO, COCOeval_faster
 from boxcar.build.annotations.dataset import Dataset
 from boxcar.core.arrays import Array
 from boxcar.core.detections import Detections
-from boxcar.vision.tasks.registry import task_of
+from boxcar.vision.tasks.task import Task
 
 FIGURES = ("AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large")
 
@@ -26,42 +27,61 @@ class Scores:
     """[IoU threshold, recall, class], in the order of `by_class`."""
 
 
-def score(dataset: Dataset, found: Sequence[Detections], class_of: Mapping[str, str]) -> Scores:
+def score(
+    dataset: Dataset, found: Sequence[Detections], class_of: Mapping[str, str], task: Task
+) -> Scores:
     """`class_of` gives the dataset's class for each label of the model that has one."""
     present = {
         truth.name for sample in dataset.samples for truth in sample.truths if not truth.crowd
     }
     classes = [name for name in dict.fromkeys(class_of.values()) if name in present]
     ids = {name: number for number, name in enumerate(classes, 1)}
-    truth = COCO(_as_coco(dataset, found, ids))
+    stored = _as_coco(dataset, found, ids)
     label_ids = {label: ids[name] for label, name in class_of.items() if name in ids}
     rows = [row for number, each in enumerate(found, 1) for row in each.to_coco(number, label_ids)]
-    # The evaluator refuses an empty list, and a box of no size matches nothing.
-    nothing = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 0, 0], "score": 0}
-    iou_type = task_of(found[0]).coco_iou_type
+    settings, iou_type = task.coco_settings(stored["annotations"], found[0]), task.coco_iou_type
+    if not rows:  # the evaluator refuses an empty list, and a box of no size matches nothing
+        rows, iou_type = [{"image_id": 1, "category_id": 1, "bbox": [0] * 4, "score": 0}], "bbox"
+    # With a box beside it, the evaluator would size a result by that, and not by its own shape.
+    rows = [{k: v for k, v in row.items() if k != "bbox" or iou_type == "bbox"} for row in rows]
+    truth = COCO(stored)
     evaluation = COCOeval_faster(
-        truth, truth.loadRes(rows or [nothing]), iou_type, print_function=_quiet
+        truth, truth.loadRes(rows), iou_type, print_function=_quiet, **settings
     )
+    evaluation.computeIoU = partial(_overlaps, evaluation, evaluation.computeIoU, task)
     evaluation.evaluate()
     evaluation.accumulate()
 
-    precision = evaluation.eval["precision"][..., -1]  # [IoU, recall, class, size], at 100 boxes
-    by_class = {name: _figures(precision[:, :, index]) for index, name in enumerate(classes)}
-    return Scores(_figures(precision), by_class, precision[..., 0])
+    precision = evaluation.eval["precision"][..., -1]  # [IoU, recall, class, size], at most boxes
+    sizes = evaluation.params.areaRngLbl
+    by_class = {name: _figures(precision[:, :, index], sizes) for index, name in enumerate(classes)}
+    return Scores(_figures(precision, sizes), by_class, precision[..., 0])
 
 
-def _figures(precision: Array) -> dict[str, float | None]:
-    every_size = precision[..., 0]
-    parts = (
-        every_size,
-        every_size[0],
-        every_size[5],
-        *(precision[..., size] for size in (1, 2, 3)),
+def has_truth_for(task: Task, dataset: Dataset, classes: Collection[str]) -> bool:
+    truths = (truth for sample in dataset.samples for truth in sample.truths)
+    return task.is_annotated([dataset.as_coco(t, (1, 1)) for t in truths if t.name in classes])
+
+
+def _overlaps(evaluation: Any, usual: Any, task: Task, image_id: int, category_id: int) -> Any:
+    found, truths = (
+        [each for each in side.imgToAnns[image_id] if each["category_id"] == category_id]
+        for side in (evaluation.cocoDt, evaluation.cocoGt)
     )
-    return {
-        name: round(float(part[part >= 0].mean()) * 100, 2) if (part >= 0).any() else None
-        for name, part in zip(FIGURES, parts, strict=True)
+    best = sorted(found, key=lambda row: -row["score"])[: evaluation.params.maxDets[-1]]
+    own = task.coco_overlaps(best, truths) if best and truths else None
+    return usual(image_id, category_id) if own is None else own
+
+
+def _figures(precision: Array, sizes: Sequence[str]) -> dict[str, float | None]:
+    every_size = precision[..., 0]
+    parts = {"AP": every_size, "AP50": every_size[0], "AP75": every_size[5]}
+    parts |= {f"AP_{size}": precision[..., index] for index, size in enumerate(sizes)}
+    counted = {name: part[part >= 0] for name, part in parts.items()}
+    means = {
+        name: round(float(part.mean()) * 100, 2) for name, part in counted.items() if part.size
     }
+    return {name: means.get(name) for name in FIGURES}
 
 
 def _as_coco(
@@ -72,17 +92,8 @@ def _as_coco(
     for number, (sample, detections) in enumerate(zip(dataset.samples, found, strict=True), 1):
         images.append({"id": number, "width": detections.size[0], "height": detections.size[1]})
         for truth in (truth for truth in sample.truths if truth.name in ids):
-            box = dataset.in_pixels(truth, detections.size)
-            annotations.append(
-                {
-                    "id": len(annotations) + 1,
-                    "image_id": number,
-                    "category_id": ids[truth.name],
-                    "bbox": box,
-                    "area": truth.area or box[2] * box[3],
-                    "iscrowd": int(truth.crowd),
-                }
-            )
+            own = {"id": len(annotations) + 1, "image_id": number, "category_id": ids[truth.name]}
+            annotations.append(own | dataset.as_coco(truth, detections.size))
     categories = [{"id": number, "name": name} for name, number in ids.items()]
     return {"images": images, "annotations": annotations, "categories": categories}
 

@@ -4,6 +4,7 @@ A line is a class and then a box, an outline, or a box followed by keypoints.
 """
 
 import logging
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -57,9 +58,9 @@ def read_yolo(
             f"{folder} has no labels for {images}. Each needs its image's name, with .txt."
         )
     config = next((path for path in descriptions if path.suffix.lower() in _YAML), None)
-    keypoint_values = _keypoint_values(config, every_line)
+    keypoint_shape = _keypoint_shape(config, every_line)
     samples = [
-        Sample(file, [_truth(line, names, keypoint_values) for line in each])
+        Sample(file, [_truth(line, names, keypoint_shape) for line in each])
         for file, each in lines.items()
     ]
     return Dataset(samples, list(names.values()), in_fractions=True)
@@ -94,35 +95,35 @@ def _numbers(line: str) -> list[float]:
         return []
 
 
-def _keypoint_values(config: Path | None, lines: Sequence[_Line]) -> int:
-    """How many numbers after a line's box are keypoints. They look much like an outline."""
-    if config and (declared := _declared_keypoint_values(config)):
+def _keypoint_shape(config: Path | None, lines: Sequence[_Line]) -> tuple[int, int]:
+    """How many keypoints follow a box, and of how many numbers. They look much like an outline."""
+    if config and (declared := _declared_keypoint_shape(config)):
         return declared
     counts = {len(line.numbers) - 4 for line in lines}
     if len(counts) > 1 or (count := counts.pop()) < 2:
-        return 0
+        return 0, 0
     visibilities = {value for line in lines for value in line.numbers[6::3]}
     if count % 3 == 0 and visibilities <= {0, 1, 2} and (2 in visibilities or count % 2):
-        return count
+        return count // 3, 3
     like_pose = sum(map(_points_lie_in_box, lines)) >= _NEARLY_ALL * len(lines)
     if like_pose and count % 2 == 0 and config is None:
         raise lines[0].error(
             "this could be a box with keypoints, or an outline. Pass the dataset's YAML as "
             "--labels; for keypoints, it must have kpt_shape"
         )
-    return 0
+    return 0, 0
 
 
-def _declared_keypoint_values(config: Path) -> int:
+def _declared_keypoint_shape(config: Path) -> tuple[int, int] | None:
     stored = read_structured(config)
     shape = stored.get("kpt_shape") if isinstance(stored, dict) else None
     if not shape:
-        return 0
+        return None
     try:
         keypoints, values = map(int, shape)
     except (TypeError, ValueError):
         raise FileError(f"{config}: kpt_shape is two numbers, like [17, 3].") from None
-    return keypoints * values
+    return keypoints, values
 
 
 def _points_lie_in_box(line: _Line) -> bool:
@@ -135,15 +136,16 @@ def _points_lie_in_box(line: _Line) -> bool:
     )
 
 
-def _truth(line: _Line, names: Names, keypoint_values: int) -> Truth:
-    numbers = line.numbers
+def _truth(line: _Line, names: Names, keypoint_shape: tuple[int, int]) -> Truth:
+    keypoint_values, per_point = math.prod(keypoint_shape), keypoint_shape[1]
+    numbers, keypoints = line.numbers, None
     if keypoint_values and len(numbers) > 5:
         if len(numbers) - keypoint_values not in (4, 5):
             raise line.error(
                 f"it has {len(numbers) - 4} numbers after its box, but kpt_shape asks for "
                 f"{keypoint_values}"
             )
-        numbers = numbers[:4]
+        numbers, keypoints = numbers[:4], _keypoints(numbers[4 : 4 + keypoint_values], per_point)
     is_outline = len(numbers) >= 6 and len(numbers) % 2 == 0
     if len(numbers) not in (4, 5) and not is_outline:  # a fifth is a confidence
         raise line.error(f"{quoted(line.text)} is not 'class x y width height'")
@@ -154,6 +156,15 @@ def _truth(line: _Line, names: Names, keypoint_values: int) -> Truth:
     name = names[int(line.class_id)]
     if is_outline:
         left, top = min(numbers[::2]), min(numbers[1::2])
-        return Truth(name, (left, top, max(numbers[::2]) - left, max(numbers[1::2]) - top))
+        box = (left, top, max(numbers[::2]) - left, max(numbers[1::2]) - top)
+        return Truth(name, box, outline=[numbers])
     x, y, width, height = numbers[:4]
-    return Truth(name, (x - width / 2, y - height / 2, width, height))
+    return Truth(name, (x - width / 2, y - height / 2, width, height), keypoints=keypoints)
+
+
+def _keypoints(numbers: list[float], per_point: int) -> list[float]:
+    """Without a visibility, a point that is not labelled is at 0 or below."""
+    if per_point == 3:
+        return numbers
+    points = zip(numbers[::2], numbers[1::2], strict=False)
+    return [value for x, y in points for value in (x, y, 2 * (max(x, y) > 0))]

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from tritonclient.utils import deserialize_bytes_tensor, triton_to_np_dtype
 
-from boxcar.client.results import detections_from
 from boxcar.core.arrays import Array
 from boxcar.core.detections import Detections
+from boxcar.core.results import detections_from
 
 
 @dataclass(frozen=True)

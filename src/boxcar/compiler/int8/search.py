@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from boxcar.compiler.int8.placement import Placement
 from boxcar.compiler.verify import FP16, tolerance_for
-from boxcar.core.agreement import agreement
+from boxcar.core.agreement import ShapeLikeness, agreement
 from boxcar.core.arrays import Array
 from boxcar.core.contract import CANDIDATES, PIXELS
 from boxcar.core.cores import usable_cores
@@ -50,6 +50,7 @@ def quantise(
     confidence: float,
     for_gpu: bool,
     full_range: bool,
+    shapes: ShapeLikeness | None = None,
 ) -> Quantised:
     model = _prepared(model)
     held_out = images[::_HELD_OUT]
@@ -69,7 +70,9 @@ def quantise(
     def judge(inputs: Sequence[Array]) -> Callable[[Sequence[int]], float | None]:
         expected = _simulated(model, inputs)
         return lambda sites: agreement(
-            zip(as_served(placement.graph(sites), inputs), expected, strict=True), confidence
+            zip(as_served(placement.graph(sites), inputs), expected, strict=True),
+            confidence,
+            shapes,
         )
 
     tuning = learnt[:_TUNING_IMAGES]
@@ -78,7 +81,7 @@ def quantise(
     first = on_tuning(sites)
     if first is not None and first < AIM:
         log.info("All in INT8, it agrees %.0f %%. Finding the sensitive layers.", first * 100)
-        ranked = _most_harmful_first(placement, model, tuning, confidence)
+        ranked = _most_harmful_first(placement, model, tuning, confidence, shapes)
         most = max(1, math.floor(len(ranked) * _MOST_IN_FLOAT))
         counts = sorted({round(count) for count in np.geomspace(1, most, _SEARCH_STEPS)})
         enough = cache(lambda count: (on_tuning(ranked[count:]) or 0) >= AIM)
@@ -94,7 +97,11 @@ def quantise(
 
 
 def _most_harmful_first(
-    placement: Placement, model: ir.Model, images: Sequence[Array], confidence: float
+    placement: Placement,
+    model: ir.Model,
+    images: Sequence[Array],
+    confidence: float,
+    shapes: ShapeLikeness | None,
 ) -> list[int]:
     """Tries each site alone. A slow model gets fewer images, then neighbouring sites together."""
     started = time.monotonic()
@@ -108,7 +115,8 @@ def _most_harmful_first(
 
     def kept(group: range) -> float:
         graph = placement.graph(group, placement.layers_reading(group))
-        return agreement(zip(_simulated(graph, inputs), expected, strict=True), confidence) or 0
+        pairs = zip(_simulated(graph, inputs), expected, strict=True)
+        return agreement(pairs, confidence, shapes) or 0
 
     groups = [placement.sites[start : start + step] for start in placement.sites[::step]]
     return [site for group in sorted(groups, key=kept) for site in group]

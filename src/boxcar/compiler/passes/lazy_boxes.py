@@ -3,6 +3,7 @@
 In YOLOv8 and its successors a branch of convolutions serves the boxes alone, and is a sixth or
 more of the model's work. Its result is read at a few dozen of thousands of anchors. So the branch
 becomes matrix products over just the cells that those anchors can see. The rest get a dummy box.
+The branches for keypoints, angles and mask weights are of the same kind.
 """
 
 from __future__ import annotations
@@ -27,6 +28,9 @@ from boxcar.graph.nodes import (
 
 Branch = list[Node]
 
+# A branch that goes on into one of these is read at more than anchors, as prototypes are.
+_SPATIAL = ("Conv", "ConvTranspose", "Resize", "Add")
+
 
 class LazyBoxes(Pass):
     """For one image a run. It adds an input: the lowest score that needs a real box."""
@@ -37,20 +41,21 @@ class LazyBoxes(Pass):
 
     def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
         scores = ir.convenience.create_value_mapping(graph)[self._scores]
-        branches = _as_joined(graph, _box_branches(graph, scores))
-        if not branches:
+        levels = _as_joined(graph, _box_branches(graph, scores))
+        if not levels:
             return False
         floor = ir.val(FLOOR, DataType.FLOAT, [1])
         graph.inputs.append(floor)
         start = g.constant([0])
-        for branch in branches:
-            sides = g.sides(source_of(branch[0]), 2, 3)
+        for level in levels:
+            sides = g.sides(source_of(level[0][0]), 2, 3)
             stop = g.op("Add", start, g.op("ReduceProd", sides))
             # A level's first anchor is always kept, as runtimes stumble on empty tensors.
             others = g.op("Slice", scores, g.op("Add", start, 1), stop, [1])
             passing = g.to_float(g.op("Not", g.op("Less", others, floor)))
             wanted = g.concat(np.ones((1, 1), np.float32), passing)
-            branch[-1].outputs[0].replace_all_uses_with(_sparse(g, branch, wanted, sides))
+            for branch in level:
+                branch[-1].outputs[0].replace_all_uses_with(_sparse(g, branch, wanted, sides))
             start = stop
         return True
 
@@ -70,19 +75,23 @@ def _box_branches(graph: ir.Graph, scores: Value) -> list[Branch]:
             )
             if activates or (follows and _radius(node) is not None):
                 branch.append(node)
-        if all(reader in branch for node in branch[:-1] for reader in node.successors()):
+        is_chain = all(reader in branch for node in branch[:-1] for reader in node.successors())
+        if is_chain and not any(reader.op_type in _SPATIAL for reader in branch[-1].successors()):
             branches.append(branch)
     return branches
 
 
-def _as_joined(graph: ir.Graph, branches: list[Branch]) -> list[Branch]:
-    """In the order that the graph joins their outputs in, which is that of the anchors."""
-    origins = {branch[-1].outputs[0]: [index] for index, branch in enumerate(branches)}
+def _as_joined(graph: ir.Graph, branches: list[Branch]) -> list[list[Branch]]:
+    """By level, in the order that the graph joins them in, which is that of the anchors."""
+    levels: dict[Value, list[Branch]] = {}
+    for branch in branches:
+        levels.setdefault(source_of(branch[0]), []).append(branch)
+    origins = {branch[-1].outputs[0]: [source_of(branch[0])] for branch in branches}
     for node in (node for node in graph if node.op_type != "Shape"):
-        inherited = [index for value in operands_of(node) for index in origins.get(value, ())]
+        inherited = [level for value in operands_of(node) for level in origins.get(value, ())]
         found = list(dict.fromkeys(inherited))
-        if len(found) == len(branches):
-            return [branches[index] for index in found]
+        if len(found) == len(levels):
+            return [levels[level] for level in found]
         for value in node.outputs:
             origins.setdefault(value, found)
     return []

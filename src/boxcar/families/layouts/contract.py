@@ -91,6 +91,10 @@ class Scores(Columns):
     background: Annotated[Background, _WORD] = "none"
 
 
+class Keypoints(Columns):
+    values: Annotated[int, Limited(ge=2, le=3)]
+
+
 class Cells(_Section):
     strides: Annotated[
         tuple[Annotated[int, Limited(ge=1, le=4096)], ...], _NUMBERS, Limited(min_length=1)
@@ -117,6 +121,7 @@ class Contract(_Section):
     scores: Scores
     objectness: Columns | None = None
     class_ids: Columns | None = None
+    keypoints: Keypoints | None = None
     image_index: Columns | None = None
     count: str | None = None
     grid: Cells | None = None
@@ -131,7 +136,7 @@ class Contract(_Section):
         boxes = _field("boxes", self.boxes, export, None, folded)
         others = {
             key: _field(key, section, export, boxes, folded)
-            for key in ("scores", "objectness", "class_ids", "image_index")
+            for key in ("scores", "objectness", "class_ids", "keypoints", "image_index")
             if (section := getattr(self, key))
         }
         if self.count and _output("count", self.count, export).size != 1:
@@ -146,6 +151,8 @@ class Contract(_Section):
             background=self.scores.background,
             objectness=others.get("objectness"),
             class_ids=others.get("class_ids"),
+            keypoints=others.get("keypoints"),
+            keypoint_values=self.keypoints.values if self.keypoints else 2,
             image_index=others.get("image_index"),
             count=self.count,
             grid=grid,
@@ -211,8 +218,12 @@ def _check_widths(layout: Layout, others: dict[str, Field]) -> None:
         needed = "4 times its bins" if layout.box_format == "bins" else "4"
         raise _unsuited("boxes", f"it has {width} columns, not {needed}. Set columns or axes")
     for key, field in others.items():
-        if field.width != 1 and (key != "scores" or layout.class_ids):
+        if field.width != 1 and key != "keypoints" and (key != "scores" or layout.class_ids):
             raise _unsuited(key, f"it has {field.width} columns, not one. Set columns")
+    if layout.keypoints and layout.keypoints.width % layout.keypoint_values:
+        raise _unsuited("keypoints", f"{layout.keypoints.width} columns are no whole points")
+    if layout.keypoints and layout.box_format in ("yolov5", "yolox"):
+        raise _unsuited("keypoints", f"they do not go with {layout.box_format} boxes")
     first, stop = layout.class_columns()
     if first >= stop:
         raise _unsuited("scores", "its one column cannot be the background")

@@ -32,9 +32,11 @@ def decoded(layout: Layout, outputs: Mapping[str, Array], width: int, height: in
     boxes = _boxes(layout, activated(read(layout.boxes), layout.box_activation), width, height)
     found = rows.best_class(boxes, scores[:, first:stop])
     found[:, 5] += first
+    if layout.keypoints:
+        found = np.hstack([found, _keypoints(layout, read(layout.keypoints), width, height)])
     real = np.ones(len(found), bool)
     if layout.class_ids:
-        found[:, 5:] = read(layout.class_ids)
+        found[:, 5:6] = read(layout.class_ids)
         real &= ~(found[:, 4] <= 0)  # exports pad with 0 or -1
     if layout.image_index:
         real &= read(layout.image_index)[:, 0] == 0
@@ -89,3 +91,15 @@ def _on_grid(layout: Layout, grid: Grid, raw: Array, width: int, height: int) ->
     distances = raw * strides if layout.units == "strides" else raw
     centres = (places + grid.centre) * strides
     return np.hstack([centres - distances[:, :2], centres + distances[:, 2:]])
+
+
+def _keypoints(layout: Layout, raw: Array, width: int, height: int) -> Array:
+    flat = rows.keypoints(raw, layout.keypoint_values).copy()
+    places = flat.reshape(len(flat), flat.shape[1] // 3, 3)[..., :2]
+    if layout.grid:
+        cells = grid_cells(layout.grid, width, height)[:, None]
+        places *= cells[..., 2:3] if layout.units == "strides" else 1
+        places += (cells[..., :2] + layout.grid.centre) * cells[..., 2:3]
+    elif layout.units == "fractions":
+        places *= (width, height)
+    return flat

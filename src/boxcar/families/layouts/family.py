@@ -11,12 +11,14 @@ from functools import cached_property
 from onnx_ir import Value
 
 from boxcar.core.arrays import Array
+from boxcar.core.contract import BOXES_TASK
 from boxcar.families.export import Export, are_fractions
 from boxcar.families.family import Family, Open, Recipe
 from boxcar.families.layouts.decode import activated, decoded, table
 from boxcar.families.layouts.layout import Activation, Field, Layout, Units
 from boxcar.families.layouts.write import LayoutWriter
 from boxcar.families.tail import Tail
+from boxcar.vision.tasks.pose import Pose
 
 _MOST_FRACTION = 4  # a box may overhang the input
 
@@ -41,6 +43,14 @@ class LaidOut(Family):
     @cached_property
     def first_class(self) -> int:  # type: ignore[override]
         return int(self.layout.background == "first")
+
+    @cached_property
+    def task(self) -> str:  # type: ignore[override]
+        return Pose.name if self.layout.keypoints else BOXES_TASK
+
+    def own_columns(self) -> int:
+        points = self.layout.keypoints
+        return points.width // self.layout.keypoint_values * 3 if points else 0
 
     def fits(self) -> bool:
         return any(self.layouts())

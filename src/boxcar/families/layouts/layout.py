@@ -75,6 +75,10 @@ class Layout:
     background: Background = "none"
     objectness: Field | None = None
     class_ids: Field | None = None
+    keypoints: Field | None = None
+    """In the boxes' units: from the origin, or for distances from the cell."""
+    keypoint_values: int = 2
+    """x and y, or with a confidence 3."""
     image_index: Field | None = None
     """For one table of the whole batch's rows."""
     count: str | None = None

@@ -27,7 +27,27 @@ class LayoutWriter:
         raw = tail.rows_at(self._table(layout.boxes), rows, layout.boxes.width)
         raw = self._activated(raw, layout.box_activation)
         boxes = self._on_grid(layout.grid, raw, rows) if layout.grid else self._plain(raw)
-        return tail.joined(boxes, best, g.op("GatherElements", class_ids, rows, axis=1))
+        found = tail.joined(boxes, best, g.op("GatherElements", class_ids, rows, axis=1))
+        return (
+            g.concat(found, self._keypoints(layout.keypoints, rows)) if layout.keypoints else found
+        )
+
+    def _keypoints(self, field: Field, rows: Value) -> Value:
+        layout, tail, g = self._layout, self._tail, self._g
+        raw = tail.keypoints(
+            tail.rows_at(self._table(field), rows, field.width), layout.keypoint_values
+        )
+        points = g.op("Reshape", raw, [0, 0, -1, 3])
+        places = g.slice(points, 0, 2)
+        if layout.grid:
+            cells = g.unsqueeze(g.op("Gather", self._cells(layout.grid), rows), 2)
+            strides = g.slice(cells, 2, 3)
+            centres = g.op("Add", g.slice(cells, 0, 2), float(layout.grid.centre))
+            places = g.op("Mul", places, strides) if layout.units == "strides" else places
+            places = g.op("Add", places, g.op("Mul", centres, strides))
+        elif layout.units == "fractions":
+            places = g.op("Mul", places, g.to_float(tail.size))
+        return g.op("Reshape", g.concat(places, g.slice(points, 2)), [0, 0, -1])
 
     def _dense_scores(self) -> tuple[Value, Value]:
         layout, g = self._layout, self._g

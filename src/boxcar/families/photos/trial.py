@@ -15,11 +15,13 @@ import numpy as np
 
 from boxcar.core.agreement import overlaps
 from boxcar.core.arrays import Array, Pixels
+from boxcar.families.family import Family
 from boxcar.families.inputs import Inputs
 from boxcar.families.photos.built_in import fitted
 from boxcar.families.reading import Reading
 from boxcar.graph.session import RunError, Session
 from boxcar.vision.nms import suppress
+from boxcar.vision.tasks.registry import TASKS
 
 SURE = 0.65
 """A consistency that no other reading can clearly beat."""
@@ -46,9 +48,8 @@ class PhotoTrial:
     def of(self, reading: Reading) -> Finding:
         earned, possible, seen = 0.0, _DOUBT, [np.empty((0, 6))]
         export = reading.family.export
-        with np.errstate(all="ignore"):
-            first_run = reading.family.decode(export.outputs, export.width, export.height)
-        if fault := _fault_in_ids(first_run):  # whatever that run was fed, ids are ids
+        # Whatever the first run was fed, ids are ids.
+        if fault := _fault_in_ids(_boxes(reading.family, export.outputs)):
             return Finding(fault=fault)
         for index in range(len(self._photos)):
             try:
@@ -80,8 +81,13 @@ class PhotoTrial:
                 _changed(pixels, resize.padding) if changed else pixels, recipe
             )
             self._outputs[fed] = self._session.run(feed, np.float32)
-        with np.errstate(all="ignore"):
-            return reading.family.decode(self._outputs[fed], resize.width, resize.height)
+        return _boxes(reading.family, self._outputs[fed])
+
+
+def _boxes(family: Family, outputs: Mapping[str, Array]) -> Array:
+    with np.errstate(all="ignore"):
+        candidates = family.decode(outputs, family.export.width, family.export.height)
+        return TASKS[family.task].upright(candidates)
 
 
 def _changed(pixels: Pixels, padding: int) -> Pixels:

@@ -21,10 +21,10 @@ class OnnxRuntime(Runtime):
         shapes: int = USUAL_SHAPES,
     ) -> None:
         self._session = onnxruntime_session(graph, threads, serving=True)
-        self._takes_floor = len(self._session.get_inputs()) > 1
+        self._inputs = {each.name for each in self._session.get_inputs()}
 
-    def __call__(self, pixels: Array, floor: float = 0) -> Array:
-        return np.asarray(self._session.run(None, feed(pixels, floor, self._takes_floor))[0])
+    def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Array:
+        return np.asarray(self._session.run(None, feed(self._inputs, pixels, floor, mask_floor))[0])
 
 
 def onnxruntime_session(graph: Path | bytes, threads: int, serving: bool = False) -> Any:

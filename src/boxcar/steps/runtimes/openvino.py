@@ -51,7 +51,7 @@ class OpenVino(Runtime):
             self._model, size = self._core.read_model(graph, b""), len(graph)
         else:
             self._model, size = self._core.read_model(str(graph)), graph.stat().st_size
-        self._takes_floor = len(self._model.inputs) > 1
+        self._inputs = {name for each in self._model.inputs for name in each.get_names()}
         sides = list(self._model.input(PIXELS).get_partial_shape())[1:]
         self._general = self._compiled([1, *sides])
         rectangular = any(side.is_dynamic for side in sides)
@@ -60,11 +60,11 @@ class OpenVino(Runtime):
         self._seen: Counter[Shape] = Counter()
         self._counting, self._compiling = threading.Lock(), threading.Lock()
 
-    def __call__(self, pixels: Array, floor: float = 0) -> Array:
+    def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Array:
         if self._room:
             self._count(pixels.shape)
         compiled = self._special.get(pixels.shape, self._general)
-        return compiled.run(feed(pixels, floor, self._takes_floor))
+        return compiled.run(feed(self._inputs, pixels, floor, mask_floor))
 
     def specialise(self, shape: Shape) -> None:
         if self._room and shape not in self._special:

@@ -1,12 +1,13 @@
 """One call for every library: an image's pixels in, candidates out."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
 from boxcar.core.arrays import Array
-from boxcar.core.contract import FLOOR, PIXELS
+from boxcar.core.contract import FLOOR, MASK_FLOOR, PIXELS
 
 Shape = tuple[int, ...]
 
@@ -29,14 +30,17 @@ class Runtime(ABC):
         """
 
     @abstractmethod
-    def __call__(self, pixels: Array, floor: float = 0) -> Array:
-        """Candidates that score under `floor` may have dummy boxes."""
+    def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Array:
+        """Candidates that score under `floor` may have dummy boxes.
+
+        If they all score under `mask_floor`, the prototypes may be left out.
+        """
 
     def specialise(self, shape: Shape) -> None:  # noqa: B027
         """Prepares a faster form for this input shape now, if the library has one."""
 
 
-def feed(pixels: Array, floor: float, takes_floor: bool) -> dict[str, Array]:
-    if takes_floor:
-        return {PIXELS: pixels, FLOOR: np.array([floor], np.float32)}
-    return {PIXELS: pixels}
+def feed(names: Collection[str], pixels: Array, *floors: float) -> dict[str, Array]:
+    """For a graph whose inputs have these names."""
+    given = zip((FLOOR, MASK_FLOOR), floors, strict=True)
+    return {PIXELS: pixels} | {k: np.array([v], np.float32) for k, v in given if k in names}

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from boxcar.core.arrays import Array
-from boxcar.core.contract import BOXES_TASK
+from boxcar.core.contract import BOX_COLUMNS, BOXES_TASK, TensorSpec
 from boxcar.core.detections import Detections
-from boxcar.core.geometry import Geometry
+from boxcar.core.geometry import Box, Geometry
 from boxcar.core.options import Options
 from boxcar.vision.nms import Aliases, Row, suppress
-from boxcar.vision.tasks.task import Colour, Task
+from boxcar.vision.tasks.task import Annotation, Colour, Task
 
 if TYPE_CHECKING:
-    from PIL.ImageDraw import ImageDraw
+    from PIL.Image import Image
 
 
 class Boxes(Task):
     name = BOXES_TASK
-    columns = 6
+    metric = "box"
     coco_iou_type = "bbox"
+
+    def extra_outputs(self, columns: int) -> tuple[TensorSpec, ...]:
+        return ()
 
     def describes(self, detections: Detections) -> bool:
         return True  # every result has boxes
@@ -31,27 +35,59 @@ class Boxes(Task):
         return suppress(rows, options.iou, options.agnostic_nms, aliases)
 
     def to_image(
-        self, rows: Sequence[Row], geometry: Geometry, limit: int
+        self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Array
     ) -> tuple[Sequence[Row], dict[str, Array]]:
         kept: list[Row] = []
         sides: list[float] = []
         for row in rows:
-            x1, y1, x2, y2 = geometry.to_image(*row[:4])
+            x1, y1, x2, y2 = geometry.to_image(*self._hull(row))
             if x1 < x2 and y1 < y2:  # a box in the padding has nothing left once clipped
                 sides += (x1, y1, x2, y2)
                 kept.append(row)
-                if len(kept) == limit:
+                if len(kept) == options.max_detections:
                     break
         return kept, {"boxes": np.array(sides, np.float32).reshape(-1, 4)}
 
+    def upright(self, candidates: Array) -> Array:
+        return candidates[:, :BOX_COLUMNS]
+
+    def likeness(self, rows: Array, others: Array, sources: tuple[Array, Array]) -> Array:
+        return np.ones(len(rows))
+
     def draw(
-        self,
-        pen: ImageDraw,
-        detections: Detections,
-        scale: tuple[float, float],
-        colours: Sequence[Colour],
-        line_width: int,
+        self, image: Image, detections: Detections, colours: Sequence[Colour], line_width: int
     ) -> None:
-        boxes = (detections.boxes * np.tile(scale, 2)).tolist()
-        for box, colour in zip(boxes[::-1], colours[::-1], strict=True):  # the best ends on top
+        from PIL.ImageDraw import Draw
+
+        pen, boxes = Draw(image), (detections.boxes * np.tile(scale_to(image, detections), 2))
+        for box, colour in zip(boxes[::-1].tolist(), colours[::-1], strict=True):  # the best on top
             pen.rectangle(box, outline=colour, width=line_width)
+
+    def moved(
+        self, detections: Detections, left: int, top: int, size: tuple[int, int]
+    ) -> Detections:
+        shift = np.array([left, top, left, top], np.float32)
+        return replace(detections, boxes=detections.boxes + shift, size=size)
+
+    def areas(self, detections: Detections, rows: Array) -> Array:
+        boxes = detections.boxes[rows]
+        return np.asarray((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
+
+    def shared_areas(self, detections: Detections, row: int, others: Array) -> Array:
+        box, boxes = detections.boxes[row], detections.boxes[others]
+        sides = np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])
+        return np.asarray(sides.clip(0).prod(axis=1))
+
+    def csv_cells(self, found: Mapping[str, Any]) -> tuple[object, ...]:
+        return ()
+
+    def is_annotated(self, truths: Sequence[Annotation]) -> bool:
+        return True
+
+    def _hull(self, row: Row) -> Box:
+        return row[0], row[1], row[2], row[3]
+
+
+def scale_to(image: Image, detections: Detections) -> Array:
+    """The picture's size over that of the image which the detections are from."""
+    return np.divide(image.size, detections.size)

@@ -2,10 +2,13 @@
 
 from boxcar.core.detections import Detections
 from boxcar.vision.tasks.boxes import Boxes
+from boxcar.vision.tasks.oriented import Oriented
+from boxcar.vision.tasks.pose import Pose
+from boxcar.vision.tasks.segment import Segment
 from boxcar.vision.tasks.task import Task
 
 # Boxes stay last, as they describe every result.
-TASKS: dict[str, Task] = {task.name: task for task in (Boxes(),)}
+TASKS: dict[str, Task] = {task.name: task for task in (Segment(), Pose(), Oriented(), Boxes())}
 
 
 def task_of(detections: Detections) -> Task:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from boxcar.core.arrays import Array
 from boxcar.core.contract import TensorSpec
@@ -14,19 +14,25 @@ from boxcar.core.options import Options
 from boxcar.vision.nms import Aliases, Row
 
 if TYPE_CHECKING:
-    from PIL.ImageDraw import ImageDraw
+    from PIL.Image import Image
 
 Colour = tuple[int, int, int]
+Annotation = Mapping[str, Any]
+"""One object in COCO's form, from a dataset or from a detector."""
 
 
 class Task(ABC):
+    """A row of its candidates is x1, y1, x2, y2, score, class id, and then columns of its own."""
+
     name: ClassVar[str]
-    columns: ClassVar[int]
-    """In a row of candidates: x1, y1, x2, y2, score, class id, and then the task's own."""
-    extra_outputs: ClassVar[tuple[TensorSpec, ...]] = ()
-    """The ensemble's outputs beyond those that every detector has."""
+    metric: ClassVar[str]
+    """What its AP is called: "mask" for mask AP."""
     coco_iou_type: ClassVar[str]
-    """How COCO's evaluation measures the overlap of two results."""
+    csv_columns: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def extra_outputs(self, columns: int) -> tuple[TensorSpec, ...]:
+        """The ensemble's outputs beyond those that every detector has, for rows this wide."""
 
     @abstractmethod
     def describes(self, detections: Detections) -> bool:
@@ -38,20 +44,56 @@ class Task(ABC):
 
     @abstractmethod
     def to_image(
-        self, rows: Sequence[Row], geometry: Geometry, limit: int
+        self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Array
     ) -> tuple[Sequence[Row], dict[str, Array]]:
-        """The first `limit` rows that lie in the image, and their shapes in the image's pixels.
+        """The first `max_detections` rows that lie in the image, and their shapes in its pixels.
 
-        The shapes are `boxes` and the extra outputs, by name.
+        The shapes are `boxes` and the extra outputs, by name. The rows are from `candidates`.
+        """
+
+    @abstractmethod
+    def upright(self, candidates: Array) -> Array:
+        """The candidates as upright boxes, scores and class ids, and nothing else."""
+
+    @abstractmethod
+    def likeness(self, rows: Array, others: Array, sources: tuple[Array, Array]) -> Array:
+        """From 0 to 1, how alike the task's own columns are in each row and its counterpart.
+
+        `sources` are the candidates that each side is from.
         """
 
     @abstractmethod
     def draw(
-        self,
-        pen: ImageDraw,
-        detections: Detections,
-        scale: tuple[float, float],
-        colours: Sequence[Colour],
-        line_width: int,
+        self, image: Image, detections: Detections, colours: Sequence[Colour], line_width: int
     ) -> None:
-        """Draws the shapes, without labels. `scale` is the picture's size over the image's."""
+        """Draws the shapes, without labels, on a picture of any size."""
+
+    @abstractmethod
+    def moved(
+        self, detections: Detections, left: int, top: int, size: tuple[int, int]
+    ) -> Detections:
+        """A crop's detections, as those of the image that it is from."""
+
+    @abstractmethod
+    def areas(self, detections: Detections, rows: Array) -> Array: ...
+
+    @abstractmethod
+    def shared_areas(self, detections: Detections, row: int, others: Array) -> Array: ...
+
+    @abstractmethod
+    def csv_cells(self, found: Mapping[str, Any]) -> tuple[object, ...]:
+        """For `csv_columns`, from one entry of `Detections.to_dict`."""
+
+    @abstractmethod
+    def is_annotated(self, truths: Sequence[Annotation]) -> bool:
+        """Whether a dataset has what the task's AP needs."""
+
+    def coco_settings(self, truths: Sequence[Annotation], found: Detections) -> dict[str, Any]:
+        """Further arguments for the evaluator. Raises `FileError` if the two cannot be compared."""
+        return {}
+
+    def coco_overlaps(
+        self, found: Sequence[Annotation], truths: Sequence[Annotation]
+    ) -> Array | None:
+        """Each pair's IoU, where the evaluator has no way of its own to measure it."""
+        return None

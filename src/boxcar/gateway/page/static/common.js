@@ -1,4 +1,5 @@
 // What the photo and the streams share. Users' text only ever goes in through textContent.
+import { shapesOf } from "./shapes.js";
 
 // Relative, for a proxy's prefix; and without any login in the address, which fetch refuses.
 export const urlOf = (path) => new URL(path, location.origin + location.pathname);
@@ -20,8 +21,9 @@ export function element(tag, text = "", className = "") {
 const colourOf = (classId) => `hsl(${((0.13 + classId * 0.618034) % 1) * 360} 100% 68%)`;
 
 export function drawBoxes(picture, detections, width, height) {
-  const boxes = detections.map(({ label, class_id, score, box: [x1, y1, x2, y2] }) => {
+  const boxes = detections.map(({ label, class_id, score, corners, box: [x1, y1, x2, y2] }) => {
     const box = element("div", "", "box");
+    box.classList.toggle("rotated", Boolean(corners));
     box.classList.toggle("at-top", y1 < height * 0.06);
     box.classList.toggle("at-right", x1 > width * 0.75);
     box.style.setProperty("--colour", colourOf(class_id));
@@ -34,7 +36,8 @@ export function drawBoxes(picture, detections, width, height) {
     box.append(element("span", `${label} ${score.toFixed(2)}`));
     return box;
   });
-  picture.querySelector(".boxes").replaceChildren(...boxes.reverse()); // the best ends on top
+  const shapes = shapesOf(detections, width, height, colourOf);
+  picture.querySelector(".boxes").replaceChildren(...shapes, ...boxes.reverse()); // the best ends on top
   picture.style.setProperty("--aspect", width / height);
   picture.hidden = false;
 }

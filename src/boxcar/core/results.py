@@ -21,4 +21,19 @@ def detections_from(tensors: Mapping[str, Array], model: str) -> Detections:
         class_ids=np.array(tensors["class_ids"], np.int32),
         labels=np.array([label.decode() for label in tensors["labels"]], dtype=object),
         size=(width, height),
+        masks=_masks(tensors),
+        keypoints=_floats(tensors, "keypoints"),
+        corners=_floats(tensors, "corners"),
     )
+
+
+def _masks(tensors: Mapping[str, Array]) -> Array | None:
+    """A request that leaves them out gets empty strings."""
+    masks = tensors.get("masks")
+    if masks is None or not all(masks):
+        return None
+    return np.array([counts.decode() for counts in masks], dtype=object)
+
+
+def _floats(tensors: Mapping[str, Array], name: str) -> Array | None:
+    return np.array(tensors[name], np.float32) if name in tensors else None

@@ -1,0 +1,53 @@
+"""Computing a segmentation model's prototypes only where some mask will be made of them.
+
+They are about a quarter of the model's work, and most of what it hands on.
+"""
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import DataType, Node
+
+from boxcar.compiler.passes.base import Pass
+from boxcar.core.contract import MASK_FLOOR
+from boxcar.graph.builder import GraphBuilder
+from boxcar.graph.nodes import operands_of, source_of, upstream_of
+
+
+class OptionalMasks(Pass):
+    """For one image a run. It adds an input: the lowest score that needs a mask."""
+
+    def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
+        output = graph.outputs[0]
+        last = output.producer()
+        assert last is not None and output.shape is not None
+        joined = source_of(last).producer()
+        assert joined is not None
+        found, prototypes = operands_of(joined)
+        only_theirs = upstream_of([prototypes]) - upstream_of([found])
+
+        floor = ir.val(MASK_FLOOR, DataType.FLOAT, [1])
+        graph.inputs.append(floor)
+        best = g.op("Gather", g.op("Reshape", found, [-1]), [4])
+        filler = ir.tensor(np.full((1, 1, int(str(output.shape[2]))), -1, np.float32))
+        branches = {
+            "then_branch": _branch("masks", graph, [n for n in graph if n in only_theirs]),
+            "else_branch": _branch("no_masks", graph, [ir.node("Constant", [], {"value": filler})]),
+        }
+        joined.replace_input_with(1, g.op("If", g.op("Not", g.op("Less", best, floor)), **branches))
+        return True
+
+
+def _branch(name: str, graph: ir.Graph, nodes: list[Node]) -> ir.Graph:
+    """It takes the nodes out of the graph, with the weights that only they read."""
+    members = set(nodes)
+    weights = [
+        value
+        for value in graph.initializers.values()
+        if value.consumers() and members.issuperset(value.consumers())
+    ]
+    for value in weights:
+        del graph.initializers[str(value.name)]
+    graph.remove([node for node in nodes if node.graph is graph])
+    result = nodes[-1].outputs[0]
+    result.name, result.dtype = f"boxcar/{name}", DataType.FLOAT
+    return ir.Graph([], [result], nodes=nodes, initializers=weights, name=name)

@@ -1,0 +1,86 @@
+"""A mask's edges in the image, straight from its few logits.
+
+Enlarging the logits would cost as many operations as the box has pixels. But between two of their
+rows, a column's values lie on a line, so where they cross 0 is one division.
+"""
+
+import math
+
+import numpy as np
+
+from boxcar.core.arrays import Array
+from boxcar.core.geometry import Box, Geometry
+from boxcar.core.prototypes import Prototypes
+
+_NO_EDGES = np.zeros(0, np.int64)
+
+
+def mask_edges(prototypes: Prototypes, weights: Array, box: Box, geometry: Geometry) -> Array:
+    """Those of the bilinear enlargement, above 0 and within the box. See `core.rle`."""
+    left, top, right, bottom = map(math.ceil, box)
+    if left >= right or top >= bottom:
+        return _NO_EDGES
+    rows, columns = prototypes.values.shape[:2]
+    across = _Axis(
+        geometry.scale_x, geometry.offset_x, geometry.width, prototypes.stride_x, columns
+    )
+    down = _Axis(geometry.scale_y, geometry.offset_y, geometry.height, prototypes.stride_y, rows)
+    ys = down.bends(top, bottom - 1)
+    (x_cells, x_lower, x_share), (y_cells, y_lower, y_share) = (
+        across.between(np.arange(left, right)),
+        down.between(ys),
+    )
+    logits = weighted(prototypes.values[y_cells, x_cells], weights)
+    at_bends = np.ascontiguousarray(_mixed(logits, y_lower, y_share).T)
+    values = _mixed(at_bends, x_lower, x_share)
+
+    inside = np.zeros((len(values), len(ys) + 2), bool)
+    np.greater(values, 0, out=inside[:, 1:-1])
+    column, bend = np.nonzero(inside[:, 1:] != inside[:, :-1])
+    before, after = np.maximum(bend - 1, 0), np.minimum(bend, len(ys) - 1)
+    first, second = values[column, before], values[column, after]
+    share = first / np.where(before == after, 1, first - second)
+    crossing = np.floor(ys[before] + (ys[after] - ys[before]) * share) + (bend > 0)
+    return np.asarray((column + left) * geometry.height + crossing.astype(np.int64))
+
+
+def weighted(values: Array, weights: Array) -> Array:
+    """A model that gives each query a mask of its own has one weight, among hundreds."""
+    used = np.flatnonzero(weights)
+    if len(used) == 1:
+        return np.asarray(values[..., used[0]] * weights[used[0]])
+    return np.asarray(values @ weights)
+
+
+class _Axis:
+    """Where the image's pixels lie among the logits."""
+
+    def __init__(self, scale: float, offset: float, pixels: int, stride: float, cells: int) -> None:
+        self._step = scale / stride
+        self._start = (scale / 2 + offset) / stride - 0.5
+        # Past these, the padding's logits would wear the mask away at the image's border.
+        self._lowest = min(max(offset / stride, 0), cells - 1)
+        self._highest = max(min((offset + pixels * scale) / stride, cells) - 1, self._lowest)
+
+    def bends(self, first: int, last: int) -> Array:
+        """From one pixel to another, the places between which the enlargement is straight."""
+        start, stop = (self._cell(pixel) for pixel in (first, last))
+        whole = range(math.floor(start) + 1, math.ceil(stop))
+        cells = np.array([start, *whole, stop])
+        inner = ((cells - self._start) / self._step).clip(first, last)
+        return np.concatenate([[first], inner, [last]])
+
+    def between(self, pixels: Array) -> tuple[slice, Array, Array]:
+        """The cells that these read, and of those each one's first and the next one's share."""
+        cells = (pixels * self._step + self._start).clip(self._lowest, self._highest)
+        lower = cells.astype(np.intp)
+        used = slice(int(lower[0]), int(lower[-1]) + 2)
+        return used, lower - lower[0], (cells - lower).astype(np.float32)[:, None]
+
+    def _cell(self, pixel: float) -> float:
+        return min(max(pixel * self._step + self._start, self._lowest), self._highest)
+
+
+def _mixed(rows: Array, lower: Array, share: Array) -> Array:
+    first = rows[lower]
+    return np.asarray(first + (rows.take(lower + 1, axis=0, mode="clip") - first) * share)

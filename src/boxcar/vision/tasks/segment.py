@@ -1,0 +1,109 @@
+"""A mask for each box."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from boxcar.core import rle
+from boxcar.core.arrays import Array
+from boxcar.core.contract import BOX_COLUMNS, TensorSpec
+from boxcar.core.detections import Detections
+from boxcar.core.geometry import Geometry
+from boxcar.core.options import Options
+from boxcar.core.prototypes import Prototypes, prototypes_in, without_prototypes
+from boxcar.vision.masks import mask_edges, weighted
+from boxcar.vision.nms import Row
+from boxcar.vision.tasks.boxes import Boxes, scale_to
+from boxcar.vision.tasks.task import Annotation, Colour
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_OPACITY = 115
+
+
+class Segment(Boxes):
+    name = "segment"
+    metric = "mask"
+    coco_iou_type = "segm"
+    csv_columns = ("width", "height", "mask")
+
+    def extra_outputs(self, columns: int) -> tuple[TensorSpec, ...]:
+        return (TensorSpec("masks", "STRING", (-1,)),)
+
+    def describes(self, detections: Detections) -> bool:
+        return detections.masks is not None
+
+    def to_image(
+        self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Array
+    ) -> tuple[Sequence[Row], dict[str, Array]]:
+        rows, shapes = super().to_image(rows, geometry, options, candidates)
+        masks = [b""] * len(rows)
+        if options.masks and rows:
+            prototypes, size = prototypes_in(candidates), (geometry.width, geometry.height)
+            assert prototypes is not None
+            weights = np.array(rows, np.float32)[:, BOX_COLUMNS:]
+            masks = [
+                rle.encoded(mask_edges(prototypes, each, box, geometry), size)
+                for each, box in zip(weights, shapes["boxes"].tolist(), strict=True)
+            ]
+        return rows, shapes | {"masks": np.array(masks, object)}
+
+    def upright(self, candidates: Array) -> Array:
+        return super().upright(without_prototypes(candidates))
+
+    def likeness(self, rows: Array, others: Array, sources: tuple[Array, Array]) -> Array:
+        """The masks' IoU within the first's box, at the prototypes' own size."""
+        first, second = map(prototypes_in, sources)
+        if first is None or second is None or first.values.shape != second.values.shape:
+            return np.zeros(len(rows))
+        ious = []
+        for row, other in zip(rows, others, strict=True):
+            cells = _cells_under(row, first)
+            mine, theirs = (
+                weighted(prototypes.values[cells], each[BOX_COLUMNS:]) > 0
+                for prototypes, each in ((first, row), (second, other))
+            )
+            ious.append(((mine & theirs).sum() + 1) / ((mine | theirs).sum() + 1))
+        return np.array(ious)
+
+    def draw(
+        self, image: Image, detections: Detections, colours: Sequence[Colour], line_width: int
+    ) -> None:
+        from PIL.Image import fromarray
+
+        assert detections.masks is not None
+        scale = np.tile(scale_to(image, detections), 2)
+        for counts, colour in zip(detections.masks[::-1], colours[::-1], strict=True):
+            mask, left, top = rle.cropped(counts, detections.size[1])
+            bounds = scale * (left, top, left + mask.shape[1], top + mask.shape[0])
+            x1, y1, x2, y2 = map(round, bounds.tolist())
+            if x1 < x2 and y1 < y2:
+                stencil = fromarray(mask.view(np.uint8) * _OPACITY).resize((x2 - x1, y2 - y1))
+                image.paste(colour, (x1, y1, x2, y2), stencil)
+        super().draw(image, detections, colours, line_width)
+
+    def moved(
+        self, detections: Detections, left: int, top: int, size: tuple[int, int]
+    ) -> Detections:
+        assert detections.masks is not None
+        masks = [rle.moved(each, detections.size[1], left, top, size) for each in detections.masks]
+        return replace(super().moved(detections, left, top, size), masks=np.array(masks, object))
+
+    def csv_cells(self, found: Mapping[str, Any]) -> tuple[object, ...]:
+        mask = found.get("mask")
+        return (*mask["size"][::-1], mask["counts"]) if mask else ("", "", "")
+
+    def is_annotated(self, truths: Sequence[Annotation]) -> bool:
+        return all("segmentation" in truth for truth in truths)
+
+
+def _cells_under(row: Array, prototypes: Prototypes) -> tuple[slice, slice]:
+    strides = (prototypes.stride_x, prototypes.stride_y) * 2
+    x1, y1, x2, y2 = np.nan_to_num(row[:4] / strides).clip(0, 2**20).tolist()
+    return slice(int(y1), math.ceil(y2)), slice(int(x1), math.ceil(x2))
