@@ -116,7 +116,7 @@ class CpuTrials:
                 return self._checked(self.loaded(backend, model), pictures)
         if backend is REFERENCE:
             return self._reference
-        return self._checked(self.loaded(backend, self._verified.model), pictures[:1])
+        return self._checked(self.loaded(backend, self._verified.model), pictures[:2])
 
     def _edits(self, backend: CpuBackend) -> Iterator[ir.Model]:
         """Faster forms of the graph, the most edited first."""

@@ -119,6 +119,12 @@ def canvas(
     return stretched(photo, placed.canvas_width, placed.canvas_height)
 
 
+def _made_up(resize: Resize, image_size: tuple[int, int], seed: int) -> Pixels:
+    """Its harsh colours can drive a dense head's scores to 1, where an edit may break ties anew."""
+    placed = resize.place(*image_size)
+    return trial_picture(placed.canvas_width, placed.canvas_height, seed)
+
+
 def export_answer(analysis: Analysis, picture: Pixels) -> Array:
     """From the untouched export, fed and decoded in numpy."""
     outputs = analysis.session.run(analysis.inputs.feed(picture, analysis.recipe))
@@ -144,9 +150,11 @@ class _Verifier:
     def pictures(self, resize: Resize) -> list[Pixels]:
         """One of each shape, and an empty one for a graph whose rows depend on what it finds."""
         first, *others = [*self._telling(resize), canvas(resize)]
-        pictures = [first]
-        if resize.rectangular:
-            pictures += [canvas(resize, size, others[0]) for size in (_PORTRAIT, _SLIVER)]
+        sizes = (_PHOTO, _PORTRAIT, _SLIVER) if resize.rectangular else (_PHOTO,)
+        if self._analysis.family.nms:
+            pictures = [first, *(_made_up(resize, size, 1) for size in sizes)]
+        else:
+            pictures = [first, *(canvas(resize, size, others[0]) for size in sizes[1:])]
         if self._analysis.family.export.operators & SELECTING_OPERATORS:
             with suppress(RunError):
                 self._expected(empty := np.full_like(first, resize.padding))
@@ -159,12 +167,13 @@ class _Verifier:
     def equal_in_batch(self, session: Session, resize: Resize) -> bool:
         match self._telling(resize):
             case [first, second]:
-                return self._equal(session, [first, second, first])
+                last = _made_up(resize, _PHOTO, 2) if self._analysis.family.nms else first
+                return self._equal(session, [first, second, last])
         return False
 
     def _telling(self, resize: Resize) -> list[Pixels]:
         """Up to two pictures with different answers. Empty answers would agree with anything."""
-        made_up = (trial_picture(*_PHOTO, seed) for seed in (1, 2))
+        made_up = (_made_up(resize, _PHOTO, seed) for seed in (1, 2))
         telling: list[Pixels] = []
         for photo in chain(self._analysis.photos, made_up):
             with suppress(RunError):

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import onnx
 import pytest
 from onnxruntime.transformers.float16 import convert_float_to_float16
@@ -158,3 +159,15 @@ def test_size_must_suit_the_graph(path):
         built(tiny.yolov5(path), size=640)
     root = built(tiny.ultralytics(path), size=256)
     assert len(detect(root, encoded(scene()))) == 8  # each square now fills four cells
+
+
+def test_scores_that_tie_at_1_keep_the_exports_own_class(path):
+    """Only colours purer than a photo's saturate it. The last class has the largest logit."""
+    m = tiny.TinyGraph(batch="batch")
+    g = m.g
+    boxes, scores = map(m.turned, m.cells((8, 16, 32)))
+    green = g.op("Mul", g.op("Sub", g.slice(scores, 1, 2, axis=1), 0.1), 2000.0)
+    logits = g.op("Add", g.op("Max", green, -6.0), np.float32([0, 1, 2]).reshape(1, 3, 1))
+    m.save(path, output0=g.concat(boxes, g.op("Sigmoid", logits), axis=1))
+    picture = scene(squares=[("green", 255, (64, 0, 128, 64))])
+    assert list(detect(built(path), encoded(picture)).class_ids) == [0]
