@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 
 K = TypeVar("K")
 
-_RACE_SECONDS, _RACE_TURNS = 2.0, 16
+_RACE_SECONDS, _RACE_TURNS = 1.5, 16
+_CLEAR_LEAD, _TURNS_TO_SEE_IT = 1.1, 3
 _LOWEST_LAZY_CONFIDENCE = 0.05  # under this, so many anchors pass that the dense branch is faster
 _LAZY_TRIAL_ROWS = 30
 
@@ -98,13 +99,14 @@ class CpuTrials:
                     runtime.specialise(pixels.shape)
         best = dict.fromkeys(runtimes, math.inf)
         deadline = time.monotonic() + _RACE_SECONDS
-        for _ in range(_RACE_TURNS):
+        for turn in range(1, _RACE_TURNS + 1):
             for key, run in runtimes.items():
                 started = time.perf_counter()
                 for pixels in pictures:
                     run(pixels, 1)
                 best[key] = min(best[key], (time.perf_counter() - started) / len(pictures))
-            if time.monotonic() > deadline:
+            is_clear = max(best.values()) > _CLEAR_LEAD * min(best.values())
+            if time.monotonic() > deadline or (is_clear and turn >= _TURNS_TO_SEE_IT):
                 break
         return best
 

@@ -60,9 +60,10 @@ def agrees(candidates: Array, expected: Array, tolerance: Tolerance) -> bool:
         return False
     # Rows that tie with the last one could as well have been left out.
     clear = found[: max(1, int((found[:, 4] > found[-1, 4] + slack).sum()))][:300]
+    rows, others = np.nonzero(np.abs(clear[:, :1] - expected[:, 0]) <= tolerance.pixels)
     limits = np.array([*[tolerance.pixels] * 4, slack, 0])
-    near = np.abs(clear[:, None, :BOX_COLUMNS] - expected[:, :BOX_COLUMNS]) <= limits
-    rows, others = np.nonzero(near.all(axis=2))
+    near = np.abs(clear[rows, :BOX_COLUMNS] - expected[others, :BOX_COLUMNS]) <= limits
+    rows, others = rows[near.all(axis=1)], others[near.all(axis=1)]
     # The task's own columns are pixels, angles or weights, so the larger get more room.
     own, theirs = clear[rows, BOX_COLUMNS:], expected[others, BOX_COLUMNS:]
     alike = np.isclose(own, theirs, tolerance.pixels / 250, tolerance.pixels / 10).all(axis=1)

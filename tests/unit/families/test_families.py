@@ -165,9 +165,14 @@ def test_scores_that_tie_at_1_keep_the_exports_own_class(path):
     """Only colours purer than a photo's saturate it. The last class has the largest logit."""
     m = tiny.TinyGraph(batch="batch")
     g = m.g
-    boxes, scores = map(m.turned, m.cells((8, 16, 32)))
-    green = g.op("Mul", g.op("Sub", g.slice(scores, 1, 2, axis=1), 0.1), 2000.0)
-    logits = g.op("Add", g.op("Max", green, -6.0), np.float32([0, 1, 2]).reshape(1, 3, 1))
+    boxes = m.turned(m.cells((8, 16, 32))[0])
+    levels = []
+    for stride in (8, 16, 32):
+        greenness = np.float32([-150, 300, -150]).reshape(3, 1, 1) / stride**2
+        kernel = np.tile(greenness, (3, 1, stride, stride))
+        level = g.op("Conv", m.image, kernel, np.float32([-9, -8, -7]), strides=[stride] * 2)
+        levels.append(m.flat(level, 3))
+    logits = g.concat(*levels)
     m.save(path, output0=g.concat(boxes, g.op("Sigmoid", logits), axis=1))
     picture = scene(squares=[("green", 255, (64, 0, 128, 64))])
-    assert list(detect(built(path), encoded(picture)).class_ids) == [0]
+    assert set(detect(built(path), encoded(picture)).class_ids) == {0}
