@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import onnx_ir as ir
 
 from boxcar.backends.backend import Backend, CpuBackend
@@ -131,7 +132,7 @@ class CpuTrials:
         dense = fewer_copies or verified.model
         dense = edited(dense, backend.passes(verified.folded_input)) or dense
         if verified.anchor_scores and self._confidence >= _LOWEST_LAZY_CONFIDENCE:
-            lazy = edited(dense, [LazyBoxes(verified.anchor_scores)])
+            lazy = edited(dense, [LazyBoxes(verified.anchor_scores, verified.prototypes)])
             if lazy:
                 yield lazy
         yield dense
@@ -156,7 +157,7 @@ class CpuTrials:
                     raise ModelError(
                         f"{graph.backend.name} cannot run the graph ({reason})."
                     ) from error
-                wanted = without_prototypes(expected) if floor else expected
-                if not agrees(found[:rows], wanted, tolerance):
+                candidates = len(without_prototypes(found))
+                if not agrees(np.delete(found, slice(rows, candidates), 0), expected, tolerance):
                     raise ModelError(f"{graph.backend.name} does not give the graph's own answers.")
         return graph

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from boxcar.compiler.passes.base import Pass
 from boxcar.compiler.passes.chain_pools import ChainPools
+from boxcar.compiler.passes.fold_upsampling import FoldUpsampling
 from boxcar.compiler.passes.narrow_slices import NarrowSlices
 from boxcar.compiler.passes.split_convolutions import SplitConvolutions
 from boxcar.compiler.passes.upsample_last import UpsampleLast
@@ -16,7 +17,7 @@ SHORTCUTS: Sequence[Pass] = (ChainPools(), NarrowSlices())
 
 # For a CPU, before the backend's own passes and `LazyBoxes`. Splits go first, as their parts may
 # then be convolutions of something upsampled.
-FEWER_COPIES: Sequence[Pass] = (SplitConvolutions(), UpsampleLast())
+FEWER_COPIES: Sequence[Pass] = (SplitConvolutions(), UpsampleLast(), FoldUpsampling())
 
 
 def edited(model: ir.Model, passes: Sequence[Pass]) -> ir.Model | None:

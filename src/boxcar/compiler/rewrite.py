@@ -39,6 +39,8 @@ class Rewritten:
     folded_input: bool
     anchor_scores: str | None
     """The name of a dense head's best score at every anchor."""
+    prototypes: str | None
+    """The name of a segmentation model's."""
     pictures: Sequence[Pixels] = ()
     """Those that it was verified on, for checking later edits."""
 
@@ -98,4 +100,5 @@ def rewrite(
         shortcuts,
         folded,
         anchor_scores,
+        None if tail.prototypes is None else tail.prototypes.name,
     )

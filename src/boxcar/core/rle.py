@@ -11,8 +11,7 @@ from boxcar.core.arrays import Array
 Size = tuple[int, int]
 """Width and height."""
 
-_SHIFTS = 5 * np.arange(8)  # a letter holds five bits
-_FIRST_LETTER, _SIGN, _MORE = 48, 0x10, 0x20
+_FIRST_LETTER, _SIGN, _MORE = 48, 0x10, 0x20  # a letter holds five bits
 
 
 def encoded(edges: Array, size: Size) -> bytes:
@@ -24,7 +23,7 @@ def encoded(edges: Array, size: Size) -> bytes:
     bounds = np.concatenate([[0], edges[edges < size[0] * size[1]], [size[0] * size[1]]])
     runs = bounds[1:] - bounds[:-1]
     runs[3:] = runs[3:] - runs[1:-2]  # neighbouring columns are alike
-    shifted = runs[:, None] >> _SHIFTS
+    shifted = runs[:, None] >> np.arange(0, (size[0] * size[1]).bit_length() + 1, 5)
     more = (shifted < -_SIGN) | (shifted >= _SIGN)
     letters = (shifted & 0x1F) + more * _MORE + _FIRST_LETTER
     used = np.ones_like(more)

@@ -31,6 +31,7 @@ class Tail:
     """K, once the tail is written."""
     prototype_cells: int = 0
     """The rows that follow those K, at the trial's size."""
+    prototypes: Value | None = None
     picked: Value = field(init=False)
     """Which of the export's rows the K are, [B, K]."""
     anchor_scores: Value | None = None
@@ -95,7 +96,7 @@ class Tail:
     def with_prototypes(self, found: Value, output: str, trial: Mapping[str, Array]) -> Value:
         """Appends an output [B, prototypes, H, W] as rows. See `core.prototypes`."""
         g, planes = self.graph, self.output(output)
-        self.prototype_cells = trial[output][0, 0].size
+        self.prototypes, self.prototype_cells = planes, trial[output][0, 0].size
         cells = g.op("Transpose", g.op("Reshape", planes, [0, 0, -1]), perm=[0, 2, 1])
         header = g.concat(g.to_float(g.concat(g.sides(planes, 3, 2), self.size)), [MARK, 0.0])
         headers = g.op("Expand", header, g.concat(g.sides(cells, 0, 1), [1]))

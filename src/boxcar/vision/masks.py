@@ -36,7 +36,7 @@ def mask_edges(prototypes: Prototypes, weights: Array, box: Box, geometry: Geome
 
     inside = np.zeros((len(values), len(ys) + 2), bool)
     np.greater(values, 0, out=inside[:, 1:-1])
-    column, bend = np.nonzero(inside[:, 1:] != inside[:, :-1])
+    column, bend = np.divmod(np.flatnonzero(inside[:, 1:] != inside[:, :-1]), len(ys) + 1)
     before, after = np.maximum(bend - 1, 0), np.minimum(bend, len(ys) - 1)
     first, second = values[column, before], values[column, after]
     share = first / np.where(before == after, 1, first - second)
@@ -82,5 +82,8 @@ class _Axis:
 
 
 def _mixed(rows: Array, lower: Array, share: Array) -> Array:
-    first = rows[lower]
-    return np.asarray(first + (rows.take(lower + 1, axis=0, mode="clip") - first) * share)
+    first, mixed = rows.take(lower, axis=0), rows.take(lower + 1, axis=0, mode="clip")
+    mixed -= first
+    mixed *= share
+    mixed += first
+    return mixed

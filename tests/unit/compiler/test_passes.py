@@ -8,6 +8,7 @@ import pytest
 
 from boxcar.compiler.passes.chain_pools import ChainPools
 from boxcar.compiler.passes.fold_input import FoldInput
+from boxcar.compiler.passes.fold_upsampling import FoldUpsampling
 from boxcar.compiler.passes.free_batch import FreeBatch
 from boxcar.compiler.passes.half_precision import HalfPrecision
 from boxcar.compiler.passes.interleave_input import InterleaveInput
@@ -138,3 +139,18 @@ def test_free_batch(shape):
     fixed = graph_of(lambda g, image: g.op("Reshape", image, shape))
     alone = np.concatenate([answer(fixed, image[None]) for image in PIXELS])
     np.testing.assert_array_equal(answer(edited(fixed, [FreeBatch(1)])), alone)
+
+
+@pytest.mark.parametrize("activated", [True, False])
+def test_fold_upsampling_is_right_up_to_the_border(activated):
+    def write(g, planes):
+        random = np.random.default_rng(0)
+        weights = (random.normal(0, 0.1, (3, 5, 2, 2)), random.normal(0, 9, 5))
+        doubled = g.op("ConvTranspose", planes, *map(np.float32, weights), strides=[2, 2])
+        summed = conv(g, doubled, 5, 4, side=3)
+        return g.op("Mul", summed, g.op("Sigmoid", summed)) if activated else summed
+
+    model = graph_of(write)
+    folded = edited(model, [FoldUpsampling()])
+    assert "ConvTranspose" not in {node.op_type for node in folded.graph}
+    np.testing.assert_allclose(answer(folded), answer(model), atol=1e-3)

@@ -28,20 +28,20 @@ from boxcar.graph.nodes import (
 
 Branch = list[Node]
 
-# A branch that goes on into one of these is read at more than anchors, as prototypes are.
-_SPATIAL = ("Conv", "ConvTranspose", "Resize", "Add")
-
 
 class LazyBoxes(Pass):
     """For one image a run. It adds an input: the lowest score that needs a real box."""
 
-    def __init__(self, scores: str) -> None:
-        """`scores` names the best score of every anchor, [1, anchors]."""
-        self._scores = scores
+    def __init__(self, scores: str, prototypes: str | None = None) -> None:
+        """They name the best score of every anchor, [1, anchors], and what is read everywhere."""
+        self._scores, self._prototypes = scores, prototypes
 
     def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
-        scores = ir.convenience.create_value_mapping(graph)[self._scores]
-        levels = _as_joined(graph, _box_branches(graph, scores))
+        values = ir.convenience.create_value_mapping(graph)
+        scores = values[self._scores]
+        whole = upstream_of([values[self._prototypes]] if self._prototypes else [])
+        branches = [branch for branch in _box_branches(graph, scores) if branch[0] not in whole]
+        levels = _as_joined(graph, branches)
         if not levels:
             return False
         floor = ir.val(FLOOR, DataType.FLOAT, [1])
@@ -75,8 +75,7 @@ def _box_branches(graph: ir.Graph, scores: Value) -> list[Branch]:
             )
             if activates or (follows and _radius(node) is not None):
                 branch.append(node)
-        is_chain = all(reader in branch for node in branch[:-1] for reader in node.successors())
-        if is_chain and not any(reader.op_type in _SPATIAL for reader in branch[-1].successors()):
+        if all(reader in branch for node in branch[:-1] for reader in node.successors()):
             branches.append(branch)
     return branches
 
