@@ -48,7 +48,8 @@ def score(
     evaluation = COCOeval_faster(
         truth, truth.loadRes(rows), iou_type, print_function=_quiet, **settings
     )
-    evaluation.computeIoU = partial(_overlaps, evaluation, evaluation.computeIoU, task)
+    if task.coco_overlaps([], []) is not None:
+        evaluation.computeIoU = partial(_overlaps, evaluation, task)
     evaluation.evaluate()
     evaluation.accumulate()
 
@@ -63,14 +64,13 @@ def has_truth_for(task: Task, dataset: Dataset, classes: Collection[str]) -> boo
     return task.is_annotated([dataset.as_coco(t, (1, 1)) for t in truths if t.name in classes])
 
 
-def _overlaps(evaluation: Any, usual: Any, task: Task, image_id: int, category_id: int) -> Any:
+def _overlaps(evaluation: Any, task: Task, image_id: int, category_id: int) -> Any:
     found, truths = (
         [each for each in side.imgToAnns[image_id] if each["category_id"] == category_id]
         for side in (evaluation.cocoDt, evaluation.cocoGt)
     )
     best = sorted(found, key=lambda row: -row["score"])[: evaluation.params.maxDets[-1]]
-    own = task.coco_overlaps(best, truths) if best and truths else None
-    return usual(image_id, category_id) if own is None else own
+    return task.coco_overlaps(best, truths) if best and truths else []
 
 
 def _figures(precision: Array, sizes: Sequence[str]) -> dict[str, float | None]:

@@ -29,7 +29,7 @@ class FoldUpsampling(NodePass):
             _is_plain(doubling, enlarging[0], 2, 2, 0) and _is_plain(node, weights[0], 3, 1, 1)
         ):
             return False
-        # The first one's bias does not reach the second one's padding, and nor does a channel of 1s.
+        # A channel of 1s carries the first bias, which must not reach the padding.
         with_ones = g.op("Pad", source_of(doubling), [0] * 5 + [1, 0, 0], 1.0)
         kernel = _folded(enlarging, weights[0])
         bias = [np.tile(each, 4) for each in weights[1:]]
