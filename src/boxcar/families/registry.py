@@ -79,7 +79,10 @@ def offered(export: Export) -> list[Family]:
         return [Contracted(export)]
     if overrides.family:
         family = _as_chosen(export, overrides.family)
-        if overrides.verify and export.task not in (None, family.task):
+        # A graph that was cut down to its boxes keeps its metadata, but then the names add up.
+        names = export.literal("names")
+        is_cut_down = isinstance(names, dict | list) and len(names) == family.classes()
+        if overrides.verify and export.task not in (None, family.task) and not is_cut_down:
             raise ModelError(
                 f"its metadata says that its task is {export.task}, and {family.name} is for "
                 f"{family.task}. Leave out --family."

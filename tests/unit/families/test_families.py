@@ -176,3 +176,10 @@ def test_scores_that_tie_at_1_keep_the_exports_own_class(path):
     m.save(path, output0=g.concat(boxes, g.op("Sigmoid", logits), axis=1))
     picture = scene(squares=[("green", 255, (64, 0, 128, 64))])
     assert set(detect(built(path), encoded(picture)).class_ids) == {0}
+
+
+def test_a_model_cut_down_to_its_boxes_can_be_forced(path):
+    model = onnx.load(tiny.ultralytics(path))
+    next(each for each in model.metadata_props if each.key == "task").value = "pose"
+    onnx.save(model, path)
+    assert_finds(detect(built(path, family="ultralytics"), encoded(scene())))
