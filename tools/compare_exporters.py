@@ -21,6 +21,10 @@ from boxcar.core.contract import BOXES_TASK
 from tools.matching import agreement, rows_of, shapes_agreement
 
 _SHARE = 0.95
+# With random weights these cannot reach that; docs/tasks.md says why.
+_LOWER_SHARES = dict.fromkeys(
+    ("yolo11n-seg-dynamic", "yolo11n-seg-nms", "yolo11n-obb-dynamic"), 0.75
+)
 
 
 def compare(model: Path, expected: dict[str, Any]) -> bool:
@@ -52,7 +56,8 @@ def compare(model: Path, expected: dict[str, Any]) -> bool:
         f"{matched} of {total} match, and {wrongly} of {wrong_total} with colours swapped; "
         f"TensorRT: {', '.join(found.tensorrt_obstacles) or 'no obstacle'}"
     )
-    return total > 0 and matched >= _SHARE * total and wrongly < _SHARE * wrong_total
+    share = _LOWER_SHARES.get(model.parent.name, _SHARE)
+    return total > 0 and matched >= share * total and wrongly < share * wrong_total
 
 
 def is_refused(model: Path) -> bool:

@@ -21,10 +21,17 @@ def mask_edges(prototypes: Prototypes, weights: Array, box: Box, geometry: Geome
     if left >= right or top >= bottom:
         return _NO_EDGES
     rows, columns = prototypes.values.shape[:2]
-    across = _Axis(
-        geometry.scale_x, geometry.offset_x, geometry.width, prototypes.stride_x, columns
+    sides = (
+        (geometry.scale_x, geometry.offset_x, geometry.width, prototypes.stride_x, columns),
+        (geometry.scale_y, geometry.offset_y, geometry.height, prototypes.stride_y, rows),
     )
-    down = _Axis(geometry.scale_y, geometry.offset_y, geometry.height, prototypes.stride_y, rows)
+    ends = [
+        round(4 * end / stride)
+        for scale, offset, pixels, stride, _ in sides
+        for end in (offset, offset + pixels * scale)
+    ]
+    margin = math.gcd(4, *ends) / 8  # half a cell of the coarsest grid that the image ends on
+    across, down = (_Axis(*side, margin) for side in sides)
     ys = down.bends(top, bottom - 1)
     (x_cells, x_lower, x_share), (y_cells, y_lower, y_share) = (
         across.between(np.arange(left, right)),
@@ -55,12 +62,15 @@ def weighted(values: Array, weights: Array) -> Array:
 class _Axis:
     """Where the image's pixels lie among the logits."""
 
-    def __init__(self, scale: float, offset: float, pixels: int, stride: float, cells: int) -> None:
+    def __init__(
+        self, scale: float, offset: float, pixels: int, stride: float, cells: int, margin: float
+    ) -> None:
         self._step = scale / stride
         self._start = (scale / 2 + offset) / stride - 0.5
-        # Past these, the padding's logits would wear the mask away at the image's border.
-        self._lowest = min(max(offset / stride, 0), cells - 1)
-        self._highest = max(min((offset + pixels * scale) / stride, cells) - 1, self._lowest)
+        # Ultralytics cuts the padding off before it enlarges, so the border reads no further.
+        first, last = offset / stride, min((offset + pixels * scale) / stride, cells)
+        self._lowest = min(max(first - 0.5 + margin, 0), cells - 1)
+        self._highest = max(min(last - 0.5 - margin, cells - 1), self._lowest)
 
     def bends(self, first: int, last: int) -> Array:
         """From one pixel to another, the places between which the enlargement is straight."""
