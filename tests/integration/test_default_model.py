@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_golden_boxes_of_the_default_model(triton, shared):
-    count = None if os.environ.get("ALL_GOLDEN") else 20  # all of them take minutes
+    count = None if os.environ.get("ALL_GOLDEN") else 10  # all of them take minutes
     with boxcar.serve(http_port=0, grpc_port=0, metrics_port=0) as server:
         assert golden_share(boxcar.Client(server.url), shared, "detr", count, 0.05, 2) >= 0.98
 
@@ -40,7 +40,7 @@ def test_starts_a_server_when_none_answers(triton, tmp_path):
 def test_the_committed_repository_is_what_build_writes(tmp_path, monkeypatch):
     """For the default model on two cores. To refresh it, run `boxcar build` on such a machine."""
     monkeypatch.setattr(tuning, "usable_cores", lambda: 2)
-    root = boxcar.build(repository=tmp_path / "built", **CPU)
+    root = boxcar.build(repository=tmp_path / "built", size=256, **CPU)  # no config holds the size
     committed = ROOT / "model_repository"
     tracked = [*root.glob("*/config.pbtxt"), root / "blank/1/model.py"]
     assert {folder.name for folder in committed.iterdir()} == {

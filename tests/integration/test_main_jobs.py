@@ -86,7 +86,7 @@ def test_a_cameras_events_reach_redis(served):
 def test_int8(triton, shared, tmp_path):
     for photo in sorted((shared / "data/calibration").glob("*.jpg"))[:16]:
         (tmp_path / photo.name).symlink_to(photo)
-    flags = ["--precision=int8", "--calibration", tmp_path, "--size=256", "--json"]
+    flags = ["--precision=int8", "--calibration", tmp_path, "--size=160", "--json"]
     done = run("build", shared / "models/nano_v8.onnx", "--repository", tmp_path / "r", *flags)
     assert json.loads(done.stdout)["agreement"] > 0.7
 

@@ -7,15 +7,7 @@ from boxcar.repository.store import Repository
 
 from tests.support.project import missing
 
-# Every trained detector that boxcar serves. None is DETR, made smaller to save minutes.
-TRAINED = {
-    "yolo11n.onnx": {},
-    "nano_v8.onnx": {},
-    "yolox_nano.onnx": {},
-    "zoo/deimv2_atto.onnx": {},
-    "zoo/yolov5n_fp16.onnx": {},
-    None: {"size": 320},
-}
+TRAINED = ["yolo11n", "nano_v8", "yolox_nano", "zoo/deimv2_atto", "zoo/yolov5n_fp16"]
 
 
 @pytest.fixture(scope="session")
@@ -30,10 +22,9 @@ def for_tensorrt(tmp_path_factory):
     return build
 
 
-@pytest.fixture(scope="session", params=TRAINED, ids=lambda name: name or "detr")
+@pytest.fixture(scope="session", params=TRAINED)
 def trained(request, shared, for_tensorrt):
-    name = request.param
-    return for_tensorrt(name and shared / "models" / name, max_batch=4, **TRAINED[name])
+    return for_tensorrt(shared / f"models/{request.param}.onnx", max_batch=4)
 
 
 @pytest.fixture

@@ -55,6 +55,7 @@ def test_trained_models_build(trained, tmp_path):
 @pytest.mark.parametrize(
     ("name", "obstacle"),
     [
+        (None, None),  # DETR, made smaller to save minutes
         ("yolov8n_seg", None),
         ("yolo11n_pose", None),
         ("nano_obb", None),
@@ -70,7 +71,8 @@ def test_trained_models_build(trained, tmp_path):
 def test_other_trained_models_build_or_say_why_not(
     name, obstacle, shared, for_tensorrt, log, tmp_path
 ):
-    graph, manifest = for_tensorrt(shared / f"models/{name}.onnx", max_batch=4)
+    model, size = (shared / f"models/{name}.onnx", None) if name else (None, 256)
+    graph, manifest = for_tensorrt(model, max_batch=4, size=size)
     if obstacle:
         assert manifest.backend == "onnxruntime"
         assert f"a TensorRT plan cannot hold the operator {obstacle}" in log.text
@@ -90,7 +92,7 @@ def test_int8_builds_with_its_other_layers_in_fp16(shared, for_tensorrt, tmp_pat
     (images := tmp_path / "images").mkdir()
     for image in sorted((shared / "data/coco/images").glob("*.jpg"))[:16]:
         shutil.copy(image, images)
-    settings = {"precision": "int8", "calibration": images, "size": 224, "max_batch": 4}
+    settings = {"precision": "int8", "calibration": images, "size": 160, "max_batch": 4}
     graph, manifest = for_tensorrt(shared / "models/nano_v8.onnx", **settings)
     assert list(plans_of(graph, manifest, tmp_path)) == ["INT8 and FP16", "INT8"]
 

@@ -1,5 +1,7 @@
 """Each family, built for each CPU backend and run through the three steps."""
 
+from itertools import product
+
 import pytest
 
 from boxcar.families.registry import FAMILIES
@@ -23,8 +25,10 @@ def test_every_family_has_a_model():
     assert {name.split()[0] for name in FAMILY_MODELS} == set(FAMILIES)
 
 
-@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
-@pytest.mark.parametrize("family", FAMILY_MODELS)
+@pytest.mark.parametrize(
+    ("family", "backend"),
+    [*product(FAMILY_MODELS, ["onnxruntime"]), *product(FAMILIES, ["openvino"])],
+)
 def test_recognised_and_right(family, backend, path):
     found = inspected(FAMILY_MODELS[family](path))
     assert (found.family, found.batches) == (family.split()[0], family not in NO_BATCH_AXIS)

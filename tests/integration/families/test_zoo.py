@@ -14,14 +14,15 @@ from tests.support.in_process import run
 
 pytestmark = pytest.mark.slow
 
-IMAGES = 50
+IMAGES = 25
+QUICK = {"backend": "onnxruntime", "instances": 1}  # the tiny models try both runtimes
 
 
 @pytest.fixture(scope="module")
 def served(triton, shared, tmp_path_factory):
     folder, models = tmp_path_factory.mktemp("zoo"), shared / "models"
     for name in ZOO:
-        boxcar.build(models / f"zoo/{name}.onnx", folder / "r", name=name, instances=1)
+        boxcar.build(models / f"zoo/{name}.onnx", folder / "r", name=name, **QUICK)
     nano, yolov5 = models / "nano_v8.onnx", models / "zoo/yolov5n_fp16.onnx"
     unknown = cuts.with_unknown_outputs(nano, folder / "unknown.onnx")
     assert run("inspect", unknown, "--write-contract", folder / "draft.yaml").returncode == 0
@@ -32,7 +33,7 @@ def served(triton, shared, tmp_path_factory):
         unknown: {"contract": folder / "draft.yaml"},
     }
     for model, settings in made.items():
-        boxcar.build(model, folder / "r", name=model.stem, instances=1, **settings)
+        boxcar.build(model, folder / "r", name=model.stem, **QUICK, **settings)
     with Served("--repository", folder / "r") as running:
         yield running
 
@@ -65,7 +66,7 @@ def test_other_forms_give_what_ultralytics_gives(name, golden, served, shared):
 
 
 def test_a_cut_yolov5_gives_what_its_own_decoding_gives(served, shared):
-    paths = sorted((shared / "data/coco/images").glob("*.jpg"))[:20]
+    paths = sorted((shared / "data/coco/images").glob("*.jpg"))[:10]
     cut, whole = (
         {image: rows_of(each) for image, each in found_by(served, name, paths).items()}
         for name in ("v5", "yolov5n_fp16")

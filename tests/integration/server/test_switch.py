@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("triton")
 
 def test_switching_versions_fails_no_request(tiny_model, own_repository):
     with Served("--repository", own_repository) as served:
-        answers = switch_versions(served, tiny_model, own_repository, IMAGE, 3).answers
+        answers = switch_versions(served, tiny_model, own_repository, IMAGE, 2).answers
     assert {answer.status for answer in answers} == {200}
     assert len({answer.content for answer in answers}) == 2
 

@@ -171,17 +171,16 @@ def test_the_page_draws_them(gateway, program):
             assert drawn == [True, False], task
 
 
-@pytest.mark.parametrize("task", KEYS)
-def test_switching_versions_fails_no_request(task, triton, tmp_path):
-    model = WRITERS[task](tmp_path / "m.onnx")
+def test_switching_versions_fails_no_request_and_can_change_the_task(triton, tmp_path):
+    model = tasks.segment(tmp_path / "m.onnx")
     root = boxcar.build(model, tmp_path / "r", backend="onnxruntime")
     with Served("--repository", root) as served:
         answers = switch_versions(served, model, root, IMAGE, 1).answers
         assert {answer.status for answer in answers} == {200}
-        if task == "pose":  # and then to another task
-            boxcar.build(tasks.segment(model), root, backend="onnxruntime")
-            wait_for(lambda: "Serving version 3" in served.log)
-            assert boxcar.Client(served.url).detect(IMAGE).masks is not None
+        boxcar.build(tasks.pose(model), root, backend="onnxruntime")
+        wait_for(lambda: "Serving version 3" in served.log)
+        tasks.assert_finds_shapes(found := boxcar.Client(served.url).detect(IMAGE))
+        assert found.keypoints is not None
 
 
 @pytest.mark.parametrize("task", KEYS)

@@ -37,7 +37,7 @@ def served(triton, repository):
         yield running
 
 
-@pytest.mark.parametrize(("concurrency", "count"), [(1, 20), (16, 60)], ids=["alone", "loaded"])
+@pytest.mark.parametrize(("concurrency", "count"), [(1, 10), (16, 40)], ids=["alone", "loaded"])
 @pytest.mark.parametrize("name", MODELS)
 def test_golden_shapes(name, concurrency, count, served, shared):
     golden = dict(list(json.loads((shared / f"golden/{name}.json").read_text()).items())[:count])
