@@ -11,7 +11,8 @@ import boxcar
 from tests.support import videos
 from tests.support.gateways import assert_lists, serving
 from tests.support.in_process import run
-from tests.support.scenes import EXPECTED, assert_finds, encoded, scene
+from tests.support.scenes import EXPECTED, assert_finds, encoded, scene, write_calibration
+from tests.support.tiny_models import outlier_layers
 
 
 @pytest.fixture(scope="module")
@@ -83,13 +84,12 @@ def test_a_cameras_events_reach_redis(served):
     assert_lists(served.redis.events("gate")[0]["detections"], EXPECTED, score=0.05)
 
 
-def test_int8(triton, shared, tmp_path):
-    for photo in sorted((shared / "data/calibration").glob("*.jpg"))[:16]:
-        (tmp_path / photo.name).symlink_to(photo)
-    flags = ["--precision=int8", "--calibration", tmp_path, "--size=160", "--json"]
-    done = run("build", shared / "models/nano_v8.onnx", "--repository", tmp_path / "r", *flags)
-    assert json.loads(done.stdout)["agreement"] > 0.7
+def test_int8(tmp_path):
+    model = outlier_layers(tmp_path / "m.onnx", harmful=[1])  # so that the search runs too
+    flags = ["--precision=int8", "--calibration", write_calibration(tmp_path / "images"), "--json"]
+    done = run("build", model, "--repository", tmp_path / "r", *flags)
+    assert json.loads(done.stdout)["agreement"] > 0.9
 
 
 def test_the_default_model():
-    assert json.loads(run("inspect", "--json").stdout)["family"] == "detr"
+    assert json.loads(run("inspect", "--size=256", "--json").stdout)["family"] == "detr"
