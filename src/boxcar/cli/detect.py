@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from boxcar.batch.detect.inputs import is_video
 from boxcar.batch.detect.outputs import Outputs
 from boxcar.batch.detect.record import Record
 from boxcar.batch.detect.run import Plan, Run
@@ -20,7 +21,7 @@ from boxcar.cli.flags import (
     served_model_flag,
     tile_flag,
 )
-from boxcar.cli.output import log, print_table, printable, progress_bar, start_logging
+from boxcar.cli.output import file_progress, log, print_table, printable, start_logging
 from boxcar.core.errors import UsageError
 from boxcar.core.image_files import STDIN, Listing, find_files, listed_paths
 from boxcar.core.options import OPTION_NAMES
@@ -67,10 +68,11 @@ def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: An
     to_files = outputs.journal is not None or outputs.jsonl or outputs.csv
     printer = _JsonPrinter() if as_json else _print_failure if to_files else _print_record
     # Results that scroll past on a terminal show progress themselves.
-    hidden = len(found) < 2 or (printer is not _print_failure and sys.stdout.isatty())
-    with target.client_or_own_server(name) as client, progress_bar(len(found), hidden) as advance:
+    is_brief = len(found) < 2 and not any(map(is_video, found))
+    hidden = is_brief or (printer is not _print_failure and sys.stdout.isatty())
+    with target.client_or_own_server(name) as client, file_progress(len(found), hidden) as reached:
         try:
-            metrics = run.execute(client, printer, advance)
+            metrics = run.execute(client, printer, reached)
         finally:
             if isinstance(printer, _JsonPrinter):
                 printer.close()

@@ -12,6 +12,8 @@ import click
 
 log = logging.getLogger("boxcar")
 
+_STEPS_A_FILE = 1000
+
 
 class _TextFormat(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -73,3 +75,28 @@ def progress_bar(length: int, hidden: bool = False) -> Iterator[Callable[[int], 
     hidden = hidden or not sys.stderr.isatty()
     with click.progressbar(length=length, show_pos=True, file=sys.stderr, hidden=hidden) as bar:
         yield bar.update
+
+
+@contextmanager
+def file_progress(files: int, hidden: bool) -> Iterator[Callable[[float, int | None], None]]:
+    """Yields a function that takes the files done, with any part of one, and a video's frame."""
+    hidden = hidden or not sys.stderr.isatty()
+    with click.progressbar(
+        iter(list[str]()),
+        files * _STEPS_A_FILE,
+        file=sys.stderr,
+        hidden=hidden,
+        item_show_func=_as_text,
+    ) as bar:
+
+        def reached(done: float, frame: int | None) -> None:
+            where = f"{int(done)}/{files}" + ("" if frame is None else f", frame {frame}")
+            bar.current_item = where
+            bar.update(round(done * _STEPS_A_FILE) - bar.pos)
+            bar.render_progress()
+
+        yield reached
+
+
+def _as_text(item: object) -> str | None:
+    return None if item is None else str(item)

@@ -33,6 +33,7 @@ from boxcar.core.errors import (
     UnavailableError,
     UsageError,
 )
+from boxcar.core.geometry import Resize
 from boxcar.core.options import OptionReader, Options, as_parameters
 
 T = TypeVar("T")
@@ -57,6 +58,22 @@ class Description:
     runs_on: str | None = None
     """With `precision`, what really runs it. Only `boxcar serve` gives them."""
     task: str = BOXES_TASK
+    resize: Resize | None = None
+    """Given by detectors that take frames already shrunk to it."""
+    at_once: int = DEFAULT_CONCURRENCY
+    """The images that one batch at each of its instances adds up to."""
+
+    @classmethod
+    def of_config(cls, config: Mapping[str, Any]) -> Description:
+        parameters = config["parameters"]
+        stored = json.loads(parameters[DESCRIPTION]["string_value"])
+        stored["version"] = int(config["version_policy"]["specific"]["versions"][0])
+        for name, key in {"build": BUILD_ID, "precision": PRECISION, "runs_on": RUNS_ON}.items():
+            stored[name] = parameters.get(key, {}).get("string_value")
+        resize = stored.pop("resize", {})
+        if resize.keys() == Resize.__annotations__.keys():  # a newer boxcar may resize otherwise
+            stored["resize"] = Resize(**resize)
+        return cls(**{name: stored[name] for name in cls.__annotations__ if name in stored})
 
     def options_for(self, given: Mapping[str, Any]) -> Options:
         """What a request with these options gets. Raises `UsageError` for a bad one."""
@@ -171,17 +188,8 @@ class AsyncClient:
     async def _describe(self) -> Description:
         config = await self._retrying(lambda to: to.config(self._model))
         try:
-            parameters = config["parameters"]
-            stored = {"task": BOXES_TASK} | json.loads(parameters[DESCRIPTION]["string_value"])
-            stored["version"] = int(config["version_policy"]["specific"]["versions"][0])
-            for name, key in {
-                "build": BUILD_ID,
-                "precision": PRECISION,
-                "runs_on": RUNS_ON,
-            }.items():
-                stored[name] = parameters.get(key, {}).get("string_value")
-            return Description(**{name: stored[name] for name in Description.__annotations__})
-        except (LookupError, ValueError) as error:
+            return Description.of_config(config)
+        except (LookupError, TypeError, ValueError) as error:
             raise ServerError(f"{self._model} is not a boxcar detector. Check its name.") from error
 
     async def _retrying(self, call: Callable[[Transport], Awaitable[T]]) -> T:

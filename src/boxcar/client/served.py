@@ -5,6 +5,7 @@ import json
 from dataclasses import asdict
 
 from boxcar.client.sync import Client
+from boxcar.core.geometry import Resize
 
 
 class ServedDetector:
@@ -16,11 +17,16 @@ class ServedDetector:
     def identity(self) -> str:
         """Differs between detectors that would give different answers."""
         described = asdict(self.description)
-        for key in ("precision", "runs_on", "task"):  # `build` and the family say as much
+        # `build` and the family say as much.
+        for key in ("precision", "runs_on", "task", "resize", "at_once"):
             del described[key]
         if self.description.build:  # which knows the same build under another number
             del described["version"]
         return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
+
+    def resize(self) -> Resize | None:
+        """What frames may be shrunk to before they are sent. Another version may need more."""
+        return None if self.has_switched() else self.description.resize
 
     def has_switched(self) -> bool:
         """From the versions in the answers so far, which costs no request."""

@@ -87,7 +87,7 @@ class Client:
             for image in images
         )
         # `self` rides along, so that a client used only for this call outlives it.
-        return (result for result in in_order(attempts, concurrency) if self)
+        return (result for result in in_order(attempts, lambda: concurrency) if self)
 
     def close(self) -> None:
         with self._lock:
@@ -155,13 +155,13 @@ class _Worker:
         await self.client.close()
 
 
-def in_order(futures: Iterable[Future[T]], window: int) -> Generator[T, None, None]:
-    """The results of lazily made futures, with at most `window` under way."""
+def in_order(futures: Iterable[Future[T]], window: Callable[[], int]) -> Generator[T, None, None]:
+    """The results of lazily made futures, with at most `window()` under way."""
     pending: deque[Future[T]] = deque()
     try:
         for future in futures:
             pending.append(future)
-            while pending and (len(pending) >= window or pending[0].done()):
+            while pending and (len(pending) >= window() or pending[0].done()):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

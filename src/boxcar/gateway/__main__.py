@@ -44,7 +44,7 @@ async def _serve(settings: Settings, listener: socket.socket, orphaned: threadin
         overlay.remove_leftovers()
     async with Detectors(settings.triton_url) as detectors:
         publisher = Publisher([sink.open() for sink in settings.sinks])
-        streams = Streams(overlay, detectors.detect, publisher)
+        streams = Streams(overlay, detectors, publisher)
         config = uvicorn.Config(
             make_app(settings, detectors, streams, publisher),
             lifespan="off",

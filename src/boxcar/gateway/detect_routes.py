@@ -19,7 +19,7 @@ from boxcar.gateway import openapi
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.replies import RETRY, json_reply
 from boxcar.gateway.upload import Uploads, image_and_fields
-from boxcar.streams.runner import Answer
+from boxcar.streams.detecting import Answer
 
 _FORMATS = {"json": "json", "jpeg": "jpeg", "jpg": "jpeg", "png": "png"}
 _LISTS = ("classes", "class_confidence")

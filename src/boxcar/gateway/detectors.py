@@ -18,11 +18,12 @@ from boxcar.client.status import server_status
 from boxcar.client.wire.pool import ConnectionPool
 from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
 from boxcar.core.options import Options
-from boxcar.streams.runner import Answer
+from boxcar.streams.detecting import Answer
 from boxcar.streams.stream import served_model
 
 _REFRESH_SECONDS = 2.0
 _FRESH_SECONDS, _CANARY_SECONDS = 0.5, 3.0
+_INTERNAL = ("build", "resize", "at_once")
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Detector:
         labels, defaults = self.description.labels, asdict(Options.of(self.description.defaults))
         defaults["classes"] = [labels[index] for index in defaults["classes"]]
         defaults["class_confidence"] = {labels[i]: at for i, at in defaults["class_confidence"]}
-        described = {key: value for key, value in vars(self.description).items() if key != "build"}
+        described = {k: value for k, value in vars(self.description).items() if k not in _INTERNAL}
         return {"name": self.name} | described | {"defaults": defaults}
 
 
@@ -64,6 +65,10 @@ class Detectors:
         if not self.served:
             raise UnavailableError("Triton is starting. Try again shortly.")
         return {name: detector.description.labels for name, detector in self.served.items()}
+
+    def describe(self, name: str | None) -> tuple[str, Description]:
+        detector = self.named(name)
+        return detector.name, detector.description
 
     async def detect(self, name: str | None, image: bytes, options: Mapping[str, str]) -> Answer:
         detector = self.named(name)

@@ -19,6 +19,7 @@ _SERIES = {
     "pending": (GaugeMetricFamily, "frames_pending", "Read, and not yet published or dropped"),
     "read": (CounterMetricFamily, "frames_read", "Frames read from its source"),
     "published": (CounterMetricFamily, "frames_published", "Frames whose event went out"),
+    "still": (CounterMetricFamily, "frames_still", "Frames that kept an earlier frame's objects"),
     "reconnects": (CounterMetricFamily, "reconnects", "Times its source was lost or not reached"),
 }
 

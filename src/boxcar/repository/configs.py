@@ -140,6 +140,8 @@ def _ensemble(manifest: Manifest, version: int) -> Config:
         "defaults": defaults,
         "max_image_bytes": manifest.limits.max_image_bytes,
         "labels": manifest.labels,
+        "resize": asdict(manifest.resize),
+        "at_once": manifest.batching.instances * manifest.batching.max_batch,
     }
     wiring: Mapping[str, tuple[Sequence[str], Sequence[str]]] = {
         "preprocess": ([IMAGE], [PIXELS, GEOMETRY]),

@@ -19,6 +19,8 @@ class Event(NamedTuple):
     found: Detections
     model: str
     version: int
+    still: bool = False
+    """Whether the objects are an earlier frame's, as nothing has moved since."""
 
     def to_dict(self) -> dict[str, Any]:
         captured_at = datetime.fromtimestamp(self.captured_at, timezone.utc)
@@ -31,5 +33,6 @@ class Event(NamedTuple):
             "model": self.model,
             "model_version": self.version,
             **self.found.to_dict(),
+            **({"still": self.still} if self.stream.motion else {}),
             "metadata": self.stream.metadata,
         }

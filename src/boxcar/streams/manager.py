@@ -7,17 +7,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from boxcar.core.errors import FileError, UsageError
+from boxcar.streams.decoding import Decoding
+from boxcar.streams.detecting import Detectors, Turns
 from boxcar.streams.overlay import Overlay
 from boxcar.streams.publisher import Publisher
-from boxcar.streams.runner import Detect, Runner
+from boxcar.streams.runner import Runner, Shared
 from boxcar.streams.stream import MOST_STREAMS
 from boxcar.streams.tally import Tally
 
 
 class Streams:
-    def __init__(self, overlay: Overlay, detect: Detect, publisher: Publisher) -> None:
+    def __init__(self, overlay: Overlay, detectors: Detectors, publisher: Publisher) -> None:
         self.runners: dict[str, Runner] = {}
-        self._overlay, self._detect, self._publisher = overlay, detect, publisher
+        self._overlay, self._publisher = overlay, publisher
+        self._shared = Shared(detectors, Turns(), Decoding(), publisher)
         self._editing = asyncio.Lock()
         self._follow()
 
@@ -61,6 +64,7 @@ class Streams:
     def _follow(self) -> None:
         wanted, old = self._overlay.streams(), self.runners
         self.runners = {}
+        self._shared.decoding.streams = len(wanted)
         for name, runner in old.items():
             if wanted.get(name) != runner.stream:
                 runner.stop()
@@ -69,4 +73,4 @@ class Streams:
                 self.runners[name] = old[name]
             else:
                 tally = old[name].tally if name in old else Tally()
-                self.runners[name] = Runner(stream, tally, self._detect, self._publisher)
+                self.runners[name] = Runner(stream, tally, self._shared)

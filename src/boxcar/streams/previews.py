@@ -10,9 +10,9 @@ from typing import Any
 
 import cv2
 
-from boxcar.core.arrays import Pixels
 from boxcar.streams.sinks.server_sent import ServerSentEvents
 from boxcar.streams.sinks.sink import Message
+from boxcar.vision.video.frame import Frame
 
 _BACKLOG = 16
 _PERIOD_SECONDS, _LONGEST_SIDE = 0.15, 640
@@ -23,7 +23,7 @@ class Previews:
         self.sink = ServerSentEvents(_BACKLOG)
         self._latest: dict[str, tuple[float, asyncio.Task[None]]] = {}
 
-    def offer(self, stream: str, content: dict[str, Any], bgr: Pixels) -> None:
+    def offer(self, stream: str, content: dict[str, Any], frame: Frame) -> None:
         """Encodes the frame only if someone watches, and a preview is due."""
         if not self.sink.watchers_of(stream):
             return
@@ -32,15 +32,16 @@ class Previews:
             started, encoding = self._latest[stream]
             if not encoding.done() or now - started < _PERIOD_SECONDS:
                 return
-        self._latest[stream] = now, asyncio.create_task(self._send(stream, content, bgr))
+        self._latest[stream] = now, asyncio.create_task(self._send(stream, content, frame))
 
-    async def _send(self, stream: str, content: dict[str, Any], bgr: Pixels) -> None:
-        text = json.dumps(content | {"preview": await asyncio.to_thread(_data_url, bgr)})
+    async def _send(self, stream: str, content: dict[str, Any], frame: Frame) -> None:
+        text = json.dumps(content | {"preview": await asyncio.to_thread(_data_url, frame)})
         await self.sink.deliver([Message(stream, text)])
 
 
-def _data_url(bgr: Pixels) -> str:
-    scale = min(1, _LONGEST_SIDE / max(bgr.shape))
-    small = cv2.resize(bgr, [max(1, round(side * scale)) for side in bgr.shape[1::-1]])
+def _data_url(frame: Frame) -> str:
+    scale = min(1, _LONGEST_SIDE / max(frame.size))
+    width, height = (max(1, round(side * scale)) for side in frame.size)
+    small = frame.pixels("bgr", size=(width, height), antialias=False)
     jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 70])[1]
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg.tobytes()).decode()}"

@@ -6,13 +6,13 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Sequence
 
-from boxcar.core.arrays import Pixels
 from boxcar.streams.event import Event
 from boxcar.streams.previews import Previews
 from boxcar.streams.sinks.outbox import Delivery, Outbox
 from boxcar.streams.sinks.server_sent import ServerSentEvents
 from boxcar.streams.sinks.sink import Message, Sink
 from boxcar.streams.tally import Tally
+from boxcar.vision.video.frame import Frame
 
 _WATCHER_BACKLOG = 1000
 
@@ -25,12 +25,12 @@ class Publisher:
         self._every_outbox = [*self.outboxes, Outbox(self._watchers)]
         self._previews = Previews()
 
-    def publish(self, event: Event, tally: Tally, bgr: Pixels) -> None:
+    def publish(self, event: Event, tally: Tally, frame: Frame) -> None:
         name, content = event.stream.id, event.to_dict()
         delivery = Delivery(Message(name, json.dumps(content)), tally, len(self._every_outbox))
         for outbox in self._every_outbox:
             outbox.add(delivery)
-        self._previews.offer(name, content, bgr)
+        self._previews.offer(name, content, frame)
 
     def problem(self) -> str | None:
         """Of the first sink that takes no events just now."""

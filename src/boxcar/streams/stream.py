@@ -25,6 +25,7 @@ from pydantic_core import ErrorDetails
 from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import RequestError, UsageError, nearest
 from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters, folded, truth
+from boxcar.streams.motion import Motion
 from boxcar.streams.passwords import shown, without_passwords
 from boxcar.streams.sources.source import Source
 from boxcar.streams.sources.tls import Tls, certificates_in
@@ -34,6 +35,10 @@ _MOST_METADATA_BYTES = 16_384
 _WRONG_VALUE = {
     "id": "the id {} cannot stand in a URL. Use up to 64 letters, digits, '.', '_' and '-'.",
     "max_fps": "max_fps must be a number above 0, like 5 or 0.5, not {}. Leave it out for no cap.",
+    "motion": "motion takes true, false, or settings such as {{refresh: 5}}, not {}.",
+    "refresh": "motion's refresh must be a number of seconds up to 3600, like 5, not {}.",
+    "threshold": "motion's threshold must be a share above 0 and up to 1, like 0.1, not {}.",
+    "area": "motion's area must be a share of the picture, under 1, like 0.001, not {}.",
     "options": "options must be names with values, such as confidence: 0.5.",
 }
 
@@ -70,6 +75,15 @@ def _small_metadata(value: Any) -> Any:
     return without_passwords(value)
 
 
+def _motion(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value
+    try:
+        return {} if truth("motion", value) else None
+    except RequestError:
+        raise UsageError(_WRONG_VALUE["motion"].format(shown(value))) from None
+
+
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _Id = Annotated[_Text, StringConstraints(pattern=r"^\w[\w.-]{0,63}$")]
 _Source = Annotated[
@@ -84,6 +98,11 @@ _Metadata = Annotated[
     Any, AfterValidator(_small_metadata), Field(description="It comes back in each event.")
 ]
 _Certificate = Annotated[str, BeforeValidator(lambda value: certificates_in(str(value)))]
+_Motion = Annotated[
+    Motion | None,
+    BeforeValidator(_motion, json_schema_input_type=bool | dict[str, float] | None),
+    Field(description="With it, a still picture keeps its objects and is not detected again."),
+]
 _Truth = Annotated[bool, BeforeValidator(lambda value: truth("verify_tls", value))]
 
 
@@ -100,6 +119,7 @@ class Stream:
     metadata: _Metadata = field(default_factory=dict)
     certificate: _Certificate | None = None
     verify_tls: _Truth = True
+    motion: _Motion = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any], read_source: Callable[[str], Source]) -> Stream:
@@ -125,12 +145,20 @@ class Stream:
         return as_parameters(self.options)
 
     @property
+    def period(self) -> float:
+        """The least seconds between two frames."""
+        return 1 / self.max_fps if self.max_fps else 0
+
+    @property
     def tls(self) -> Tls:
         return Tls(self.certificate, self.verify_tls)
 
     def to_dict(self) -> dict[str, Any]:
         """Without secrets."""
-        return vars(self) | {"source": self.source.shown}
+        return vars(self) | {
+            "source": self.source.shown,
+            "motion": self.motion and vars(self.motion),
+        }
 
 
 KEYS = tuple(each.name for each in fields(Stream))
@@ -173,6 +201,10 @@ def _message_for(fault: ErrorDetails) -> str:
             f"{shown(key)} is not a stream's setting. The nearest is {nearest(key, KEYS)}; "
             f"they are {', '.join(KEYS)}."
         )
+    if key == "motion" and len(fault["loc"]) > 1:
+        key, known = str(fault["loc"][-1]), [each.name for each in fields(Motion)]
+        if key not in known:
+            return f"{shown(key)} is not a setting of motion. They are {', '.join(known)}."
     if fault["type"] == "missing":
         return f"the stream has no {key}. Add one."
     if fault["type"] == "value_error":

@@ -34,13 +34,16 @@ class Tally:
     published: int = 0
     dropped: Counter[str] = field(default_factory=_nothing_dropped)
     """By cause, or by the name of the sink that lost the event."""
+    still: int = 0
+    """Frames whose event needed no detection."""
     reconnects: int = 0
     lag_seconds: float | None = None
     """From the last frame's capture to its event."""
     _answered: deque[float] = field(default_factory=deque)
     _since: float = field(default_factory=time.monotonic)
 
-    def answered(self, captured_at: float) -> None:
+    def answered(self, captured_at: float, still: bool) -> None:
+        self.still += still
         self.lag_seconds = round(max(0, time.time() - captured_at), 4)
         self._recent().append(time.monotonic())
 
@@ -69,6 +72,7 @@ class Tally:
             "lag_seconds": self.lag_seconds,
             "read": self.read,
             "published": self.published,
+            "still": self.still,
             "dropped": dict(self.dropped),
             "pending": self.read - self.published - sum(self.dropped.values()),
             "reconnects": self.reconnects,

@@ -8,7 +8,7 @@ from boxcar.core.errors import ImageError
 from boxcar.core.geometry import Resize
 from boxcar.core.manifest import Limits
 from boxcar.vision import jpeg, other_formats
-from boxcar.vision.bitmap import plain_bmp, swap_red_and_blue
+from boxcar.vision.bitmap import Bitmap, plain_bmp, swap_red_and_blue
 from boxcar.vision.exif import orientation_of
 from boxcar.vision.payload import unwrap
 from boxcar.vision.picture import Picture, upright_size
@@ -42,14 +42,22 @@ def open_image(
     data, file_format = unwrap(payload, limits.max_image_bytes)
     if file_format == "JPEG":
         return _open_jpeg(data, limits, resize)
-    if file_format == "BMP" and (bgr := plain_bmp(data)) is not None:
-        height, width = bgr.shape[:2]
-        _check_pixels(width, height, limits)
-        return OpenedImage(width * height, lambda: Picture(swap_red_and_blue(bgr), width, height))
+    if file_format == "BMP" and (bitmap := plain_bmp(data)) is not None:
+        return _open_bitmap(bitmap, limits)
     image = other_formats.read_header(data, file_format)
     _check_pixels(image.width, image.height, limits)
     decoder = partial(other_formats.decode_file, image, data, stretch)
     return OpenedImage(image.width * image.height, decoder)
+
+
+def _open_bitmap(bitmap: Bitmap, limits: Limits) -> OpenedImage:
+    rows, columns = bitmap.bgr.shape[:2]
+    width, height = bitmap.shrunk_from or (columns, rows)
+    _check_pixels(columns, rows, limits)
+    _check_pixels(width, height, limits)
+    return OpenedImage(
+        columns * rows, lambda: Picture(swap_red_and_blue(bitmap.bgr), width, height)
+    )
 
 
 def _open_jpeg(data: bytes, limits: Limits, resize: Resize | None) -> OpenedImage:

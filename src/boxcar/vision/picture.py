@@ -33,6 +33,13 @@ class Picture(NamedTuple):
     pixels, so it overhangs the right and bottom edges, or the others once mirrored."""
     top: int = 0
 
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The width and height that the pixels span, in the image's own."""
+        if self.reduction == 1:  # whole, though its sender may have shrunk it
+            return self.width, self.height
+        return self.pixels.shape[1] * self.reduction, self.pixels.shape[0] * self.reduction
+
     def upright(self, orientation: int) -> Picture:
         if orientation not in _TURNS:
             return self

@@ -29,8 +29,8 @@ def fit(picture: Picture, resize: Resize) -> tuple[Pixels, Geometry]:
             pixels, placed.top, bottom, placed.left, right, cv2.BORDER_CONSTANT, value=grey
         )
 
-    scale_x = placed.width / (columns * picture.reduction)
-    scale_y = placed.height / (rows * picture.reduction)
+    across, down = picture.extent
+    scale_x, scale_y = placed.width / across, placed.height / down
     if placed.shared_scale is not None:
         scale_x *= placed.shared_scale * picture.width / placed.width
         scale_y *= placed.shared_scale * picture.height / placed.height

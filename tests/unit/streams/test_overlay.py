@@ -13,7 +13,7 @@ def test_format_1_overlays_open(tmp_path):
     assert Overlay.read(path, {}).streams()["a"].to_dict() == {
         **{"id": "a", "source": "rtsp://h/x", "model": "m"},
         **{"options": {"iou": 0.5}, "max_fps": 2, "metadata": [1]},
-        **{"certificate": None, "verify_tls": True},
+        **{"certificate": None, "verify_tls": True, "motion": None},
     }
     for text, cause in (('{"format_version": 2}', "newer boxcar"), ('{"format_v', "damaged")):
         path.write_text(text)

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from boxcar.batch.detect.record import Record
 from boxcar.core.arrays import Pixels
 from boxcar.core.errors import BoxcarError, VideoError, needs_extra
+from boxcar.core.geometry import Resize
 from boxcar.core.image_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from boxcar.vision.payload import is_image
+
+if TYPE_CHECKING:
+    from boxcar.vision.video.frame import Frame
+
+_COPIES = 3
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,29 @@ class Item:
     """Of its file, from before that was read."""
     drawn: Pixels | None = None
     seconds: float | None = None
+    size: tuple[int, int] | None = None
+    """Of a video's frame, which `image` may be smaller than."""
+    whole: Frame | None = None
+    """Kept only to be drawn on."""
+    share: float = 0
+    """How far through its video it is, from 0 to 1."""
+
+    @property
+    def held_bytes(self) -> int:
+        """About the most that a video's frame takes until its result is written."""
+        if self.size is None:
+            return 0
+        if self.whole is None and isinstance(self.image, bytes):
+            return _COPIES * len(self.image)
+        return _COPIES * 3 * self.size[0] * self.size[1]
+
+
+@dataclass(frozen=True)
+class FrameUse:
+    resize: Callable[[], Resize | None]
+    """What frames may be shrunk to just now."""
+    tiled: bool
+    drawn: bool
 
 
 def is_video(file: str) -> bool:
@@ -58,7 +87,10 @@ def stamp_of(file: str, loaded: Mapping[str, bytes]) -> str | None:
 
 
 def items_of(
-    files: Sequence[str], loaded: Mapping[str, bytes], frames_done: Mapping[str, Collection[int]]
+    files: Sequence[str],
+    loaded: Mapping[str, bytes],
+    frames_done: Mapping[str, Collection[int]],
+    use: FrameUse,
 ) -> Iterator[Item]:
     for file in files:
         stamp = stamp_of(file, loaded)
@@ -66,7 +98,7 @@ def items_of(
             yield Item(Record(file), loaded.get(file, file), stamp)
             continue
         try:
-            error = yield from _frames_of(file, stamp, frames_done.get(file, ()))
+            error = yield from _frames_of(file, stamp, frames_done.get(file, ()), use)
         except VideoError as failure:
             error = f"The video cannot be read: {failure}."
         except BoxcarError as failure:
@@ -75,19 +107,28 @@ def items_of(
 
 
 def _frames_of(
-    file: str, stamp: str | None, done: Collection[int]
+    file: str, stamp: str | None, done: Collection[int], use: FrameUse
 ) -> Generator[Item, None, str | None]:
     """Returns a message if some frames were lost."""
     with needs_extra("media"):
+        from av.video.reformatter import VideoReformatter
+
         from boxcar.vision.video.reader import open_video
-    lost, count = [], 0
+        from boxcar.vision.video.shrinking import shrink
+    lost, count, reformatter = [], 0, VideoReformatter()
     with open_video(file) as video:
         for number, time, frame in video.recorded_frames():
             count += 1
             if frame is None:
                 lost.append(number)
             elif number not in done:
-                yield Item(Record(file, number, time), frame.pixels(), stamp)
+                item = Item(Record(file, number, time), None, stamp, size=frame.size)
+                item = replace(item, share=video.share_before(time))
+                if use.tiled:
+                    yield replace(item, image=frame.pixels("rgb", reformatter))
+                else:
+                    payload = shrink(frame, use.resize(), reformatter).payload()
+                    yield replace(item, image=payload, whole=frame if use.drawn else None)
     if not lost:
         return None
     return f"The video is damaged: {len(lost)} of {count} frames lost, from frame {lost[0]}."

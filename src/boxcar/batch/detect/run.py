@@ -18,7 +18,7 @@ from typing import Any
 
 from boxcar.batch.detect import writers
 from boxcar.batch.detect.annotated_video import AnnotatedVideo
-from boxcar.batch.detect.inputs import Item, is_video, items_of
+from boxcar.batch.detect.inputs import FrameUse, Item, is_video, items_of
 from boxcar.batch.detect.journal import Journal
 from boxcar.batch.detect.outputs import Outputs
 from boxcar.batch.detect.record import FORMAT_VERSION, Record
@@ -36,6 +36,10 @@ from boxcar.vision.tasks.registry import TASKS
 log = logging.getLogger(__name__)
 
 _TILED_IMAGES_AT_ONCE = 2  # each is many requests already
+_MOST_FRAME_BYTES, _LEAST_FRAMES = 128 * 2**20, 2
+
+Progress = Callable[[float, int | None], None]
+"""Takes the files that are done, with a video's part as a fraction, and its frame."""
 
 
 @dataclass(frozen=True)
@@ -79,29 +83,32 @@ class Run:
         self.resumed = 0
 
     def execute(
-        self, client: Client, show: Callable[[Record], None], advance: Callable[[int], None]
+        self, client: Client, show: Callable[[Record], None], reached: Progress
     ) -> dict[str, Any]:
-        """Calls `show` with each new result and `advance` as files end. Returns the metrics."""
+        """Calls `show` with each new result and `reached` as it goes. Returns the metrics."""
         plan = self._plan
         served = ServedDetector(client)
         in_effect = served.description.options_for(plan.options)
         tiler = Tiler(client, plan.tile, plan.options, in_effect) if plan.tile else None
         detector = Detector(client, plan.options, tiler, served.description.max_image_bytes)
+        use = FrameUse(served.resize, tiled=bool(tiler), drawn=plan.outputs.annotate is not None)
 
         with ExitStack() as stack:
             files, frames_done = self._open_outputs(stack, served)
-            advance(len(plan.files) - len(files))
+            done = len(plan.files) - len(files)
+            reached(done, None)
             loaded = {**self._preloaded(files), **plan.loaded}
-            warming = (item for item in items_of(files, loaded, {}) if item.image is not None)
+            warming = (item for item in items_of(files, loaded, {}, use) if item.image is not None)
             for item in islice(cycle(warming), plan.warmup):
                 detector(item)
             started = time.perf_counter()
-            results = self._results(stack, detector, items_of(files, loaded, frames_done))
+            results = self._results(stack, detector, items_of(files, loaded, frames_done, use))
             try:
                 for item in results:
                     self._stop_at_a_switch(served)
                     self._keep(item, show)
-                    advance(item.record.frame is None)
+                    done += item.record.frame is None
+                    reached(done + item.share, item.record.frame)
             except UnavailableError as error:
                 again = " Then add --resume to continue." if self._journal else ""
                 raise UnavailableError(f"{error}{again}") from error
@@ -174,15 +181,20 @@ class Run:
         pool = ThreadPoolExecutor(workers)
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
 
+        # Twice the workers, so that one slow image does not leave the others idle.
+        window = 2 * workers
+
         def submit(item: Item) -> Future[Item]:
+            nonlocal window
+            fitting = max(_LEAST_FRAMES, _MOST_FRAME_BYTES // max(1, item.held_bytes))
+            window = min(2 * workers, fitting)
             draw, still = plan.outputs.annotate is not None, item.record.frame is None
             save_to = (
                 plan.outputs.drawing_of(item.record.file, self._places) if draw and still else None
             )
             return pool.submit(detector, item, draw, save_to)
 
-        # Twice the workers, so that one slow image does not leave the others idle.
-        return stack.enter_context(closing(in_order(map(submit, items), 2 * workers)))
+        return stack.enter_context(closing(in_order(map(submit, items), lambda: window)))
 
     def _stop_at_a_switch(self, served: ServedDetector) -> None:
         """Files must not hold the results of two detectors. Printed results get a warning."""

@@ -14,7 +14,7 @@ from boxcar.batch.detect.inputs import Item
 from boxcar.batch.detect.tiles import Tiler
 from boxcar.client.sync import Client
 from boxcar.core.arrays import Pixels
-from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
+from boxcar.core.errors import BoxcarError, RequestError, ServerError, UnavailableError
 from boxcar.core.files import write_atomically
 from boxcar.vision.bitmap import swap_red_and_blue
 from boxcar.vision.images import as_payload, as_rgb
@@ -42,6 +42,9 @@ class Detector:
             else:
                 found = self.client.detect(image, **self.options)
             seconds = time.perf_counter() - started
+            if item.size not in (None, found.size):
+                raise ServerError("An older build went live while this frame was on its way.")
+            pixels = item.whole.pixels() if item.whole else pixels
             drawn = found.draw(image if pixels is None else pixels) if draw else None
             if drawn is not None and save_to:
                 save_picture(drawn, save_to)
@@ -49,8 +52,9 @@ class Detector:
         except UnavailableError:
             raise
         except BoxcarError as error:
-            return Item(replace(item.record, error=str(error)), stamp=item.stamp)
-        return Item(replace(item.record, **found.to_dict()), None, item.stamp, drawn, seconds)
+            return Item(replace(item.record, error=str(error)), stamp=item.stamp, share=item.share)
+        record = replace(item.record, **found.to_dict())
+        return Item(record, None, item.stamp, drawn, seconds, share=item.share)
 
     def _small_enough(self, file: str) -> bytes:
         """Refused here, a huge file costs neither memory nor an upload."""

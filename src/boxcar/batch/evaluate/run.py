@@ -105,7 +105,7 @@ def evaluate(
     workers = min(2, concurrency) if tile else concurrency
     with ThreadPoolExecutor(workers) as pool:
         attempts = (pool.submit(detect, sample) for sample in dataset.samples)
-        with closing(in_order(attempts, 2 * workers)) as answers:
+        with closing(in_order(attempts, lambda: 2 * workers)) as answers:
             for detections in answers:
                 found.append(detections)
                 advance(1)

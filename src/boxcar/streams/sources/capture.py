@@ -1,4 +1,4 @@
-"""One connection to a source, decoded with PyAV. Everything here blocks, so it gets a thread."""
+"""One connection to a source, read with PyAV. Everything here blocks, so it gets a thread."""
 
 from __future__ import annotations
 
@@ -6,35 +6,55 @@ import math
 import threading
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import av
 
 from boxcar.core.errors import VideoError
 from boxcar.streams.sources.source import Source
 from boxcar.streams.sources.tls import Tls
-from boxcar.streams.tally import Cause
 from boxcar.vision.video.frame import Frame
 from boxcar.vision.video.reader import Video, open_video
 
 _UNDECODABLE_SECONDS = 20.0  # longer than any usual gap between keyframes
-_MOST_BEHIND = 0.5
 _JUMP_SECONDS = 10.0
 
 
-class Captured(NamedTuple):
-    frame: Frame | Cause
-    """The frame, or the cause for which it was dropped."""
+class Recorded(NamedTuple):
+    """A recording's frame. Each is wanted, so each is decoded as it is read."""
+
+    frame: Frame | None
+    """None where it is damaged."""
     at: float
     """In seconds of the system's clock."""
-    position: float | None = None
-    """In seconds from a recording's start. None for a live source."""
+    position: float
+    """In seconds from the recording's start."""
 
 
-def capture(source: Source, tls: Tls, stopping: threading.Event) -> Iterator[Captured]:
+class Connection:
+    """To a live source."""
+
+    def __init__(self, video: Video) -> None:
+        self.video = video
+        self.blind_since = math.inf
+        """Since when pictures were wanted and none came, on the monotonic clock."""
+
+
+class Live(NamedTuple):
+    """A live source's frame. Many are never wanted, so it is not decoded yet."""
+
+    packet: av.Packet[Any]
+    at: float
+    connection: Connection
+
+
+def capture(source: Source, tls: Tls, stopping: threading.Event) -> Iterator[Recorded | Live]:
     """Ends with a recording, or when told to. Any other end is a `VideoError`."""
     with (
         tls.ffmpeg_options(source) as options,
         open_video(source.location, source.kind, options) as video,
     ):
+        video.codec.thread_count = 1  # streams are decoded side by side
         downloaded = source.location.startswith("http") and video.container.duration
         frames = _recorded(video) if source.kind == "file" or downloaded else _live(video, stopping)
         for captured in frames:
@@ -43,39 +63,24 @@ def capture(source: Source, tls: Tls, stopping: threading.Event) -> Iterator[Cap
             yield captured
 
 
-def _recorded(video: Video) -> Iterator[Captured]:
+def _recorded(video: Video) -> Iterator[Recorded]:
     for recorded in video.recorded_frames():
-        yield Captured(recorded.frame or "damaged", time.time(), recorded.time)
+        yield Recorded(recorded.frame, time.time(), recorded.time)
 
 
-def _live(video: Video, stopping: threading.Event) -> Iterator[Captured]:
-    clock = CaptureClock()
-    video.stream.codec_context.thread_type = "SLICE"  # a thread a frame would hold frames back
-    skipping = False
-    asked = last_picture = time.monotonic()
+def _live(video: Video, stopping: threading.Event) -> Iterator[Live]:
+    clock, connection, asked = CaptureClock(), Connection(video), time.monotonic()
     for packet in video.container.demux(video.stream):
         if stopping.is_set():
             return
         now = time.monotonic()
-        if not packet.size:
-            continue
-        stamp = packet.dts if packet.dts is not None else packet.pts
-        seconds = None if stamp is None else float(stamp * packet.time_base)
-        behind = clock.behind(seconds, asked, now)
-        # Once a frame is skipped, those that build on it cannot be decoded either.
-        skipping = behind > _MOST_BEHIND or (skipping and not packet.is_keyframe)
-        captured_at = time.time() - behind
-        if skipping:
-            yield Captured("busy", captured_at)
-        elif (frames := video.decode(packet)) is None:
-            yield Captured("damaged", captured_at)
-        else:
-            for frame in frames:
-                last_picture = now
-                yield Captured(frame, captured_at)
-        if now - last_picture > _UNDECODABLE_SECONDS:
+        if now - connection.blind_since > _UNDECODABLE_SECONDS:
             raise VideoError("it sends nothing that can be decoded")
-        asked = time.monotonic()
+        if packet.size:
+            stamp = packet.dts if packet.dts is not None else packet.pts
+            seconds = None if stamp is None else float(stamp * packet.time_base)
+            yield Live(packet, time.time() - clock.behind(seconds, asked, now), connection)
+            asked = time.monotonic()
     raise VideoError("it ended")
 
 

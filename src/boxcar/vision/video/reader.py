@@ -88,19 +88,20 @@ class Video:
         if not decodable:
             raise VideoError("FFmpeg has no decoder for it; convert it to H.264")
         self.stream = decodable[0]
+        self.codec = self.stream.codec_context
+        """It outlives the container, so a frame can be decoded while its source closes."""
         # The container's pixel shape wins over the codec's, which can change with the picture.
         declared = self.stream.sample_aspect_ratio
-        overrides = declared != self.stream.codec_context.sample_aspect_ratio
-        self._declared_aspect = declared if overrides else None
+        self._declared_aspect = declared if declared != self.codec.sample_aspect_ratio else None
         self._demuxed_until = 0.0
 
     def decode(self, packet: av.Packet[Any]) -> list[Frame] | None:
         """The frames that a packet completes, or None if it is damaged."""
         try:
-            decoded = packet.decode()
+            decoded = self.codec.decode(packet)
         except av.FFmpegError:
             return None
-        aspect = float(self._declared_aspect or self.stream.codec_context.sample_aspect_ratio or 1)
+        aspect = float(self._declared_aspect or self.codec.sample_aspect_ratio or 1)
         if not 1 / _WIDEST_PIXEL <= aspect <= _WIDEST_PIXEL:
             aspect = 1
         return [Frame(frame, aspect) for frame in decoded]
@@ -122,6 +123,11 @@ class Video:
             raise VideoError(f"it is cut short after {count} frames")
         if not decoded:
             raise VideoError("none of its frames can be decoded")
+
+    def share_before(self, seconds: float) -> float:
+        """Of a recording, from 0 to 1. A raw stream does not say how long it is, and gives 0."""
+        duration = (self.container.duration or 0) / av.time_base
+        return min(max(seconds / duration, 0), 1) if duration > 0 else 0
 
     def _in_display_order(self) -> Iterator[tuple[float | None, Frame | None]]:
         """The decoder reorders frames, so a lost one waits here until its turn to be shown."""

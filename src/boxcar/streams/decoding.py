@@ -1,0 +1,65 @@
+"""The threads that decode and convert all streams' frames, and how much they may spend."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import psutil
+
+from boxcar.core.cores import usable_cores
+
+T = TypeVar("T")
+
+_BUSY_SHARE, _LOOK_SECONDS = 0.9, 0.5
+_PASSING_SHARE = 0.3
+_SHORT_GAP_SECONDS = 2.5
+
+
+class Decoding:
+    def __init__(self) -> None:
+        self.streams = 1
+        self._cores = usable_cores()
+        self._pool = ThreadPoolExecutor(self._cores, "decoding")
+        self._passing, self._charged_at = 0.0, time.monotonic()
+        self._busy_seconds, self._looked_at = _busy_seconds(), time.monotonic()
+        self._cores_are_busy = False
+
+    async def run(self, job: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._pool, job)
+
+    def charge(self, seconds: float) -> None:
+        """For frames that were decoded only to reach a later one. A charge fades in a second."""
+        now = time.monotonic()
+        self._passing = self._passing * math.exp(self._charged_at - now) + seconds
+        self._charged_at = now
+
+    def may_catch_up(self, keyframe_gap: float) -> bool:
+        """Whether a camera that is behind may decode its way to its newest frame.
+
+        On busy cores that takes time from the detector, so it gets a share, which shrinks as
+        cameras are added. It stays whole where the next keyframe would be a long time coming.
+        """
+        self.charge(0)
+        rivals = 1 if keyframe_gap > _SHORT_GAP_SECONDS else self.streams
+        within_share = self._passing < _PASSING_SHARE * self._cores / math.sqrt(rivals)
+        return within_share or not self._are_cores_busy()
+
+    def _are_cores_busy(self) -> bool:
+        if (elapsed := time.monotonic() - self._looked_at) > _LOOK_SECONDS:
+            before, self._busy_seconds = self._busy_seconds, _busy_seconds()
+            self._cores_are_busy = self._busy_seconds - before > _BUSY_SHARE * self._cores * elapsed
+            self._looked_at += elapsed
+        return self._cores_are_busy
+
+
+def _busy_seconds() -> float:
+    """Of the cores that this process may run on, since some fixed time."""
+    own, now = os.sched_getaffinity(0), time.monotonic()
+    cores = enumerate(psutil.cpu_times(percpu=True))
+    return float(sum(now - times.idle - times.iowait for core, times in cores if core in own))

@@ -1,0 +1,40 @@
+"""A frame at the size that its detector will use, so that it is converted and sent only once."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from av.video.reformatter import VideoReformatter
+
+from boxcar.core.arrays import Pixels
+from boxcar.core.geometry import Resize
+from boxcar.core.rle import Size
+from boxcar.vision.bitmap import encode_bmp
+from boxcar.vision.images import as_payload
+from boxcar.vision.video.frame import Frame
+
+
+class Shrunk(NamedTuple):
+    bgr: Pixels
+    size: Size
+    """Of the frame, which is what the answer will be in."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.bgr.shape[1::-1] == self.size
+
+    def payload(self) -> bytes:
+        return as_payload(self.bgr, "bgr") if self.is_whole else encode_bmp(self.bgr, self.size)
+
+
+def shrink(
+    frame: Frame, resize: Resize | None, reformatter: VideoReformatter | None = None
+) -> Shrunk:
+    """It stays whole without a `resize`, and where the detector would enlarge it."""
+    width, height = frame.size
+    if resize is not None:
+        placed = resize.place(width, height)
+        if placed.width * placed.height < width * height:
+            size = placed.width, placed.height
+            return Shrunk(frame.pixels("bgr", reformatter, size, resize.antialias), frame.size)
+    return Shrunk(frame.pixels("bgr", reformatter), frame.size)
