@@ -194,6 +194,8 @@ def _for_device(
             log.info("This CPU has BF16. --precision bf16 may be faster, and moves boxes a little.")
         return full.backend, trials.with_optional_masks(full), None
     loaded = trials.loaded(usual, model, job.precision)
+    if job.precision == "int8":
+        loaded = trials.with_lazy_boxes(loaded, job.precision)
     reduced = loaded.runtime
     if job.precision == "bf16":
         agreement = check_bf16(verified, reduced, full.runtime, job.calibration, confidence)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
@@ -19,7 +19,7 @@ from boxcar.compiler.passes.lazy_boxes import LazyBoxes
 from boxcar.compiler.passes.optional_masks import OptionalMasks
 from boxcar.compiler.pipeline import FEWER_COPIES, edited
 from boxcar.compiler.rewrite import Rewritten
-from boxcar.compiler.verify import FP16, agrees, canvas, tolerance_for
+from boxcar.compiler.verify import FP16, Tolerance, agrees, canvas, tolerance_for
 from boxcar.core.arrays import Array
 from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
 from boxcar.core.errors import ModelError, one_line
@@ -35,12 +35,19 @@ _RACE_SECONDS, _RACE_TURNS = 1.5, 16
 _CLEAR_LEAD, _TURNS_TO_SEE_IT = 1.1, 3
 _LOWEST_LAZY_CONFIDENCE = 0.05  # under this, so many anchors pass that the dense branch is faster
 _LAZY_TRIAL_ROWS = 30
+_WORTH_COMPILING = 1.05  # OpenVINO starts slower, holds more memory, and is slow on rare shapes
 
 
 class CpuGraph(NamedTuple):
     backend: CpuBackend
     model: ir.Model
     runtime: Runtime
+
+
+def lazy_boxes_for(verified: Rewritten, confidence: float) -> LazyBoxes | None:
+    if verified.shortcuts and verified.anchor_scores and confidence >= _LOWEST_LAZY_CONFIDENCE:
+        return LazyBoxes(verified.anchor_scores, verified.prototypes)
+    return None
 
 
 class CpuTrials:
@@ -63,9 +70,12 @@ class CpuTrials:
         if len(graphs) == 1:
             return next(iter(graphs.values()))
         times = self.race({name: graph.runtime for name, graph in sorted(graphs.items())})
-        winner = min(times, key=lambda name: times[name])
+        winner = min(
+            times,
+            key=lambda name: times[name] * (1 if name == REFERENCE.name else _WORTH_COMPILING),
+        )
         measured = ", ".join(f"{name} {took * 1e3:.1f} ms" for name, took in times.items())
-        log.info("In FP32, %s is the faster on this CPU (%s).", winner, measured)
+        log.info("In FP32, %s is the better on this CPU (%s).", winner, measured)
         return graphs[winner]
 
     def loaded(self, backend: CpuBackend, model: ir.Model, precision: str = "fp32") -> CpuGraph:
@@ -75,6 +85,16 @@ class CpuTrials:
             reason = one_line(error)
             raise ModelError(f"{backend.name} cannot load the graph ({reason}).") from error
         return CpuGraph(backend, model, runtime)
+
+    def with_lazy_boxes(self, graph: CpuGraph, precision: str) -> CpuGraph:
+        """A graph of reduced precision with `LazyBoxes`, if it gives the same answers that way."""
+        lazy = lazy_boxes_for(self._verified, self._confidence)
+        if lazy and (model := edited(graph.model, [lazy])):
+            pictures = [picture[None] for picture in self._verified.pictures]
+            with suppress(ModelError):
+                trial = self.loaded(graph.backend, model, precision)
+                return self._checked(trial, pictures, lambda each: graph.runtime(each)[0], FP16)
+        return graph
 
     def with_optional_masks(self, graph: CpuGraph, precision: str = "fp32") -> ir.Model:
         """The graph with `OptionalMasks`, if it has masks and gives the same answers that way."""
@@ -114,12 +134,13 @@ class CpuTrials:
     def _fitted(self, backend: CpuBackend) -> CpuGraph:
         """The most edited graph that this backend runs rightly."""
         pictures = [picture[None] for picture in self._verified.pictures]
+        truth = self._expected_for, tolerance_for(self._verified.model)
         for model in self._edits(backend):
             with suppress(ModelError):
-                return self._checked(self.loaded(backend, model), pictures)
+                return self._checked(self.loaded(backend, model), pictures, *truth)
         if backend is REFERENCE:
             return self._reference
-        return self._checked(self.loaded(backend, self._verified.model), pictures[:2])
+        return self._checked(self.loaded(backend, self._verified.model), pictures[:2], *truth)
 
     def _edits(self, backend: CpuBackend) -> Iterator[ir.Model]:
         """Faster forms of the graph, the most edited first."""
@@ -131,20 +152,28 @@ class CpuTrials:
             return
         dense = fewer_copies or verified.model
         dense = edited(dense, backend.passes(verified.folded_input)) or dense
-        if verified.anchor_scores and self._confidence >= _LOWEST_LAZY_CONFIDENCE:
-            lazy = edited(dense, [LazyBoxes(verified.anchor_scores, verified.prototypes)])
-            if lazy:
-                yield lazy
+        if (lazy := lazy_boxes_for(verified, self._confidence)) and (
+            model := edited(dense, [lazy])
+        ):
+            yield model
         yield dense
 
-    def _checked(self, graph: CpuGraph, pictures: list[Array]) -> CpuGraph:
-        tolerance = tolerance_for(self._verified.model)
+    def _expected_for(self, pixels: Array) -> Array:
+        if (key := pixels.tobytes()) not in self._expected:
+            self._expected[key] = self._reference.runtime(pixels)[0]
+        return self._expected[key]
+
+    def _checked(
+        self,
+        graph: CpuGraph,
+        pictures: list[Array],
+        expected_for: Callable[[Array], Array],
+        tolerance: Tolerance,
+    ) -> CpuGraph:
         if len(pictures) > 1:
             graph.runtime.specialise(pictures[0].shape)  # so that both of its forms are tried
         for pixels in pictures:
-            if (key := pixels.tobytes()) not in self._expected:
-                self._expected[key] = self._reference.runtime(pixels)[0]
-            expected = self._expected[key]
+            expected = expected_for(pixels)
             trials = [(0.0, len(expected))]
             if len(graph.model.graph.inputs) > 1:
                 rows = min(_LAZY_TRIAL_ROWS, int((expected[:, 4] >= 0).sum()))

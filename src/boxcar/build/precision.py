@@ -11,6 +11,7 @@ from pathlib import Path
 
 from boxcar.build.calibration import Calibration
 from boxcar.build.choice import backends_allowed
+from boxcar.build.cpu_trials import lazy_boxes_for
 from boxcar.build.settings import BuildSettings
 from boxcar.compiler.int8.search import AIM, Quantised, quantise
 from boxcar.compiler.rewrite import Rewritten
@@ -82,7 +83,8 @@ def in_int8(
     except (OSError, ValueError):
         images = calibration.inputs(verified.resize)
         for_gpu, shapes = device == "gpu", verified.task.likeness
-        result = quantise(verified.model, images, confidence, for_gpu, full_range, shapes)
+        lazy = None if for_gpu else lazy_boxes_for(verified, confidence)
+        result = quantise(verified.model, images, confidence, for_gpu, full_range, shapes, lazy)
         write_atomically(graph, serialised(result.model))
         write_atomically(receipt, json.dumps(result[1:]))
     log.info("%d of %d layers are in INT8.", result.int8_layers, result.layers)

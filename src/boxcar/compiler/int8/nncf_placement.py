@@ -5,7 +5,7 @@ import io
 import logging
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -18,11 +18,15 @@ from boxcar.steps.runtimes.openvino import import_openvino
 
 
 def placed_by_nncf(
-    model: ir.Model, images: Sequence[Array], for_gpu: bool, full_range: bool
+    model: ir.Model,
+    images: Sequence[Array],
+    for_gpu: bool,
+    full_range: bool,
+    spared: Collection[ir.Node],
 ) -> ir.Model:
     nncf = _import_nncf()
     advanced = nncf.quantization.advanced_parameters
-    network = network_of(model.graph)
+    network = set(network_of(model.graph)) - set(spared)
     # The input's scaling and the boxes' arithmetic need more than 8 bits, and cost little.
     outside = [node.name for node in model.graph if node not in network]
     parameters = advanced.AdvancedQuantizationParameters(

@@ -40,7 +40,12 @@ class Placement:
     """A site is one quantised activation. A layer runs in INT8 if all the sites it reads are on."""
 
     def __init__(
-        self, model: ir.Model, images: Sequence[Array], for_gpu: bool, full_range: bool
+        self,
+        model: ir.Model,
+        images: Sequence[Array],
+        for_gpu: bool,
+        full_range: bool,
+        spared: Collection[ir.Node] = (),
     ) -> None:
         """Weights keep to 7 bits without `full_range`, as sums overflow on CPUs without VNNI."""
         self._model, self._for_gpu = model, for_gpu
@@ -48,7 +53,7 @@ class Placement:
         self._weights: dict[str, _Quantiser] = {}
         self._sites_of: dict[str, set[int]] = {}
         self._bias_shifts: dict[str, Array] = {}
-        self._read(placed_by_nncf(model, images, for_gpu, full_range))
+        self._read(placed_by_nncf(model, images, for_gpu, full_range, spared))
         if not self._weights:
             raise ModelError("it has no layer that can be quantised. Leave out --precision int8.")
         self._round_weights(images, 127 if full_range else 63)

@@ -14,6 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from boxcar.compiler.int8.placement import Placement
+from boxcar.compiler.passes.lazy_boxes import LazyBoxes
 from boxcar.compiler.verify import FP16, tolerance_for
 from boxcar.core.agreement import ShapeLikeness, agreement
 from boxcar.core.arrays import Array
@@ -51,12 +52,15 @@ def quantise(
     for_gpu: bool,
     full_range: bool,
     shapes: ShapeLikeness | None = None,
+    lazy: LazyBoxes | None = None,
 ) -> Quantised:
+    """What `lazy` would replace stays in float: done at a few anchors, it is faster still."""
     model = _prepared(model)
     held_out = images[::_HELD_OUT]
     learnt = [image for index, image in enumerate(images) if index % _HELD_OUT]
     log.info("Calibrating on %d images, and holding out %d.", len(learnt), len(held_out))
-    placement = Placement(model, learnt, for_gpu, full_range)
+    spared = lazy.replaced(model.graph) if lazy else ()
+    placement = Placement(model, learnt, for_gpu, full_range, spared)
 
     def as_served(graph: ir.Model, inputs: Sequence[Array]) -> list[Array]:
         if for_gpu:

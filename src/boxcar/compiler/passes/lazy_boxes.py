@@ -15,6 +15,12 @@ import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
 from boxcar.compiler.passes.base import Pass
+from boxcar.compiler.passes.expected_distances import (
+    SIDES,
+    ExpectedDistances,
+    answer_shape_readers,
+    expected_distances,
+)
 from boxcar.core.contract import FLOOR
 from boxcar.graph.builder import GraphBuilder
 from boxcar.graph.nodes import (
@@ -36,17 +42,21 @@ class LazyBoxes(Pass):
         """They name the best score of every anchor, [1, anchors], and what is read everywhere."""
         self._scores, self._prototypes = scores, prototypes
 
+    def replaced(self, graph: ir.Graph) -> set[Node]:
+        """The nodes that it would make lazy."""
+        return {node for level in self._levels(graph) for branch in level for node in branch}
+
     def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
-        values = ir.convenience.create_value_mapping(graph)
-        scores = values[self._scores]
-        whole = upstream_of([values[self._prototypes]] if self._prototypes else [])
-        branches = [branch for branch in _box_branches(graph, scores) if branch[0] not in whole]
-        levels = _as_joined(graph, branches)
+        scores, levels = (
+            ir.convenience.create_value_mapping(graph)[self._scores],
+            self._levels(graph),
+        )
         if not levels:
             return False
         floor = ir.val(FLOOR, DataType.FLOAT, [1])
         graph.inputs.append(floor)
-        start = g.constant([0])
+        start, expected = g.constant([0]), expected_distances(graph)
+        binned, distances = _binned(levels, expected), []
         for level in levels:
             sides = g.sides(source_of(level[0][0]), 2, 3)
             stop = g.op("Add", start, g.op("ReduceProd", sides))
@@ -55,9 +65,24 @@ class LazyBoxes(Pass):
             passing = g.to_float(g.op("Not", g.op("Less", others, floor)))
             wanted = g.concat(np.ones((1, 1), np.float32), passing)
             for branch in level:
-                branch[-1].outputs[0].replace_all_uses_with(_sparse(g, branch, wanted, sides))
+                table, rows = _sparse(g, branch, wanted, sides)
+                if expected and branch in binned:
+                    answer_shape_readers(g, branch[-1].outputs[0], sides)
+                    by_side = g.op("Transpose", _rows_at(g, expected.of_rows(g, table), rows))
+                    distances.append(g.unsqueeze(by_side, 0))
+                planes = g.op("Transpose", _rows_at(g, table, rows))
+                dense = g.op("Reshape", planes, g.concat([1, -1], sides))
+                branch[-1].outputs[0].replace_all_uses_with(dense)
             start = stop
+        if expected and distances:
+            expected.distances.replace_all_uses_with(g.concat(*distances))
         return True
+
+    def _levels(self, graph: ir.Graph) -> list[list[Branch]]:
+        values = ir.convenience.create_value_mapping(graph)
+        whole = upstream_of([values[self._prototypes]] if self._prototypes else [])
+        branches = _box_branches(graph, values[self._scores])
+        return _as_joined(graph, [branch for branch in branches if branch[0] not in whole])
 
 
 def _box_branches(graph: ir.Graph, scores: Value) -> list[Branch]:
@@ -96,6 +121,24 @@ def _as_joined(graph: ir.Graph, branches: list[Branch]) -> list[list[Branch]]:
     return []
 
 
+def _binned(levels: list[list[Branch]], expected: ExpectedDistances | None) -> list[Branch]:
+    """Each level's branch that ends in the bins, so that they too are weighed only where wanted."""
+    if expected is None:
+        return []
+    read = upstream_of([expected.logits])
+    found = []
+    for level in levels:
+        ends = [(branch, float_conv_weights(branch[-1])) for branch in level if branch[-1] in read]
+        match [
+            b for b, weights in ends if weights and len(weights[0]) == SIDES * len(expected.bins)
+        ]:
+            case [branch]:
+                found.append(branch)
+            case _:
+                return []
+    return found
+
+
 def _radius(node: Node) -> int | None:
     """Of a plain float convolution that keeps its input's size."""
     if not (weights := float_conv_weights(node)):
@@ -110,8 +153,8 @@ def _radius(node: Node) -> int | None:
     return radius if plain else None
 
 
-def _sparse(g: GraphBuilder, branch: Branch, wanted: Value, sides: Value) -> Value:
-    """The branch's output, right where `wanted` is 1. Tensors become tables, a row for a cell."""
+def _sparse(g: GraphBuilder, branch: Branch, wanted: Value, sides: Value) -> tuple[Value, Value]:
+    """The branch's output where `wanted` is 1, and each cell's row in it. Tensors become tables."""
     radii = [_radius(node) for node in branch]
     # Going backwards, each convolution widens the set of cells that are needed.
     masks = [g.op("Reshape", wanted, g.concat([1, 1], sides))]
@@ -137,8 +180,7 @@ def _sparse(g: GraphBuilder, branch: Branch, wanted: Value, sides: Value) -> Val
             rows, held = g.op("Reshape", patches, [-1, len(weights)]), needed
         product = g.op("MatMul", rows, weights)
         tables[node.outputs[0]] = g.op("Add", product, bias[0]) if bias else product
-    dense = _rows_at(g, tables[branch[-1].outputs[0]], _whole(g, _numbered(g, held), [-1]))
-    return g.op("Reshape", g.op("Transpose", dense), g.concat([1, -1], sides))
+    return tables[branch[-1].outputs[0]], _whole(g, _numbered(g, held), [-1])
 
 
 def _numbered(g: GraphBuilder, mask: Value) -> Value:
