@@ -3,6 +3,7 @@
 from __future__ import annotations  # Triton adds its classes to pb_utils only after this import
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import triton_python_backend_utils as pb_utils
@@ -28,8 +29,8 @@ class TritonPythonModel:
 
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
-    ) -> list[pb_utils.InferenceResponse]:
-        return [respond(self._answer, request) for request in requests]
+    ) -> list[pb_utils.InferenceResponse | None]:
+        return [respond(request, partial(self._answer, request)) for request in requests]
 
     def _answer(self, request: pb_utils.InferenceRequest) -> dict[str, Array]:
         geometry = Geometry.from_array(tensor(request, GEOMETRY))

@@ -11,41 +11,28 @@ import triton_python_backend_utils as pb_utils
 # The copy of boxcar beside this file is the one it was built with, so it goes first.
 sys.path.insert(0, str(Path(__file__).parent))
 
-from boxcar.core.arrays import Array
 from boxcar.core.contract import IMAGE
 from boxcar.core.manifest import Manifest
-from boxcar.steps.abandonment import Abandonment
-from boxcar.steps.admission import Admission
-from boxcar.steps.byte_budget import ByteBudget, Slots
-from boxcar.steps.metrics import StepMetrics
-from boxcar.steps.preprocess import Preprocessor
+from boxcar.steps.first_step import FirstStep
 from boxcar.steps.requests import RequestOptions, respond, tensor, version_directory
-from boxcar.steps.triton_server import queue_lengths
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         folder = version_directory(args)
         manifest = Manifest.read(folder)
-        batching, lengths = manifest.batching, partial(queue_lengths, manifest.name)
-        budget = ByteBudget(batching, lengths, Slots(folder, batching.preprocess_instances))
         self._options = RequestOptions(manifest)
-        self._preprocess = Preprocessor(manifest, budget.admitted)
-        self._admission = Admission(batching, lengths, input_bytes=manifest.queued_bytes)
-        self._abandonment = Abandonment()
-        self._metrics = StepMetrics(manifest.name)
+        self._step = FirstStep(folder, manifest)
 
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
-    ) -> list[pb_utils.InferenceResponse]:
-        return [respond(self._answer, request) for request in requests]
+    ) -> list[pb_utils.InferenceResponse | None]:
+        return [respond(each, partial(self._step, partial(self._image, each))) for each in requests]
 
-    def _answer(self, request: pb_utils.InferenceRequest) -> dict[str, Array]:
-        with self._metrics.decoding(), self._admission.admitted():
-            self._options.of(request)  # a bad option is refused before the image costs anything
-            payload = tensor(request, IMAGE)[0]
-            self._abandonment.check(len(payload))
-            return self._preprocess(payload)
+    def _image(self, request: pb_utils.InferenceRequest) -> bytes:
+        self._options.of(request)  # a bad option is refused before the image costs anything
+        payload: bytes = tensor(request, IMAGE)[0]
+        return payload
 
     def finalize(self) -> None:
-        self._metrics.close()
+        self._step.close()

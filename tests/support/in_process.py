@@ -47,12 +47,18 @@ def request(parameters=None, **tensors):
     )
 
 
+def execute(step, requests):
+    """Each one's response, whether the step returns it or sends it later."""
+    returned = zip(requests, step.execute(requests), strict=True)
+    return [response or each.get_response_sender().sent.result(60) for each, response in returned]
+
+
 def detect(root, image, name="detect", **parameters):
     tensors = {"image": np.array([image], object)}
     version = Repository(root).version_in_use(name)
     for step in ("preprocess", "detector", "postprocess"):
         model = load_step(root, f"{name}_{step}", version)
-        (response,) = model.execute([request(parameters, **tensors)])
+        (response,) = execute(model, [request(parameters, **tensors)])
         model.finalize()
         assert not response.has_error(), response.error().message()
         tensors |= {tensor.name(): tensor.as_numpy() for tensor in response.output_tensors()}

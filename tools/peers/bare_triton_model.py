@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
@@ -18,8 +19,8 @@ class TritonPythonModel:
 
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
-    ) -> list[pb_utils.InferenceResponse]:
-        return [respond(self._answer, request) for request in requests]
+    ) -> list[pb_utils.InferenceResponse | None]:
+        return [respond(request, partial(self._answer, request)) for request in requests]
 
     def _answer(self, request: pb_utils.InferenceRequest) -> dict[str, Any]:
         return {"output": self._run(tensor(request, "images"))}

@@ -18,8 +18,6 @@ def fit_batching(settings: BuildSettings, device: Device, rewritten: Rewritten) 
         preprocess, postprocess = math.ceil(cores * 0.7), math.ceil(cores * 0.1)
     else:
         instances = math.ceil(cores / CORES_PER_IMAGE)
-        if cores > 1 and not is_heavy(rewritten):
-            instances = max(2, instances)  # one works while Triton hands the other its next batch
         max_batch = 4 * max(1, cores // (settings.instances or instances))
         preprocess, postprocess = math.ceil(cores / 3), math.ceil(cores / 8)
     # The CPU detector runs a batch's images apart, so only a GPU needs the graph to batch.
@@ -30,8 +28,7 @@ def fit_batching(settings: BuildSettings, device: Device, rewritten: Rewritten) 
         max_queue=settings.max_queue,
         max_queue_bytes=settings.max_queue_bytes,
         instances=settings.instances or instances,
-        # At least two, so that one huge image does not hold up everyone's.
-        preprocess_instances=min(max(2, preprocess), 56),
+        preprocess_instances=min(preprocess, 56),
         postprocess_instances=min(postprocess, 8),
     )
 

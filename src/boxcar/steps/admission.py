@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from boxcar.core.contract import OVERLOADED
 from boxcar.core.errors import OverloadedError
@@ -42,14 +41,14 @@ class Admission:
         self._was_full = self._was_pressed = False
         self._read_at = self._idle_since = -math.inf
 
-    @contextmanager
-    def admitted(self) -> Iterator[None]:
-        try:
-            if not self._admits():
-                raise OverloadedError(OVERLOADED)
-            yield
-        finally:
+    def __enter__(self) -> None:
+        """Around each request that the step is handed. Raises if there is no room for it."""
+        if not self._admits():
             self._idle_since = self._clock()
+            raise OverloadedError(OVERLOADED)
+
+    def __exit__(self, *_: object) -> None:
+        self._idle_since = self._clock()
 
     def _admits(self) -> bool:
         now = self._clock()

@@ -1,27 +1,36 @@
 """The detector on a CPU."""
 
+from __future__ import annotations
+
 import fcntl
 import math
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from boxcar.core.arrays import Array
+from boxcar.core.arrays import Array, Outputs
 from boxcar.core.contract import CANDIDATES
 from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
 from boxcar.core.errors import RequestError
 from boxcar.core.manifest import GRAPH_FILE, Manifest
 from boxcar.core.options import Options
+from boxcar.steps.lanes import Lanes
 from boxcar.steps.runtimes.registry import RUNTIMES
-from boxcar.steps.runtimes.runtime import Runtime
+from boxcar.steps.runtimes.runtime import Runtime, usual_shapes
+
+T = TypeVar("T")
 
 _LONE_SHAPES = 2  # light traffic does not earn more memory than this
+_HAND_OVER_SECONDS = 0.001  # a batch that comes sooner than this after the last had been waiting
 
-Answer = Callable[[], dict[str, Array]]
+Answer = Callable[[], Outputs | Future[Outputs]]
 Job = Callable[[], tuple[Array, Options]]
 """Gives a request's pixels and options, or raises."""
 
@@ -38,49 +47,40 @@ class CpuDetector:
         graph, resize, batching = directory / GRAPH_FILE, manifest.resize, manifest.batching
         self._longest_side = max(resize.width, resize.height, resize.longest)
         cores = usable_cores()
-        self._own_cores = math.ceil(cores / batching.instances)
+        own_cores = math.ceil(cores / batching.instances)
         # Without batches, an instance's one image gets all of that instance's cores.
-        self._lanes = min(self._own_cores, batching.max_batch)
-        wide, narrow = min(cores, CORES_PER_IMAGE), self._own_cores // self._lanes
+        lanes = min(own_cores, batching.max_batch)
+        wide, narrow = min(cores, CORES_PER_IMAGE), own_cores // lanes
         load = partial(RUNTIMES[manifest.backend], graph, precision=manifest.precision)
-        self._narrow = load(narrow, callers=self._lanes)
+        self._narrow = load(narrow, callers=lanes)
         self._wide = load(wide, shapes=_LONE_SHAPES) if wide > narrow else self._narrow
-        self._wide_fits_own_cores = wide <= self._own_cores
-        self._pool = ThreadPoolExecutor(self._lanes)
-        self._busy_lock = graph.open("rb")
+        self._narrow.prepare(usual_shapes(resize))
+        self._wide_fits_own_cores = wide <= own_cores
+        self._lanes = Lanes(lanes)
+        self._others = _Instances(graph) if batching.instances > 1 else None
+        self._free_since = -math.inf
 
-    @contextmanager
-    def running(self, batch: Sequence[Job]) -> Iterator[list[Answer]]:
-        """Yields, for each request, a call that returns its outputs or raises its error."""
-        few = len(batch) <= max(1, self._lanes // 2)
-        with self._marked_busy() as alone:
-            if few and (alone or self._wide_fits_own_cores):
-                yield [partial(self._run, self._wide, job) for job in batch]
-            elif self._lanes == 1:
-                yield [partial(self._run, self._narrow, job) for job in batch]
-            else:
-                yield [self._pool.submit(self._run, self._narrow, job).result for job in batch]
+    def start(self, batch: Sequence[Job]) -> list[Answer]:
+        """For each request, a call that gives its outputs or their future, or raises its error."""
+        had_waited = time.monotonic() - self._free_since < _HAND_OVER_SECONDS
+        few = len(batch) <= max(1, self._lanes.count // 2) and self._lanes.idle and not had_waited
+        batch = [_finished(job).result for job in batch]  # requests must not outlive this call
+        alone = self._others is None or self._others.begin()
+        if few and (alone or self._wide_fits_own_cores):
+            futures = [_finished(partial(self._run, self._wide, job)) for job in batch]
+        else:
+            futures = self._lanes.start([partial(self._run, self._narrow, job) for job in batch])
+        if self._others:
+            futures[-1].add_done_callback(self._others.end)
+        self._free_since = time.monotonic()
+        return [partial(futures.__getitem__, index) for index in range(len(batch))]
 
     def close(self) -> None:
-        self._pool.shutdown()
-        self._busy_lock.close()
+        self._lanes.close()
+        if self._others:
+            self._others.close()
 
-    @contextmanager
-    def _marked_busy(self) -> Iterator[bool]:
-        """Says whether all other instances are idle. A busy one holds a lock on the graph."""
-        alone = False
-        with suppress(OSError):
-            fcntl.flock(self._busy_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            alone = True
-        with suppress(OSError):
-            fcntl.flock(self._busy_lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        try:
-            yield alone
-        finally:
-            with suppress(OSError):
-                fcntl.flock(self._busy_lock, fcntl.LOCK_UN)
-
-    def _run(self, runtime: Runtime, job: Job) -> dict[str, Array]:
+    def _run(self, runtime: Runtime, job: Job) -> Outputs:
         pixels, options = job()
         # Clients can reach this model directly, past the limits of the first step.
         if not all(0 < side <= self._longest_side for side in pixels.shape[1:3]):
@@ -89,3 +89,40 @@ class CpuDetector:
         if len(pixels) == 1:
             return {CANDIDATES: runtime(pixels, floor, options.lowest_mask_confidence)}
         return {CANDIDATES: np.concatenate([runtime(image[None], floor) for image in pixels])}
+
+
+def _finished(work: Callable[[], T]) -> Future[T]:
+    future: Future[T] = Future()
+    try:
+        future.set_result(work())
+    except Exception as error:  # noqa: BLE001  # its request is answered with it
+        future.set_exception(error)
+    return future
+
+
+class _Instances:
+    """Tells whether the detector's other processes are idle. A busy one locks the graph's file."""
+
+    def __init__(self, graph: Path) -> None:
+        self._file = graph.open("rb")
+        self._batches, self._counting = 0, threading.Lock()
+
+    def begin(self) -> bool:
+        alone = False
+        with self._counting:
+            self._batches += 1
+            with suppress(OSError):
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                alone = True
+            with suppress(OSError):
+                fcntl.flock(self._file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return alone
+
+    def end(self, _: object) -> None:
+        with self._counting, suppress(OSError):
+            self._batches -= 1
+            if not self._batches:
+                fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        self._file.close()

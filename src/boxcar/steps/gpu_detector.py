@@ -1,7 +1,6 @@
 """The detector on a GPU, in a Triton that has no backend of its own for that."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -29,9 +28,8 @@ class GpuDetector:
             for batch in warm_up_batches(self._max_batch):
                 self._run(np.zeros((batch, *self._image_shape), np.uint8))
 
-    @contextmanager
-    def running(self, batch: Sequence[Job]) -> Iterator[list[Answer]]:
-        """Yields, for each request, a call that returns its outputs or raises its error."""
+    def start(self, batch: Sequence[Job]) -> list[Answer]:
+        """For each request, a call that returns its outputs or raises its error."""
         results: dict[int, Array | Exception] = {}
         images = {}
         for index, job in enumerate(batch):
@@ -43,7 +41,7 @@ class GpuDetector:
             results.update(zip(images, self._run_together(list(images.values())), strict=True))
         except Exception as error:  # noqa: BLE001  # each request is answered with it
             results.update(dict.fromkeys(images, error))
-        yield [partial(_answer, results[index]) for index in range(len(batch))]
+        return [partial(_answer, results[index]) for index in range(len(batch))]
 
     def close(self) -> None:
         del self._session

@@ -4,9 +4,6 @@ from __future__ import annotations  # Triton adds its classes to pb_utils only a
 
 import os
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import triton_python_backend_utils as pb_utils
 
@@ -19,6 +16,7 @@ _DESCRIPTIONS = {
     "boxcar_refusals_total": "Requests refused, by cause",
     "boxcar_detections_total": "Objects returned",
 }
+_CAUSES = ((RequestError, "option"), (OverloadedError, "overload"), (AbandonedError, "abandoned"))
 _FLUSH_SECONDS = 1.0
 
 _Key = tuple[str, str]  # a family's name, and a cause or nothing
@@ -30,6 +28,7 @@ class StepMetrics:
     def __init__(self, model: str) -> None:
         self._model = model
         self._totals: dict[_Key, float] = {}
+        self._counting = threading.Lock()
         self._sent: dict[_Key, float] = {}
         self._metrics: dict[_Key, pb_utils.Metric] = {}
         self._closing = threading.Event()
@@ -49,21 +48,13 @@ class StepMetrics:
             return  # this Triton runs with metrics off
         self._flusher.start()
 
-    @contextmanager
-    def decoding(self) -> Iterator[None]:
-        started = time.perf_counter()
-        try:
-            yield
-        except RequestError as error:
-            self._add(("boxcar_refusals_total", getattr(error, "cause", "option")), 1)
-            raise
-        except OverloadedError:
-            self._add(("boxcar_refusals_total", "overload"), 1)
-            raise
-        except AbandonedError:
-            self._add(("boxcar_refusals_total", "abandoned"), 1)
-            raise
-        self._add(("boxcar_decode_seconds_total", ""), time.perf_counter() - started)
+    def count_refusal(self, error: BaseException) -> None:
+        cause = next((cause for kind, cause in _CAUSES if isinstance(error, kind)), None)
+        if cause:
+            self._add(("boxcar_refusals_total", getattr(error, "cause", cause)), 1)
+
+    def count_image(self, seconds: float) -> None:
+        self._add(("boxcar_decode_seconds_total", ""), seconds)
         self._add(("boxcar_images_total", ""), 1)
 
     def count_detections(self, count: int) -> None:
@@ -77,7 +68,8 @@ class StepMetrics:
         self.__dict__.pop("_restarts", None)
 
     def _add(self, key: _Key, amount: float) -> None:
-        self._totals[key] = self._totals.get(key, 0) + amount
+        with self._counting:
+            self._totals[key] = self._totals.get(key, 0) + amount
 
     def _flush_regularly(self) -> None:
         while not self._closing.wait(_FLUSH_SECONDS):

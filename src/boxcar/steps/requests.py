@@ -5,12 +5,13 @@ from __future__ import annotations  # Triton adds its classes to pb_utils only a
 import json
 import traceback
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from functools import lru_cache
 from pathlib import Path
 
 import triton_python_backend_utils as pb_utils
 
-from boxcar.core.arrays import Array
+from boxcar.core.arrays import Array, Outputs
 from boxcar.core.errors import RequestError, UnavailableError
 from boxcar.core.manifest import Manifest
 from boxcar.core.options import OptionReader, Options
@@ -29,17 +30,43 @@ def tensor(request: pb_utils.InferenceRequest, name: str) -> Array:
     return found.as_numpy()
 
 
-def respond(work: Callable[..., Mapping[str, Array]], *args: object) -> pb_utils.InferenceResponse:
-    """One request's answer. An exception that escaped would fail its whole batch."""
+def respond(
+    request: pb_utils.InferenceRequest, work: Callable[[], Outputs | Future[Outputs]]
+) -> pb_utils.InferenceResponse | None:
+    """One request's answer. An exception that escaped would fail its whole batch.
+
+    None means that it is sent when its future is done, while the step goes on to other requests.
+    """
     try:
-        tensors = [pb_utils.Tensor(name, values) for name, values in work(*args).items()]
-        return pb_utils.InferenceResponse(output_tensors=tensors)
-    except RequestError as error:
-        failure = pb_utils.TritonError(str(error), pb_utils.TritonError.INVALID_ARG)
-    except UnavailableError as error:
-        failure = pb_utils.TritonError(str(error), pb_utils.TritonError.UNAVAILABLE)
+        result = work()
+        if not isinstance(result, Future):
+            return _success(result)
     except Exception as error:  # noqa: BLE001
-        pb_utils.Logger.log_error(traceback.format_exc())
+        return _failure(error)
+    if result.done():
+        return _outcome(result)
+    sender, final = request.get_response_sender(), pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+    result.add_done_callback(lambda done: sender.send(_outcome(done), final))
+    return None
+
+
+def _outcome(done: Future[Outputs]) -> pb_utils.InferenceResponse:
+    error = done.exception()  # raising it here would tie the image into a reference cycle
+    return _success(done.result()) if error is None else _failure(error)
+
+
+def _success(outputs: Outputs) -> pb_utils.InferenceResponse:
+    tensors = [pb_utils.Tensor(name, values) for name, values in outputs.items()]
+    return pb_utils.InferenceResponse(output_tensors=tensors)
+
+
+def _failure(error: BaseException) -> pb_utils.InferenceResponse:
+    if isinstance(error, RequestError):
+        failure = pb_utils.TritonError(str(error), pb_utils.TritonError.INVALID_ARG)
+    elif isinstance(error, UnavailableError):
+        failure = pb_utils.TritonError(str(error), pb_utils.TritonError.UNAVAILABLE)
+    else:
+        pb_utils.Logger.log_error("".join(traceback.format_exception(error)))
         failure = pb_utils.TritonError(f"{type(error).__name__}: {error}")
     return pb_utils.InferenceResponse(output_tensors=[], error=failure)
 

@@ -16,6 +16,8 @@ from boxcar.vision.picture import Picture, upright_size
 # Reduced decoding gives slightly other pixels than the exporters' decode and resize, so it is kept
 # for images on which it saves real time.
 _EXACT_UP_TO_PIXELS = 1_000_000
+_JPEG_BYTE_SECONDS, _JPEG_PIXEL_SECONDS = 12e-9, 4e-9
+_COPIED_PIXEL_SECONDS, _OTHER_PIXEL_SECONDS = 2e-9, 16e-9
 
 
 class OpenedImage(NamedTuple):
@@ -24,6 +26,8 @@ class OpenedImage(NamedTuple):
     pixels: int
     """How many the decoder will have to hold."""
     decode: Callable[[], Picture]
+    seconds: float
+    """Roughly what decoding it takes on one core."""
 
 
 def decode(
@@ -47,7 +51,9 @@ def open_image(
     image = other_formats.read_header(data, file_format)
     _check_pixels(image.width, image.height, limits)
     decoder = partial(other_formats.decode_file, image, data, stretch)
-    return OpenedImage(image.width * image.height, decoder)
+    return OpenedImage(
+        image.width * image.height, decoder, image.width * image.height * _OTHER_PIXEL_SECONDS
+    )
 
 
 def _open_bitmap(bitmap: Bitmap, limits: Limits) -> OpenedImage:
@@ -56,7 +62,9 @@ def _open_bitmap(bitmap: Bitmap, limits: Limits) -> OpenedImage:
     _check_pixels(columns, rows, limits)
     _check_pixels(width, height, limits)
     return OpenedImage(
-        columns * rows, lambda: Picture(swap_red_and_blue(bitmap.bgr), width, height)
+        columns * rows,
+        lambda: Picture(swap_red_and_blue(bitmap.bgr), width, height),
+        columns * rows * _COPIED_PIXEL_SECONDS,
     )
 
 
@@ -76,7 +84,9 @@ def _open_jpeg(data: bytes, limits: Limits, resize: Resize | None) -> OpenedImag
         return Picture(stored, header.width, header.height, reduction).upright(orientation)
 
     # A progressive file is held whole, however small it comes out.
-    return OpenedImage(pixels // reduction**2 if header.baseline else pixels, decoder)
+    held = pixels // reduction**2 if header.baseline else pixels
+    seconds = len(data) * _JPEG_BYTE_SECONDS + (pixels + held) * _JPEG_PIXEL_SECONDS
+    return OpenedImage(held, decoder, seconds)
 
 
 def _check_pixels(width: int, height: int, limits: Limits) -> None:

@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+TRITONSERVER_RESPONSE_COMPLETE_FINAL = 1
 
 
 class TritonModelException(Exception):
@@ -47,6 +50,15 @@ class Tensor:
         return self._values
 
 
+class InferenceResponseSender:
+    def __init__(self) -> None:
+        self.sent: Future[InferenceResponse] = Future()
+
+    def send(self, response: InferenceResponse, flags: int) -> None:
+        assert flags == TRITONSERVER_RESPONSE_COMPLETE_FINAL
+        self.sent.set_result(response)
+
+
 class InferenceRequest:
     def __init__(
         self,
@@ -58,6 +70,10 @@ class InferenceRequest:
     ) -> None:
         self._inputs = list(inputs)
         self._parameters = dict(parameters or {})
+        self._sender = InferenceResponseSender()
+
+    def get_response_sender(self) -> InferenceResponseSender:
+        return self._sender
 
     def inputs(self) -> list[Tensor]:
         return self._inputs

@@ -22,7 +22,7 @@ class Queues:
         for _ in range(count):
             self.now += 0.001
             try:
-                with self.admission.admitted():
+                with self.admission:
                     admitted += 1
             except OverloadedError:
                 pass
@@ -48,7 +48,7 @@ def test_admission_sheds_its_share_of_a_long_first_queue():
 def test_admission_holds_later_queues_to_their_bytes():
     batching = Batching(4, 0, 10, 1, 2, 1, max_queue_bytes=3000)
     admission = Admission(batching, lambda: (0, 3), input_bytes=1000)
-    with pytest.raises(OverloadedError), admission.admitted():
+    with pytest.raises(OverloadedError), admission:
         pass
 
 

@@ -7,7 +7,7 @@ import triton_python_backend_utils as pb_utils
 import boxcar
 from boxcar.core.geometry import Geometry
 
-from tests.support.in_process import detect, load_step, request
+from tests.support.in_process import detect, execute, load_step, request
 from tests.support.scenes import EXPECTED, assert_finds, encoded, scene
 from tests.support.tiny_models import FAMILY_MODELS
 
@@ -75,7 +75,7 @@ def test_odd_candidates(tiny_repository):
 def test_one_failure_leaves_the_rest_of_its_batch_alone(tiny_repository):
     step = load_step(tiny_repository, "detect_detector")
     shapes = [(1, 64, 128, 3), (1, 4, 4, 3), (1, 999, 32, 3), (2, 128, 96, 3)]
-    responses = step.execute([request(pixels=np.zeros(shape, np.uint8)) for shape in shapes])
+    responses = execute(step, [request(pixels=np.zeros(shape, np.uint8)) for shape in shapes])
     step.finalize()
     codes = [response.has_error() and response.error().code() for response in responses]
     assert codes == [False, pb_utils.TritonError.INTERNAL, pb_utils.TritonError.INVALID_ARG, False]

@@ -30,9 +30,9 @@ class TritonPythonModel:
 
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
-    ) -> list[pb_utils.InferenceResponse]:
-        with self._detector.running([partial(self._job, each) for each in requests]) as answers:
-            return [respond(answer) for answer in answers]
+    ) -> list[pb_utils.InferenceResponse | None]:
+        answers = self._detector.start([partial(self._job, each) for each in requests])
+        return list(map(respond, requests, answers))
 
     def _job(self, request: pb_utils.InferenceRequest) -> tuple[Array, Options]:
         return tensor(request, PIXELS), self._options.of(request)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 import threading
 from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -39,7 +41,7 @@ class OpenVino(Runtime):
         precision: str = "fp32",
         shapes: int = USUAL_SHAPES,
     ) -> None:
-        self._settings = {
+        self._settings: dict[str, Any] = {
             # Left alone, OpenVINO drops to BF16 on CPUs that have it, and boxes move.
             "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
             "INFERENCE_NUM_THREADS": threads * callers,
@@ -72,6 +74,14 @@ class OpenVino(Runtime):
             if len(special) > self._room:
                 del special[min(self._special, key=self._seen.__getitem__)]
             self._special = special
+
+    def prepare(self, shapes: Sequence[Shape]) -> None:
+        """Compiling one takes as long as ten images, which the first clients would wait for."""
+        shapes = shapes if self._room >= len(shapes) else []
+        with ThreadPoolExecutor(self._settings["INFERENCE_NUM_THREADS"]) as pool:
+            compiled = pool.map(self._compiled, map(list, shapes))
+            with suppress(RuntimeError):  # the general model then runs them
+                self._special = dict(zip(shapes, compiled, strict=True))
 
     def _count(self, shape: Shape) -> None:
         with self._counting:

@@ -1,17 +1,20 @@
 """One call for every library: an image's pixels in, candidates out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from boxcar.core.arrays import Array
 from boxcar.core.contract import FLOOR, MASK_FLOOR, PIXELS
+from boxcar.core.geometry import Resize
 
 Shape = tuple[int, ...]
 
-USUAL_SHAPES = 4
+USUAL_SHAPES = 5
+# Photos of 4:3 and 3:2, either way up, and video.
+_USUAL_IMAGES = ((640, 480), (640, 427), (480, 640), (1920, 1080), (427, 640))
 
 
 class Runtime(ABC):
@@ -38,6 +41,15 @@ class Runtime(ABC):
 
     def specialise(self, shape: Shape) -> None:  # noqa: B027
         """Prepares a faster form for this input shape now, if the library has one."""
+
+    def prepare(self, shapes: Sequence[Shape]) -> None:  # noqa: B027
+        """As `specialise` for each, where that is quick enough for a start."""
+
+
+def usual_shapes(resize: Resize) -> list[Shape]:
+    """Of the input, the most common first."""
+    placed = (resize.place(*size) for size in _USUAL_IMAGES)
+    return list(dict.fromkeys((1, each.canvas_height, each.canvas_width, 3) for each in placed))
 
 
 def feed(names: Collection[str], pixels: Array, *floors: float) -> dict[str, Array]:

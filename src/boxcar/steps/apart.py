@@ -1,0 +1,58 @@
+"""Decoding one huge image in a process of its own.
+
+Its decoder then cannot hold Python's lock against the small ones, its memory goes back to the
+system, and if that runs out only its own request fails.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from boxcar.core.arrays import Outputs
+from boxcar.core.errors import ImageError, ServerError
+from boxcar.core.manifest import Manifest
+from boxcar.steps.preprocess import Preprocessor
+
+_MOST_SECONDS = 600
+_FIRST_TO_BE_KILLED = "1000"
+
+
+def preprocess_apart(folder: Path, payload: bytes) -> Outputs:
+    """`folder` holds the manifest."""
+    command = [sys.executable, "-m", __name__, "."]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    done = subprocess.run(
+        command,
+        input=payload,
+        capture_output=True,
+        cwd=folder,
+        env=environment,
+        timeout=_MOST_SECONDS,
+    )
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ServerError(
+            f"Decoding this huge image failed ({reason or 'its process was killed'}). "
+            "The server may have too little memory for it: send a smaller one."
+        )
+    outputs: Outputs | tuple[str, str] = pickle.loads(done.stdout)
+    if isinstance(outputs, tuple):
+        raise ImageError(*outputs)
+    return outputs
+
+
+def main(folder: str) -> None:
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text(_FIRST_TO_BE_KILLED)
+    try:
+        outcome: object = Preprocessor(Manifest.read(Path(folder)))(sys.stdin.buffer.read())
+    except ImageError as error:
+        outcome = (error.cause, str(error))
+    pickle.dump(outcome, sys.stdout.buffer)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
