@@ -9,10 +9,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import redis
@@ -22,6 +23,7 @@ from boxcar.client.control import port_answers
 from tools.traffic import wait_for
 
 USER, PASSWORD = "viewer", "s3cret@pass"
+_STAGGER = 10  # frames
 
 
 class Program:
@@ -53,6 +55,15 @@ class Program:
         self._folder.cleanup()
 
 
+class TimedEvent(NamedTuple):
+    event: dict[str, Any]
+    arrived: float
+
+    @property
+    def captured(self) -> float:
+        return datetime.fromisoformat(self.event["captured_at"]).timestamp()
+
+
 class Redis(Program):
     def command(self) -> list[str]:
         settings = f"--bind 127.0.0.1 --port {self.port} --appendonly yes --requirepass hunter2"
@@ -66,8 +77,15 @@ class Redis(Program):
         return redis.Redis.from_url(self.url, decode_responses=True)
 
     def events(self, stream: str) -> list[dict[str, Any]]:
+        return [each.event for each in self.timed_events(stream)]
+
+    def timed_events(self, stream: str) -> list[TimedEvent]:
         with self.client() as client:
-            return [json.loads(fields["event"]) for _, fields in client.xrange(f"boxcar:{stream}")]
+            entries = client.xrange(f"boxcar:{stream}")
+        return [
+            TimedEvent(json.loads(fields["event"]), int(key.partition("-")[0]) / 1e3)
+            for key, fields in entries
+        ]
 
 
 class RtspServer(Program):
@@ -108,9 +126,10 @@ class RtspServer(Program):
         return f"rtsps://{USER}:{PASSWORD}@127.0.0.1:{self._tls_port}/{name}"
 
     @contextmanager
-    def camera(self, name: str, video: Path, fps: float) -> Iterator[subprocess.Popen[bytes]]:
-        url = f"rtsp://127.0.0.1:{self.port}/{name}"
-        command = [sys.executable, "-m", "tools.cameras", str(video), url, str(fps)]
+    def camera(self, names: str, video: Path, fps: float) -> Iterator[subprocess.Popen[bytes]]:
+        """One process plays the video under each of the comma-separated names."""
+        urls = [f"rtsp://127.0.0.1:{self.port}/{name}" for name in names.split(",")]
+        command = [sys.executable, "-m", "tools.cameras", str(video), str(fps), *urls]
         with subprocess.Popen(command, cwd=Path(__file__).parent.parent) as process:
             try:
                 yield process
@@ -118,20 +137,27 @@ class RtspServer(Program):
                 process.kill()
 
 
-def publish(video: str, url: str, fps: str) -> None:
-    """Loops an H.264 file without B-frames, as it is. A frame is sent when it is due."""
-    with av.open(video) as source, av.open(url, "w", "rtsp", {"rtsp_transport": "tcp"}) as camera:
-        stream = camera.add_stream_from_template(source.streams.video[0])
+def publish(video: str, fps: str, *urls: str) -> None:
+    """Loops an H.264 file without B-frames, as it is. The cameras are out of step."""
+    with av.open(video) as source, ExitStack() as stack:
+        template, options = source.streams.video[0], {"rtsp_transport": "tcp"}
+        cameras = [stack.enter_context(av.open(url, "w", "rtsp", options)) for url in urls]
+        streams = [camera.add_stream_from_template(template) for camera in cameras]
         frames = [(bytes(p), p.is_keyframe) for p in source.demux(video=0) if p.size]
-        time_base, started = source.streams.video[0].time_base, time.monotonic()
+        time_base, started = template.time_base, time.monotonic()
         assert time_base is not None
-        for number in count():
+        for turn in count():
+            tick, index = divmod(turn, len(urls))
+            if (number := tick - index % _STAGGER) < 0:
+                continue
             data, is_keyframe = frames[number % len(frames)]
             packet: Any = av.Packet(data)
-            packet.stream, packet.time_base, packet.is_keyframe = stream, time_base, is_keyframe
+            packet.stream, packet.time_base = streams[index], time_base
             packet.pts = packet.dts = round(number / float(fps) / time_base)
-            time.sleep(max(0, started + number / float(fps) - time.monotonic()))
-            camera.mux(packet)
+            packet.is_keyframe = is_keyframe
+            if (early := started + turn / len(urls) / float(fps) - time.monotonic()) > 0:
+                time.sleep(early)
+            cameras[index].mux(packet)
 
 
 if __name__ == "__main__":

@@ -62,11 +62,11 @@ class Served:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def process_of(self, part: str) -> psutil.Process:
-        """`tritonserver`, or the first instance of a step such as `detect_preprocess`."""
+        """`tritonserver`, `boxcar.gateway`, or a step's first instance: `detect_preprocess`."""
         return next(
             process
             for process in self.descendants()
-            if process.name() == part or f"{part}_0_0" in process.cmdline()
+            if process.name() == part or {part, f"{part}_0_0"} & {*process.cmdline()}
         )
 
     def shared_memory(self) -> list[Path]:

@@ -10,8 +10,6 @@ import json
 import tempfile
 import time
 from contextlib import ExitStack
-from datetime import datetime
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +27,10 @@ _WARM_UP_SECONDS, _PARTS = 20, 10
 
 def timings(store: Redis, name: str, fps: float) -> Array:
     """For each event: its arrival, its lag, and how late its frame number is."""
-    with store.client() as client:
-        entries = client.xrange(f"boxcar:{name}")
-    rows = []
-    for key, fields in entries:
-        event, arrived = json.loads(fields["event"]), int(key.partition("-")[0]) / 1e3
-        captured = datetime.fromisoformat(event["captured_at"]).timestamp()
-        rows.append((arrived, arrived - captured, arrived - event["frame"] / fps))
+    rows = [
+        (each.arrived, each.arrived - each.captured, each.arrived - each.event["frame"] / fps)
+        for each in store.timed_events(name)
+    ]
     return np.array(rows)
 
 
@@ -49,8 +44,9 @@ def main(model: Path, videos: list[Path], cameras: int, fps: float, minutes: flo
     names = [f"camera{number}" for number in range(cameras)]
     with ExitStack() as stack:
         store, rtsp = stack.enter_context(Redis()), stack.enter_context(RtspServer())
-        for name, video in zip(names, cycle(videos)):
-            stack.enter_context(rtsp.camera(name, video.absolute(), fps))
+        for index, video in enumerate(videos[:cameras]):
+            playing = ",".join(names[index :: len(videos)])
+            stack.enter_context(rtsp.camera(playing, video.absolute(), fps))
         file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "streams.yaml")
         file.write_text(json.dumps([{"id": name, "source": rtsp.url(name)} for name in names]))
         flags = (f"--streams={file}", f"--redis={store.url}", "--redis-length=1000000")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -40,12 +41,13 @@ def test_starts_a_server_when_none_answers(triton, tmp_path):
 def test_the_committed_repository_is_what_build_writes(tmp_path, monkeypatch):
     """For the default model on two cores. To refresh it, run `boxcar build` on such a machine."""
     monkeypatch.setattr(tuning, "usable_cores", lambda: 2)
-    root = boxcar.build(repository=tmp_path / "built", size=256, **CPU)  # no config holds the size
+    root = boxcar.build(repository=tmp_path / "built", size=256, **CPU)  # small, to be quick
     committed = ROOT / "model_repository"
     tracked = [*root.glob("*/config.pbtxt"), root / "blank/1/model.py"]
     assert {folder.name for folder in committed.iterdir()} == {
         folder.name for folder in root.iterdir()
     }
     for path in tracked:
-        assert path.read_text() == (committed / path.relative_to(root)).read_text()
+        full_size = re.sub(r'(?<=": )256(?=,)', "800", path.read_text())
+        assert full_size == (committed / path.relative_to(root)).read_text()
     shutil.rmtree(root)

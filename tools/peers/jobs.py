@@ -15,11 +15,12 @@ Rows = list[list[float]]
 IOU, MAX_DETECTIONS = 0.7, 300
 
 
-def answer_jobs(load: Callable[[], Callable[[bytes], Rows]]) -> None:
+def answer_jobs(load: Callable[[], Callable[[bytes], Rows]], paths: bool = False) -> None:
+    """With `paths`, the worker gets each file's name in place of its content."""
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what libraries print must not pass for a reply
     detect = load()
-    read = cache(lambda file: Path(file).read_bytes())
+    read = cache(lambda file: os.fsencode(file) if paths else Path(file).read_bytes())
 
     def timed(image: bytes) -> tuple[float, Rows]:
         started = time.perf_counter()

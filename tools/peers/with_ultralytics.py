@@ -6,6 +6,7 @@ Usage: with_ultralytics MODEL SIZE THREADS CONFIDENCE [PORT WORKERS MAX_BATCH]
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 os.environ.update(
@@ -22,11 +23,9 @@ from tools.peers.jobs import IOU, MAX_DETECTIONS, Rows, answer_jobs
 Upload = Annotated[bytes, fastapi.Body(media_type="image/jpeg")]
 
 
-def load(
-    model: str, size: int, threads: int, confidence: float
-) -> Callable[[list[bytes]], list[Rows]]:
+def predictor(model: str, size: int, threads: int, confidence: float) -> Callable[..., Any]:
+    """`predict`, with its settings."""
     import onnxruntime
-    import torch
     import ultralytics
 
     # Ultralytics has no setting for threads, and workers that each take every core are slower.
@@ -39,12 +38,20 @@ def load(
     settings = {"imgsz": size, "iou": IOU, "max_det": MAX_DETECTIONS, "rect": True}
     if detector.task == "segment":
         settings["retina_masks"] = True  # in the image's own pixels, as boxcar's are
+    return partial(detector.predict, conf=confidence, **settings)
+
+
+def load(
+    model: str, size: int, threads: int, confidence: float
+) -> Callable[[list[bytes]], list[Rows]]:
+    import torch
+
+    predict = predictor(model, size, threads, confidence)
 
     def detect(images: list[bytes]) -> list[Rows]:
         torch.set_num_threads(1)  # Ultralytics raises it when it first predicts
         pixels = [cv2.imdecode(np.frombuffer(i, np.uint8), cv2.IMREAD_COLOR) for i in images]
-        results = detector.predict(pixels, conf=confidence, **settings)
-        return [_rows_of(result) for result in results]
+        return [_rows_of(result) for result in predict(pixels)]
 
     return detect
 

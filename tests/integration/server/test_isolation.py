@@ -124,28 +124,43 @@ def hold_while(root, flag, condition="True"):
     code.write_text(text.replace(start, wait + start))
 
 
-def test_huge_images_leave_an_instance_for_the_others(tiny_model, tmp_path):
-    root = boxcar.build(tiny_model, tmp_path / "r", **CPU)
-    instances = json.loads((root / "detect/1/manifest.json").read_text())["batching"]
-    count = instances["preprocess_instances"] + 2
-    hold_while(root, tmp_path / "hold", "picture.width > 999")
-    huge = encoded(Image.new("1", (9000, 9000)))
-    with Served("--repository", root) as served, ThreadPoolExecutor(count) as pool:
-        (tmp_path / "hold").touch()
+def test_slow_images_wait_their_turn_and_hold_up_no_quicker_one(own_repository, tmp_path):
+    hold_while(own_repository, tmp_path / "large", "1999 < picture.width < 2999")
+    hold_while(own_repository, tmp_path / "huge", "picture.width > 2999")
+    large, huge = (encoded(Image.new("1", (side, side))) for side in (2000, 6000))
+    with Served("--repository", own_repository) as served, ThreadPoolExecutor(7) as pool:
+        client, flags = (
+            boxcar.Client(served.url, timeout=30),
+            [tmp_path / "large", tmp_path / "huge"],
+        )
         try:
-            answers = [pool.submit(send, served.address, huge) for _ in range(count)]
-            slots = instances["preprocess_instances"] // 2
-            wait_for(lambda: sum(answer.done() for answer in answers) == count - slots, 20)
-            assert_finds(boxcar.Client(served.url, timeout=10).detect(IMAGE))
+            for flag in flags:
+                flag.touch()
+            huge_answers = [pool.submit(client.detect, each) for each in (huge, huge[:-999], huge)]
+            large_answers = [pool.submit(client.detect, large) for _ in range(4)]
+            wait_for(lambda: served.metric("nv_inference_exec_count", "preprocess") >= 8)
+            assert_finds(client.detect(IMAGE))
+            flags[0].unlink()
+            assert [answer.result().size for answer in large_answers] == [(2000, 2000)] * 4
+            assert not (huge_answers[0].done() or huge_answers[2].done())
         finally:
-            (tmp_path / "hold").unlink()
-        assert sorted(a.result() for a in answers) == [200] * slots + [503] * (count - slots)
+            for flag in flags:
+                flag.unlink(missing_ok=True)
+        assert [answer.result().size for answer in huge_answers[::2]] == [(6000, 6000)] * 2
+        assert "truncated" in str(huge_answers[1].exception())
+
+        flags[1].touch()
+        killed = pool.submit(client.detect, huge)
+        wait_for(served.process_of("detect_preprocess").children)
+        served.process_of("detect_preprocess").children()[0].kill()
+        assert "too little memory" in str(killed.exception())
+        assert_finds(client.detect(IMAGE))
 
 
 def test_a_queue_of_large_images_is_cut_to_its_bytes(tiny_model, tmp_path):
-    root = boxcar.build(tiny_model, tmp_path / "r", max_queue_bytes=20 * MIB, **CPU)
+    root = boxcar.build(tiny_model, tmp_path / "r", max_queue_bytes=10 * MIB, **CPU)
     hold_while(root, tmp_path / "hold")
-    large = encoded(scene().resize((1024, 1024), 0))  # 3 MiB of pixels, so six may wait
+    large = encoded(scene().resize((724, 724), 0))  # 1.5 MiB of pixels, so six may wait
     with Served("--repository", root) as served, ThreadPoolExecutor(100) as pool:
         (tmp_path / "hold").touch()
         answers = [pool.submit(send, served.address, large) for _ in range(100)]

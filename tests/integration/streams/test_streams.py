@@ -4,7 +4,7 @@ import json
 import time
 from contextlib import ExitStack
 from datetime import datetime
-from itertools import islice
+from itertools import islice, pairwise
 
 import pytest
 from tools.harness import ANY_PORTS
@@ -126,17 +126,26 @@ def test_an_unknown_class_stops_the_start_and_names_its_line(triton, tiny_reposi
     assert "s.yaml, line 3" in error_line(run("serve", *ANY_PORTS, *flags))
 
 
-def test_trained_weights_find_people_and_cars_over_rtsp(triton, shared, rtsp, redis, tmp_path):
+def test_trained_weights_over_rtsp_and_with_gating(triton, shared, rtsp, redis, tmp_path):
     root = boxcar.build(shared / "models/nano_v8.onnx", tmp_path / "r", backend="onnxruntime")
     wanted = {"people": "person", "cars": "car"}
     streams = [{"id": name, "source": rtsp.url(name)} for name in wanted]
+    streams.append({"id": "gated", "source": str(shared / "data/video/people.mp4"), "motion": True})
     with ExitStack() as stack:
         for name in wanted:
             stack.enter_context(rtsp.camera(name, shared / f"data/video/{name}.mp4", 50))
-        stack.enter_context(serving(root, tmp_path, streams, f"--redis={redis.url}"))
+        gateway = stack.enter_context(serving(root, tmp_path, streams, f"--redis={redis.url}"))
 
         def seen(name):
             return {each["label"] for event in redis.events(name) for each in event["detections"]}
 
         wait_for(lambda: all(label in seen(name) for name, label in wanted.items()))
         assert {(event["width"], event["height"]) for event in redis.events("cars")} == {(768, 432)}
+        assert "still" not in redis.events("cars")[0]
+
+        wait_for(lambda: gateway.status("gated")["published"] == 200)
+        gated = redis.events("gated")
+        assert gateway.status("gated")["still"] == sum(event["still"] for event in gated) > 40
+        assert all(b["detections"] == a["detections"] for a, b in pairwise(gated) if b["still"])
+        person = [any(each["label"] == "person" for each in e["detections"]) for e in gated]
+        assert all(person[10:100]) and not any(person[128:140]) and all(person[165:])

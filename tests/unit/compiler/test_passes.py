@@ -126,7 +126,7 @@ def test_interleave_input():
 
 def test_transpose_floats():
     (transpose,) = nodes(after(graph_of(pyramid), TransposeFloats()), "Transpose")
-    assert transpose.inputs[0].producer().op_type == "Relu"
+    assert transpose.inputs[0].producer().inputs[0].producer().op_type == "Relu"
 
 
 def test_half_precision():
