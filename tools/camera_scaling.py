@@ -1,7 +1,7 @@
 """What more and more RTSP cameras give: events, fairness, lag and memory.
 
-VIDEO is H.264 without B-frames. The cameras and their server share the machine. Needs mediamtx and
-redis-server.
+VIDEO is H.264 without B-frames. The cameras and their RTSP server share the machine, so all of them
+play in every round, however many are read. Needs mediamtx and redis-server.
 """
 
 from __future__ import annotations
@@ -23,14 +23,9 @@ from tools.traffic import wait_for
 _SETTLING_SECONDS = 3
 
 
-def measure(root: Path, video: Path, cameras: int, fps: float, seconds: float) -> dict[str, float]:
-    names = list(map(str, range(cameras)))
-    with (
-        Redis() as store,
-        RtspServer() as rtsp,
-        rtsp.camera(",".join(names), video.absolute(), fps),
-        streaming(root, [{"source": rtsp.url(name)} for name in names], store) as server,
-    ):
+def measure(root: Path, urls: list[str], seconds: float) -> dict[str, float]:
+    names = list(map(str, range(len(urls))))
+    with Redis() as store, streaming(root, [{"source": url} for url in urls], store) as server:
         wait_for(lambda: all(status["published"] for status in statuses(server)))
         time.sleep(_SETTLING_SECONDS)
         before, started = server.memory_mib(), time.time()
@@ -62,10 +57,15 @@ def main(
     model: Path, video: Path, counts: list[int], fps: float, seconds: float, rounds: int
 ) -> None:
     figures: dict[int, dict[str, list[float]]] = {count: defaultdict(list) for count in counts}
-    with tempfile.TemporaryDirectory() as folder:
-        root = boxcar.build(model, folder, device="cpu")
+    names = [f"camera{number}" for number in range(max(counts))]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        RtspServer() as rtsp,
+        rtsp.camera(",".join(names), video.absolute(), fps),
+    ):
+        root, urls = boxcar.build(model, folder, device="cpu"), list(map(rtsp.url, names))
         for count in [*counts] * rounds:
-            for name, value in measure(root, video, count, fps, seconds).items():
+            for name, value in measure(root, urls[:count], seconds).items():
                 figures[count][name].append(value)
     for count, own in figures.items():
         click.echo(f"{count} cameras")

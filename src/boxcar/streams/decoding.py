@@ -46,8 +46,8 @@ class Decoding:
         cameras are added. It stays whole where the next keyframe would be a long time coming.
         """
         self.charge(0)
-        rivals = 1 if keyframe_gap > _SHORT_GAP_SECONDS else self.streams
-        within_share = self._passing < _PASSING_SHARE * self._cores / math.sqrt(rivals)
+        rivals = 1 if keyframe_gap > _SHORT_GAP_SECONDS else max(1, self.streams / 2)
+        within_share = self._passing < _PASSING_SHARE * self._cores / rivals
         return within_share or not self._are_cores_busy()
 
     def _are_cores_busy(self) -> bool:

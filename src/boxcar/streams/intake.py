@@ -38,15 +38,17 @@ class Intake:
 
     async def wait(self) -> None:
         """Until there is a frame to take."""
-        while not (
-            self._recorded or (self._wanted and self._backlog and self._backlog.has_picture)
-        ):
+        self._reader.awaited = True
+        self._reader.collect()
+        while not self._has_frame:
             self._arrival.clear()
             await self._arrival.wait()
+        self._reader.awaited = False
         self._asked_at = time.time()
 
     async def take(self) -> Taken | None:
         """None if no picture came of it. Each frame that is taken must be settled."""
+        self._reader.collect()
         if self._recorded:
             return self._recorded.popleft()
         backlog, decoding = self._backlog, self._decoding
@@ -75,6 +77,12 @@ class Intake:
         self._reader.stop()
         self._tally.dropped["busy"] += self._unsettled
         self._unsettled = 0
+
+    @property
+    def _has_frame(self) -> bool:
+        return bool(
+            self._recorded or (self._wanted and self._backlog and self._backlog.has_picture)
+        )
 
     def _add(self, captured: Recorded | Live) -> None:
         number = self._tally.read

@@ -70,6 +70,7 @@ def _recorded(video: Video) -> Iterator[Recorded]:
 
 def _live(video: Video, stopping: threading.Event) -> Iterator[Live]:
     clock, connection, asked = CaptureClock(), Connection(video), time.monotonic()
+    tick = float(video.stream.time_base or 0)
     for packet in video.container.demux(video.stream):
         if stopping.is_set():
             return
@@ -78,7 +79,7 @@ def _live(video: Video, stopping: threading.Event) -> Iterator[Live]:
             raise VideoError("it sends nothing that can be decoded")
         if packet.size:
             stamp = packet.dts if packet.dts is not None else packet.pts
-            seconds = None if stamp is None else float(stamp * packet.time_base)
+            seconds = None if stamp is None else stamp * tick
             yield Live(packet, time.time() - clock.behind(seconds, asked, now), connection)
             asked = time.monotonic()
     raise VideoError("it ended")

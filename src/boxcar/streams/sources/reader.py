@@ -7,8 +7,10 @@ import logging
 import random
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from boxcar.core.errors import VideoError
 from boxcar.streams.sources.capture import Live, Recorded, capture
@@ -19,6 +21,12 @@ log = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE, _STEADY_SECONDS = 0.5, 10.0, 10.0
 _RECORDED_AHEAD = 4
+_MOST_UNANNOUNCED = 16
+
+
+class _Change(NamedTuple):
+    state: State
+    reason: str | None
 
 
 class Reader:
@@ -26,12 +34,25 @@ class Reader:
         self, stream: Stream, tally: Tally, take: Callable[[Recorded | Live], None]
     ) -> None:
         """`take` is called in the event loop."""
+        self.awaited = True
+        """While it is not, frames gather until `collect`, as waking the loop is costly."""
+        self._gathered: deque[Recorded | Live | _Change] = deque()
         self._stream, self._tally, self._take = stream, tally, take
         self._loop = asyncio.get_running_loop()
         self._room = threading.Semaphore(_RECORDED_AHEAD)
         self._stopping = threading.Event()
         tally.state, tally.source_error = "connecting", None
         threading.Thread(target=self._read, name=f"stream {stream.id}", daemon=True).start()
+
+    def collect(self) -> None:
+        while self._gathered and not self._stopping.is_set():
+            item = self._gathered.popleft()
+            if isinstance(item, _Change):
+                self._enter(*item)
+                continue
+            if self._tally.state != "running":
+                self._enter("running", None)
+            self._take(item)
 
     def make_room(self) -> None:
         """For one more of a recording's frames."""
@@ -53,31 +74,24 @@ class Reader:
                         self._room.acquire()
                         self._stopping.wait(stream.period - (time.monotonic() - started))
                         started = time.monotonic()
-                    self._tell(self._hand_over, captured)
+                    self._tell(captured)
             except Exception as error:  # noqa: BLE001  # another kind's message could hold the URL
                 reason = str(error) if isinstance(error, VideoError) else type(error).__name__
             else:
-                return self._tell(self._enter, "finished", None)
+                return self._tell(_Change("finished", None))
             if recorded:  # starting again would repeat its events
-                return self._tell(self._enter, "failed", reason)
-            self._tell(self._enter, "reconnecting", reason)
+                return self._tell(_Change("failed", reason))
+            self._tell(_Change("reconnecting", reason))
             pause = _FIRST_PAUSE if time.monotonic() - started > _STEADY_SECONDS else pause
             self._stopping.wait(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_PAUSE)
         return None
 
-    def _tell(self, method: Callable[..., None], *arguments: object) -> None:
-        def unless_stopped() -> None:
-            if not self._stopping.is_set():
-                method(*arguments)
-
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(unless_stopped)
-
-    def _hand_over(self, captured: Recorded | Live) -> None:
-        if self._tally.state != "running":
-            self._enter("running", None)
-        self._take(captured)
+    def _tell(self, item: Recorded | Live | _Change) -> None:
+        self._gathered.append(item)
+        if self.awaited or isinstance(item, _Change) or len(self._gathered) >= _MOST_UNANNOUNCED:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self.collect)
 
     def _enter(self, state: State, reason: str | None) -> None:
         tally, stream = self._tally, self._stream
