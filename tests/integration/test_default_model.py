@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 
 import pytest
@@ -48,6 +47,6 @@ def test_the_committed_repository_is_what_build_writes(tmp_path, monkeypatch):
         folder.name for folder in root.iterdir()
     }
     for path in tracked:
-        full_size = re.sub(r'(?<=": )256(?=,)', "800", path.read_text())
+        full_size = path.read_text().replace(": 256,", ": 800,").replace(": 427,", ": 1333,")
         assert full_size == (committed / path.relative_to(root)).read_text()
     shutil.rmtree(root)
