@@ -49,7 +49,7 @@ def test_detectors_are_added_and_removed_one_at_a_time(own_repository, tmp_path)
         "x",
         "--device=cpu",
     )
-    assert "the faster on this CPU" in built.stderr
+    assert "the better on this CPU" in built.stderr
     assert Repository(own_repository).detectors() == {"detect": 1, "x": 1}
     run("remove", "x", "--repository", own_repository)
     assert contents(own_repository) == before

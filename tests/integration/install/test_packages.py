@@ -115,7 +115,8 @@ def test_the_steps_unit_tests_pass_on_numpy_2(source, tmp_path):
         tmp_path / "venv", f"{source}[build]", "numpy>=2", "pytest", "hypothesis"
     )
     files = ["tests/unit/core", "tests/unit/vision", "tests/unit/steps"]
-    files.append("--ignore=tests/unit/vision/test_tasks.py")  # its oracles are other extras
+    # These need other extras.
+    files += [f"--ignore=tests/unit/vision/test_{name}.py" for name in ("tasks", "shrinking")]
     command = [programs / "pytest", "-q", "-p", "no:cacheprovider", *files]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]
