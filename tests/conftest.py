@@ -23,10 +23,12 @@ def pytest_collection_modifyitems(config, items):
     items.sort(
         key=lambda item: (not item.get_closest_marker("slow"), "promises" not in item.nodeid)
     )
-    if "gpu" not in config.getoption("markexpr"):
+    for mark, reason in {"gpu": "needs a GPU", "thorough": "takes long"}.items():
         for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs a GPU, so it runs only with -m gpu"))
+            if item.get_closest_marker(mark) and mark not in config.getoption("markexpr"):
+                item.add_marker(
+                    pytest.mark.skip(reason=f"{reason}, so it runs only with -m {mark}")
+                )
 
 
 @pytest.fixture(scope="session", autouse=True)

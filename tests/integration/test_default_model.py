@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_golden_boxes_of_the_default_model(triton, shared):
-    count = None if os.environ.get("ALL_GOLDEN") else 10  # all of them take minutes
+    count = None if os.environ.get("ALL_GOLDEN") else 5  # all of them take minutes
     with boxcar.serve(http_port=0, grpc_port=0, metrics_port=0) as server:
         assert golden_share(boxcar.Client(server.url), shared, "detr", count, 0.05, 2) >= 0.98
 

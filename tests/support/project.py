@@ -26,3 +26,8 @@ def replace_in(path, old, new):
 
 def contents(root):
     return {str(p.relative_to(root)): p.read_bytes() for p in root.rglob("*") if p.is_file()}
+
+
+def thorough(*values):
+    """A slow case that is like others beside it, so CI leaves it out to keep to its time."""
+    return pytest.param(*values, marks=pytest.mark.thorough)

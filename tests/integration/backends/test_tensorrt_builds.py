@@ -20,6 +20,7 @@ from boxcar.graph.tidy import infer_shapes, tidy
 from tests.support import tiny_models as tiny
 from tests.support.emulated_fp16 import emulated
 from tests.support.gpu_machines import ANY_GPU
+from tests.support.project import thorough
 from tests.support.scenes import write_calibration
 
 pytestmark = [pytest.mark.usefixtures("real_builder"), pytest.mark.slow]
@@ -55,15 +56,15 @@ def test_trained_models_build(trained, tmp_path):
 @pytest.mark.parametrize(
     ("name", "obstacle"),
     [
-        (None, None),  # DETR, made smaller to save minutes
+        thorough(None, None),  # DETR, made smaller to save minutes
         ("yolov8n_seg", None),
-        ("yolo11n_pose", None),
-        ("nano_obb", None),
-        ("zoo/nanodet_m_320", None),
-        ("zoo/picodet_s_320", None),
+        thorough("yolo11n_pose", None),
+        thorough("nano_obb", None),
+        thorough("zoo/nanodet_m_320", None),
+        thorough("zoo/picodet_s_320", None),
         ("zoo/ultraface_rfb320", None),
-        ("zoo/yolov5_lite_undecoded", None),
-        ("zoo/yolox_nano_legacy", None),
+        thorough("zoo/yolov5_lite_undecoded", None),
+        thorough("zoo/yolox_nano_legacy", None),
         ("zoo/yolo26n_int8", "ConvInteger"),
         ("zoo/yolov9n_wholebody25_post", "NonMaxSuppression"),
     ],

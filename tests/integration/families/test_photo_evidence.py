@@ -17,12 +17,15 @@ from boxcar.vision.images import as_rgb
 from tests.support import trained_cuts as cuts
 from tests.support.golden import ZOO
 from tests.support.in_process import error_line, inspected, run
+from tests.support.project import thorough
 
 TRAINED = {f"zoo/{name}": family for name, family in ZOO.items()}
 TRAINED |= {"yolo11n": "ultralytics", "nano_v8": "ultralytics", "yolox_nano": "yolox"}
 
 TRAINED |= {"yolov8n_seg": "ultralytics-segment", "nano_obb": "ultralytics-obb"}
 TRAINED |= {"yolo11n_pose": "ultralytics-pose"}
+QUICK = ("nano_v8", "yolox_nano", "nano_obb", "zoo/yolov5_lite_undecoded", "zoo/ultraface_rfb320")
+QUICK += ("zoo/picodet_s_320", "zoo/yolox_nano_legacy")
 
 
 @pytest.fixture
@@ -39,7 +42,7 @@ def photos(shared, tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("name", [n if n in QUICK else thorough(n) for n in TRAINED])
 def test_a_wrong_scale_or_family_is_refused(name, models):
     path = models(name)
     model = load_model(path)

@@ -21,8 +21,10 @@ def test_golden_boxes(name, trained_server, shared):
 
 def test_yolo11n_on_its_tuned_path_with_a_camera(triton, shared, rtsp, redis, tmp_path):
     root = boxcar.build(shared / "models/yolo11n.onnx", tmp_path / "r")
-    inputs = onnx.load(root / "detect_detector/1/model.onnx").graph.input
-    assert [each.name for each in inputs] == ["pixels", "boxcar_floor"]  # its lazy box branch
+    graph = onnx.load(root / "detect_detector/1/model.onnx").graph
+    assert [each.name for each in graph.input] == ["pixels", "boxcar_floor"]  # its lazy box branch
+    dense = ("/model.23/dfl/Softmax", "/model.23/Concat", "/model.23/Concat_6")
+    assert not [node.name for node in graph.node if node.name in dense]
     streams = [{"id": "door", "source": rtsp.url("yolo11n"), "max_fps": 1}]
     with (
         rtsp.camera("yolo11n", shared / "data/video/people.mp4", 10),

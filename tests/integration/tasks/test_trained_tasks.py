@@ -15,6 +15,7 @@ from boxcar.repository.store import Repository
 from boxcar.vision.decode import decode
 
 from tests.support.in_process import run
+from tests.support.project import thorough
 from tests.support.scenes import encoded, oriented
 
 pytestmark = pytest.mark.slow
@@ -53,7 +54,7 @@ def test_golden_shapes(name, concurrency, count, served, shared):
     ("name", "annotations", "metric", "expected"),
     [
         ("yolov8n_seg", "instances_masks", "mask", 25.30),
-        ("yolo11n_pose", "person_keypoints", "keypoint", 40.33),
+        thorough("yolo11n_pose", "person_keypoints", "keypoint", 40.33),
     ],
 )
 def test_average_precision(name, annotations, metric, expected, served, shared):

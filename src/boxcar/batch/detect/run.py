@@ -36,7 +36,7 @@ from boxcar.vision.tasks.registry import TASKS
 log = logging.getLogger(__name__)
 
 _TILED_IMAGES_AT_ONCE = 2  # each is many requests already
-_MOST_FRAME_BYTES, _LEAST_FRAMES = 128 * 2**20, 2
+_MOST_FRAME_BYTES = 128 * 2**20
 
 Progress = Callable[[float, int | None], None]
 """Takes the files that are done, with a video's part as a fraction, and its frame."""
@@ -186,7 +186,7 @@ class Run:
 
         def submit(item: Item) -> Future[Item]:
             nonlocal window
-            fitting = max(_LEAST_FRAMES, _MOST_FRAME_BYTES // max(1, item.held_bytes))
+            fitting = max(1, _MOST_FRAME_BYTES // max(1, item.held_bytes))
             window = min(2 * workers, fitting)
             draw, still = plan.outputs.annotate is not None, item.record.frame is None
             save_to = (

@@ -40,5 +40,7 @@ def onnxruntime_session(graph: Path | bytes, threads: int, serving: bool = False
         options.add_free_dimension_override_by_name(BATCH_AXIS, 1)
     else:  # a graph on trial: its Q/DQ nodes must mean just what they say
         options.add_session_config_entry("session.disable_quant_qdq", "1")
+        # A build often shares its cores with a server.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     source = graph if isinstance(graph, bytes) else str(graph)
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 import threading
 from collections import Counter
@@ -19,6 +20,7 @@ from boxcar.steps.runtimes.runtime import USUAL_SHAPES, Runtime, Shape, feed
 
 _MOST_SHAPE_BYTES = 200e6  # a compiled shape holds its own weights and buffers
 _COMMON_AFTER, _HALF_LIFE = 4, 128
+_ONE_COMPILATION = threading.Lock()  # a load that compiled two at once has hung
 
 
 def import_openvino() -> Any:
@@ -47,6 +49,8 @@ class OpenVino(Runtime):
             "INFERENCE_NUM_THREADS": threads * callers,
             "NUM_STREAMS": callers,
             "ENABLE_CPU_PINNING": False,
+            # Kernels for rare shapes, about two shapes' worth. The default keeps 10 MiB for each.
+            "CPU_RUNTIME_CACHE_CAPACITY": 400,
         }
         self._core = import_openvino().Core()
         if isinstance(graph, bytes):
@@ -77,11 +81,14 @@ class OpenVino(Runtime):
 
     def prepare(self, shapes: Sequence[Shape]) -> None:
         """Compiling one takes as long as ten images, which the first clients would wait for."""
-        shapes = shapes if self._room >= len(shapes) else []
-        with ThreadPoolExecutor(self._settings["INFERENCE_NUM_THREADS"]) as pool:
-            compiled = pool.map(self._compiled, map(list, shapes))
-            with suppress(RuntimeError):  # the general model then runs them
-                self._special = dict(zip(shapes, compiled, strict=True))
+        streams = self._settings["NUM_STREAMS"]
+        # On a failure, the general model runs them.
+        with suppress(RuntimeError), ThreadPoolExecutor(streams) as pool:
+            for shape in shapes if self._room >= len(shapes) else ():
+                self.specialise(shape)
+                # Each stream's first run lays out its weights and buffers.
+                blank = feed(self._inputs, np.zeros(shape, np.uint8), 1, 1)
+                list(pool.map(self._special[shape].run, [blank] * streams))
 
     def _count(self, shape: Shape) -> None:
         with self._counting:
@@ -104,19 +111,35 @@ class OpenVino(Runtime):
             self._compiling.release()
 
     def _compiled(self, shape: list[Any]) -> _Compiled:
-        model = self._model.clone()
-        model.reshape({PIXELS: import_openvino().PartialShape(list(map(_dimension, shape)))})
-        return _Compiled(self._core.compile_model(model, "CPU", self._settings))
+        with _ONE_COMPILATION:
+            model = self._model.clone()
+            model.reshape({PIXELS: import_openvino().PartialShape(list(map(_dimension, shape)))})
+            compiled = _Compiled(self._core.compile_model(model, "CPU", self._settings))
+        del model
+        _return_free_memory()
+        return compiled
 
 
 class _Compiled:
     def __init__(self, model: Any) -> None:
-        self._model, self._own = model, threading.local()
+        self._model = model
+        self._idle: list[Any] = []
 
     def run(self, inputs: dict[str, Array]) -> Array:
-        if not hasattr(self._own, "request"):
-            self._own.request = self._model.create_infer_request()
-        return np.asarray(self._own.request.infer(inputs, share_inputs=True)[0])
+        try:
+            request = self._idle.pop()
+        except IndexError:
+            request = self._model.create_infer_request()
+        try:
+            return np.asarray(request.infer(inputs, share_inputs=True)[0])
+        finally:
+            self._idle.append(request)
+
+
+def _return_free_memory() -> None:
+    """Compiling leaves tens of MiB free in glibc's heaps, which would stay with the process."""
+    with suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _dimension(side: Any) -> Any:

@@ -13,6 +13,8 @@ from boxcar.core.files import replacing
 
 _CLOCK = Fraction(1, 90_000)
 _NOMINAL_RATE = 25
+# Looking ahead holds some twenty frames in several forms, which is 0.6 GiB at 4K.
+_LARGE_PIXELS, _FRUGAL = 2560 * 1440, {"tune": "zerolatency", "preset": "superfast"}
 
 
 class VideoWriter:
@@ -22,7 +24,9 @@ class VideoWriter:
         self._stack = ExitStack()
         partial = self._stack.enter_context(replacing(path))
         self._container = self._stack.enter_context(av.open(str(partial.absolute()), "w", "mp4"))
-        stream = self._container.add_stream("libx264", _NOMINAL_RATE, {"preset": "veryfast"})
+        options = _FRUGAL if width * height > _LARGE_PIXELS else {}
+        options = {"preset": "veryfast", **options}
+        stream = self._container.add_stream("libx264", _NOMINAL_RATE, options)
         assert isinstance(stream, av.VideoStream)
         encoder = stream.codec_context
         encoder.width, encoder.height = width + width % 2, height + height % 2
