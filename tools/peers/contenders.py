@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -120,10 +119,12 @@ def bare_triton(
     def fill(mirror: Mirror) -> None:
         (mirror.root / "bare/1").mkdir(parents=True)
         (mirror.root / "bare" / configs.CONFIG_FILE).write_text(configs.config_text(config))
-        shutil.copy(ROOT / "tools/peers/bare_triton_model.py", mirror.root / "bare/1/model.py")
+        # Triton's Python 3.12 does not read PYTHONPATH.
+        entry = f"import sys\nsys.path.insert(0, {str(ROOT)!r})\n"
+        entry += "from tools.peers.bare_triton_model import TritonPythonModel\n"
+        (mirror.root / "bare/1/model.py").write_text(entry)
 
-    environment = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "src")])}
-    with private_triton(Installation.find(), fill, environment) as ports:
+    with private_triton(Installation.find(), fill) as ports:
         arguments = (ports.address("http", ports.http).authority, max_batch, confidence, built)
         with workers(Path(sys.executable), "bare_triton_client", arguments, instances) as run:
             yield run

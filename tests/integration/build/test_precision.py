@@ -12,6 +12,7 @@ from boxcar.build import precision
 from boxcar.repository.store import Repository
 
 from tests.support.in_process import detect
+from tests.support.project import thorough
 from tests.support.scenes import IMAGE, assert_finds, write_calibration
 from tests.support.tiny_models import FAMILY_MODELS, outlier_layers
 
@@ -47,7 +48,7 @@ def test_a_collapse_is_refused(calibration, tmp_path, monkeypatch):
     assert not Repository(tmp_path / "r").detectors()
 
 
-@pytest.mark.parametrize("family", ["yolox", "detr"])
+@pytest.mark.parametrize("family", ["yolox", thorough("detr")])
 def test_tensorrts_graph_is_signed_and_symmetric(family, calibration, tmp_path):
     settings = {"backend": "tensorrt", "precision": "int8", "calibration": calibration}
     root = boxcar.build(FAMILY_MODELS[family](tmp_path / "m.onnx"), tmp_path / "r", **settings)

@@ -25,7 +25,6 @@ TRAINED |= {"yolo11n": "ultralytics", "nano_v8": "ultralytics", "yolox_nano": "y
 TRAINED |= {"yolov8n_seg": "ultralytics-segment", "nano_obb": "ultralytics-obb"}
 TRAINED |= {"yolo11n_pose": "ultralytics-pose"}
 QUICK = ("nano_v8", "yolox_nano", "nano_obb", "zoo/yolov5_lite_undecoded", "zoo/ultraface_rfb320")
-QUICK += ("zoo/picodet_s_320", "zoo/yolox_nano_legacy")
 
 
 @pytest.fixture
@@ -112,6 +111,7 @@ def test_annotations_serve_a_model_with_no_names(models, photos, shared):
     assert chosen["ap"] > 20 and not found.assumed
 
 
+@pytest.mark.thorough
 def test_annotations_of_other_objects_choose_nothing(models, photos, shared, log):
     annotations = shared / "data/coco/instances.json"
     found = inspected(models("zoo/ultraface_rfb320"), sample=photos, annotations=annotations)

@@ -20,6 +20,7 @@ from tests.support import tiny_tasks as tasks
 from tests.support.browser import QUIET, give
 from tests.support.gateways import serving
 from tests.support.in_process import detect, run
+from tests.support.project import thorough
 from tests.support.scenes import EXPECTED, IMAGE, SQUARES, scene, write_calibration
 
 KEYS = {"segment": "mask", "pose": "keypoints", "oriented": "corners"}
@@ -183,7 +184,7 @@ def test_switching_versions_fails_no_request_and_can_change_the_task(triton, tmp
         assert found.keypoints is not None
 
 
-@pytest.mark.parametrize("task", KEYS)
+@pytest.mark.parametrize("task", ["segment", thorough("pose"), thorough("oriented")])
 def test_int8(task, tmp_path):
     calibration = write_calibration(tmp_path / "images")
     model = WRITERS[task](tmp_path / "m.onnx")
