@@ -22,7 +22,7 @@ _FIRST_TO_BE_KILLED = "1000"
 
 def preprocess_apart(folder: Path, payload: bytes) -> Outputs:
     """`folder` holds the manifest."""
-    command = [sys.executable, "-m", __name__, "."]
+    command = [sys.executable, "-m", __name__]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     done = subprocess.run(
         command,
@@ -44,15 +44,15 @@ def preprocess_apart(folder: Path, payload: bytes) -> Outputs:
     return outputs
 
 
-def main(folder: str) -> None:
+def main() -> None:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text(_FIRST_TO_BE_KILLED)
     try:
-        outcome: object = Preprocessor(Manifest.read(Path(folder)))(sys.stdin.buffer.read())
+        outcome: object = Preprocessor(Manifest.read(Path()))(sys.stdin.buffer.read())
     except ImageError as error:
         outcome = (error.cause, str(error))
     pickle.dump(outcome, sys.stdout.buffer)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -26,7 +26,7 @@ class Motion:
     refresh: Annotated[float, Field(gt=0, le=3600), _Number] = 2.0
     """The most seconds between two detections."""
     threshold: Annotated[float, Field(gt=0, le=1), _Number] = 0.1
-    """A part has changed if its brightness moved by this share of the picture's contrast."""
+    """A part has changed if a colour moved by this share of the picture's contrast."""
     area: Annotated[float, Field(ge=0, lt=1), _Number] = 0.001
     """The picture has moved if more than this share of it has changed."""
 

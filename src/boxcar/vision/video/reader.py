@@ -126,8 +126,12 @@ class Video:
 
     def share_before(self, seconds: float) -> float:
         """Of a recording, from 0 to 1. A raw stream does not say how long it is, and gives 0."""
-        duration = (self.container.duration or 0) / av.time_base
-        return min(max(seconds / duration, 0), 1) if duration > 0 else 0
+        return min(max(seconds / self._duration, 0), 1) if self._duration > 0 else 0
+
+    @property
+    def _duration(self) -> float:
+        """In seconds, as the container declares it."""
+        return (self.container.duration or 0) / av.time_base
 
     def _in_display_order(self) -> Iterator[tuple[float | None, Frame | None]]:
         """The decoder reorders frames, so a lost one waits here until its turn to be shown."""
@@ -158,8 +162,7 @@ class Video:
 
     def _ended_early(self) -> bool:
         """For a download, whose bytes cannot be looked at again."""
-        declared = (self.container.duration or 0) / av.time_base
-        return self._path is None and self._demuxed_until < declared - _DURATION_SLACK
+        return self._path is None and self._demuxed_until < self._duration - _DURATION_SLACK
 
 
 def _is_cut_short(path: Path | None) -> bool:
