@@ -20,7 +20,9 @@ from boxcar.steps.runtimes.runtime import USUAL_SHAPES, Runtime, Shape, feed
 
 _MOST_SHAPE_BYTES = 200e6  # a compiled shape holds its own weights and buffers
 _COMMON_AFTER, _HALF_LIFE = 4, 128
-_ONE_COMPILATION = threading.Lock()  # a load that compiled two at once has hung
+# A process's first inference fills C++ statics and lets go of the GIL meanwhile. A second thread
+# would wait for those statics with the GIL held, and both would hang.
+_FIRST_RUN, _HAS_RUN = threading.Lock(), threading.Event()
 
 
 def import_openvino() -> Any:
@@ -111,10 +113,9 @@ class OpenVino(Runtime):
             self._compiling.release()
 
     def _compiled(self, shape: list[Any]) -> _Compiled:
-        with _ONE_COMPILATION:
-            model = self._model.clone()
-            model.reshape({PIXELS: import_openvino().PartialShape(list(map(_dimension, shape)))})
-            compiled = _Compiled(self._core.compile_model(model, "CPU", self._settings))
+        model = self._model.clone()
+        model.reshape({PIXELS: import_openvino().PartialShape(list(map(_dimension, shape)))})
+        compiled = _Compiled(self._core.compile_model(model, "CPU", self._settings))
         del model
         _return_free_memory()
         return compiled
@@ -126,6 +127,15 @@ class _Compiled:
         self._idle: list[Any] = []
 
     def run(self, inputs: dict[str, Array]) -> Array:
+        if not _HAS_RUN.is_set():
+            with _FIRST_RUN:
+                if not _HAS_RUN.is_set():
+                    found = self._infer(inputs)
+                    _HAS_RUN.set()
+                    return found
+        return self._infer(inputs)
+
+    def _infer(self, inputs: dict[str, Array]) -> Array:
         try:
             request = self._idle.pop()
         except IndexError:
