@@ -3,10 +3,12 @@
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from boxcar.batch.detect.inputs import is_video
 from boxcar.batch.detect.outputs import Outputs
@@ -21,10 +23,11 @@ from boxcar.cli.flags import (
     served_model_flag,
     tile_flag,
 )
+from boxcar.cli.following import following_flags, stream_from
 from boxcar.cli.output import file_progress, log, print_table, printable, start_logging
 from boxcar.core.errors import UsageError
 from boxcar.core.image_files import STDIN, Listing, find_files, listed_paths
-from boxcar.core.options import OPTION_NAMES
+from boxcar.core.options import OPTION_NAMES, folded
 from boxcar.vision.payload import is_image
 
 _STDIN_NAME = "<stdin>"
@@ -40,6 +43,7 @@ def _path(flag: str, help: str, metavar: str = "FILE") -> Callable[[Any], Any]:
 @connection_flags
 @option_flags
 @tile_flag
+@following_flags
 @_path("--jsonl", "Write a line for each image.")
 @_path("--csv", "Write a row for each detection.")
 @_path("--coco", "Write a COCO dataset.")
@@ -60,10 +64,19 @@ def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: An
     start_logging()
     target = Target.taken_from(flags)
     options = given({option: flags.pop(option) for option in OPTION_NAMES})
+    if stream := stream_from(flags):
+        typed = set(map(folded, options))
+        options |= {key: value for key, value in stream.options.items() if folded(key) not in typed}
+        if click.get_current_context().get_parameter_source("name") is ParameterSource.DEFAULT:
+            name = stream.model or name
     outputs = Outputs(**{key: flags.pop(key) for key in Outputs.__annotations__})
     listing, loaded = _inputs(files, outputs)
     found, left_out = listing.files, len(listing.left_out)
-    run = Run(Plan(found, name, options, outputs, loaded=loaded, left_out=left_out, **flags))
+    run = Run(
+        Plan(
+            found, name, options, outputs, loaded=loaded, left_out=left_out, stream=stream, **flags
+        )
+    )
 
     to_files = outputs.journal is not None or outputs.jsonl or outputs.csv
     printer = _JsonPrinter() if as_json else _print_failure if to_files else _print_record
@@ -76,6 +89,8 @@ def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: An
         finally:
             if isinstance(printer, _JsonPrinter):
                 printer.close()
+    for file, counts in metrics.get("counts", {}).items():
+        _print_counts(file, counts, (partial(log.info, "%s") if as_json else click.echo))
     if to_files or left_out or metrics["succeeded"] + metrics["failed"] > 1:
         earlier = f", after {run.resumed} done earlier" if run.resumed else ""
         log.info(
@@ -118,15 +133,38 @@ def _print_record(record: Record) -> None:
     if record.error:
         _print_failure(record)
         return
+    if record.events is not None:
+        _print_events(record.file, record.time or 0, record.events)
+        return
     count = len(record.detections)
     objects = f"{count or 'no'} object{'' if count == 1 else 's'}"
     click.echo(f"{printable(_title(record))} ({record.width}x{record.height}): {objects}")
     rows = [
-        (found["label"], f"{found['score']:.2f}", *(round(side) for side in found["box"]))
+        (_named(found), f"{found['score']:.2f}", *(round(side) for side in found["box"]))
         for found in record.detections
     ]
     if rows:
         print_table([("label", "score", "x1", "y1", "x2", "y2"), *rows], indent="  ")
+
+
+def _named(found: dict[str, Any]) -> str:
+    return f"{found['label']} #{found['track_id']}" if "track_id" in found else str(found["label"])
+
+
+def _print_events(file: str, time: float, events: list[dict[str, Any]]) -> None:
+    for event in events:
+        verb = "dwelling in" if event["type"] == "dwelling" else event["type"]
+        words = [_named(event), verb, event.get("zone") or f"{event['line']} {event['direction']}"]
+        words += [f"after {event['seconds']:.1f} s"] if "seconds" in event else []
+        words += ["(the video ends)"] if event.get("cut") else []
+        click.echo(printable(f"{file} at {time:.1f} s: {' '.join(words)}"))
+
+
+def _print_counts(file: str, counts: dict[str, Any], say: Callable[[str], None]) -> None:
+    for kind in ("zone", "line"):
+        for name, own in counts[f"{kind}s"].items():
+            figures = ", ".join(f"{n} {what}" for what, n in own.items() if what != "occupancy")
+            say(printable(f"{file}, {kind} {name}: {figures}"))
 
 
 class _JsonPrinter:

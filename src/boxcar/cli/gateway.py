@@ -15,7 +15,24 @@ from boxcar.core.errors import UsageError, needs_extra
 if TYPE_CHECKING:
     from boxcar.gateway.supervisor import Gateway
 
+# Resolved, as the gateway's process has another working folder.
+_PEM = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 _FILE, _COUNT = click.Path(dir_okay=False, path_type=Path), click.IntRange(1)
+_FOLDER = click.Path(file_okay=False, writable=True, path_type=Path)
+_STORES = {"snapshots": "events' pictures", "collect": "frames to train on"}
+
+
+def _buffer_flag(sink: str) -> Callable[[Any], Any]:
+    help = "Held while it is away.  [default: 10000]"
+    return setting(f"--{sink}-buffer", help, type=_COUNT, metavar="N")
+
+
+def _store_flags(name: str, content: str) -> Callable[[Any], Any]:
+    return together(
+        setting(f"--{name}-dir", f"For {content}.  [default: beside the overlay]", type=_FOLDER),
+        setting(f"--{name}-quota", "[default: 1024]", type=_COUNT, metavar="MIB"),
+    )
+
 
 # By sink: its URL as --NAME, and each of its other settings as --NAME-SETTING.
 _SINK_FLAGS = {
@@ -26,9 +43,20 @@ _SINK_FLAGS = {
         setting(
             "--redis-length", "Events kept a stream.  [default: 10000]", type=_COUNT, metavar="N"
         ),
-        setting(
-            "--redis-buffer", "Held while it is away.  [default: 10000]", type=_COUNT, metavar="N"
-        ),
+        _buffer_flag("redis"),
+    ),
+    "mqtt": (
+        setting("--mqtt", "An MQTT broker for them. Implies --gateway.", metavar="URL"),
+        setting("--mqtt-prefix", "Before each topic.  [default: boxcar/]", metavar="TEXT"),
+        setting("--mqtt-protocol", "[default: 5]", type=choice("5", "3.1.1")),
+        setting("--mqtt-certificate", "To trust in place of the system's.", type=_PEM),
+        _buffer_flag("mqtt"),
+    ),
+    "webhook": (
+        setting("--webhook", "A URL to post each to. Implies --gateway.", metavar="URL"),
+        setting("--webhook-secret", "Signs each request.", metavar="TEXT"),
+        setting("--webhook-certificate", "To trust in place of the system's.", type=_PEM),
+        _buffer_flag("webhook"),
     ),
 }
 
@@ -40,6 +68,7 @@ gateway_flags: Callable[[Any], Any] = together(
     setting("--streams", "Cameras and videos, in YAML. Implies --gateway.", type=_FILE),
     setting("--streams-overlay", "Keeps changes.  [default: beside --streams]", type=_FILE),
     *(flag for flags in _SINK_FLAGS.values() for flag in flags),
+    *(_store_flags(name, content) for name, content in _STORES.items()),
 )
 
 
@@ -49,6 +78,8 @@ def gateway_from(flags: dict[str, Any], triton_host: str) -> Gateway | None:
     asked, host, port, key = map(take, ("gateway", "gateway_host", "gateway_port", "api_key"))
     streams, overlay = take("streams"), take("streams_overlay")
     sinks = {name: own for name in _SINK_FLAGS if (own := _take_sink(flags, name))}
+    folders = {name: (take(f"{name}_dir"), take(f"{name}_quota")) for name in _STORES}
+    asked = asked or any(map(any, folders.values()))
     if not (asked or streams or sinks or host or port is not None):
         if key is not None:
             raise UsageError("An API key guards only the gateway, not Triton. Add --gateway.")
@@ -59,7 +90,7 @@ def gateway_from(flags: dict[str, Any], triton_host: str) -> Gateway | None:
 
         settings = [SINKS[name](**own) for name, own in sinks.items()]
         port = GATEWAY_PORT if port is None else port
-        return Gateway(host or triton_host, port, key, streams, overlay, settings)
+        return Gateway(host or triton_host, port, key, streams, overlay, settings, folders)
 
 
 def _take_sink(flags: dict[str, Any], name: str) -> dict[str, Any]:

@@ -163,6 +163,8 @@ def coco_row(
         "bbox": [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)],
         "score": found["score"],
     }
+    if "track_id" in found:
+        row["track_id"] = found["track_id"]
     if "mask" in found:
         row["segmentation"] = found["mask"]
     if "corners" in found:

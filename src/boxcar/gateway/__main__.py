@@ -21,6 +21,9 @@ from boxcar.gateway.settings import Settings
 from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import Overlay
 from boxcar.streams.publisher import Publisher
+from boxcar.streams.reporter import Outputs
+from boxcar.streams.stores.snapshots import Snapshots
+from boxcar.streams.stores.training_frames import TrainingFrames
 
 log = logging.getLogger("boxcar")
 
@@ -44,9 +47,10 @@ async def _serve(settings: Settings, listener: socket.socket, orphaned: threadin
         overlay.remove_leftovers()
     async with Detectors(settings.triton_url) as detectors:
         publisher = Publisher([sink.open() for sink in settings.sinks])
-        streams = Streams(overlay, detectors, publisher)
+        stores = Snapshots(settings.snapshots), TrainingFrames(settings.training_frames)
+        streams = Streams(overlay, detectors, Outputs(publisher, *stores))
         config = uvicorn.Config(
-            make_app(settings, detectors, streams, publisher),
+            make_app(settings, detectors, streams),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -63,8 +67,7 @@ async def _serve(settings: Settings, listener: socket.socket, orphaned: threadin
                 _tell_supervisor("")
             await asyncio.sleep(0.25)
         server.should_exit = True
-        streams.stop()
-        await asyncio.gather(serving, publisher.close())
+        await asyncio.gather(serving, streams.close())
 
 
 def main(descriptor: str) -> None:

@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
 from boxcar.core.errors import BoxcarError
+from boxcar.gateway import openapi
 from boxcar.gateway.detect_routes import detect_routes
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.guard import Guard
@@ -23,15 +24,12 @@ from boxcar.gateway.settings import Settings
 from boxcar.gateway.stream_routes import stream_routes
 from boxcar.gateway.upload import Uploads
 from boxcar.streams.manager import Streams
-from boxcar.streams.publisher import Publisher
 
 _PAGE = Path(__file__).with_name("page")
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
 
 
-def make_app(
-    settings: Settings, detectors: Detectors, streams: Streams, publisher: Publisher
-) -> ASGIApp:
+def make_app(settings: Settings, detectors: Detectors, streams: Streams) -> ASGIApp:
     # It serves Swagger UI itself, so that no other site's script runs beside the key.
     app: FastAPI = FastAPIOffline(
         title="boxcar",
@@ -41,7 +39,8 @@ def make_app(
     )
     uploads = Uploads()
     app.include_router(detect_routes(detectors, uploads))
-    app.include_router(stream_routes(streams, publisher, detectors, uploads, settings.may_edit))
+    app.include_router(stream_routes(streams, detectors, uploads, settings.may_edit))
+    openapi.complete(app)
     for kind in (BoxcarError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, reply_for)
 
@@ -51,7 +50,8 @@ def make_app(
         return error_reply(400, f"{first['loc'][-1]}: {first['msg']}.")
 
     html = (_PAGE / "index.html").read_text(encoding="utf-8")
-    html = html.replace("<body>", "<body data-keyed>") if settings.api_key else html
+    marks = " data-keyed" * bool(settings.api_key) + " data-editable" * settings.may_edit
+    html = html.replace("<body>", f"<body{marks}>")
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:

@@ -2,8 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
+from fastapi import FastAPI
 from pydantic import BaseModel, Field
 
+from boxcar.gateway.guard import PROBES
 from boxcar.streams.stream import stream_schema
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -55,12 +57,27 @@ def _body(schemas: dict[str, Any]) -> dict[str, Any]:
     return {"required": True, "content": {kind: {"schema": s} for kind, s in schemas.items()}}
 
 
-def _stream_body() -> dict[str, Any]:
+def _stream_body(example: dict[str, Any]) -> dict[str, Any]:
     schema = stream_schema()
-    del schema["required"], schema["properties"]["id"]  # the URL has the id
+    del schema["required"], schema["$defs"], schema["properties"]["id"]  # the URL has the id
     schema.pop("additionalProperties", None)  # what GET returns may be sent back
-    schema["examples"] = [{"source": "rtsp://camera.example/main", "options": {"confidence": 0.5}}]
-    return _body({"application/json": schema})
+    return _body({"application/json": schema | {"examples": [example]}})
+
+
+def complete(app: FastAPI) -> None:
+    """Adds what no route declares: the parts of a stream's settings, and the guard's key."""
+    describe = app.openapi
+
+    def described() -> dict[str, Any]:
+        schema = describe()
+        schema["components"]["schemas"] |= stream_schema()["$defs"]
+        schema["components"]["securitySchemes"] = {"API key": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"API key": []}]
+        for path in PROBES:
+            schema["paths"][path]["get"]["security"] = []
+        return schema
+
+    app.openapi = described  # type: ignore[method-assign]
 
 
 _FORM = Form.model_json_schema()
@@ -88,10 +105,15 @@ DETECT: dict[str, Any] = {
     },
 }
 
+_CAMERA = {"source": "rtsp://camera.example/main", "options": {"confidence": 0.5}}
+_EDIT_ERRORS = _errors({400: "A setting is bad.", 403: "Editing is off."})
+
 PUT_STREAM: dict[str, Any] = {
-    "openapi_extra": {"requestBody": _stream_body()},
-    "responses": {
-        201: {"description": "The stream is new."},
-        **_errors({400: "A setting is bad.", 403: "Editing is off."}),
-    },
+    "openapi_extra": {"requestBody": _stream_body(_CAMERA)},
+    "responses": {201: {"description": "The stream is new."}, **_EDIT_ERRORS},
+}
+
+PATCH_STREAM: dict[str, Any] = {
+    "openapi_extra": {"requestBody": _stream_body({"paused": True})},
+    "responses": _EDIT_ERRORS,
 }

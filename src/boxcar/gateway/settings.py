@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from boxcar.streams.sinks.sink import SinkSettings
+from boxcar.streams.stores.store import Folder
 from boxcar.streams.stream import Stream
 
 
@@ -19,6 +20,8 @@ class Settings:
     streams: Mapping[str, Stream]
     overlay: Path
     sinks: Sequence[SinkSettings]
+    snapshots: Folder
+    training_frames: Folder
 
     @property
     def may_edit(self) -> bool:

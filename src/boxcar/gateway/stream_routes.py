@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
@@ -15,11 +17,11 @@ from boxcar.gateway.upload import FORM_BYTES, Uploads
 from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import strict_json
 from boxcar.streams.passwords import shown
-from boxcar.streams.publisher import Publisher
+from boxcar.streams.stores import snapshots
 
 
 def stream_routes(
-    streams: Streams, publisher: Publisher, detectors: Detectors, uploads: Uploads, may_edit: bool
+    streams: Streams, detectors: Detectors, uploads: Uploads, may_edit: bool
 ) -> APIRouter:
     router = APIRouter()
 
@@ -36,6 +38,15 @@ def stream_routes(
                 "Start it with BOXCAR_API_KEY set.",
             )
 
+    async def edit_in(request: Request) -> Any:
+        require_editing()
+        with uploads.holding() as chunks:
+            body = await uploads.read(request, FORM_BYTES, chunks)
+        try:
+            return strict_json(body)
+        except ValueError as error:
+            raise UsageError(f"The body is not valid JSON: {error}.") from None
+
     @router.get("/streams")
     async def list_streams() -> Response:
         """Every stream's settings and status."""
@@ -49,15 +60,15 @@ def stream_routes(
     @router.put("/streams/{id}", **openapi.PUT_STREAM)
     async def put_stream(request: Request, id: str) -> Response:
         """Adds a stream, or replaces its settings. The change outlasts a restart."""
-        require_editing()
-        with uploads.holding() as chunks:
-            body = await uploads.read(request, FORM_BYTES, chunks)
-        try:
-            given = strict_json(body)
-        except ValueError as error:
-            raise UsageError(f"The body is not valid JSON: {error}.") from None
-        new = await streams.put(id, given, detectors.labels())
+        new = await streams.put(id, await edit_in(request), detectors.labels())
         return json_reply(streams.describe(id), 201 if new else 200)
+
+    @router.patch("/streams/{id}", **openapi.PATCH_STREAM)
+    async def patch_stream(request: Request, id: str) -> Response:
+        """Changes only the settings that are given. Objects are merged, and null removes."""
+        given = await edit_in(request)
+        await streams.patch(existing(id), given, detectors.labels())
+        return json_reply(streams.describe(id))
 
     @router.delete("/streams/{id}", status_code=204)
     async def delete_stream(id: str) -> Response:
@@ -66,16 +77,33 @@ def stream_routes(
         await streams.delete(existing(id))
         return Response(status_code=204)
 
+    @router.get("/streams/{id}/events")
+    async def recent_events(id: str) -> Response:
+        """The latest events of its zones and lines, the newest first."""
+        return json_reply(list(reversed(streams.runners[existing(id)].reporter.recent)))
+
+    @router.get(f"{snapshots.ROUTE}/{{name}}", response_class=Response)
+    async def snapshot(name: str) -> Response:
+        """The picture that an event's `snapshot` names."""
+        if (jpeg := await streams.outputs.snapshots.read(name)) is None:
+            raise HTTPException(
+                404, "There is no such snapshot. The oldest make room for new ones."
+            )
+        kept = {"Cache-Control": "private, max-age=3600"}
+        return Response(jpeg, headers=kept, media_type="image/jpeg")
+
     @router.get("/events", response_class=StreamingResponse)
     async def watch_events(stream: str | None = None, preview: bool = False) -> Response:
         """Server-sent events. With `preview`, a few a second, each with its frame as a JPEG."""
-        watched = publisher.watch(None if stream is None else existing(stream), preview)
+        watched = streams.outputs.publisher.watch(
+            None if stream is None else existing(stream), preview
+        )
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         return StreamingResponse(watched, headers=headers, media_type="text/event-stream")
 
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """The streams' metrics, for Prometheus."""
-        return metrics_reply(streams, publisher)
+        return metrics_reply(streams)
 
     return router

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,9 +21,10 @@ from boxcar.gateway.settings import Settings, is_loopback
 from boxcar.server.api import Server
 from boxcar.server.open_files import OpenFiles
 from boxcar.server.ports import Ports, listen, numeric_host
-from boxcar.streams.overlay import Overlay
+from boxcar.streams.overlay import Overlay, overlay_beside
 from boxcar.streams.passwords import masked
 from boxcar.streams.sinks.sink import SinkSettings
+from boxcar.streams.stores.store import Folder
 from boxcar.streams.streams_file import StreamsFile
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ _MODULES = (
 )
 _SILENT_SECONDS, _START_SECONDS, _STOP_SECONDS = 15, 60, 15
 _LONGEST_PAUSE, _HEALTHY_SECONDS = 8, 15
+_QUOTA_MEBIBYTES = 1024
 
 
 class Gateway:
@@ -53,7 +55,9 @@ class Gateway:
         streams: Path | None,
         overlay: Path | None,
         sinks: Sequence[SinkSettings],
+        folders: Mapping[str, tuple[Path | None, int | None]],
     ) -> None:
+        """`folders` has the path and the quota in MiB, if given, of "snapshots" and "collect"."""
         for module in _MODULES:
             if find_spec(module) is None:
                 raise ModuleNotFoundError(name=module)
@@ -62,10 +66,13 @@ class Gateway:
         for sink in sinks:
             sink.check()
         self._file = StreamsFile.read(streams) if streams else StreamsFile(Path("streams.yaml"))
-        overlay = overlay or self._file.path.with_suffix(".overlay.json")
+        overlay = overlay or overlay_beside(self._file.path)
         if overlay.resolve() == self._file.path.resolve():
             raise UsageError("--streams-overlay is the streams file, which is never written.")
         self._overlay = Overlay.read(overlay.absolute(), self._file.streams)
+        self._folders = [
+            _folder(name, *folders[name], overlay) for name in ("snapshots", "collect")
+        ]
         self._host, self._key, self._sinks = numeric_host(host), api_key, sinks
         # Held here, so that callers wait out a restart and are not refused.
         self._socket = listen(self._host, port, "--gateway-port")
@@ -76,11 +83,18 @@ class Gateway:
 
     def start(self, server: Server, triton_host: str) -> None:
         releases, overlay = server._supervisor.releases, self._overlay
-        self._file.check({name: r.manifest.labels for name, r in releases.items()}, overlay.changes)
+        edited = {**overlay.changes, **overlay.patches}
+        self._file.check({name: r.manifest.labels for name, r in releases.items()}, edited)
         self._settings = Settings(
-            server.url, self._host, self._key, overlay.base, overlay.path, self._sinks
+            server.url,
+            self._host,
+            self._key,
+            overlay.base,
+            overlay.path,
+            self._sinks,
+            *self._folders,
         )
-        if changed := sorted(overlay.changes.keys() & overlay.base.keys()):
+        if changed := sorted(edited.keys() & overlay.base.keys()):
             log.info("%s overrides the streams file for: %s.", overlay.path, ", ".join(changed))
         if not self._settings.may_edit:
             log.warning(
@@ -120,6 +134,12 @@ class Gateway:
                 if not self._stopping.wait(pause):
                     self._child = _Child(self._settings, self._socket)
                 pause = min(max(1, 2 * pause), _LONGEST_PAUSE)
+
+
+def _folder(name: str, path: Path | None, mebibytes: int | None, overlay: Path) -> Folder:
+    """By default beside the overlay, as that is where this server may write."""
+    path = path or overlay.with_name(f"{overlay.stem.removesuffix('.overlay')}.{name}")
+    return Folder(path.absolute(), (mebibytes or _QUOTA_MEBIBYTES) * 2**20)
 
 
 class _Child:

@@ -24,6 +24,11 @@ class Taken(NamedTuple):
     position: float | None = None
     """In seconds from a recording's start. None for a live source."""
 
+    @property
+    def seconds(self) -> float:
+        """On the clock that its scene moves by."""
+        return self.at if self.position is None else self.position
+
 
 class Intake:
     def __init__(self, stream: Stream, tally: Tally, decoding: Decoding) -> None:
@@ -34,17 +39,20 @@ class Intake:
         self._unsettled = 0
         self._due = self._asked_at = 0.0
         self._wanted = 0  # of the live frames since the last was taken, those within `max_fps`
-        self._reader = Reader(stream, tally, self._add)
+        self._reader = Reader(stream, tally, self._add, self._arrival.set)
 
-    async def wait(self) -> None:
-        """Until there is a frame to take."""
+    async def wait(self) -> bool:
+        """Until there is a frame to take. False once a recording has no more."""
         self._reader.awaited = True
         self._reader.collect()
         while not self._has_frame:
+            if self._tally.state in ("finished", "failed"):
+                return False
             self._arrival.clear()
             await self._arrival.wait()
         self._reader.awaited = False
         self._asked_at = time.time()
+        return True
 
     async def take(self) -> Taken | None:
         """None if no picture came of it. Each frame that is taken must be settled."""

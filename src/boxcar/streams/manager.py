@@ -10,44 +10,55 @@ from boxcar.core.errors import FileError, UsageError
 from boxcar.streams.decoding import Decoding
 from boxcar.streams.detecting import Detectors, Turns
 from boxcar.streams.overlay import Overlay
-from boxcar.streams.publisher import Publisher
+from boxcar.streams.reporter import Outputs, Reporter
 from boxcar.streams.runner import Runner, Shared
 from boxcar.streams.stream import MOST_STREAMS
-from boxcar.streams.tally import Tally
+
+Labels = Mapping[str, Sequence[str]]
+"""The class names of each served detector."""
 
 
 class Streams:
-    def __init__(self, overlay: Overlay, detectors: Detectors, publisher: Publisher) -> None:
+    def __init__(self, overlay: Overlay, detectors: Detectors, outputs: Outputs) -> None:
         self.runners: dict[str, Runner] = {}
-        self._overlay, self._publisher = overlay, publisher
-        self._shared = Shared(detectors, Turns(), Decoding(), publisher)
+        self._overlay, self.outputs = overlay, outputs
+        self._shared = Shared(detectors, Turns(), Decoding())
         self._editing = asyncio.Lock()
         self._follow()
 
     def describe(self, name: str) -> dict[str, Any]:
-        runner = self.runners[name]
-        status = runner.tally.to_dict()
-        status["error"] = status["error"] or self._publisher.problem()
-        return runner.stream.to_dict() | {"status": status}
+        reporter = self.runners[name].reporter
+        status = reporter.status()
+        status["error"] = status["error"] or self.outputs.publisher.problem()
+        return reporter.stream.to_dict() | {"status": status}
 
-    async def put(self, name: str, given: Any, labels: Mapping[str, Sequence[str]]) -> bool:
+    async def put(self, name: str, given: Any, labels: Labels) -> bool:
         """Returns whether the stream is new."""
         async with self._editing:
             new = name not in self.runners
             if new and len(self.runners) >= MOST_STREAMS:
                 raise UsageError(f"One server takes at most {MOST_STREAMS} streams. Delete one.")
             changed = self._overlay.with_stream(name, given)
-            changed.streams()[name].check(labels)
+            changed.stream(name).check(labels)
             await self._adopt(changed)
             return new
+
+    async def patch(self, name: str, given: Any, labels: Labels) -> None:
+        async with self._editing:
+            changed = self._overlay.with_patch(name, given)
+            if given.keys() != {"paused"}:  # also a stream that fails can be paused
+                changed.stream(name).check(labels)
+            await self._adopt(changed)
 
     async def delete(self, name: str) -> None:
         async with self._editing:
             await self._adopt(self._overlay.without(name))
 
-    def stop(self) -> None:
+    async def close(self) -> None:
         for runner in self.runners.values():
             runner.stop()
+            runner.reporter.end()
+        await asyncio.gather(*(output.close() for output in self.outputs))
 
     async def _adopt(self, overlay: Overlay) -> None:
         """The file first, so that what runs is always what a restart would run."""
@@ -64,13 +75,13 @@ class Streams:
     def _follow(self) -> None:
         wanted, old = self._overlay.streams(), self.runners
         self.runners = {}
-        self._shared.decoding.streams = len(wanted)
-        for name, runner in old.items():
-            if wanted.get(name) != runner.stream:
-                runner.stop()
+        self._shared.decoding.streams = sum(not stream.paused for stream in wanted.values())
         for name, stream in wanted.items():
-            if name in old and old[name].stream == stream:
-                self.runners[name] = old[name]
+            if name in old:
+                self.runners[name] = old.pop(name)
+                self.runners[name].adopt(stream)
             else:
-                tally = old[name].tally if name in old else Tally()
-                self.runners[name] = Runner(stream, tally, self._shared)
+                self.runners[name] = Runner(Reporter(stream, self.outputs), self._shared)
+        for runner in old.values():
+            runner.stop()
+            runner.reporter.end()

@@ -6,7 +6,7 @@ import glob
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from boxcar.core.text_file import read_text
 from boxcar.streams.sources.source import Source
 from boxcar.streams.stream import SettingError, Stream
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 had no patches
 _MOST_DEPTH = 32
 
 
@@ -28,6 +28,7 @@ class _Versioned(BaseModel):
 
 class _Stored(_Versioned):
     streams: dict[str, dict[str, Any] | None]
+    patches: dict[str, dict[str, Any]] = {}
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Overlay:
     base: Mapping[str, Stream]
     changes: Mapping[str, Mapping[str, Any] | None]
     """By id. None is a deletion, and settings without a source keep the base file's."""
+    patches: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By id, single settings that stand in for the base file's. It still gives the others."""
 
     @classmethod
     def read(cls, path: Path, base: Mapping[str, Stream]) -> Overlay:
@@ -45,7 +48,8 @@ class Overlay:
             content = strict_json(read_text(path))
             if _Versioned.model_validate(content).format_version > FORMAT_VERSION:
                 raise FileError(f"{path} is from a newer boxcar. Upgrade boxcar to use it.")
-            overlay = cls(path, base, _Stored.model_validate(content).streams)
+            stored = _Stored.model_validate(content)
+            overlay = cls(path, base, stored.streams, stored.patches)
             overlay.streams()
         except ValueError as error:
             reason = _reason_for(error).rstrip(".")
@@ -55,15 +59,13 @@ class Overlay:
         return overlay
 
     def streams(self) -> dict[str, Stream]:
-        streams = dict(self.base)
-        for name, given in self.changes.items():
-            if given is None:
-                streams.pop(name, None)
-            elif "source" in given:
-                streams[name] = Stream.of({**given, "id": name}, Source.of_network)
-            elif name in self.base:  # else it waits, in case the base file gets that stream back
-                streams[name] = self._with_base_source(name, given)
-        return streams
+        names = dict.fromkeys([*self.base, *self.changes])
+        return {name: stream for name in names if (stream := self._stream(name))}
+
+    def stream(self, name: str) -> Stream:
+        if stream := self._stream(name):
+            return stream
+        raise UsageError("The stream has just been deleted.")
 
     def with_stream(self, name: str, given: Any) -> Overlay:
         if not isinstance(given, dict):
@@ -72,23 +74,44 @@ class Overlay:
             raise SettingError("id", "the id in the body is not the one in the URL. Leave it out.")
         # What GET returns can be sent back, with its status and its masked source.
         settings = {key: value for key, value in given.items() if key not in ("id", "status")}
-        current, source = self.streams().get(name), settings.pop("source", None)
+        current, source = self._stream(name), settings.pop("source", None)
         if current is None or source not in (None, current.source.shown):
             if "***" in str(source):
                 raise SettingError("source", "source still has *** in it. Put its secret back.")
             settings["source"] = source
         elif "source" in (self.changes.get(name) or {}):
             settings["source"] = current.source.location
-        changed = replace(self, changes={**self.changes, name: settings})
-        changed.streams()
+        changed = self._with(name, settings)
+        changed.stream(name)
         return changed
 
+    def with_patch(self, name: str, patch: Any) -> Overlay:
+        """As a JSON merge patch: objects are merged, and null removes."""
+        if not isinstance(patch, dict):
+            raise UsageError('Send a JSON object with what changes, like {"paused": true}.')
+        current = self.stream(name).to_dict()
+        changes = {key: _merged(current.get(key), value) for key, value in patch.items()}
+        whole = self.with_stream(name, current | changes)
+        settings = whole.changes[name] or {}
+        if name in self.changes or "source" in settings:
+            return whole
+        original, now = self.base[name].to_dict(), whole.stream(name).to_dict()
+        own = {key: now[key] for key in now if key in patch or key in self.patches.get(name, {})}
+        own = {key: value for key, value in own.items() if value != original[key]}
+        others = {key: value for key, value in self.patches.items() if key != name}
+        return replace(self, patches=others | ({name: own} if own else {}))
+
     def without(self, name: str) -> Overlay:
-        changes = {key: value for key, value in self.changes.items() if key != name}
-        return replace(self, changes=changes | ({name: None} if name in self.base else {}))
+        deleted = self._with(name, None)
+        changes = {k: v for k, v in deleted.changes.items() if k != name or name in self.base}
+        return replace(deleted, changes=changes)
 
     def write(self) -> None:
-        stored = {"format_version": FORMAT_VERSION, "streams": self.changes}
+        stored = {
+            "format_version": FORMAT_VERSION,
+            "streams": self.changes,
+            "patches": self.patches,
+        }
         write_atomically(self.path, json.dumps(stored, indent=2) + "\n", private=True)
 
     def remove_leftovers(self) -> None:
@@ -97,9 +120,38 @@ class Overlay:
         for partial in path.parent.glob(f".{glob.escape(path.stem[:50])}.*.partial*"):
             partial.unlink(missing_ok=True)
 
+    def _stream(self, name: str) -> Stream | None:
+        if name not in self.changes:
+            if name not in self.base or name not in self.patches:
+                return self.base.get(name)
+            return self._with_base_source(name, {**self.base[name].to_dict(), **self.patches[name]})
+        given = self.changes[name]
+        if given is not None and "source" in given:
+            return Stream.of({**given, "id": name}, Source.of_network)
+        # Without its base it waits, in case the base file gets that stream back.
+        return (
+            self._with_base_source(name, given) if given is not None and name in self.base else None
+        )
+
+    def _with(self, name: str, settings: Mapping[str, Any] | None) -> Overlay:
+        patches = {key: value for key, value in self.patches.items() if key != name}
+        return replace(self, changes={**self.changes, name: settings}, patches=patches)
+
     def _with_base_source(self, name: str, given: Mapping[str, Any]) -> Stream:
         source = self.base[name].source
         return Stream.of({**given, "id": name, "source": source.shown}, lambda _: source)
+
+
+def overlay_beside(streams_file: Path) -> Path:
+    return streams_file.with_suffix(".overlay.json")
+
+
+def _merged(old: Any, patch: Any) -> Any:
+    if not isinstance(patch, dict):
+        return patch
+    old = old if isinstance(old, dict) else {}
+    merged = old | {key: _merged(old.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in merged.items() if patch.get(key, True) is not None}
 
 
 def _reason_for(error: ValueError) -> str:

@@ -6,10 +6,10 @@ import asyncio
 import base64
 import json
 import time
-from typing import Any
 
 import cv2
 
+from boxcar.streams.event import Event
 from boxcar.streams.sinks.server_sent import ServerSentEvents
 from boxcar.streams.sinks.sink import Message
 from boxcar.vision.video.frame import Frame
@@ -23,20 +23,20 @@ class Previews:
         self.sink = ServerSentEvents(_BACKLOG)
         self._latest: dict[str, tuple[float, asyncio.Task[None]]] = {}
 
-    def offer(self, stream: str, content: dict[str, Any], frame: Frame) -> None:
+    def offer(self, event: Event, frame: Frame) -> None:
         """Encodes the frame only if someone watches, and a preview is due."""
-        if not self.sink.watchers_of(stream):
+        if not self.sink.watchers_of(stream := event.stream.id):
             return
         now = time.monotonic()
         if stream in self._latest:
             started, encoding = self._latest[stream]
             if not encoding.done() or now - started < _PERIOD_SECONDS:
                 return
-        self._latest[stream] = now, asyncio.create_task(self._send(stream, content, frame))
+        self._latest[stream] = now, asyncio.create_task(self._send(event, frame))
 
-    async def _send(self, stream: str, content: dict[str, Any], frame: Frame) -> None:
-        text = json.dumps(content | {"preview": await asyncio.to_thread(_data_url, frame)})
-        await self.sink.deliver([Message(stream, text)])
+    async def _send(self, event: Event, frame: Frame) -> None:
+        content = event.to_dict() | {"preview": await asyncio.to_thread(_data_url, frame)}
+        await self.sink.deliver([Message(event.stream.id, json.dumps(content), event.id)])
 
 
 def _data_url(frame: Frame) -> str:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
-from boxcar.streams.event import Event
 from boxcar.streams.previews import Previews
 from boxcar.streams.sinks.outbox import Delivery, Outbox
 from boxcar.streams.sinks.server_sent import ServerSentEvents
 from boxcar.streams.sinks.sink import Message, Sink
 from boxcar.streams.tally import Tally
-from boxcar.vision.video.frame import Frame
 
 _WATCHER_BACKLOG = 1000
 
@@ -23,14 +22,13 @@ class Publisher:
         """Of the sinks that the user asked for."""
         self._watchers = ServerSentEvents(_WATCHER_BACKLOG)
         self._every_outbox = [*self.outboxes, Outbox(self._watchers)]
-        self._previews = Previews()
+        self.previews = Previews()
 
-    def publish(self, event: Event, tally: Tally, frame: Frame) -> None:
-        name, content = event.stream.id, event.to_dict()
-        delivery = Delivery(Message(name, json.dumps(content)), tally, len(self._every_outbox))
+    def publish(self, event: dict[str, Any], tally: Tally) -> None:
+        message = Message(event["stream"], json.dumps(event), event["id"])
+        delivery = Delivery(message, tally, len(self._every_outbox))
         for outbox in self._every_outbox:
             outbox.add(delivery)
-        self._previews.offer(name, content, frame)
 
     def problem(self) -> str | None:
         """Of the first sink that takes no events just now."""
@@ -41,7 +39,7 @@ class Publisher:
 
     def watch(self, stream: str | None, previews: bool) -> AsyncIterator[str]:
         """As server-sent events."""
-        return (self._previews.sink if previews else self._watchers).watch(stream)
+        return (self.previews.sink if previews else self._watchers).watch(stream)
 
     async def close(self) -> None:
-        await asyncio.gather(self._previews.sink.close(), *(o.close() for o in self._every_outbox))
+        await asyncio.gather(self.previews.sink.close(), *(o.close() for o in self._every_outbox))

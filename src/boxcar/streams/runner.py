@@ -12,20 +12,25 @@ from typing import NamedTuple
 from av.video.reformatter import VideoReformatter
 
 from boxcar.client.asynchronous import Description
-from boxcar.core.errors import BoxcarError, OverloadedError, RequestError, VideoError
+from boxcar.core.errors import (
+    BoxcarError,
+    OverloadedError,
+    RequestError,
+    UnavailableError,
+    VideoError,
+)
 from boxcar.streams.decoding import Decoding
-from boxcar.streams.detecting import Answer, Detectors, Turns
-from boxcar.streams.event import Event
+from boxcar.streams.detecting import Detectors, Turns
 from boxcar.streams.intake import Intake, Taken
 from boxcar.streams.motion import MotionGate
-from boxcar.streams.publisher import Publisher
+from boxcar.streams.reporter import Reporter, Result
 from boxcar.streams.stream import Stream
-from boxcar.streams.tally import Tally
 from boxcar.vision.video.shrinking import shrink
 
 log = logging.getLogger(__name__)
 
 _DETECTOR_PAUSE = 0.25
+_TRITON_IS_AWAY = "Triton is not answering, and is being restarted."
 
 
 class Shared(NamedTuple):
@@ -34,7 +39,6 @@ class Shared(NamedTuple):
     detectors: Detectors
     turns: Turns
     decoding: Decoding
-    publisher: Publisher
 
 
 class _Prepared(NamedTuple):
@@ -46,23 +50,60 @@ class _Prepared(NamedTuple):
 
 
 class Runner:
-    def __init__(self, stream: Stream, tally: Tally, shared: Shared) -> None:
-        self.stream, self.tally, self._shared = stream, tally, shared
-        tally.detector_error, tally.failing = None, False
-        self._gate = MotionGate(stream.motion) if stream.motion else None
+    def __init__(self, reporter: Reporter, shared: Shared) -> None:
+        self.reporter, self.tally, self._shared = reporter, reporter.tally, shared
         self._reformatter = VideoReformatter()
-        self._sent: deque[asyncio.Task[Answer | None]] = deque()
-        self._intake = Intake(stream, tally, shared.decoding)
-        self._worker = asyncio.create_task(self._work())
+        self._sent: deque[asyncio.Task[Result | None]] = deque()
+        self._playing = asyncio.Event()
+        self._worker: asyncio.Task[None] | None = None
+        self._is_recording = False
+        self._pause_or_play()
+
+    @property
+    def stream(self) -> Stream:
+        return self.reporter.stream
+
+    def adopt(self, stream: Stream) -> None:
+        """Its source is opened again only where the change needs that."""
+        old = self.stream
+        if stream == old:
+            return
+        if not stream.is_read_as(old):
+            self.stop()
+            if self._is_recording or (stream.source, stream.model) != (old.source, old.model):
+                self.reporter.end()
+        self.reporter.adopt(stream)
+        self._pause_or_play()
 
     def stop(self) -> None:
-        self._intake.stop()
-        for task in (self._worker, *self._sent):
-            task.cancel()
+        if self._worker:
+            self._intake.stop()
+            for task in (self._worker, *self._sent):
+                task.cancel()
+        self._worker = None
+        self._sent.clear()
+
+    def _pause_or_play(self) -> None:
+        """Paused, a recording keeps its place, and a camera is let go."""
+        stream = self.stream
+        self.tally.paused = stream.paused
+        if stream.paused:
+            self._playing.clear()
+            if not self._is_recording:
+                self.stop()
+                self.reporter.end()
+            return
+        self._playing.set()
+        if self._worker is None:
+            self.tally.detector_error, self.tally.failing = None, False
+            self._is_recording = stream.source.kind == "file"
+            self._gate = MotionGate(stream.motion) if stream.motion else None
+            self._intake = Intake(stream, self.tally, self._shared.decoding)
+            self._worker = asyncio.create_task(self._work())
 
     async def _work(self) -> None:
-        while True:
-            await self._intake.wait()
+        while await self._intake.wait():
+            await self._playing.wait()
             with ExitStack() as turn:
                 description = None
                 with suppress(BoxcarError):  # sending the frame will say why
@@ -72,8 +113,11 @@ class Runner:
                     continue
                 sent = self._start(prepared, turn.pop_all())
             # One frame at a time is what gives every camera an equal share.
-            if prepared.taken.position is None:
+            self._is_recording = prepared.taken.position is not None
+            if not self._is_recording:
                 await sent
+        await asyncio.gather(*self._sent)
+        self.reporter.end()
 
     async def _next(self, description: Description | None) -> _Prepared | None:
         if (taken := await self._intake.take()) is None:
@@ -87,12 +131,11 @@ class Runner:
 
     def _prepare(self, taken: Taken, description: Description | None) -> _Prepared:
         shrunk = shrink(taken.frame, description.resize if description else None, self._reformatter)
-        seconds = taken.at if taken.position is None else taken.position
-        still = self._gate is not None and self._gate.is_still(shrunk.bgr, seconds)
+        still = self._gate is not None and self._gate.is_still(shrunk.bgr, taken.seconds)
         version = description.version if description and not shrunk.is_whole else None
         return _Prepared(taken, shrunk.payload(), version, still)
 
-    def _start(self, prepared: _Prepared, turn: ExitStack) -> asyncio.Task[Answer | None]:
+    def _start(self, prepared: _Prepared, turn: ExitStack) -> asyncio.Task[Result | None]:
         earlier = self._sent[-1] if self._sent else None
         while self._sent and self._sent[0].done():
             self._sent.popleft()
@@ -102,31 +145,35 @@ class Runner:
         return sent
 
     async def _send(
-        self, prepared: _Prepared, earlier: asyncio.Task[Answer | None] | None, turn: ExitStack
-    ) -> Answer | None:
-        taken, answer = prepared.taken, None
+        self, prepared: _Prepared, earlier: asyncio.Task[Result | None] | None, turn: ExitStack
+    ) -> Result | None:
+        taken, result = prepared.taken, None
         if prepared.still and earlier:
             turn.close()
-            answer = await earlier
-        still = answer is not None and answer.found.size == taken.frame.size
+            result = await earlier
+        still = result is not None and result.answer.found.size == taken.frame.size
         if not still:
-            answer = await self._answer(prepared, turn)
+            result = await self._result(prepared, turn)
         if earlier:  # events keep their frames' order
             await earlier
-        self._intake.settle(taken, None if answer else "detector")
-        if answer:
-            self.tally.answered(taken.at, still)
-            event = Event(self.stream, taken.number, taken.at, taken.position, *answer, still)
-            self._shared.publisher.publish(event, self.tally, taken.frame)
-        return answer
+        try:
+            if result:
+                self.reporter.report(taken, result, still)
+        except RequestError as error:
+            self._report_fault(str(error))
+            result = None
+        self._intake.settle(taken, None if result else "detector")
+        return result
 
-    async def _answer(self, prepared: _Prepared, turn: ExitStack) -> Answer | None:
+    async def _result(self, prepared: _Prepared, turn: ExitStack) -> Result | None:
         while True:
             try:
                 with turn:
-                    answer = await self._detect(prepared)
+                    result = await self._detect(prepared)
             except BoxcarError as error:
-                self._report_fault(str(error), failing=not isinstance(error, OverloadedError))
+                overloaded = isinstance(error, OverloadedError)
+                away = isinstance(error, UnavailableError) and not overloaded
+                self._report_fault(_TRITON_IS_AWAY if away else str(error), failing=not overloaded)
                 await asyncio.sleep(_DETECTOR_PAUSE)
                 if isinstance(error, RequestError | VideoError) or prepared.taken.position is None:
                     return None
@@ -134,16 +181,21 @@ class Runner:
                 if self.tally.failing:
                     log.info("Stream %s: its frames are being detected again.", self.stream.id)
                 self.tally.detector_error, self.tally.failing = None, False
-                return answer
+                return result
 
-    async def _detect(self, prepared: _Prepared) -> Answer:
-        stream, frame, shared = self.stream, prepared.taken.frame, self._shared
-        answer = await shared.detectors.detect(stream.model, prepared.payload, stream.parameters)
-        if prepared.shrunk_for in (None, answer.version) and answer.found.size == frame.size:
-            return answer
-        # Another version went live. It may need more pixels, or not know of shrunk frames.
-        whole = await shared.decoding.run(lambda: shrink(frame, None).payload())
-        return await shared.detectors.detect(stream.model, whole, stream.parameters)
+    async def _detect(self, prepared: _Prepared) -> Result:
+        model, frame, detectors = self.stream.model, prepared.taken.frame, self._shared.detectors
+        description = detectors.describe(model)[1]
+        thresholds = self.reporter.thresholds(description)
+        parameters = (thresholds or self.stream).parameters
+        answer = await detectors.detect(model, prepared.payload, parameters)
+        if prepared.shrunk_for not in (None, answer.version) or answer.found.size != frame.size:
+            # Another version went live. It may need more pixels, or not know of shrunk frames.
+            whole = await self._shared.decoding.run(lambda: shrink(frame, None).payload())
+            answer = await detectors.detect(model, whole, parameters)
+        return Result(
+            answer, description, thresholds.passed_by(answer.found) if thresholds else None
+        )
 
     def _report_fault(self, message: str, failing: bool = True) -> None:
         if self.tally.detector_error is None or (failing and not self.tally.failing):

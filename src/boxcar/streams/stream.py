@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
-from typing import Annotated, Any
+from dataclasses import asdict, dataclass, field, fields
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -20,27 +20,27 @@ from pydantic import (
     ValidationInfo,
     with_config,
 )
-from pydantic_core import ErrorDetails
 
 from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import RequestError, UsageError, nearest
 from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters, folded, truth
 from boxcar.streams.motion import Motion
 from boxcar.streams.passwords import shown, without_passwords
+from boxcar.streams.setting_faults import PARTS, key_of, message_for, part_named
 from boxcar.streams.sources.source import Source
 from boxcar.streams.sources.tls import Tls, certificates_in
+from boxcar.streams.stages.settings import (
+    Collecting,
+    Lines,
+    Tracking,
+    Zones,
+    labels_of,
+    without_nulls,
+)
 
 MOST_STREAMS = 256
 _MOST_METADATA_BYTES = 16_384
-_WRONG_VALUE = {
-    "id": "the id {} cannot stand in a URL. Use up to 64 letters, digits, '.', '_' and '-'.",
-    "max_fps": "max_fps must be a number above 0, like 5 or 0.5, not {}. Leave it out for no cap.",
-    "motion": "motion takes true, false, or settings such as {{refresh: 5}}, not {}.",
-    "refresh": "motion's refresh must be a number of seconds up to 3600, like 5, not {}.",
-    "threshold": "motion's threshold must be a share above 0 and up to 1, like 0.1, not {}.",
-    "area": "motion's area must be a share of the picture, under 1, like 0.001, not {}.",
-    "options": "options must be names with values, such as confidence: 0.5.",
-}
+_READ_ANEW = ("source", "model", "options", "max_fps", "certificate", "verify_tls", "motion")
 
 
 class SettingError(UsageError):
@@ -75,13 +75,17 @@ def _small_metadata(value: Any) -> Any:
     return without_passwords(value)
 
 
-def _motion(value: Any) -> Any:
+def _settings_or_truth(value: Any) -> Any:
     if isinstance(value, dict):
-        return value
+        return without_nulls(value)
     try:
-        return {} if truth("motion", value) else None
+        return {} if truth("it", value) else None
     except RequestError:
-        raise UsageError(_WRONG_VALUE["motion"].format(shown(value))) from None
+        return value
+
+
+def _truth(value: Any, info: ValidationInfo) -> bool:
+    return truth(str(info.field_name), value)
 
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -98,12 +102,14 @@ _Metadata = Annotated[
     Any, AfterValidator(_small_metadata), Field(description="It comes back in each event.")
 ]
 _Certificate = Annotated[str, BeforeValidator(lambda value: certificates_in(str(value)))]
+_OR_TRUTH = BeforeValidator(_settings_or_truth, json_schema_input_type=bool | dict[str, Any] | None)
 _Motion = Annotated[
     Motion | None,
-    BeforeValidator(_motion, json_schema_input_type=bool | dict[str, float] | None),
+    _OR_TRUTH,
     Field(description="With it, a still picture keeps its objects and is not detected again."),
 ]
-_Truth = Annotated[bool, BeforeValidator(lambda value: truth("verify_tls", value))]
+_Truth = Annotated[bool, BeforeValidator(_truth)]
+_Publish = Annotated[Literal["frames", "events"], BeforeValidator(lambda v: str(v).strip().lower())]
 
 
 @with_config(ConfigDict(extra="forbid", regex_engine="python-re"))
@@ -120,6 +126,13 @@ class Stream:
     certificate: _Certificate | None = None
     verify_tls: _Truth = True
     motion: _Motion = None
+    track: Annotated[Tracking | None, _OR_TRUTH] = None
+    zones: Zones = field(default_factory=dict)
+    lines: Lines = field(default_factory=dict)
+    publish: _Publish = "frames"
+    snapshots: _Truth = False
+    collect: Annotated[Collecting | None, _OR_TRUTH] = None
+    paused: _Truth = False
 
     @classmethod
     def of(cls, given: Mapping[str, Any], read_source: Callable[[str], Source]) -> Stream:
@@ -130,15 +143,38 @@ class Stream:
             return _VALIDATOR.validate_python(present, context=read_source)
         except ValidationError as error:
             # A misspelt name comes first, as it explains a setting that is missing.
-            first = min(error.errors(), key=lambda fault: _key_of(fault) in KEYS)
-            raise SettingError(_key_of(first), _message_for(first)) from None
+            first = min(error.errors(), key=lambda fault: not fault["type"].startswith("unexpect"))
+            raise SettingError(key_of(first), message_for(first, KEYS)) from None
 
     def check(self, labels: Mapping[str, Sequence[str]]) -> None:
         """Against the class names of each served detector."""
         with about("model"):
-            reader = OptionReader(labels[served_model(self.model, list(labels))])
+            own = labels[served_model(self.model, list(labels))]
         with about("options"):
-            reader.read(self.parameters, Options())
+            kept = OptionReader(own).read(self.parameters, Options()).classes
+        self.check_classes(own, kept)
+
+    def check_classes(self, labels: Sequence[str], kept: Sequence[int]) -> None:
+        """That its stages name only classes which the detector has, and the options keep."""
+        named: dict[tuple[str, ...], tuple[str, ...]]
+        named = {
+            ("zones", name): zone.classes for name, zone in self.zones.items() if not zone.ignore
+        }
+        named |= {("lines", name): line.classes for name, line in self.lines.items()}
+        named |= {("collect",): self.collect.classes} if self.collect else {}
+        ignored = {("zones", name): zone.classes for name, zone in self.zones.items()}
+        for place, classes in (ignored | named).items():
+            with about(*place):
+                left_out = labels_of(classes, labels) - {labels[each] for each in kept}
+                if kept and left_out and place in named:
+                    raise UsageError(
+                        f"it waits for {shown(min(left_out))}, which the option `classes` leaves "
+                        "out. Add it there."
+                    )
+
+    def is_read_as(self, other: Stream) -> bool:
+        """Whether the two differ only in what is made of the detections, and in being paused."""
+        return all(getattr(self, key) == getattr(other, key) for key in _READ_ANEW)
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -155,10 +191,10 @@ class Stream:
 
     def to_dict(self) -> dict[str, Any]:
         """Without secrets."""
-        return vars(self) | {
-            "source": self.source.shown,
-            "motion": self.motion and vars(self.motion),
-        }
+        plain: dict[str, Any] = json.loads(
+            json.dumps(vars(self) | {"source": None}, default=asdict)
+        )
+        return plain | {"source": self.source.shown}
 
 
 KEYS = tuple(each.name for each in fields(Stream))
@@ -175,40 +211,14 @@ def served_model(asked: str | None, served: Sequence[str]) -> str:
 
 
 @contextmanager
-def about(key: str) -> Iterator[None]:
+def about(key: str, *name: str) -> Iterator[None]:
     try:
         yield
     except (UsageError, RequestError) as error:
-        raise SettingError(key, str(error)) from None
+        prefix = f"{part_named(key, *name)}: " if key in PARTS else ""
+        raise SettingError("/".join([key, *name]), f"{prefix}{error}") from None
 
 
 def stream_schema() -> dict[str, Any]:
     """The JSON Schema of a stream's settings."""
-    return _VALIDATOR.json_schema()
-
-
-def _key_of(fault: ErrorDetails) -> str:
-    return str(fault["loc"][0] if fault["loc"] else fault["input"])
-
-
-def _message_for(fault: ErrorDetails) -> str:
-    """pydantic's own would quote the value, with any password in it."""
-    key = _key_of(fault)
-    if key in OPTION_NAMES:
-        return f"{key} belongs under options."
-    if key not in KEYS:
-        return (
-            f"{shown(key)} is not a stream's setting. The nearest is {nearest(key, KEYS)}; "
-            f"they are {', '.join(KEYS)}."
-        )
-    if key == "motion" and len(fault["loc"]) > 1:
-        key, known = str(fault["loc"][-1]), [each.name for each in fields(Motion)]
-        if key not in known:
-            return f"{shown(key)} is not a setting of motion. They are {', '.join(known)}."
-    if fault["type"] == "missing":
-        return f"the stream has no {key}. Add one."
-    if fault["type"] == "value_error":
-        return str(fault["ctx"]["error"])
-    if key not in _WRONG_VALUE or fault["type"] in ("string_type", "string_too_short"):
-        return f"{key} must be one line of text."
-    return _WRONG_VALUE[key].format(shown(fault["input"]))
+    return _VALIDATOR.json_schema(ref_template="#/components/schemas/{model}")

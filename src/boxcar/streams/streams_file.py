@@ -83,6 +83,9 @@ class StreamsFile:
             raise self._error(entry, _SHAPE)
         pairs = self._pairs(entry)
         lines = {"": entry} | {key: name for key, (name, _) in pairs.items()}
+        for key, (_, value) in pairs.items():
+            if key in ("zones", "lines") and isinstance(value, yaml.MappingNode):
+                lines |= {f"{key}/{name}": at for name, (at, _) in self._pairs(value).items()}
         given = {key: self._setting(key, value) for key, (_, value) in pairs.items()}
         with self._naming_lines(lines):
             stream = Stream.of(given, partial(Source.of_file_entry, folder=self.path.parent))

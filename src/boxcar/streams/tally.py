@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -21,31 +21,38 @@ def _nothing_dropped() -> Counter[str]:
 
 @dataclass
 class Tally:
-    """read = published + dropped + pending, at any moment. Only the event loop changes it."""
+    """read = published + quiet + dropped + pending, always. Only the event loop changes it."""
 
     state: State = "connecting"
+    paused: bool = False
     source_error: str | None = None
     detector_error: str | None = None
     failing: bool = False
     """Whether the last frame got no answer, for any reason but an overload."""
-    sink_errors: dict[str, str] = field(default_factory=dict)
-    """By the name of each sink that refuses this stream's events."""
+    output_errors: dict[str, str] = field(default_factory=dict)
+    """By the name of each sink or store that refuses what this stream gives it."""
     read: int = 0
     published: int = 0
+    quiet: int = 0
+    """Frames in which nothing happened, on a stream that publishes only events."""
     dropped: Counter[str] = field(default_factory=_nothing_dropped)
     """By cause, or by the name of the sink that lost the event."""
     still: int = 0
     """Frames whose event needed no detection."""
+    stored: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    """By store, what became of the frames that it was given."""
     reconnects: int = 0
     lag_seconds: float | None = None
     """From the last frame's capture to its event."""
+    _answered_at: float | None = None
     _answered: deque[float] = field(default_factory=deque)
     _since: float = field(default_factory=time.monotonic)
 
     def answered(self, captured_at: float, still: bool) -> None:
         self.still += still
         self.lag_seconds = round(max(0, time.time() - captured_at), 4)
-        self._recent().append(time.monotonic())
+        self._answered_at = time.monotonic()
+        self._recent().append(self._answered_at)
 
     @property
     def fps(self) -> float:
@@ -60,20 +67,25 @@ class Tally:
 
     @property
     def up(self) -> bool:
-        return self.state == "running" and not self.failing
+        return self.state == "running" and not (self.failing or self.paused)
 
     def to_dict(self) -> dict[str, Any]:
         source_is_well = self.state in ("running", "finished")
-        sink_error = next(iter(self.sink_errors.values()), None)
+        state = "failing" if self.failing and source_is_well else self.state
+        own_error = None if self.paused else self.source_error or self.detector_error
+        seen, accounted = self._answered_at, self.published + self.quiet + self.dropped.total()
         return {
-            "state": "failing" if self.failing and source_is_well else self.state,
-            "error": self.source_error or self.detector_error or sink_error,
+            "state": "paused" if self.paused else state,
+            "error": own_error or next(iter(self.output_errors.values()), None),
+            "idle_seconds": None if seen is None else round(time.monotonic() - seen, 1),
             "fps": self.fps,
             "lag_seconds": self.lag_seconds,
             "read": self.read,
             "published": self.published,
+            "quiet": self.quiet,
             "still": self.still,
             "dropped": dict(self.dropped),
-            "pending": self.read - self.published - sum(self.dropped.values()),
+            "pending": self.read - accounted,
             "reconnects": self.reconnects,
+            "stored": {name: dict(outcomes) for name, outcomes in self.stored.items()},
         }

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from boxcar.batch.detect.record import Record
 from boxcar.core.arrays import Pixels
+from boxcar.core.detections import Detections
 from boxcar.core.errors import BoxcarError, VideoError, needs_extra
 from boxcar.core.geometry import Resize
 from boxcar.core.image_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES
@@ -39,6 +40,8 @@ class Item:
     """Kept only to be drawn on."""
     share: float = 0
     """How far through its video it is, from 0 to 1."""
+    found: Detections | None = None
+    """Of a frame that is still to be tracked. `drawn` is then the frame as it is."""
 
     @property
     def held_bytes(self) -> int:

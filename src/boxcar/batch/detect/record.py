@@ -18,6 +18,8 @@ class Record:
     height: int | None = None
     detections: list[dict[str, Any]] = field(default_factory=list)
     error: str | None = None
+    events: list[dict[str, Any]] | None = None
+    """Of zones and lines, where the run has any."""
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Record:

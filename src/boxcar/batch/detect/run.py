@@ -12,9 +12,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle, filterfalse, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from boxcar.batch.detect import writers
 from boxcar.batch.detect.annotated_video import AnnotatedVideo
@@ -32,6 +32,10 @@ from boxcar.core.latency import latency_summary
 from boxcar.core.options import as_parameters
 from boxcar.vision.tasks.boxes import Boxes
 from boxcar.vision.tasks.registry import TASKS
+
+if TYPE_CHECKING:
+    from boxcar.batch.detect.following import Following
+    from boxcar.streams.stream import Stream
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +61,8 @@ class Plan:
     """Contents that are already in memory, such as standard input's."""
     left_out: int = 0
     """How many files in its folders are neither images nor videos."""
+    stream: Stream | None = None
+    """Has the tracking, zones and lines for its videos."""
 
 
 class Run:
@@ -66,6 +72,9 @@ class Run:
         self._plan = plan
         if plan.resume and plan.outputs.journal is None:
             raise UsageError("--resume needs an output to continue, such as --jsonl FILE.")
+        if plan.stream and (other := next(filterfalse(is_video, plan.files), None)):
+            raise UsageError(f"Tracks, zones and lines need videos, and {other} is not one.")
+        self._following: Following | None = None
         if plan.tile or plan.outputs.annotate:
             with needs_extra("media"):
                 from boxcar.vision.other_formats import lift_pillow_limit
@@ -90,7 +99,9 @@ class Run:
         served = ServedDetector(client)
         in_effect = served.description.options_for(plan.options)
         tiler = Tiler(client, plan.tile, plan.options, in_effect) if plan.tile else None
-        detector = Detector(client, plan.options, tiler, served.description.max_image_bytes)
+        options = self._start_following(served).options if plan.stream else plan.options
+        most_bytes = served.description.max_image_bytes
+        detector = Detector(client, options, tiler, most_bytes, followed=bool(plan.stream))
         use = FrameUse(served.resize, tiled=bool(tiler), drawn=plan.outputs.annotate is not None)
 
         with ExitStack() as stack:
@@ -104,7 +115,7 @@ class Run:
             started = time.perf_counter()
             results = self._results(stack, detector, items_of(files, loaded, frames_done, use))
             try:
-                for item in results:
+                for item in self._following(results) if self._following else results:
                     self._stop_at_a_switch(served)
                     self._keep(item, show)
                     done += item.record.frame is None
@@ -118,11 +129,20 @@ class Run:
             write_atomically(plan.outputs.metrics, json.dumps(metrics, indent=2) + "\n")
         return metrics
 
+    def _start_following(self, served: ServedDetector) -> Following:
+        from boxcar.batch.detect.following import Following
+
+        plan = self._plan
+        assert plan.stream is not None
+        self._following = Following(plan.stream, served.description, plan.options, bool(plan.tile))
+        self._writers.append(self._following.count)
+        return self._following
+
     def _open_outputs(
         self, stack: ExitStack, served: ServedDetector
     ) -> tuple[list[str], dict[str, set[int]]]:
         """Returns the files still to do, and the frames of them that are done."""
-        plan, outputs = self._plan, self._plan.outputs
+        plan, outputs, following = self._plan, self._plan.outputs, self._following
         stack.callback(self._video.abandon)
         if outputs.journal:
             settings = {
@@ -131,20 +151,22 @@ class Run:
                 "tile": plan.tile,
                 "folders": [str(folder.resolve()) for folder in outputs.folders],
                 "inputs_under": self._places.root if outputs.folders else None,
-            }
+            } | (following.settings if following else {})
             self._journal = journal = Journal(outputs.journal, settings, served)
             if plan.resume and not journal.path.exists():
                 log.info(
                     "There is no earlier run to resume, so this one starts from the beginning."
                 )
-            journal.start(plan.resume, outputs.annotate is not None, plan.loaded, self._discard)
+            whole_videos_only = bool(outputs.annotate or following)
+            journal.start(plan.resume, whole_videos_only, plan.loaded, self._discard)
             stack.callback(journal.close)
             if outputs.coco:
                 labels = served.description.labels
                 stack.callback(writers.write_coco, outputs.coco, journal.records, labels)
         elif outputs.coco:
             raise UsageError("--coco needs a regular file, because it is written last.")
-        csv = partial(writers.Csv, task=TASKS.get(served.description.task, Boxes()))
+        task = TASKS.get(served.description.task, Boxes())
+        csv = partial(writers.Csv, task=task, tracks=bool(following and following.tracks))
         for path, writer in ((outputs.jsonl, writers.JsonLines), (outputs.csv, csv)):
             if path:
                 file = path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
@@ -258,4 +280,5 @@ class Run:
             "wall_seconds": round(seconds, 4),
             "images_per_second": round(len(self._latencies) / seconds, 2),
             "latency_ms": latency_summary(self._latencies),
+            **({"counts": self._following.totals()} if self._following else {}),
         }

@@ -26,6 +26,8 @@ class Detector:
     options: Mapping[str, Any]
     tiler: Tiler | None
     max_bytes: int
+    followed: bool = False
+    """Whether stages come after it, which then do the drawing."""
 
     def __call__(self, item: Item, draw: bool = False, save_to: Path | None = None) -> Item:
         """The item with its result. Only a server that is gone, or a full disk, ends the run."""
@@ -45,6 +47,11 @@ class Detector:
             if item.size not in (None, found.size):
                 raise ServerError("An older build went live while this frame was on its way.")
             pixels = item.whole.pixels() if item.whole else pixels
+            if self.followed:
+                plain = pixels if draw else None
+                return Item(
+                    item.record, None, item.stamp, plain, seconds, share=item.share, found=found
+                )
             drawn = found.draw(image if pixels is None else pixels) if draw else None
             if drawn is not None and save_to:
                 save_picture(drawn, save_to)

@@ -31,11 +31,12 @@ class JsonLines:
 class Csv:
     """A row a detection. An image with none, or with an error, still gets one."""
 
-    def __init__(self, file: IO[str], task: Task) -> None:
+    def __init__(self, file: IO[str], task: Task, tracks: bool = False) -> None:
         self._file, self._task = file, task
+        self._tracked = ("track_id",) * tracks
         self._rows = csv.writer(file)
         file.write("\ufeff")  # without it, Excel misreads names that are not ASCII
-        self._rows.writerow((*_CSV_COLUMNS, *task.csv_columns))
+        self._rows.writerow((*_CSV_COLUMNS, *task.csv_columns, *self._tracked))
 
     def __call__(self, record: Record) -> None:
         start, error = (_as_text(record.file), record.frame), _as_text(record.error or "")
@@ -43,9 +44,10 @@ class Csv:
             box = (_as_text(found["label"]), found["class_id"], found["score"], *found["box"])
             cells = self._task.csv_cells(found)
             own = (_as_text(cell) if isinstance(cell, str) else cell for cell in cells)
-            self._rows.writerow((*start, *box, error, *own))
+            self._rows.writerow((*start, *box, error, *own, *(found[key] for key in self._tracked)))
         if not record.detections:
-            self._rows.writerow((*start, *[""] * 7, error, *[""] * len(self._task.csv_columns)))
+            blanks = [""] * len((*self._task.csv_columns, *self._tracked))
+            self._rows.writerow((*start, *[""] * 7, error, *blanks))
         self._file.flush()
 
 

@@ -14,8 +14,7 @@ from boxcar.streams.tally import Tally
 log = logging.getLogger(__name__)
 
 _MOST_BUFFERED_BYTES = 64 * 2**20
-_BATCH = 256
-_RETRY_SECONDS, _CLOSE_SECONDS = 0.5, 2
+_RETRY_SECONDS, _LONGEST_PAUSE, _IDLE_SECONDS, _CLOSE_SECONDS = 0.5, 2, 5, 2
 
 
 @dataclass
@@ -43,15 +42,16 @@ class Outbox:
         self.sink = sink
         self.error: str | None = None
         """Why the sink takes no events just now."""
+        self.delivered = self.dropped = 0
         self._buffer: deque[Delivery] = deque()
-        self._bytes = 0
+        self._bytes = self._on_their_way = 0
         self._arrival = asyncio.Event()
         self._closing = False
         self._sender = asyncio.create_task(self._send_always())
 
     @property
     def buffered(self) -> int:
-        return len(self._buffer)
+        return len(self._buffer) + self._on_their_way
 
     def add(self, delivery: Delivery) -> None:
         self._buffer.append(delivery)
@@ -64,27 +64,34 @@ class Outbox:
         self._arrival.set()
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for(self._sender, _CLOSE_SECONDS)
-        if self._buffer:
-            log.warning("%d events never reached %s.", len(self._buffer), self.sink.title)
+        if self.buffered:
+            log.warning("%s never got the last %d events.", self.sink.title, self.buffered)
         await self.sink.close()
 
     async def _send_always(self) -> None:
-        # The first batch may be empty, so that a wrong URL shows before any event is due.
+        # A batch may be empty, so that a wrong URL or a lost sink shows before an event is due.
+        pause = _RETRY_SECONDS
         while True:
-            batch = [self._take_oldest() for _ in range(min(_BATCH, len(self._buffer)))]
+            batch = [self._take_oldest() for _ in range(min(self.sink.batch, len(self._buffer)))]
+            self._on_their_way = len(batch)
             unsent, reason = await self._send(batch)
+            self._on_their_way = 0
             self._report(reason)
             if reason:
                 self._buffer.extendleft(reversed(unsent))
                 self._bytes += sum(len(each.message.text) for each in unsent)
                 self._drop_oldest()
-                await asyncio.sleep(_RETRY_SECONDS)
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
                 continue
-            while not self._buffer:
+            pause = _RETRY_SECONDS
+            if not self._buffer:
                 if self._closing:
                     return
                 self._arrival.clear()
+                alarm = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._arrival.set)
                 await self._arrival.wait()
+                alarm.cancel()
 
     async def _send(self, batch: list[Delivery]) -> tuple[list[Delivery], str | None]:
         """Returns the events to send again later, and why."""
@@ -96,8 +103,9 @@ class Outbox:
         unsent, reason = [], None
         for delivery, refusal in zip(batch, refusals, strict=True):
             if refusal is None:
+                self.delivered += 1
                 delivery.count_taken()
-                delivery.tally.sink_errors.pop(self.sink.name, None)
+                delivery.tally.output_errors.pop(self.sink.name, None)
             elif refusal.final:
                 self._give_up(delivery, refusal)
             else:
@@ -107,9 +115,13 @@ class Outbox:
 
     def _give_up(self, delivery: Delivery, refusal: Refusal) -> None:
         error = f"{self.sink.title} refuses its events: {refusal.reason}"
-        if self.sink.name not in delivery.tally.sink_errors:
+        if self.sink.name not in delivery.tally.output_errors:
             log.warning("Stream %s: %s", delivery.message.stream, error)
-        delivery.tally.sink_errors[self.sink.name] = error
+        delivery.tally.output_errors[self.sink.name] = error
+        self._lose(delivery)
+
+    def _lose(self, delivery: Delivery) -> None:
+        self.dropped += 1
         delivery.count_lost(self.sink)
 
     def _take_oldest(self) -> Delivery:
@@ -119,7 +131,7 @@ class Outbox:
 
     def _drop_oldest(self) -> None:
         while len(self._buffer) > self.sink.buffer or self._bytes > _MOST_BUFFERED_BYTES:
-            self._take_oldest().count_lost(self.sink)
+            self._lose(self._take_oldest())
 
     def _report(self, reason: str | None) -> None:
         if reason and not self.error:

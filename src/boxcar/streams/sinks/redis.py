@@ -62,7 +62,7 @@ class RedisSink(Sink):
 
     async def deliver(self, batch: Sequence[Message]) -> Sequence[Refusal | None]:
         settings, pipeline = self._settings, self._client.pipeline(transaction=False)
-        for stream, text in batch:
+        for stream, text, _ in batch:
             key = settings.prefix + stream
             if settings.mode == "pubsub":
                 pipeline.publish(key, text)

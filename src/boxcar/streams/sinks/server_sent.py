@@ -32,7 +32,7 @@ class ServerSentEvents(Sink):
         self._closed = False
 
     async def deliver(self, batch: Sequence[Message]) -> Sequence[Refusal | None]:
-        for stream, text in batch:
+        for stream, text, _ in batch:
             for watcher in self.watchers_of(stream):
                 watcher.backlog.append(text)
                 watcher.arrival.set()

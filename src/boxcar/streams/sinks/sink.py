@@ -12,6 +12,7 @@ class Message(NamedTuple):
     stream: str
     text: str
     """The event, as JSON."""
+    id: str
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Sink(ABC):
     """In messages."""
     buffer: int = 10_000
     """The most events that may wait for it."""
+    batch: ClassVar[int] = 256
+    """The most events in one delivery."""
 
     @abstractmethod
     async def deliver(self, batch: Sequence[Message]) -> Sequence[Refusal | None]:

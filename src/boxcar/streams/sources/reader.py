@@ -31,13 +31,18 @@ class _Change(NamedTuple):
 
 class Reader:
     def __init__(
-        self, stream: Stream, tally: Tally, take: Callable[[Recorded | Live], None]
+        self,
+        stream: Stream,
+        tally: Tally,
+        take: Callable[[Recorded | Live], None],
+        changed: Callable[[], None],
     ) -> None:
-        """`take` is called in the event loop."""
+        """`take` gets each frame, and `changed` follows a new state. Both run in the event loop."""
         self.awaited = True
         """While it is not, frames gather until `collect`, as waking the loop is costly."""
         self._gathered: deque[Recorded | Live | _Change] = deque()
         self._stream, self._tally, self._take = stream, tally, take
+        self._changed = changed
         self._loop = asyncio.get_running_loop()
         self._room = threading.Semaphore(_RECORDED_AHEAD)
         self._stopping = threading.Event()
@@ -101,3 +106,4 @@ class Reader:
             level = logging.WARNING if error else logging.INFO
             log.log(level, "Stream %s: %s.%s", stream.id, state, f" {error}" if error else "")
         tally.state, tally.source_error = state, error
+        self._changed()

@@ -81,6 +81,10 @@ class Boxes(Task):
     def csv_cells(self, found: Mapping[str, Any]) -> tuple[object, ...]:
         return ()
 
+    def yolo_numbers(self, detections: Detections, row: int) -> Sequence[float]:
+        low, high = detections.boxes[row].reshape(2, 2) / detections.size
+        return [*(low + high) / 2, *high - low]
+
     def is_annotated(self, truths: Sequence[Annotation]) -> bool:
         return True
 

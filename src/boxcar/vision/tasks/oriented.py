@@ -94,6 +94,11 @@ class Oriented(Boxes):
     def csv_cells(self, found: Mapping[str, Any]) -> tuple[object, ...]:
         return tuple(value for corner in found["corners"] for value in corner)
 
+    def yolo_numbers(self, detections: Detections, row: int) -> Sequence[float]:
+        assert detections.corners is not None
+        # Trainers refuse an image whose labels leave it.
+        return list((detections.corners[row] / detections.size).clip(0, 1).flat)
+
     def is_annotated(self, truths: Sequence[Annotation]) -> bool:
         solid = [truth for truth in truths if not truth["iscrowd"]]
         return all(isinstance(truth.get("segmentation"), list) for truth in solid)

@@ -87,6 +87,13 @@ class Pose(Boxes):
     def csv_cells(self, found: Mapping[str, Any]) -> tuple[object, ...]:
         return (json.dumps(found["keypoints"]),)
 
+    def yolo_numbers(self, detections: Detections, row: int) -> Sequence[float]:
+        assert detections.keypoints is not None
+        numbers, (width, height) = list(super().yolo_numbers(detections, row)), detections.size
+        for x, y, confidence in detections.keypoints[row].tolist():
+            numbers += (x / width, y / height, 2) if confidence >= SEEN else (0, 0, 0)
+        return numbers
+
     def is_annotated(self, truths: Sequence[Annotation]) -> bool:
         return all("keypoints" in truth for truth in truths) and any(
             truth["num_keypoints"] for truth in truths

@@ -99,6 +99,16 @@ class Segment(Boxes):
         mask = found.get("mask")
         return (*mask["size"][::-1], mask["counts"]) if mask else ("", "", "")
 
+    def yolo_numbers(self, detections: Detections, row: int) -> Sequence[float]:
+        """A line holds one outline, so pieces are joined by a path there and back."""
+        pieces = [piece for piece in detections.polygons(row) if len(piece) > 2]
+        if not pieces:
+            outline = detections.boxes[row][[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)
+        else:
+            rounds = [part for piece in pieces[1:] for part in (piece, piece[:1], pieces[0][:1])]
+            outline = np.concatenate([pieces[0], pieces[0][:1], *rounds]) + 0.5
+        return list((outline / detections.size).flat)
+
     def is_annotated(self, truths: Sequence[Annotation]) -> bool:
         return all("segmentation" in truth for truth in truths)
 

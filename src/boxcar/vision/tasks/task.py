@@ -85,6 +85,10 @@ class Task(ABC):
         """For `csv_columns`, from one entry of `Detections.to_dict`."""
 
     @abstractmethod
+    def yolo_numbers(self, detections: Detections, row: int) -> Sequence[float]:
+        """What follows the class id in a line of YOLO labels."""
+
+    @abstractmethod
     def is_annotated(self, truths: Sequence[Annotation]) -> bool:
         """Whether a dataset has what the task's AP needs."""
 

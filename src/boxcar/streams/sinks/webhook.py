@@ -1,0 +1,107 @@
+"""Events to a URL, one POST each, signed as Standard Webhooks are."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import hmac
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import aiohttp
+
+from boxcar.core.errors import UsageError
+from boxcar.streams.sinks.network import split_url, trusting
+from boxcar.streams.sinks.sink import Message, Refusal, Sink, SinkUnavailableError
+
+_TIMEOUT = 10.0
+_ENCODED_SECRET = "whsec_"
+_ABOUT_THE_EVENT = (400, 409, 410, 413, 422)
+_MOST_SERVER_ERRORS = 20  # in a row for one event, which may be what breaks the receiver
+
+
+@dataclass(frozen=True)
+class WebhookSettings:
+    url: str = field(repr=False)
+    secret: str | None = field(default=None, repr=False)
+    certificate: Path | None = None
+    buffer: int = Sink.buffer
+
+    def check(self) -> None:
+        if split_url(self.url, ("http", "https")) is None:
+            raise UsageError(
+                "--webhook takes a URL like https://HOST/PATH. Percent-encode any space, and any "
+                "/ ? or # in its password."
+            )
+        self.key()
+        trusting(self.certificate, "--webhook-certificate")
+
+    def key(self) -> bytes | None:
+        if self.secret is None:
+            return None
+        secret = self.secret.strip()
+        try:
+            key = secret.encode()
+            if secret.startswith(_ENCODED_SECRET):
+                key = base64.b64decode(f"{secret.removeprefix(_ENCODED_SECRET)}==")
+        except ValueError:
+            key = b""
+        if not key:
+            raise UsageError("--webhook-secret takes some text, or whsec_ and a key in base64.")
+        return key
+
+    def open(self) -> WebhookSink:
+        return WebhookSink(self)
+
+
+class WebhookSink(Sink):
+    name = "webhook"
+    title = "The webhook"
+    batch = 1  # in turn, so that a `left` never overtakes its `entered`
+
+    def __init__(self, settings: WebhookSettings) -> None:
+        self.buffer, self._url, self._key = settings.buffer, settings.url, settings.key()
+        self._server_errors = "", 0
+        trusted = trusting(settings.certificate, "--webhook-certificate")
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=trusted),
+            timeout=aiohttp.ClientTimeout(_TIMEOUT),
+            headers={"Content-Type": "application/json", "User-Agent": "boxcar"},
+        )
+
+    async def deliver(self, batch: Sequence[Message]) -> Sequence[Refusal | None]:
+        return [self._refusal(message, await self._post(message)) for message in batch]
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def _post(self, message: Message) -> int:
+        headers = {"webhook-id": message.id, "webhook-timestamp": str(int(time.time()))}
+        if self._key:
+            signed = ".".join([*headers.values(), message.text]).encode()
+            signature = base64.b64encode(hmac.digest(self._key, signed, "sha256")).decode()
+            headers["webhook-signature"] = f"v1,{signature}"
+        try:
+            async with self._session.post(
+                self._url, data=message.text, headers=headers, allow_redirects=False
+            ) as reply:
+                return reply.status
+        except asyncio.TimeoutError:
+            raise SinkUnavailableError(f"no answer came in {_TIMEOUT:g} s") from None
+        except aiohttp.ClientConnectorError as error:
+            raise SinkUnavailableError(str(error)) from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            # Their messages hold the URL, which is often the secret.
+            raise SinkUnavailableError(f"the request failed ({type(error).__name__})") from None
+
+    def _refusal(self, message: Message, status: int) -> Refusal | None:
+        if 200 <= status < 300:
+            return None
+        last, errors = self._server_errors
+        errors = (errors if last == message.id else 0) + (status == 500)
+        self._server_errors = message.id, errors
+        final = status in _ABOUT_THE_EVENT or errors >= _MOST_SERVER_ERRORS
+        advice = ", and no redirect is followed" if 300 <= status < 400 else ""
+        return Refusal(f"it answers {status}{advice}", final)

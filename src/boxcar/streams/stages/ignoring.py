@@ -1,0 +1,26 @@
+"""Dropping the detections in an area, such as a poster or a neighbour's drive."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from boxcar.streams.stages.plane import Polygon, anchor_of
+from boxcar.streams.stages.settings import Zone, labels_of
+from boxcar.streams.stages.stage import Scene, Stage
+
+
+class IgnoredArea(Stage):
+    def __init__(self, zone: Zone) -> None:
+        self._zone, self._polygon = zone, Polygon(zone.polygon)
+
+    def use_labels(self, labels: Sequence[str]) -> None:
+        self._labels = labels_of(self._zone.classes, labels)
+
+    def __call__(self, scene: Scene) -> None:
+        wanted = [
+            self._polygon.depth(anchor_of(box, self._zone.anchor)) < 0
+            or bool(self._labels and label not in self._labels)
+            for box, label in zip(scene.fractions.tolist(), scene.found.labels, strict=True)
+        ]
+        if not all(wanted):
+            scene.found, scene.passes = scene.found[wanted], scene.passes[wanted]

@@ -1,0 +1,73 @@
+"""What a stage must do, and what it works on. Stages do no I/O."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxcar.core.detections import Detections
+from boxcar.streams.stages.track import Track
+
+Occurrence = dict[str, Any]
+"""One entry of a frame's `events`."""
+
+
+@dataclass
+class Scene:
+    """One frame on its way through the stages."""
+
+    seconds: float
+    found: Detections
+    passes: NDArray[np.bool_]
+    """Which of `found` meet the stream's thresholds. The rest are never published."""
+    track_ids: list[int | None] | None = None
+    """Row for row with `found`."""
+    seen: list[Track] = field(default_factory=list)
+    """The tracks that this frame shows."""
+    lost: list[Track] = field(default_factory=list)
+    """Those that end with it."""
+    events: list[Occurrence] = field(default_factory=list)
+    keep: str | None = None
+    """The rule by which the frame is worth training on."""
+
+    @property
+    def fractions(self) -> NDArray[np.float32]:
+        """The boxes in fractions of the picture, so that its size may change."""
+        return self.found.boxes / np.array(2 * self.found.size, np.float32)
+
+    @property
+    def published(self) -> Detections:
+        return self.found if self.passes.all() else self.found[self.passes]
+
+    @property
+    def published_track_ids(self) -> list[int | None] | None:
+        if self.track_ids is None:
+            return None
+        return [each for each, passes in zip(self.track_ids, self.passes, strict=True) if passes]
+
+    def to_dict(self) -> dict[str, Any]:
+        """As `Detections.to_dict`, with each one's track."""
+        content = self.published.to_dict()
+        for entry, track_id in zip(
+            content["detections"], self.published_track_ids or (), strict=False
+        ):
+            entry["track_id"] = track_id
+        return content
+
+
+class Stage(ABC):
+    def use_labels(self, labels: Sequence[str]) -> None:  # noqa: B027
+        """Takes the detector's class names, before the first scene and when they change."""
+
+    @abstractmethod
+    def __call__(self, scene: Scene) -> None:
+        """Adds to the scene. Scenes come in the order of their frames."""
+
+    def end(self) -> list[Occurrence]:
+        """Closes what is still open, as no more frames will come."""
+        return []

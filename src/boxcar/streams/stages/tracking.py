@@ -1,0 +1,149 @@
+"""Following objects from frame to frame, in ByteTrack's way: the sure detections match first.
+
+It goes by timestamps, takes a box of any class, and reaches further for a track that is uncertain.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import count
+from operator import attrgetter
+
+import numpy as np
+
+from boxcar.core.agreement import overlaps
+from boxcar.core.arrays import Array
+from boxcar.streams.stages.settings import Tracking
+from boxcar.streams.stages.stage import Occurrence, Scene, Stage
+from boxcar.streams.stages.track import Track
+
+_SURE_IOU, _UNSURE_IOU, _WIDENED_IOU = 0.3, 0.4, 0.3
+_TWIN_IOU = 0.7
+_OTHER_CLASS, _MISSED = 0.7, 0.9  # what either leaves of a match's claim
+_WIDENING, _MOST_WIDENING = 2.0, 1.0
+_LEAST_MISSES = 3
+_LONGEST_GAP = 30.0  # seconds with no frame, after which what stands in a place is another object
+_MOST_TRACKS = 1000
+
+
+class Tracker(Stage):
+    def __init__(self, settings: Tracking) -> None:
+        self.settings = settings
+        self._tracks: list[Track] = []
+        self._ids = count(1)
+        self._seconds = 0.0
+
+    def __call__(self, scene: Scene) -> None:
+        if abs(scene.seconds - self._seconds) > _LONGEST_GAP:
+            scene.lost, self._tracks, self._seconds = self._tracks, [], scene.seconds
+        self._seconds = now = max(self._seconds, scene.seconds)
+        found, fractions, sure = scene.found, scene.fractions, scene.passes.tolist()
+        boxes, labels, scores = fractions.tolist(), found.labels.tolist(), found.scores.tolist()
+        twins = _twins(scene)
+        rows = [row for row in range(len(found)) if row not in twins]
+        matched = self._match(scene, fractions, rows)
+        for track in set(self._tracks).difference(matched.values()):
+            track.misses += 1
+        for row in rows:
+            if row in matched:
+                matched[row].see(boxes[row], labels[row], scores[row], sure[row], now)
+            elif sure[row]:
+                matched[row] = Track(next(self._ids), boxes[row], labels[row], scores[row], now)
+                self._tracks.append(matched[row])
+        owners = (matched.get(twins.get(row, row)) for row in range(len(found)))
+        scene.track_ids = [owner.id if owner else None for owner in owners]
+        scene.seen = list(matched.values())
+        for track in scene.seen:
+            if not track.is_confirmed:
+                track.confirm(self._tracks)
+        scene.lost += self._remove_lost()
+
+    def end(self) -> list[Occurrence]:
+        self._tracks, self._seconds = [], 0.0
+        return []
+
+    def _remove_lost(self) -> list[Track]:
+        kept: list[Track] = []
+        lost: list[Track] = []
+        for track in sorted(self._tracks, key=attrgetter("misses")):
+            too_many = track.misses and len(kept) >= _MOST_TRACKS
+            (lost if too_many or self._is_lost(track) else kept).append(track)
+        self._tracks = kept
+        return lost
+
+    def _is_lost(self, track: Track) -> bool:
+        # Frames count too, as an object is not missed while no frame comes.
+        return track.misses >= _LEAST_MISSES and (
+            not track.is_confirmed
+            or self._seconds - track.seen_at > self.settings.patience
+            or track.has_gone_out(self._seconds)
+        )
+
+    def _match(self, scene: Scene, fractions: Array, rows: list[int]) -> dict[int, Track]:
+        """The track of each of these rows that has one."""
+        tracks, found, now = self._tracks, scene.found, self._seconds
+        if not (tracks and rows):
+            return {}
+        expected = np.array([track.expected(now) for track in tracks], np.float32)
+        boxes, sure = fractions[rows], scene.passes[rows]
+        same = np.array([track.label for track in tracks], object)[:, None] == found.labels[rows]
+        claims = np.where(same, 1, _OTHER_CLASS)
+        claims *= np.array([[_MISSED if track.misses else 1] for track in tracks])
+        # Of two that pass each other, the nearer is the taller.
+        heights = boxes[:, 3] - boxes[:, 1], expected[:, 3:] - expected[:, 1:2]
+        claims *= np.minimum(*heights) / np.maximum(*heights).clip(1e-6)
+        pairs: dict[int, int] = {}
+        ious = overlaps(expected, boxes)
+        pairs.update(_best_first(ious * claims, (ious > _SURE_IOU) & sure, pairs))
+        if len(pairs) < min(len(tracks), len(rows)):
+            pairs.update(_best_first(ious * claims, (ious > _UNSURE_IOU) & ~sure, pairs))
+            if any(each and row not in pairs for row, each in enumerate(sure)):
+                spread = np.array([track.uncertainty(now) for track in tracks])
+                wide = _widened_overlaps(
+                    expected, boxes, (_WIDENING * spread).clip(0, _MOST_WIDENING)
+                )
+                pairs.update(_best_first(wide * claims, (wide > _WIDENED_IOU) & sure, pairs))
+        return {rows[column]: tracks[index] for column, index in pairs.items()}
+
+
+def _best_first(claims: Array, allowed: Array, taken: dict[int, int]) -> Iterator[tuple[int, int]]:
+    """Pairs of a column and a row, each used once, that `taken` does not hold yet."""
+    used_columns, used_rows = set(taken), set(taken.values())
+    rows, columns = allowed.nonzero()
+    order = np.argsort(-claims[rows, columns], kind="stable")
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+        if row not in used_rows and column not in used_columns:
+            used_rows.add(row)
+            used_columns.add(column)
+            yield column, row
+
+
+def _widened_overlaps(expected: Array, boxes: Array, widenings: Array) -> Array:
+    """IoU with both boxes grown on every side by that track's share of their own size."""
+    grown = []
+    for each in (expected[:, None], boxes[None]):
+        margin = (each[..., 2:] - each[..., :2]).clip(0) * widenings[:, None, None]
+        grown.append((each[..., :2] - margin, each[..., 2:] + margin))
+    (low, high), (other_low, other_high) = grown
+    shared = (np.minimum(high, other_high) - np.maximum(low, other_low)).clip(0).prod(2)
+    areas = (high - low).clip(0).prod(2) + (other_high - other_low).prod(2)
+    return np.asarray(shared / (areas - shared + 1e-9))
+
+
+def _twins(scene: Scene) -> dict[int, int]:
+    """Rows that show an object again under another class, each with the row that stands for it."""
+    found = scene.found
+    other_class = found.class_ids[:, None] != found.class_ids
+    if not other_class.any():
+        return {}
+    alike = (overlaps(found.boxes, found.boxes) > _TWIN_IOU) & other_class
+    # Rows come best first, and one that is published goes before any that is not.
+    rank = np.arange(len(found)) + len(found) * ~scene.passes
+    pairs = zip(
+        *(each.tolist() for each in (alike & (rank[:, None] < rank)).nonzero()), strict=True
+    )
+    twins: dict[int, int] = {}
+    for better, row in sorted(pairs, key=lambda pair: rank[pair[0]]):
+        if better not in twins:
+            twins.setdefault(row, better)
+    return twins

@@ -1,0 +1,1 @@
+"""Pictures that streams keep on disk, within a quota."""

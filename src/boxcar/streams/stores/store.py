@@ -1,0 +1,81 @@
+"""What the stores share: a folder, a quota, and a short queue before one thread."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import cv2
+
+from boxcar.core.arrays import Pixels
+from boxcar.core.errors import BoxcarError, VideoError
+from boxcar.streams.tally import Tally
+
+log = logging.getLogger(__name__)
+
+_MOST_WAITING = 16  # each holds a decoded frame
+_CLOSE_SECONDS = 2
+_BLOCK = 4096
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    quota: int
+    """In bytes."""
+
+
+class Store:
+    name: ClassVar[str]
+    """In its flags and its metrics."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.used: int | None = None
+        """Bytes. The folder is measured before the first write."""
+        self._thread = ThreadPoolExecutor(1, self.name)
+        self._waiting: set[asyncio.Task[None]] = set()
+
+    async def close(self) -> None:
+        if self._waiting:
+            await asyncio.wait(self._waiting, timeout=_CLOSE_SECONDS)
+
+    def _queue(self, write: Callable[[], str], tally: Tally) -> asyncio.Task[None] | None:
+        """`write` returns what became of the frame. None if the disk is too far behind."""
+        if len(self._waiting) >= _MOST_WAITING:
+            tally.stored[self.name]["busy"] += 1
+            return None
+        task = asyncio.create_task(self._counted(write, tally))
+        self._waiting.add(task)
+        task.add_done_callback(self._waiting.discard)
+        return task
+
+    async def _counted(self, write: Callable[[], str], tally: Tally) -> None:
+        try:
+            outcome = await asyncio.get_running_loop().run_in_executor(self._thread, write)
+        except (OSError, BoxcarError) as error:
+            outcome, reason = "failed", getattr(error, "strerror", None) or error
+            message = f"Nothing is written to {self.folder.path}: {reason}."
+            if tally.output_errors.get(self.name) != message:
+                log.warning("%s", message)
+            tally.output_errors[self.name] = message
+        else:
+            tally.output_errors.pop(self.name, None)
+        tally.stored[self.name][outcome] += 1
+
+
+def on_disk(size: int) -> int:
+    """A file takes whole blocks, so a quota also bounds the number of files."""
+    return max(1, -(-size // _BLOCK)) * _BLOCK
+
+
+def as_jpeg(bgr: Pixels, quality: int) -> bytes:
+    written, encoded = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])
+    if not written:
+        raise VideoError("the picture is too large for a JPEG")
+    return encoded.tobytes()

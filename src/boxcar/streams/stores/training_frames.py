@@ -1,0 +1,101 @@
+"""Frames to train on, as YOLO datasets. Past the quota, no more are kept and none is deleted."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import json
+from collections import deque
+from datetime import datetime, timezone
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from boxcar.client.asynchronous import Description
+from boxcar.core.arrays import Array
+from boxcar.core.errors import FileError
+from boxcar.core.files import write_atomically
+from boxcar.streams.event import Event
+from boxcar.streams.stores.store import Folder, Store, as_jpeg, on_disk
+from boxcar.streams.stream import MOST_STREAMS
+from boxcar.streams.tally import Tally
+from boxcar.vision.video.frame import Frame
+from boxcar.vision.yolo_dataset import DESCRIPTION_FILE, IMAGES, LABELS, description_of, labels_of
+
+_QUALITY = 95
+_REMEMBERED, _CELLS = 32, (64, 36)
+_LEAST_CHANGE, _LEAST_CELLS = 16, 4  # in grey levels, and the cells that must change by that
+
+
+class _Place(NamedTuple):
+    dataset: Path
+    stream: str
+
+
+class TrainingFrames(Store):
+    name = "collect"
+
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(folder)
+        self._recent: dict[_Place, deque[Array]] = {}
+
+    def add(self, event: Event, frame: Frame, description: Description, tally: Tally) -> None:
+        self._queue(partial(self._write, event, frame, description), tally)
+
+    def _write(self, event: Event, frame: Frame, description: Description) -> str:
+        # Class ids mean the same throughout a dataset, so other names start another.
+        kind = json.dumps([description.task, description.labels]).encode()
+        dataset = self.folder.path / f"{event.model}-{hashlib.sha256(kind).hexdigest()[:8]}"
+        bgr, recent = frame.pixels("bgr"), self._recent_at(_Place(dataset, event.stream.id))
+        cells = _cells(bgr)
+        if any(_are_alike(cells, other) for other in recent):
+            return "duplicate"
+
+        found, time = event.scene.published, datetime.fromtimestamp(event.captured_at, timezone.utc)
+        stem = f"{event.stream.id}@{time:%Y%m%dT%H%M%SZ}-{event.id}-{event.scene.keep}"
+        # The image comes last, as one with no label file would count as showing nothing.
+        files = {
+            dataset / LABELS / f"{stem}.txt": labels_of(found).encode(),
+            dataset / IMAGES / f"{stem}.jpg": as_jpeg(bgr, _QUALITY),
+        }
+        if not (dataset / DESCRIPTION_FILE).exists():
+            described = description_of(description.labels, found).encode()
+            files = {dataset / DESCRIPTION_FILE: described} | files
+        self._make_room(sum(on_disk(len(content)) for content in files.values()))
+        self.folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for path, content in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, content, durable=False)
+        recent.append(cells)
+        return "kept"
+
+    def _make_room(self, size: int) -> None:
+        if self.used is None or self.used + size > self.folder.quota:  # some may have been taken
+            files = (path for path in self.folder.path.rglob("*") if path.is_file())
+            self.used = sum(on_disk(path.stat().st_size) for path in files)
+        if self.used + size > self.folder.quota:
+            raise FileError("it is full. Move its frames away, or raise --collect-quota")
+        self.used += size
+
+    def _recent_at(self, place: _Place) -> deque[Array]:
+        """At first from the disk, so that a restart adds no duplicate."""
+        if place not in self._recent:
+            if len(self._recent) >= MOST_STREAMS:
+                del self._recent[next(iter(self._recent))]
+            kept = sorted((place.dataset / IMAGES).glob(f"{glob.escape(place.stream)}@*.jpg"))
+            read = (cv2.imdecode(np.fromfile(path, np.uint8), 1) for path in kept[-_REMEMBERED:])
+            cells = (_cells(bgr) for bgr in read if bgr is not None)
+            self._recent[place] = deque(cells, _REMEMBERED)
+        return self._recent[place]
+
+
+def _cells(bgr: Array) -> Array:
+    return cv2.resize(bgr, _CELLS, interpolation=cv2.INTER_AREA)
+
+
+def _are_alike(cells: Array, others: Array) -> bool:
+    changed = cv2.absdiff(cells, others).max(axis=2) > _LEAST_CHANGE
+    return int(np.count_nonzero(changed)) < _LEAST_CELLS
