@@ -13,7 +13,7 @@ from tools.traffic import wait_for
 
 from boxcar.client.address import Address
 
-from tests.support.scenes import scene
+from tests.support.scenes import SQUARES, scene
 
 MARKUP = ("<img src=x onerror=alert(1)>", "green", "it's $(blue)")
 
@@ -80,15 +80,24 @@ def gateway_on(repository, *flags, **options):
 
 
 def write_video(path, frames=20, scale=1):
-    """The usual scene, in H.264 as a camera sends it."""
+    """The usual scene."""
+    return write_pictures(path, [scene().resize((256 * scale, 256 * scale), 0)] * frames)
+
+
+def write_visits(path):
+    """The red square is away for the second of three seconds. The blue one stays."""
+    return write_pictures(path, [scene()] * 10 + [scene(squares=SQUARES[1:])] * 10 + [scene()] * 10)
+
+
+def write_pictures(path, pictures):
+    """In H.264 as a camera sends it."""
     import av
 
-    pixels = np.asarray(scene().resize((256 * scale, 256 * scale), 0))
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 10, {"profile": "baseline", "g": "5"})
-        stream.codec_context.width = stream.codec_context.height = len(pixels)
-        for _ in range(frames):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        stream.codec_context.width, stream.codec_context.height = pictures[0].size
+        for picture in pictures:
+            container.mux(stream.encode(av.VideoFrame.from_image(picture)))
         container.mux(stream.encode(None))
     return path
 

@@ -3,18 +3,23 @@
 import io
 import json
 import subprocess
+from itertools import combinations
 
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+import boxcar
+
 from tests.support.browser import QUIET, give
-from tests.support.gateways import MARKUP, assert_lists
+from tests.support.gateways import MARKUP, assert_lists, gateway_on
+from tests.support.project import CPU
 from tests.support.scenes import EXPECTED, encoded, scene
 
 
 @pytest.fixture(scope="module")
 def browser(program):
+    expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
 
@@ -26,7 +31,6 @@ def page(browser, gateway):
     opened.on("pageerror", faults.append)
     opened.on("dialog", faults.append)
     opened.on("request", lambda request: asked.append(request.url))
-    expect.set_options(timeout=20_000)
     opened.goto(gateway.url)
     expect(opened.locator("#curl")).to_contain_text("confidence=0.25")
     yield opened
@@ -126,3 +130,111 @@ def test_streams_show_their_boxes_and_health(page, gateway, rtsp, video):
         expect(card.locator(".problem")).to_contain_text("Cannot read rtsp://***@127.0.0.1")
         expect(card.locator(".health")).to_contain_text("reconnects")
     expect(card).to_have_count(0)
+
+
+def test_labels_never_overlap_on_a_phone(page):
+    page.set_viewport_size({"width": 240, "height": 800})
+    cells = [(x, y, x + 64, y + 64) for x in range(0, 256, 64) for y in range(0, 256, 64)]
+    give(page, encoded(scene(squares=[("green", 200, cell) for cell in cells])))
+    expect(page.locator("#picture .box")).to_have_count(16)
+    shown = [each.bounding_box() for each in page.locator("#picture .box span:visible").all()]
+    assert len(shown) >= 8
+    for a, b in combinations(shown, 2):
+        sides = (("x", "width"), ("y", "height"))
+        assert any(a[at] + a[size] <= b[at] or b[at] + b[size] <= a[at] for at, size in sides)
+
+
+def test_a_503_keeps_the_photo_and_offers_a_retry(page):
+    held, error = [], page.locator("#error")
+    page.route("**/detect?*", held.append, times=2)
+    for _ in range(2):
+        give(page, encoded(scene()))
+        expect(page.get_by_role("status")).to_have_text("Detecting…")
+        expect(error).to_have_text("")
+        while not held:
+            page.wait_for_timeout(20)
+        held.pop().fulfill(status=503, json={"error": "Overloaded."})
+        expect(error).to_have_text("Overloaded.")
+        expect(page.locator("#picture")).to_be_visible()
+    page.click("#retry")
+    expect(page.locator("#picture .box")).to_have_count(2)
+
+
+def test_a_file_that_cannot_be_read_is_not_blamed_on_the_server(page, photo):
+    keep = "(event) => { window.kept = event.target.files[0]; }"
+    page.evaluate(f"addEventListener('change', {keep}, true)")
+    page.set_input_files("#file", photo)
+    expect(page.locator("#picture .box")).to_have_count(2)
+    photo.unlink()
+    page.evaluate("""() => {
+      const files = new DataTransfer();
+      files.items.add(window.kept);
+      dispatchEvent(new DragEvent("drop", { dataTransfer: files }));
+    }""")
+    expect(page.locator("#error")).to_contain_text("cannot be read on your device")
+
+
+def test_the_controls_outlast_a_switch_of_model(page):
+    give(page, encoded(scene(squares=[("green", 230, (0, 0, 64, 64))])))
+    page.check("[value=green]")
+    page.fill("#confidence", "0.6")
+    page.select_option("#model", "odd")
+    expect(page.locator("#curl")).to_contain_text("/odd/detect?confidence=0.6&classes=green")
+
+
+def test_the_api_page_takes_the_key_and_resolves_every_reference(page, gateway):
+    text = gateway.get("/openapi.json").body.decode()
+    schemas = json.loads(text)["components"]["schemas"]
+    assert {part.partition('"')[0] for part in text.split('"$ref":"')[1:]} <= {
+        f"#/components/schemas/{name}" for name in schemas
+    }
+    page.goto(f"{gateway.url}/docs")
+    expect(page.get_by_role("button", name="Authorize", exact=True)).to_be_visible()
+
+
+def test_a_zone_drawn_on_the_page_gives_an_event_and_outlasts_faults(
+    triton, browser, own_repository, tiny_model, rtsp, video, tmp_path
+):
+    page, overlay = browser.new_page(), f"--streams-overlay={tmp_path}/changes.json"
+    card, editor = page.locator("#streams article"), page.locator("#editor")
+    with rtsp.camera("lobby", video, 5), gateway_on(own_repository, overlay) as gateway:
+        gateway.call("PUT", "/streams/lobby", {"source": rtsp.url("lobby"), "max_fps": 3})
+        page.goto(gateway.url)
+        expect(card.locator(".seen")).to_have_text("1 red, 1 blue")
+        card.get_by_text("Zones and lines").click()
+        editor.get_by_label("Keep a snapshot").check()
+        editor.get_by_text("New zone").click()
+        area = editor.locator(".picture").bounding_box()
+        at = lambda x, y: (area["x"] + x * area["width"], area["y"] + y * area["height"])  # noqa: E731
+        for corner in ((0.45, 0.45), (0.9, 0.45), (0.5, 0.5)):
+            page.mouse.click(*at(*corner))
+        page.mouse.down()
+        page.mouse.move(*at(0.6, 0.95))
+        page.mouse.up()
+        editor.get_by_label("Name").fill(MARKUP[0])
+        editor.get_by_text("Save").click()
+        expect(editor.locator("#places button")).to_have_text([MARKUP[0]])
+        editor.get_by_text("Close").click()
+        expect(card.locator(".recent li")).to_contain_text([f"entered {MARKUP[0]}"])
+        expect(card.locator(".recent li")).to_contain_text(["blue #"])
+        card.locator(".recent img").scroll_into_view_if_needed()
+        expect(card.locator(".recent img")).to_have_js_property("naturalWidth", 256)
+
+        boxcar.build(tiny_model, own_repository, name="new", class_confidence="red=0.7", **CPU)
+        page.select_option("#model", "new")
+        expect(page.locator("#own-settings")).to_contain_text("red 0.7")
+
+        gateway.process().suspend()
+        expect(card.locator("h3")).to_have_text("lobby unknown")
+        expect(card.locator(".last-seen")).to_contain_text("seconds ago")
+        gateway.process().kill()
+        expect(card.locator("h3")).to_have_text("lobby running")
+        expect(card.locator(".counts")).to_have_text(f"{MARKUP[0]}: 1 now, 1 entered")
+        (zone,) = gateway.get("/streams/lobby").json["zones"].values()
+        assert zone["polygon"][2] == pytest.approx([0.6, 0.95], abs=0.01)
+
+        gateway.served.process_of("tritonserver").kill()
+        expect(card.locator(".problem")).to_contain_text("is being restarted")
+        card.get_by_text("Pause").click()
+        expect(card.locator("h3")).to_have_text("lobby paused")
+    page.close()

@@ -36,7 +36,7 @@ def tally_after(texts, *sinks):
     async def send():
         tally, outboxes = Tally(), [Outbox(sink) for sink in sinks]
         for text in texts:
-            delivery = Delivery(Message("gate", text), tally, len(sinks))
+            delivery = Delivery(Message("gate", text, text), tally, len(sinks))
             for outbox in outboxes:
                 outbox.add(delivery)
         await asyncio.gather(*(outbox.close() for outbox in outboxes))

@@ -1,16 +1,31 @@
 // What the photo and the streams share. Users' text only ever goes in through textContent.
+import { placeLabels } from "./labels.js";
 import { shapesOf } from "./shapes.js";
 
 // Relative, for a proxy's prefix; and without any login in the address, which fetch refuses.
 export const urlOf = (path) => new URL(path, location.origin + location.pathname);
 
-export async function request(url, options) {
-  const reply = await fetch(url, options).catch((error) => {
-    throw error.name === "AbortError" ? error : new Error("The server does not answer.");
-  });
-  if (reply.ok) return reply;
-  const body = await reply.json().catch(() => ({}));
-  throw new Error(body.error ?? `The server answered ${reply.status}.`);
+// An error's `passing` says that the same request may work later.
+export async function request(url, { signal, seconds, ...options }) {
+  const signals = [signal, AbortSignal.timeout(1000 * seconds)].filter(Boolean);
+  let reply, body;
+  try {
+    reply = await fetch(url, { ...options, signal: AbortSignal.any(signals) });
+    body = await reply.blob();
+  } catch {
+    throw Object.assign(new Error("The server does not answer."), { passing: true });
+  }
+  const json = () => body.text().then(JSON.parse);
+  if (reply.ok) return { headers: reply.headers, body, json };
+  const { error } = await json().catch(() => ({}));
+  throw Object.assign(new Error(error ?? `The server answered ${reply.status}.`), { passing: reply.status >= 500 });
+}
+
+export const getJson = async (path) => (await request(urlOf(path), { seconds: 4 })).json();
+
+export async function patchStream(id, changes) {
+  const options = { method: "PATCH", body: JSON.stringify(changes), seconds: 10 };
+  return (await request(urlOf(`streams/${encodeURIComponent(id)}`), options)).json();
 }
 
 export function element(tag, text = "", className = "") {
@@ -20,12 +35,13 @@ export function element(tag, text = "", className = "") {
 // The colours of the server's own annotated pictures.
 const colourOf = (classId) => `hsl(${((0.13 + classId * 0.618034) % 1) * 360} 100% 68%)`;
 
+const resizes = new ResizeObserver((entries) => entries.forEach(({ target }) => placeLabels(target)));
+
 export function drawBoxes(picture, detections, width, height) {
-  const boxes = detections.map(({ label, class_id, score, corners, box: [x1, y1, x2, y2] }) => {
+  const boxes = detections.map(({ label, class_id, score, corners, track_id, box: [x1, y1, x2, y2] }) => {
     const box = element("div", "", "box");
     box.classList.toggle("rotated", Boolean(corners));
-    box.classList.toggle("at-top", y1 < height * 0.06);
-    box.classList.toggle("at-right", x1 > width * 0.75);
+    box.fractions = [x1 / width, y1 / height, x2 / width, y2 / height];
     box.style.setProperty("--colour", colourOf(class_id));
     Object.assign(box.style, {
       left: `${(x1 / width) * 100}%`,
@@ -33,11 +49,13 @@ export function drawBoxes(picture, detections, width, height) {
       width: `${((x2 - x1) / width) * 100}%`,
       height: `${((y2 - y1) / height) * 100}%`,
     });
-    box.append(element("span", `${label} ${score.toFixed(2)}`));
+    box.append(element("span", `${label}${track_id ? ` #${track_id}` : ""} ${score.toFixed(2)}`));
     return box;
   });
   const shapes = shapesOf(detections, width, height, colourOf);
   picture.querySelector(".boxes").replaceChildren(...shapes, ...boxes.reverse()); // the best ends on top
   picture.style.setProperty("--aspect", width / height);
   picture.hidden = false;
+  placeLabels(picture);
+  resizes.observe(picture);
 }

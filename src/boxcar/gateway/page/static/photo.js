@@ -1,10 +1,13 @@
 // One photo: every change of a control is a real request, the one that the curl line shows.
-import { drawBoxes, element, request, urlOf } from "./common.js";
+import { drawBoxes, element, getJson, request, urlOf } from "./common.js";
 
+const DETECT_SECONDS = 120;
 const $ = (id) => document.getElementById(id);
 const image = $("picture").querySelector("img");
 let models = [];
 let photo = null;
+let content = null; // its bytes, which outlast the file
+let ownConfidence = false;
 let shown = null;
 let pending = null;
 let timer = 0;
@@ -54,48 +57,75 @@ function listObjects(detections) {
   $("found").hidden = !rows.length;
 }
 
+async function readPhoto(file) {
+  const most = model().max_image_bytes;
+  const megabytes = (bytes) => `${(bytes / 1e6).toFixed(1)} MB`;
+  if (file.size > most) throw new Error(`This file has ${megabytes(file.size)}, and the detector takes ${megabytes(most)} at most.`);
+  content ??= file.arrayBuffer().then((bytes) => new Blob([bytes], { type: file.type }));
+  return content.catch(() => {
+    throw new Error("This file cannot be read on your device. It may be a folder, or have moved. Choose it again.");
+  });
+}
+
+function load(blob) {
+  URL.revokeObjectURL(image.src);
+  image.src = URL.createObjectURL(blob);
+  return image.decode().then(() => [image.naturalWidth, image.naturalHeight], () => null);
+}
+
 // Browsers agree with the server on turning a JPEG upright. Other formats they may not even show.
-async function showPicture(file, [width, height], signal) {
-  const load = (blob) => {
-    URL.revokeObjectURL(image.src);
-    image.src = URL.createObjectURL(blob);
-    return image.decode().then(() => image.naturalWidth === width && image.naturalHeight === height, () => false);
-  };
-  const [first, second] = new Uint8Array(await file.slice(0, 2).arrayBuffer());
+async function showPicture(body, size, signal) {
+  const [first, second] = new Uint8Array(await body.slice(0, 2).arrayBuffer());
   signal.throwIfAborted();
-  if (first === 0xff && second === 0xd8 && (await load(file))) return;
+  if (first === 0xff && second === 0xd8 && String(await load(body)) === String(size)) return;
   const plain = Object.assign(requestUrl(), { search: "format=jpeg&confidence=1&class_confidence=" });
-  await load(await (await request(plain, { method: "POST", body: file, signal })).blob());
+  await load((await request(plain, { method: "POST", body, signal, seconds: DETECT_SECONDS })).body);
+}
+
+function show(detections, size) {
+  $("hint").hidden = true;
+  drawBoxes($("picture"), detections, ...size);
+  offerClasses(detections);
+  listObjects(detections);
+}
+
+async function showFailure({ message, passing }, body, signal) {
+  const size = passing && (shown ? [image.naturalWidth, image.naturalHeight] : await load(body));
+  if (signal.aborted) return;
+  if (size) show([], size);
+  else clear();
+  $("timing").textContent = "";
+  $("error").textContent = message;
+  $("retry").hidden = !passing;
 }
 
 async function detect() {
   pending?.abort();
   const { signal } = (pending = new AbortController());
   const file = photo;
+  let body = null;
   $("stage").ariaBusy = "true";
+  $("timing").textContent = "Detecting…";
+  $("error").textContent = "";
+  $("retry").hidden = true;
   try {
+    body = await readPhoto(file);
     const started = performance.now();
-    const reply = await request(requestUrl(), { method: "POST", body: file, signal });
+    const reply = await request(requestUrl(), { method: "POST", body, signal, seconds: DETECT_SECONDS });
     const detections = await reply.json();
     const total = performance.now() - started;
     const size = reply.headers.get("Boxcar-Image-Size").split("x").map(Number);
-    if (shown !== file) await showPicture(file, size, signal);
+    if (shown !== file) await showPicture(body, size, signal);
     signal.throwIfAborted();
     shown = file;
-    $("hint").hidden = true;
-    $("error").textContent = "";
-    drawBoxes($("picture"), detections, ...size);
-    offerClasses(detections);
-    listObjects(detections);
+    show(detections, size);
     const inTriton = Number(reply.headers.get("Server-Timing").split("=")[1]);
     const count = `${detections.length} object${detections.length === 1 ? "" : "s"}`;
     $("timing").textContent = `${count} in ${total.toFixed(0)} ms, ${inTriton.toFixed(0)} of them in Triton.`;
   } catch (error) {
-    if (signal.aborted) return;
-    clear();
-    $("error").textContent = error.message;
+    if (!signal.aborted) await showFailure(error, body, signal);
   }
-  $("stage").ariaBusy = "false";
+  if (!signal.aborted) $("stage").ariaBusy = "false";
 }
 
 function clear() {
@@ -111,38 +141,50 @@ function changed(delay = 0) {
   if (photo && models.length) timer = setTimeout(detect, delay);
 }
 
-function forgetClasses() {
-  $("classes").querySelector("div").replaceChildren();
-  $("classes").hidden = true;
+function forgetClasses(keep = () => false) {
+  for (const choice of $("classes").querySelectorAll("input")) {
+    if (!keep(choice)) choice.parentElement.remove();
+  }
+  $("classes").hidden = !$("classes").querySelector("input");
 }
 
 function take(file) {
   if (!file) return;
-  photo = file;
+  [photo, content] = [file, null];
   pending?.abort();
   clear();
   forgetClasses();
   changed();
 }
 
+// What the user has set stays, as far as this model has those classes.
 function useModel() {
-  $("confidence").value = model().defaults.confidence;
-  forgetClasses();
+  const { labels, defaults } = model();
+  if (!ownConfidence) $("confidence").value = defaults.confidence;
+  forgetClasses(({ checked, value }) => checked && labels.includes(value));
+  const own = Object.entries(defaults.class_confidence).map(([label, least]) => `${label} ${least}`);
+  $("own-settings").textContent = [
+    own.length ? `These keep their own thresholds: ${own.join(", ")}.` : "",
+    defaults.classes.length ? `It is built to find only: ${defaults.classes.join(", ")}.` : "",
+  ].join(" ").trim();
   changed();
 }
 
-async function loadModels() {
-  try {
-    models = await (await request(urlOf("models"))).json();
-  } catch (error) {
-    $("error").textContent = error.message;
-    setTimeout(loadModels, 2000);
-    return;
+async function followModels() {
+  const served = models.length && document.hidden ? models : await getJson("models").catch(({ message }) => {
+    if (!models.length) $("error").textContent = message;
+  });
+  if (served && JSON.stringify(served) !== JSON.stringify(models)) {
+    const before = model();
+    if (!before) $("error").textContent = "";
+    models = served;
+    const wanted = models.some(({ name }) => name === before?.name) ? before.name : "detect";
+    $("model").replaceChildren(...models.map(({ name }) => new Option(name, name, false, name === wanted)));
+    $("model-choice").hidden = models.length < 2;
+    if (JSON.stringify(model()) === JSON.stringify(before)) showRequest();
+    else useModel();
   }
-  $("error").textContent = "";
-  $("model").replaceChildren(...models.map(({ name }) => new Option(name, name, false, name === "detect")));
-  $("model-choice").hidden = models.length < 2;
-  useModel();
+  setTimeout(followModels, 3000);
 }
 
 $("choose").onclick = $("hint").onclick = () => $("file").click();
@@ -151,7 +193,11 @@ $("file").onchange = () => {
   $("file").value = "";
 };
 $("model").onchange = useModel;
-$("confidence").oninput = () => changed(150);
+$("confidence").oninput = () => {
+  ownConfidence = true;
+  changed(150);
+};
+$("retry").onclick = detect;
 $("classes").onchange = () => changed();
 $("copy").onclick = async () => {
   getSelection().selectAllChildren($("curl"));
@@ -166,4 +212,4 @@ addEventListener("drop", (event) => {
   if (event.dataTransfer.files.length) take(event.dataTransfer.files[0]);
   else $("error").textContent = "That is a link, and the server opens none. Save the picture, or copy and paste it.";
 });
-loadModels();
+followModels();

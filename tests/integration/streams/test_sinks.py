@@ -1,0 +1,108 @@
+"""The sinks against a real Mosquitto and a real HTTP server."""
+
+import asyncio
+import base64
+import hmac
+import subprocess
+from dataclasses import replace
+
+import pytest
+from tools.cameras import USER
+from tools.receivers import Mosquitto, webhook_receiver
+from tools.traffic import wait_for
+
+from boxcar.core.errors import UsageError
+from boxcar.streams.sinks import webhook
+from boxcar.streams.sinks.mqtt import MqttSettings
+from boxcar.streams.sinks.sink import Message, SinkUnavailableError
+from boxcar.streams.sinks.webhook import WebhookSettings
+
+MESSAGE = Message("gate", '{"stream": "gate"}', "a-1")
+
+
+def deliver(settings, *batches):
+    """Each batch's refusals."""
+
+    async def send():
+        sink = settings.open()
+        try:
+            return [list(await sink.deliver(batch)) for batch in batches]
+        finally:
+            await sink.close()
+
+    settings.check()
+    return asyncio.run(send())
+
+
+def test_mqtt_over_tls_with_a_login(program, tmp_path):
+    program("mosquitto")
+    pem, name = (
+        tmp_path / "broker.pem",
+        ["-subj", "/CN=b", "-addext", "subjectAltName=IP:127.0.0.1"],
+    )
+    command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "-"]
+    pem.write_bytes(subprocess.check_output([*command, *name], stderr=subprocess.DEVNULL))
+    with Mosquitto(certificate=pem) as broker, broker.subscribed() as heard:
+        settings = MqttSettings(broker.url(), "site/", certificate=pem)
+        for protocol in ("5", "3.1.1"):
+            assert deliver(replace(settings, protocol=protocol), [MESSAGE]) == [[None]]
+        expected = {
+            "site/status": ["online", "offline"] * 2,
+            "site/gate/events": [MESSAGE.text] * 2,
+        }
+        wait_for(lambda: heard == expected, 10)
+        with pytest.raises(SinkUnavailableError, match="certificate verify failed"):
+            deliver(replace(settings, certificate=None), [])
+        with pytest.raises(SinkUnavailableError, match=r"Not authorized\. Check the login"):
+            deliver(replace(settings, url=broker.url("wrong")), [])
+
+
+def test_what_the_broker_will_never_take_holds_up_nothing(program, tmp_path):
+    program("mosquitto")
+    (tmp_path / "acl").write_text(f"user {USER}\ntopic boxcar/gate/#\n")
+    with Mosquitto(f"acl_file {tmp_path}/acl", "max_packet_size 500") as broker:
+        batch = [MESSAGE._replace(stream="yard"), MESSAGE._replace(text=" " * 500), MESSAGE]
+        ((denied, large, taken),) = deliver(MqttSettings(broker.url()), batch)
+    assert (denied.reason, denied.final, large.final, taken) == ("Not authorized", True, True, None)
+
+
+@pytest.mark.parametrize(("secret", "key"), [("päss", "päss".encode()), ("whsec_AQI", b"\1\2")])
+def test_a_webhook_is_signed(secret, key):
+    with webhook_receiver() as receiver:
+        assert deliver(WebhookSettings(receiver.url, secret), [MESSAGE]) == [[None]]
+    ((headers, body),) = receiver.posts
+    signed = hmac.digest(key, f"a-1.{headers['webhook-timestamp']}.".encode() + body, "sha256")
+    assert headers["webhook-signature"] == f"v1,{base64.b64encode(signed).decode()}"
+    assert (headers["webhook-id"], body.decode()) == ("a-1", MESSAGE.text)
+
+
+def test_which_of_a_webhooks_refusals_are_final(monkeypatch):
+    monkeypatch.setattr(webhook, "_MOST_SERVER_ERRORS", 2)
+    with webhook_receiver() as receiver:
+        for receiver.status, finals in {
+            400: [True, True],
+            500: [False, True],
+            **{status: [False, False] for status in (302, 401, 404, 429, 503)},
+        }.items():
+            refusals = deliver(WebhookSettings(receiver.url), [MESSAGE], [MESSAGE])
+            assert [each.final for (each,) in refusals] == finals
+    with pytest.raises(SinkUnavailableError) as caught:
+        deliver(WebhookSettings(receiver.url), [MESSAGE])
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        MqttSettings("mqtt://user:hunter2/x@host"),
+        MqttSettings("http://user:hunter2@host"),
+        MqttSettings("mqtt://host/topic"),
+        MqttSettings("host", prefix="site/#"),
+        WebhookSettings("host/hunter2"),
+        WebhookSettings("https://host", secret=" "),
+    ],
+)
+def test_a_bad_setting_is_refused_without_its_secret(settings):
+    with pytest.raises(UsageError, match=r"^--(mqtt|webhook)") as caught:
+        settings.check()
+    assert "hunter2" not in str(caught.value)

@@ -1,0 +1,123 @@
+"""One event for each real occurrence."""
+
+import numpy as np
+import pytest
+
+from boxcar.streams.stages.counts import Counts
+
+from tests.support.stages import (
+    EVERYWHERE,
+    RIGHT_HALF,
+    detections,
+    events_in,
+    pipeline_of,
+    play,
+    stream_of,
+    thing,
+    walk,
+)
+
+DOOR = {"zones": {"door": {"polygon": RIGHT_HALF}}}
+GATE = {"lines": {"gate": {"points": [[0.5, 0.2], [0.5, 0.8]]}}}
+GONE = [[]] * 30
+
+
+def happens(frames, **settings):
+    return [each.get("direction", each["type"]) for each in events_in(play(frames, **settings))]
+
+
+def test_a_visit_with_its_times():
+    frames = walk(0.3, 0.7, 11) + walk(0.7, 0.7, 40) + walk(0.7, 0.2, 11) + walk(0.2, 0.2, 9)
+    entered, dwelling, left = events_in(
+        play(frames, zones={"door": {"polygon": RIGHT_HALF, "dwell": 3}})
+    )
+    assert entered == {"type": "entered", "zone": "door", "track_id": 1, "label": "person"}
+    assert dwelling == entered | {"type": "dwelling", "seconds": pytest.approx(3, abs=0.11)}
+    assert left == entered | {"type": "left", "seconds": pytest.approx(5, abs=0.3)}
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("fps", [2, 25])
+def test_jitter_on_an_edge_and_missed_frames_make_no_second_event(seed, fps):
+    random = np.random.default_rng(seed)
+    jitter = [[thing(0.5 + random.uniform(-0.015, 0.015))] * (n % 7 != 0) for n in range(20 * fps)]
+    frames = walk(0.2, 0.5, 3 * fps) + jitter + walk(0.5, 0.8, 3 * fps) + [[]] * 3 * fps
+    assert happens(frames, fps=fps, **DOOR) == ["entered", "left"]
+    assert happens(frames, fps=fps, **GATE) == ["right"]
+
+
+@pytest.mark.parametrize(
+    ("frames", "crossings"),
+    [
+        pytest.param(walk(0.2, 0.8, 20) + walk(0.8, 0.2, 20), ["right", "left"], id="and back"),
+        pytest.param(walk(0.2, 0.8, 20, y=0.9), [], id="past its end"),
+        pytest.param(walk(0.2, 0.51, 20) + walk(0.51, 0.2, 20), [], id="turns on it"),
+        pytest.param(walk(0.2, 0.52, 20) + GONE, ["right"], id="through a door"),
+        pytest.param(walk(0.49, 0.51, 20) + GONE, [], id="parked on it"),
+        pytest.param(walk(0.45, 0.55, 2) + GONE, [], id="a phantom"),
+    ],
+)
+def test_crossings(frames, crossings):
+    assert happens(frames, **GATE) == crossings
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_direction_is_as_seen_whichever_end_comes_first(order):
+    down = [[thing(0.5, y)] for y in np.linspace(0.2, 0.8, 20)]
+    assert happens(down, lines={"a": {"points": [[0, 0.4], [1, 0.6]][::order]}}) == ["down"]
+    steep = {"a": {"points": [[0.6, 0], [0.4, 1]][::order]}}
+    assert happens(walk(0.8, 0.2, 20), lines=steep) == ["left"]
+
+
+def test_classes_go_by_the_tracks_label():
+    flickers = [
+        [thing(x, label="car" if n % 5 < 4 else "person")]
+        for n, x in enumerate(np.linspace(0.2, 0.8, 30))
+    ]
+    for classes, count in ((["Car"], 1), ("person", 0), ([], 1)):
+        zones = {"door": {"polygon": RIGHT_HALF, "classes": classes}}
+        lines = {"gate": GATE["lines"]["gate"] | {"classes": classes}}
+        assert len(happens(flickers, zones=zones, lines=lines)) == 2 * count
+
+
+def test_a_box_in_two_frames_and_a_piece_of_another_are_no_visits():
+    assert happens([[thing(0.8)]] * 2 + GONE, **DOOR) == []
+    whole, piece = thing(0.75, side=0.4), thing(0.8, side=0.15)
+    assert happens([[whole]] * 5 + [[whole, piece]] * 6 + GONE, **DOOR) == ["entered", "left"]
+
+
+def test_the_anchor_may_be_where_it_stands():
+    floor = {"polygon": [[0, 0.9], [1, 0.9], [1, 1], [0, 1]]}
+    frames = [[thing(0.5, 0.85, side=0.4)]] * 9
+    assert happens(frames, zones={"floor": floor}) == []
+    assert happens(frames, zones={"floor": floor | {"anchor": "bottom"}}) == ["entered"]
+
+
+def test_an_ignored_area_drops_its_classes_and_turns_on_no_tracking():
+    things = [thing(0.2), thing(0.8), thing(0.8, 0.2, "car")]
+    zones = {"poster": {"polygon": RIGHT_HALF, "ignore": True, "classes": ["person"]}}
+    (scene,) = play([things], zones=zones)
+    assert scene.to_dict() == detections([things[0], things[2]]).to_dict()
+
+
+def test_a_change_closes_only_its_own_zones_visits():
+    zones = {"all": {"polygon": EVERYWHERE}, **DOOR["zones"]}
+    pipeline, counts, found = pipeline_of(zones=zones), Counts(), detections([thing(0.8)])
+    counts.add(events_in(pipeline(found, n / 10) for n in range(5)))
+    assert counts.to_dict(stream_of(**DOOR))["zones"]["door"]["occupancy"] == 1
+    assert [(e["zone"], e["cut"]) for e in pipeline.adopt(stream_of(**DOOR))] == [("all", True)]
+    assert pipeline(found, 0.5).events == []
+    assert [(e["zone"], e["seconds"]) for e in pipeline.end()] == [("door", 0.5)]
+
+
+def test_collecting_by_rule_and_rate():
+    frames = [
+        [thing(0.5)],
+        [thing(0.5, score=0.22)],
+        [thing(0.5, score=0.3)],
+        [thing(0.5, label="car")],
+    ]
+    rules = {"unsure": True, "classes": "car", "every": 2}
+    assert [s.keep for s in play(frames, 1, collect=rules)] == [None, "unsure", None, "classes"]
+    drawn = sum(bool(s.keep) for s in play([[]] * 2000, 1, collect={"random": 0.5, "every": 1}))
+    assert 800 < drawn < 1200
