@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.request import ProxyHandler, Request, build_opener
 
 import av
 
@@ -58,6 +59,11 @@ def streaming(
 
 def statuses(server: Served) -> list[dict[str, Any]]:
     return [each["status"] for each in control.call(Address.parse(server.gateway_url), "/streams")]
+
+
+def change(server: Served, stream: str, settings: Mapping[str, Any]) -> None:
+    url, body = f"{server.gateway_url}/streams/{stream}", json.dumps(settings).encode()
+    build_opener(ProxyHandler({})).open(Request(url, body, method="PATCH")).close()
 
 
 def play(repository: Path, videos: Sequence[Path], **settings: Any) -> Played:
