@@ -1,6 +1,6 @@
 """What tracking, a zone, a line and collecting cost a stream, with a crowd in view.
 
-VIDEO shows one object, and is tiled five by four. Needs redis-server.
+An upright strip of VIDEO, which shows one object, is tiled ten by two. Needs redis-server.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ from tools.harness import Served, spread
 from tools.recordings import change, statuses, streaming
 from tools.traffic import wait_for
 
-_COLUMNS, _ROWS, _FRAMES, _FPS, _PARTS = 5, 4, 100, 10, 5
+_COLUMNS, _ROWS, _FRAMES, _FPS, _PARTS = 10, 2, 100, 10, 5
 _STAGES: dict[str, Any] = {
     "zones": {"left": {"polygon": [[0, 0], [0.5, 0], [0.5, 1], [0, 1]], "dwell": 3}},
     "lines": {"middle": {"points": [[0, 0.5], [1, 0.5]]}},
@@ -45,14 +45,16 @@ _STAGES: dict[str, Any] = {
 }
 
 
-def crowd(source: Path, target: Path) -> Path:
+def crowd(source: Path, target: Path, strip: tuple[float, float]) -> Path:
     """In 1080p. Each tile is a frame further on."""
     with av.open(str(source)) as one, av.open(str(target), "w") as many:
         stream = many.add_stream("libx264", _FPS, {"preset": "superfast"})
         assert isinstance(stream, av.VideoStream)
         stream.codec_context.width, stream.codec_context.height = 1920, 1080
-        tiles = [
-            frame.to_ndarray(width=1920 // _COLUMNS, height=1080 // _ROWS, format="rgb24")
+        width = round(1920 / _COLUMNS / (strip[1] - strip[0]))
+        columns = np.arange(1920 // _COLUMNS) + round(strip[0] * width)
+        tiles: list[Any] = [
+            frame.to_ndarray(width=width, height=1080 // _ROWS, format="rgb24")[:, columns]
             for frame in islice(one.decode(video=0), _FRAMES + _COLUMNS * _ROWS)
         ]
         for start in range(_FRAMES):
@@ -99,7 +101,7 @@ async def follow_memory(
 ) -> None:
     """Replays real answers through all that follows the detector, with snapshots too."""
     with av.open(str(video)) as container:
-        frame = Frame(next(container.decode(video=0)), 1)
+        frame = Frame(next(container.decode(video=0)).reformat(640, 360), 1)
     given = {"id": "crowd", "source": "rtsp://camera/main", "snapshots": True} | _STAGES
     quota = 16 * 2**20
     snapshots = Snapshots(Folder(video.with_name("snapshots"), quota))
@@ -125,12 +127,13 @@ async def follow_memory(
 @click.command(help=__doc__)
 @click.argument("model", type=click.Path(exists=True, path_type=Path))
 @click.argument("video", type=click.Path(exists=True, path_type=Path))
+@click.option("--strip", default=(0.47, 0.71), show_default=True, help="Its sides, from 0 to 1.")
 @click.option("--rounds", default=7, show_default=True)
 @click.option("--frames", default=100_000, show_default=True, help="For the memory.")
-def main(model: Path, video: Path, rounds: int, frames: int) -> None:
+def main(model: Path, video: Path, strip: tuple[float, float], rounds: int, frames: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         repository = boxcar.build(model, Path(folder, "repository"), device="cpu")
-        tiled = crowd(video, Path(folder, "crowd.mp4"))
+        tiled = crowd(video, Path(folder, "crowd.mp4"), strip)
         if rounds:
             compare_cpu(repository, tiled, rounds)
         if not frames:

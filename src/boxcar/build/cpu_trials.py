@@ -137,6 +137,8 @@ class CpuTrials:
         truth = self._expected_for, tolerance_for(self._verified.model)
         for model in self._edits(backend):
             with suppress(ModelError):
+                if backend is not REFERENCE:  # which stands in for it on images of a rare shape
+                    self._checked(self.loaded(REFERENCE, model), pictures[:1], *truth)
                 return self._checked(self.loaded(backend, model), pictures, *truth)
         if backend is REFERENCE:
             return self._reference

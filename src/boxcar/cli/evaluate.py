@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ import click
 
 from boxcar.cli.connection import Target, connection_flags
 from boxcar.cli.flags import concurrency_flag, given, json_flag, option_flags, plot_flag, tile_flag
-from boxcar.cli.output import log, print_json, print_table, progress_bar, start_logging
+from boxcar.cli.output import file_progress, log, print_json, print_table, start_logging
 from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import UsageError, needs_extra
 
@@ -67,7 +68,12 @@ def eval_command(
     with ExitStack() as stack:
         clients = [stack.enter_context(target.client_or_own_server(name)) for name in names]
         dataset = run.read_dataset(annotations, images, labels, clients[0]._describe().labels)
-        advance = stack.enter_context(progress_bar(len(dataset.samples) * len(names)))
+        reached = stack.enter_context(file_progress(len(dataset.samples) * len(names), False))
+        done = count(1)
+
+        def advance() -> None:
+            reached(next(done), None)
+
         for client, name in zip(clients, names, strict=True):
             evaluations.append(
                 run.evaluate(client, name, dataset, given(flags), tile, concurrency, advance)

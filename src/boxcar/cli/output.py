@@ -70,14 +70,6 @@ def print_table(rows: Sequence[Sequence[object]], text_columns: int = 1, indent:
 
 
 @contextmanager
-def progress_bar(length: int, hidden: bool = False) -> Iterator[Callable[[int], None]]:
-    """Yields a function that advances it. Shown only on a terminal."""
-    hidden = hidden or not sys.stderr.isatty()
-    with click.progressbar(length=length, show_pos=True, file=sys.stderr, hidden=hidden) as bar:
-        yield bar.update
-
-
-@contextmanager
 def file_progress(files: int, hidden: bool) -> Iterator[Callable[[float, int | None], None]]:
     """Yields a function that takes the files done, with any part of one, and a video's frame."""
     hidden = hidden or not sys.stderr.isatty()

@@ -27,10 +27,8 @@ from boxcar.steps.runtimes.runtime import Runtime, usual_shapes
 
 T = TypeVar("T")
 
-_LONE_SHAPES = 2  # light traffic does not earn more memory than this
 _HAND_OVER_SECONDS = 0.001  # a batch that comes sooner than this after the last had been waiting
 
-Answer = Callable[[], Outputs | Future[Outputs]]
 Job = Callable[[], tuple[Array, Options]]
 """Gives a request's pixels and options, or raises."""
 
@@ -51,17 +49,15 @@ class CpuDetector:
         # Without batches, an instance's one image gets all of that instance's cores.
         lanes = min(own_cores, batching.max_batch)
         wide, narrow = min(cores, CORES_PER_IMAGE), own_cores // lanes
-        load = partial(RUNTIMES[manifest.backend], graph, precision=manifest.precision)
-        self._narrow = load(narrow, callers=lanes)
-        self._wide = load(wide, shapes=_LONE_SHAPES) if wide > narrow else self._narrow
-        self._narrow.prepare(usual_shapes(resize))
+        load, precision = RUNTIMES[manifest.backend].serving, manifest.precision
+        self._narrow = load(graph, narrow, precision, lanes, usual_shapes(resize))
+        self._wide = load(graph, wide, precision, 1, ()) if wide > narrow else self._narrow
         self._wide_fits_own_cores = wide <= own_cores
         self._lanes = Lanes(lanes)
         self._others = _Instances(graph) if batching.instances > 1 else None
         self._free_since = -math.inf
 
-    def start(self, batch: Sequence[Job]) -> list[Answer]:
-        """For each request, a call that gives its outputs or their future, or raises its error."""
+    def start(self, batch: Sequence[Job]) -> list[Future[Outputs]]:
         had_waited = time.monotonic() - self._free_since < _HAND_OVER_SECONDS
         few = len(batch) <= max(1, self._lanes.count // 2) and self._lanes.idle and not had_waited
         batch = [_finished(job).result for job in batch]  # requests must not outlive this call
@@ -73,7 +69,7 @@ class CpuDetector:
         if self._others:
             futures[-1].add_done_callback(self._others.end)
         self._free_since = time.monotonic()
-        return [partial(futures.__getitem__, index) for index in range(len(batch))]
+        return futures
 
     def close(self) -> None:
         self._lanes.close()

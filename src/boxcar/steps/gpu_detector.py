@@ -1,17 +1,17 @@
 """The detector on a GPU, in a Triton that has no backend of its own for that."""
 
 from collections.abc import Sequence
-from functools import partial
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
 
-from boxcar.core.arrays import Array
+from boxcar.core.arrays import Array, Outputs
 from boxcar.core.cache import locked
 from boxcar.core.contract import CANDIDATES, PIXELS
 from boxcar.core.errors import RequestError
 from boxcar.core.manifest import GRAPH_FILE, Manifest
-from boxcar.steps.cpu_detector import Answer, Job
+from boxcar.steps.cpu_detector import Job
 from boxcar.steps.runtimes.onnxruntime_gpu import planned_session
 from boxcar.steps.warm_up import warm_up_batches
 
@@ -28,20 +28,24 @@ class GpuDetector:
             for batch in warm_up_batches(self._max_batch):
                 self._run(np.zeros((batch, *self._image_shape), np.uint8))
 
-    def start(self, batch: Sequence[Job]) -> list[Answer]:
-        """For each request, a call that returns its outputs or raises its error."""
-        results: dict[int, Array | Exception] = {}
+    def start(self, batch: Sequence[Job]) -> list[Future[Outputs]]:
+        """They are all done when it returns."""
+        futures = [Future[Outputs]() for _ in batch]
         images = {}
-        for index, job in enumerate(batch):
+        for future, job in zip(futures, batch, strict=True):
             try:
-                images[index] = self._checked(job()[0])
+                images[future] = self._checked(job()[0])
             except RequestError as error:
-                results[index] = error
+                future.set_exception(error)
         try:
-            results.update(zip(images, self._run_together(list(images.values())), strict=True))
+            found = self._run_together(list(images.values()))
         except Exception as error:  # noqa: BLE001  # each request is answered with it
-            results.update(dict.fromkeys(images, error))
-        return [partial(_answer, results[index]) for index in range(len(batch))]
+            for future in images:
+                future.set_exception(error)
+        else:
+            for future, candidates in zip(images, found, strict=True):
+                future.set_result({CANDIDATES: candidates})
+        return futures
 
     def close(self) -> None:
         del self._session
@@ -62,9 +66,3 @@ class GpuDetector:
 
     def _run(self, pixels: Array) -> Array:
         return np.asarray(self._session.run([CANDIDATES], {PIXELS: pixels})[0])
-
-
-def _answer(result: Array | Exception) -> dict[str, Array]:
-    if isinstance(result, Exception):
-        raise result
-    return {CANDIDATES: result}

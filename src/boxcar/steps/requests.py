@@ -33,16 +33,20 @@ def tensor(request: pb_utils.InferenceRequest, name: str) -> Array:
 def respond(
     request: pb_utils.InferenceRequest, work: Callable[[], Outputs | Future[Outputs]]
 ) -> pb_utils.InferenceResponse | None:
-    """One request's answer. An exception that escaped would fail its whole batch.
-
-    None means that it is sent when its future is done, while the step goes on to other requests.
-    """
+    """One request's answer. An exception that escaped would fail its whole batch."""
     try:
         result = work()
         if not isinstance(result, Future):
             return _success(result)
     except Exception as error:  # noqa: BLE001
         return _failure(error)
+    return respond_when_done(request, result)
+
+
+def respond_when_done(
+    request: pb_utils.InferenceRequest, result: Future[Outputs]
+) -> pb_utils.InferenceResponse | None:
+    """None means that it is sent later, while the step goes on to other requests."""
     if result.done():
         return _outcome(result)
     sender, final = request.get_response_sender(), pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL

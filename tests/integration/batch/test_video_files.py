@@ -1,6 +1,11 @@
 """`boxcar detect` on videos as cameras, phones and editors write them."""
 
 import json
+import os
+import pty
+import re
+import subprocess
+import sys
 
 import av
 import pytest
@@ -116,3 +121,13 @@ def test_files_that_fail_do_not_end_the_run(detect, photo, tmp_path):
     ]
     assert_shows_the_scene(last)
     assert done.returncode == 1
+
+
+def test_a_terminal_shows_how_far_a_video_is(server, video, tmp_path):
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-m", "boxcar", "detect", video, "--url", server.url]
+    subprocess.run([*command, "--jsonl", tmp_path / "out.jsonl"], stderr=terminal, check=True)
+    os.close(terminal)
+    shown = os.read(screen, 2**16).decode()
+    os.close(screen)
+    assert re.search(r" [45]\d% .*0/1, frame 10", shown) and "100%" in shown

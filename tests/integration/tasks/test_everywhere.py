@@ -14,11 +14,12 @@ from tools.harness import Served
 from tools.traffic import wait_for
 
 import boxcar
+from boxcar.core import rle
 from boxcar.repository.store import Repository
 
 from tests.support import tiny_tasks as tasks
 from tests.support.browser import QUIET, give
-from tests.support.gateways import serving
+from tests.support.gateways import serving, write_video
 from tests.support.in_process import detect, run
 from tests.support.project import thorough
 from tests.support.scenes import EXPECTED, IMAGE, SQUARES, scene, write_calibration
@@ -28,11 +29,12 @@ WRITERS = {"segment": tasks.segment, "pose": tasks.pose, "oriented": tasks.obb}
 
 
 @pytest.fixture(scope="module")
-def gateway(triton, program, video, tmp_path_factory):
+def gateway(triton, program, tmp_path_factory):
     program("redis-server")
     folder = tmp_path_factory.mktemp("tasks")
     for name, write in WRITERS.items():
         boxcar.build(write(folder / f"{name}.onnx"), folder / "r", name=name, backend="onnxruntime")
+    video = write_video(folder / "large.mp4", frames=2, scale=4)  # so that it is shrunk
     streams = [{"id": task, "source": str(video), "model": task} for task in WRITERS]
     with (
         Redis() as redis,
@@ -149,6 +151,14 @@ def test_stream_events(task, gateway):
     wait_for(lambda: gateway.redis.events(task))
     found = gateway.redis.events(task)[0]["detections"]
     assert [KEYS[task] in each for each in found] == [True, True]
+    whole = boxcar.Client(gateway.served.url, task).detect(scene().resize((1024, 1024), 0))
+    if task == "segment":
+        areas = [rle.area_of(each["mask"]["counts"]) for each in found]
+        assert found[0]["mask"]["size"] == [1024, 1024]
+        assert areas == pytest.approx(list(map(rle.area_of, whole.masks)), rel=0.05)
+    else:
+        shapes = [each[KEYS[task]] for each in found]
+        np.testing.assert_allclose(shapes, getattr(whole, KEYS[task]), atol=4)
 
 
 def test_the_page_draws_them(gateway, program):

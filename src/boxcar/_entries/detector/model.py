@@ -17,7 +17,7 @@ from boxcar.core.manifest import Manifest
 from boxcar.core.options import Options
 from boxcar.steps.cpu_detector import CpuDetector
 from boxcar.steps.gpu_detector import GpuDetector
-from boxcar.steps.requests import RequestOptions, respond, tensor, version_directory
+from boxcar.steps.requests import RequestOptions, respond_when_done, tensor, version_directory
 
 
 class TritonPythonModel:
@@ -32,7 +32,7 @@ class TritonPythonModel:
         self, requests: list[pb_utils.InferenceRequest]
     ) -> list[pb_utils.InferenceResponse | None]:
         answers = self._detector.start([partial(self._job, each) for each in requests])
-        return list(map(respond, requests, answers))
+        return list(map(respond_when_done, requests, answers))
 
     def _job(self, request: pb_utils.InferenceRequest) -> tuple[Array, Options]:
         return tensor(request, PIXELS), self._options.of(request)

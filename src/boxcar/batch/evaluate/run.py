@@ -71,7 +71,7 @@ def evaluate(
     options: Mapping[str, Any],
     tile: int | None,
     concurrency: int,
-    advance: Callable[[int], None],
+    advance: Callable[[], None],
 ) -> Evaluation:
     served = ServedDetector(client)
     labels = list(dict.fromkeys(served.description.labels))
@@ -108,7 +108,7 @@ def evaluate(
         with closing(in_order(attempts, lambda: 2 * workers)) as answers:
             for detections in answers:
                 found.append(detections)
-                advance(1)
+                advance()
     if served.was_replaced():
         raise ServerError(f"{model} was replaced during the run, so its AP is mixed. Run it again.")
     pairs = zip(dataset.samples, found, strict=True)

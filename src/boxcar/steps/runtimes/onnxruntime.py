@@ -8,18 +8,11 @@ import numpy as np
 
 from boxcar.core.arrays import Array
 from boxcar.core.contract import BATCH_AXIS
-from boxcar.steps.runtimes.runtime import USUAL_SHAPES, Runtime, feed
+from boxcar.steps.runtimes.runtime import Runtime, feed
 
 
 class OnnxRuntime(Runtime):
-    def __init__(
-        self,
-        graph: Path | bytes,
-        threads: int,
-        callers: int = 1,
-        precision: str = "fp32",
-        shapes: int = USUAL_SHAPES,
-    ) -> None:
+    def __init__(self, graph: Path | bytes, threads: int, precision: str = "fp32") -> None:
         self._session = onnxruntime_session(graph, threads, serving=True)
         self._inputs = {each.name for each in self._session.get_inputs()}
 

@@ -6,9 +6,11 @@ import ctypes
 import sys
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,11 @@ import numpy as np
 
 from boxcar.core.arrays import Array
 from boxcar.core.contract import PIXELS
-from boxcar.steps.runtimes.runtime import USUAL_SHAPES, Runtime, Shape, feed
+from boxcar.steps.runtimes.onnxruntime import OnnxRuntime
+from boxcar.steps.runtimes.runtime import Runtime, Shape, feed
 
 _MOST_SHAPE_BYTES = 200e6  # a compiled shape holds its own weights and buffers
+_FEWEST_SHAPES = 2
 _COMMON_AFTER, _HALF_LIFE = 4, 128
 # A process's first inference fills C++ statics and lets go of the GIL meanwhile. A second thread
 # would wait for those statics with the GIL held, and both would hang.
@@ -35,44 +39,55 @@ def import_openvino() -> Any:
 
 
 class OpenVino(Runtime):
-    """Runs any shape, and compiles again for the common ones, which is up to a quarter faster."""
+    """Runs any shape, and compiles for the common ones, which is up to a quarter faster."""
 
     def __init__(
         self,
         graph: Path | bytes,
         threads: int,
-        callers: int = 1,
         precision: str = "fp32",
-        shapes: int = USUAL_SHAPES,
+        callers: int = 1,
+        shapes: int = _FEWEST_SHAPES,
+        stand_in: Callable[[], Runtime] | None = None,
     ) -> None:
+        """It keeps up to `shapes` compiled. The others go to the `stand_in`, if there is one."""
         self._settings: dict[str, Any] = {
             # Left alone, OpenVINO drops to BF16 on CPUs that have it, and boxes move.
             "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
             "INFERENCE_NUM_THREADS": threads * callers,
             "NUM_STREAMS": callers,
             "ENABLE_CPU_PINNING": False,
-            # Kernels for rare shapes, about two shapes' worth. The default keeps 10 MiB for each.
-            "CPU_RUNTIME_CACHE_CAPACITY": 400,
         }
         self._core = import_openvino().Core()
         if isinstance(graph, bytes):
             self._model, size = self._core.read_model(graph, b""), len(graph)
         else:
             self._model, size = self._core.read_model(str(graph)), graph.stat().st_size
-        self._inputs = {name for each in self._model.inputs for name in each.get_names()}
         sides = list(self._model.input(PIXELS).get_partial_shape())[1:]
-        self._general = self._compiled([1, *sides])
         rectangular = any(side.is_dynamic for side in sides)
         self._room = min(shapes, int(_MOST_SHAPE_BYTES // size)) if rectangular else 0
+        self._general: Runtime | _Compiled
+        self._general = stand_in() if stand_in and self._room else self._compiled([1, *sides])
         self._special: dict[Shape, _Compiled] = {}
         self._seen: Counter[Shape] = Counter()
         self._counting, self._compiling = threading.Lock(), threading.Lock()
 
+    @classmethod
+    def serving(
+        cls, graph: Path, threads: int, precision: str, callers: int, expected: Sequence[Shape]
+    ) -> Runtime:
+        # OpenVINO's own general form makes kernels for each new shape, at ten images' cost.
+        can_stand_in = precision == "fp32" and find_spec("onnxruntime")
+        stand_in = partial(OnnxRuntime, graph, threads) if can_stand_in else None
+        shapes = max(_FEWEST_SHAPES, len(expected))
+        runtime = cls(graph, threads, precision, callers, shapes, stand_in)
+        runtime._prepare(expected)
+        return runtime
+
     def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Array:
         if self._room:
             self._count(pixels.shape)
-        compiled = self._special.get(pixels.shape, self._general)
-        return compiled.run(feed(self._inputs, pixels, floor, mask_floor))
+        return self._special.get(pixels.shape, self._general)(pixels, floor, mask_floor)
 
     def specialise(self, shape: Shape) -> None:
         if self._room and shape not in self._special:
@@ -81,7 +96,7 @@ class OpenVino(Runtime):
                 del special[min(self._special, key=self._seen.__getitem__)]
             self._special = special
 
-    def prepare(self, shapes: Sequence[Shape]) -> None:
+    def _prepare(self, shapes: Sequence[Shape]) -> None:
         """Compiling one takes as long as ten images, which the first clients would wait for."""
         streams = self._settings["NUM_STREAMS"]
         # On a failure, the general model runs them.
@@ -89,8 +104,8 @@ class OpenVino(Runtime):
             for shape in shapes if self._room >= len(shapes) else ():
                 self.specialise(shape)
                 # Each stream's first run lays out its weights and buffers.
-                blank = feed(self._inputs, np.zeros(shape, np.uint8), 1, 1)
-                list(pool.map(self._special[shape].run, [blank] * streams))
+                run = partial(self._special[shape], floor=1, mask_floor=1)
+                list(pool.map(run, [np.zeros(shape, np.uint8)] * streams))
 
     def _count(self, shape: Shape) -> None:
         with self._counting:
@@ -124,9 +139,11 @@ class OpenVino(Runtime):
 class _Compiled:
     def __init__(self, model: Any) -> None:
         self._model = model
+        self._inputs = {name for each in model.inputs for name in each.get_names()}
         self._idle: list[Any] = []
 
-    def run(self, inputs: dict[str, Array]) -> Array:
+    def __call__(self, pixels: Array, floor: float, mask_floor: float) -> Array:
+        inputs = feed(self._inputs, pixels, floor, mask_floor)
         if not _HAS_RUN.is_set():
             with _FIRST_RUN:
                 if not _HAS_RUN.is_set():

@@ -1,5 +1,7 @@
 """One call for every library: an image's pixels in, candidates out."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -12,25 +14,20 @@ from boxcar.core.geometry import Resize
 
 Shape = tuple[int, ...]
 
-USUAL_SHAPES = 5
-# Photos of 4:3 and 3:2, either way up, and video.
-_USUAL_IMAGES = ((640, 480), (640, 427), (480, 640), (1920, 1080), (427, 640))
+# Photos of 4:3 and 3:2, an upright one, and video. With YOLO11n, each holds 60 MiB in OpenVINO.
+_USUAL_IMAGES = ((640, 480), (640, 427), (480, 640), (1920, 1080))
 
 
 class Runtime(ABC):
     @abstractmethod
-    def __init__(
-        self,
-        graph: Path | bytes,
-        threads: int,
-        callers: int = 1,
-        precision: str = "fp32",
-        shapes: int = USUAL_SHAPES,
-    ) -> None:
-        """Each of up to `callers` simultaneous calls works on `threads` threads.
+    def __init__(self, graph: Path | bytes, threads: int, precision: str = "fp32") -> None: ...
 
-        It may keep faster forms of the graph for as many input shapes as `shapes`.
-        """
+    @classmethod
+    def serving(
+        cls, graph: Path, threads: int, precision: str, callers: int, expected: Sequence[Shape]
+    ) -> Runtime:
+        """For up to `callers` calls at once, each on `threads`, mostly of the `expected` shapes."""
+        return cls(graph, threads, precision)
 
     @abstractmethod
     def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Array:
@@ -41,9 +38,6 @@ class Runtime(ABC):
 
     def specialise(self, shape: Shape) -> None:  # noqa: B027
         """Prepares a faster form for this input shape now, if the library has one."""
-
-    def prepare(self, shapes: Sequence[Shape]) -> None:  # noqa: B027
-        """As `specialise` for each, where that is quick enough for a start."""
 
 
 def usual_shapes(resize: Resize) -> list[Shape]:
