@@ -7,7 +7,7 @@ import logging
 from collections import deque
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from av.video.reformatter import VideoReformatter
 
@@ -100,6 +100,14 @@ class Runner:
             self._gate = MotionGate(stream.motion) if stream.motion else None
             self._intake = Intake(stream, self.tally, self._shared.decoding)
             self._worker = asyncio.create_task(self._work())
+            self._worker.add_done_callback(self._report_a_crash)
+
+    def _report_a_crash(self, task: asyncio.Task[Any]) -> None:
+        """Or a fault in a stage would leave the stream silent, and shown as running."""
+        if self._worker and not task.cancelled() and (error := task.exception()):
+            log.error("Stream %s has stopped.", self.stream.id, exc_info=error)
+            self.stop()
+            self.tally.state, self.tally.source_error = "failed", f"boxcar failed: {error!r}"
 
     async def _work(self) -> None:
         while await self._intake.wait():
@@ -141,6 +149,7 @@ class Runner:
             self._sent.popleft()
         sent = asyncio.create_task(self._send(prepared, earlier, turn))
         sent.add_done_callback(lambda _: turn.close())  # it may be cancelled before it starts
+        sent.add_done_callback(self._report_a_crash)
         self._sent.append(sent)
         return sent
 

@@ -1,4 +1,4 @@
-"""A stream's frames when another version of the detector goes live."""
+"""A stream's frames, with a stand-in for the detector."""
 
 import asyncio
 from dataclasses import replace
@@ -11,6 +11,7 @@ from boxcar.streams.overlay import Overlay
 from boxcar.streams.publisher import Publisher
 from boxcar.streams.reporter import Outputs
 from boxcar.streams.sources.source import Source
+from boxcar.streams.stages.pipeline import Pipeline
 from boxcar.vision.images import as_rgb
 
 from tests.support.stages import LABELS, detections, stream_of
@@ -32,14 +33,27 @@ class JustSwitched:
         return Answer(detections([], (256, 256)), "detect", 2)
 
 
-def test_a_frame_shrunk_for_the_old_version_is_sent_again_whole(video, tmp_path):
+def status_after(video, detectors):
     async def play():
         clip = replace(stream_of(), source=Source("file", str(video), "clip"))
-        overlay = Overlay.read(tmp_path / "o.json", {"yard": clip})
+        overlay = Overlay(video.with_suffix(".json"), {"yard": clip}, {})
         streams = Streams(overlay, detectors, Outputs(Publisher([]), None, None))
-        while streams.describe("yard")["status"]["published"] < 20:
+        while True:
             await asyncio.sleep(0.01)
+            status = streams.describe("yard")["status"]
+            if status["state"] in ("finished", "failed") and not status["pending"]:
+                return status
 
+    return asyncio.run(asyncio.wait_for(play(), 30))
+
+
+def test_a_frame_shrunk_for_the_old_version_is_sent_again_whole(video):
     detectors = JustSwitched()
-    asyncio.run(asyncio.wait_for(play(), 30))
+    assert status_after(video, detectors)["published"] == 20
     assert sorted(detectors.widths) == [64] * 20 + [256] * 20
+
+
+def test_a_fault_in_a_stage_shows_in_the_status(video, monkeypatch):
+    monkeypatch.setattr(Pipeline, "__call__", lambda *_: 1 / 0)
+    status = status_after(video, JustSwitched())
+    assert status["state"] == "failed" and "ZeroDivisionError" in status["error"]

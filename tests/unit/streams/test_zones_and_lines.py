@@ -1,5 +1,7 @@
 """One event for each real occurrence."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from boxcar.streams.stages.counts import Counts
 
 from tests.support.stages import (
     EVERYWHERE,
+    LABELS,
     RIGHT_HALF,
     detections,
     events_in,
@@ -121,3 +124,24 @@ def test_collecting_by_rule_and_rate():
     assert [s.keep for s in play(frames, 1, collect=rules)] == [None, "unsure", None, "classes"]
     drawn = sum(bool(s.keep) for s in play([[]] * 2000, 1, collect={"random": 0.5, "every": 1}))
     assert 800 < drawn < 1200
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_on_any_boxes_each_entered_has_one_left_and_each_detection_an_id(seed):
+    random, pipeline = np.random.default_rng(seed), pipeline_of(**DOOR, **GATE)
+    events, seconds = [], 0
+    for _ in range(300):
+        seconds += random.choice([0, 0.04, 0.5, -1, 60], p=[0.1, 0.6, 0.26, 0.02, 0.02])
+        things = [
+            thing(*random.random(2), random.choice(LABELS), score, random.choice([0, 0.2, 0.6, 3]))
+            for score in sorted(random.random(random.integers(8)), reverse=True)
+        ]
+        found = detections(things)
+        scene = pipeline(found, seconds, found.scores >= 0.25)
+        assert None not in scene.published_track_ids
+        events += scene.events
+    visits = defaultdict(list)
+    for event in (each for each in events + pipeline.end() if "zone" in each):
+        visits[event["track_id"]].append(event["type"])
+        assert event.get("seconds", 0) >= 0
+    assert visits and all(own == ["entered", "left"] * (len(own) // 2) for own in visits.values())

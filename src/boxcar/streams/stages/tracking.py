@@ -40,7 +40,8 @@ class Tracker(Stage):
         found, fractions, sure = scene.found, scene.fractions, scene.passes.tolist()
         boxes, labels, scores = fractions.tolist(), found.labels.tolist(), found.scores.tolist()
         twins = _twins(scene)
-        rows = [row for row in range(len(found)) if row not in twins]
+        usable = (scene.passes | (found.scores >= self.settings.confidence)).tolist()
+        rows = [row for row in range(len(found)) if usable[row] and row not in twins]
         matched = self._match(scene, fractions, rows)
         for track in set(self._tracks).difference(matched.values()):
             track.misses += 1
