@@ -163,9 +163,9 @@ def print_table(workload: Workload, rounds: dict[str, list[float]], chosen: dict
     click.echo(f"\n{workload.name}: {unit}, {workload.clients} clients")
     for name, figures in rounds.items():
         click.echo(f"  {name:24}{spread(figures, 1):28}{chosen[name]}")
-    peer = workload.best({name: medians[name] for name in SERVED_PEERS})
+    peer = workload.best({name: medians[name] for name in SERVED_PEERS if name in medians})
     for ours in (name for name in rounds if name.startswith("boxcar")):
-        for other in (ours.replace("boxcar", "limit"), peer):
+        for other in filter(rounds.__contains__, (ours.replace("boxcar", "limit"), peer)):
             ratios = [a / b for a, b in zip(rounds[ours], rounds[other], strict=True)]
             click.echo(f"  {ours} / {other}: {spread(ratios)}")
 
@@ -181,6 +181,7 @@ _PATH = click.Path(exists=True, path_type=Path)
 @click.option("--python", type=_PATH, help="With tools/peers/requirements.txt.  [default: made]")
 @click.option("--rounds", type=click.IntRange(3), default=5, show_default=True)
 @click.option("--passes", default=1, show_default=True, help="Over the images, in a round.")
+@click.option("--skip", multiple=True, metavar="NAME", help="A contender to leave out.")
 @click.option("--json", "report", type=click.Path(path_type=Path), help="Keep every round here.")
 def main(
     model: Path,
@@ -190,6 +191,7 @@ def main(
     python: Path | None,
     rounds: int,
     passes: int,
+    skip: tuple[str, ...],
     report: Path | None,
 ) -> None:
     model, files = model.absolute(), sorted(images.absolute().glob("*.jpg"))
@@ -209,6 +211,7 @@ def main(
         workloads = [usual, Workload("12 MP", photos * (3 * clients // _PHOTOS), clients), lone]
 
         settings, chosen, running = settings_of(model, built, python), {}, {}
+        settings = {name: starts for name, starts in settings.items() if name not in skip}
         for name, starts in settings.items():
             click.echo(f"Tuning {name}", err=True)
             chosen[name] = tuned(starts, [usual, lone])
