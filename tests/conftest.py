@@ -7,6 +7,7 @@ import pytest
 from tools.harness import Served
 
 import boxcar
+from boxcar.core.cache import locked
 from boxcar.core.errors import ServerError
 from boxcar.server.installation import Installation
 
@@ -145,11 +146,14 @@ def gateway(triton, tiny_model, tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained_server(triton, shared, tmp_path_factory):
     """The trained nano models, named as their golden files are."""
-    root, models = tmp_path_factory.mktemp("trained"), shared / "models"
-    boxcar.build(models / "nano_v8.onnx", root, name="nano_v8")
-    boxcar.build(
-        models / "nano_v8.onnx", root, name="nano_v8_square", square=True, backend="openvino"
-    )
-    boxcar.build(models / "yolox_nano.onnx", root, name="yolox_nano", labels=models / "coco80.txt")
+    base, models = tmp_path_factory.getbasetemp(), shared / "models"
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"
+    root.mkdir(exist_ok=True)
+    with locked(root.parent):  # the first worker builds them, and the others find them built
+        boxcar.build(models / "nano_v8.onnx", root, name="nano_v8")
+        square = {"name": "nano_v8_square", "square": True, "backend": "openvino"}
+        boxcar.build(models / "nano_v8.onnx", root, **square)
+        labels = models / "coco80.txt"
+        boxcar.build(models / "yolox_nano.onnx", root, name="yolox_nano", labels=labels)
     with Served("--repository", root) as served:
         yield served

@@ -1,4 +1,4 @@
-"""DETR-ResNet-50. Its tests share a file, so that it is converted and built only once."""
+"""DETR-ResNet-50. Its tests share a file, so that it is converted only once."""
 
 import json
 import os
@@ -13,17 +13,18 @@ from boxcar.cli.connection import default_port_answers
 
 from tests.support.golden import golden_share
 from tests.support.in_process import run
-from tests.support.project import CPU, ROOT
+from tests.support.project import CPU, FREE, ROOT
 
 pytestmark = pytest.mark.slow
 
 
 def test_golden_boxes_of_the_default_model(triton, shared):
     count = None if os.environ.get("ALL_GOLDEN") else 5  # all of them take minutes
-    with boxcar.serve(http_port=0, grpc_port=0, metrics_port=0) as server:
+    with boxcar.serve(**FREE, **CPU) as server:
         assert golden_share(boxcar.Client(server.url), shared, "detr", count, 0.05, 2) >= 0.98
 
 
+@pytest.mark.thorough
 def test_starts_a_server_when_none_answers(triton, tmp_path):
     if default_port_answers():
         pytest.skip("a server is running on the default port")

@@ -1,4 +1,4 @@
-"""Each main job once, briefly. CI runs this file on the oldest Python and packages allowed too."""
+"""Each main job once, briefly. CI runs all of this file on the oldest Python and packages."""
 
 import json
 
@@ -84,6 +84,7 @@ def test_a_cameras_events_reach_redis(served):
     assert_lists(served.redis.events("gate")[0]["detections"], EXPECTED, score=0.05)
 
 
+@pytest.mark.thorough
 def test_int8(tmp_path):
     model = outlier_layers(tmp_path / "m.onnx", harmful=[1])  # so that the search runs too
     flags = ["--precision=int8", "--calibration", write_calibration(tmp_path / "images"), "--json"]
@@ -91,5 +92,6 @@ def test_int8(tmp_path):
     assert json.loads(done.stdout)["agreement"] > 0.9
 
 
+@pytest.mark.thorough
 def test_the_default_model():
     assert json.loads(run("inspect", "--size=256", "--json").stdout)["family"] == "detr"

@@ -5,9 +5,9 @@ import pytest
 import boxcar
 from boxcar.repository.store import Repository
 
-from tests.support.project import missing
+from tests.support.project import missing, thorough
 
-TRAINED = ["yolo11n", "nano_v8", "yolox_nano", "zoo/deimv2_atto", "zoo/yolov5n_fp16"]
+TRAINED = ["yolo11n", "nano_v8", "yolox_nano", thorough("zoo/deimv2_atto"), "zoo/yolov5n_fp16"]
 
 
 @pytest.fixture(scope="session")

@@ -65,7 +65,7 @@ def test_trained_models_build(trained, tmp_path):
         ("zoo/ultraface_rfb320", None),
         thorough("zoo/yolov5_lite_undecoded", None),
         thorough("zoo/yolox_nano_legacy", None),
-        ("zoo/yolo26n_int8", "ConvInteger"),
+        thorough("zoo/yolo26n_int8", "ConvInteger"),
         ("zoo/yolov9n_wholebody25_post", "NonMaxSuppression"),
     ],
 )
@@ -89,6 +89,15 @@ def test_a_graph_that_does_not_batch_builds(tiny_model, for_tensorrt, tmp_path):
     ]
 
 
+def test_a_small_int8_graph_builds(for_tensorrt, tmp_path):
+    model = tiny.outlier_layers(tmp_path / "m.onnx", harmful=[])
+    built = for_tensorrt(
+        model, precision="int8", calibration=write_calibration(tmp_path / "images")
+    )
+    assert list(plans_of(*built, tmp_path)) == ["INT8 and FP16", "INT8"]
+
+
+@pytest.mark.thorough
 def test_int8_builds_with_its_other_layers_in_fp16(shared, for_tensorrt, tmp_path):
     (images := tmp_path / "images").mkdir()
     for image in sorted((shared / "data/coco/images").glob("*.jpg"))[:16]:

@@ -24,6 +24,7 @@ def calibration(tmp_path_factory):
     return folder
 
 
+@pytest.mark.thorough
 def test_the_sensitive_layer_alone_stays_in_float(calibration, log, tmp_path):
     model = outlier_layers(tmp_path / "m.onnx", harmful=[1])
     root = boxcar.build(model, tmp_path / "r", precision="int8", calibration=calibration)

@@ -101,6 +101,7 @@ def test_annotations_choose_the_recipe(models, photos, shared, tmp_path):
     assert {"letterbox", "top-left", "stretch"} == {row[5] for row in table}
 
 
+@pytest.mark.thorough
 def test_annotations_serve_a_model_with_no_names(models, photos, shared):
     annotations = shared / "data/coco/instances.json"
     found = inspected(

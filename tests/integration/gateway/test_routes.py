@@ -130,6 +130,7 @@ def test_openapi_describes_every_route_and_its_page_loads_nothing_from_elsewhere
     assert set(paths) == {
         *("/detect", "/models/{name}/detect", "/models", "/ready", "/live"),
         *("/streams", "/streams/{id}", "/events", "/metrics"),
+        *("/streams/{id}/events", "/snapshots/{name}"),
     }
     named = {each["name"] for each in paths["/models/{name}/detect"]["post"]["parameters"]}
     assert named == {"name", "format", *gateway.get("/models").json[0]["defaults"]}

@@ -91,12 +91,13 @@ def baseline(server, tmp_path_factory):
     return Baseline.read(path)
 
 
-@pytest.mark.parametrize(("factor", "regressed"), [(1000, False), (0.001, True)])
+@pytest.mark.parametrize(("factor", "regressed"), [(1e4, False), (1e-4, True)])
 def test_the_check_sets_the_exit_code(factor, regressed, baseline, server, tmp_path):
+    """The factor is far beyond what other tests' load can do to the controls."""
     scaled = baseline.rounds | {CHAIN: np.multiply(baseline.rounds[CHAIN], factor)}
     Baseline(baseline.condition, scaled).write(tmp_path / "b.json")
     done = run(
-        "probe", "--url", server.url, *QUICK, "--check", tmp_path / "b.json", "--tolerance=20"
+        "probe", "--url", server.url, *QUICK, "--check", tmp_path / "b.json", "--tolerance=10"
     )
     assert done.returncode == int(regressed)
     assert ("error: blank ensemble: regression" in done.stderr) == regressed

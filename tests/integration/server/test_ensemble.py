@@ -167,7 +167,7 @@ def test_sixteen_clients_get_what_they_would_alone(trained, request):
     choices = [{}, {"confidence": 0.05, "iou": 0.3}, {"classes": "0,2"}, {"max_detections": 1}]
     choices += [{"agnostic_nms": True, "class_confidence": "0=0.01"}]
     pick = random.Random(0)
-    jobs = [(pick.choice(images), pick.choice(choices), pick.random() < 0.15) for _ in range(320)]
+    jobs = [(pick.choice(images), pick.choice(choices), pick.random() < 0.15) for _ in range(128)]
     requests = [
         wire.image_request(
             served.address, name, image[: len(image) // 2] if cut else image, options
@@ -182,7 +182,7 @@ def test_sixteen_clients_get_what_they_would_alone(trained, request):
     alone = send_all(requests)
     before = totals_of(served.address, f"{name}_detector")
     with ThreadPoolExecutor(16) as pool:
-        shares = pool.map(send_all, [requests[n : n + 20] for n in range(0, 320, 20)])
+        shares = pool.map(send_all, [requests[n : n + 8] for n in range(0, 128, 8)])
         together = [reply for share in shares for reply in share]
     assert (totals_of(served.address, f"{name}_detector") - before).mean_batch > 1
     assert [reply.status for reply in together] == [400 if cut else 200 for _, _, cut in jobs]

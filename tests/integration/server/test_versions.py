@@ -17,7 +17,7 @@ from boxcar.server.process import TritonProcess
 
 from tests.support import tiny_models as tiny
 from tests.support.in_process import patch_step
-from tests.support.project import CPU, FREE
+from tests.support.project import CPU, FREE, thorough
 from tests.support.scenes import IMAGE, assert_finds
 
 pytestmark = pytest.mark.usefixtures("triton")
@@ -68,7 +68,9 @@ def test_repeating_the_build_retries_a_version_that_failed(
         wait_for(lambda: "Serving version 2" in served.log, 20)
 
 
-@pytest.mark.parametrize(("model", "nth", "objects"), [("detect", 1, 2), ("detect_detector", 2, 1)])
+@pytest.mark.parametrize(
+    ("model", "nth", "objects"), [("detect", 1, 2), thorough("detect_detector", 2, 1)]
+)
 def test_a_late_failure_in_a_switch_leaves_a_whole_version(
     model, nth, objects, tiny_model, own_repository, monkeypatch
 ):
@@ -143,7 +145,7 @@ def move_away(root):
     root.rename(root.with_name("moved"))
 
 
-@pytest.mark.parametrize("harm", [half_copy_the_graph, move_away])
+@pytest.mark.parametrize("harm", [half_copy_the_graph, thorough(move_away)])
 def test_a_restart_serves_what_it_had(harm, own_repository):
     with Served("--repository", own_repository) as served:
         harm(own_repository)

@@ -68,6 +68,7 @@ def test_an_event_describes_its_frame(site, redis):
     assert_lists(event.pop("detections"), EXPECTED, score=0.05)
     assert 0 <= time.time() - datetime.fromisoformat(event.pop("captured_at")).timestamp() < 60
     assert event.pop("frame") >= 2
+    assert event.pop("id") != redis.events("gate")[0]["id"]
     assert event == {
         **{"schema_version": 1, "stream": "gate", "model": "detect", "model_version": 1},
         **{"width": 256, "height": 256, "position": None},

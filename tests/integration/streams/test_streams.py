@@ -60,7 +60,7 @@ def test_edits_outlast_a_kill_and_leave_the_base_file_alone(
         heard = (json.loads(m["data"]) for m in listening.listen() if m["type"] == "message")
         assert any(event["metadata"] == "é" for event in islice(heard, 100))
         assert (tmp_path / "streams.yaml").read_bytes() == base
-        assert json.loads((tmp_path / "streams.overlay.json").read_text())["format_version"] == 1
+        assert json.loads((tmp_path / "streams.overlay.json").read_text())["format_version"] == 2
 
 
 @pytest.mark.parametrize(
@@ -126,6 +126,7 @@ def test_an_unknown_class_stops_the_start_and_names_its_line(triton, tiny_reposi
     assert "s.yaml, line 3" in error_line(run("serve", *ANY_PORTS, *flags))
 
 
+@pytest.mark.thorough
 def test_trained_weights_over_rtsp_and_with_gating(triton, shared, rtsp, redis, tmp_path):
     root = boxcar.build(shared / "models/nano_v8.onnx", tmp_path / "r", backend="onnxruntime")
     wanted = {"people": "person", "cars": "car"}

@@ -194,7 +194,8 @@ def test_switching_versions_fails_no_request_and_can_change_the_task(triton, tmp
         assert found.keypoints is not None
 
 
-@pytest.mark.parametrize("task", ["segment", thorough("pose"), thorough("oriented")])
+@pytest.mark.thorough
+@pytest.mark.parametrize("task", ["segment", "pose", "oriented"])
 def test_int8(task, tmp_path):
     calibration = write_calibration(tmp_path / "images")
     model = WRITERS[task](tmp_path / "m.onnx")

@@ -53,7 +53,7 @@ def test_golden_shapes(name, concurrency, count, served, shared):
 @pytest.mark.parametrize(
     ("name", "annotations", "metric", "expected"),
     [
-        ("yolov8n_seg", "instances_masks", "mask", 25.30),
+        thorough("yolov8n_seg", "instances_masks", "mask", 25.30),
         thorough("yolo11n_pose", "person_keypoints", "keypoint", 40.33),
     ],
 )
