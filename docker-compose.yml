@@ -1,4 +1,5 @@
 # BOXCAR_MODEL=/models/yours.onnx docker compose --profile gpu up     (or --profile cpu)
+# Add --profile monitoring for Prometheus and Grafana.
 #
 # ./models is mounted as /models. Without BOXCAR_MODEL, DETR-ResNet-50 is downloaded.
 # It and every flag of `boxcar serve` can go in boxcar.env, as BOXCAR_MAX_BATCH=8,
@@ -10,6 +11,8 @@ x-boxcar: &boxcar
   environment:
     BOXCAR_GATEWAY: "1"
   depends_on: [redis]
+  networks:
+    default: {aliases: [boxcar]} # for Prometheus, whichever profile runs
   env_file:
     - path: boxcar.env
       required: false
@@ -72,6 +75,40 @@ services:
     healthcheck:
       test: [CMD, redis-cli, ping]
 
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    profiles: [monitoring]
+    restart: unless-stopped
+    env_file:
+      - path: boxcar.env # for the gateway's key, which Prometheus takes only from a file
+        required: false
+    entrypoint:
+      - sh
+      - -c
+      - >-
+        printf %s "$${BOXCAR_API_KEY:-none}" > /tmp/boxcar-key &&
+        exec prometheus --config.file=/etc/boxcar/prometheus.yml --storage.tsdb.path=/prometheus
+        --storage.tsdb.retention.time=30d --storage.tsdb.retention.size=4GB
+    ports:
+      - 127.0.0.1:9090:9090
+    volumes:
+      - ./deploy/monitoring:/etc/boxcar:ro
+      - metrics:/prometheus
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    profiles: [monitoring]
+    restart: unless-stopped
+    depends_on: [prometheus]
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true" # to view
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/boxcar.json
+    ports:
+      - 127.0.0.1:3000:3000
+    volumes:
+      - ./deploy/monitoring/grafana:/etc/grafana/provisioning:ro
+
 volumes:
   cache:
   events:
+  metrics:

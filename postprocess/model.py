@@ -3,40 +3,52 @@
 from __future__ import annotations  # Triton adds its classes to pb_utils only after this import
 
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import triton_python_backend_utils as pb_utils
 
 # The copy of boxcar beside this file is the one it was built with, so it goes first.
 sys.path.insert(0, str(Path(__file__).parent))
 
 from boxcar.core.arrays import Array
-from boxcar.core.contract import CANDIDATES, GEOMETRY
+from boxcar.core.contract import CANDIDATES, DETECTOR_TIMES, GEOMETRY, PREPROCESS_TIMES
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
+from boxcar.core.timing import TIMING_PARAMETER, Timing
 from boxcar.steps.metrics import StepMetrics
 from boxcar.steps.postprocess import Postprocessor
-from boxcar.steps.requests import RequestOptions, respond, tensor, version_directory
+from boxcar.steps.requests import RequestOptions, respond, tensor, times, version_directory, watched
+from boxcar.steps.triton_server import served_name
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
-        manifest = Manifest.read(version_directory(args))
+        folder = version_directory(args)
+        manifest = Manifest.read(folder)
         self._options = RequestOptions(manifest)
         self._postprocess = Postprocessor(manifest.task, manifest.nms, manifest.labels)
-        self._metrics = StepMetrics(manifest.name)
+        self._metrics = StepMetrics(served_name(folder))
 
+    @watched
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
     ) -> list[pb_utils.InferenceResponse | None]:
         return [respond(request, partial(self._answer, request)) for request in requests]
 
     def _answer(self, request: pb_utils.InferenceRequest) -> dict[str, Array]:
+        began = time.monotonic()
         geometry = Geometry.from_array(tensor(request, GEOMETRY))
         candidates = tensor(request, CANDIDATES)[0]
         found = self._postprocess(candidates, geometry, self._options.of(request))
-        self._metrics.count_detections(len(found["scores"]))
+        self._metrics.count_detections(found["labels"], found["scores"].tolist())
+        if first := times(request, PREPROCESS_TIMES):
+            timing = Timing.of(first, times(request, DETECTOR_TIMES), began, time.monotonic())
+            self._metrics.count_timing(timing)
+            if f'"{TIMING_PARAMETER}":' in request.parameters():
+                found["scores"] = np.append(found["scores"], np.array(timing, np.float32))
         return found
 
     def finalize(self) -> None:

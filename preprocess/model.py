@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parent))
 from boxcar.core.contract import IMAGE
 from boxcar.core.manifest import Manifest
 from boxcar.steps.first_step import FirstStep
-from boxcar.steps.requests import RequestOptions, respond, tensor, version_directory
+from boxcar.steps.requests import RequestOptions, respond, tensor, version_directory, watched
 
 
 class TritonPythonModel:
@@ -24,6 +24,7 @@ class TritonPythonModel:
         self._options = RequestOptions(manifest)
         self._step = FirstStep(folder, manifest)
 
+    @watched
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
     ) -> list[pb_utils.InferenceResponse | None]:

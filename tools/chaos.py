@@ -9,6 +9,8 @@ import statistics
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -28,26 +30,45 @@ FAULTS = {
     "stop detector": ("detect_detector", signal.SIGSTOP),
 }
 _MOST_CONNECTIONS = 2000
+_MENDED = "is serving again"
 
 
 def recovery_seconds(server: Served, image: bytes, fault: str) -> float:
-    """From the fault to the first right answer of a new Triton. Raises if anything is wrong."""
+    """From the fault to the first right answer after it was mended. Raises if anything is wrong."""
     part, how = FAULTS[fault]
     traffic = Traffic(server.address, image)
     right, processes, regions = traffic.one(), server.descendants(), server.shared_memory()
+    restarts, mended = part == "tritonserver", server.log.count(_MENDED)
     with traffic:
         wait_for(lambda: len(traffic.answers) > 10)
         struck = time.monotonic()
         server.process_of(part).send_signal(how)
-        wait_for(lambda: not alive(processes))
-        gone = time.monotonic()
-        wait_for(lambda: traffic.answers[-1].status == 200 and traffic.answers[-1].at > gone + 0.1)
+        wait_for(lambda: server.log.count(_MENDED) > mended)
+        since = time.monotonic()
+        wait_for(lambda: traffic.answers[-1].status == 200 and traffic.answers[-1].at > since)
         resumed = time.monotonic()
     if {answer.content for answer in traffic.answers if answer.status == 200} != {right}:
         raise AssertionError("a wrong answer")
-    if not regions or any(region.exists() for region in regions):
-        raise AssertionError("leaked shared memory")
+    if restarts and (alive(processes) or not regions or any(each.exists() for each in regions)):
+        raise AssertionError("leaked processes or shared memory")
     return resumed - struck
+
+
+def kill_one_of_three(server: Served, image: bytes, names: Sequence[str]) -> list[Traffic]:
+    """Kills the first detector's process while each of them has clients."""
+    every = [Traffic(server.address, image, name=name) for name in names]
+    mended = server.log.count(_MENDED)
+    with ExitStack() as running:
+        for traffic in every:
+            running.enter_context(traffic)
+        wait_for(lambda: all(len(traffic.answers) > 10 for traffic in every))
+        server.process_of(f"{names[0]}_detector").kill()
+        wait_for(lambda: server.log.count(_MENDED) > mended)
+        since = time.monotonic()
+        wait_for(
+            lambda: all(t.answers[-1].at > since and t.answers[-1].status == 200 for t in every)
+        )
+    return every
 
 
 def switch_versions(server: Served, model: Path, root: Path, image: bytes, times: int) -> Traffic:
@@ -112,7 +133,10 @@ async def offer(server: Served, request: bytes, rate: float, seconds: float) -> 
 @click.argument("model", type=click.Path(exists=True, path_type=Path))
 @click.argument("photo", type=click.Path(exists=True, path_type=Path))
 @click.option(
-    "--part", "parts", multiple=True, type=click.Choice(["faults", "switches", "overload"])
+    "--part",
+    "parts",
+    multiple=True,
+    type=click.Choice(["faults", "switches", "overload", "neighbours"]),
 )
 @click.option("--times", default=10, show_default=True, help="Of each fault.")
 def main(model: Path, photo: Path, parts: tuple[str, ...], times: int) -> None:
@@ -140,6 +164,19 @@ def main(model: Path, photo: Path, parts: tuple[str, ...], times: int) -> None:
                 capacity = run_load(over_http(server.address, [request]), 16, 1000).rate
                 asyncio.run(offer(server, request, 10 * capacity, 60))
                 click.echo(f"  restarts: {server.metric('boxcar_restarts'):.0f}")
+        if "neighbours" in parts or not parts:
+            names = ("detect", "second", "third")
+            for name in names[1:]:
+                boxcar.build(model, root, name=name, backend="onnxruntime", device="cpu")
+            tallies = {name: Counter[int]() for name in names}
+            with Served("--repository", root) as server:
+                for _ in range(times):
+                    for name, traffic in zip(
+                        names, kill_one_of_three(server, image, names), strict=True
+                    ):
+                        tallies[name].update(answer.status for answer in traffic.answers)
+                restarts = server.metric("boxcar_restarts")
+            click.echo(f"{times} kills of detect's detector: {tallies}, {restarts:.0f} restarts")
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ class Served:
         """`tritonserver`, `boxcar.gateway`, or a step's first instance: `detect_preprocess`."""
         return next(
             process
-            for process in self.descendants()
+            for process in alive(self.descendants())
             if process.name() == part or {part, f"{part}_0_0"} & {*process.cmdline()}
         )
 

@@ -29,9 +29,11 @@ def content_of(reply: wire.Reply) -> bytes:
 
 
 class Traffic:
-    def __init__(self, address: Address, image: bytes, clients: int = 4) -> None:
+    def __init__(
+        self, address: Address, image: bytes, clients: int = 4, name: str = "detect"
+    ) -> None:
         self._address = address
-        self._request = wire.image_request(address, "detect", image)
+        self._request = wire.image_request(address, name, image)
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=self._send, daemon=True) for _ in range(clients)]
         self.answers: list[Answer] = []

@@ -18,11 +18,13 @@ def build(
     """Writes a detector into a Triton model repository, and returns the repository's path.
 
     `model` is an ONNX file, `hf:OWNER/REPO[/FILE]`, or None for DETR-ResNet-50. `settings` are
-    the flags of `boxcar build`, with underscores: `name="cars"`, `max_batch=8`.
+    the flags of `boxcar build`, with underscores: `name="cars"`, `max_batch=8`. With `stage=True`,
+    clients do not get the new version until `boxcar promote` makes it live.
     """
+    stage = bool(settings.pop("stage", False))
     checked = BuildSettings.of(settings)
     with needs_extra("build"):
         from boxcar.build.builder import build_into
         from boxcar.repository.store import Repository
 
-        return build_into(Repository(repository), model, checked).root
+        return build_into(Repository(repository), model, checked, stage).root

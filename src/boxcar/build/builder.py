@@ -35,18 +35,21 @@ from boxcar.core.cache import cache_entry
 from boxcar.core.class_names import lost_names
 from boxcar.core.cores import usable_cores
 from boxcar.core.errors import ModelError, RequestError, UsageError
+from boxcar.core.files import sha256_of
 from boxcar.core.manifest import GRAPH_FILE, Device, Limits, Manifest, Precision
 from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters
 from boxcar.families.analysis import about
 from boxcar.families.loaded import has_dets
 from boxcar.families.overrides import Overrides
 from boxcar.graph.model_file import digest, json_beside, load_model, serialised
+from boxcar.repository.history import Entry
 from boxcar.repository.step_code import source_code
 from boxcar.repository.store import Repository
 
 log = logging.getLogger(__name__)
 
 _WORTHWHILE_SPEED_UP = 1.1
+_RESULTS = ("family", "task", "backend", "device", "precision", "agreement")
 # A build depends on what these files hold, and not on where they are.
 _FILE_SETTINGS: dict[str, Any] = dict.fromkeys(
     ("labels", "calibration", "anchors", "contract", "sample", "annotations")
@@ -85,7 +88,10 @@ class _Job:
 
 
 def build_into(
-    repository: Repository | None, model: str | os.PathLike[str] | None, settings: BuildSettings
+    repository: Repository | None,
+    model: str | os.PathLike[str] | None,
+    settings: BuildSettings,
+    stage: bool = False,
 ) -> Repository:
     """Builds unless that very build is there already. With no repository, uses the cache."""
     device = choose_device(settings)
@@ -95,36 +101,50 @@ def build_into(
     overrides, samples = overrides_of(settings, device), Samples.of(settings)
     if repository:
         repository.check_free(settings.name)
+        if stage:
+            repository.check_can_stage(settings.name)
     path = resolve_model(model)
     with about(path):
         export = load_model(path)
         job = _Job(path, export, settings, device, precision, calibration, overrides, samples)
         fingerprint = job.fingerprint
     repository = repository or Repository(cache_entry("repositories", fingerprint))
-    if repository.holds(settings.name, fingerprint):
+    if version := repository.holding(settings.name, fingerprint, stage):
         log.info("%s is already built with these settings.", path.name)
-        repository.offer_again(settings.name)
+        repository.offer_again(settings.name, version)
         return repository
 
     with tempfile.TemporaryDirectory(prefix="boxcar-build-") as scratch:
         graph = Path(scratch, GRAPH_FILE)
         with about(path):
             manifest = _compile(job, graph)
-        _warn_of_lost_names(repository, manifest)
-        repository.add(manifest, graph)
+        _warn_of_lost_names(repository, manifest, stage)
+        repository.add(manifest, graph, _entry(model, job, manifest), stage)
     return repository
 
 
-def _warn_of_lost_names(repository: Repository, new: Manifest) -> None:
+def _entry(model: str | os.PathLike[str] | None, job: _Job, manifest: Manifest) -> Entry:
+    usual = vars(BuildSettings())
+    given = {
+        key: value for key, value in vars(job.settings).items() if repr(value) != repr(usual[key])
+    }
+    given.pop("name", None)
+    results = {key: getattr(manifest, key) for key in _RESULTS} | {"classes": len(manifest.labels)}
+    is_file = model is not None and Path(model).expanduser().exists()
+    source = str(job.path.absolute() if is_file else model or "the default model")
+    return Entry(0, None, source, sha256_of(job.path), as_parameters(given), results)
+
+
+def _warn_of_lost_names(repository: Repository, new: Manifest, stage: bool) -> None:
     with suppress(ModelError):  # a build is how a damaged version gets replaced
         live = repository.version_in_use(new.name)
         if live and (lost := lost_names(repository.manifest(new.name, live).labels, new.labels)):
             log.warning(
                 "This build lacks class names that version %d has: %s. Requests and streams that "
-                "filter on them will fail. Build again with --labels, or run `boxcar rollback %s`.",
+                "filter on them will fail. Build again with --labels%s.",
                 live,
                 lost,
-                new.name,
+                "" if stage else f", or run `boxcar rollback {new.name}`",
             )
 
 

@@ -17,12 +17,26 @@ from boxcar.core.errors import ServerError, UsageError
 from boxcar.server.api import serve
 from boxcar.server.installation import Installation
 
-connection_flags: Callable[[Any], Any] = together(
+
+class _Header(click.types.StringParamType):
+    envvar_list_splitter = "\n"  # a header has spaces in it
+
+
+address_flags: Callable[[Any], Any] = together(
     url_flag,
     click.option(
-        "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="For a proxy."
+        "--header",
+        "headers",
+        multiple=True,
+        envvar="BOXCAR_HEADER",
+        type=_Header(),
+        metavar="'NAME: VALUE'",
+        help="For a proxy.",
     ),
     setting("--ca-file", "Certificates to trust for TLS.", metavar="FILE"),
+)
+connection_flags: Callable[[Any], Any] = together(
+    address_flags,
     setting(
         "--timeout",
         "Seconds for one request.",
@@ -39,18 +53,21 @@ class Target:
     url: str | None
     headers: Sequence[str]
     ca_file: str | None
-    timeout: float
+    timeout: float = 120
 
     @classmethod
     def taken_from(cls, flags: dict[str, Any]) -> "Target":
-        return cls(**{name: flags.pop(name) for name in cls.__annotations__})
+        return cls(**{name: flags.pop(name) for name in cls.__annotations__ if name in flags})
 
-    def client(self, name: str, url: str | None = None) -> Client:
-        pairs = [header.partition(":") for header in self.headers]
+    def address(self, url: str | None = None) -> Address:
+        pairs = [header.partition(":") for header in self.headers if header.strip()]
         if not all(key.strip() and colon for key, colon, _ in pairs):
             raise UsageError("Write --header as 'NAME: VALUE'.")
         headers = {key.strip(): value.strip() for key, _, value in pairs}
-        url = url or self.url or DEFAULT_URL
+        return Address.parse(url or self.url or DEFAULT_URL).with_access(headers, self.ca_file)
+
+    def client(self, name: str, url: str | None = None) -> Client:
+        url, headers = url or self.url or DEFAULT_URL, dict(self.address(url).headers)
         return Client(url, name, timeout=self.timeout, headers=headers, ca_file=self.ca_file)
 
     @contextmanager

@@ -1,34 +1,42 @@
 """`boxcar detect`."""
 
+from __future__ import annotations
+
 import json
+import signal
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
-from boxcar.batch.detect.inputs import is_video
+from boxcar.batch.detect.inputs import is_url, is_video
 from boxcar.batch.detect.outputs import Outputs
 from boxcar.batch.detect.record import Record
 from boxcar.batch.detect.run import Plan, Run
 from boxcar.cli.connection import Target, connection_flags
 from boxcar.cli.flags import (
+    choice,
     concurrency_flag,
     given,
     json_flag,
     option_flags,
+    positive,
     served_model_flag,
     tile_flag,
 )
 from boxcar.cli.following import following_flags, stream_from
 from boxcar.cli.output import file_progress, log, print_table, printable, start_logging
-from boxcar.core.errors import UsageError
+from boxcar.core.errors import UsageError, needs_extra
 from boxcar.core.image_files import STDIN, Listing, find_files, listed_paths
 from boxcar.core.options import OPTION_NAMES, folded
 from boxcar.vision.payload import is_image
+
+if TYPE_CHECKING:
+    from boxcar.batch.detect.camera import Camera
 
 _STDIN_NAME = "<stdin>"
 
@@ -49,6 +57,14 @@ def _path(flag: str, help: str, metavar: str = "FILE") -> Callable[[Any], Any]:
 @_path("--coco", "Write a COCO dataset.")
 @_path("--output-dir", "Write a JSON file for each image.", "DIR")
 @_path("--annotate", "Write pictures and videos with their boxes.", "DIR")
+@_path("--dataset", "Write the pictures and their labels, to train on.", "DIR")
+@click.option("--dataset-format", type=choice("yolo", "coco"), help="[default: yolo]")
+@_path("--crops", "Write each object as a picture, in a folder for its class.", "DIR")
+@click.option("--every", type=click.IntRange(1), metavar="N", help="Save each Nth frame in those.")
+@click.option("--blur", metavar="A,B", help="Hide these classes in every picture that is written.")
+@click.option(
+    "--duration", type=positive, metavar="S", help="Of a camera.  [default: until Ctrl-C]"
+)
 @_path("--metrics", "Write counts, speed and latency.")
 @click.option("--resume", is_flag=True, help="Continue the run that wrote these outputs.")
 @concurrency_flag
@@ -59,6 +75,7 @@ def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: An
     """Find objects in images and videos.
 
     FILES are files, directories or globs. '-' reads an image, or a list of paths, from stdin.
+    A camera's URL can stand in their place.
     Where no server answers at the default URL, one is started for the run.
     """
     start_logging()
@@ -69,8 +86,10 @@ def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: An
         options |= {key: value for key, value in stream.options.items() if folded(key) not in typed}
         if click.get_current_context().get_parameter_source("name") is ParameterSource.DEFAULT:
             name = stream.model or name
+        flags["tile"] = flags["tile"] or stream.tile
     outputs = Outputs(**{key: flags.pop(key) for key in Outputs.__annotations__})
-    listing, loaded = _inputs(files, outputs)
+    flags["camera"] = camera = _camera(files, flags.pop("duration"))
+    listing, loaded = (Listing([camera.name], []), {}) if camera else _inputs(files, outputs)
     found, left_out = listing.files, len(listing.left_out)
     run = Run(
         Plan(
@@ -84,6 +103,8 @@ def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: An
     is_brief = len(found) < 2 and not any(map(is_video, found))
     hidden = is_brief or (printer is not _print_failure and sys.stdout.isatty())
     with target.client_or_own_server(name) as client, file_progress(len(found), hidden) as reached:
+        if camera:
+            _stop_at_a_signal(camera)
         try:
             metrics = run.execute(client, printer, reached)
         finally:
@@ -107,6 +128,31 @@ def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: An
     return int(run.failed > 0)
 
 
+def _camera(arguments: tuple[str, ...], seconds: float | None) -> Camera | None:
+    if not any(map(is_url, arguments)):
+        if seconds:
+            raise UsageError("--duration goes with a camera's URL.")
+        return None
+    if len(arguments) > 1:
+        raise UsageError(
+            "A URL must be the only input. For several cameras, use --streams on serve."
+        )
+    with needs_extra("media"):
+        from boxcar.batch.detect.camera import Camera
+    return Camera(arguments[0], seconds)
+
+
+def _stop_at_a_signal(camera: Camera) -> None:
+    """That is how a camera's run ends, so its files are finished. A second one cuts that short."""
+
+    def stop(number: int, _: object) -> None:
+        camera.stopping.set()
+        signal.signal(number, signal.default_int_handler)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+
+
 def _inputs(arguments: tuple[str, ...], outputs: Outputs) -> tuple[Listing, dict[str, bytes]]:
     named, loaded = [argument for argument in arguments if argument != STDIN], {}
     if STDIN in arguments:
@@ -115,6 +161,10 @@ def _inputs(arguments: tuple[str, ...], outputs: Outputs) -> tuple[Listing, dict
             named, loaded = [*named, _STDIN_NAME], {_STDIN_NAME: content}
         else:
             named += listed_paths(content)
+            if any(map(is_url, named)):
+                raise UsageError(
+                    "The list has a URL. Download it first, or pass it as the argument."
+                )
     if not named:
         raise UsageError("Standard input is empty. Pipe in an image, or a list of paths.")
     return find_files(named, outputs.folders), loaded

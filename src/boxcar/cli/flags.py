@@ -66,6 +66,9 @@ plot_flag = click.option(
     "--plot", type=_plot_path, metavar="FILE", help="Draw it: PNG, SVG or PDF."
 )
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+log_format_flag: Callable[[Any], Any] = setting(
+    "--log-format", "JSON is one object a line.", type=choice("text", "json"), default="text"
+)
 model_argument = click.argument("model", required=False, envvar="BOXCAR_MODEL")
 url_flag = setting("--url", f"The server.  [default: {DEFAULT_URL}]", metavar="URL")
 served_model_flag = click.option(

@@ -30,6 +30,7 @@ class _JsonFormat(logging.Formatter):
                 "level": record.levelname.lower(),
                 "source": record.name,
                 "message": record.getMessage(),
+                **getattr(record, "fields", {}),
             }
         )
 

@@ -7,10 +7,12 @@ from typing import Any
 
 import click
 
-from boxcar.cli.connection import default_port_answers, require_server_extra
-from boxcar.cli.flags import json_flag, output_path, plot_flag, positive, setting, url_flag
+from boxcar.cli.connection import Target, address_flags, default_port_answers, require_server_extra
+from boxcar.cli.flags import json_flag, output_path, plot_flag, positive, setting
 from boxcar.cli.output import log, print_json, start_logging
+from boxcar.cli.probe_service import probe_service
 from boxcar.cli.probe_text import print_report
+from boxcar.client.ports import explaining_ports
 from boxcar.core.contract import DEFAULT_URL
 from boxcar.core.errors import UsageError
 from boxcar.measure.probe import regression
@@ -23,10 +25,19 @@ _file = click.Path(path_type=Path)
 
 
 @click.command("probe")
-@url_flag
+@address_flags
 @setting("--grpc-url", "[default: port 8001, beside HTTP on 8000]", metavar="URL")
 @click.option("--model", metavar="NAME", help="The blank model, or with --image the detector.")
 @click.option("--image", type=_file, metavar="FILE", help="Add the real ensemble and its steps.")
+@click.option(
+    "--images",
+    multiple=True,
+    metavar="PATH",
+    help="Load a detector with these, in place of the ladder.",
+)
+@click.option(
+    "--find-rate", is_flag=True, help="With --images: the highest rate within --max-p99-ms."
+)
 @click.option("--protocol", metavar="A,B", help="[default: http-json,http-binary,grpc]")
 @click.option("--connection", metavar="A,B", help="[default: kept-alive,new]")
 @click.option(
@@ -59,13 +70,22 @@ _file = click.Path(path_type=Path)
 @click.option("--max-p50-ms", type=positive, metavar="MS", help="Exit 1 above this median.")
 @click.option("--max-p99-ms", type=positive, metavar="MS", help="Exit 1 above this p99.")
 @json_flag
-def probe_command(url: str | None, grpc_url: str | None, as_json: bool, **flags: Any) -> int:
+def probe_command(grpc_url: str | None, as_json: bool, **flags: Any) -> int:
     """Show where each millisecond of a request goes, on any Triton.
 
     The ladder runs with the first value of each list. Every further value is tried on the blank
     model. Where no server answers at the default URL, one with only blank models is started.
+
+    With --images, it shows whether a detector holds its latency at a rate. --url may then be the
+    gateway's.
     """
     start_logging()
+    target = Target.taken_from(flags)
+    url, address = target.url, target.address().for_rest()
+    if flags["images"]:
+        return probe_service(address, flags, as_json)
+    if flags["find_rate"]:
+        raise UsageError("--find-rate needs --images.")
     baseline = Baseline.read(flags["check"]) if flags["check"] else None
     plan = _plan(flags, baseline)
     if url is None and not default_port_answers():
@@ -73,8 +93,8 @@ def probe_command(url: str | None, grpc_url: str | None, as_json: bool, **flags:
         log.info("No server answers at %s, so one is started for this run.", DEFAULT_URL)
         server: Any = own_server(with_detector=plan.image is not None)
     else:
-        server = nullcontext(endpoints_of(url or DEFAULT_URL, grpc_url))
-    with server as endpoints:
+        server = nullcontext(endpoints_of(address, grpc_url))
+    with server as endpoints, explaining_ports(endpoints.http):
         report = probe(endpoints, plan)
 
     now = Baseline.of(report)

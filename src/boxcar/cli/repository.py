@@ -11,13 +11,14 @@ import click
 from boxcar.build.api import DEFAULT_REPOSITORY, build
 from boxcar.cli.flags import build_flags, given, json_flag, model_argument, setting
 from boxcar.cli.output import print_json, start_logging
-from boxcar.core.contract import DEFAULT_NAME
+from boxcar.cli.waiting import Waiting, wait_flags
+from boxcar.core.contract import DEFAULT_NAME, STAGED_SUFFIX
 from boxcar.core.errors import needs_extra
 
 if TYPE_CHECKING:
     from boxcar.repository.store import Repository
 
-_repository_flag = setting(
+repository_flag = setting(
     "--repository",
     "The model repository.",
     default=DEFAULT_REPOSITORY,
@@ -28,39 +29,59 @@ _repository_flag = setting(
 
 @click.command("build")
 @model_argument
-@_repository_flag
+@repository_flag
+@click.option("--stage", is_flag=True, help="For trials as NAME.staged, until `boxcar promote`.")
+@wait_flags
 @build_flags
 @json_flag
-def build_command(model: str | None, repository: str, as_json: bool, **settings: Any) -> None:
+def build_command(
+    model: str | None, repository: str, stage: bool, as_json: bool, **settings: Any
+) -> None:
     """Write a detector into a model repository, for any Triton to load.
 
     MODEL is an ONNX file, or hf:OWNER/REPO[/FILE]. Without one, DETR-ResNet-50 is downloaded.
     """
     start_logging()
-    build(model, repository, **given(settings))
-    _report(_opened(repository), settings["name"] or DEFAULT_NAME, as_json)
-    if not as_json:
-        click.echo(f"Serve it with: boxcar serve --repository {shlex.quote(repository)}")
+    waiting = Waiting.taken_from(settings)
+    build(model, repository, stage=stage, **given(settings))
+    store, name = opened(repository), settings["name"] or DEFAULT_NAME
+    version = store.staged(name) if stage else store.require(name)
+    waiting.until_served(store, name, version, stage)
+    _report(store, name, version, as_json)
+    where = f"--repository {shlex.quote(repository)}"
+    if stage and not as_json:
+        click.echo(f"It is staged as {name}{STAGED_SUFFIX}. Next: boxcar promote {name} {where}")
+    elif not (as_json or waiting.wanted):
+        click.echo(f"Serve it with: boxcar serve {where}")
 
 
 @click.command("rollback")
 @click.argument("name")
-@_repository_flag
+@repository_flag
+@click.option("--to", type=int, metavar="N", help="A kept version.  [default: the one before]")
+@wait_flags
 @json_flag
-def rollback_command(name: str, repository: str, as_json: bool) -> None:
-    """Go back to a detector's previous version. A running server follows."""
-    store = _opened(repository)
-    store.roll_back(name)
-    _report(store, name, as_json)
+def rollback_command(
+    name: str, repository: str, to: int | None, as_json: bool, **flags: Any
+) -> None:
+    """Go back to a version of a detector that was live. A running server follows."""
+    start_logging()
+    waiting, store = Waiting.taken_from(flags), opened(repository)
+    version = store.roll_back(name, to)
+    waiting.until_served(store, name, version)
+    _report(store, name, version, as_json)
 
 
 @click.command("remove")
 @click.argument("name")
-@_repository_flag
+@repository_flag
 @json_flag
 def remove_command(name: str, repository: str, as_json: bool) -> None:
-    """Delete a detector, with all its versions, from a repository."""
-    store = _opened(repository)
+    """Delete a detector, with all its versions, from a repository.
+
+    NAME.staged withdraws only the staged version.
+    """
+    store = opened(repository)
     store.remove(name)
     if as_json:
         print_json({"repository": str(store.root), "removed": name})
@@ -68,14 +89,13 @@ def remove_command(name: str, repository: str, as_json: bool) -> None:
         click.echo(f"Removed {name} from {store.root}.")
 
 
-def _opened(repository: str) -> Repository:
+def opened(repository: str) -> Repository:
     with needs_extra("build"):
         from boxcar.repository.store import Repository
     return Repository(repository)
 
 
-def _report(store: Repository, name: str, as_json: bool) -> None:
-    version = store.detectors()[name]
+def _report(store: Repository, name: str, version: int, as_json: bool) -> None:
     manifest = store.manifest(name, version)
     if as_json:
         print_json({"repository": str(store.root), "version": version, **asdict(manifest)})

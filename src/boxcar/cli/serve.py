@@ -6,7 +6,14 @@ from typing import Any
 
 import click
 
-from boxcar.cli.flags import build_flags, choice, given, json_flag, model_argument, setting
+from boxcar.cli.flags import (
+    build_flags,
+    given,
+    json_flag,
+    log_format_flag,
+    model_argument,
+    setting,
+)
 from boxcar.cli.gateway import gateway_flags, gateway_from
 from boxcar.cli.output import log, print_json, start_logging
 from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
@@ -29,8 +36,9 @@ curl -sS -H 'Content-Type: application/json' --data-binary @- {url}"""
 @setting("--metrics-port", f"[default: {METRICS_PORT}]", type=int, metavar="N")
 @setting("--gpu", "[default: the one with most free memory]", type=int, metavar="N")
 @setting("--start-timeout", "Seconds to wait for Triton.  [default: 300]", type=float, metavar="S")
-@setting("--log-format", "JSON is one object a line.", type=choice("text", "json"), default="text")
+@log_format_flag
 @setting("--verbose", "Show Triton's whole log.", is_flag=True, default=False)
+@setting("--gateway", "Add a simple API, a web page and streams.", is_flag=True)
 @gateway_flags
 @build_flags
 @json_flag
@@ -44,12 +52,12 @@ def serve_command(
     """
     start_logging(log_format, verbose)
     host = settings["host"] or LOCALHOST
-    gateway = gateway_from(settings, host)
+    gateway = gateway_from(settings, host, bool(settings.pop("gateway")))
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as running:
         server = running.enter_context(serve(model, **given(settings)))
         if gateway:
             running.callback(gateway.stop)
-            gateway.start(server, host)
+            gateway.start_beside(server, host)
         try:
             _announce(server, gateway.url if gateway else None, as_json or log_format == "json")
             server.wait()

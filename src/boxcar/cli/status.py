@@ -1,26 +1,28 @@
 """`boxcar status`."""
 
 from dataclasses import asdict
+from typing import Any
 
 import click
 
-from boxcar.cli.flags import json_flag, url_flag
+from boxcar.cli.connection import Target, address_flags
+from boxcar.cli.flags import json_flag
 from boxcar.cli.output import print_json, print_table, printable
-from boxcar.client.address import Address
+from boxcar.client.ports import explaining_ports
 from boxcar.client.status import check_health, server_status, with_engine
-from boxcar.core.contract import DEFAULT_URL
 
 _CHECK_SECONDS = 60
 
 
 @click.command("status")
-@url_flag
+@address_flags
 @click.option("--check", is_flag=True, help="Also run an image through every detector, or fail.")
 @json_flag
-def status_command(url: str | None, check: bool, as_json: bool) -> None:
+def status_command(check: bool, as_json: bool, **flags: Any) -> None:
     """Show a server's models, versions, precisions, batch sizes and mean times."""
-    address = Address.parse(url or DEFAULT_URL).for_rest()
-    models = [with_engine(address, model) for model in server_status(address)]
+    address = Target.taken_from(flags).address().for_rest()
+    with explaining_ports(address):
+        models = [with_engine(address, model) for model in server_status(address)]
     if check:
         check_health(address, models, _CHECK_SECONDS)
     if as_json:

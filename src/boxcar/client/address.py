@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from boxcar.core.contract import GRPC_PORT, HTTP_PORT
@@ -18,6 +21,9 @@ class Address:
     port: int
     prefix: str = ""
     """The path under which a proxy serves Triton."""
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """For that proxy, in every request."""
+    ca_file: str | None = None
 
     @classmethod
     def parse(cls, url: str) -> Address:
@@ -34,6 +40,24 @@ class Address:
             pass
         shown = "A URL with a password" if "@" in text else quoted(url)
         raise UsageError(f"{shown} is not a server's URL. Write it like http://localhost:8000.")
+
+    def with_access(
+        self, headers: Mapping[str, str], ca_file: str | os.PathLike[str] | None
+    ) -> Address:
+        for name, value in headers.items():
+            if not (name.isascii() and f"{name}{value}".isprintable()) or " " in name:
+                raise UsageError(f"The header {name!r} holds characters that HTTP does not allow.")
+        certificates = None if ca_file is None else os.path.abspath(ca_file)  # noqa: PTH100
+        address = replace(self, headers=tuple(headers.items()), ca_file=certificates)
+        if certificates:
+            address.tls()
+        return address
+
+    def tls(self) -> ssl.SSLContext:
+        try:
+            return ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise UsageError(f"{self.ca_file} is not a readable PEM certificate file.") from error
 
     def for_rest(self) -> Address:
         if self.grpc:

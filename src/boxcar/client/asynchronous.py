@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from boxcar.client.address import Address
+from boxcar.client.ports import check_port
 from boxcar.client.transport import Connection, Transport
 from boxcar.core.arrays import ChannelOrder
 from boxcar.core.contract import (
@@ -100,11 +101,13 @@ class AsyncClient:
         headers: Mapping[str, str] | None = None,
         ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._connection = Connection(Address.parse(url), timeout, dict(headers or {}), ca_file)
+        self._connection = Connection(
+            Address.parse(url).with_access(headers or {}, ca_file), timeout
+        )
         self._model = model
         self._retry_for = retry_for
         self._transport: Transport | None = None
-        self._has_answered = False
+        self._has_answered = self._port_is_checked = False
         self._silent_since: float | None = None
         self._succeeded_at = -math.inf
         self._versions_seen: frozenset[int] = frozenset()
@@ -198,15 +201,25 @@ class AsyncClient:
             self._transport = self._transport or Transport(self._connection)
             try:
                 result = await call(self._transport)
-            except UnavailableError as error:
-                if not self._may_retry(error, started):
+            except ServerError as error:
+                if not (isinstance(error, UnavailableError) and self._may_retry(error, started)):
+                    await self._check_the_port()
                     raise
+            except RequestError:
+                await self._check_the_port()
+                raise
             else:
                 self._has_answered, self._silent_since = True, None
                 self._succeeded_at = time.monotonic()
                 return result
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _check_the_port(self) -> None:
+        """Once, after a first failure."""
+        if not (self._has_answered or self._port_is_checked):
+            await asyncio.to_thread(check_port, self._connection.address)
+            self._port_is_checked = True
 
     def _may_retry(self, error: UnavailableError, started: float) -> bool:
         now = time.monotonic()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from boxcar.client.address import Address
-from boxcar.core.contract import OVERLOADED
+from boxcar.core.contract import DEAD_STEP, OVERLOADED
 from boxcar.core.errors import (
     BoxcarError,
     OverloadedError,
@@ -20,8 +20,10 @@ from boxcar.core.errors import (
 
 def connect(address: Address, timeout: float) -> http.client.HTTPConnection:
     """Straight to the server: a proxy set in the environment is not meant for it."""
-    kind = http.client.HTTPSConnection if address.secure else http.client.HTTPConnection
-    return kind(address.host, address.port, timeout=timeout)
+    host, port = address.host, address.port
+    if address.secure:
+        return http.client.HTTPSConnection(host, port, timeout=timeout, context=address.tls())
+    return http.client.HTTPConnection(host, port, timeout=timeout)
 
 
 def exchange(
@@ -33,12 +35,13 @@ def exchange(
 ) -> bytes:
     """GETs `path`, or POSTs `body` to it as JSON, and returns the reply's body."""
     connection = connect(address, timeout)
+    access: dict[str, Any] = {name: value.encode() for name, value in address.headers}
     try:
         connection.request(
             "GET" if body is None else "POST",
             address.prefix + path,
             None if body is None else json.dumps(body).encode(),
-            {"Content-Type": "application/json", **(headers or {})},
+            {"Content-Type": "application/json", **access, **(headers or {})},
         )
         reply = connection.getresponse()
         content = reply.read()
@@ -93,6 +96,10 @@ def refusal(status: int, message: str) -> BoxcarError:
     message = " ".join(message.split()) or f"The server answered {status}."
     if message.startswith("in ensemble '"):
         message = message.partition("', ")[2]
+    if status == 401:
+        return ServerError(
+            f"{message.rstrip('.')}. Pass the key in a header, such as with --header."
+        )
     if status == 404 or "unknown model" in message:
         return ServerError(f"{message.rstrip('.')}. Check the model's name and the URL.")
     if OVERLOADED in message:
@@ -103,6 +110,6 @@ def refusal(status: int, message: str) -> BoxcarError:
         return OverloadedError("The server's shared memory is full. Try again shortly.")
     if status == 504:
         return RequestTimeoutError("A proxy gave up waiting for the server.")
-    if status in (502, 503) or "Stub process" in message:  # a step died, and will be restarted
+    if status in (502, 503) or DEAD_STEP in message:  # it will be reloaded
         return UnavailableError(message)
     return RequestError(message) if status in (400, 413) else ServerError(message)

@@ -1,13 +1,16 @@
 """What a server is serving, and how it has fared since each model was loaded."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from urllib.parse import quote
 
 from boxcar.client import control
 from boxcar.client.address import Address
+from boxcar.client.asynchronous import Description
 from boxcar.client.canary import send_canary
 from boxcar.client.statistics import totals_by_version
-from boxcar.core.contract import PRECISION, RUNS_ON, step_name
-from boxcar.core.errors import OverloadedError
+from boxcar.core.contract import PRECISION, RUNS_ON, step_name, without_staged
+from boxcar.core.errors import BoxcarError, OverloadedError, UnavailableError
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,21 @@ def with_engine(address: Address, model: ModelStatus) -> ModelStatus:
     return replace(model, precision=precision, runs_on=runs_on)
 
 
+def described_detectors(address: Address) -> dict[str, Description]:
+    described = {}
+    for name in dict.fromkeys(model.name for model in server_status(address) if model.is_detector):
+        try:
+            config = control.call(address, f"/v2/models/{quote(name, safe='')}/config")
+            described[name] = Description.of_config(config)
+        except UnavailableError:
+            raise
+        except (BoxcarError, LookupError, TypeError, ValueError):
+            continue  # it was unloaded just now, or only has a detector's name
+    return described
+
+
 def check_health(address: Address, models: list[ModelStatus], timeout: float) -> None:
-    """Raises unless a real inference passes through every detector. A full queue is no fault."""
-    for model in models:
-        if model.is_detector:
-            try:
-                send_canary(address, model.name, timeout)
-            except OverloadedError:
-                continue
+    """Raises unless an image passes through every live detector. A full queue is no fault."""
+    for name in without_staged([model.name for model in models if model.is_detector]):
+        with suppress(OverloadedError):
+            send_canary(address, name, timeout)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
-import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -45,23 +43,10 @@ GRPC_CHANNEL = [
 class Connection:
     address: Address
     timeout: float
-    headers: Mapping[str, str]
-    ca_file: str | os.PathLike[str] | None
 
     def __post_init__(self) -> None:
         if not self.timeout > 0:
             raise UsageError("timeout is in seconds, and more than 0.")
-        for name, value in self.headers.items():
-            if not (name.isascii() and f"{name}{value}".isprintable()) or " " in name:
-                raise UsageError(f"The header {name!r} holds characters that HTTP does not allow.")
-        if self.ca_file is not None:
-            self.tls()
-
-    def tls(self) -> ssl.SSLContext:
-        try:
-            return ssl.create_default_context(cafile=self.ca_file and os.fspath(self.ca_file))
-        except OSError as error:
-            raise UsageError(f"{self.ca_file} is not a readable PEM certificate file.") from error
 
 
 class Transport:
@@ -75,21 +60,20 @@ class Transport:
                 import grpc  # noqa: F401  # tritonclient would hide which package is missing
             import tritonclient.grpc.aio as triton
 
-            certificates = connection.ca_file and os.fspath(connection.ca_file)
             settings: dict[str, Any] = {
-                "root_certificates": certificates,
+                "root_certificates": address.ca_file,
                 "channel_args": GRPC_CHANNEL,
             }
         else:
             import tritonclient.http.aio as triton
 
-            context = connection.tls() if address.secure else None
+            context = address.tls() if address.secure else None
             settings = {"conn_limit": 0, "conn_timeout": None, "ssl_context": context}
         self._triton = triton
         self._client = triton.InferenceServerClient(
             address.authority + address.prefix, ssl=address.secure, **settings
         )
-        self._headers = {name.lower(): value for name, value in connection.headers.items()}
+        self._headers = {name.lower(): value for name, value in address.headers}
         if not address.grpc:  # Triton would gzip every small reply, which costs both sides time
             self._headers.setdefault("accept-encoding", "identity")
 

@@ -7,9 +7,25 @@ from boxcar.core.options import folded
 _NAMES_SHOWN = 5
 
 
-def lost_names(before: Sequence[str], after: Sequence[str]) -> str:
-    """The names that a request could use before and not after, for a message. Empty if none."""
+def names_lost(before: Sequence[str], after: Sequence[str]) -> list[str]:
+    """Those that a request could use before and not after."""
     still_known = {folded(name) for name in after} | {str(index) for index in range(len(after))}
-    lost = [name for name in dict.fromkeys(before) if folded(name) not in still_known]
-    more = f" and {len(lost) - _NAMES_SHOWN} more" if len(lost) > _NAMES_SHOWN else ""
-    return ", ".join(lost[:_NAMES_SHOWN]) + more
+    return [name for name in dict.fromkeys(before) if folded(name) not in still_known]
+
+
+def names_renumbered(before: Sequence[str], after: Sequence[str]) -> list[str]:
+    """Those that both have, but where an id that meant one no longer does."""
+    now = dict(enumerate(map(folded, after)))
+    kept = set(now.values())
+    moved = (name for id, name in enumerate(before) if now.get(id) != folded(name))
+    return [name for name in dict.fromkeys(moved) if folded(name) in kept]
+
+
+def lost_names(before: Sequence[str], after: Sequence[str]) -> str:
+    """For a message. Empty if there are none."""
+    return listed(names_lost(before, after))
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more

@@ -1,5 +1,6 @@
 """Names that the repository, the steps and the clients agree on."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 
@@ -16,6 +17,7 @@ class TensorSpec(NamedTuple):
 DEFAULT_NAME = "detect"
 BLANK = "blank"
 BLANK_ENSEMBLE = "blank_ensemble"  # `blank` three times over; `boxcar serve` adds it
+STAGED_SUFFIX = ".staged"  # after a detector's name, it calls the version that is on trial
 STEPS = ("preprocess", "detector", "postprocess")
 
 IMAGE = "image"
@@ -34,6 +36,9 @@ PIXELS = "pixels"
 GEOMETRY = "geometry"
 CANDIDATES = "candidates"  # rows of x1, y1, x2, y2, score, class id and the task's own; best first
 BOX_COLUMNS = 6
+# Readings of the monotonic clock, for `Timing`: on arrival, and before and after decoding. Then
+# before and after inference, with the batch's size.
+PREPROCESS_TIMES, DETECTOR_TIMES = "preprocess_times", "detector_times"
 FLOOR = "boxcar_floor"  # a CPU graph may take the lowest score that needs a box
 MASK_FLOOR = "boxcar_mask_floor"  # and the lowest that needs a mask
 BATCH_AXIS = "boxcar_batch"
@@ -44,21 +49,32 @@ DESCRIPTION = "boxcar"
 BUILD_ID = "boxcar_build"
 # And these, which say what really runs the detector.
 PRECISION, RUNS_ON = "boxcar_precision", "boxcar_runs_on"
+# The blank ensemble's config says under this one how the server fared with each new version.
+NOTICES = "boxcar_notices"
 
 # A raw upload has no JSON to carry parameters, so headers with this prefix stand in for them.
 OPTION_HEADER_PREFIX = "boxcar-"
 
 OVERLOADED = "The server is overloaded: its queue is full. Try again shortly."
+DEAD_STEP = "Stub process"  # in Triton's error for a request that reached one
 
 CANARY_SECONDS = 10  # between the watchdog's own inferences
 
 RESTARTS_VARIABLE = "BOXCAR_INTERNAL_RESTARTS"  # from the supervisor to the step that exports it
+VITALS_VARIABLE = "BOXCAR_INTERNAL_VITALS"  # a folder that the supervisor and the steps share
 
 HTTP_PORT, GRPC_PORT, METRICS_PORT = 8000, 8001, 8002
 GATEWAY_PORT = 5000
+GATEWAY_HEADER = "Boxcar-Gateway"  # in its answer to a client that takes it for Triton
 LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 DEFAULT_URL = f"http://127.0.0.1:{HTTP_PORT}"
 
 
 def step_name(name: str, step: str) -> str:
     return f"{name}_{step}"
+
+
+def without_staged(names: Collection[str]) -> list[str]:
+    """The detectors that clients get."""
+    staged = {name + STAGED_SUFFIX for name in names}
+    return [name for name in names if name not in staged]

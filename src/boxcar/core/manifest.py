@@ -64,10 +64,10 @@ class Manifest:
     columns: int = BOX_COLUMNS
     """In a row of candidates."""
     graph_sha256: str | None = None
-    earlier_versions: tuple[int, ...] | None = None
-    """Those that a rollback returns to, in turn. None where that was not recorded."""
     whole_in_tensorrt: bool = False
     """Whether TensorRT is known to take every operator of the graph."""
+    timed: bool = False
+    """Whether its steps pass their times on to the last one."""
 
     @property
     def queued_bytes(self) -> int:
@@ -96,8 +96,6 @@ class Manifest:
                 "defaults": Options.of(stored["defaults"]),
                 "labels": tuple(stored["labels"]),
             }
-            if stored.get("earlier_versions") is not None:
-                nested["earlier_versions"] = tuple(map(int, stored["earlier_versions"]))
             stored.setdefault("precision", _unstated_precision(stored))
             return cls(**stored | nested)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

@@ -33,7 +33,9 @@ _KEEP_ALIVE_SECONDS = 75  # longer than proxies keep theirs
 
 class _ToSupervisor(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _tell_supervisor(json.dumps([record.levelno, self.format(record)]))
+        _tell_supervisor(
+            json.dumps([record.levelno, self.format(record), getattr(record, "fields", {})])
+        )
 
 
 def _tell_supervisor(line: str) -> None:
@@ -45,10 +47,10 @@ async def _serve(settings: Settings, listener: socket.socket, orphaned: threadin
     overlay = Overlay.read(settings.overlay, settings.streams)
     with suppress(OSError):
         overlay.remove_leftovers()
-    async with Detectors(settings.triton_url) as detectors:
+    async with Detectors(settings.triton, settings.is_remote) as detectors:
         publisher = Publisher([sink.open() for sink in settings.sinks])
         stores = Snapshots(settings.snapshots), TrainingFrames(settings.training_frames)
-        streams = Streams(overlay, detectors, Outputs(publisher, *stores))
+        streams = Streams(overlay, detectors, Outputs(publisher, *stores), settings.replica)
         config = uvicorn.Config(
             make_app(settings, detectors, streams),
             lifespan="off",

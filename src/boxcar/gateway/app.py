@@ -11,12 +11,16 @@ from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
 from boxcar.core.errors import BoxcarError
 from boxcar.gateway import openapi
+from boxcar.gateway.access_log import ID_HEADER, AccessLog
+from boxcar.gateway.deepstack_routes import deepstack_routes
 from boxcar.gateway.detect_routes import detect_routes
+from boxcar.gateway.detecting import ANSWER_HEADERS, Detecting
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.guard import Guard
 from boxcar.gateway.replies import error_reply, reply_for
@@ -38,7 +42,9 @@ def make_app(settings: Settings, detectors: Detectors, streams: Streams) -> ASGI
         swagger_ui_parameters={"validatorUrl": None},
     )
     uploads = Uploads()
-    app.include_router(detect_routes(detectors, uploads))
+    detecting = Detecting(detectors)
+    app.include_router(detect_routes(detectors, detecting, uploads))
+    app.include_router(deepstack_routes(detecting, uploads, settings.api_key))
     app.include_router(stream_routes(streams, detectors, uploads, settings.may_edit))
     openapi.complete(app)
     for kind in (BoxcarError, HTTPException, ClientDisconnect):
@@ -58,4 +64,13 @@ def make_app(settings: Settings, detectors: Detectors, streams: Streams) -> ASGI
         return HTMLResponse(html, headers={"Content-Security-Policy": _POLICY})
 
     app.mount("/static", StaticFiles(directory=_PAGE / "static"))
-    return Guard(app, settings)
+    guarded: ASGIApp = Guard(app, settings)
+    if settings.cors_origins:  # outside the guard, as a browser's preflight has no key
+        guarded = CORSMiddleware(
+            guarded,
+            settings.cors_origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=[*ANSWER_HEADERS, ID_HEADER, "Retry-After"],
+        )
+    return AccessLog(guarded, detectors.latencies, settings.access_log)

@@ -3,61 +3,35 @@
 from __future__ import annotations
 
 import asyncio
-import time
-from collections.abc import Awaitable
-from typing import Any
 
 import cv2
 from fastapi import APIRouter, Request, Response
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from boxcar.core.detections import Detections
-from boxcar.core.errors import RequestError, UsageError, quoted
-from boxcar.core.options import OPTION_NAMES, folded
+from boxcar.core.errors import RequestError, quoted
 from boxcar.gateway import openapi
+from boxcar.gateway.detecting import Detecting, options_in
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.replies import RETRY, json_reply
-from boxcar.gateway.upload import Uploads, image_and_fields
-from boxcar.streams.detecting import Answer
+from boxcar.gateway.upload import Uploads
 
 _FORMATS = {"json": "json", "jpeg": "jpeg", "jpg": "jpeg", "png": "png"}
-_LISTS = ("classes", "class_confidence")
-_DRAWN_AT_ONCE = 2  # each holds a whole decoded picture
-_PARSED_IN_LINE_BYTES = 2**20
-_LOOK_FOR_CLIENT_SECONDS = 0.25
 
 
-def detect_routes(detectors: Detectors, uploads: Uploads) -> APIRouter:
-    router, drawing = APIRouter(), asyncio.Semaphore(_DRAWN_AT_ONCE)
+def detect_routes(detectors: Detectors, detecting: Detecting, uploads: Uploads) -> APIRouter:
+    router = APIRouter()
 
     async def answer(request: Request, name: str | None) -> Response:
-        try:
-            detector = detectors.named(name)
-        except UsageError as error:
-            raise HTTPException(404, f"{error} The route is /models/NAME/detect.") from None
+        detector = detecting.detector(name, "/models/NAME/detect")
         with uploads.holding() as chunks:
-            body = await uploads.read(request, detector.description.max_image_bytes, chunks)
-            kind = request.headers.get("content-type", "")
-            if len(body) <= _PARSED_IN_LINE_BYTES:
-                image, fields = image_and_fields(body, kind)
-            else:
-                image, fields = await asyncio.to_thread(image_and_fields, body, kind)
-            options = _options([*request.query_params.multi_items(), *fields])
+            limit = detector.description.max_image_bytes
+            image, fields = await uploads.image_in(request, limit, chunks)
+            options = options_in([*request.query_params.multi_items(), *fields], ["format"])
             wanted = _format(options.pop("format", None), request.headers.get("accept", ""))
-            started = time.perf_counter()
-            found, model, version = await _while_connected(
-                request, detectors.detect(detector.name, image, options)
-            )
-            headers = {
-                "Boxcar-Model": model,
-                "Boxcar-Model-Version": str(version),
-                "Boxcar-Image-Size": "{}x{}".format(*found.size),
-                "Server-Timing": f"triton;dur={(time.perf_counter() - started) * 1e3:.1f}",
-            }
+            (found, *_), headers = await detecting(request, detector, image, options)
             if wanted == "json":
                 return json_reply(found.to_dict()["detections"], headers=headers)
-            async with drawing:
+            async with detecting.decoding:
                 picture = await asyncio.to_thread(_annotated, image, found, wanted)
             return Response(picture, headers=headers, media_type=f"image/{wanted}")
 
@@ -89,34 +63,6 @@ def detect_routes(detectors: Detectors, uploads: Uploads) -> APIRouter:
         return json_reply({"live": True})
 
     return router
-
-
-async def _while_connected(request: Request, work: Awaitable[Answer]) -> Answer:
-    """Gives up when the client does. That closes the connection to Triton, which then does too."""
-    task = asyncio.ensure_future(work)
-    try:
-        while not (await asyncio.wait([task], timeout=_LOOK_FOR_CLIENT_SECONDS))[0]:
-            if await request.is_disconnected():
-                raise ClientDisconnect
-        return task.result()
-    finally:
-        task.cancel()
-
-
-def _options(pairs: list[tuple[str, str]]) -> dict[str, Any]:
-    """Triton judges the values. Names are checked here, as some would command Triton itself."""
-    known = {folded(name): name for name in (*OPTION_NAMES, "format")}
-    options: dict[str, str] = {}
-    for given, value in pairs:
-        name = known.get(folded(given))
-        if name is None:
-            raise RequestError(
-                f"Unknown option {quoted(given)}. The options are {', '.join(known.values())}."
-            )
-        if name in options and name not in _LISTS:
-            raise RequestError(f"The option {name} is given twice. Leave one out.")
-        options[name] = f"{options[name]},{value}" if name in options else value
-    return options
 
 
 def _format(asked: str | None, accept: str) -> str:

@@ -11,18 +11,22 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from boxcar.client.address import Address
-from boxcar.client.asynchronous import AsyncClient, Description
+from boxcar.client.asynchronous import Description
 from boxcar.client.canary import send_canary
 from boxcar.client.statistics import totals_of
-from boxcar.client.status import server_status
+from boxcar.client.status import described_detectors
 from boxcar.client.wire.pool import ConnectionPool
+from boxcar.core.contract import without_staged
 from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
 from boxcar.core.options import Options
+from boxcar.core.timing import TIMING_PARAMETER
+from boxcar.gateway.latencies import Latencies
 from boxcar.streams.detecting import Answer
 from boxcar.streams.stream import served_model
 
 _REFRESH_SECONDS = 2.0
 _FRESH_SECONDS, _CANARY_SECONDS = 0.5, 3.0
+_REMOTE_ATTEMPTS = 3
 _INTERNAL = ("build", "resize", "at_once")
 
 
@@ -44,10 +48,11 @@ class Detector:
 
 
 class Detectors:
-    def __init__(self, url: str) -> None:
-        self._url, self._address = url, Address.parse(url)
+    def __init__(self, address: Address, is_remote: bool) -> None:
+        self._address = address
+        self.latencies = Latencies()
         self.served: dict[str, Detector] = {}
-        self._triton = ConnectionPool(self._address)
+        self._triton = ConnectionPool(address, _REMOTE_ATTEMPTS if is_remote else 1)
         self._check: asyncio.Task[str | None] | None = None
 
     async def __aenter__(self) -> Detectors:
@@ -63,24 +68,34 @@ class Detectors:
 
     def labels(self) -> dict[str, list[str]]:
         if not self.served:
-            raise UnavailableError("Triton is starting. Try again shortly.")
+            raise UnavailableError("No detector is served yet. Try again shortly.")
         return {name: detector.description.labels for name, detector in self.served.items()}
 
     def describe(self, name: str | None) -> tuple[str, Description]:
         detector = self.named(name)
         return detector.name, detector.description
 
-    async def detect(self, name: str | None, image: bytes, options: Mapping[str, str]) -> Answer:
-        detector = self.named(name)
+    async def detect(
+        self,
+        name: str | None,
+        image: bytes,
+        options: Mapping[str, str],
+        request_id: str | None = None,
+    ) -> Answer:
+        detector, parameters = self.named(name), {**options, TIMING_PARAMETER: "1"}
         try:
-            found, version = await self._triton.infer(detector.name, image, options)
+            found, version, timing = await self._triton.infer(
+                detector.name, image, parameters, request_id
+            )
         except RequestError:
             raise
         except BoxcarError:
             detector.failed_at = time.monotonic()
             raise
         detector.succeeded_at = time.monotonic()
-        return Answer(found, detector.name, version)
+        if timing:
+            self.latencies.count_timing(detector.name, timing)
+        return Answer(found, detector.name, version, timing)
 
     async def problem(self) -> str | None:
         """None while real inferences succeed. Callers share one check, as it needs no key."""
@@ -89,7 +104,7 @@ class Detectors:
         return await asyncio.shield(self._check)
 
     async def _checked(self) -> str | None:
-        for detector in list(self.served.values()):
+        for detector in [self.served[name] for name in without_staged(self.served)]:
             started = time.monotonic()
             if detector.succeeded_at > max(detector.failed_at, started - _FRESH_SECONDS):
                 continue
@@ -123,12 +138,9 @@ class Detectors:
     async def _refresh(self) -> None:
         """While Triton is away, what it last served stands, so callers get a 503 and not a 404."""
         with suppress(BoxcarError):
-            models = await asyncio.to_thread(server_status, self._address)
+            described = await asyncio.to_thread(described_detectors, self._address)
             served = {}
-            for model in (model for model in models if model.is_detector):
-                name, known = model.name, self.served.get(model.name)
-                async with AsyncClient(self._url, name, retry_for=0) as client:
-                    description = await client._describe()
-                served[name] = known or Detector(name, description)
+            for name, description in described.items():
+                served[name] = self.served.get(name) or Detector(name, description)
                 served[name].description = description
             self.served = served or self.served

@@ -12,10 +12,17 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from boxcar.core.contract import GATEWAY_HEADER, HTTP_PORT
+from boxcar.gateway.origins import ANY
 from boxcar.gateway.replies import error_reply
 from boxcar.gateway.settings import Settings, is_loopback
 
 PROBES = ("/ready", "/live")
+DEEPSTACK = "/v1/vision/"  # its clients send the key in the form, so its routes check that
+_NOT_TRITON = (
+    "This is boxcar's gateway, which takes POST /detect. Triton's routes are on its own HTTP "
+    f"port, which is {HTTP_PORT} by default."
+)
 
 
 class Guard:
@@ -23,6 +30,7 @@ class Guard:
         self._app = app
         self._key = settings.api_key.encode() if settings.api_key else None
         self._only_local_names = is_loopback(settings.host) and not self._key
+        self._origins = settings.cors_origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None if scope["path"] in PROBES else self._refusal(scope)
@@ -30,15 +38,29 @@ class Guard:
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
-        if self._key and not any(hmac.compare_digest(k, self._key) for k in _keys_in(headers)):
+        if f"{scope['path']}/".startswith("/v2/"):
+            return error_reply(404, _NOT_TRITON, {GATEWAY_HEADER: "1"})
+        lacks_key = self._key and not any(
+            hmac.compare_digest(k, self._key) for k in _keys_in(headers)
+        )
+        scope["state"]["lacks_key"] = bool(lacks_key)
+        if lacks_key and not scope["path"].startswith(DEEPSTACK):
             # Basic, so that a browser asks for it, and sends it with the page's own requests.
             message = "Send the API key as 'Authorization: Bearer KEY', or as the password."
             return error_reply(401, message, {"WWW-Authenticate": 'Basic realm="boxcar"'})
         # A site can point its own name at 127.0.0.1, and would then count as the same origin.
         if self._only_local_names and not _is_local_name(headers.get("host", "localhost")):
             return error_reply(403, "Call the gateway as localhost, or start it with an API key.")
-        if scope["method"] not in ("GET", "HEAD") and _is_from_elsewhere(headers):
-            return error_reply(403, "Requests from another site's page are refused.")
+        is_allowed = ANY in self._origins or headers.get("origin") in self._origins
+        if (
+            scope["method"] not in ("GET", "HEAD")
+            and _is_from_elsewhere(headers)
+            and not is_allowed
+        ):
+            message = (
+                "Requests from another site's page are refused, unless --cors-origin names it."
+            )
+            return error_reply(403, message)
         return None
 
 

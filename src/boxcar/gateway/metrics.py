@@ -9,6 +9,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from starlette.responses import Response
 
+from boxcar.gateway.latencies import Latencies
 from boxcar.streams.manager import Streams
 from boxcar.streams.stages.counts import ZONE_EVENTS
 
@@ -80,6 +81,6 @@ def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
     return CounterMetricFamily(f"boxcar_{name}", meaning, labels=["stream", *labels])
 
 
-def metrics_reply(streams: Streams) -> Response:
-    text = generate_latest(_Snapshot(streams))
+def metrics_reply(streams: Streams, latencies: Latencies) -> Response:
+    text = generate_latest(_Snapshot(streams)) + generate_latest(latencies.registry)
     return Response(text, media_type="text/plain; version=0.0.4")

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import FastAPI
 from pydantic import BaseModel, Field
 
+from boxcar.client.tiles import SMALLEST_TILE
 from boxcar.gateway.guard import PROBES
 from boxcar.streams.stream import stream_schema
 
@@ -21,11 +22,38 @@ class DetectOptions(BaseModel):
     class_confidence: str = Field(description="Thresholds by class: person=0.5,car=0.3")
     agnostic_nms: bool = Field(description="Suppress across classes.")
     masks: bool = Field(description="false leaves out a segmentation model's masks.")
+    tile: int = Field(ge=SMALLEST_TILE, description="Also look at tiles of this many pixels.")
     format: Literal["json", "jpeg", "png"] = Field(description="jpeg and png give a drawn picture.")
 
 
 class Form(BaseModel):
     image: bytes = Field(json_schema_extra={"format": "binary"})
+
+
+class Base64(BaseModel):
+    """Options may stand beside the image."""
+
+    image: str = Field(description="The file in base64, or a data: URL.")
+
+
+class DeepStackForm(Form):
+    min_confidence: Fraction | None = None
+    api_key: str | None = None
+
+
+class Prediction(BaseModel):
+    label: str
+    confidence: Fraction
+    x_min: int
+    y_min: int
+    x_max: int
+    y_max: int
+
+
+class Predictions(BaseModel):
+    success: bool
+    predictions: list[Prediction]
+    duration: int = Field(description="Milliseconds")
 
 
 class Mask(BaseModel):
@@ -89,7 +117,11 @@ DETECT: dict[str, Any] = {
             for name, schema in DetectOptions.model_json_schema()["properties"].items()
         ],
         "requestBody": _body(
-            {"multipart/form-data": _FORM, "application/octet-stream": _FORM["properties"]["image"]}
+            {
+                "multipart/form-data": _FORM,
+                "application/octet-stream": _FORM["properties"]["image"],
+                "application/json": Base64.model_json_schema(),
+            }
         ),
     },
     "responses": {
@@ -103,6 +135,13 @@ DETECT: dict[str, Any] = {
             }
         ),
     },
+}
+
+DEEPSTACK: dict[str, Any] = {
+    "openapi_extra": {
+        "requestBody": _body({"multipart/form-data": DeepStackForm.model_json_schema()})
+    },
+    "responses": {200: {"model": Predictions}},
 }
 
 _CAMERA = {"source": "rtsp://camera.example/main", "options": {"confidence": 0.5}}

@@ -33,14 +33,19 @@ def error_reply(status: int, message: str, headers: Mapping[str, str] | None = N
 
 
 async def reply_for(request: Request, error: Exception) -> Response:
+    return error_reply(*outcome_of(error))
+
+
+def outcome_of(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
+    """A status, a message and headers."""
     if isinstance(error, HTTPException):
-        return error_reply(error.status_code, error.detail, error.headers)
+        return error.status_code, error.detail, error.headers
     if isinstance(error, RequestError | UsageError | ClientDisconnect):
-        return error_reply(400, str(error))
+        return 400, str(error), None
     if isinstance(error, OverloadedError):
-        return error_reply(503, str(error), RETRY)
+        return 503, str(error), RETRY
     if isinstance(error, UnavailableError):
-        return error_reply(503, "Triton is not answering, and is being restarted.", RETRY)
+        return 503, "The detector is not answering just now. Try again shortly.", RETRY
     if isinstance(error, RequestTimeoutError):
-        return error_reply(504, "Triton did not answer in time.")
-    return error_reply(502 if isinstance(error, ServerError) else 500, str(error))
+        return 504, "Triton did not answer in time.", None
+    return 502 if isinstance(error, ServerError) else 500, str(error), None

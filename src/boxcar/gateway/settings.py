@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from boxcar.client.address import Address
+from boxcar.streams.replicas import Replica
 from boxcar.streams.sinks.sink import SinkSettings
 from boxcar.streams.stores.store import Folder
 from boxcar.streams.stream import Stream
@@ -14,7 +16,8 @@ from boxcar.streams.stream import Stream
 
 @dataclass(frozen=True)
 class Settings:
-    triton_url: str
+    triton: Address
+    is_remote: bool
     host: str
     api_key: str | None = field(repr=False)
     streams: Mapping[str, Stream]
@@ -22,6 +25,9 @@ class Settings:
     sinks: Sequence[SinkSettings]
     snapshots: Folder
     training_frames: Folder
+    replica: Replica
+    cors_origins: Sequence[str]
+    access_log: bool
 
     @property
     def may_edit(self) -> bool:

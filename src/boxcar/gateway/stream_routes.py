@@ -27,7 +27,8 @@ def stream_routes(
 
     def existing(name: str) -> str:
         if name not in streams.runners:
-            raise HTTPException(404, f"There is no stream {shown(name)}. GET /streams lists them.")
+            none = f"There is no stream {shown(name)}. GET /streams lists them."
+            raise HTTPException(404, streams.elsewhere(name) or none)
         return name
 
     def require_editing() -> None:
@@ -103,7 +104,7 @@ def stream_routes(
 
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:
-        """The streams' metrics, for Prometheus."""
-        return metrics_reply(streams)
+        """Latencies and the streams' metrics, for Prometheus."""
+        return metrics_reply(streams, detectors.latencies)
 
     return router

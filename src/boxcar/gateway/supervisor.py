@@ -1,4 +1,4 @@
-"""Running the gateway beside Triton, in a process that is replaced if it dies or hangs."""
+"""Running the gateway in a process that is replaced if it dies or hangs."""
 
 from __future__ import annotations
 
@@ -16,13 +16,18 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from boxcar.core.errors import ServerError, UsageError
+from boxcar.client.address import Address
+from boxcar.client.ports import explaining_ports
+from boxcar.client.status import described_detectors
+from boxcar.core.errors import ServerError, UnavailableError, UsageError
+from boxcar.gateway.origins import origins_in
 from boxcar.gateway.settings import Settings, is_loopback
 from boxcar.server.api import Server
 from boxcar.server.open_files import OpenFiles
 from boxcar.server.ports import Ports, listen, numeric_host
 from boxcar.streams.overlay import Overlay, overlay_beside
 from boxcar.streams.passwords import masked
+from boxcar.streams.replicas import Replica
 from boxcar.streams.sinks.sink import SinkSettings
 from boxcar.streams.stores.store import Folder
 from boxcar.streams.streams_file import StreamsFile
@@ -56,6 +61,9 @@ class Gateway:
         overlay: Path | None,
         sinks: Sequence[SinkSettings],
         folders: Mapping[str, tuple[Path | None, int | None]],
+        replica: Replica,
+        cors_origins: Sequence[str],
+        access_log: bool,
     ) -> None:
         """`folders` has the path and the quota in MiB, if given, of "snapshots" and "collect"."""
         for module in _MODULES:
@@ -63,10 +71,14 @@ class Gateway:
                 raise ModuleNotFoundError(name=module)
         if api_key is not None and not re.fullmatch(r"[!-~]+", api_key := api_key.strip()):
             raise UsageError("--api-key takes ASCII letters, digits and signs, without spaces.")
+        self._origins = origins_in(cors_origins, bool(api_key))
+        self._replica, self._access_log = replica, access_log
         for sink in sinks:
             sink.check()
         self._file = StreamsFile.read(streams) if streams else StreamsFile(Path("streams.yaml"))
         overlay = overlay or overlay_beside(self._file.path)
+        if replica.ordinal:  # replicas may share a volume. The first keeps a lone server's changes
+            overlay = overlay.with_name(f"{replica.ordinal}.{overlay.name}")
         if overlay.resolve() == self._file.path.resolve():
             raise UsageError("--streams-overlay is the streams file, which is never written.")
         self._overlay = Overlay.read(overlay.absolute(), self._file.streams)
@@ -81,30 +93,59 @@ class Gateway:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._supervise, name="gateway", daemon=True)
 
-    def start(self, server: Server, triton_host: str) -> None:
-        releases, overlay = server._supervisor.releases, self._overlay
+    def start_beside(self, server: Server, triton_host: str) -> None:
+        if self._key and not is_loopback(numeric_host(triton_host)):
+            log.warning(
+                "The key does not cover Triton's ports, which listen beyond localhost too. To open "
+                "the gateway alone, pass --gateway-host in place of --host."
+            )
+        labels = {name: each.manifest.labels for name, each in server._supervisor.releases.items()}
+        self._start(Address.parse(server.url), False, labels)
+
+    def start_alone(self, triton: Address) -> None:
+        """Triton need not be there yet, as the parts of a service start in any order."""
+        try:
+            with explaining_ports(triton):
+                labels = {name: each.labels for name, each in described_detectors(triton).items()}
+        except UnavailableError:
+            labels = {}
+        if not labels:
+            log.warning("No detector answers at %s yet. Requests get 503 until one does.", triton)
+        self._start(triton, True, labels)
+
+    def _start(self, triton: Address, is_remote: bool, labels: Mapping[str, Sequence[str]]) -> None:
+        overlay, replica = self._overlay, self._replica
         edited = {**overlay.changes, **overlay.patches}
-        self._file.check({name: r.manifest.labels for name, r in releases.items()}, edited)
+        if labels:
+            self._file.check(labels, edited)
+        snapshots, training_frames = self._folders
         self._settings = Settings(
-            server.url,
+            triton,
+            is_remote,
             self._host,
             self._key,
             overlay.base,
             overlay.path,
             self._sinks,
-            *self._folders,
+            snapshots,
+            training_frames,
+            replica,
+            self._origins,
+            self._access_log,
         )
+        if replica.count > 1:
+            listed = list(overlay.base)
+            own = [name for name in listed if replica.owner(name, listed) == replica.ordinal]
+            names = ", ".join(own) or "none"
+            log.info(
+                "Replica %d of %d reads these streams: %s.", replica.ordinal, replica.count, names
+            )
         if changed := sorted(edited.keys() & overlay.base.keys()):
             log.info("%s overrides the streams file for: %s.", overlay.path, ", ".join(changed))
         if not self._settings.may_edit:
             log.warning(
                 "The gateway listens beyond localhost with no key, so anyone can use it and watch "
                 "its streams, and editing them is off. Set BOXCAR_API_KEY."
-            )
-        if self._key and not is_loopback(numeric_host(triton_host)):
-            log.warning(
-                "The key does not cover Triton's ports, which listen beyond localhost too. To open "
-                "the gateway alone, pass --gateway-host in place of --host."
             )
         self._child = child = _Child(self._settings, self._socket)
         while not child.serving.wait(0.05):
@@ -196,7 +237,8 @@ class _Child:
                     self.serving.set()
                     continue
                 try:
-                    level, message = json.loads(line)
+                    level, message, fields = json.loads(line)
                 except (ValueError, TypeError):
-                    level, message = logging.WARNING, masked(line.decode(errors="replace").rstrip())
-                log.log(level, "%s", message)
+                    message = masked(line.decode(errors="replace").rstrip())
+                    level, fields = logging.WARNING, {}
+                log.log(level, "%s", message, extra={"fields": fields})

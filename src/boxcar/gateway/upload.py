@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -13,20 +15,26 @@ from starlette.requests import Request
 
 from boxcar.core.contract import IMAGE
 from boxcar.core.errors import RequestError
+from boxcar.core.options import as_parameters
 from boxcar.gateway.replies import RETRY
 
 FORM_BYTES = 65_536  # room for a form's boundaries and fields, beside the image
 _MOST_HELD_BYTES = 512 * 2**20
 _READ_SECONDS = 120
 _MOST_PARTS = 32
+_PARSED_IN_LINE_BYTES = 2**20
+_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,99}[{\[]")
+_JSON_FORM = 'Send {"image": "BASE64"}, with any options beside the image.'
 _CLOSE = {"Connection": "close"}  # or the rest of a refused body would still be read
+
+ImageAndFields = tuple[bytes, list[tuple[str, str]]]
 
 
 class Uploads:
     """Bounds each body, and all that are in memory together."""
 
-    def __init__(self) -> None:
-        self._held = 0
+    def __init__(self, most_bytes: int = _MOST_HELD_BYTES) -> None:
+        self._most_bytes, self._held = most_bytes, 0
 
     @contextmanager
     def holding(self) -> Iterator[list[bytes]]:
@@ -36,6 +44,14 @@ class Uploads:
             yield chunks
         finally:
             self._held -= sum(map(len, chunks))
+
+    async def image_in(self, request: Request, limit: int, chunks: list[bytes]) -> ImageAndFields:
+        kind = request.headers.get("content-type", "")
+        room = limit * 4 // 3 if "json" in kind.lower() else limit  # for base64
+        body = await self.read(request, room, chunks)
+        if len(body) <= _PARSED_IN_LINE_BYTES:
+            return image_and_fields(body, kind)
+        return await asyncio.to_thread(image_and_fields, body, kind)
 
     async def read(self, request: Request, limit: int, chunks: list[bytes]) -> bytes:
         too_large = f"The request is too large: the limit is {limit:,} bytes. Send a smaller one."
@@ -50,7 +66,7 @@ class Uploads:
                 self._held += len(chunk)
                 if length > limit + FORM_BYTES:
                     raise HTTPException(413, too_large, _CLOSE)
-                if self._held > max(_MOST_HELD_BYTES, 2 * limit):
+                if self._held > max(self._most_bytes, 2 * limit):
                     raise HTTPException(503, "Too many uploads are under way.", RETRY | _CLOSE)
 
         try:
@@ -60,11 +76,11 @@ class Uploads:
         return b"".join(chunks)
 
 
-def image_and_fields(body: bytes, content_type: str) -> tuple[bytes, list[tuple[str, str]]]:
-    """Anything but a form is the image itself, whatever its type is said to be."""
+def image_and_fields(body: bytes, content_type: str) -> ImageAndFields:
+    """Anything but a form or JSON is the image itself, whatever its type is said to be."""
     kind, parameters = parse_options_header(content_type)
     if kind.lower() != b"multipart/form-data":
-        return body, []
+        return _from_json(body) if _JSON_START.match(body) else (body, [])
     images, fields = [], []
     for part in _parts(body, parameters.get(b"boundary")):
         name = (part.field_name or b"").decode(errors="replace")
@@ -78,6 +94,25 @@ def image_and_fields(body: bytes, content_type: str) -> tuple[bytes, list[tuple[
     if len(images) != 1:
         raise RequestError(f"The form has {len(images)} images. Send one: -F image=@photo.jpg")
     return images[0], fields
+
+
+def _from_json(body: bytes) -> ImageAndFields:
+    # Parsed, a body of many small values would take many times its size.
+    if sum(map(body.count, (b",", b"[", b"{"))) > FORM_BYTES:
+        raise RequestError(f"The JSON has too many values. {_JSON_FORM}")
+    try:
+        given = json.loads(body, strict=False)  # `base64` breaks its lines
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"The body is not valid JSON ({error}). {_JSON_FORM}") from None
+    image = given.pop(IMAGE, None) if isinstance(given, dict) else None
+    if not isinstance(image, str):
+        raise RequestError(f"The JSON has no image as text. {_JSON_FORM}")
+    fields = [(name, _as_utf8(value).decode()) for name, value in as_parameters(given).items()]
+    return _as_utf8(image), fields
+
+
+def _as_utf8(text: str) -> bytes:
+    return text.encode(errors="replace")  # JSON can spell half a character
 
 
 def _parts(body: bytes, boundary: bytes | None) -> list[Field | File]:

@@ -1,5 +1,6 @@
 """The `config.pbtxt` of every model, built from Triton's own schema."""
 
+import copy
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -16,10 +17,12 @@ from boxcar.core.contract import (
     BLANK_ENSEMBLE,
     CANDIDATES,
     DESCRIPTION,
+    DETECTOR_TIMES,
     GEOMETRY,
     IMAGE,
     OUTPUTS,
     PIXELS,
+    PREPROCESS_TIMES,
     STEPS,
     TensorSpec,
     step_name,
@@ -63,9 +66,41 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
         ),
         _ensemble(manifest, version),
     ]
+    if manifest.timed:
+        _pass_times(configs, 0, PREPROCESS_TIMES, (3,))
+        if backend_of(manifest).runs_in_step:
+            _pass_times(configs, 1, DETECTOR_TIMES, (1, 3))
     for config in configs:
         pin_versions(config, [version])
     return configs
+
+
+def _pass_times(configs: Sequence[Config], source: int, name: str, dims: tuple[int, ...]) -> None:
+    """From one step to the last. A step that batches leaves its first axis unsaid."""
+    giver, taker, wiring = configs[source], configs[2], configs[3].ensemble_scheduling.step
+    giver.output.add(**_tensor(name, "FP64", *dims[giver.max_batch_size > 0 :]))
+    taker.input.add(**_tensor(name, "FP64", *dims), optional=True)
+    wiring[source].output_map[name] = wiring[2].input_map[name] = name
+
+
+def for_versions(config: Config, other: Config, versions: Sequence[int]) -> Config:
+    """A step has one config for all its versions, so it takes on the times that `other` has."""
+    both = copy.deepcopy(config)
+    for own, others in ((both.input, other.input), (both.output, other.output)):
+        missing = {PREPROCESS_TIMES, DETECTOR_TIMES} - {tensor.name for tensor in own}
+        own.extend(tensor for tensor in others if tensor.name in missing)
+    pin_versions(both, sorted(versions))
+    return both
+
+
+def can_share_configs(first: Sequence[Config], second: Sequence[Config]) -> bool:
+    """Whether `for_versions` can make configs that suit these two versions of a detector."""
+    mine, theirs = first[1], second[1]
+    shared = ("platform", "input", "optimization")
+    same_engine = all(getattr(mine, field) == getattr(theirs, field) for field in shared)
+    fits_batch = not mine.platform or mine.max_batch_size == theirs.max_batch_size
+    same_outputs = mine.output[:1] == theirs.output[:1] and first[2].output == second[2].output
+    return same_engine and fits_batch and same_outputs
 
 
 def blank_config() -> Config:

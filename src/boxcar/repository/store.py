@@ -2,6 +2,7 @@
 
 A detector is four models. Each has a folder for every kept version, and the ensemble's config
 names the one in use. That config is written last, so a build that dies leaves the old one.
+A staged version has its folders too, but only the history names it.
 """
 
 from __future__ import annotations
@@ -13,21 +14,26 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from boxcar.backends.registry import backend_of
 from boxcar.core.cache import locked
-from boxcar.core.contract import BLANK, STEPS, step_name
+from boxcar.core.contract import BLANK, STAGED_SUFFIX, STEPS, step_name
 from boxcar.core.errors import ModelError
 from boxcar.core.files import sha256_of, write_atomically
 from boxcar.core.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest
 from boxcar.repository.configs import (
     CONFIG_FILE,
     HEADER,
+    Config,
     blank_config,
+    can_share_configs,
     config_text,
     detector_configs,
+    for_versions,
     read_config,
 )
+from boxcar.repository.history import Entry, History, now
 from boxcar.repository.step_code import entry_code, step_files
 
 KEPT_VERSIONS = 3
@@ -45,19 +51,19 @@ class Repository:
         versions = {folder.name: self.version_in_use(folder.name) for folder in folders}
         return {name: version for name, version in versions.items() if version}
 
-    def stamp(self, name: str) -> Stamp:
-        """Changes whenever the files of a detector's version in use do, or a build is repeated."""
-        paths = [self.root / model / CONFIG_FILE for model in models_of(name)]
-        version = str(self.version_in_use(name))
+    def stamp(self, name: str, version: int) -> Stamp:
+        """Changes whenever a version's files do, or its build is repeated."""
+        is_live = version == self.version_in_use(name)
+        paths = [self.root / model / CONFIG_FILE for model in models_of(name) if is_live]
         for model in models_of(name):
-            paths += files_under(self.root / model / version)
+            paths += files_under(self.root / model / str(version))
         statuses = ((path, path.stat()) for path in paths)
         return [(path, status.st_size, status.st_ctime_ns) for path, status in statuses]
 
-    def offer_again(self, name: str) -> None:
-        """Has a running server try the version in use again, if it had failed to load."""
+    def offer_again(self, name: str, version: int) -> None:
+        """Has a running server try a version again, if it had failed to load."""
         with suppress(OSError):  # it is read-only
-            (self.root / name / str(self.version_in_use(name)) / MANIFEST_FILE).touch()
+            (self.root / name / str(version) / MANIFEST_FILE).touch()
 
     def pinned(self, name: str, version: int) -> AbstractContextManager[None]:
         """Keeps a version from being pruned. A server holds this on what it serves."""
@@ -80,15 +86,42 @@ class Repository:
     def graph(self, name: str, version: int) -> Path:
         return self.root / step_name(name, "detector") / str(version) / GRAPH_FILE
 
-    def holds(self, name: str, fingerprint: str) -> bool:
-        """Whether this very build is in use, and whole."""
+    def history(self, name: str) -> History:
+        """The configs say what is live. A kill, or an earlier boxcar, leaves the file behind."""
+        history, kept = History.read(self.root / name), self.versions(name)
         try:
-            version = self.version_in_use(name)
+            live = self.version_in_use(name)
+        except ModelError:  # a build is how a damaged config gets replaced
+            live = None
+        if history is None:
+            history = History()
+            for version in (version for version in kept if version < (live or 0)):
+                history.go_live(version, None, None)
+        for version in kept:
+            history.entry(version)
+        if live:
+            history.go_live(live, None, None)
+        if history.staged not in kept:
+            history.staged = None
+        return history
+
+    def configs(self, name: str, version: int) -> list[Config]:
+        """Of the version in use, with any changes made by hand."""
+        stored = [read_config(self.root / model) for model in models_of(name)]
+        # A change that was killed half way has left those of another version, or of two.
+        if all(set(each.version_policy.specific.versions) <= {version} for each in stored):
+            return stored
+        return detector_configs(self.manifest(name, version), version)
+
+    def holding(self, name: str, fingerprint: str, staged: bool = False) -> int | None:
+        """The version in use or the staged one, if it is this very build and is whole."""
+        try:
+            version = self.history(name).staged if staged else self.version_in_use(name)
             if version is None or self.manifest(name, version).fingerprint != fingerprint:
-                return False
+                return None
             manifest = self.manifest(name, version)
-            configs = [blank_config(), *detector_configs(manifest, version)]
-            return (
+            configs = [] if staged else [blank_config(), *detector_configs(manifest, version)]
+            whole = (
                 all(read_config(self.root / config.name) == config for config in configs)
                 and all(
                     (self.root / m / str(version) / MANIFEST_FILE).exists() for m in models_of(name)
@@ -96,7 +129,21 @@ class Repository:
                 and sha256_of(self.graph(name, version)) == manifest.graph_sha256
             )
         except (ModelError, OSError):
-            return False
+            return None
+        return version if whole else None
+
+    def check_can_stage(self, name: str) -> None:
+        built = self.detectors()
+        if name not in built:
+            raise ModelError(
+                f"{self.root} has no live version of {name} to stage one beside. Check --name and "
+                "--repository, or build the first without --stage."
+            )
+        if name + STAGED_SUFFIX in built:
+            raise ModelError(
+                f"A staged version is called as {name}{STAGED_SUFFIX}, which is another detector "
+                "here. Build that one under another name, and remove it."
+            )
 
     def check_free(self, name: str) -> None:
         """Refuses to write over a model that someone else put there."""
@@ -113,16 +160,21 @@ class Repository:
                     f"{folder} holds a model that boxcar did not write. Move it, or pass another "
                     "--name or --repository."
                 )
+        self.history(name)  # so that a damaged one stops a build before it starts
 
-    def add(self, manifest: Manifest, graph: Path) -> int:
-        """Makes this build the version in use."""
+    def add(
+        self, manifest: Manifest, graph: Path, entry: Entry | None = None, stage: bool = False
+    ) -> int:
+        """Makes this build the version in use, or the staged one. `entry` goes in its history."""
         with self._changing() as staging:
             name = manifest.name
+            if stage:
+                self.check_can_stage(name)
             self._discard_unfinished(name)
-            version = max(self.versions(name), default=0) + 1
-            manifest = replace(
-                manifest, graph_sha256=sha256_of(graph), earlier_versions=self._live_so_far(name)
-            )
+            history = self.history(name)
+            version = max(history.entries, default=0) + 1
+            history.entries[version] = replace(entry or Entry(0), version=version, built_at=now())
+            manifest = replace(manifest, graph_sha256=sha256_of(graph), timed=True)
             for config, step in zip(
                 detector_configs(manifest, version), (*STEPS, None), strict=True
             ):
@@ -140,23 +192,65 @@ class Repository:
                         Path(model, str(version)) if (self.root / model).exists() else Path(model)
                     )
                     (staging / part).rename(self.root / part)
-                self._use(manifest, version)
-            self._prune(name)
+                history.staged = version if stage else history.staged
+                history.write(self.root / name)
+                if not stage:
+                    self._go_live(history, manifest, version, "build")
+            self._prune(name, history)
         return version
 
-    def roll_back(self, name: str) -> int:
-        """Returns to the version that was live before the one in use."""
-        self._require(name)
+    def staged(self, name: str) -> int:
+        self.require(name)
+        if (version := self.history(name).staged) is None:
+            raise ModelError(f"{name} has no staged version. Make one with `boxcar build --stage`.")
+        return version
+
+    def promote(self, name: str, staged: int, live: int) -> None:
+        """Only while these two are still what they were when they were compared."""
         with self._changing(), _uninterrupted():
-            current = self._require(name)
-            earlier = self._earlier_versions(name, current)
-            if not earlier:
+            if (self.require(name), self.history(name).staged) != (live, staged):
+                raise ModelError(f"{name} changed while it was compared. Promote it again.")
+            self._go_live(self.history(name), self.manifest(name, staged), staged, "promote")
+
+    def record_comparison(self, name: str, version: int, comparison: dict[str, Any]) -> None:
+        with self._changing():
+            self.require(name)
+            history = self.history(name)
+            history.entry(version).add_comparison(comparison)
+            history.write(self.root / name)
+
+    def roll_back(self, name: str, to: int | None = None) -> int:
+        """Returns to a version that was live: by default, the one before that in use."""
+        self.require(name)
+        with self._changing(), _uninterrupted():
+            current, history, kept = self.require(name), self.history(name), self.versions(name)
+            if to is None:
+                to = next((version for version in history.chain[1:] if version in kept), None)
+            if to is None:
                 raise ModelError(f"{name} has no version before {current} to go back to.")
-            self._use(self.manifest(name, earlier[0]), earlier[0])
-        return earlier[0]
+            if to not in kept:
+                listed = ", ".join(map(str, kept))
+                raise ModelError(f"{name} has no version {to}. Those that are kept are {listed}.")
+            entry = history.entry(to)
+            if entry.built_at and not entry.live:
+                raise ModelError(
+                    f"Version {to} of {name} was never live. `boxcar promote` checks a staged "
+                    "version, and then makes it so."
+                )
+            self._go_live(history, self.manifest(name, to), to, "rollback")
+            if to == current:
+                self.offer_again(name, to)
+        return to
 
     def remove(self, name: str) -> None:
-        self._require(name)
+        """A detector with all its versions, or with a name like `detect.staged` only that one."""
+        base = name.removesuffix(STAGED_SUFFIX)
+        if name not in self.detectors() and base in self.detectors():
+            with self._changing():
+                self.staged(base)
+                replace(self.history(base), staged=None).write(self.root / base)
+            return
+        self.require(name)
         with self._changing() as staging, _uninterrupted():
             for model in reversed(models_of(name)):
                 if (self.root / model).exists():
@@ -167,15 +261,30 @@ class Repository:
         _update(self.root / BLANK / "1" / "model.py", entry_code(BLANK))
         _update(self.root / BLANK / CONFIG_FILE, config_text(blank_config()).encode())
 
-    def _require(self, name: str) -> int:
+    def require(self, name: str) -> int:
+        """Its version in use."""
         built = self.detectors()
         if name not in built:
             others = f"It has {', '.join(built)}." if built else "Check --repository."
             raise ModelError(f"{self.root} has no detector named {name}. {others}")
         return built[name]
 
-    def _use(self, manifest: Manifest, version: int) -> None:
-        for config in detector_configs(manifest, version):
+    def _go_live(self, history: History, manifest: Manifest, version: int, how: str) -> None:
+        """In an order that leaves any Triton a repository that loads, wherever it is cut off."""
+        name, configs = manifest.name, detector_configs(manifest, version)
+        with suppress(ModelError):  # the configs in use are damaged
+            if (live := self.version_in_use(name)) and live != version:
+                before = self.configs(name, live)
+                if can_share_configs(before, configs):
+                    pairs = zip(configs[:-1], before, strict=False)
+                    self._write_configs([for_versions(*pair, [live, version]) for pair in pairs])
+                    self._write_configs(configs[-1:])
+        self._write_configs(configs)
+        history.go_live(version, how, now())
+        history.write(self.root / name)
+
+    def _write_configs(self, configs: list[Config]) -> None:
+        for config in configs:
             _update(self.root / config.name / CONFIG_FILE, config_text(config).encode())
 
     def _discard_unfinished(self, name: str) -> None:
@@ -186,26 +295,10 @@ class Repository:
                 if folder.name.isdecimal() and int(folder.name) not in finished:
                     shutil.rmtree(folder)
 
-    def _earlier_versions(self, name: str, version: int) -> list[int]:
-        """The kept versions that were live before this one, latest first."""
-        kept = self.versions(name)
-        recorded = self.manifest(name, version).earlier_versions
-        if recorded is None:
-            return [other for other in reversed(kept) if other < version]
-        return [other for other in recorded if other in kept]
-
-    def _live_so_far(self, name: str) -> tuple[int, ...] | None:
-        """The version in use and those before it. None where damage hides them."""
-        try:
-            live = self.version_in_use(name)
-            return None if live is None else (live, *self._earlier_versions(name, live))
-        except ModelError:
-            return None
-
-    def _prune(self, name: str) -> None:
+    def _prune(self, name: str, history: History) -> None:
         """Those that were rolled back go first, and those that a rollback would reach go last."""
-        newest_first = self.versions(name)[::-1]
-        by_worth = dict.fromkeys([*(self._live_so_far(name) or ()), *newest_first])
+        kept = [version for version in self.versions(name) if version != history.staged]
+        by_worth = dict.fromkeys(v for v in (*history.chain, *reversed(kept)) if v in kept)
         for version in list(by_worth)[KEPT_VERSIONS:]:
             with suppress(BlockingIOError), locked(self.root / name / str(version), wait=False):
                 for model in reversed(models_of(name)):

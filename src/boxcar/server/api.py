@@ -31,7 +31,7 @@ class Server:
     @property
     def models(self) -> list[str]:
         """The names of the detectors being served."""
-        return list(self._supervisor.releases)
+        return [name for name, each in self._supervisor.releases.items() if not each.is_staged]
 
     def wait(self, timeout: float | None = None) -> None:
         """Blocks for `timeout` seconds, or for good. Raises `ServerError` after a crash loop."""

@@ -10,13 +10,22 @@ import hashlib
 import os
 import shutil
 import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from boxcar.backends.backend import GpuBackend
 from boxcar.backends.engines.engine import Engine
 from boxcar.backends.registry import backend_of
-from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, BUILD_ID, PRECISION, RUNS_ON
+from boxcar.core.contract import (
+    BLANK,
+    BLANK_ENSEMBLE,
+    BUILD_ID,
+    NOTICES,
+    PRECISION,
+    RUNS_ON,
+    STAGED_SUFFIX,
+)
 from boxcar.core.errors import ModelError
 from boxcar.core.files import sha256_of, write_atomically
 from boxcar.core.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest
@@ -25,7 +34,10 @@ from boxcar.repository.configs import (
     Config,
     blank_config,
     blank_ensemble_config,
+    can_share_configs,
     config_text,
+    detector_configs,
+    for_versions,
     pin_versions,
     read_config,
 )
@@ -52,10 +64,16 @@ class Release:
     """The number under which Triton knows its steps. Clients see `version`."""
     runs_on: str = ""
     """The library and the device, once they are settled."""
+    is_staged: bool = False
 
     @property
     def name(self) -> str:
+        """As clients call it."""
         return self.manifest.name
+
+    @property
+    def stored_name(self) -> str:
+        return self.name.removesuffix(STAGED_SUFFIX) if self.is_staged else self.name
 
     @property
     def trial_name(self) -> str:
@@ -88,12 +106,7 @@ class Release:
         return replace(self, step_version=_SPARE_VERSIONS_FROM + self.version)
 
     def can_run_beside(self, other: Release) -> bool:
-        """Triton has one config for all of a model's versions, so that config must suit both."""
-        mine, theirs = self.configs[1], other.configs[1]
-        shared = ("platform", "input", "output", "optimization")
-        same_engine = all(getattr(mine, field) == getattr(theirs, field) for field in shared)
-        fits_batch = not mine.platform or mine.max_batch_size == theirs.max_batch_size
-        return same_engine and fits_batch and self.configs[2].output == other.configs[2].output
+        return can_share_configs(self.configs, other.configs)
 
 
 class Mirror:
@@ -101,32 +114,43 @@ class Mirror:
         self._scratch = scratch
         self.root = scratch / "models"
         self.root.mkdir()
+        self._has_blank_ensemble = False
 
-    def copy_release(self, repository: Repository, name: str, version: int) -> Release:
-        configs = [read_config(repository.root / model) for model in models_of(name)]
+    def copy_release(
+        self, repository: Repository, name: str, version: int, staged: bool = False
+    ) -> Release:
+        """A staged version becomes a detector of its own, so it shares no queue with the live."""
+        served = name + STAGED_SUFFIX * staged
+        models = models_of(served)
         folder = Path(tempfile.mkdtemp(prefix="release-", dir=self._scratch))
         try:
-            for model in models_of(name):
-                _copy_folder(repository.root / model / str(version), folder / model)
-            manifest = repository.manifest(name, version)
-            if configs[-1].name != name or manifest.name != name:
+            for stored, model in zip(models_of(name), models, strict=True):
+                _copy_folder(repository.root / stored / str(version), folder / model)
+            built = repository.manifest(name, version)
+            manifest = replace(built, name=served)
+            configs = (
+                detector_configs(manifest, version) if staged else repository.configs(name, version)
+            )
+            if configs[-1].name != served or built.name != name:
                 raise ModelError(
                     f"{repository.root / name} was renamed. Build it with --name {name}."
                 )
             hashes = {path.relative_to(folder): sha256_of(path) for path in files_under(folder)}
-            graph_sha256 = hashes.get(Path(models_of(name)[1], GRAPH_FILE), "")
-            manifests = {hashes.get(Path(model, MANIFEST_FILE)) for model in models_of(name)}
+            graph_sha256 = hashes.get(Path(models[1], GRAPH_FILE), "")
+            manifests = {hashes.get(Path(model, MANIFEST_FILE)) for model in models}
             if len(manifests) > 1 or manifest.graph_sha256 not in (None, graph_sha256):
                 raise ModelError(
                     f"{repository.graph(name, version)} and the files around it are damaged, or "
                     "are not all from one build. Finish copying them, or run `boxcar build` again."
                 )
-            (folder / models_of(name)[0] / "pi_heif.py").write_text(_PI_HEIF)
+            (folder / models[0] / "pi_heif.py").write_text(_PI_HEIF)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         digest = hashlib.sha256(repr((hashes, configs)).encode()).hexdigest()
-        return Release(manifest, version, configs, folder, digest, graph_sha256, version)
+        return Release(
+            manifest, version, configs, folder, digest, graph_sha256, version, is_staged=staged
+        )
 
     def copy_others(self, repository: Repository) -> list[str]:
         """Copies the models that are no part of a detector, and returns their names."""
@@ -140,14 +164,23 @@ class Mirror:
         names = [folder.name for folder in others]
         if BLANK in names and BLANK_ENSEMBLE not in names and _is_our_blank(self.root / BLANK):
             (self.root / BLANK_ENSEMBLE / "1").mkdir(parents=True)
-            config = config_text(blank_ensemble_config())
-            write_atomically(self.root / BLANK_ENSEMBLE / CONFIG_FILE, config)
+            self._has_blank_ensemble = True
+            self.write_notices("{}")
         return names
+
+    def write_notices(self, text: str) -> bool:
+        """Into the one config that needs no process to be loaded again, if there is that one."""
+        if self._has_blank_ensemble:
+            config = blank_ensemble_config()
+            config.parameters[NOTICES].string_value = text
+            write_atomically(self.root / BLANK_ENSEMBLE / CONFIG_FILE, config_text(config))
+        return self._has_blank_ensemble
 
     def write_steps(self, *releases: Release) -> list[str]:
         """Makes the steps hold exactly these versions, under the last one's configs."""
-        for config in releases[-1].configs[:-1]:
-            self._write(config, {r.step_version: r.folder / config.name for r in releases})
+        for config, other in zip(releases[-1].configs[:-1], releases[0].configs, strict=False):
+            folders = {release.step_version: release.folder / config.name for release in releases}
+            self._write(for_versions(config, other, list(folders)), folders)
         return models_of(releases[-1].name)[:-1]
 
     def write_detector(self, release: Release) -> None:
@@ -177,6 +210,9 @@ class Mirror:
     def remove(self, *models: str) -> None:
         for model in models:
             shutil.rmtree(self.root / model, ignore_errors=True)
+
+    def keep_only(self, models: Collection[str]) -> None:
+        self.remove(*(path.name for path in self.root.iterdir() if path.name not in models))
 
     def _write(self, config: Config, versions: dict[int, Path]) -> None:
         model = self.root / config.name

@@ -3,20 +3,17 @@
 Neither Triton nor uvicorn ever closes a connection that stays silent.
 """
 
-import ctypes
 import logging
 import math
-import os
 import resource
-import socket
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 from boxcar.core.connections import connections_to
+from boxcar.server.sockets import close_connections
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +21,6 @@ _WANTED_FILES = 65_536
 _NEARLY_FULL, _COMFORTABLE = 0.9, 0.7
 _LEAST_IDLE_SECONDS = 1
 _WARN_SECONDS = 60
-_PIDFD_OPEN, _PIDFD_GETFD = 434, 438  # system calls, with the same numbers on x86-64 and Arm
 
 
 class OpenFiles:
@@ -56,9 +52,7 @@ class OpenFiles:
         ]
         # Those that never sent a byte go before the kept-alive connections of real clients.
         idle.sort(key=lambda each: (each.bytes_received > 0, -each.idle_seconds))
-        descriptors = _socket_descriptors(self._pid)
-        inodes = [each.inode for each in idle if each.inode in descriptors]
-        return sum(_shut_down(self._pid, descriptors[inode], inode) for inode in inodes[:count])
+        return close_connections(self._pid, idle[:count])
 
     def _warn(self, in_use: int, limit: int, closed: int) -> None:
         outcome = "Idle connections are being closed" if closed else "New clients may be refused"
@@ -72,31 +66,3 @@ class OpenFiles:
                 outcome,
                 max(_WANTED_FILES, 2 * limit),
             )
-
-
-def _socket_descriptors(pid: int) -> dict[int, int]:
-    """By inode."""
-    descriptors = {}
-    for link in Path(f"/proc/{pid}/fd").iterdir():
-        with suppress(OSError):
-            if link.is_socket():
-                descriptors[link.stat().st_ino] = int(link.name)
-    return descriptors
-
-
-def _shut_down(pid: int, descriptor: int, inode: int) -> bool:
-    """Borrows a child's socket to end its connection. A container may forbid that."""
-    system_call = ctypes.CDLL(None).syscall
-    process = system_call(_PIDFD_OPEN, pid, 0)
-    if process < 0:
-        return False
-    borrowed = system_call(_PIDFD_GETFD, process, descriptor, 0)
-    os.close(process)
-    if borrowed < 0:
-        return False
-    if os.fstat(borrowed).st_ino != inode:  # the number has gone to another file since
-        os.close(borrowed)
-        return False
-    with socket.socket(fileno=borrowed) as connection, suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)
-    return True

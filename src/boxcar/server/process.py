@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+import shutil
 import subprocess
 import sys
 import time
@@ -12,7 +13,7 @@ import psutil
 
 from boxcar.client import control
 from boxcar.client.activity import read_activity
-from boxcar.core.contract import OPTION_HEADER_PREFIX
+from boxcar.core.contract import OPTION_HEADER_PREFIX, VITALS_VARIABLE
 from boxcar.core.errors import BoxcarError, ServerError
 from boxcar.server.installation import Installation
 from boxcar.server.ports import Ports
@@ -37,6 +38,9 @@ class TritonProcess:
         """`scratch` holds `models`, and is deleted if this process dies first."""
         self.address = ports.address("http", ports.http)
         self.metrics_address = ports.address("http", ports.metrics)
+        self.vitals = scratch / "vitals"
+        shutil.rmtree(self.vitals, ignore_errors=True)
+        self.vitals.mkdir()
         self._key = secrets.token_hex(16)
         self.shm_prefix = shm_prefix = f"boxcar_{secrets.token_hex(6)}_"
         ipv6 = ":" in ports.host
@@ -66,7 +70,8 @@ class TritonProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=installation.environment() | dict(environment or {}),
+            env=installation.environment()
+            | {VITALS_VARIABLE: str(self.vitals), **(environment or {})},
             # Triton hands its paths to a shell unquoted, so it is given only relative ones.
             cwd=scratch,
             start_new_session=True,  # Ctrl-C reaches boxcar alone, which stops things in order

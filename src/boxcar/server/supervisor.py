@@ -1,4 +1,4 @@
-"""Keeping a repository served: starting Triton, restarting it, and following new builds."""
+"""Keeping a repository served: starting Triton, mending it, and following new builds."""
 
 from __future__ import annotations
 
@@ -7,35 +7,45 @@ import shutil
 import tempfile
 import threading
 import time
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from boxcar.client import control
 from boxcar.client.canary import send_canary
-from boxcar.core.contract import BLANK, RESTARTS_VARIABLE
+from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, RESTARTS_VARIABLE
 from boxcar.core.errors import BoxcarError, OverloadedError, ServerError
-from boxcar.repository.store import Repository
-from boxcar.server.follower import Follower
+from boxcar.core.notices import Notice, notices_text
+from boxcar.repository.store import Repository, models_of
+from boxcar.server.claims import Claims
+from boxcar.server.follower import Follower, TritonDiedError
 from boxcar.server.gpu import GpuChoice
 from boxcar.server.installation import Installation
+from boxcar.server.instances import Instances
 from boxcar.server.mirror import Mirror, Release
 from boxcar.server.open_files import OpenFiles
 from boxcar.server.ports import Ports
+from boxcar.server.presence import announced
 from boxcar.server.process import TritonProcess
+from boxcar.server.repairs import Repairs
 from boxcar.server.shared_memory import SharedMemory
 from boxcar.server.switch import Switcher
-from boxcar.server.watchdog import Watchdog
+from boxcar.server.watchdog import Fault, Watchdog
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1.0
 _BACK_OFF_SECONDS = (0, 1, 2, 4, 8)  # one more quick failure than these is a crash loop
+_EXIT_SECONDS = 0.5  # for a Triton that dropped a call to be seen as dead
 _HEALTHY_SECONDS = 15  # long enough to have passed a canary
 
 
 class Supervisor:
+    """One thread watches, and another follows the repository, as a load can take minutes."""
+
     def __init__(
         self,
         installation: Installation,
@@ -55,8 +65,13 @@ class Supervisor:
         self._triton: TritonProcess | None = None
         self._launching = threading.Lock()
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._supervise, name="supervisor", daemon=True)
-        self._follower = Follower(repository, self._mirror)
+        self._threads = [
+            threading.Thread(target=self._every_tick, args=(job,), name=job.__name__, daemon=True)
+            for job in (self._watch, self._follow)
+        ]
+        self._claims = Claims()
+        self._follower = Follower(repository, self._mirror, self)
+        self._presence = ExitStack()
         self._quick_failures = 0
         self.restarts = 0
         self.failure: BaseException | None = None
@@ -66,11 +81,14 @@ class Supervisor:
         return self._follower.releases
 
     def start(self) -> None:
-        self._follower.start(self.gpu.prepare)
+        self._follower.start()
         self._others = self._mirror.copy_others(self._repository)
         self.gpu.warn_if_unused()
         self._launch()
-        self._thread.start()
+        url = str(self._ports.address("http", self._ports.http))
+        self._presence.enter_context(announced(self._repository.root, url))
+        for thread in self._threads:
+            thread.start()
 
     def wait(self, timeout: float | None = None) -> None:
         """Blocks while the server is kept up. Raises if that has been given up."""
@@ -93,14 +111,52 @@ class Supervisor:
         finally:  # a second Ctrl-C cuts the wait short
             if self._triton:
                 self._triton.kill()
-            if self._thread.is_alive():
-                self._thread.join(5)
+            self._presence.close()
+            for thread in self._threads:
+                if thread.is_alive():
+                    thread.join(2)  # an engine's build goes on for minutes
             self._follower.close()
             shutil.rmtree(self._scratch, ignore_errors=True)
 
+    def prepare(self, release: Release) -> Release:
+        return self.gpu.prepare(release)
+
+    @contextmanager
+    def changing(self, name: str) -> Iterator[None]:
+        while not self._stopping.is_set():
+            with self._claims.one(name):
+                if self._triton and self._triton.is_running():
+                    yield
+                    return
+            self._stopping.wait(_TICK_SECONDS)
+        raise ServerError("The server is stopping.")
+
+    def switch(self, old: Release | None, new: Release) -> None:
+        assert self._triton is not None
+        self._fit_shared_memory(new)
+        try:
+            self._watchdog.expect(new.manifest, self._switcher.switch(old, new))
+        except BoxcarError as error:
+            time.sleep(_EXIT_SECONDS)
+            if self._triton.is_running():
+                raise
+            raise TritonDiedError("Triton failed while it was loading.") from error
+        finally:
+            self._watchdog.reset()
+
+    def unload(self, name: str) -> None:
+        self._switcher.unload(name)
+
+    def publish(self, notices: Mapping[str, Notice]) -> None:
+        with suppress(BoxcarError, OSError), self.changing(BLANK_ENSEMBLE):
+            if self._triton and self._mirror.write_notices(notices_text(notices)):
+                self._triton.control("load", BLANK_ENSEMBLE, self._timeout)
+
     def _launch(self) -> None:
+        self._follower.drop_staged()
+        self._mirror.keep_only([*self._others, BLANK_ENSEMBLE])
+        self._mirror.write_notices(notices_text(self._follower.notices))
         for release in self.releases.values():
-            self._mirror.remove(release.trial_name)
             self._mirror.write_steps(release)
             self._mirror.write_ensemble(release)
         environment = self.gpu.environment(self._has_foreign_models)
@@ -118,8 +174,10 @@ class Supervisor:
             )
         try:
             triton.wait_until_ready(self._timeout)
-            self._watchdog = Watchdog(triton)
+            instances = Instances(triton)
+            self._watchdog = Watchdog(triton, instances)
             self._switcher = Switcher(triton, self._mirror, self._timeout)
+            self._repairs = Repairs(triton, instances, self._switcher, self._claims)
             self._shared_memory = SharedMemory(triton, self._has_foreign_models)
             self._fit_shared_memory()
             ports = (self._ports.http, self._ports.grpc, self._ports.metrics)
@@ -164,34 +222,63 @@ class Supervisor:
                 break
         self._watchdog.expect(release.manifest, time.monotonic() - sent)
 
-    def _supervise(self) -> None:
+    def _every_tick(self, job: Callable[[], None]) -> None:
         try:
             while not self._stopping.wait(_TICK_SECONDS):
-                if not self._restart_if_faulty() and not self._stopping.is_set():
-                    self._follower.follow(self._prepare, self._switch, self._switcher.unload)
-                    if self._shared_memory.reclaim(self._switcher.reload):
-                        self._watchdog.reset()
+                job()
         except Exception as error:  # noqa: BLE001  # handed to whoever waits
             if not self._stopping.is_set():
                 self.failure = error
                 self._stopping.set()
 
-    def _restart_if_faulty(self) -> bool:
+    def _follow(self) -> None:
+        self._follower.follow()
+        if self._shared_memory.reclaim(self._reload):
+            self._watchdog.reset()
+
+    def _reload(self, model: str) -> None:
+        release = self._release_with(model)
+        with self.changing(release.name if release else model):
+            self._switcher.reload(model)
+
+    def _release_with(self, model: str) -> Release | None:
+        return next(
+            (each for each in self.releases.values() if model in models_of(each.name)), None
+        )
+
+    def _watch(self) -> None:
         self._open_files.make_room()
-        fault = self._watchdog.fault(self.releases)
-        if not fault or self._stopping.is_set():
-            return False
+        changing = {*self._claims.names, *self._repairs.under_way}
+        fault = self._failed_repair() or self._watchdog.fault(self.releases, self._others, changing)
+        if not fault or self._stopping.is_set() or self._repair(fault):
+            return
         # A server that does useful work between faults is better kept than given up.
         lasted = time.monotonic() - self._up_since > _HEALTHY_SECONDS
         if lasted or self._watchdog.has_served_clients:
             self._quick_failures = 0
-        self._restart(fault)
-        self._follower.triton_was_restarted()
-        return True
+        assert self._triton is not None
+        self._triton.kill()  # first, which ends any load that is under way
+        with self._claims.everything():
+            self._restart(fault.reason)
+
+    def _repair(self, fault: Fault) -> bool:
+        release = self._release_with(fault.models[0]) if fault.models else None
+
+        def in_use() -> bool:
+            return release is None or self.releases.get(release.name) is release
+
+        return self._repairs.start(fault, release, in_use, self._watchdog.reset)
+
+    def _failed_repair(self) -> Fault | None:
+        while self._repairs.failures and self._triton and self._triton.is_running():
+            release, reason = self._repairs.failures.pop()
+            if not (release and release.is_staged):
+                return Fault(reason.rstrip("."))
+            giving_up = partial(self._follower.give_up, release, reason)
+            threading.Thread(target=giving_up, daemon=True).start()
+        return None
 
     def _restart(self, fault: str) -> None:
-        assert self._triton is not None
-        self._triton.kill()
         while self._quick_failures < len(_BACK_OFF_SECONDS):
             delay = _BACK_OFF_SECONDS[self._quick_failures]
             self._quick_failures += 1
@@ -207,31 +294,6 @@ class Supervisor:
                 log.info("Triton is serving again.")
                 return
         raise ServerError(f"Giving up after {self._quick_failures} restarts in a row: {fault}.")
-
-    def _prepare(self, new: Release) -> Release:
-        """An engine takes minutes to build, and the version in use is watched all that while."""
-        prepared: Future[Release] = Future()
-
-        def work() -> None:
-            try:
-                prepared.set_result(self.gpu.prepare(new))
-            except Exception as error:  # noqa: BLE001  # raised again by `result`
-                prepared.set_exception(error)
-
-        # An executor's thread would hold up the exit until the build ends.
-        threading.Thread(target=work, name="prepare", daemon=True).start()
-        while not wait([prepared], _TICK_SECONDS).done:
-            if self._stopping.is_set():
-                raise ServerError("The server is stopping.")
-            self._restart_if_faulty()
-        return prepared.result()
-
-    def _switch(self, old: Release | None, new: Release) -> None:
-        self._fit_shared_memory(new)
-        try:
-            self._watchdog.expect(new.manifest, self._switcher.switch(old, new))
-        finally:
-            self._watchdog.reset()
 
     def _fit_shared_memory(self, *coming: Release) -> None:
         self._shared_memory.fit_to([each.manifest for each in (*self.releases.values(), *coming)])

@@ -33,7 +33,7 @@ class Switcher:
             self.unload(old.name)
         try:
             self._load(*self._mirror.write_steps(new), self._mirror.write_ensemble(new))
-            return self._try_out(new.name)
+            return self.try_out(new.name)
         except (BoxcarError, OSError):
             self.unload(new.name)
             if old:
@@ -54,7 +54,7 @@ class Switcher:
         trial = new.trial_name
         try:
             self._load(*self._mirror.write_steps(old, new), self._mirror.write_ensemble(new, trial))
-            seconds = self._try_out(trial)
+            seconds = self.try_out(trial)
             self._drop(trial)
             self._load(self._mirror.write_ensemble(new))
         except (BoxcarError, OSError):
@@ -73,7 +73,7 @@ class Switcher:
         with contextlib.suppress(BoxcarError):
             self._load(*self._mirror.write_steps(old), self._mirror.write_ensemble(old))
 
-    def _try_out(self, model: str) -> float:
+    def try_out(self, model: str) -> float:
         """Returns the seconds that an image takes, once a first one has warmed the steps."""
         self._timed_canary(model)
         return self._timed_canary(model)

@@ -16,7 +16,7 @@ from boxcar.core.errors import OverloadedError
 from boxcar.core.manifest import Batching
 from boxcar.steps.triton_server import Lengths
 
-_IDLE_GAP = 0.005  # a longer wait for a request means that the first queue was empty
+IDLE_GAP = 0.005  # a longer wait for a request means that the first queue was empty
 _READ_WHILE_BUSY = 0.25
 _READ_WHILE_PRESSED = 0.03
 _READ_WHILE_BLIND = 1.0
@@ -52,7 +52,7 @@ class Admission:
 
     def _admits(self) -> bool:
         now = self._clock()
-        if now - self._idle_since > _IDLE_GAP:
+        if now - self._idle_since > IDLE_GAP:
             self._to_refuse = 0
         if not self._to_refuse and self._needs_reading(now):
             self._read(now)
@@ -72,7 +72,7 @@ class Admission:
             return not self._was_full or age > _READ_WHILE_PRESSED
         # Later queues grow only by what is admitted, but the first grows by itself.
         interval = _READ_WHILE_PRESSED if self._was_pressed else _READ_WHILE_BUSY
-        return age > interval and now - self._idle_since <= _IDLE_GAP
+        return age > interval and now - self._idle_since <= IDLE_GAP
 
     def _read(self, now: float) -> None:
         self._read_at = now

@@ -16,7 +16,7 @@ from typing import TypeVar
 import numpy as np
 
 from boxcar.core.arrays import Array, Outputs
-from boxcar.core.contract import CANDIDATES
+from boxcar.core.contract import CANDIDATES, DETECTOR_TIMES
 from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
 from boxcar.core.errors import RequestError
 from boxcar.core.manifest import GRAPH_FILE, Manifest
@@ -31,6 +31,12 @@ _HAND_OVER_SECONDS = 0.001  # a batch that comes sooner than this after the last
 
 Job = Callable[[], tuple[Array, Options]]
 """Gives a request's pixels and options, or raises."""
+
+
+def timed(candidates: Array, started: float, batch: int) -> Outputs:
+    """A request's outputs, just after its inference."""
+    times = np.array([(started, time.monotonic(), batch)] * len(candidates))
+    return {CANDIDATES: candidates, DETECTOR_TIMES: times}
 
 
 class CpuDetector:
@@ -61,11 +67,14 @@ class CpuDetector:
         had_waited = time.monotonic() - self._free_since < _HAND_OVER_SECONDS
         few = len(batch) <= max(1, self._lanes.count // 2) and self._lanes.idle and not had_waited
         batch = [_finished(job).result for job in batch]  # requests must not outlive this call
+        size = len(batch)
         alone = self._others is None or self._others.begin()
         if few and (alone or self._wide_fits_own_cores):
-            futures = [_finished(partial(self._run, self._wide, job)) for job in batch]
+            futures = [_finished(partial(self._run, self._wide, job, size)) for job in batch]
         else:
-            futures = self._lanes.start([partial(self._run, self._narrow, job) for job in batch])
+            futures = self._lanes.start(
+                [partial(self._run, self._narrow, job, size) for job in batch]
+            )
         if self._others:
             futures[-1].add_done_callback(self._others.end)
         self._free_since = time.monotonic()
@@ -76,15 +85,17 @@ class CpuDetector:
         if self._others:
             self._others.close()
 
-    def _run(self, runtime: Runtime, job: Job) -> Outputs:
+    def _run(self, runtime: Runtime, job: Job, batch: int) -> Outputs:
+        started = time.monotonic()
         pixels, options = job()
         # Clients can reach this model directly, past the limits of the first step.
         if not all(0 < side <= self._longest_side for side in pixels.shape[1:3]):
             raise RequestError("These pixels are not of a size that the detector was built for.")
         floor = options.lowest_confidence
         if len(pixels) == 1:
-            return {CANDIDATES: runtime(pixels, floor, options.lowest_mask_confidence)}
-        return {CANDIDATES: np.concatenate([runtime(image[None], floor) for image in pixels])}
+            return timed(runtime(pixels, floor, options.lowest_mask_confidence), started, batch)
+        found = np.concatenate([runtime(image[None], floor) for image in pixels])
+        return timed(found, started, batch)
 
 
 def _finished(work: Callable[[], T]) -> Future[T]:

@@ -1,5 +1,6 @@
 """The detector on a GPU, in a Triton that has no backend of its own for that."""
 
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -11,7 +12,7 @@ from boxcar.core.cache import locked
 from boxcar.core.contract import CANDIDATES, PIXELS
 from boxcar.core.errors import RequestError
 from boxcar.core.manifest import GRAPH_FILE, Manifest
-from boxcar.steps.cpu_detector import Job
+from boxcar.steps.cpu_detector import Job, timed
 from boxcar.steps.runtimes.onnxruntime_gpu import planned_session
 from boxcar.steps.warm_up import warm_up_batches
 
@@ -31,7 +32,7 @@ class GpuDetector:
     def start(self, batch: Sequence[Job]) -> list[Future[Outputs]]:
         """They are all done when it returns."""
         futures = [Future[Outputs]() for _ in batch]
-        images = {}
+        images, started = {}, time.monotonic()
         for future, job in zip(futures, batch, strict=True):
             try:
                 images[future] = self._checked(job()[0])
@@ -44,7 +45,7 @@ class GpuDetector:
                 future.set_exception(error)
         else:
             for future, candidates in zip(images, found, strict=True):
-                future.set_result({CANDIDATES: candidates})
+                future.set_result(timed(candidates, started, len(batch)))
         return futures
 
     def close(self) -> None:

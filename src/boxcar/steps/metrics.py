@@ -1,44 +1,74 @@
-"""boxcar's own counters, on Triton's metrics port."""
+"""boxcar's own counters and histograms, on Triton's metrics port."""
 
 from __future__ import annotations  # Triton adds its classes to pb_utils only after this import
 
 import os
 import threading
+import time
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 
 import triton_python_backend_utils as pb_utils
 
 from boxcar.core.contract import RESTARTS_VARIABLE
-from boxcar.core.errors import AbandonedError, OverloadedError, RequestError
+from boxcar.core.errors import (
+    AbandonedError,
+    OverloadedError,
+    RequestError,
+    UnavailableError,
+)
+from boxcar.core.timing import BATCH_BUCKETS, REQUEST_BUCKETS, STEP_BUCKETS, Timing
 
-_DESCRIPTIONS = {
+_COUNTERS = {
     "boxcar_decode_seconds_total": "Time spent decoding and resizing accepted images",
     "boxcar_images_total": "Images accepted",
     "boxcar_refusals_total": "Requests refused, by cause",
     "boxcar_detections_total": "Objects returned",
+    "boxcar_class_detections_total": "Objects returned, by class",
+    "boxcar_class_score_total": "The sum of their scores, by class",
 }
-_CAUSES = ((RequestError, "option"), (OverloadedError, "overload"), (AbandonedError, "abandoned"))
+_HISTOGRAMS: dict[str, tuple[str, Sequence[float]]] = {
+    "boxcar_request_seconds": ("From the first queue to the end of the last step", REQUEST_BUCKETS),
+    "boxcar_queue_seconds": ("Time spent waiting for a step", STEP_BUCKETS),
+    "boxcar_step_seconds": ("Time spent in a step", STEP_BUCKETS),
+    "boxcar_batch_size": ("The batch that each image was in", BATCH_BUCKETS),
+    "boxcar_score": ("Scores of the objects returned", [tenth / 10 for tenth in range(1, 10)]),
+}
+_CAUSES = (
+    (RequestError, "option"),
+    (OverloadedError, "overload"),
+    (AbandonedError, "abandoned"),
+    (UnavailableError, "reloading"),
+)
 _FLUSH_SECONDS = 1.0
+_MOST_CLASSES, _OTHER_CLASSES = 100, b"(others)"
 
-_Key = tuple[str, str]  # a family's name, and a cause or nothing
+_Labels = tuple[tuple[str, str], ...]
+_Key = tuple[str, _Labels]
 
 
 class StepMetrics:
-    """Each update is a round trip to Triton, so counts gather here and go over once a second."""
+    """Each update is a round trip to Triton, so counts gather here and go over once a second.
+
+    Triton's own histograms would take one for every value. So a histogram goes over as the
+    counters that make it up, which Prometheus queries in the same way.
+    """
 
     def __init__(self, model: str) -> None:
         self._model = model
         self._totals: dict[_Key, float] = {}
+        self._histograms: dict[_Key, list[float]] = {}
+        """The count in each bucket alone, then the sum."""
+        self._classes: dict[bytes, list[float]] = {}
         self._counting = threading.Lock()
         self._sent: dict[_Key, float] = {}
+        self._families: dict[str, pb_utils.MetricFamily] = {}
         self._metrics: dict[_Key, pb_utils.Metric] = {}
         self._closing = threading.Event()
         self._flusher = threading.Thread(target=self._flush_regularly, daemon=True)
         family = pb_utils.MetricFamily
         try:
-            self._families = {
-                name: family(name=name, description=description, kind=family.COUNTER)
-                for name, description in _DESCRIPTIONS.items()
-            }
             self._restart_family = family(
                 name="boxcar_restarts", description="Times Triton was restarted", kind=family.GAUGE
             )
@@ -51,14 +81,31 @@ class StepMetrics:
     def count_refusal(self, error: BaseException) -> None:
         cause = next((cause for kind, cause in _CAUSES if isinstance(error, kind)), None)
         if cause:
-            self._add(("boxcar_refusals_total", getattr(error, "cause", cause)), 1)
+            self._add("boxcar_refusals_total", 1, ("cause", getattr(error, "cause", cause)))
 
     def count_image(self, seconds: float) -> None:
-        self._add(("boxcar_decode_seconds_total", ""), seconds)
-        self._add(("boxcar_images_total", ""), 1)
+        self._add("boxcar_decode_seconds_total", seconds)
+        self._add("boxcar_images_total", 1)
 
-    def count_detections(self, count: int) -> None:
-        self._add(("boxcar_detections_total", ""), count)
+    def count_detections(self, labels: Iterable[bytes], scores: Sequence[float]) -> None:
+        self._add("boxcar_detections_total", len(scores))
+        with self._counting:
+            for label, score in zip(labels, scores, strict=True):
+                fits = label in self._classes or len(self._classes) < _MOST_CLASSES
+                own = self._classes.setdefault(label if fits else _OTHER_CLASSES, [0, 0])
+                own[0] += 1
+                own[1] += score
+                self._observe("boxcar_score", score)
+
+    def count_timing(self, timing: Timing) -> None:
+        whole = 0.0
+        with self._counting:
+            for kind, step, seconds in timing.parts():
+                self._observe(f"boxcar_{kind}_seconds", seconds, ("step", step))
+                whole += seconds
+            self._observe("boxcar_request_seconds", whole)
+            if timing.batch >= 1:
+                self._observe("boxcar_batch_size", timing.batch)
 
     def close(self) -> None:
         self._closing.set()
@@ -67,17 +114,47 @@ class StepMetrics:
         self._metrics.clear()  # Triton wants each metric gone before its family
         self.__dict__.pop("_restarts", None)
 
-    def _add(self, key: _Key, amount: float) -> None:
+    def _add(self, name: str, amount: float, *labels: tuple[str, str]) -> None:
         with self._counting:
-            self._totals[key] = self._totals.get(key, 0) + amount
+            self._totals[name, labels] = self._totals.get((name, labels), 0) + amount
+
+    def _observe(self, name: str, value: float, *labels: tuple[str, str]) -> None:
+        bounds = _HISTOGRAMS[name][1]
+        if (counts := self._histograms.get((name, labels))) is None:
+            counts = self._histograms[name, labels] = [0] * (len(bounds) + 2)
+        counts[bisect_left(bounds, value)] += 1
+        counts[-1] += value
+
+    def _series(self) -> Iterator[tuple[_Key, float]]:
+        yield from self._totals.items()
+        for label, (count, scores) in self._classes.items():
+            own = (("class", label.decode()),)
+            yield ("boxcar_class_detections_total", own), count
+            yield ("boxcar_class_score_total", own), scores
+        for (name, labels), counts in self._histograms.items():
+            bounds = [*(f"{bound:g}" for bound in _HISTOGRAMS[name][1]), "+Inf"]
+            for bound, count in zip(bounds, accumulate(counts[:-1]), strict=True):
+                yield (f"{name}_bucket", (*labels, ("le", bound))), count
+            yield (f"{name}_count", labels), sum(counts[:-1])
+            yield (f"{name}_sum", labels), counts[-1]
 
     def _flush_regularly(self) -> None:
         while not self._closing.wait(_FLUSH_SECONDS):
-            for key, total in self._totals.copy().items():
-                if key not in self._metrics:
-                    name, cause = key
-                    labels = {"model": self._model} | ({"cause": cause} if cause else {})
-                    self._metrics[key] = self._families[name].Metric(labels=labels)
-                if unsent := total - self._sent.get(key, 0):
-                    self._metrics[key].increment(unsent)
+            with self._counting:
+                series = list(self._series())
+            for key, total in series:
+                if total > self._sent.get(key, -1):
+                    self._metric(key).increment(total - self._sent.get(key, 0))
                     self._sent[key] = total
+                    time.sleep(0)  # a round trip holds Python's lock, which a request may want
+
+    def _metric(self, key: _Key) -> pb_utils.Metric:
+        name, labels = key
+        if name not in self._families:
+            meaning = _COUNTERS.get(name) or _HISTOGRAMS[name.rpartition("_")[0]][0]
+            family = pb_utils.MetricFamily
+            self._families[name] = family(name=name, description=meaning, kind=family.COUNTER)
+        if key not in self._metrics:
+            own = {"model": self._model, **dict(labels)}
+            self._metrics[key] = self._families[name].Metric(labels=own)
+        return self._metrics[key]

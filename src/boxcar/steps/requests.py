@@ -6,17 +6,33 @@ import json
 import traceback
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from functools import lru_cache
+from functools import lru_cache, wraps
 from pathlib import Path
+from typing import TypeVar, cast
 
 import triton_python_backend_utils as pb_utils
 
 from boxcar.core.arrays import Array, Outputs
-from boxcar.core.errors import RequestError, UnavailableError
+from boxcar.core.errors import RequestError, UnavailableError, quoted
 from boxcar.core.manifest import Manifest
 from boxcar.core.options import OptionReader, Options
+from boxcar.steps.vitals import OwnVitals
 
 _LONGEST_REMEMBERED = 2000
+_VITALS = OwnVitals()  # a process is one instance
+
+Execute = TypeVar("Execute", bound=Callable[..., object])
+
+
+def watched(execute: Execute) -> Execute:
+    """Lets the supervisor see how long a batch has been under way."""
+
+    @wraps(execute)
+    def marked(*arguments: object) -> object:
+        with _VITALS:
+            return execute(*arguments)
+
+    return cast(Execute, marked)
 
 
 def version_directory(args: Mapping[str, str]) -> Path:
@@ -30,6 +46,12 @@ def tensor(request: pb_utils.InferenceRequest, name: str) -> Array:
     return found.as_numpy()
 
 
+def times(request: pb_utils.InferenceRequest, name: str) -> list[float] | None:
+    """An earlier step's. A client that calls this step by itself sends none."""
+    found = pb_utils.get_input_tensor_by_name(request, name)
+    return None if found is None else list(found.as_numpy().ravel().tolist())
+
+
 def respond(
     request: pb_utils.InferenceRequest, work: Callable[[], Outputs | Future[Outputs]]
 ) -> pb_utils.InferenceResponse | None:
@@ -39,7 +61,7 @@ def respond(
         if not isinstance(result, Future):
             return _success(result)
     except Exception as error:  # noqa: BLE001
-        return _failure(error)
+        return _failure(error, _id_of(request))
     return respond_when_done(request, result)
 
 
@@ -47,16 +69,32 @@ def respond_when_done(
     request: pb_utils.InferenceRequest, result: Future[Outputs]
 ) -> pb_utils.InferenceResponse | None:
     """None means that it is sent later, while the step goes on to other requests."""
+    request_id = _id_of(request)
     if result.done():
-        return _outcome(result)
-    sender, final = request.get_response_sender(), pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL
-    result.add_done_callback(lambda done: sender.send(_outcome(done), final))
+        return _outcome(result, request_id)
+    sender = request.get_response_sender()
+
+    def send(done: Future[Outputs]) -> None:
+        try:
+            sender.send(_outcome(done, request_id), pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+        finally:
+            _VITALS.defer(-1)
+
+    _VITALS.defer(1)
+    result.add_done_callback(send)
     return None
 
 
-def _outcome(done: Future[Outputs]) -> pb_utils.InferenceResponse:
+def _id_of(request: pb_utils.InferenceRequest) -> str:
+    try:
+        return request.request_id()
+    except UnicodeDecodeError:  # it must not fail the others in its batch
+        return ""
+
+
+def _outcome(done: Future[Outputs], request_id: str) -> pb_utils.InferenceResponse:
     error = done.exception()  # raising it here would tie the image into a reference cycle
-    return _success(done.result()) if error is None else _failure(error)
+    return _success(done.result()) if error is None else _failure(error, request_id)
 
 
 def _success(outputs: Outputs) -> pb_utils.InferenceResponse:
@@ -64,13 +102,14 @@ def _success(outputs: Outputs) -> pb_utils.InferenceResponse:
     return pb_utils.InferenceResponse(output_tensors=tensors)
 
 
-def _failure(error: BaseException) -> pb_utils.InferenceResponse:
+def _failure(error: BaseException, request_id: str) -> pb_utils.InferenceResponse:
     if isinstance(error, RequestError):
         failure = pb_utils.TritonError(str(error), pb_utils.TritonError.INVALID_ARG)
     elif isinstance(error, UnavailableError):
         failure = pb_utils.TritonError(str(error), pb_utils.TritonError.UNAVAILABLE)
     else:
-        pb_utils.Logger.log_error("".join(traceback.format_exception(error)))
+        about = f"[request id: {quoted(request_id, 200)}] " if request_id else ""
+        pb_utils.Logger.log_error(about + "".join(traceback.format_exception(error)))
         failure = pb_utils.TritonError(f"{type(error).__name__}: {error}")
     return pb_utils.InferenceResponse(output_tensors=[], error=failure)
 

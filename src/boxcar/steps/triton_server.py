@@ -21,6 +21,11 @@ Lengths = tuple[int, int]
 """Requests waiting for the first step, and for the later ones."""
 
 
+def served_name(version_folder: Path) -> str:
+    """Of the step's detector. A staged version's is not the one in its manifest."""
+    return version_folder.parent.name.rpartition("_")[0]
+
+
 def queue_lengths(name: str) -> Lengths | None:
     """None where Triton has metrics off."""
     try:

@@ -8,12 +8,14 @@ from typing import NamedTuple, Protocol
 
 from boxcar.client.asynchronous import Description
 from boxcar.core.detections import Detections
+from boxcar.core.timing import Timing
 
 
 class Answer(NamedTuple):
     found: Detections
     model: str
     version: int
+    timing: Timing | None = None
 
 
 class Detectors(Protocol):

@@ -10,6 +10,8 @@ from boxcar.core.errors import FileError, UsageError
 from boxcar.streams.decoding import Decoding
 from boxcar.streams.detecting import Detectors, Turns
 from boxcar.streams.overlay import Overlay
+from boxcar.streams.passwords import shown
+from boxcar.streams.replicas import Replica
 from boxcar.streams.reporter import Outputs, Reporter
 from boxcar.streams.runner import Runner, Shared
 from boxcar.streams.stream import MOST_STREAMS
@@ -17,9 +19,14 @@ from boxcar.streams.stream import MOST_STREAMS
 Labels = Mapping[str, Sequence[str]]
 """The class names of each served detector."""
 
+_ALONE = Replica()
+
 
 class Streams:
-    def __init__(self, overlay: Overlay, detectors: Detectors, outputs: Outputs) -> None:
+    def __init__(
+        self, overlay: Overlay, detectors: Detectors, outputs: Outputs, replica: Replica = _ALONE
+    ) -> None:
+        self._replica = replica
         self.runners: dict[str, Runner] = {}
         self._overlay, self.outputs = overlay, outputs
         self._shared = Shared(detectors, Turns(), Decoding())
@@ -32,10 +39,22 @@ class Streams:
         status["error"] = status["error"] or self.outputs.publisher.problem()
         return reporter.stream.to_dict() | {"status": status}
 
+    def elsewhere(self, name: str) -> str | None:
+        """A message, if a stream with this id is another replica's to read."""
+        owner = self._replica.owner(name, list(self._overlay.base))
+        if owner == self._replica.ordinal:
+            return None
+        return (
+            f"The stream {shown(name)} falls to replica {owner}, and this is replica "
+            f"{self._replica.ordinal}. Call that one."
+        )
+
     async def put(self, name: str, given: Any, labels: Labels) -> bool:
         """Returns whether the stream is new."""
         async with self._editing:
             new = name not in self.runners
+            if new and (elsewhere := self.elsewhere(name)):
+                raise UsageError(elsewhere)
             if new and len(self.runners) >= MOST_STREAMS:
                 raise UsageError(f"One server takes at most {MOST_STREAMS} streams. Delete one.")
             changed = self._overlay.with_stream(name, given)
@@ -73,7 +92,13 @@ class Streams:
         self._follow()
 
     def _follow(self) -> None:
-        wanted, old = self._overlay.streams(), self.runners
+        # One that was added here stays here, as no other replica knows of it.
+        wanted = {
+            name: stream
+            for name, stream in self._overlay.streams().items()
+            if name not in self._overlay.base or not self.elsewhere(name)
+        }
+        old = self.runners
         self.runners = {}
         self._shared.decoding.streams = sum(not stream.paused for stream in wanted.values())
         for name, stream in wanted.items():

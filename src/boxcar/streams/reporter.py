@@ -73,7 +73,8 @@ class Reporter:
     def thresholds(self, description: Description) -> Thresholds | None:
         """None where no stage wants lower scores. Raises `RequestError` as the detector would."""
         self._pipeline.use_labels(description.labels)
-        if (floor := self._pipeline.floor) is None:
+        # Between tiles, an unsure piece could be merged into a box that is published.
+        if (floor := self._pipeline.floor) is None or self.stream.tile:
             return None
         if self._thresholds is None or self._thresholds[0] is not description:
             try:
@@ -85,7 +86,7 @@ class Reporter:
 
     def report(self, taken: Taken, result: Result, still: bool) -> None:
         """Raises `RequestError` if a stage names a class that the detector lacks."""
-        (found, model, version), description, passes = result
+        (found, model, version, _), description, passes = result
         self._pipeline.use_labels(description.labels)
         scene = self._pipeline(found, taken.seconds, passes)
         self.tally.answered(taken.at, still)

@@ -25,12 +25,13 @@ from boxcar.streams.intake import Intake, Taken
 from boxcar.streams.motion import MotionGate
 from boxcar.streams.reporter import Reporter, Result
 from boxcar.streams.stream import Stream
+from boxcar.streams.tiling import with_tiles
 from boxcar.vision.video.shrinking import shrink
 
 log = logging.getLogger(__name__)
 
 _DETECTOR_PAUSE = 0.25
-_TRITON_IS_AWAY = "Triton is not answering, and is being restarted."
+_TRITON_IS_AWAY = "The detector is not answering just now."
 
 
 class Shared(NamedTuple):
@@ -202,6 +203,12 @@ class Runner:
             # Another version went live. It may need more pixels, or not know of shrunk frames.
             whole = await self._shared.decoding.run(lambda: shrink(frame, None).payload())
             answer = await detectors.detect(model, whole, parameters)
+        if self.stream.tile:
+            pixels = partial(self._shared.decoding.run, frame.pixels)
+            send = partial(detectors.detect, model, options=parameters)
+            answer = await with_tiles(
+                answer, self.stream.tile, pixels, send, description, parameters
+            )
         return Result(
             answer, description, thresholds.passed_by(answer.found) if thresholds else None
         )

@@ -21,7 +21,8 @@ from pydantic import (
     with_config,
 )
 
-from boxcar.core.contract import DEFAULT_NAME
+from boxcar.client.tiles import SMALLEST_TILE
+from boxcar.core.contract import DEFAULT_NAME, without_staged
 from boxcar.core.errors import RequestError, UsageError, nearest
 from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters, folded, truth
 from boxcar.streams.motion import Motion
@@ -98,6 +99,11 @@ _Source = Annotated[
 _Options = Annotated[dict[str, Any], AfterValidator(_known_options)]
 # Read from its text, or `true` would count as 1.
 _Rate = Annotated[float, Field(ge=0.0001, le=1000), BeforeValidator(str)]
+_Tile = Annotated[
+    int,
+    Field(ge=SMALLEST_TILE, le=2**16, description="Also look at tiles of this many pixels."),
+    BeforeValidator(str),
+]
 _Metadata = Annotated[
     Any, AfterValidator(_small_metadata), Field(description="It comes back in each event.")
 ]
@@ -133,6 +139,7 @@ class Stream:
     snapshots: _Truth = False
     collect: Annotated[Collecting | None, _OR_TRUTH] = None
     paused: _Truth = False
+    tile: _Tile | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any], read_source: Callable[[str], Source]) -> Stream:
@@ -203,7 +210,8 @@ _VALIDATOR = TypeAdapter(Stream)
 
 def served_model(asked: str | None, served: Sequence[str]) -> str:
     """Unless one is asked for, the only detector, or the one with the default name."""
-    name = asked or (served[0] if len(served) == 1 else DEFAULT_NAME)
+    live = without_staged(served)
+    name = asked or (live[0] if len(live) == 1 else DEFAULT_NAME)
     if name not in served:
         problem = f"there is no detector named {shown(asked)}" if asked else "no model is named"
         raise UsageError(f"{problem}. Name one of: {', '.join(served)}.")

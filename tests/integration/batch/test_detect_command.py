@@ -185,7 +185,8 @@ def test_a_server_restart_loses_no_image(scheme, victim, triton, tiny_repository
         with subprocess.Popen(command, cwd=tmp_path) as process:
             wait_for(lambda: out.exists() and out.stat().st_size)
             served.process_of(victim).kill()
-        assert (process.returncode, served.metric("boxcar_restarts")) == (0, 1)
+        assert process.returncode == 0
+        assert "is serving again" in served.log
     assert (
         len({(record["file"], record.get("frame")) for record in lines(out)})
         == len(lines(out))

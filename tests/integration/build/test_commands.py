@@ -3,18 +3,21 @@
 import json
 import multiprocessing
 import os
+import shutil
 import signal
+from itertools import count, groupby
 from pathlib import Path
 
 import pytest
 
 import boxcar
+from boxcar.repository.configs import read_config
 from boxcar.repository.store import Repository
 
 from tests.support import tiny_models as tiny
 from tests.support.in_process import detect, error_line, run
 from tests.support.project import CPU, contents
-from tests.support.scenes import assert_finds, encoded, scene
+from tests.support.scenes import encoded, scene
 
 
 def test_versions_are_pruned_and_roll_back(tiny_model, own_repository):
@@ -56,8 +59,20 @@ def test_detectors_are_added_and_removed_one_at_a_time(own_repository, tmp_path)
     assert "It has detect" in error_line(run("remove", "x", "--repository", own_repository))
 
 
-def add_and_die(root, moves):
-    """Adds a version, but is killed before its `moves`-th rename."""
+def add(repository):
+    repository.add(repository.manifest("detect", 1), repository.graph("detect", 1))
+
+
+def promote(repository):
+    repository.promote("detect", 3, 2)
+
+
+def roll_back(repository):
+    repository.roll_back("detect")
+
+
+def change_and_die(change, root, moves):
+    """It is killed before its `moves`-th rename."""
 
     def counted(move):
         def wrapper(*arguments):
@@ -70,20 +85,38 @@ def add_and_die(root, moves):
         return wrapper
 
     Path.rename, Path.replace = counted(Path.rename), counted(Path.replace)
-    repository = Repository(root)
-    repository.add(repository.manifest("detect", 1), repository.graph("detect", 1))
+    change(Repository(root))
 
 
-@pytest.mark.parametrize("moves", range(8))
-def test_a_build_killed_at_any_point_leaves_the_old_version(moves, tiny_model, own_repository):
-    build = multiprocessing.get_context("fork").Process(
-        target=add_and_die, args=(own_repository, moves)
-    )
-    build.start()
-    build.join()
-    assert build.exitcode == -signal.SIGKILL
-    assert Repository(own_repository).detectors() == {"detect": 1}
-    assert_finds(detect(own_repository, encoded(scene())))
-    boxcar.build(tiny_model, own_repository, confidence=0.8, **CPU)
-    assert len(detect(own_repository, encoded(scene()))) == 1
-    assert not list(own_repository.rglob(".staging"))
+@pytest.fixture(scope="module")
+def three_versions(tiny_model, tiny_repository, tmp_path_factory):
+    """2 is live and finds one square. 1, and the staged 3, find two."""
+    root = shutil.copytree(tiny_repository, tmp_path_factory.mktemp("three") / "r")
+    boxcar.build(tiny_model, root, confidence=0.8, **CPU)
+    return boxcar.build(tiny_model, root, confidence=0.3, stage=True, **CPU)
+
+
+@pytest.mark.parametrize(("change", "target"), [(add, 4), (promote, 3), (roll_back, 1)])
+def test_a_kill_at_any_point_leaves_a_repository_that_serves(
+    change, target, three_versions, tmp_path
+):
+    seen = []
+    for moves in count():
+        root = shutil.copytree(three_versions, tmp_path / str(moves))
+        changing = multiprocessing.get_context("fork").Process(
+            target=change_and_die, args=(change, root, moves)
+        )
+        changing.start()
+        changing.join()
+        repository = Repository(root)
+        seen.append(live := repository.require("detect"))
+        assert len(detect(root, encoded(scene()))) == (1 if live == 2 else 2)
+        assert repository.history("detect").chain[0] == live
+        for step in read_config(root / "detect").ensemble_scheduling.step:  # as a bare Triton needs
+            assert live in read_config(root / step.model_name).version_policy.specific.versions
+        repository.add(repository.manifest("detect", live), repository.graph("detect", live))
+        assert not list(root.rglob(".staging"))
+        if changing.exitcode != -signal.SIGKILL:
+            break
+    assert changing.exitcode == 0 and len(seen) > 6
+    assert [version for version, _ in groupby(seen)] == [2, target]

@@ -131,8 +131,9 @@ def test_openapi_describes_every_route_and_its_page_loads_nothing_from_elsewhere
         *("/detect", "/models/{name}/detect", "/models", "/ready", "/live"),
         *("/streams", "/streams/{id}", "/events", "/metrics"),
         *("/streams/{id}/events", "/snapshots/{name}"),
+        *("/v1/vision/detection", "/v1/vision/custom/{name}"),
     }
     named = {each["name"] for each in paths["/models/{name}/detect"]["post"]["parameters"]}
-    assert named == {"name", "format", *gateway.get("/models").json[0]["defaults"]}
+    assert named == {"name", "format", "tile", *gateway.get("/models").json[0]["defaults"]}
     links = re.findall(r'(?:src|href)="([^"]+)"', gateway.get("/docs").body.decode())
     assert links and all(link[0] == "/" and gateway.get(link).status == 200 for link in links)

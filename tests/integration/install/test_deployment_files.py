@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -43,6 +44,26 @@ def test_boxcar_env_is_heeded_unless_the_shell_says_otherwise(shell, model, prog
     given = services["gpu"]["environment"]
     assert (given["BOXCAR_MODEL"], given["BOXCAR_REDIS"]) == (model, "redis://mine")
     assert [port["published"] for port in services["redis"]["ports"]] == ["16379"]
+
+
+def test_the_monitoring_profile_finds_its_files_and_the_server(program):
+    profiles = ("--profile=cpu", "--profile=monitoring")
+    command = [program("docker-compose"), *profiles, "config", "--format=json"]
+    services = json.loads(subprocess.check_output(command, cwd=ROOT))["services"]
+    assert services["cpu"]["networks"]["default"]["aliases"] == ["boxcar"]
+    for name, file in {"prometheus": "prometheus.yml", "grafana": "dashboards/boxcar.json"}.items():
+        mount = services[name]["volumes"][0]
+        assert Path(mount["source"], file).is_file()
+        assert f"{mount['target']}/{file}" in json.dumps(services[name])
+
+
+def test_the_gateways_set_has_real_settings_and_counts_itself():
+    gateways, _ = yaml.safe_load_all((ROOT / "deploy/kubernetes-gateways.yaml").read_text())
+    (container,) = gateways["spec"]["template"]["spec"]["containers"]
+    given = {each["name"]: each["value"] for each in container["env"]}
+    command = command_group.get_command(None, *container["args"])
+    assert given.keys() <= {parameter.envvar for parameter in command.params}
+    assert given["BOXCAR_REPLICAS"] == str(gateways["spec"]["replicas"])
 
 
 def test_the_gpu_image_keeps_nvidias_entry_point_and_composes_tag():

@@ -1,17 +1,15 @@
 """The shipped nginx configuration, on a real nginx."""
 
-import socket
 import subprocess
 from contextlib import closing
 
 import pytest
-from tools.traffic import wait_for
 
 import boxcar
-from boxcar.client import control, wire
-from boxcar.client.address import Address
+from boxcar.client import wire
 
 from tests.support.in_process import run
+from tests.support.programs import free_address, nginx
 from tests.support.project import ROOT, replaced
 from tests.support.scenes import IMAGE, assert_finds
 
@@ -31,31 +29,17 @@ def proxy(server, program, tmp_path):
     subprocess.run(
         [program("openssl"), *certificate], cwd=tmp_path, check=True, capture_output=True
     )
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    address = free_address("https")
     site = (ROOT / "deploy/nginx.conf").read_text()
     changes = {
         "127.0.0.1:8000": server.address.authority,
-        "8443": f"127.0.0.1:{port}",
+        "8443": address.authority,
         "/etc/boxcar": str(tmp_path),
     }
-    for old, new in (changes | {"100r/s": "1r/m", "burst=200": "burst=20"}).items():
+    for old, new in (changes | {"100r/s": "1r/m", "burst=200": "burst=30"}).items():
         site = replaced(site, old, new)
-    temporary = "".join(
-        f"{kind}_temp_path {tmp_path};"
-        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    (tmp_path / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid {tmp_path}/pid; events {{}} "
-        f"http {{ access_log off; {temporary}\n{site} }}"
-    )
-    with subprocess.Popen(
-        [program("nginx"), "-e", "stderr", "-c", tmp_path / "nginx.conf"]
-    ) as nginx:
-        address = Address("https", "127.0.0.1", port)
-        wait_for(lambda: nginx.poll() is not None or control.port_answers(address))
+    with nginx(program, site, address, tmp_path):
         yield address
-        nginx.terminate()
 
 
 KEY = {"Authorization": "Bearer REPLACE-WITH-A-KEY"}
@@ -94,6 +78,9 @@ def test_the_client_passes(proxy, trusted):
 def test_the_command_passes(proxy, trusted, photo):
     header = f"--header=Authorization: {KEY['Authorization']}"
     assert "blue" in run("detect", photo, "--url", proxy, "--ca-file", trusted, header).stdout
+    access = ("--url", proxy, "--ca-file", trusted, header)
+    assert "detect runs in FP32" in run("status", "--check", *access).stdout
+    assert run("probe", "--images", photo, "--rate=20", "--seconds=0.1", *access).returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -104,7 +91,7 @@ def test_other_routes_are_closed(path, status_of):
 
 
 def test_the_rate_is_bounded(status_of):
-    statuses = [status_of("/v2/health/ready") for _ in range(25)]
+    statuses = [status_of("/v2/health/ready") for _ in range(35)]
     assert (statuses[0], statuses[-1]) == (200, 503)
 
 

@@ -21,7 +21,6 @@ from tests.support import tiny_tasks as tasks
 from tests.support.browser import QUIET, give
 from tests.support.gateways import serving, write_video
 from tests.support.in_process import detect, run
-from tests.support.project import thorough
 from tests.support.scenes import EXPECTED, IMAGE, SQUARES, scene, write_calibration
 
 KEYS = {"segment": "mask", "pose": "keypoints", "oriented": "corners"}

@@ -67,13 +67,18 @@ class InferenceRequest:
         inputs: Sequence[Tensor],
         requested_output_names: Sequence[str],
         parameters: Mapping[str, str | int | bool] | None = None,
+        request_id: str = "",
     ) -> None:
+        self._id = request_id
         self._inputs = list(inputs)
         self._parameters = dict(parameters or {})
         self._sender = InferenceResponseSender()
 
     def get_response_sender(self) -> InferenceResponseSender:
         return self._sender
+
+    def request_id(self) -> str:
+        return self._id
 
     def inputs(self) -> list[Tensor]:
         return self._inputs

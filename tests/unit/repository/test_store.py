@@ -56,3 +56,30 @@ def test_someone_elses_model_is_not_overwritten(tiny_model, tmp_path):
     (tmp_path / "detect/config.pbtxt").write_text('name: "detect"')
     with pytest.raises(boxcar.ModelError, match="did not write"):
         boxcar.build(tiny_model, tmp_path)
+
+
+def test_a_staged_version_outlasts_pruning_and_rolls_back_to_what_it_replaced(
+    tiny_model, own_repository
+):
+    repository = Repository(own_repository)
+    boxcar.build(tiny_model, own_repository, stage=True, **CPU)
+    for _ in range(4):
+        repository.add(repository.manifest("detect", 2), repository.graph("detect", 2))
+    assert (repository.staged("detect"), repository.versions("detect")) == (2, [2, 4, 5, 6])
+    with pytest.raises(boxcar.ModelError, match="changed while it was compared"):
+        repository.promote("detect", 2, 1)
+    repository.promote("detect", 2, 6)
+    assert [repository.roll_back("detect", to) for to in (None, 2, None, 4)] == [6, 2, 6, 4]
+    with pytest.raises(boxcar.ModelError, match="kept are 2, 4, 5, 6"):
+        repository.roll_back("detect", 1)
+
+
+def test_a_staged_version_can_be_withdrawn(tiny_model, own_repository):
+    repository = Repository(boxcar.build(tiny_model, own_repository, stage=True, **CPU))
+    repository.remove("detect.staged")
+    assert (repository.detectors(), repository.history("detect").staged) == ({"detect": 1}, None)
+
+
+def test_staging_needs_a_live_version(tiny_model, tmp_path):
+    with pytest.raises(boxcar.ModelError, match="without --stage"):
+        boxcar.build(tiny_model, tmp_path, stage=True, **CPU)

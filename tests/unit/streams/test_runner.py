@@ -1,10 +1,11 @@
 """A stream's frames, with a stand-in for the detector."""
 
 import asyncio
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from boxcar.client.asynchronous import Description
 from boxcar.core.geometry import Resize
+from boxcar.core.options import Options
 from boxcar.streams.detecting import Answer
 from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import Overlay
@@ -33,9 +34,9 @@ class JustSwitched:
         return Answer(detections([], (256, 256)), "detect", 2)
 
 
-def status_after(video, detectors):
+def status_after(video, detectors, **settings):
     async def play():
-        clip = replace(stream_of(), source=Source("file", str(video), "clip"))
+        clip = replace(stream_of(**settings), source=Source("file", str(video), "clip"))
         overlay = Overlay(video.with_suffix(".json"), {"yard": clip}, {})
         streams = Streams(overlay, detectors, Outputs(Publisher([]), None, None))
         while True:
@@ -57,3 +58,14 @@ def test_a_fault_in_a_stage_shows_in_the_status(video, monkeypatch):
     monkeypatch.setattr(Pipeline, "__call__", lambda *_: 1 / 0)
     status = status_after(video, JustSwitched())
     assert status["state"] == "failed" and "ZeroDivisionError" in status["error"]
+
+
+class Recording(JustSwitched):
+    def describe(self, name):
+        return "detect", Description("any", asdict(Options()), 0, LABELS, 2, None)
+
+
+def test_a_tiled_stream_sends_the_whole_frame_and_its_tiles(video):
+    detectors = Recording()
+    assert status_after(video, detectors, tile=160)["published"] == 20
+    assert sorted(detectors.widths) == [160] * 80 + [256] * 20

@@ -17,7 +17,13 @@ from boxcar.core.manifest import Manifest
 from boxcar.core.options import Options
 from boxcar.steps.cpu_detector import CpuDetector
 from boxcar.steps.gpu_detector import GpuDetector
-from boxcar.steps.requests import RequestOptions, respond_when_done, tensor, version_directory
+from boxcar.steps.requests import (
+    RequestOptions,
+    respond_when_done,
+    tensor,
+    version_directory,
+    watched,
+)
 
 
 class TritonPythonModel:
@@ -28,6 +34,7 @@ class TritonPythonModel:
         self._detector = GpuDetector(directory) if on_gpu else CpuDetector(directory)
         self._options = RequestOptions(manifest)
 
+    @watched
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
     ) -> list[pb_utils.InferenceResponse | None]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -20,9 +21,11 @@ from boxcar.core.image_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from boxcar.vision.payload import is_image
 
 if TYPE_CHECKING:
+    from boxcar.batch.detect.camera import Camera
     from boxcar.vision.video.frame import Frame
 
 _COPIES = 3
+_URL = re.compile(r"[a-z][a-z0-9]+://", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -58,13 +61,20 @@ class FrameUse:
     resize: Callable[[], Resize | None]
     """What frames may be shrunk to just now."""
     tiled: bool
-    drawn: bool
+    kept_whole: bool
+    camera: Camera | None = None
+
+
+def is_url(file: str) -> bool:
+    return _URL.match(file) is not None
 
 
 def is_video(file: str) -> bool:
     """By its suffix or, where that says nothing, by whether FFmpeg plays it."""
     suffix = Path(file).suffix.lower()
-    return suffix in VIDEO_SUFFIXES or (suffix not in IMAGE_SUFFIXES and _plays(file))
+    return (
+        is_url(file) or suffix in VIDEO_SUFFIXES or (suffix not in IMAGE_SUFFIXES and _plays(file))
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -116,22 +126,31 @@ def _frames_of(
     with needs_extra("media"):
         from av.video.reformatter import VideoReformatter
 
-        from boxcar.vision.video.reader import open_video
+        from boxcar.vision.video.reader import RecordedFrame, open_video
         from boxcar.vision.video.shrinking import shrink
     lost, count, reformatter = [], 0, VideoReformatter()
-    with open_video(file) as video:
-        for number, time, frame in video.recorded_frames():
+    with ExitStack() as stack:
+        frames: Iterator[RecordedFrame]
+        if use.camera:
+            frames, share_before = (
+                stack.enter_context(closing(use.camera.frames())),
+                use.camera.share_before,
+            )
+        else:
+            video = stack.enter_context(open_video(file))
+            frames, share_before = video.recorded_frames(), video.share_before
+        for number, time, frame in frames:
             count += 1
             if frame is None:
                 lost.append(number)
             elif number not in done:
                 item = Item(Record(file, number, time), None, stamp, size=frame.size)
-                item = replace(item, share=video.share_before(time))
+                item = replace(item, share=share_before(time))
                 if use.tiled:
                     yield replace(item, image=frame.pixels("rgb", reformatter))
                 else:
                     payload = shrink(frame, use.resize(), reformatter).payload()
-                    yield replace(item, image=payload, whole=frame if use.drawn else None)
+                    yield replace(item, image=payload, whole=frame if use.kept_whole else None)
     if not lost:
         return None
     return f"The video is damaged: {len(lost)} of {count} frames lost, from frame {lost[0]}."

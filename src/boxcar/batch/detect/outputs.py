@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from boxcar.batch.detect.inputs import is_video
 from boxcar.batch.detect.writers import Places
@@ -25,10 +26,40 @@ class Outputs:
     metrics: Path | None = None
     output_dir: Path | None = None
     annotate: Path | None = None
+    dataset: Path | None = None
+    dataset_format: Literal["yolo", "coco"] | None = None
+    crops: Path | None = None
+    every: int | None = None
+    """Of a video's frames, for the dataset and the crops."""
+    blur: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.dataset_format and not self.dataset:
+            raise UsageError("--dataset-format goes with --dataset DIR.")
+        if self.every and not (self.dataset or self.crops):
+            raise UsageError("--every goes with --dataset or --crops.")
+        if self.blur is not None and not (self.blur.strip() and self.saves_pictures):
+            raise UsageError(
+                "--blur takes classes, and goes with --annotate, --dataset or --crops."
+            )
+
+    @property
+    def saves_pictures(self) -> bool:
+        return bool(self.annotate or self.dataset or self.crops)
+
+    @property
+    def picture_settings(self) -> dict[str, object]:
+        """Those that are given, for a resumed run to be checked against."""
+        keys = ("dataset_format", "every", "blur")
+        return {key: getattr(self, key) for key in keys if getattr(self, key)}
 
     @property
     def folders(self) -> list[Path]:
-        return [folder for folder in (self.output_dir, self.annotate) if folder]
+        return [
+            folder
+            for folder in (self.output_dir, self.annotate, self.dataset, self.crops)
+            if folder
+        ]
 
     @property
     def journal(self) -> Path | None:
@@ -44,8 +75,16 @@ class Outputs:
             return places.under(self.annotate, file, ".mp4", keep=[".mp4"])
         return places.under(self.annotate, file, ".jpg", keep=_DRAWN_AS_THEY_ARE)
 
-    def prepare(self, files: Sequence[str], places: Places) -> None:
+    def prepare(self, files: Sequence[str], places: Places, resume: bool) -> None:
         """Refuses to write over an input or another output, then makes the folders."""
+        resumes = resume and self.journal is not None and self.journal.exists()
+        for key, folder in {"dataset": self.dataset, "crops": self.crops}.items():
+            # Labels get corrected by hand, and old pictures would mix with the new.
+            if folder and not resumes and (folder.is_file() or any(folder.glob("[!.]*"))):
+                raise UsageError(
+                    f"{flag(key)} {folder} is not an empty folder. Name a new one, or add --resume "
+                    "to continue the run that wrote it."
+                )
         targets: dict[str, str] = {}
         named = {key: getattr(self, key) for key in ("jsonl", "csv", "coco", "metrics")}
         for key, path in named.items():

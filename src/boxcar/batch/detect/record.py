@@ -20,6 +20,8 @@ class Record:
     error: str | None = None
     events: list[dict[str, Any]] | None = None
     """Of zones and lines, where the run has any."""
+    picture: str | None = None
+    """Its path within the run's dataset, if it is in one."""
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Record:

@@ -21,11 +21,12 @@ from boxcar.batch.detect.annotated_video import AnnotatedVideo
 from boxcar.batch.detect.inputs import FrameUse, Item, is_video, items_of
 from boxcar.batch.detect.journal import Journal
 from boxcar.batch.detect.outputs import Outputs
+from boxcar.batch.detect.pictures import Pictures
 from boxcar.batch.detect.record import FORMAT_VERSION, Record
-from boxcar.batch.detect.tiles import Tiler
 from boxcar.batch.detect.work import Detector
 from boxcar.client.served import ServedDetector
 from boxcar.client.sync import Client, in_order
+from boxcar.client.tiles import Tiler
 from boxcar.core.errors import ServerError, UnavailableError, UsageError, needs_extra
 from boxcar.core.files import write_atomically
 from boxcar.core.latency import latency_summary
@@ -34,12 +35,14 @@ from boxcar.vision.tasks.boxes import Boxes
 from boxcar.vision.tasks.registry import TASKS
 
 if TYPE_CHECKING:
+    from boxcar.batch.detect.camera import Camera
     from boxcar.batch.detect.following import Following
     from boxcar.streams.stream import Stream
 
 log = logging.getLogger(__name__)
 
 _TILED_IMAGES_AT_ONCE = 2  # each is many requests already
+_CAMERA_FRAMES_AT_ONCE = 2  # more would only grow old
 _MOST_FRAME_BYTES = 128 * 2**20
 
 Progress = Callable[[float, int | None], None]
@@ -63,6 +66,8 @@ class Plan:
     """How many files in its folders are neither images nor videos."""
     stream: Stream | None = None
     """Has the tracking, zones and lines for its videos."""
+    camera: Camera | None = None
+    """Its name is then the only one of `files`."""
 
 
 class Run:
@@ -74,13 +79,20 @@ class Run:
             raise UsageError("--resume needs an output to continue, such as --jsonl FILE.")
         if plan.stream and (other := next(filterfalse(is_video, plan.files), None)):
             raise UsageError(f"Tracks, zones and lines need videos, and {other} is not one.")
+        if plan.stream and (plan.outputs.dataset or plan.outputs.crops):
+            raise UsageError(
+                "Tracking asks for unsure objects too, which would be saved as labels. Make "
+                "--dataset and --crops in a run of their own."
+            )
+        if plan.camera and (plan.resume or plan.warmup):
+            raise UsageError("--resume and --warmup need files, as a camera cannot be read twice.")
         self._following: Following | None = None
-        if plan.tile or plan.outputs.annotate:
+        if plan.tile or plan.outputs.saves_pictures:
             with needs_extra("media"):
                 from boxcar.vision.other_formats import lift_pillow_limit
             lift_pillow_limit()
         self._places = writers.Places(plan.files)
-        plan.outputs.prepare(plan.files, self._places)
+        plan.outputs.prepare(plan.files, self._places, plan.resume)
         self._journal: Journal | None = None
         self._writers: list[Callable[[Record], None]] = []
         results = plan.outputs.output_dir
@@ -101,8 +113,11 @@ class Run:
         tiler = Tiler(client, plan.tile, plan.options, in_effect) if plan.tile else None
         options = self._start_following(served).options if plan.stream else plan.options
         most_bytes = served.description.max_image_bytes
-        detector = Detector(client, options, tiler, most_bytes, followed=bool(plan.stream))
-        use = FrameUse(served.resize, tiled=bool(tiler), drawn=plan.outputs.annotate is not None)
+        self._pictures = pictures = Pictures(
+            plan.outputs, plan.files, served.description, in_effect
+        )
+        detector = Detector(client, options, tiler, most_bytes, pictures, bool(plan.stream))
+        use = FrameUse(served.resize, bool(tiler), plan.outputs.saves_pictures, plan.camera)
 
         with ExitStack() as stack:
             files, frames_done = self._open_outputs(stack, served)
@@ -151,6 +166,7 @@ class Run:
                 "tile": plan.tile,
                 "folders": [str(folder.resolve()) for folder in outputs.folders],
                 "inputs_under": self._places.root if outputs.folders else None,
+                **outputs.picture_settings,
             } | (following.settings if following else {})
             self._journal = journal = Journal(outputs.journal, settings, served)
             if plan.resume and not journal.path.exists():
@@ -160,6 +176,8 @@ class Run:
             whole_videos_only = bool(outputs.annotate or following)
             journal.start(plan.resume, whole_videos_only, plan.loaded, self._discard)
             stack.callback(journal.close)
+            if dataset := self._pictures.dataset:
+                stack.callback(dataset.finish, journal.records)
             if outputs.coco:
                 labels = served.description.labels
                 stack.callback(writers.write_coco, outputs.coco, journal.records, labels)
@@ -200,6 +218,8 @@ class Run:
     ) -> Iterator[Item]:
         plan = self._plan
         workers = min(plan.concurrency, _TILED_IMAGES_AT_ONCE) if plan.tile else plan.concurrency
+        if plan.camera:
+            workers = min(workers, _CAMERA_FRAMES_AT_ONCE)
         pool = ThreadPoolExecutor(workers)
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
 
@@ -268,6 +288,7 @@ class Run:
     def _discard(self, record: Record) -> None:
         if self._folder:
             self._folder.discard(record)
+        self._pictures.discard(record)
 
     def _metrics(self, seconds: float) -> dict[str, Any]:
         return {

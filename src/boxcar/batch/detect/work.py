@@ -8,15 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import cv2
-
 from boxcar.batch.detect.inputs import Item
-from boxcar.batch.detect.tiles import Tiler
+from boxcar.batch.detect.pictures import Pictures, save_picture
 from boxcar.client.sync import Client
-from boxcar.core.arrays import Pixels
+from boxcar.client.tiles import Tiler
 from boxcar.core.errors import BoxcarError, RequestError, ServerError, UnavailableError
-from boxcar.core.files import write_atomically
-from boxcar.vision.bitmap import swap_red_and_blue
 from boxcar.vision.images import as_payload, as_rgb
 
 
@@ -26,6 +22,7 @@ class Detector:
     options: Mapping[str, Any]
     tiler: Tiler | None
     max_bytes: int
+    pictures: Pictures
     followed: bool = False
     """Whether stages come after it, which then do the drawing."""
 
@@ -46,13 +43,25 @@ class Detector:
             seconds = time.perf_counter() - started
             if item.size not in (None, found.size):
                 raise ServerError("An older build went live while this frame was on its way.")
-            pixels = item.whole.pixels() if item.whole else pixels
+            saves, record, shown = self.pictures.saves(item.record), item.record, found
+            if draw or saves:
+                pixels = (
+                    item.whole.pixels()
+                    if item.whole
+                    else as_rgb(image)
+                    if pixels is None
+                    else pixels
+                )
+                pixels, shown = self.pictures.hide(pixels, found)
+                if saves:
+                    file = image if record.frame is None and len(shown) == len(found) else None
+                    record = replace(
+                        record, picture=self.pictures.save(record, pixels, shown, file)
+                    )
             if self.followed:
                 plain = pixels if draw else None
-                return Item(
-                    item.record, None, item.stamp, plain, seconds, share=item.share, found=found
-                )
-            drawn = found.draw(image if pixels is None else pixels) if draw else None
+                return Item(record, None, item.stamp, plain, seconds, share=item.share, found=found)
+            drawn = shown.draw(pixels) if draw else None
             if drawn is not None and save_to:
                 save_picture(drawn, save_to)
                 drawn = None
@@ -60,7 +69,7 @@ class Detector:
             raise
         except BoxcarError as error:
             return Item(replace(item.record, error=str(error)), stamp=item.stamp, share=item.share)
-        record = replace(item.record, **found.to_dict())
+        record = replace(record, **found.to_dict())
         return Item(record, None, item.stamp, drawn, seconds, share=item.share)
 
     def _small_enough(self, file: str) -> bytes:
@@ -74,14 +83,3 @@ class Detector:
                 f"The file is too large: {size:,} bytes, and the limit is {self.max_bytes:,}."
             )
         return as_payload(file)
-
-
-def save_picture(pixels: Pixels, path: Path) -> None:
-    try:
-        written, encoded = cv2.imencode(path.suffix, swap_red_and_blue(pixels))
-    except cv2.error:
-        written = False
-    if not written:
-        raise RequestError(f"The annotated picture is too wide or too tall for {path.suffix}.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, encoded.tobytes(), durable=False)

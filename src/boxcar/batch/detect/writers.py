@@ -96,23 +96,41 @@ class ResultFolder:
         return path.with_suffix(".frames") / f"{record.frame:06d}.json"
 
 
-def write_coco(path: Path, records: Callable[[], Iterable[Record]], labels: Sequence[str]) -> None:
-    """A COCO dataset whose annotations are the detections, with their scores."""
+def write_coco(
+    path: Path,
+    records: Callable[[], Iterable[Record]],
+    labels: Sequence[str],
+    as_dataset: bool = False,
+) -> None:
+    """A COCO file whose annotations are the detections, with their scores.
+
+    With `as_dataset`, it has the pictures that were saved, and numbers classes from 1: many tools
+    take 0 for no class.
+    """
 
     def numbered() -> Iterable[tuple[int, Record]]:
-        return enumerate((record for record in records() if record.error is None), 1)
+        kept = (each for each in records() if (each.picture if as_dataset else not each.error))
+        return enumerate(kept, 1)
 
+    def name_of(record: Record) -> str:
+        return Path(record.picture).name if as_dataset and record.picture else record.file
+
+    first = int(as_dataset)
     images = (
-        {"id": number, "file_name": record.file, "width": record.width, "height": record.height}
+        {"id": number, "file_name": name_of(record), "width": record.width, "height": record.height}
         | ({} if record.frame is None else {"frame": record.frame})
         for number, record in numbered()
     )
     rows = (coco_row(found, number) for number, record in numbered() for found in record.detections)
     annotations = (
         {"id": number, **row, "area": coco_area(row), "iscrowd": 0}
+        | {"category_id": row["category_id"] + first}
         for number, row in enumerate(rows, 1)
     )
-    categories = ({"id": class_id, "name": name} for class_id, name in enumerate(labels))
+    any_found = next((found for _, record in numbered() for found in record.detections), {})
+    points = [str(number) for number in range(len(any_found.get("keypoints", ())))]
+    own = {"keypoints": points, "skeleton": []} if as_dataset and points else {}
+    categories = ({"id": id, "name": name} | own for id, name in enumerate(labels, first))
     lists: dict[str, Iterable[dict[str, Any]]] = {
         "categories": categories,
         "images": images,

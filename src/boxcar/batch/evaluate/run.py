@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from boxcar.batch.detect.tiles import Tiler
 from boxcar.build.annotations.dataset import Dataset, Sample
 from boxcar.build.annotations.files import read_annotations
 from boxcar.build.annotations.scoring import Scores, has_truth_for, score
 from boxcar.client.served import ServedDetector
 from boxcar.client.sync import Client, in_order
+from boxcar.client.tiles import Tiler
 from boxcar.core.detections import Detections
 from boxcar.core.errors import FileError, ModelError, RequestError, ServerError, UsageError
 from boxcar.vision.images import as_rgb

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from boxcar.client.address import Address
 from boxcar.client.control import refusal
@@ -47,17 +48,19 @@ class GrpcConnection:
         # Channels share connections unless told otherwise.
         options = [*GRPC_CHANNEL, ("grpc.use_local_subchannel_pool", 1)]
         if address.secure:
-            credentials = grpc.ssl_channel_credentials()
+            trusted = Path(address.ca_file).read_bytes() if address.ca_file else None
+            credentials = grpc.ssl_channel_credentials(trusted)
             self._channel = grpc.secure_channel(address.authority, credentials, options)
         else:
             self._channel = grpc.insecure_channel(address.authority, options)
         self._call = self._channel.unary_unary(f"/inference.GRPCInferenceService/{method}")
+        self._metadata = [(name.lower(), value) for name, value in address.headers]
         self._address, self._timeout, self._failure = address, timeout, grpc.RpcError
 
     def send(self, request: bytes) -> bytes:
         """Raises OSError if the server is gone, and a BoxcarError if it refuses."""
         try:
-            return bytes(self._call(request, timeout=self._timeout))
+            return bytes(self._call(request, timeout=self._timeout, metadata=self._metadata))
         except self._failure as error:
             code, details = error.code().name, str(error.details())
             if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED") and "overloaded" not in details:

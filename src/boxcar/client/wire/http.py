@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import socket
-import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +16,7 @@ from boxcar.client.wire.tensors import RawTensor
 from boxcar.core.contract import IMAGE
 
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
-_CHUNKED = re.compile(rb"\r\ntransfer-encoding: *chunked", re.IGNORECASE)
+CHUNKED = re.compile(rb"\r\ntransfer-encoding: *chunked", re.IGNORECASE)
 _CLOSING = re.compile(rb"\r\nconnection: *close", re.IGNORECASE)
 _MOST_HEAD_BYTES = 65536
 
@@ -47,7 +46,7 @@ def http_request(
     lines = [
         f"{'GET' if body is None else 'POST'} {address.prefix}{path} HTTP/1.1",
         f"Host: {address.authority}",
-        *(f"{name}: {value}" for name, value in (headers or {}).items()),
+        *(f"{name}: {value}" for name, value in (*address.headers, *(headers or {}).items())),
         *([] if body is None else [f"Content-Length: {len(body)}"]),
     ]
     return "\r\n".join([*lines, "", ""]).encode() + (body or b"")
@@ -62,6 +61,7 @@ def binary_request(
     model: str,
     tensors: list[RawTensor],
     parameters: Mapping[str, Any] | None = None,
+    request_id: str | None = None,
 ) -> bytes:
     """An inference with binary tensors both ways, as tritonclient sends it."""
     inputs = [
@@ -70,7 +70,7 @@ def binary_request(
         for t in tensors
     ]
     described = {"inputs": inputs, "parameters": {"binary_data_output": True, **(parameters or {})}}
-    head = json.dumps(described).encode()
+    head = json.dumps(described | {"id": request_id} if request_id else described).encode()
     headers = {
         "Content-Type": "application/octet-stream",
         "Inference-Header-Content-Length": len(head),
@@ -80,9 +80,15 @@ def binary_request(
 
 
 def image_request(
-    address: Address, model: str, image: bytes, parameters: Mapping[str, Any] | None = None
+    address: Address,
+    model: str,
+    image: bytes,
+    parameters: Mapping[str, Any] | None = None,
+    request_id: str | None = None,
 ) -> bytes:
-    return binary_request(address, model, [RawTensor.of_bytes(IMAGE, image)], parameters)
+    return binary_request(
+        address, model, [RawTensor.of_bytes(IMAGE, image)], parameters, request_id
+    )
 
 
 def output_tensors(reply: Reply) -> dict[str, RawTensor]:
@@ -113,7 +119,7 @@ def open_socket(address: Address, timeout: float) -> socket.socket:
     connection = socket.create_connection((address.host, address.port), timeout)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if address.secure:
-        return ssl.create_default_context().wrap_socket(connection, server_hostname=address.host)
+        return address.tls().wrap_socket(connection, server_hostname=address.host)
     return connection
 
 
@@ -130,7 +136,7 @@ def exchange(connection: socket.socket, request: bytes) -> Reply:
     if (length := content_length(head)) is not None:
         return Reply(int(head[9:12]), head, read_exactly(connection, length, body))
     return Reply(
-        int(head[9:12]), head, _dechunked(connection, body) if _CHUNKED.search(head) else b""
+        int(head[9:12]), head, _dechunked(connection, body) if CHUNKED.search(head) else b""
     )
 
 

@@ -3,66 +3,111 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
 
 from boxcar.client.address import Address
 from boxcar.client.control import unreachable
-from boxcar.client.wire.http import Reply, content_length, image_request, inference_result
-from boxcar.client.wire.tensors import detections_in
+from boxcar.client.wire.http import CHUNKED, Reply, content_length, image_request, inference_result
 from boxcar.core.detections import Detections
 from boxcar.core.errors import RequestTimeoutError
+from boxcar.core.results import detections_from
+from boxcar.core.timing import Timing
 
 _TIMEOUT = 120
 _MOST_IDLE = 256
+_KEPT_SECONDS = 30  # a Service balances by connection, so a new replica gets only new ones
+_BAD_GATEWAY = 502
 
-_Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+class Inference(NamedTuple):
+    found: Detections
+    version: int
+    timing: Timing | None
+
+
+class _Connection(NamedTuple):
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    opened: float
 
 
 class ConnectionPool:
-    def __init__(self, address: Address) -> None:
-        self._address = address
+    def __init__(self, address: Address, attempts: int = 1) -> None:
+        """More `attempts` are for replicas, where another can take over from one that died."""
+        self._address, self._attempts = address, attempts
+        self._tls = address.tls() if address.secure else None
         self._idle: list[_Connection] = []
 
     async def infer(
-        self, model: str, image: bytes, options: Mapping[str, str]
-    ) -> tuple[Detections, int]:
-        """The detections, and the version of the model that found them."""
-        try:
-            reply = await self._exchange(image_request(self._address, model, image, options))
-        except RequestTimeoutError:  # an OSError too
-            raise
-        except (OSError, EOFError) as error:
-            raise unreachable(self._address, error) from error
+        self, model: str, image: bytes, options: Mapping[str, str], request_id: str | None = None
+    ) -> Inference:
+        reply = await self._reply_to(
+            image_request(self._address, model, image, options, request_id)
+        )
         described, tensors = inference_result(reply.checked())
-        return detections_in(tensors, model), int(described["model_version"])
+        arrays = {name: tensor.to_array() for name, tensor in tensors.items()}
+        arrays["scores"], rest = np.split(arrays["scores"], [len(arrays["class_ids"])])
+        timing = Timing(*rest.tolist()) if len(rest) == len(Timing._fields) else None
+        return Inference(detections_from(arrays, model), int(described["model_version"]), timing)
+
+    async def _reply_to(self, request: bytes) -> Reply:
+        left = self._attempts
+        while True:
+            left -= 1
+            try:
+                reply = await self._exchange(request)
+            except RequestTimeoutError:  # an OSError too
+                raise
+            except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
+                if not left:
+                    raise unreachable(self._address, error) from error
+            else:
+                if not left or reply.status != _BAD_GATEWAY:
+                    return reply
 
     async def _exchange(self, request: bytes) -> Reply:
-        reader, writer = await self._connection()
+        reader, writer, _ = connection = await self._connection()
         loop = asyncio.get_running_loop()
         late = loop.call_later(_TIMEOUT, _give_up, reader)
         try:
             writer.write(request)
             head = await reader.readuntil(b"\r\n\r\n")
-            body = await reader.readexactly(content_length(head) or 0)
+            length = content_length(head)
+            chunked = length is None and CHUNKED.search(head)
+            body = await (_dechunked(reader) if chunked else reader.readexactly(length or 0))
+            reply = Reply(int(head[9:12]), head, body)
         except BaseException:
             writer.transport.abort()
             raise
         finally:
             late.cancel()
-        reply = Reply(int(head[9:12]), head, body)
         if reply.closes or len(self._idle) >= _MOST_IDLE:
             writer.close()
         else:
-            self._idle.append((reader, writer))
+            self._idle.append(connection)
         return reply
 
     async def _connection(self) -> _Connection:
         while self._idle:
-            reader, writer = self._idle.pop()
-            if not (reader.at_eof() or writer.is_closing()):
-                return reader, writer
-            writer.close()  # that Triton was restarted
-        return await asyncio.open_connection(self._address.host, self._address.port)
+            reader, writer, opened = connection = self._idle.pop()
+            is_old = time.monotonic() - opened > _KEPT_SECONDS
+            if not (reader.at_eof() or writer.is_closing() or is_old):
+                return connection
+            writer.close()
+        opening = asyncio.open_connection(self._address.host, self._address.port, ssl=self._tls)
+        return _Connection(*await opening, time.monotonic())
+
+
+async def _dechunked(reader: asyncio.StreamReader) -> bytes:
+    chunks = []
+    while size := int((await reader.readuntil(b"\r\n")).partition(b";")[0], 16):
+        chunks.append((await reader.readexactly(size + 2))[:-2])
+    await reader.readuntil(b"\r\n")
+    return b"".join(chunks)
 
 
 def _give_up(reader: asyncio.StreamReader) -> None:

@@ -8,6 +8,7 @@ import socket
 import struct
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -96,8 +97,15 @@ class Callers:
         self, condition: Condition, connect: Callable[[], Any], send: Callable[[Any], object]
     ) -> Call:
         if condition.connection == "kept-alive":
-            kept = self._stack.enter_context(closing(connect()))
-            return lambda: send(kept)
+            own = threading.local()  # so that requests at a fixed rate need not wait for each other
+            own.kept = self._stack.enter_context(closing(connect()))
+
+            def on_this_threads() -> None:
+                if not hasattr(own, "kept"):
+                    own.kept = self._stack.enter_context(closing(connect()))
+                send(own.kept)
+
+            return on_this_threads
 
         def on_a_new_one() -> None:
             with closing(connect()) as connection:

@@ -13,7 +13,14 @@ import numpy as np
 from boxcar.client import control, wire
 from boxcar.client.address import Address
 from boxcar.client.wire import RawTensor
-from boxcar.core.contract import BLANK_ENSEMBLE, IMAGE, STEPS, step_name
+from boxcar.core.contract import (
+    BLANK_ENSEMBLE,
+    DETECTOR_TIMES,
+    IMAGE,
+    PREPROCESS_TIMES,
+    STEPS,
+    step_name,
+)
 from boxcar.core.errors import ServerError, UnavailableError
 from boxcar.measure.probe.callers import Callers
 from boxcar.measure.probe.conditions import Condition
@@ -21,6 +28,7 @@ from boxcar.measure.probe.series import Series
 
 ECHO, LIVE, BLANK_RUNG, CHAIN = "socket echo", "health route", "blank model", "blank ensemble"
 ENSEMBLE, CPU_WORK = "detector ensemble", "local JPEG decode"
+_TIMES = (PREPROCESS_TIMES, DETECTOR_TIMES)  # sent again, they would count as ever longer waits
 
 
 def inputs_of(address: Address, model: str) -> list[dict[str, Any]] | None:
@@ -91,7 +99,7 @@ def detector_rungs(
             model = step_name(name, step)
             if (inputs := inputs_of(address, model)) is None:
                 break
-            fed = [tensors[tensor["name"]] for tensor in inputs]
+            fed = [tensors[each["name"]] for each in inputs if each["name"] not in _TIMES]
             tensors |= wire.output_tensors(
                 line.send(wire.binary_request(address, model, fed)).checked()
             )

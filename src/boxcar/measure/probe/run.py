@@ -88,15 +88,13 @@ class Report:
         }
 
 
-def endpoints_of(url: str, grpc_url: str | None) -> Endpoints:
-    http = Address.parse(url).for_rest()
+def endpoints_of(url: str | Address, grpc_url: str | None) -> Endpoints:
+    http, grpc = (Address.parse(url) if isinstance(url, str) else url).for_rest(), None
     if grpc_url:
         grpc = Address.parse(grpc_url if "://" in grpc_url else f"grpc://{grpc_url}")
-        return Endpoints(http, grpc)
-    # Beside any other HTTP port, 8001 may be someone else's.
-    return Endpoints(
-        http, Address("grpc", http.host, GRPC_PORT) if http.port == HTTP_PORT else None
-    )
+    elif http.port == HTTP_PORT:  # beside any other HTTP port, 8001 may be someone else's
+        grpc = Address("grpc", http.host, GRPC_PORT)
+    return Endpoints(http, grpc and replace(grpc, headers=http.headers, ca_file=http.ca_file))
 
 
 @contextmanager
@@ -153,7 +151,11 @@ def probe(endpoints: Endpoints, plan: Plan) -> Report:
             ]
             if report.variations:
                 sampler.interleave(report.variations, _ROUNDS, _BLOCK // 2, plan.seconds)
-            if plan.curl and shutil.which("curl"):
+            if plan.curl and (address.headers or address.ca_file):
+                notes.append(
+                    "curl was not timed, as --header and --ca-file are not passed on to it."
+                )
+            elif plan.curl and shutil.which("curl"):
                 url, body = f"{address}{infer_path(blank.name)}", json_body(blank.tensors(16))
                 report.curl = time_curl(sampler, url, blank.name, body, _CURL_RUNS)
             elif plan.curl:

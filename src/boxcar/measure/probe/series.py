@@ -13,9 +13,9 @@ from boxcar.client.statistics import Totals, totals_of
 from boxcar.core.contract import CANARY_SECONDS
 from boxcar.core.errors import BoxcarError, ServerError
 from boxcar.core.latency import latency_summary, supported_summary
+from boxcar.measure.open_loop import at_fixed_rate
 from boxcar.measure.probe.callers import Call
 
-_SPIN_SECONDS = 0.0003  # sleep overshoots by about this much
 _MOST_FAILURES_IN_A_ROW = 5
 _WARM_UP = 20
 _NEGLIGIBLE_SHARE = 0.02  # so that one canary does not void a long block
@@ -110,20 +110,11 @@ class Sampler:
                     raise ServerError(f"Every request to {series.name} fails: {series.last_error}")
 
     def at_fixed_rate(self, series: Series, rate: float, seconds: float) -> None:
-        """Times requests from when they were due, so a stall counts against all it delayed."""
         with self.counted(series) as block:
-            started, total = time.perf_counter(), max(1, round(rate * seconds))
-            for number in range(total):
-                due = started + number / rate
-                if (ahead := due - time.perf_counter() - _SPIN_SECONDS) > 0:
-                    time.sleep(ahead)
-                while time.perf_counter() < due:
-                    pass
-                if time.perf_counter() > started + 2 * seconds + 1:
-                    series.failed += total - number
-                    series.last_error = "the server fell too far behind, so they were never sent"
-                    break
-                self._attempt(series, block, due)
+            paced = at_fixed_rate(lambda _: series.call(), rate, max(1, round(rate * seconds)))
+            block += paced.latencies
+            series.failed += len(paced.errors)
+            series.last_error = paced.errors[0] if paced.errors else ""
             if not block:
                 raise ServerError(f"Every request to {series.name} fails: {series.last_error}")
 

@@ -34,6 +34,8 @@ class MqttSettings:
     protocol: str = "5"
     certificate: Path | None = None
     buffer: int = Sink.buffer
+    ordinal: int | None = None
+    """Among replicas, each of which has a status of its own."""
 
     @property
     def address(self) -> SplitResult:
@@ -69,6 +71,8 @@ class MqttSink(Sink):
     def __init__(self, settings: MqttSettings) -> None:
         self.buffer, self._prefix = settings.buffer, settings.prefix
         self._status_topic = f"{settings.prefix}status"
+        if settings.ordinal is not None:
+            self._status_topic += f"/{settings.ordinal}"
         self._loop = asyncio.get_running_loop()
         self._fault: str | None = None
         self._tried = asyncio.Event()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import boxcar
-from boxcar.batch.detect.tiles import Tile, merge, tiles_of
+from boxcar.client.tiles import Tile, merge, tiles_of
 
 
 @pytest.mark.parametrize("size", [(100, 100), (101, 50), (1000, 333)])

@@ -1,0 +1,85 @@
+"""A camera's frames as they come, for as long as the user wants them."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from queue import Empty, Queue
+
+from boxcar.core.errors import UsageError, VideoError
+from boxcar.streams.sources.source import SCHEMES, Source
+from boxcar.streams.sources.tls import Tls
+from boxcar.vision.video.reader import STALL_SECONDS, RecordedFrame, Video, open_video
+
+_LOOK_SECONDS = 0.1
+
+
+class Camera:
+    def __init__(self, url: str, seconds: float | None) -> None:
+        if url.partition("://")[0].lower() not in SCHEMES:
+            raise UsageError(
+                f"A camera's URL starts with one of {', '.join(SCHEMES)}. Give a file by its path."
+            )
+        self._source, self._seconds = Source.of_network(url, url), seconds
+        self.name = self._source.shown
+        """Without its password."""
+        self.stopping = threading.Event()
+
+    def share_before(self, seconds: float) -> float:
+        return seconds / self._seconds if self._seconds else 0
+
+    def frames(self) -> Generator[RecordedFrame, None, None]:
+        """Always the newest, so a slow detector skips frames and does not fall behind."""
+        waiting: Queue[RecordedFrame | VideoError | None] = Queue(1)
+        reader = threading.Thread(target=self._read, args=(waiting,), daemon=True)
+        reader.start()
+        try:
+            while not self.stopping.is_set():
+                try:
+                    frame = waiting.get(timeout=_LOOK_SECONDS)
+                except Empty:
+                    continue
+                if isinstance(frame, VideoError):
+                    raise frame
+                if frame is None or (self._seconds and frame.time >= self._seconds):
+                    return
+                yield frame
+        finally:
+            self.stopping.set()
+            with suppress(Empty):
+                waiting.get_nowait()
+            reader.join(STALL_SECONDS)  # FFmpeg would not survive Python's exit
+
+    def _read(self, waiting: Queue[RecordedFrame | VideoError | None]) -> None:
+        source, end = self._source, None
+        try:
+            with (
+                Tls(None, True).ffmpeg_options(source) as options,
+                open_video(source.location, source.kind, options) as video,
+            ):
+                is_live = not (source.location.startswith("http") and video.container.duration)
+                for frame in _live(video) if is_live else video.recorded_frames():
+                    if self.stopping.is_set():
+                        return
+                    if is_live:
+                        with suppress(Empty):
+                            waiting.get_nowait()
+                    waiting.put(frame)
+        except VideoError as error:
+            end = error
+        if not self.stopping.is_set():
+            waiting.put(end)
+
+
+def _live(video: Video) -> Iterator[RecordedFrame]:
+    """Timed by arrival, as a camera's own clock may jump. One picture is a snapshot's URL."""
+    number, started = 0, None
+    for packet in video.container.demux(video.stream):
+        for frame in video.decode(packet) or ():
+            started = started or time.monotonic()
+            yield RecordedFrame(number, round(time.monotonic() - started, 3), frame)
+            number += 1
+    if number != 1:
+        raise VideoError("it ended")

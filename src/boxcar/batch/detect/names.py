@@ -1,0 +1,41 @@
+"""Names for files that all go into one folder, from inputs and labels of any spelling."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from boxcar.batch.detect.record import Record
+
+_LONGEST = 60  # characters, of up to four bytes each
+_AS_A_FRAME = re.compile(r"_\d{6,}$")
+
+
+class Names:
+    def __init__(self, files: Iterable[str], labels: Iterable[str] = ()) -> None:
+        self._stems = Counter(_plain(Path(file).stem).casefold() for file in files)
+        self._labels = Counter(_plain(label).casefold() for label in set(labels))
+
+    def of_picture(self, record: Record) -> str:
+        """Without a suffix, as a YOLO label goes by that. It is the input's, where it can be."""
+        stem = _plain(Path(record.file).stem)
+        video = _AS_A_FRAME.sub("", stem).casefold()
+        if self._stems[stem.casefold()] > 1 or (video != stem.casefold() and video in self._stems):
+            stem += _mark(os.path.abspath(record.file))  # noqa: PTH100
+        return stem if record.frame is None else f"{stem}_{record.frame:06d}"
+
+    def of_label(self, label: str) -> str:
+        name = _plain(label)
+        return name + _mark(label) if self._labels[name.casefold()] > 1 else name
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^\w .-]+", "_", text)[:_LONGEST].strip(" .") or "_"
+
+
+def _mark(text: str) -> str:
+    return "-" + hashlib.sha256(os.fsencode(text)).hexdigest()[:8]

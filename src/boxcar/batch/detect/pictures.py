@@ -1,0 +1,109 @@
+"""The pictures that a run saves: hidden objects first, then the dataset and the crops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from boxcar.batch.detect.names import Names
+from boxcar.batch.detect.outputs import Outputs
+from boxcar.batch.detect.record import Record
+from boxcar.client.asynchronous import Description
+from boxcar.core.arrays import Pixels
+from boxcar.core.detections import Detections
+from boxcar.core.errors import RequestError, UsageError, quoted
+from boxcar.core.files import write_atomically
+from boxcar.core.options import Options
+from boxcar.vision import jpeg
+from boxcar.vision.bitmap import swap_red_and_blue
+from boxcar.vision.blur import blurred, cropped
+from boxcar.vision.exif import orientation_of
+
+if TYPE_CHECKING:
+    from boxcar.batch.detect.dataset import Dataset
+
+
+class Pictures:
+    def __init__(
+        self, outputs: Outputs, files: Sequence[str], description: Description, options: Options
+    ) -> None:
+        self._outputs, self._names = outputs, Names(files, description.labels)
+        self._hidden = _classes_to_hide(outputs.blur, description, options) if outputs.blur else []
+        self.dataset: Dataset | None = None
+        if outputs.dataset:
+            from boxcar.batch.detect.dataset import Dataset
+
+            self.dataset = Dataset(
+                outputs.dataset, outputs.dataset_format or "yolo", description.labels, self._hidden
+            )
+
+    def saves(self, record: Record) -> bool:
+        every = self._outputs.every or 1
+        return bool(self.dataset or self._outputs.crops) and (record.frame or 0) % every == 0
+
+    def hide(self, pixels: Pixels, found: Detections) -> tuple[Pixels, Detections]:
+        """The picture with those objects blurred, and the objects that can still be seen."""
+        hidden = np.isin(found.labels, self._hidden)
+        return (blurred(pixels, found.boxes[hidden]) if hidden.any() else pixels), found[~hidden]
+
+    def save(
+        self, record: Record, pixels: Pixels, found: Detections, file: bytes | None
+    ) -> str | None:
+        """`file` is the input, if these are its pixels. Returns their path in the dataset."""
+        name = self._names.of_picture(record)
+        for number, (label, box) in enumerate(zip(found.labels, found.boxes, strict=True)):
+            if self._outputs.crops and (crop := cropped(pixels, box)).size:
+                folder = self._outputs.crops / self._names.of_label(label)
+                save_picture(crop, folder / f"{name}-{number}.jpg")
+        if self.dataset is None:
+            return None
+        content = file if file and _is_upright_jpeg(file) else _encoded(pixels, ".jpg")
+        return self.dataset.add(f"{name}.jpg", content, found)
+
+    def discard(self, record: Record) -> None:
+        if self.dataset:
+            self.dataset.discard(record)
+        for label in {found["label"] for found in record.detections} if self._outputs.crops else ():
+            folder = Path(self._outputs.crops or "", self._names.of_label(label))
+            for number in range(len(record.detections)):
+                (folder / f"{self._names.of_picture(record)}-{number}.jpg").unlink(missing_ok=True)
+
+
+def save_picture(pixels: Pixels, path: Path) -> None:
+    content = _encoded(pixels, path.suffix)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content, durable=False)
+
+
+def _encoded(pixels: Pixels, suffix: str) -> bytes:
+    try:
+        written, encoded = cv2.imencode(suffix, swap_red_and_blue(pixels))
+    except cv2.error:
+        written = False
+    if not written:
+        raise RequestError(f"The picture is too wide or too tall for {suffix}.")
+    return encoded.tobytes()
+
+
+def _is_upright_jpeg(file: bytes) -> bool:
+    """Tools differ in whether they heed an EXIF rotation, so only these are copied as they are."""
+    return file.startswith(b"\xff\xd8\xff") and orientation_of(jpeg.read_header(file).exif) == 1
+
+
+def _classes_to_hide(typed: str, description: Description, options: Options) -> list[str]:
+    try:
+        ids = description.options_for({"classes": typed}).classes
+    except UsageError as error:
+        raise UsageError(str(error).replace("classes", "--blur", 1)) from None
+    if not ids:
+        raise UsageError("--blur takes the names of classes, such as person,car.")
+    for unseen in set(ids) - set(options.classes or ids):
+        raise UsageError(
+            f"--classes leaves out {quoted(description.labels[unseen])}, so it could not be found "
+            "and blurred. Add it there."
+        )
+    return [description.labels[each] for each in ids]

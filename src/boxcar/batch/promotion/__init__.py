@@ -1,0 +1,1 @@
+"""`boxcar promote`: comparing a staged version with the live one."""

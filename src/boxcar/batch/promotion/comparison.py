@@ -1,0 +1,94 @@
+"""How a staged version differs from the live one, and which differences are past the limits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from boxcar.core.class_names import listed, names_lost, names_renumbered
+from boxcar.core.manifest import Manifest
+
+USUAL_AP_LOSS, USUAL_AGREEMENT = 1.0, 0.5
+
+
+class Pair(NamedTuple):
+    live: float
+    staged: float
+
+
+@dataclass(frozen=True)
+class Limits:
+    allow_class_changes: bool = False
+    max_ap_loss: float | None = None
+    min_agreement: float | None = None
+    max_slowdown: float | None = None
+
+
+@dataclass
+class Comparison:
+    live: int
+    staged: int
+    classes_lost: list[str]
+    classes_renumbered: list[str]
+    task_change: tuple[str, str] | None
+    images: int = 0
+    agreement: float | None = None
+    """None with no images, or where neither version finds anything in them."""
+    metric: str | None = None
+    AP: Pair | None = None
+    """Over the annotated classes that both have."""
+    latency_ms: Pair | None = None
+    """Medians, for one image at a time."""
+    refusals: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, versions: Sequence[int], live: Manifest, staged: Manifest) -> Comparison:
+        labels = live.labels, staged.labels
+        tasks = None if live.task == staged.task else (live.task, staged.task)
+        return cls(versions[0], versions[1], names_lost(*labels), names_renumbered(*labels), tasks)
+
+    def judge_classes(self, limits: Limits) -> None:
+        changes = []
+        if self.classes_lost:
+            changes.append(f"It lacks the classes {listed(self.classes_lost)}")
+        if self.classes_renumbered:
+            changes.append(f"It gives other ids to {listed(self.classes_renumbered)}")
+        if self.task_change:
+            changes.append("Its task changes from {} to {}".format(*self.task_change))
+        if not limits.allow_class_changes:
+            self.refusals += [
+                f"{change}; --allow-class-changes accepts that." for change in changes
+            ]
+
+    def judge_figures(self, limits: Limits) -> None:
+        most_loss = USUAL_AP_LOSS if limits.max_ap_loss is None else limits.max_ap_loss
+        if self.AP and (loss := round(self.AP.live - self.AP.staged, 2)) > most_loss:
+            self.refusals.append(
+                f"It loses {loss:.2f} AP, from {self.AP.live:.2f} to {self.AP.staged:.2f}, and "
+                f"--max-ap-loss is {most_loss:g}."
+            )
+        # A better model disagrees too, so where AP has spoken there is no usual limit.
+        usual = 0 if self.AP else USUAL_AGREEMENT
+        least = usual if limits.min_agreement is None else limits.min_agreement
+        if least and self.agreement is None:
+            self.refusals.append(
+                "Neither version finds anything in these images, so they show nothing. Pass others."
+            )
+        elif self.agreement is not None and self.agreement < least:
+            self.refusals.append(
+                f"Its agreement is {self.agreement:.3f}, and --min-agreement is {least:g}."
+            )
+        if self.latency_ms and limits.max_slowdown:
+            before, after = self.latency_ms
+            if after > limits.max_slowdown * before:
+                self.refusals.append(
+                    f"It takes {after / before:.2f} times as long, {after:.1f} ms against "
+                    f"{before:.1f}, and --max-slowdown is {limits.max_slowdown:g}."
+                )
+
+    def to_dict(self) -> dict[str, object]:
+        return {
+            key: value._asdict() if isinstance(value, Pair) else value
+            for key, value in vars(self).items()
+        }

@@ -1,0 +1,91 @@
+"""Two served versions over the same images."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean, median
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from boxcar.batch.promotion.comparison import Comparison, Pair
+from boxcar.client.sync import Client
+from boxcar.core.agreement import agreement
+from boxcar.core.arrays import Array
+from boxcar.core.detections import Detections
+from boxcar.core.errors import ModelError, RequestError
+from boxcar.core.options import folded
+from boxcar.vision.images import as_payload
+
+if TYPE_CHECKING:
+    from boxcar.build.annotations.dataset import Dataset
+
+_MOST_IN_TURNS = 200
+_CONCURRENCY = 8
+
+Advance = Callable[[], None]
+
+
+def spread_over(files: Sequence[Path]) -> list[Path]:
+    """Those that `measure_in_turns` is given."""
+    places = np.linspace(0, len(files), min(_MOST_IN_TURNS, len(files)), endpoint=False)
+    return [files[int(place)] for place in places]
+
+
+def measure_in_turns(
+    comparison: Comparison, clients: Sequence[Client], files: Sequence[Path], advance: Advance
+) -> None:
+    """Agreement and latency, as clients get them: with each version's own default options."""
+    seconds: tuple[list[float], list[float]] = ([], [])
+    pairs, ids = [], dict[str, int]()
+    for number, file in enumerate(files):
+        rows, image = {}, as_payload(file)
+        for side in (number % 2, 1 - number % 2):  # whichever goes second finds warmer caches
+            try:
+                if not number:
+                    clients[side].detect(image)
+                started = time.perf_counter()
+                found = clients[side].detect(image)
+            except RequestError as error:
+                raise RequestError(f"{file}: {error}") from error
+            seconds[side].append(time.perf_counter() - started)
+            rows[side] = _rows(found, ids)
+        pairs.append((rows[0], rows[1]))
+        advance()
+    agreed = agreement(pairs)
+    comparison.agreement = None if agreed is None else round(agreed, 4)
+    comparison.latency_ms = Pair(*(round(median(each) * 1e3, 2) for each in seconds))
+
+
+def measure_ap(
+    comparison: Comparison,
+    clients: Sequence[Client],
+    names: Sequence[str],
+    dataset: Dataset,
+    advance: Advance,
+) -> None:
+    from boxcar.batch.evaluate.run import evaluate
+
+    live, staged = (
+        evaluate(client, name, dataset, {}, None, _CONCURRENCY, advance)
+        for client, name in zip(clients, names, strict=True)
+    )
+    if live.metric != staged.metric:
+        comparison.metric, comparison.AP = "box", Pair(live.box_AP or 0, staged.box_AP or 0)
+        return
+    by_class = live.scores.by_class, staged.scores.by_class
+    shared = [name for name in by_class[0] if by_class[1].get(name, {}).get("AP") is not None]
+    if not shared:
+        raise ModelError("The two versions share no annotated class, so AP cannot compare them.")
+    comparison.metric = live.metric
+    comparison.AP = Pair(
+        *(round(fmean(each[name]["AP"] or 0 for name in shared), 2) for each in by_class)
+    )
+
+
+def _rows(found: Detections, ids: dict[str, int]) -> Array:
+    """Classes are matched by name, as their ids may have changed."""
+    classes = [ids.setdefault(folded(label), len(ids)) for label in found.labels]
+    return np.column_stack([found.boxes, found.scores, classes])

@@ -1,0 +1,129 @@
+"""One run of `boxcar promote`."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from boxcar.batch.promotion.comparison import Comparison, Limits
+from boxcar.batch.promotion.measuring import measure_ap, measure_in_turns, spread_over
+from boxcar.client.address import Address
+from boxcar.client.following import wait_until_served
+from boxcar.client.sync import Client
+from boxcar.core.contract import STAGED_SUFFIX
+from boxcar.core.errors import UsageError, needs_extra
+from boxcar.core.image_files import find_images
+from boxcar.core.manifest import Manifest
+from boxcar.repository.store import Repository
+from boxcar.server.gpu import GpuChoice
+from boxcar.server.installation import Installation
+from boxcar.server.mirror import Mirror
+from boxcar.server.private import private_triton
+
+log = logging.getLogger(__name__)
+
+_LOAD_SECONDS = 1800
+
+Progress = Callable[[int], AbstractContextManager[Callable[[float, int | None], None]]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    limits: Limits
+    images: Path | None = None
+    annotations: Path | None = None
+    labels: Path | None = None
+    server: Address | None = None
+    """One that serves both versions. Without it, they run in a Triton of their own."""
+
+    def __post_init__(self) -> None:
+        limits = self.limits
+        needs = (
+            ("--annotations", self.annotations, "--images", self.images),
+            ("--labels", self.labels, "--annotations", self.annotations),
+            ("--max-ap-loss", limits.max_ap_loss, "--annotations", self.annotations),
+            ("--min-agreement", limits.min_agreement, "--images", self.images),
+            ("--max-slowdown", limits.max_slowdown, "--images", self.images),
+        )
+        for flag, given, other, other_given in needs:
+            if given is not None and other_given is None:
+                raise UsageError(f"{flag} needs {other}.")
+
+
+def compare(repository: Repository, plan: Plan, progress: Progress) -> Comparison:
+    """The comparison goes into the staged version's history."""
+    versions = repository.require(plan.name), repository.staged(plan.name)
+    manifests = [repository.manifest(plan.name, version) for version in versions]
+    comparison = Comparison.of(versions, *manifests)
+    comparison.judge_classes(plan.limits)
+    if plan.images is None:
+        log.warning("Without --images, only the class names are compared.")
+    elif not comparison.refusals:
+        _measure(repository, plan, plan.images, comparison, manifests, progress)
+        comparison.judge_figures(plan.limits)
+    repository.record_comparison(plan.name, comparison.staged, comparison.to_dict())
+    return comparison
+
+
+def _measure(
+    repository: Repository,
+    plan: Plan,
+    images: Path,
+    comparison: Comparison,
+    manifests: Sequence[Manifest],
+    progress: Progress,
+) -> None:
+    dataset = None
+    if plan.annotations:
+        with needs_extra("eval"):
+            from boxcar.batch.evaluate.run import read_dataset
+        dataset = read_dataset(plan.annotations, images, plan.labels, manifests[0].labels)
+    files = [sample.path for sample in dataset.samples] if dataset else find_images(images)
+    in_turns, names = spread_over(files), (plan.name, plan.name + STAGED_SUFFIX)
+    comparison.images = len(files if dataset else in_turns)
+    versions = comparison.live, comparison.staged
+    with ExitStack() as stack:
+        if address := plan.server:
+            for name, version, manifest in zip(names, versions, manifests, strict=True):
+                wait_until_served(address, name, version, manifest.fingerprint, _LOAD_SECONDS)
+        else:
+            address = stack.enter_context(_own_server(repository, plan.name, versions))
+        clients = [
+            stack.enter_context(
+                Client(str(address), name, headers=dict(address.headers), ca_file=address.ca_file)
+            )
+            for name in names
+        ]
+        total = len(in_turns) + (2 * len(files) if dataset else 0)
+        reached, done = stack.enter_context(progress(total)), count(1)
+
+        def advance() -> None:
+            reached(next(done), None)
+
+        measure_in_turns(comparison, clients, in_turns, advance)
+        if dataset:
+            measure_ap(comparison, clients, names, dataset, advance)
+
+
+@contextmanager
+def _own_server(repository: Repository, name: str, versions: Sequence[int]) -> Iterator[Address]:
+    """So that no queue of the live server counts as latency, and no client waits for the trial."""
+    installation = Installation.find()
+    gpu = GpuChoice(installation, None)
+    if any(repository.manifest(name, version).device == "gpu" for version in versions):
+        gpu.require()
+
+    def fill(mirror: Mirror) -> None:
+        for version, staged in zip(versions, (False, True), strict=True):
+            release = gpu.prepare(mirror.copy_release(repository, name, version, staged))
+            mirror.write_steps(release)
+            mirror.write_ensemble(release)
+
+    environment = gpu.environment(shares_triton=False)
+    with private_triton(installation, fill, environment, _LOAD_SECONDS) as ports:
+        yield ports.address("http", ports.http)

@@ -1,0 +1,93 @@
+"""`boxcar promote`."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from boxcar.batch.promotion.comparison import USUAL_AGREEMENT, USUAL_AP_LOSS, Comparison, Limits
+from boxcar.cli.flags import json_flag, positive
+from boxcar.cli.output import file_progress, log, print_json, print_table, start_logging
+from boxcar.cli.repository import opened, repository_flag
+from boxcar.cli.waiting import Waiting, wait_flags
+from boxcar.core.contract import STAGED_SUFFIX
+
+_existing = click.Path(exists=True, path_type=Path)
+
+
+def _between(low: float, high: float) -> Any:
+    def number(text: str) -> float:
+        if not low <= float(text) <= high:  # click's own range lets NaN pass
+            raise ValueError(f"{text} is not a number from {low:g} to {high:g}.")
+        return float(text)
+
+    return number
+
+
+@click.command("promote")
+@click.argument("name")
+@repository_flag
+@click.option("--images", type=_existing, metavar="DIR", help="To compare answers and latency on.")
+@click.option("--annotations", type=_existing, metavar="FILE", help="Theirs, to compare AP.")
+@click.option("--labels", type=_existing, metavar="FILE", help="Class names for YOLO labels.")
+@click.option(
+    "--max-ap-loss",
+    type=_between(-100, 100),
+    metavar="POINTS",
+    help=f"[default: {USUAL_AP_LOSS:g}]",
+)
+@click.option(
+    "--min-agreement",
+    type=_between(0, 1),
+    metavar="0..1",
+    help=f"[default: {USUAL_AGREEMENT:g}, and none with --annotations]",
+)
+@click.option("--max-slowdown", type=positive, metavar="X", help="Of latency.  [default: none]")
+@click.option("--allow-class-changes", is_flag=True, help="Lost or renumbered ones, or a new task.")
+@click.option("--on-server", is_flag=True, help="Compare on the running server, not a private one.")
+@click.option("--dry-run", is_flag=True, help="Compare, and leave it staged.")
+@wait_flags
+@json_flag
+def promote_command(
+    name: str, repository: str, on_server: bool, dry_run: bool, as_json: bool, **flags: Any
+) -> int:
+    """Make a staged version live, unless it is worse than the live one."""
+    start_logging()
+    waiting, store = Waiting.taken_from(flags), opened(repository)
+    from boxcar.batch.promotion.run import Plan, compare
+
+    if name not in store.detectors():
+        name = name.removesuffix(STAGED_SUFFIX)
+    limits = Limits(**{key: flags.pop(key) for key in Limits.__annotations__})
+    server = waiting.servers(store)[0] if on_server else None
+    plan = Plan(name, limits, server=server, **flags)
+    comparison = compare(store, plan, partial(file_progress, hidden=False))
+    promoted = not (comparison.refusals or dry_run)
+    if promoted:
+        store.promote(name, comparison.staged, comparison.live)
+        waiting.until_served(store, name, comparison.staged)
+    if as_json:
+        print_json({"name": name, "promoted": promoted, **comparison.to_dict()})
+    else:
+        _print_figures(comparison)
+        outcome = "is live" if promoted else "is refused" if comparison.refusals else "would pass"
+        click.echo(f"Version {comparison.staged} of {name} {outcome}.")
+    for refusal in comparison.refusals:
+        log.error("%s", refusal)
+    return int(bool(comparison.refusals))
+
+
+def _print_figures(comparison: Comparison) -> None:
+    if not (latency := comparison.latency_ms):
+        return
+    rows = [
+        (f"{comparison.images} images", f"live, {comparison.live}", f"staged, {comparison.staged}")
+    ]
+    if ap := comparison.AP:
+        rows.append((f"{comparison.metric} AP", f"{ap.live:.2f}", f"{ap.staged:.2f}"))
+    rows.append(("median ms", f"{latency.live:.1f}", f"{latency.staged:.1f}"))
+    agreed = comparison.agreement
+    print_table([*rows, ("agreement", "", "-" if agreed is None else f"{agreed:.3f}")])

@@ -1,0 +1,71 @@
+"""Waiting until a server really serves a version that its repository has just been given."""
+
+import time
+
+from boxcar.client import control
+from boxcar.client.address import Address
+from boxcar.client.canary import send_canary
+from boxcar.client.ports import explaining_ports
+from boxcar.core.contract import BLANK_ENSEMBLE, NOTICES
+from boxcar.core.errors import OverloadedError, ServerError, UnavailableError
+from boxcar.core.notices import Notice, notices_in
+
+_LOOK_SECONDS = 0.2
+_NOTICED_SECONDS = 15  # a server acts on files that have stood still for two of its looks
+_RETRIED_SECONDS = 5
+
+
+def wait_until_served(
+    address: Address, name: str, version: int, fingerprint: str, timeout: float
+) -> None:
+    """Raises `ServerError` with the server's own reason, if it will not."""
+    with explaining_ports(address):
+        first = _notices(address).get(name)
+    started = last_busy = time.monotonic()
+    while (now := time.monotonic()) < started + timeout:
+        try:
+            notices = _notices(address)
+            notice = notices.get(name)
+            first = first if notice == first else None
+            if any(each.state == "loading" for each in notices.values()):
+                last_busy = now
+            if notice and notice.version == version and notice.fingerprint in (None, fingerprint):
+                if notice.state == "serving":
+                    return _check(address, name, timeout)
+                # A failure that stood there from the start may be about to be tried again.
+                if notice.state == "failed" and not (first and now < last_busy + _RETRIED_SECONDS):
+                    raise ServerError(
+                        f"{address} cannot serve version {version} of {name}: {notice.reason}"
+                    )
+        except UnavailableError:
+            last_busy = now  # Triton is being restarted
+        if now > last_busy + _NOTICED_SECONDS:
+            raise ServerError(
+                f"{address} has not noticed version {version} of {name}, so it seems to serve "
+                "another repository. Check --url and --repository."
+            )
+        time.sleep(_LOOK_SECONDS)
+    raise ServerError(
+        f"{address} did not serve version {version} of {name} within {timeout:g} s. See its log, "
+        "or pass a longer --wait-timeout."
+    )
+
+
+def _notices(address: Address) -> dict[str, Notice]:
+    try:
+        config = control.call(address, f"/v2/models/{BLANK_ENSEMBLE}/config")
+        return notices_in(config["parameters"][NOTICES]["string_value"])
+    except UnavailableError:
+        raise
+    except (ServerError, LookupError, TypeError, ValueError) as error:
+        raise ServerError(
+            f"{address} does not say what it is loading, so nothing can be waited for. That takes "
+            "a `boxcar serve` of this release, reached directly."
+        ) from error
+
+
+def _check(address: Address, name: str, timeout: float) -> None:
+    try:
+        send_canary(address, name, timeout)
+    except OverloadedError:
+        return  # it is busy serving others

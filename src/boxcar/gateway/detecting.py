@@ -1,0 +1,105 @@
+"""One request's image on its way through a detector, whichever route it came by."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Collection, Iterable
+from functools import partial
+
+from fastapi import Request
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from boxcar.client.tiles import SMALLEST_TILE
+from boxcar.core.errors import RequestError, UsageError, quoted
+from boxcar.core.options import OPTION_NAMES, folded
+from boxcar.gateway.detectors import Detector, Detectors
+from boxcar.streams.detecting import Answer
+from boxcar.streams.tiling import with_tiles
+from boxcar.vision.images import as_rgb
+
+ANSWER_HEADERS = ("Boxcar-Model", "Boxcar-Model-Version", "Boxcar-Image-Size", "Server-Timing")
+_LISTS = ("classes", "class_confidence")
+_DECODED_AT_ONCE = 2
+_LOOK_FOR_CLIENT_SECONDS = 0.25
+
+
+class Detecting:
+    def __init__(self, detectors: Detectors) -> None:
+        self._detectors = detectors
+        self.decoding = asyncio.Semaphore(_DECODED_AT_ONCE)
+        """For whatever holds a whole decoded picture."""
+
+    def detector(self, name: str | None, route: str) -> Detector:
+        try:
+            return self._detectors.named(name)
+        except UsageError as error:
+            raise HTTPException(404, f"{error} The route is {route}.") from None
+
+    async def __call__(
+        self, request: Request, detector: Detector, image: bytes, options: dict[str, str]
+    ) -> tuple[Answer, dict[str, str]]:
+        """The answer, and the headers that describe it."""
+        request.state.model, started = detector.name, time.perf_counter()
+        answer = await _while_connected(request, self._answer(request, detector, image, options))
+        timings = [("triton", time.perf_counter() - started)]
+        for kind, step, seconds in answer.timing.parts() if answer.timing else ():
+            timings.append((f"{step}_queue" if kind == "queue" else step, seconds))
+        values = (
+            answer.model,
+            str(answer.version),
+            "{}x{}".format(*answer.found.size),
+            ", ".join(f"{name};dur={seconds * 1e3:.1f}" for name, seconds in timings),
+        )
+        return answer, dict(zip(ANSWER_HEADERS, values, strict=True))
+
+    async def _answer(
+        self, request: Request, detector: Detector, image: bytes, options: dict[str, str]
+    ) -> Answer:
+        side = _tile_side(options.pop("tile")) if "tile" in options else None
+        send = partial(
+            self._detectors.detect, detector.name, options=options, request_id=request.state.id
+        )
+        if side is None:
+            return await send(image)
+        whole, pixels = await send(image), partial(asyncio.to_thread, as_rgb, image)
+        async with self.decoding:
+            return await with_tiles(whole, side, pixels, send, detector.description, options)
+
+
+def options_in(pairs: Iterable[tuple[str, str]], own: Collection[str]) -> dict[str, str]:
+    """Triton judges the values. Names are checked here, as some would command Triton itself."""
+    known = {folded(name): name for name in (*OPTION_NAMES, "tile", *own)}
+    options: dict[str, str] = {}
+    for given, value in pairs:
+        name = known.get(folded(given))
+        if name is None:
+            raise RequestError(
+                f"Unknown option {quoted(given)}. The options are {', '.join(known.values())}."
+            )
+        if name in options and name not in _LISTS:
+            raise RequestError(f"The option {name} is given twice. Leave one out.")
+        options[name] = f"{options[name]},{value}" if name in options else value
+    return options
+
+
+def _tile_side(text: str) -> int:
+    digits = text.strip()
+    if not (digits.isdecimal() and len(digits) < 10 and int(digits) >= SMALLEST_TILE):
+        raise RequestError(
+            f"tile is a side in pixels, {SMALLEST_TILE} or more, not {quoted(text)}."
+        )
+    return int(digits)
+
+
+async def _while_connected(request: Request, work: Awaitable[Answer]) -> Answer:
+    """Gives up when the client does. That closes the connection to Triton, which then does too."""
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=_LOOK_FOR_CLIENT_SECONDS))[0]:
+            if await request.is_disconnected():
+                raise ClientDisconnect
+        return task.result()
+    finally:
+        task.cancel()

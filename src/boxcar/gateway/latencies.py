@@ -1,0 +1,46 @@
+"""The gateway's own histograms."""
+
+from __future__ import annotations
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
+
+from boxcar.core.timing import BATCH_BUCKETS, REQUEST_BUCKETS, STEP_BUCKETS, Timing
+
+
+class Latencies:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        self._replies = Counter(
+            "boxcar_gateway_requests", "By outcome", ("route", "status"), registry=self.registry
+        )
+        self._whole = self._histogram(
+            "request_seconds", "From a request's head to its detections' last byte", REQUEST_BUCKETS
+        )
+        self._parts = {
+            "queue": self._histogram("queue_seconds", "Waiting for a step", STEP_BUCKETS, "step"),
+            "step": self._histogram("step_seconds", "Time spent in a step", STEP_BUCKETS, "step"),
+        }
+        self._batch = self._histogram("batch_size", "The batch each image was in", BATCH_BUCKETS)
+
+    def count_reply(self, route: str, status: int, model: str | None, seconds: float) -> None:
+        self._replies.labels(route, status).inc()
+        if model and status == 200:
+            self._whole.labels(model).observe(seconds)
+
+    def count_timing(self, model: str, timing: Timing) -> None:
+        for kind, step, seconds in timing.parts():
+            self._parts[kind].labels(model, step).observe(seconds)
+        if timing.batch >= 1:
+            self._batch.labels(model).observe(timing.batch)
+
+    def _histogram(
+        self, name: str, meaning: str, bounds: tuple[float, ...], *labels: str
+    ) -> Histogram:
+        return Histogram(
+            f"boxcar_gateway_{name}",
+            meaning,
+            ("model", *labels),
+            buckets=bounds,
+            registry=self.registry,
+        )

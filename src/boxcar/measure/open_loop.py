@@ -1,0 +1,105 @@
+"""Requests that leave on schedule, whether or not earlier ones have been answered."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from boxcar.core.errors import BoxcarError
+
+MOST_CONNECTIONS = 512
+_SPIN_SECONDS = 0.0003  # sleep overshoots by about this much
+_NOT_SENT = "the server fell too far behind, so they were never sent"
+
+
+@dataclass
+class Paced:
+    latencies: list[float] = field(default_factory=list)
+    """From when each was due, so a stall counts against all that it delayed."""
+    errors: list[str] = field(default_factory=list)
+    delays: list[float] = field(default_factory=list)
+    """From when each was due until it was sent, which is the client's own doing."""
+    connections: int = 0
+    seconds: float = 0
+
+
+def at_fixed_rate(
+    send: Callable[[int], object],
+    rate: float,
+    total: int,
+    gives_up: Callable[[Paced], bool] = lambda _: False,
+) -> Paced:
+    """`send` takes a request's number, and must keep a connection for each thread.
+
+    One thread waits for the next request to be due and sends it. It first wakes another to take
+    its place, the last to have finished, so that no more connections are used than are needed.
+    """
+    paced, lock, stopping = Paced(), threading.Lock(), threading.Event()
+    idle: list[threading.Semaphore] = []
+    threads: list[threading.Thread] = []
+    senders: set[threading.Semaphore] = set()
+    started, taken, leaderless = time.perf_counter() + 0.01, 0, False
+
+    def hand_over() -> None:
+        nonlocal leaderless
+        if idle:
+            idle.pop().release()
+        elif len(threads) < MOST_CONNECTIONS:
+            threads.append(threading.Thread(target=work, daemon=True))
+            threads[-1].start()
+        else:
+            leaderless = True
+
+    def work() -> None:
+        nonlocal taken, leaderless
+        turn = threading.Semaphore(0)
+        while not stopping.is_set():
+            number, due = taken, started + taken / rate
+            behind = time.perf_counter() > started + 2 * total / rate + 1
+            if number == total or behind or gives_up(paced) or not _wait_until(due, stopping):
+                stopping.set()
+                return
+            with lock:
+                taken += 1
+                senders.add(turn)
+                hand_over()
+            paced.delays.append(time.perf_counter() - due)
+            try:
+                send(number)
+            except (BoxcarError, OSError) as error:
+                paced.errors.append(str(error) or type(error).__name__)
+            else:
+                paced.latencies.append(time.perf_counter() - due)
+            with lock:
+                if stopping.is_set():
+                    return
+                if leaderless:
+                    leaderless = False
+                    continue
+                idle.append(turn)
+            turn.acquire()
+
+    try:
+        with lock:
+            hand_over()
+        stopping.wait()
+    finally:
+        with lock:
+            stopping.set()
+            for turn in idle:
+                turn.release()
+    for thread in threads:
+        thread.join()
+    paced.errors += [_NOT_SENT] * (total - taken)
+    paced.connections, paced.seconds = len(senders), time.perf_counter() - started
+    return paced
+
+
+def _wait_until(due: float, stopping: threading.Event) -> bool:
+    if stopping.wait(max(0, due - time.perf_counter() - _SPIN_SECONDS)):
+        return False
+    while time.perf_counter() < due:
+        time.sleep(0)  # or the threads that read replies would wait for Python's lock
+    return True

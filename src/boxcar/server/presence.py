@@ -1,0 +1,48 @@
+"""Which servers on this machine follow a repository, so that a command can find them unasked."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from boxcar.core.cache import cache_directory, locked
+from boxcar.core.files import write_atomically
+
+_STALE_SECONDS = 60
+
+
+@contextmanager
+def announced(repository: Path, url: str) -> Iterator[None]:
+    """In a file that is locked while this server lives."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # with no cache to write to, commands need --url
+            folder = cache_directory("servers")
+            for other in folder.iterdir():
+                if not _is_held(other) and time.time() - other.stat().st_mtime > _STALE_SECONDS:
+                    other.unlink()
+            path = folder / f"{_key(repository)}-{os.urandom(4).hex()}"
+            write_atomically(path, url, durable=False)
+            stack.callback(path.unlink, missing_ok=True)
+            stack.enter_context(locked(path))
+        yield
+
+
+def servers_of(repository: Path) -> list[str]:
+    urls = []
+    with suppress(OSError):
+        for path in sorted(cache_directory("servers").glob(f"{_key(repository)}-*")):
+            with suppress(OSError):
+                urls += [path.read_text()] if _is_held(path) else []
+    return urls
+
+
+def _key(repository: Path) -> str:
+    return hashlib.sha256(os.fsencode(repository.resolve())).hexdigest()[:16]
+
+
+def _is_held(path: Path) -> bool:
+    with suppress(BlockingIOError), locked(path, shared=True, wait=False):
+        return False
+    return True

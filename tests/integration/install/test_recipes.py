@@ -1,0 +1,84 @@
+"""Runs every `sh` block of each recipe, in order, as it is printed."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from subprocess import PIPE, Popen, run
+
+import pytest
+
+from tests.support import tiny_models as tiny
+from tests.support.programs import free_address
+from tests.support.project import ROOT
+from tests.support.scenes import scene
+
+NAMES = ["person", "cat", "car"]
+# What each must have printed by its end.
+RECIPES = {
+    "from-training": "['person' 'car']",
+    "ship-a-model": "Version 2 of detect is live",
+    "count-people": 'boxcar_line_crossings_total{direction="left",line="threshold",stream="door"}',
+    "frigate": '"label": "person"',
+    "pre-label": "",
+}
+
+
+@pytest.fixture
+def folder(video, tmp_path):
+    """With the files that the recipes speak of."""
+    shutil.copy(tiny.ultralytics(tmp_path / "best.onnx", NAMES), tmp_path / "new.onnx")
+    shutil.copy(video, tmp_path / "clip.mp4")
+    (tmp_path / "photos").mkdir()
+    for name in ("photo.jpg", "photos/a.jpg"):
+        scene().save(tmp_path / name, quality=100, subsampling=0)
+    coco = {
+        "images": [{"id": 1, "file_name": "a.jpg"}],
+        "categories": [{"id": 1, "name": "person"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [64, 0, 64, 64]}],
+    }
+    (tmp_path / "labels.json").write_text(json.dumps(coco))
+    return tmp_path
+
+
+def test_every_recipe_is_run():
+    assert {path.stem for path in (ROOT / "docs/recipes").iterdir()} == RECIPES.keys()
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_recipe(name, folder, triton, rtsp, video):
+    triton, gateway = free_address(), free_address()
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "BOXCAR_URL": str(triton),
+        "BOXCAR_HTTP_PORT": str(triton.port),
+        "BOXCAR_GRPC_PORT": "0",
+        "BOXCAR_METRICS_PORT": "0",
+        "BOXCAR_GATEWAY_PORT": str(gateway.port),
+        "CAMERA": rtsp.url(name),
+        "no_proxy": "*",
+    }
+    page = (
+        (ROOT / f"docs/recipes/{name}.md").read_text().replace("127.0.0.1:5000", gateway.authority)
+    )
+    where, printed = {"cwd": folder, "env": environment, "text": True}, ""
+    with ExitStack() as stack:
+        if "$CAMERA" in page:
+            stack.enter_context(rtsp.camera(name, video, 5))
+        for kind, block in re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+            if file := re.match(r"# (\S+\.yaml)\n", block):
+                (folder / file[1]).write_text(block)
+            elif kind == "sh" and "boxcar serve" in block:
+                server = Popen(["bash", "-c", f"exec env {block}"], stdout=PIPE, **where)
+                stack.enter_context(server)
+                stack.callback(server.terminate)
+                assert server.stdout.readline().startswith("Serving")
+            elif kind == "sh":
+                done = run(["bash", "-eo", "pipefail", "-c", block], capture_output=True, **where)
+                assert done.returncode == 0, done.stderr
+                printed += done.stdout
+    assert RECIPES[name] in printed
+    assert name != "pre-label" or len(list(folder.glob("prelabelled/labels/train/*"))) == 5

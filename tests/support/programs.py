@@ -1,0 +1,36 @@
+"""Real programs that a test runs beside the server."""
+
+import socket
+import subprocess
+from contextlib import contextmanager
+
+from tools.traffic import wait_for
+
+from boxcar.client import control
+from boxcar.client.address import Address
+
+
+def free_address(scheme="http"):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return Address(scheme, "127.0.0.1", free.getsockname()[1])
+
+
+@contextmanager
+def listening(command, address, **options):
+    with subprocess.Popen(command, **options) as process:
+        try:
+            wait_for(lambda: process.poll() is not None or control.port_answers(address))
+            assert process.poll() is None
+            yield process
+        finally:
+            process.terminate()
+
+
+def nginx(program, site, address, folder):
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    temporary = "".join(f"{kind}_temp_path {folder};" for kind in kinds)
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid {folder}/pid; events {{}} "
+        f"http {{ access_log off; {temporary}\n{site} }}"
+    )
+    return listening([program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"], address)
