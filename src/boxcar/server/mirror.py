@@ -241,5 +241,9 @@ def _copy_folder(source: Path, target: Path) -> None:
         reason = error.args[0][0][2] if isinstance(error, shutil.Error) else error.strerror
         raise ModelError(f"Cannot copy {source} to {target} ({reason}).") from error
     finally:
-        for directory, _, _ in os.walk(target):
+        for directory, _, files in os.walk(target):
             Path(directory).chmod(0o700)  # the repository's may be read-only
+            # A step writes bytecode whatever its environment says, unless a file has that name.
+            # Triton would see a change, and load the model once more at the next chance.
+            if any(file.endswith(".py") for file in files):
+                Path(directory, "__pycache__").touch()

@@ -56,6 +56,19 @@ def test_a_version_whose_load_was_cut_off_by_a_crash_is_tried_again(
         assert objects_found(served.url) == 1
 
 
+def test_a_switch_loads_the_new_detector_once_and_the_old_not_again(
+    own_repository, second_version, tmp_path
+):
+    def noting(version):
+        return f"print({version}, file=open({str(tmp_path / 'loads')!r}, 'a'), flush=True)"
+
+    patch_step(own_repository / "detect_detector/1", "initialize", noting(1))
+    with Served("--repository", own_repository) as served:
+        second_version(noting(2))
+        wait_for(lambda: "Serving version 2" in served.log)
+    assert (tmp_path / "loads").read_text().split() == ["1", "2"]
+
+
 def test_repeating_the_build_retries_a_version_that_failed(
     tiny_model, own_repository, second_version, tmp_path
 ):

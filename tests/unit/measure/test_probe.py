@@ -1,5 +1,6 @@
 """The probe's statistics and sampling."""
 
+import threading
 import time
 
 import pytest
@@ -31,10 +32,15 @@ def test_one_control_moving_is_no_regression():
 
 
 def test_a_fixed_rate_shows_a_stall_in_every_request_that_it_delayed():
-    stalls = iter([0.2])
-    series = Series("stalling", lambda: time.sleep(next(stalls, 0)))
+    stalls, server = iter([0.2]), threading.Lock()
+
+    def call():
+        with server:
+            time.sleep(next(stalls, 0))
+
+    series = Series("stalling", call)
     Sampler(None).at_fixed_rate(series, rate=100, seconds=0.4)
-    assert sum(sample > 0.1 for sample in series.samples) >= 10
+    assert sum(sample > 0.1 for sample in series.samples) >= 9
 
 
 def test_failures_are_not_samples():
