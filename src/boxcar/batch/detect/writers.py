@@ -124,6 +124,7 @@ def write_coco(
     rows = (coco_row(found, number) for number, record in numbered() for found in record.detections)
     annotations = (
         {"id": number, **row, "area": coco_area(row), "iscrowd": 0}
+        | ({"segmentation": row.get("segmentation", [])} if as_dataset else {})
         | {"category_id": row["category_id"] + first}
         for number, row in enumerate(rows, 1)
     )
