@@ -20,6 +20,7 @@ IDLE_GAP = 0.005  # a longer wait for a request means that the first queue was e
 _READ_WHILE_BUSY = 0.25
 _READ_WHILE_PRESSED = 0.03
 _READ_WHILE_BLIND = 1.0
+_PAUSE_FOR_READING = 4  # times what it took, which grows with the detectors and their classes
 
 
 class Admission:
@@ -39,6 +40,7 @@ class Admission:
         self._to_refuse = 0
         self._may_admit: float = 0
         self._was_full = self._was_pressed = False
+        self._soonest = _READ_WHILE_PRESSED
         self._read_at = self._idle_since = -math.inf
 
     def __enter__(self) -> None:
@@ -69,14 +71,16 @@ class Admission:
         if self._may_admit == math.inf:
             return age > _READ_WHILE_BLIND
         if self._may_admit < 1:
-            return not self._was_full or age > _READ_WHILE_PRESSED
+            return not self._was_full or age > self._soonest
         # Later queues grow only by what is admitted, but the first grows by itself.
-        interval = _READ_WHILE_PRESSED if self._was_pressed else _READ_WHILE_BUSY
+        interval = self._soonest if self._was_pressed else _READ_WHILE_BUSY
         return age > interval and now - self._idle_since <= IDLE_GAP
 
     def _read(self, now: float) -> None:
         self._read_at = now
         lengths = self._read_lengths()
+        pause = _PAUSE_FOR_READING * (self._clock() - now)
+        self._soonest = min(max(_READ_WHILE_PRESSED, pause), _READ_WHILE_BUSY)
         if lengths is None:
             self._may_admit = math.inf
             return
