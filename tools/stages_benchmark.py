@@ -1,6 +1,6 @@
 """What tracking, a zone, a line and collecting cost a stream, with a crowd in view.
 
-An upright strip of VIDEO, which shows one object, is tiled ten by two. Needs redis-server.
+An upright strip of VIDEO, which shows one object, is tiled twelve by three. Needs redis-server.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ from tools.harness import Served, spread
 from tools.recordings import change, statuses, streaming
 from tools.traffic import wait_for
 
-_COLUMNS, _ROWS, _FRAMES, _FPS, _PARTS = 10, 2, 100, 10, 5
+_COLUMNS, _ROWS, _FRAMES, _FPS, _PARTS = 12, 3, 100, 10, 5
 _STAGES: dict[str, Any] = {
     "zones": {"left": {"polygon": [[0, 0], [0.5, 0], [0.5, 1], [0, 1]], "dwell": 3}},
     "lines": {"middle": {"points": [[0, 0.5], [1, 0.5]]}},
@@ -127,7 +127,9 @@ async def follow_memory(
 @click.command(help=__doc__)
 @click.argument("model", type=click.Path(exists=True, path_type=Path))
 @click.argument("video", type=click.Path(exists=True, path_type=Path))
-@click.option("--strip", default=(0.47, 0.71), show_default=True, help="Its sides, from 0 to 1.")
+@click.option(
+    "--strip", nargs=2, default=(0.47, 0.71), show_default=True, help="Its sides, from 0 to 1."
+)
 @click.option("--rounds", default=7, show_default=True)
 @click.option("--frames", default=100_000, show_default=True, help="For the memory.")
 def main(model: Path, video: Path, strip: tuple[float, float], rounds: int, frames: int) -> None:
