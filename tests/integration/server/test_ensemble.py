@@ -21,6 +21,7 @@ from tools.matching import agreement, rows_of
 import boxcar
 from boxcar.client import control, wire
 from boxcar.client.statistics import totals_of
+from boxcar.client.wire.tensors import detections_in
 
 from tests.support.in_process import run
 from tests.support.scenes import EXPECTED, assert_finds, encoded, oriented, scene
@@ -188,7 +189,17 @@ def test_sixteen_clients_get_what_they_would_alone(trained, request):
     assert [reply.status for reply in together] == [400 if cut else 200 for _, _, cut in jobs]
     for first, second in zip(alone, together, strict=True):
         if first.status == 200:
-            assert wire.output_tensors(first) == wire.output_tensors(second)
+            assert_same_objects(*(detections_in(wire.output_tensors(r)) for r in (first, second)))
+
+
+def assert_same_objects(first, second):
+    """A shape may move to a graph that was compiled for it, which rounds differently."""
+    assert (first.size, sorted(first.labels)) == (second.size, sorted(second.labels))
+    assert np.allclose(first.scores, second.scores, rtol=0, atol=1e-4)
+    near = (abs(first.boxes[:, None] - second.boxes) < 0.01).all(axis=2)
+    near &= first.class_ids[:, None] == second.class_ids
+    assert near.any(axis=0).all()
+    assert near.any(axis=1).all()
 
 
 def test_finds_the_squares(client, photo):
