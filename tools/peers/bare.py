@@ -5,8 +5,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from boxcar.core.arrays import Array
 from boxcar.steps.runtimes.openvino import import_openvino
+from boxcar.steps.runtimes.runtime import feed
 
 RUNTIMES = ("onnxruntime", "openvino")
 
@@ -29,15 +32,19 @@ def bare_runtime(name: str, model: str, threads: int) -> Callable[[Array], Any]:
         "ENABLE_CPU_PINNING": False,
     }
 
+    port, *others = (each.any_name for each in core.read_model(model).inputs)
+    # A graph that boxcar built skips the boxes under a floor. At 1, it does the least work.
+    floors = feed(others, np.empty(0), 1, 1) if others else {}
+
     @cache
     def request_for(shape: tuple[int, ...] | None) -> Any:
         graph = core.read_model(model)
         if shape:
-            graph.reshape(list(shape))
+            graph.reshape({port: list(shape)})
         return core.compile_model(graph, "CPU", settings).create_infer_request()
 
     def run(tensor: Array) -> Any:
         request = request_for(tensor.shape if name == "openvino-static" else None)
-        return request.infer([tensor], share_inputs=True, share_outputs=True)[0]
+        return request.infer(floors | {port: tensor}, share_inputs=True, share_outputs=True)[0]
 
     return run
