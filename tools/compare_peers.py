@@ -41,7 +41,7 @@ from tools.peers.jobs import Rows
 
 SERVED_PEERS = ("LitServe", "bare Triton")
 _CONFIDENCE, _AP_CONFIDENCE = 0.25, 0.001
-_TUNING_IMAGES, _LONE_IMAGES, _PHOTOS = 64, 24, 8
+_TUNING_IMAGES, _TUNING_ROUNDS, _LONE_IMAGES, _PHOTOS = 64, 3, 24, 8
 _SPIN_DOWN_SECONDS = 0.3  # the bare runtimes' threads spin on after their last run
 
 Start = Callable[[float], AbstractContextManager[Runner]]
@@ -107,13 +107,22 @@ def tuned(starts: dict[str, Start], workloads: Sequence[Workload]) -> dict[str, 
     """The best setting for each workload."""
     if len(starts) == 1:
         return {workload.name: next(iter(starts)) for workload in workloads}
-    figures: dict[str, dict[str, float]] = {workload.name: {} for workload in workloads}
-    for setting, start in starts.items():
-        with start(_CONFIDENCE) as run:
-            for workload in workloads:
-                short = Workload(workload.name, workload.files[:_TUNING_IMAGES], workload.clients)
-                short.measure(run)
-                figures[workload.name][setting] = short.measure(run)
+    shorts = [Workload(w.name, w.files[:_TUNING_IMAGES], w.clients) for w in workloads]
+    rounds = {short.name: {setting: list[float]() for setting in starts} for short in shorts}
+    with ExitStack() as stack:
+        runs = {}
+        for setting, start in starts.items():
+            runs[setting] = stack.enter_context(start(_CONFIDENCE))
+            for short in shorts:
+                short.measure(runs[setting])
+        # In turns, or the machine's drift could leave a peer with a slow setting.
+        for _, short, setting in product(range(_TUNING_ROUNDS), shorts, starts):
+            rounds[short.name][setting].append(short.measure(runs[setting]))
+    figures = {
+        name: {setting: statistics.median(each) for setting, each in by_setting.items()}
+        for name, by_setting in rounds.items()
+    }
+    for setting in starts:
         shown = ", ".join(f"{name} {each[setting]:.1f}" for name, each in figures.items())
         click.echo(f"  {setting}: {shown}", err=True)
     return {workload.name: workload.best(figures[workload.name]) for workload in workloads}
