@@ -31,7 +31,7 @@ class Mosquitto(Program):
             "user root",  # else it drops to a user who cannot read this folder
             "log_dest none",
             "persistence true",
-            "max_queued_messages 0",
+            "max_queued_messages 1000000",  # with 0, Mosquitto 2.0.11 hangs up at a refusal
             "password_file passwords",
             f"listener {self.port} 127.0.0.1",
             *(f"{key} {certificate}" for key in ("certfile", "keyfile") if certificate),
