@@ -45,11 +45,11 @@ class Samples:
         for missing in (file for file in files if not os.path.isfile(file)):  # noqa: PTH113
             raise UsageError(f"--sample {missing} is not there. Pass a photo, or a folder of them.")
         if settings.annotations is None:
-            return cls(tuple(_spread(files, _MOST_PHOTOS)))
+            return cls(tuple(spread_over(files, _MOST_PHOTOS)))
         folder = paths[0] if len(paths) == 1 and paths[0].is_dir() else _common_folder(files)
         dataset = _annotated(Path(settings.annotations).expanduser(), folder, files)
         with_objects = [sample.path for sample in dataset.samples if sample.truths]
-        return cls(tuple(_spread(with_objects, _MOST_PHOTOS)), dataset)
+        return cls(tuple(spread_over(with_objects, _MOST_PHOTOS)), dataset)
 
     @cached_property
     def photos(self) -> dict[Path, Pixels]:
@@ -99,13 +99,13 @@ def _annotated(annotations: Path, folder: Path, files: list[Path]) -> Dataset:
             f"{annotations} has no objects in the photos of --sample. Pass the folder that its "
             "file names start from."
         )
-    return replace(dataset, samples=_spread(samples, _MOST_ANNOTATED))
+    return replace(dataset, samples=spread_over(samples, _MOST_ANNOTATED))
 
 
 def _common_folder(files: list[Path]) -> Path:
     return Path(os.path.commonpath([file.absolute().parent for file in files]))
 
 
-def _spread(items: list[T], most: int) -> list[T]:
+def spread_over(items: list[T], most: int) -> list[T]:
     places = np.linspace(0, len(items), min(most, len(items)), endpoint=False)
     return [items[int(place)] for place in places]

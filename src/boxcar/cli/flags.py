@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from boxcar.backends.registry import BACKEND_NAMES
-from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL
+from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL, SMALLEST_TILE
 from boxcar.core.errors import needs_extra
 from boxcar.core.geometry import RESIZE_MODES
 from boxcar.core.manifest import PRECISIONS
@@ -81,7 +81,7 @@ served_model_flag = click.option(
     help="The served detector's name.",
 )
 tile_flag = click.option(
-    "--tile", type=click.IntRange(64), metavar="N", help="Also look at N-pixel tiles."
+    "--tile", type=click.IntRange(SMALLEST_TILE), metavar="N", help="Also look at N-pixel tiles."
 )
 concurrency_flag = click.option(
     "--concurrency",

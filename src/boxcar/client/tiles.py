@@ -17,7 +17,6 @@ from boxcar.core.errors import BoxcarError
 from boxcar.core.options import Options
 from boxcar.vision.tasks.registry import task_of
 
-SMALLEST_TILE = 64
 _OVERLAP = 0.25
 _TILES_AT_ONCE = 32
 _EDGE_PIXELS = 2

@@ -18,6 +18,7 @@ DEFAULT_NAME = "detect"
 BLANK = "blank"
 BLANK_ENSEMBLE = "blank_ensemble"  # `blank` three times over; `boxcar serve` adds it
 STAGED_SUFFIX = ".staged"  # after a detector's name, it calls the version that is on trial
+SMALLEST_TILE = 64
 STEPS = ("preprocess", "detector", "postprocess")
 
 IMAGE = "image"

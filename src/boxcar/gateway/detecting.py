@@ -11,7 +11,7 @@ from fastapi import Request
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from boxcar.client.tiles import SMALLEST_TILE
+from boxcar.core.contract import SMALLEST_TILE
 from boxcar.core.errors import RequestError, UsageError, quoted
 from boxcar.core.options import OPTION_NAMES, folded
 from boxcar.gateway.detectors import Detector, Detectors

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import FastAPI
 from pydantic import BaseModel, Field
 
-from boxcar.client.tiles import SMALLEST_TILE
+from boxcar.core.contract import SMALLEST_TILE
 from boxcar.gateway.guard import PROBES
 from boxcar.streams.stream import stream_schema
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from typing import Any
 
 from boxcar.core.errors import BoxcarError
 
@@ -22,7 +24,18 @@ class Paced:
     delays: list[float] = field(default_factory=list)
     """From when each was due until it was sent, which is the client's own doing."""
     connections: int = 0
-    seconds: float = 0
+
+
+def for_each_thread(stack: ExitStack, connect: Callable[[], Any]) -> Callable[[], Any]:
+    """Gives the calling thread's own connection, which lasts as long as `stack`."""
+    own = threading.local()
+
+    def connection() -> Any:
+        if not hasattr(own, "connection"):
+            own.connection = stack.enter_context(closing(connect()))
+        return own.connection
+
+    return connection
 
 
 def at_fixed_rate(
@@ -93,7 +106,7 @@ def at_fixed_rate(
     for thread in threads:
         thread.join()
     paced.errors += [_NOT_SENT] * (total - taken)
-    paced.connections, paced.seconds = len(senders), time.perf_counter() - started
+    paced.connections = len(senders)
     return paced
 
 

@@ -208,9 +208,10 @@ class Repository:
     def promote(self, name: str, staged: int, live: int) -> None:
         """Only while these two are still what they were when they were compared."""
         with self._changing(), _uninterrupted():
-            if (self.require(name), self.history(name).staged) != (live, staged):
+            current, history = self.require(name), self.history(name)
+            if (current, history.staged) != (live, staged):
                 raise ModelError(f"{name} changed while it was compared. Promote it again.")
-            self._go_live(self.history(name), self.manifest(name, staged), staged, "promote")
+            self._go_live(history, self.manifest(name, staged), staged, "promote")
 
     def record_comparison(self, name: str, version: int, comparison: dict[str, Any]) -> None:
         with self._changing():

@@ -21,8 +21,7 @@ from pydantic import (
     with_config,
 )
 
-from boxcar.client.tiles import SMALLEST_TILE
-from boxcar.core.contract import DEFAULT_NAME, without_staged
+from boxcar.core.contract import DEFAULT_NAME, SMALLEST_TILE, without_staged
 from boxcar.core.errors import RequestError, UsageError, nearest
 from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters, folded, truth
 from boxcar.streams.motion import Motion

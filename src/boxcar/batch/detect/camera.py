@@ -9,6 +9,7 @@ from contextlib import suppress
 from queue import Empty, Queue
 
 from boxcar.core.errors import UsageError, VideoError
+from boxcar.streams.sources.capture import is_recording
 from boxcar.streams.sources.source import SCHEMES, Source
 from boxcar.streams.sources.tls import Tls
 from boxcar.vision.video.reader import STALL_SECONDS, RecordedFrame, Video, open_video
@@ -59,7 +60,7 @@ class Camera:
                 Tls(None, True).ffmpeg_options(source) as options,
                 open_video(source.location, source.kind, options) as video,
             ):
-                is_live = not (source.location.startswith("http") and video.container.duration)
+                is_live = not is_recording(source, video)
                 for frame in _live(video) if is_live else video.recorded_frames():
                     if self.stopping.is_set():
                         return

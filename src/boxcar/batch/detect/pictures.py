@@ -67,10 +67,12 @@ class Pictures:
     def discard(self, record: Record) -> None:
         if self.dataset:
             self.dataset.discard(record)
-        for label in {found["label"] for found in record.detections} if self._outputs.crops else ():
-            folder = Path(self._outputs.crops or "", self._names.of_label(label))
-            for number in range(len(record.detections)):
-                (folder / f"{self._names.of_picture(record)}-{number}.jpg").unlink(missing_ok=True)
+        if crops := self._outputs.crops:
+            name = self._names.of_picture(record)
+            for label in {found["label"] for found in record.detections}:
+                folder = crops / self._names.of_label(label)
+                for number in range(len(record.detections)):
+                    (folder / f"{name}-{number}.jpg").unlink(missing_ok=True)
 
 
 def save_picture(pixels: Pixels, path: Path) -> None:

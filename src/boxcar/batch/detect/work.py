@@ -45,13 +45,10 @@ class Detector:
                 raise ServerError("An older build went live while this frame was on its way.")
             saves, record, shown = self.pictures.saves(item.record), item.record, found
             if draw or saves:
-                pixels = (
-                    item.whole.pixels()
-                    if item.whole
-                    else as_rgb(image)
-                    if pixels is None
-                    else pixels
-                )
+                if item.whole:
+                    pixels = item.whole.pixels()
+                elif pixels is None:
+                    pixels = as_rgb(image)
                 pixels, shown = self.pictures.hide(pixels, found)
                 if saves:
                     file = image if record.frame is None and len(shown) == len(found) else None

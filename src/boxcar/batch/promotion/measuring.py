@@ -22,16 +22,9 @@ from boxcar.vision.images import as_payload
 if TYPE_CHECKING:
     from boxcar.build.annotations.dataset import Dataset
 
-_MOST_IN_TURNS = 200
 _CONCURRENCY = 8
 
 Advance = Callable[[], None]
-
-
-def spread_over(files: Sequence[Path]) -> list[Path]:
-    """Those that `measure_in_turns` is given."""
-    places = np.linspace(0, len(files), min(_MOST_IN_TURNS, len(files)), endpoint=False)
-    return [files[int(place)] for place in places]
 
 
 def measure_in_turns(

@@ -10,7 +10,8 @@ from itertools import count
 from pathlib import Path
 
 from boxcar.batch.promotion.comparison import Comparison, Limits
-from boxcar.batch.promotion.measuring import measure_ap, measure_in_turns, spread_over
+from boxcar.batch.promotion.measuring import measure_ap, measure_in_turns
+from boxcar.build.samples import spread_over
 from boxcar.client.address import Address
 from boxcar.client.following import wait_until_served
 from boxcar.client.sync import Client
@@ -27,6 +28,7 @@ from boxcar.server.private import private_triton
 log = logging.getLogger(__name__)
 
 _LOAD_SECONDS = 1800
+_MOST_IN_TURNS = 200
 
 Progress = Callable[[int], AbstractContextManager[Callable[[float, int | None], None]]]
 
@@ -84,7 +86,7 @@ def _measure(
             from boxcar.batch.evaluate.run import read_dataset
         dataset = read_dataset(plan.annotations, images, plan.labels, manifests[0].labels)
     files = [sample.path for sample in dataset.samples] if dataset else find_images(images)
-    in_turns, names = spread_over(files), (plan.name, plan.name + STAGED_SUFFIX)
+    in_turns, names = spread_over(files, _MOST_IN_TURNS), (plan.name, plan.name + STAGED_SUFFIX)
     comparison.images = len(files if dataset else in_turns)
     versions = comparison.live, comparison.staged
     with ExitStack() as stack:

@@ -8,7 +8,6 @@ import socket
 import struct
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -19,6 +18,7 @@ from boxcar.client import wire
 from boxcar.client.address import Address, Endpoints
 from boxcar.client.wire import RawTensor
 from boxcar.client.wire.grpc import GrpcConnection, grpc_request
+from boxcar.measure.open_loop import for_each_thread
 from boxcar.measure.probe.conditions import Condition
 
 Call = Callable[[], object]
@@ -97,15 +97,9 @@ class Callers:
         self, condition: Condition, connect: Callable[[], Any], send: Callable[[Any], object]
     ) -> Call:
         if condition.connection == "kept-alive":
-            own = threading.local()  # so that requests at a fixed rate need not wait for each other
-            own.kept = self._stack.enter_context(closing(connect()))
-
-            def on_this_threads() -> None:
-                if not hasattr(own, "kept"):
-                    own.kept = self._stack.enter_context(closing(connect()))
-                send(own.kept)
-
-            return on_this_threads
+            kept = for_each_thread(self._stack, connect)
+            kept()  # or the first sample would include connecting
+            return lambda: send(kept())
 
         def on_a_new_one() -> None:
             with closing(connect()) as connection:

@@ -105,7 +105,7 @@ class Sampler:
             while len(block) < count and (not block or time.perf_counter() < deadline):
                 if series.gap_ms:
                     time.sleep(series.gap_ms / 1e3)
-                self._attempt(series, block, time.perf_counter())
+                self._attempt(series, block)
                 if series.failed - failures >= _MOST_FAILURES_IN_A_ROW and not block:
                     raise ServerError(f"Every request to {series.name} fails: {series.last_error}")
 
@@ -150,7 +150,8 @@ class Sampler:
             return totals_of(self._address, series.model) if series.model else None
         return None
 
-    def _attempt(self, series: Series, seconds: list[float], since: float) -> None:
+    def _attempt(self, series: Series, seconds: list[float]) -> None:
+        since = time.perf_counter()
         try:
             series.call()
         except BoxcarError as error:

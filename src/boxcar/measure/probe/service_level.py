@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import logging
 import math
-import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from boxcar.core.errors import RequestError
 from boxcar.core.latency import LEAST_SAMPLES, latency_summary, supported_summary
 from boxcar.measure.load import Send, run_load
 from boxcar.measure.machine import describe_machine
-from boxcar.measure.open_loop import Paced, at_fixed_rate
+from boxcar.measure.open_loop import Paced, at_fixed_rate, for_each_thread
 from boxcar.vision.images import as_payload
 
 log = logging.getLogger(__name__)
@@ -155,14 +154,6 @@ class Service:
 
     @contextmanager
     def _sender(self) -> Iterator[Send]:
-        own = threading.local()
         with ExitStack() as stack:
-
-            def send(number: int) -> None:
-                if not hasattr(own, "line"):
-                    own.line = stack.enter_context(
-                        closing(wire.HttpConnection(self.address, _TIMEOUT))
-                    )
-                own.line.send(self._requests[number % len(self._requests)]).checked()
-
-            yield send
+            line = for_each_thread(stack, lambda: wire.HttpConnection(self.address, _TIMEOUT))
+            yield lambda number: line().send(self._requests[number % len(self._requests)]).checked()

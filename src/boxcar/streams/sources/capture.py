@@ -55,12 +55,16 @@ def capture(source: Source, tls: Tls, stopping: threading.Event) -> Iterator[Rec
         open_video(source.location, source.kind, options) as video,
     ):
         video.codec.thread_count = 1  # streams are decoded side by side
-        downloaded = source.location.startswith("http") and video.container.duration
-        frames = _recorded(video) if source.kind == "file" or downloaded else _live(video, stopping)
+        frames = _recorded(video) if is_recording(source, video) else _live(video, stopping)
         for captured in frames:
             if stopping.is_set():
                 return
             yield captured
+
+
+def is_recording(source: Source, video: Video) -> bool:
+    downloaded = source.location.startswith("http") and video.container.duration
+    return source.kind == "file" or bool(downloaded)
 
 
 def _recorded(video: Video) -> Iterator[Recorded]:
