@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import socket
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,7 @@ import redis
 
 from boxcar.client.address import Address
 from boxcar.client.control import port_answers
+from tools.harness import free_address
 from tools.traffic import wait_for
 
 USER, PASSWORD = "viewer", "s3cret@pass"
@@ -30,8 +30,7 @@ class Program:
     """A server that can be killed, and started again on its port."""
 
     def __init__(self) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port: int = free.getsockname()[1]
+        self.port = free_address().port
         self._folder = tempfile.TemporaryDirectory()
         self.folder = Path(self._folder.name)
 
@@ -95,8 +94,7 @@ class RtspServer(Program):
         """With a PEM file that holds a certificate and its key, `tls_url` works too."""
         super().__init__()
         self._certificate = certificate
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self._tls_port: int = free.getsockname()[1]
+        self._tls_port = free_address().port
 
     def command(self) -> list[str]:
         users = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import re
 import signal
@@ -10,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
@@ -21,6 +22,7 @@ from boxcar.client.wire import http_request
 from boxcar.measure.machine import proportional_mib
 from boxcar.server.installation import Installation
 from boxcar.server.mirror import Mirror
+from boxcar.server.ports import LOCALHOST, reserved_port
 from boxcar.server.private import blank_models, private_triton
 
 BOXCAR = (sys.executable, "-m", "boxcar")
@@ -94,6 +96,13 @@ class Served:
     def __exit__(self, *_: object) -> None:
         self.stop()
         self._log.close()
+
+
+def free_address(scheme: str = "http") -> Address:
+    """For a program that is told where to listen. The port is reserved until this process ends."""
+    held = ExitStack()
+    atexit.register(held.close)
+    return Address(scheme, LOCALHOST, held.enter_context(reserved_port()))
 
 
 def alive(processes: list[psutil.Process]) -> list[psutil.Process]:

@@ -1,18 +1,11 @@
 """Real programs that a test runs beside the server."""
 
-import socket
 import subprocess
 from contextlib import contextmanager
 
 from tools.traffic import wait_for
 
 from boxcar.client import control
-from boxcar.client.address import Address
-
-
-def free_address(scheme="http"):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return Address(scheme, "127.0.0.1", free.getsockname()[1])
 
 
 @contextmanager

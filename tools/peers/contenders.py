@@ -29,9 +29,8 @@ from boxcar.measure.load import over_http, run_load
 from boxcar.repository import configs
 from boxcar.server.installation import Installation
 from boxcar.server.mirror import Mirror
-from boxcar.server.ports import Ports
 from boxcar.server.private import private_triton
-from tools.harness import Served
+from tools.harness import Served, free_address
 from tools.peers.jobs import Rows
 
 ROOT = Path(__file__).parents[2]
@@ -71,9 +70,8 @@ def litserve(
     max_batch: int,
     confidence: float,
 ) -> Iterator[Runner]:
-    ports = Ports(http=0, grpc=0, metrics=0).checked()
-    address, headers = ports.address("http", ports.http), {"Content-Type": "image/jpeg"}
-    arguments = (model, size, threads, confidence, ports.http, workers, max_batch)
+    address, headers = free_address(), {"Content-Type": "image/jpeg"}
+    arguments = (model, size, threads, confidence, address.port, workers, max_batch)
     with _process(python, "with_ultralytics", arguments, stdout=subprocess.DEVNULL) as server:
         deadline = time.monotonic() + _START_SECONDS
         while not control.port_answers(address):

@@ -73,7 +73,7 @@ def serve(
             raise UsageError("--gpu and --device cpu ask for different devices. Leave one out.")
         checked = replace(checked, device="gpu")
     ports = Ports(host, http_port, grpc_port, metrics_port)
-    ports.checked()  # before a build that may take minutes
+    ports.check()  # before a build that may take minutes
     installation = Installation.find()
     with needs_extra("server"):
         from boxcar.repository.store import Repository
@@ -91,10 +91,10 @@ def serve(
 
             store = build_into(store, model, checked)
 
-    ports = ports.checked()
-    supervisor = Supervisor(installation, store, ports, choice, start_timeout)
-    try:
-        supervisor.start()
-        yield Server(supervisor, ports)
-    finally:
-        supervisor.stop()
+    with ports.reserved() as ports:
+        supervisor = Supervisor(installation, store, ports, choice, start_timeout)
+        try:
+            supervisor.start()
+            yield Server(supervisor, ports)
+        finally:
+            supervisor.stop()

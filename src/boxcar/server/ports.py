@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import errno
 import socket
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from boxcar.client.address import Address
@@ -23,19 +24,28 @@ class Ports:
     grpc: int = GRPC_PORT
     metrics: int = METRICS_PORT
 
-    def checked(self) -> Ports:
-        """These ports, known to be free just now, with the host as a number."""
+    def check(self) -> None:
+        """Raises unless these ports are free just now."""
+        with self.reserved():
+            pass
+
+    @contextmanager
+    def reserved(self) -> Iterator[Ports]:
+        """These ports, checked, with the host as a number and a reserved port for each 0."""
         asked = {"http": self.http, "grpc": self.grpc, "metrics": self.metrics}
         for kind, port in asked.items():
             if port and list(asked.values()).count(port) > 1:
                 raise UsageError(f"--{kind}-port {port} is given for another port too.")
         host = numeric_host(self.host)
         with ExitStack() as held:
-            bound = {
-                kind: held.enter_context(listen(host, port, f"--{kind}-port")).getsockname()[1]
-                for kind, port in sorted(asked.items(), key=lambda item: -item[1])
-            }
-        return replace(self, host=host, **bound)
+            with ExitStack() as checking:
+                for kind, port in sorted(asked.items(), key=lambda item: -item[1]):
+                    checking.enter_context(listen(host, port, f"--{kind}-port"))
+                chosen = {
+                    kind: port or held.enter_context(reserved_port(host))
+                    for kind, port in asked.items()
+                }
+            yield replace(self, host=host, **chosen)
 
     def address(self, scheme: str, port: int) -> Address:
         return Address(scheme, LOOPBACK_FOR.get(self.host, self.host), port)
@@ -53,8 +63,7 @@ def listen(host: str, port: int, flag: str) -> socket.socket:
     if not (isinstance(port, int) and 0 <= port <= 65535):
         raise UsageError(f"{flag} is a number from 0 to 65535, not {quoted(port)}.")
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
+        return socket.create_server((host, port), family=_family(host))
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             message = f"Port {port} is in use. Stop what listens there, or pass another {flag}."
@@ -63,3 +72,20 @@ def listen(host: str, port: int, flag: str) -> socket.socket:
         else:
             message = f"This machine has no address {host}. Pass another --host, such as 0.0.0.0."
         raise ServerError(message) from error
+
+
+@contextmanager
+def reserved_port(host: str = LOCALHOST) -> Iterator[int]:
+    """A free port that stays free for a server that starts later, or starts again.
+
+    Linux picks a bound port for nobody else. While this socket does not listen, a server that
+    asks for the port by number, with SO_REUSEADDR, still gets it.
+    """
+    with socket.socket(_family(host)) as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind((host, 0))
+        yield holder.getsockname()[1]
+
+
+def _family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -22,10 +22,12 @@ def private_triton(
 ) -> Iterator[Ports]:
     """`fill` puts in the models to load. It sees no GPU unless `environment` names one."""
     environment = NO_GPU | dict(environment or {})
-    with tempfile.TemporaryDirectory(prefix="boxcar-serve-") as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix="boxcar-serve-") as scratch,
+        Ports(http=0, grpc=0, metrics=0).reserved() as ports,
+    ):
         mirror = Mirror(Path(scratch))
         fill(mirror)
-        ports = Ports(http=0, grpc=0, metrics=0).checked()
         flags = ["--disable-auto-complete-config"]
         triton = TritonProcess(installation, mirror.root, Path(scratch), ports, flags, environment)
         try:

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
 import time
 from bisect import bisect_left
 from contextlib import suppress
@@ -11,6 +10,7 @@ from urllib.parse import urlencode
 
 import pytest
 import yaml
+from tools.harness import free_address
 from tools.traffic import wait_for
 
 import boxcar
@@ -19,7 +19,7 @@ from boxcar.core.timing import REQUEST_BUCKETS
 
 from tests.support.gateways import serving
 from tests.support.in_process import error_line, patch_step, run
-from tests.support.programs import free_address, listening
+from tests.support.programs import listening
 from tests.support.project import ROOT, replaced
 from tests.support.scenes import IMAGE, scene
 
@@ -53,18 +53,25 @@ def site(triton, tiny_repository, video, program, tmp_path_factory):
         (folder / "prometheus.yml").write_text(config)
         flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
         command = [program("prometheus"), *flags, f"--web.listen-address={address.authority}"]
-        with listening(command, address, stderr=subprocess.DEVNULL):
+        with listening([*command, "--log.level=warn"], address):
             gateway.headers, gateway.photo = {"X-API-Key": KEY}, folder / "photo.png"
             gateway.prometheus = address
-            gateway.call("POST", "/detect", IMAGE)
-            gateway.call("POST", "/detect", b"no image")
-            wait_for(lambda: is_scraping(gateway))
+            assert gateway.call("POST", "/detect", IMAGE).status == 200
+            gateway.call("POST", "/detect", b"no image").refused(400)
+            with suppress(TimeoutError):
+                wait_for(lambda: is_scraping(gateway))
+            assert is_scraping(gateway), f"{scrape_errors(gateway)}\n{gateway.served.log}"
             yield gateway
 
 
 def is_scraping(site):
     with suppress(boxcar.BoxcarError):
         return query(site, "boxcar_refusals_total") and query(site, "boxcar_stream_up")
+
+
+def scrape_errors(site):
+    targets = control.call(site.prometheus, "/api/v1/targets")["data"]["activeTargets"]
+    return {each["scrapePool"]: each["lastError"] for each in targets}
 
 
 def query(site, expression, seconds=600):

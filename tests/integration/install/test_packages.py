@@ -7,13 +7,12 @@ import subprocess
 import sys
 
 import pytest
-from tools.harness import ANY_PORTS
+from tools.harness import ANY_PORTS, free_address
 from tools.replay_dockerfile import copy_context
 from tools.traffic import wait_for
 
 import boxcar
 from boxcar.client import control
-from boxcar.server.ports import Ports
 
 from tests.support.in_process import error_line
 from tests.support.project import ROOT
@@ -92,15 +91,14 @@ def test_a_triton_without_boxcar_loads_a_copied_repository(triton, own_repositor
     assert subprocess.run(
         [programs / "python", "-c", "import boxcar"], cwd=tmp_path, capture_output=True
     ).returncode
-    ports = Ports(http=0, grpc=0, metrics=0).checked()
+    address = free_address()
     command = [
         *triton.command(tmp_path),
         f"--model-repository={own_repository}",
         "--http-address=127.0.0.1",
     ]
-    command += [f"--http-port={ports.http}", "--allow-grpc=false", "--allow-metrics=false"]
+    command += [f"--http-port={address.port}", "--allow-grpc=false", "--allow-metrics=false"]
     environment = triton.environment() | {"PATH": f"{programs}:/usr/bin:/bin", "PYTHONPATH": ""}
-    address = ports.address("http", ports.http)
     with subprocess.Popen(command, env=environment, cwd=tmp_path) as process:
         try:
             wait_for(lambda: process.poll() is not None or control.port_answers(address))

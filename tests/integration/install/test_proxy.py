@@ -4,12 +4,13 @@ import subprocess
 from contextlib import closing
 
 import pytest
+from tools.harness import free_address
 
 import boxcar
 from boxcar.client import wire
 
 from tests.support.in_process import run
-from tests.support.programs import free_address, nginx
+from tests.support.programs import nginx
 from tests.support.project import ROOT, replaced
 from tests.support.scenes import IMAGE, assert_finds
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from subprocess import PIPE, Popen, run
 
 import pytest
+from tools.harness import free_address
 
 from tests.support import tiny_models as tiny
-from tests.support.programs import free_address
 from tests.support.project import ROOT
 from tests.support.scenes import scene
 

@@ -8,11 +8,11 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import psutil
-from tools.harness import BOXCAR, Served, alive
+from tools.harness import BOXCAR, Served, alive, free_address
 from tools.traffic import wait_for
 
 from tests.support.gateways import Gateway, http_source, wait_for_more
-from tests.support.programs import free_address, nginx
+from tests.support.programs import nginx
 from tests.support.scenes import IMAGE, encoded, scene
 
 CAMERAS = [f"camera{number}" for number in range(10)]

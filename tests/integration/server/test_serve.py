@@ -20,6 +20,7 @@ from tools.traffic import wait_for
 import boxcar
 from boxcar.cli.serve import CURL_LINE
 from boxcar.client import wire
+from boxcar.server.ports import Ports
 
 from tests.support.in_process import error_line, patch_step, run
 from tests.support.project import ROOT, replaced
@@ -122,6 +123,19 @@ def test_a_port_in_use(tiny_repository):
         port = busy.getsockname()[1]
         said = failure("--repository", tiny_repository, "--grpc-port", port)
     assert f"Port {port} is in use" in said and "--grpc-port" in said
+
+
+def test_picked_ports_go_to_nobody_else_until_triton_listens():
+    def picked():
+        with socket.create_server(("127.0.0.1", 0)) as other:
+            return other.getsockname()[1]
+
+    with Ports(http=0, grpc=0, metrics=0).reserved() as ports:
+        own = {ports.http, ports.grpc, ports.metrics}
+        # Linux picks among some 7,000 ports, so these would meet one a dozen times.
+        assert len(own) == 3 and not own & {picked() for _ in range(30_000)}
+        for port in own:
+            socket.create_server(("127.0.0.1", port)).close()
 
 
 def test_an_empty_repository(tmp_path):
