@@ -125,11 +125,14 @@ class RtspServer(Program):
 
     @contextmanager
     def camera(self, names: str, video: Path, fps: float) -> Iterator[subprocess.Popen[bytes]]:
-        """One process plays the video under each of the comma-separated names."""
+        """One process plays the video under each comma-separated name. Yields once all are on."""
         urls = [f"rtsp://127.0.0.1:{self.port}/{name}" for name in names.split(",")]
         command = [sys.executable, "-m", "tools.cameras", str(video), str(fps), *urls]
-        with subprocess.Popen(command, cwd=Path(__file__).parent.parent) as process:
+        root = Path(__file__).parent.parent
+        with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE) as process:
             try:
+                if not (process.stdout and process.stdout.readline()):
+                    raise RuntimeError(f"The camera could not publish {video}.")
                 yield process
             finally:
                 process.kill()
@@ -142,6 +145,9 @@ def publish(video: str, fps: str, *urls: str) -> None:
         cameras = [stack.enter_context(av.open(url, "w", "rtsp", options)) for url in urls]
         streams = [camera.add_stream_from_template(template) for camera in cameras]
         frames = [(bytes(p), p.is_keyframe) for p in source.demux(video=0) if p.size]
+        for camera in cameras:
+            camera.start_encoding()  # until now, a reader gets 404
+        print("on", flush=True)
         time_base, started = template.time_base, time.monotonic()
         assert time_base is not None
         for turn in count():
