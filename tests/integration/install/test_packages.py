@@ -9,12 +9,11 @@ import sys
 import pytest
 from tools.harness import ANY_PORTS, free_address
 from tools.replay_dockerfile import copy_context
-from tools.traffic import wait_for
 
 import boxcar
-from boxcar.client import control
 
 from tests.support.in_process import error_line
+from tests.support.programs import listening
 from tests.support.project import ROOT
 from tests.support.scenes import IMAGE, assert_finds
 
@@ -99,13 +98,11 @@ def test_a_triton_without_boxcar_loads_a_copied_repository(triton, own_repositor
     ]
     command += [f"--http-port={address.port}", "--allow-grpc=false", "--allow-metrics=false"]
     environment = triton.environment() | {"PATH": f"{programs}:/usr/bin:/bin", "PYTHONPATH": ""}
-    with subprocess.Popen(command, env=environment, cwd=tmp_path) as process:
-        try:
-            wait_for(lambda: process.poll() is not None or control.port_answers(address))
-            with boxcar.Client(str(address)) as client:
-                assert_finds(client.detect(IMAGE))
-        finally:
-            process.terminate()
+    with (
+        listening(command, address, env=environment, cwd=tmp_path),
+        boxcar.Client(str(address)) as client,
+    ):
+        assert_finds(client.detect(IMAGE))
 
 
 def test_the_steps_unit_tests_pass_on_numpy_2(source, tmp_path):
