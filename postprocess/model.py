@@ -4,6 +4,7 @@ from __future__ import annotations  # Triton adds its classes to pb_utils only a
 
 import sys
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -13,13 +14,13 @@ import triton_python_backend_utils as pb_utils
 # The copy of boxcar beside this file is the one it was built with, so it goes first.
 sys.path.insert(0, str(Path(__file__).parent))
 
-from boxcar.core.arrays import Array
+from boxcar.core.arrays import Array, Outputs
 from boxcar.core.contract import CANDIDATES, DETECTOR_TIMES, GEOMETRY, PREPROCESS_TIMES
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
 from boxcar.core.timing import TIMING_PARAMETER, Timing
 from boxcar.steps.metrics import StepMetrics
-from boxcar.steps.postprocess import Postprocessor
+from boxcar.steps.postprocess import CROWD, Postprocessor, passing_count
 from boxcar.steps.requests import RequestOptions, respond, tensor, times, version_directory, watched
 from boxcar.steps.triton_server import served_name
 
@@ -31,6 +32,8 @@ class TritonPythonModel:
         self._options = RequestOptions(manifest)
         self._postprocess = Postprocessor(manifest.task, manifest.nms, manifest.labels)
         self._metrics = StepMetrics(served_name(folder))
+        self._candidate_limit = manifest.candidate_limit
+        self._crowds = ThreadPoolExecutor(1)
 
     @watched
     def execute(
@@ -38,18 +41,30 @@ class TritonPythonModel:
     ) -> list[pb_utils.InferenceResponse | None]:
         return [respond(request, partial(self._answer, request)) for request in requests]
 
-    def _answer(self, request: pb_utils.InferenceRequest) -> dict[str, Array]:
-        began = time.monotonic()
+    def _answer(self, request: pb_utils.InferenceRequest) -> Outputs | Future[Outputs]:
+        began, options = time.monotonic(), self._options.of(request)
         geometry = Geometry.from_array(tensor(request, GEOMETRY))
         candidates = tensor(request, CANDIDATES)[0]
-        found = self._postprocess(candidates, geometry, self._options.of(request))
-        self._metrics.count_detections(found["labels"], found["scores"].tolist())
-        if first := times(request, PREPROCESS_TIMES):
-            timing = Timing.of(first, times(request, DETECTOR_TIMES), began, time.monotonic())
-            self._metrics.count_timing(timing)
-            if f'"{TIMING_PARAMETER}":' in request.parameters():
-                found["scores"] = np.append(found["scores"], np.array(timing, np.float32))
-        return found
+        first, second = times(request, PREPROCESS_TIMES), times(request, DETECTOR_TIMES)
+        wants_timing = f'"{TIMING_PARAMETER}":' in request.parameters()
+
+        def finish(candidates: Array) -> Outputs:
+            found = self._postprocess(candidates, geometry, options)
+            self._metrics.count_detections(found["labels"], found["scores"].tolist())
+            if first:
+                timing = Timing.of(first, second, began, time.monotonic())
+                self._metrics.count_timing(timing)
+                if wants_timing:
+                    found["scores"] = np.append(found["scores"], np.array(timing, np.float32))
+            return found
+
+        passing = passing_count(candidates, options)
+        if passing == self._candidate_limit:
+            self._metrics.count_cut()
+        if passing < CROWD:
+            return finish(candidates)
+        return self._crowds.submit(finish, candidates.copy())  # the request's own memory goes
 
     def finalize(self) -> None:
+        self._crowds.shutdown()
         self._metrics.close()

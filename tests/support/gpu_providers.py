@@ -1,7 +1,8 @@
 """Importing this has ONNX Runtime's CPU provider stand in for its GPU ones.
 
 Sessions and batches are recorded as JSON lines in the file that PROVIDERS_RECORD names. With
-PROVIDERS_FAULT=fp16, a session in FP16 swaps its channels.
+PROVIDERS_FAULT=fp16, a session in FP16 swaps its channels. With `batch`, every row of a batch gets
+the first image.
 """
 
 import json
@@ -45,6 +46,8 @@ class GpuSession:
         time.sleep(0.02)  # so that requests gather
         if self.half and os.environ.get("PROVIDERS_FAULT") == "fp16":
             pixels = pixels[..., ::-1].copy()
+        if os.environ.get("PROVIDERS_FAULT") == "batch":
+            pixels = pixels[:1].repeat(len(pixels), axis=0)
         return self.session.run(names, {"pixels": pixels})
 
 

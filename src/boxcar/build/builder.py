@@ -41,6 +41,7 @@ from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_paramete
 from boxcar.families.analysis import about
 from boxcar.families.loaded import has_dets
 from boxcar.families.overrides import Overrides
+from boxcar.families.tail import MAX_CANDIDATES
 from boxcar.graph.model_file import digest, json_beside, load_model, serialised
 from boxcar.repository.history import Entry
 from boxcar.repository.step_code import source_code
@@ -172,6 +173,7 @@ def _compile(job: _Job, graph: Path) -> Manifest:
         _fix_batch_at_one(rewritten.model)
     backend, model, agreement = _for_device(job, rewritten, defaults.confidence)
     graph.write_bytes(serialised(model))
+    is_cut = job.device == "gpu" and rewritten.candidates == MAX_CANDIDATES
     return Manifest(
         name=settings.name,
         family=family.name,
@@ -185,6 +187,7 @@ def _compile(job: _Job, graph: Path) -> Manifest:
         agreement=agreement,
         resize=rewritten.resize,
         candidates=rewritten.candidates + rewritten.prototype_cells,
+        candidate_limit=MAX_CANDIDATES if is_cut else None,
         columns=rewritten.columns,
         nms=family.nms,
         batching=batching,
@@ -213,9 +216,7 @@ def _for_device(
         if has_bf16() and job.settings.precision is None:
             log.info("This CPU has BF16. --precision bf16 may be faster, and moves boxes a little.")
         return full.backend, trials.with_optional_masks(full), None
-    loaded = trials.loaded(usual, model, job.precision)
-    if job.precision == "int8":
-        loaded = trials.with_lazy_boxes(loaded, job.precision)
+    loaded = trials.reduced(usual, model, job.precision)
     reduced = loaded.runtime
     if job.precision == "bf16":
         agreement = check_bf16(verified, reduced, full.runtime, job.calibration, confidence)

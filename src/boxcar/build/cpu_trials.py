@@ -15,6 +15,7 @@ import onnx_ir as ir
 from boxcar.backends.backend import Backend, CpuBackend
 from boxcar.backends.registry import REFERENCE
 from boxcar.build.tuning import is_heavy
+from boxcar.compiler.passes.every_candidate import EveryCandidate
 from boxcar.compiler.passes.lazy_boxes import LazyBoxes
 from boxcar.compiler.passes.optional_masks import OptionalMasks
 from boxcar.compiler.pipeline import FEWER_COPIES, edited
@@ -86,15 +87,16 @@ class CpuTrials:
             raise ModelError(f"{backend.name} cannot load the graph ({reason}).") from error
         return CpuGraph(backend, model, runtime)
 
-    def with_lazy_boxes(self, graph: CpuGraph, precision: str) -> CpuGraph:
-        """A graph of reduced precision with `LazyBoxes`, if it gives the same answers that way."""
-        lazy = lazy_boxes_for(self._verified, self._confidence)
-        if lazy and (model := edited(graph.model, [lazy])):
+    def reduced(self, backend: CpuBackend, model: ir.Model, precision: str) -> CpuGraph:
+        """An INT8 or BF16 graph. INT8 gets `LazyBoxes`, if it gives the same answers that way."""
+        dense = self.loaded(backend, self._uncut(model), precision)
+        lazy = lazy_boxes_for(self._verified, self._confidence) if precision == "int8" else None
+        if lazy and (faster := edited(dense.model, [lazy])):
             pictures = [picture[None] for picture in self._verified.pictures]
             with suppress(ModelError):
-                trial = self.loaded(graph.backend, model, precision)
-                return self._checked(trial, pictures, lambda each: graph.runtime(each)[0], FP16)
-        return graph
+                trial = self.loaded(backend, faster, precision)
+                return self._checked(trial, pictures, lambda each: dense.runtime(each)[0], FP16)
+        return dense
 
     def with_optional_masks(self, graph: CpuGraph, precision: str = "fp32") -> ir.Model:
         """The graph with `OptionalMasks`, if it has masks and gives the same answers that way."""
@@ -135,14 +137,17 @@ class CpuTrials:
         """The most edited graph that this backend runs rightly."""
         pictures = [picture[None] for picture in self._verified.pictures]
         truth = self._expected_for, tolerance_for(self._verified.model)
-        for model in self._edits(backend):
+        for model in map(self._uncut, self._edits(backend)):
             with suppress(ModelError):
                 if backend is not REFERENCE:  # which stands in for it on images of a rare shape
                     self._checked(self.loaded(REFERENCE, model), pictures[:1], *truth)
                 return self._checked(self.loaded(backend, model), pictures, *truth)
-        if backend is REFERENCE:
-            return self._reference
-        return self._checked(self.loaded(backend, self._verified.model), pictures[:2], *truth)
+        plain = self.loaded(backend, self._uncut(self._verified.model))
+        return self._checked(plain, pictures[:2], *truth)
+
+    def _uncut(self, model: ir.Model) -> ir.Model:
+        best_scores = self._verified.best_scores
+        return (edited(model, [EveryCandidate(best_scores)]) if best_scores else None) or model
 
     def _edits(self, backend: CpuBackend) -> Iterator[ir.Model]:
         """Faster forms of the graph, the most edited first."""

@@ -13,7 +13,6 @@ from boxcar.core.prototypes import without_prototypes
 from boxcar.core.results import detections_from
 from boxcar.families.analysis import Analysis
 from boxcar.families.reading import Reading
-from boxcar.families.tail import MOST_CANDIDATES
 from boxcar.graph.session import RunError
 from boxcar.steps.postprocess import Postprocessor
 from boxcar.vision.picture import Picture
@@ -38,8 +37,6 @@ def detected(
     except RunError:
         pass  # some graphs with NMS inside fail when they find nothing
     own = without_prototypes(rows)
-    best = np.vstack(
-        [own[np.argsort(-own[:, 4], kind="stable")[:MOST_CANDIDATES]], rows[len(own) :]]
-    )
+    best = np.vstack([own[np.argsort(-own[:, 4], kind="stable")], rows[len(own) :]])
     postprocess = Postprocessor(family.task, family.nms, labels)
     return detections_from(postprocess(best, geometry, options), family.name)

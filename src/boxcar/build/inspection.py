@@ -136,11 +136,14 @@ def _changes(analysis: Analysis, rewritten: Rewritten) -> list[str]:
         batch = f"the batch, fixed at {fixed}, becomes dynamic; verified equal to images alone"
     else:
         batch = "the batch stays dynamic; verified equal to images alone"
+    candidates = f"the best {rewritten.candidates} candidates"
+    if rewritten.best_scores:
+        candidates = f"every candidate over the threshold (on a GPU, {candidates})"
     nms = "with NMS in the last step" if analysis.family.nms else "which need no NMS"
     return [
         f"it takes UINT8 RGB pixels, and makes {analysis.recipe.input_text()} of them itself",
         *(f"it computes {port.name} itself" for port in analysis.inputs.others),
-        f"it gives the best {rewritten.candidates} candidates, {nms}",
+        f"it gives {candidates}, {nms}",
         batch,
         _shape_text(rewritten.resize),
     ]

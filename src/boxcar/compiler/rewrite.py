@@ -37,6 +37,8 @@ class Rewritten:
     shortcuts: bool
     """Whether the export's own operators were edited."""
     folded_input: bool
+    best_scores: str | None
+    """The name of the candidates' scores, if their number may follow the request."""
     anchor_scores: str | None
     """The name of a dense head's best score at every anchor."""
     prototypes: str | None
@@ -88,7 +90,6 @@ def rewrite(
     folded = shortcuts and FoldInput()(model).modified
     if folded:
         tidy(model)
-    anchor_scores = None if tail.anchor_scores is None else tail.anchor_scores.name
     return Rewritten(
         model,
         resize,
@@ -99,6 +100,11 @@ def rewrite(
         batches,
         shortcuts,
         folded,
-        anchor_scores,
-        None if tail.prototypes is None else tail.prototypes.name,
+        _name_of(tail.best_scores),
+        _name_of(tail.anchor_scores),
+        _name_of(tail.prototypes),
     )
+
+
+def _name_of(value: ir.Value | None) -> str | None:
+    return None if value is None else value.name

@@ -40,7 +40,7 @@ BOX_COLUMNS = 6
 # Readings of the monotonic clock, for `Timing`: on arrival, and before and after decoding. Then
 # before and after inference, with the batch's size.
 PREPROCESS_TIMES, DETECTOR_TIMES = "preprocess_times", "detector_times"
-FLOOR = "boxcar_floor"  # a CPU graph may take the lowest score that needs a box
+FLOOR = "boxcar_floor"  # a CPU graph may take the lowest score that is wanted
 MASK_FLOOR = "boxcar_mask_floor"  # and the lowest that needs a mask
 BATCH_AXIS = "boxcar_batch"
 

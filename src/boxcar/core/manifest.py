@@ -14,6 +14,7 @@ from boxcar.core.options import Options
 
 FORMAT_VERSION = 2  # it only adds fields to version 1, whose files take their defaults
 _FORMAT_1_FP16_BACKENDS = ("tensorrt",)
+_FORMER_CANDIDATE_LIMIT = 1000  # of every graph whose manifest states none
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "model.onnx"
 ENGINE_FOLDER = "engine"  # beside a served graph, for what was made of it for one GPU
@@ -64,6 +65,8 @@ class Manifest:
     columns: int = BOX_COLUMNS
     """In a row of candidates."""
     graph_sha256: str | None = None
+    candidate_limit: int | None = None
+    """The most candidates that the graph gives, if an image can have more."""
     whole_in_tensorrt: bool = False
     """Whether TensorRT is known to take every operator of the graph."""
     timed: bool = False
@@ -97,6 +100,8 @@ class Manifest:
                 "labels": tuple(stored["labels"]),
             }
             stored.setdefault("precision", _unstated_precision(stored))
+            if stored["nms"] and stored["candidates"] >= _FORMER_CANDIDATE_LIMIT:
+                stored.setdefault("candidate_limit", _FORMER_CANDIDATE_LIMIT)
             return cls(**stored | nested)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise ModelError(

@@ -24,7 +24,7 @@ _LONGEST_TEXT = 100_000
 class Options:
     confidence: float = 0.25
     iou: float = 0.7
-    max_detections: int = 300
+    max_detections: int = 10_000
     classes: tuple[int, ...] = ()
     """Ids to keep; none means all."""
     class_confidence: tuple[tuple[int, float], ...] = ()

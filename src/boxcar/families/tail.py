@@ -12,8 +12,8 @@ from boxcar.core.prototypes import MARK
 from boxcar.families.channels import Channels
 from boxcar.graph.builder import GraphBuilder
 
-# Enough that AP at confidence 0.001 does not move; see docs/performance.md.
-MOST_CANDIDATES = 1000
+# TensorRT's largest TopK. On a CPU, `EveryCandidate` lifts the limit.
+MAX_CANDIDATES = 3840
 
 
 @dataclass
@@ -34,6 +34,8 @@ class Tail:
     prototypes: Value | None = None
     picked: Value = field(init=False)
     """Which of the export's rows the K are, [B, K]."""
+    best_scores: Value | None = None
+    """Their scores. None where K is the family's own choice, and so must stay."""
     anchor_scores: Value | None = None
     """A dense head's best score at every anchor, once the tail is written."""
 
@@ -54,13 +56,13 @@ class Tail:
     def best_anchors(self, boxes: Value, scores: Value, class_ids: Value, anchors: int) -> Value:
         """For dense heads, whose boxes are centres and sizes, and fewer on a thin input."""
         self.anchor_scores = scores
-        best, rows = self.best(scores, min(anchors, MOST_CANDIDATES), self.rectangular)
+        best, rows = self.best(scores, min(anchors, MAX_CANDIDATES), self.rectangular)
         return self.joined(self.corners(self.rows_at(boxes, rows)), best, self._at(class_ids, rows))
 
     def best_rows(
         self, boxes: Value, scores: Value, class_ids: Value, count: int, may_be_fewer: bool = False
     ) -> Value:
-        best, rows = self.best(scores, min(count, MOST_CANDIDATES), may_be_fewer)
+        best, rows = self.best(scores, min(count, MAX_CANDIDATES), may_be_fewer)
         return self.joined(self.rows_at(boxes, rows), best, self._at(class_ids, rows))
 
     def best_class(self, boxes: Value, class_scores: Value, queries: int) -> Value:
@@ -73,8 +75,8 @@ class Tail:
         """The best pairs of box and class, so that one box may come with two classes."""
         g = self.graph
         flat = g.op("Reshape", class_scores, [0, -1])
-        best, pairs = self.best(flat, min(queries, MOST_CANDIDATES), may_be_fewer=False)
-        self.picked = g.op("Div", pairs, classes)
+        best, pairs = self.best(flat, min(queries, MAX_CANDIDATES), may_be_fewer=False)
+        self.picked, self.best_scores = g.op("Div", pairs, classes), None
         return self.joined(self.rows_at(boxes, self.picked), best, g.op("Mod", pairs, classes))
 
     def finished_rows(self, boxes: Value, rows: Value, count: int) -> Value:
@@ -106,12 +108,12 @@ class Tail:
         g = self.graph
         self.candidates = count
         if not may_be_fewer:
-            best, self.picked = g.top_k(scores, count)
-            return best, self.picked
+            self.best_scores, self.picked = g.top_k(scores, count)
+            return self.best_scores, self.picked
         # Filler scores -1, which no threshold keeps, and points at some real row.
-        best, rows = g.top_k(g.op("Pad", scores, [0, 0, 0, count], -1.0), count)
+        self.best_scores, rows = g.top_k(g.op("Pad", scores, [0, 0, 0, count], -1.0), count)
         self.picked = g.op("Mod", rows, g.sides(scores, 1))
-        return best, self.picked
+        return self.best_scores, self.picked
 
     def _at(self, values: Value, rows: Value) -> Value:
         return self.graph.op("GatherElements", values, rows, axis=1)

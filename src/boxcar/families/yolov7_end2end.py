@@ -8,9 +8,7 @@ from boxcar.core.arrays import Array
 from boxcar.families.class_first_rows import ClassFirstRows, named_order
 from boxcar.families.export import are_fractions, are_ids
 from boxcar.families.family import Family, OneOutputFamily
-from boxcar.families.tail import Tail
-
-_CANDIDATES = 300  # the export keeps 100 an image by default
+from boxcar.families.tail import MAX_CANDIDATES, Tail
 
 
 class YoloV7EndToEnd(OneOutputFamily):
@@ -43,7 +41,7 @@ class YoloV7EndToEnd(OneOutputFamily):
         own = g.op("Equal", image, g.unsqueeze(g.count_to(tail.batch), 1))
         scores = g.op("Where", own, scores, -1.0)
         return tail.best_rows(
-            g.slice(found, 1, 5), scores, class_ids, _CANDIDATES, may_be_fewer=True
+            g.slice(found, 1, 5), scores, class_ids, MAX_CANDIDATES, may_be_fewer=True
         )
 
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:

@@ -89,12 +89,9 @@ class CpuDetector:
         started = time.monotonic()
         pixels, options = job()
         # Clients can reach this model directly, past the limits of the first step.
-        if not all(0 < side <= self._longest_side for side in pixels.shape[1:3]):
+        if len(pixels) != 1 or not all(0 < n <= self._longest_side for n in pixels.shape[1:3]):
             raise RequestError("These pixels are not of a size that the detector was built for.")
-        floor = options.lowest_confidence
-        if len(pixels) == 1:
-            return timed(runtime(pixels, floor, options.lowest_mask_confidence), started, batch)
-        found = np.concatenate([runtime(image[None], floor) for image in pixels])
+        found = runtime(pixels, options.lowest_confidence, options.lowest_mask_confidence)
         return timed(found, started, batch)
 
 

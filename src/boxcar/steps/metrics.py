@@ -24,6 +24,7 @@ _COUNTERS = {
     "boxcar_decode_seconds_total": "Time spent decoding and resizing accepted images",
     "boxcar_images_total": "Images accepted",
     "boxcar_refusals_total": "Requests refused, by cause",
+    "boxcar_cut_images_total": "Images that had more candidates than the graph can give",
     "boxcar_detections_total": "Objects returned",
     "boxcar_class_detections_total": "Objects returned, by class",
     "boxcar_class_score_total": "The sum of their scores, by class",
@@ -46,6 +47,12 @@ _MOST_CLASSES, _OTHER_CLASSES = 100, b"(others)"
 
 _Labels = tuple[tuple[str, str], ...]
 _Key = tuple[str, _Labels]
+# Prometheus sees no increase in a series' first value, so those that alerts watch start at 0.
+_WATCHED: tuple[_Key, ...] = (
+    ("boxcar_images_total", ()),
+    ("boxcar_cut_images_total", ()),
+    *(("boxcar_refusals_total", (("cause", cause),)) for _, cause in _CAUSES),
+)
 
 
 class StepMetrics:
@@ -57,7 +64,7 @@ class StepMetrics:
 
     def __init__(self, model: str) -> None:
         self._model = model
-        self._totals: dict[_Key, float] = {}
+        self._totals: dict[_Key, float] = dict.fromkeys(_WATCHED, 0)
         self._histograms: dict[_Key, list[float]] = {}
         """The count in each bucket alone, then the sum."""
         self._classes: dict[bytes, list[float]] = {}
@@ -86,6 +93,9 @@ class StepMetrics:
     def count_image(self, seconds: float) -> None:
         self._add("boxcar_decode_seconds_total", seconds)
         self._add("boxcar_images_total", 1)
+
+    def count_cut(self) -> None:
+        self._add("boxcar_cut_images_total", 1)
 
     def count_detections(self, labels: Iterable[bytes], scores: Sequence[float]) -> None:
         self._add("boxcar_detections_total", len(scores))

@@ -16,6 +16,9 @@ from boxcar.core.options import Options
 from boxcar.vision.nms import Row, aliases_in, suppress_aliases
 from boxcar.vision.tasks.registry import TASKS
 
+CROWD = 1000
+"""From this many candidates on, an image takes long enough to hold others up."""
+
 
 class Postprocessor:
     def __init__(self, task: str, nms: bool, labels: Sequence[str]) -> None:
@@ -25,12 +28,7 @@ class Postprocessor:
         self._aliases = aliases_in(labels)
 
     def __call__(self, candidates: Array, geometry: Geometry, options: Options) -> dict[str, Array]:
-        rows = _wanted(candidates, options)
-        if self._nms:
-            rows = self._task.suppress(rows, options, self._aliases)
-        elif self._aliases:
-            rows = suppress_aliases(rows, options.iou, self._aliases)
-        rows, shapes = self._task.to_image(rows, geometry, options, candidates)
+        rows, shapes = self._best(candidates, geometry, options)
         ids = [int(row[5]) for row in rows]
         # A graph that picks classes itself does not say how many it has, so names can run out.
         labels = [self._labels.get(class_id) or b"%d" % class_id for class_id in ids]
@@ -41,12 +39,36 @@ class Postprocessor:
             "size": np.array([geometry.width, geometry.height], np.int32),
         }
 
+    def _best(
+        self, candidates: Array, geometry: Geometry, options: Options
+    ) -> tuple[Sequence[Row], dict[str, Array]]:
+        """NMS never drops a row for a worse one, so it can stop once it has kept enough rows."""
+        passing, count = passing_count(candidates, options), max(CROWD, options.max_detections)
+        while True:
+            is_all = count >= passing
+            rows = self._suppressed(_wanted(candidates[: min(count, passing)], options), options)
+            if is_all or len(rows) >= options.max_detections:
+                rows, shapes = self._task.to_image(rows, geometry, options, candidates)
+                if is_all or len(rows) == options.max_detections:
+                    return rows, shapes
+            count *= 4
+
+    def _suppressed(self, rows: Sequence[Row], options: Options) -> Sequence[Row]:
+        if self._nms:
+            return self._task.suppress(rows, options, self._aliases)
+        return suppress_aliases(rows, options.iou, self._aliases) if self._aliases else rows
+
+
+def passing_count(candidates: Array, options: Options) -> int:
+    """How many rows, from the first, it takes to hold all that pass the lowest threshold."""
+    passing = np.flatnonzero(candidates[:, 4] >= _as_float32(options.lowest_confidence))
+    return int(passing[-1]) + 1 if len(passing) else 0
+
 
 def _wanted(candidates: Array, options: Options) -> Sequence[Row]:
     own = {class_id: _as_float32(value) for class_id, value in options.class_confidence}
     usual = _as_float32(options.confidence)
-    passing = candidates[:, 4] >= _as_float32(options.lowest_confidence)
-    rows: list[Row] = candidates.compress(passing, 0).tolist()
+    rows: list[Row] = candidates.tolist()
     wanted = set(options.classes)
     return [
         row

@@ -6,21 +6,16 @@ import numpy as np
 import pytest
 
 import boxcar
-from boxcar.backends.engines.engine import Engine
 from boxcar.backends.engines.graphs import write_in_half
 from boxcar.backends.engines.reference import Reference
 from boxcar.compiler.network import precision_of
+from boxcar.families.tail import MAX_CANDIDATES
 from boxcar.graph.builder import GraphBuilder
 from boxcar.graph.model_file import read_built, serialised
 from boxcar.graph.nodes import constant_operands
 from boxcar.graph.tidy import tidy
-from boxcar.repository.store import Repository
-from boxcar.server.detector_check import detector_check
-from boxcar.server.mirror import Mirror
 
 from tests.support.emulated_fp16 import emulated
-from tests.support.gpu_machines import ANY_GPU
-from tests.support.project import CPU, replace_in
 
 
 def in_half(graph):
@@ -87,19 +82,6 @@ def test_a_model_of_other_objects_is_judged_by_its_best_guesses(shared, for_tens
         reference.judge(lambda batch: run(batch[..., ::-1]), "fp16")
 
 
-def test_the_check_runs_in_a_real_triton(triton, shared, tmp_path):
-    """With the CPU detector in the engine's place."""
-    model = shared / "models/nano_v8.onnx"
-    root = boxcar.build(model, tmp_path / "r", square=True, confidence=0.001, **CPU)
-    release = Mirror(tmp_path).copy_release(Repository(root), "detect", 1)
-    check, engine = detector_check(release, triton, ANY_GPU), Engine("ONNX Runtime", "fp32")
-    check(engine)
-    code = release.graph.parent / "boxcar/steps/cpu_detector.py"
-    replace_in(code, "runtime(image[None],", "runtime(pixels[:1],")
-    with pytest.raises(boxcar.ServerError, match="row 2 of a batch"):
-        check(engine)
-
-
 def test_wrong_masks_in_right_boxes_fail(shared, for_tensorrt):
     graph, manifest = for_tensorrt(shared / "models/yolov8n_seg.onnx", max_batch=2)
     reference, run = Reference.of_graph(graph, manifest), in_half(graph)
@@ -107,7 +89,7 @@ def test_wrong_masks_in_right_boxes_fail(shared, for_tensorrt):
 
     def upside_down(batch):
         found = run(batch)
-        found[:, 1000:] = found[:, :999:-1]
+        found[:, MAX_CANDIDATES:] = found[:, : MAX_CANDIDATES - 1 : -1]
         return found
 
     with pytest.raises(boxcar.ServerError, match="with the ONNX graph's, not 93%"):

@@ -80,6 +80,12 @@ def test_a_fall_back_is_stated_everywhere_and_remembered(tiny_model, tmp_path):
     assert not any(session["half"] for session in take_record(tmp_path)[0])
 
 
+def test_an_engine_that_mixes_up_a_batch_is_not_served(tiny_model, tmp_path):
+    machine = gpu_machine(tmp_path, PROVIDERS_FAULT="batch")
+    with pytest.raises(RuntimeError, match="row 2 of a batch"):
+        Served(tiny_model, "--max-batch=2", "--precision=fp32", **machine)
+
+
 def test_the_old_version_is_watched_while_a_new_engine_is_prepared(tiny_model, tmp_path):
     settings = {"backend": "onnxruntime-gpu", "instances": 1}
     root = boxcar.build(tiny_model, tmp_path / "r", max_batch=2, **settings)

@@ -71,3 +71,10 @@ def test_merged_names(awkward, shared, tmp_path):
 def test_gbk_names(awkward, shared):
     done = run("inspect", shared / "models/nano_v8.onnx", "--labels", awkward / "gbk_names.yaml")
     assert "Save it as UTF-8" in error_line(done)
+
+
+def test_a_crowd_loses_no_object(shared, awkward, tmp_path):
+    root = boxcar.build(shared / "models/yolo11n.onnx", tmp_path, backend="onnxruntime")
+    found = detect_in_process(root, (awkward / "car_park.png").read_bytes())
+    places = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2 // (640 / 13)
+    assert len(set(map(tuple, places))) == 169

@@ -74,9 +74,9 @@ def test_odd_candidates(tiny_repository):
 
 def test_one_failure_leaves_the_rest_of_its_batch_alone(tiny_repository):
     step = load_step(tiny_repository, "detect_detector")
-    shapes = [(1, 64, 128, 3), (1, 4, 4, 3), (1, 999, 32, 3), (2, 128, 96, 3)]
+    shapes = [(1, 64, 128, 3), (1, 4, 4, 3), (1, 999, 32, 3), (2, 128, 96, 3), (1, 128, 96, 3)]
     responses = execute(step, [request(pixels=np.zeros(shape, np.uint8)) for shape in shapes])
     step.finalize()
     codes = [response.has_error() and response.error().code() for response in responses]
-    assert codes == [False, pb_utils.TritonError.INTERNAL, pb_utils.TritonError.INVALID_ARG, False]
-    assert len(responses[3].output_tensors()[0].as_numpy()) == 2
+    failed, refused = pb_utils.TritonError.INTERNAL, pb_utils.TritonError.INVALID_ARG
+    assert codes == [False, failed, refused, refused, False]

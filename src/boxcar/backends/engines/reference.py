@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +28,7 @@ _IN_INT8 = 0.6
 # Doubtful rows show a fault best, and are all that a model of other objects finds in these photos.
 _FEWEST_ROWS = 200
 
-Run = Callable[[Array], Array]
+Run = Callable[[Array], Iterable[Array]]
 """From a batch of pixels to each image's candidates."""
 
 
@@ -74,11 +74,12 @@ class Reference:
                 )
         return agreed
 
-    def _run(self, run: Run, batch: Sequence[Pixels]) -> Array:
-        found = run(np.stack(batch))
+    def _run(self, run: Run, batch: Sequence[Pixels]) -> list[Array]:
+        found = list(run(np.stack(batch)))
         if len(found) != len(batch):
             raise ServerError(f"it gives {len(found)} answers for a batch of {len(batch)}")
-        counted = ~(found[..., 4] < self.confidence)  # a score that is NaN counts too
-        if not np.isfinite(found[counted]).all():
+        rows = np.concatenate(found)
+        counted = ~(rows[:, 4] < self.confidence)  # a score that is NaN counts too
+        if not np.isfinite(rows[counted]).all():
             raise ServerError("its answers hold NaN or infinity, as after an overflow")
         return found

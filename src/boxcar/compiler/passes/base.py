@@ -4,6 +4,7 @@ from abc import abstractmethod
 
 import onnx_ir as ir
 
+from boxcar.core.contract import FLOOR
 from boxcar.graph.builder import GraphBuilder
 
 
@@ -32,3 +33,10 @@ class NodePass(Pass):
     @abstractmethod
     def edit_node(self, node: ir.Node, g: GraphBuilder) -> bool:
         """Returns whether it changed anything."""
+
+
+def floor_input(graph: ir.Graph) -> ir.Value:
+    """The graph's input for the lowest wanted score. It is added if the graph has none yet."""
+    if FLOOR not in [value.name for value in graph.inputs]:
+        graph.inputs.append(ir.val(FLOOR, ir.DataType.FLOAT, [1]))
+    return next(value for value in graph.inputs if value.name == FLOOR)

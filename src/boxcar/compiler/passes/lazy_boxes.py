@@ -14,14 +14,13 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
-from boxcar.compiler.passes.base import Pass
+from boxcar.compiler.passes.base import Pass, floor_input
 from boxcar.compiler.passes.expected_distances import (
     SIDES,
     ExpectedDistances,
     answer_shape_readers,
     expected_distances,
 )
-from boxcar.core.contract import FLOOR
 from boxcar.graph.builder import GraphBuilder
 from boxcar.graph.nodes import (
     ELEMENTWISE,
@@ -53,8 +52,7 @@ class LazyBoxes(Pass):
         )
         if not levels:
             return False
-        floor = ir.val(FLOOR, DataType.FLOAT, [1])
-        graph.inputs.append(floor)
+        floor = floor_input(graph)
         start, expected = g.constant([0]), expected_distances(graph)
         binned, distances = _binned(levels, expected), []
         for level in levels:

@@ -7,7 +7,7 @@ from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.families.layouts.layout import Activation, Field, Grid, Layout
-from boxcar.families.tail import MOST_CANDIDATES, Tail
+from boxcar.families.tail import MAX_CANDIDATES, Tail
 
 _CELL_COLUMNS = 5
 
@@ -22,7 +22,7 @@ class LayoutWriter:
         layout, tail, g = self._layout, self._tail, self._g
         scores, class_ids = self._finished_scores() if layout.class_ids else self._dense_scores()
         # A graph that picks classes has often run NMS too, and then its rows are not counted ahead.
-        count = MOST_CANDIDATES if layout.class_ids else min(trial_rows, MOST_CANDIDATES)
+        count = MAX_CANDIDATES if layout.class_ids else min(trial_rows, MAX_CANDIDATES)
         best, rows = tail.best(scores, count, tail.rectangular or bool(layout.class_ids))
         raw = tail.rows_at(self._table(layout.boxes), rows, layout.boxes.width)
         raw = self._activated(raw, layout.box_activation)

@@ -6,7 +6,7 @@ import io
 import statistics
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from boxcar.build.settings import BuildSettings
 from boxcar.client import wire
 from boxcar.client.address import Address, Endpoints
 from boxcar.compiler.verify import export_answer
+from boxcar.core.arrays import Array
 from boxcar.core.cores import usable_cores
 from boxcar.core.errors import ServerError
 from boxcar.core.manifest import Device
@@ -79,7 +80,8 @@ class Trials:
             # A CPU graph computes boxes only for the scores that a request keeps.
             options = {"confidence": str(reference.confidence / 2)}
             run = partial(run_detector, address, release.configs[1].name, options=options)
-            agreed = reference.judge(run, manifest.precision)
+            judged = run if backend.device == "gpu" else partial(_one_by_one, run)
+            agreed = reference.judge(judged, manifest.precision)
         return Trial(
             runs_on=release.runs_on,
             precision=manifest.precision,
@@ -95,6 +97,11 @@ class Trials:
             settings, model = self._checked, load_model(self._model)
             overrides, samples = overrides_of(settings, device), Samples.of(settings)
             return examine(self._model, model, settings, overrides, samples).analysis
+
+
+def _one_by_one(run: Callable[[Array], Array], batch: Array) -> list[Array]:
+    """A CPU's detector takes one image in each request."""
+    return [run(image[None])[0] for image in batch]
 
 
 def _jpeg() -> bytes:

@@ -31,7 +31,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Array:
-        """Candidates that score under `floor` may have dummy boxes.
+        """Candidates that score under `floor` may be left out, or have dummy boxes.
 
         If they all score under `mask_floor`, the prototypes may be left out.
         """
