@@ -119,8 +119,10 @@ class _Search:
         reading = Reading(self._analysis.family, recipe)
         resize = replace(reading.resize, rectangular=False)
         pictures = (picture_in(sample.path, resize) for sample in self._dataset.samples)
+        limit = self._dataset.max_detections(_OPTIONS.max_detections)
+        options = replace(_OPTIONS, max_detections=limit)
         return [
-            detected(self._analysis, reading, resize, picture, self._labels.names, _OPTIONS)
+            detected(self._analysis, reading, resize, picture, self._labels.names, options)
             for picture in pictures
         ]
 

@@ -15,6 +15,8 @@ from boxcar.cli.flags import concurrency_flag, given, json_flag, option_flags, p
 from boxcar.cli.output import file_progress, log, print_json, print_table, start_logging
 from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import UsageError, needs_extra
+from boxcar.vision.tasks.oriented import Oriented
+from boxcar.vision.tasks.registry import TASKS
 
 if TYPE_CHECKING:
     from boxcar.batch.evaluate.run import Evaluation
@@ -83,10 +85,11 @@ def eval_command(
         log.warning("The two are measured differently, so compare their box AP.")
     for evaluation in evaluations:
         _report_unmatched(evaluation)
+        _report_what_was_scored(evaluation)
     if as_json:
         setting = {
             "images": len(dataset.samples),
-            "options": run.USUAL_OPTIONS | given(flags),
+            "options": run.options_for(dataset, given(flags)),
             "tile": tile,
         }
         models = [evaluation.to_dict() for evaluation in evaluations]
@@ -108,6 +111,20 @@ def _report_unmatched(evaluation: Evaluation) -> None:
         if names:
             more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
             log.warning("%s are left out: %s%s.", which, ", ".join(names[:_NAMES_SHOWN]), more)
+
+
+def _report_what_was_scored(evaluation: Evaluation) -> None:
+    metric, scored = evaluation.metric, evaluation.scores.max_scored
+    usual = next(task for task in TASKS.values() if task.metric == metric).coco_max_detections
+    if scored != usual:
+        log.info(
+            "An image has more than COCO's %d objects of one class, so up to %d are scored.",
+            usual,
+            scored,
+        )
+    if count := evaluation.only_boxes:
+        fate = "takes them as upright" if metric == Oriented.metric else "leaves them out"
+        log.info("%d objects are annotated with only a box. The %s AP %s.", count, metric, fate)
 
 
 def _print_tables(evaluations: Sequence[Evaluation], images: int) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -90,7 +90,7 @@ class Detections:
         rows = []
         for found in self.to_dict()["detections"]:
             if category_ids is None or found["label"] in category_ids:
-                rows.append(coco_row(found, image_id, category_ids))
+                rows.append(coco_row(found, image_id, self.size, category_ids))
         return rows
 
     def to_supervision(self) -> Any:
@@ -152,8 +152,17 @@ def set_painter(painter: Painter) -> None:
     _painter = painter
 
 
+def is_visible(keypoint: Sequence[float], size: tuple[int, int]) -> bool:
+    """A point on the picture's edge was clipped to it, and really lies outside."""
+    x, y, confidence = keypoint
+    return confidence >= SEEN and 0 < x < size[0] and 0 < y < size[1]
+
+
 def coco_row(
-    found: Mapping[str, Any], image_id: int | str, category_ids: Mapping[str, int] | None = None
+    found: Mapping[str, Any],
+    image_id: int | str,
+    size: tuple[int, int],
+    category_ids: Mapping[str, int] | None = None,
 ) -> dict[str, Any]:
     """One entry of `to_dict`'s detections in COCO's form."""
     x1, y1, x2, y2 = found["box"]
@@ -170,7 +179,7 @@ def coco_row(
     if "corners" in found:
         row["segmentation"] = [[value for corner in found["corners"] for value in corner]]
     if "keypoints" in found:
-        points = [(x, y, 2 * (confidence >= SEEN)) for x, y, confidence in found["keypoints"]]
+        points = [(*point[:2], 2 * is_visible(point, size)) for point in found["keypoints"]]
         row["keypoints"] = [value for point in points for value in point]
         row["num_keypoints"] = sum(visibility > 0 for _, _, visibility in points)
     return row
@@ -181,7 +190,8 @@ def coco_area(row: Mapping[str, Any]) -> float:
     match row.get("segmentation"):
         case {"counts": counts}:
             return rle.area_of(counts)
-        case [outline]:
-            x, y = np.reshape(outline, (-1, 2)).T
-            return round(float(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1))) / 2, 2)
+        case [_, *_] as outlines:
+            points = (np.reshape(outline, (-1, 2)).T for outline in outlines)
+            doubled = sum(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) for x, y in points)
+            return round(float(doubled) / 2, 2)
     return round(float(row["bbox"][2] * row["bbox"][3]), 2)

@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from boxcar.core.detections import Detections
+from boxcar.core.skeletons import skeleton_of
 from boxcar.vision.tasks.registry import task_of
 
 FORMAT_VERSION = 1
@@ -17,17 +18,23 @@ DESCRIPTION_FILE, IMAGES, LABELS = "data.yaml", Path("images/train"), Path("labe
 def labels_of(found: Detections) -> str:
     task = task_of(found)
     rows = ((found.class_ids[row], task.yolo_numbers(found, row)) for row in range(len(found)))
-    return "".join(f"{id} {' '.join(f'{n:.6g}' for n in numbers)}\n" for id, numbers in rows)
+    return "".join(
+        f"{id} {' '.join(f'{n:.6g}' for n in numbers)}\n" for id, numbers in rows if numbers
+    )
 
 
 def description_of(labels: Sequence[str], found: Detections) -> str:
     """Its paths start from its own folder, so that the dataset can move."""
-    content = {
+    content: dict[str, object] = {
         "format_version": FORMAT_VERSION,
         "description": "Model-labelled by boxcar",
         "train": str(IMAGES),
         "val": str(IMAGES),
-        **({} if found.keypoints is None else {"kpt_shape": list(found.keypoints.shape[1:])}),
-        "names": dict(enumerate(labels)),
     }
+    if found.keypoints is not None:
+        content["kpt_shape"] = list(found.keypoints.shape[1:])
+        # Without it, trainers do not mirror pictures. That is right where the points are unknown.
+        if skeleton := skeleton_of(found.keypoints.shape[1], labels):
+            content["flip_idx"] = skeleton.mirrored
+    content["names"] = dict(enumerate(labels))
     return yaml.safe_dump(content, allow_unicode=True, sort_keys=False)

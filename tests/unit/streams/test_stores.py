@@ -73,7 +73,7 @@ def test_each_tasks_shapes_are_in_its_labels(tmp_path):
     points = np.array([[[100, 50, 0.9], [90, 45, 0.1]]], np.float32)
     assert truth("pose", keypoints=points).keypoints == [0.5, 0.5, 2, 0, 0, 0]
     corners = np.array([[[100, -5], [150, 50], [100, 90], [50, 50]]], np.float32)
-    assert truth("obb", corners=corners).outline == [[0.5, 0, 0.75, 0.5, 0.5, 0.9, 0.25, 0.5]]
+    assert truth("obb", corners=corners).outline == [[0.5, -0.05, 0.75, 0.5, 0.5, 0.9, 0.25, 0.5]]
     mask = np.zeros((100, 200), bool)
     mask[40:60, 80:95] = mask[40:60, 105:120] = True
     edges = np.flatnonzero(np.diff(mask.ravel("F"))) + 1

@@ -17,12 +17,12 @@ _AS_A_FRAME = re.compile(r"_\d{6,}$")
 
 class Names:
     def __init__(self, files: Iterable[str], labels: Iterable[str] = ()) -> None:
-        self._stems = Counter(_plain(Path(file).stem).casefold() for file in files)
+        self._stems = Counter(_plain(Path(file_name_of(file)).stem).casefold() for file in files)
         self._labels = Counter(_plain(label).casefold() for label in set(labels))
 
     def of_picture(self, record: Record) -> str:
         """Without a suffix, as a YOLO label goes by that. It is the input's, where it can be."""
-        stem = _plain(Path(record.file).stem)
+        stem = _plain(Path(file_name_of(record.file)).stem)
         video = _AS_A_FRAME.sub("", stem).casefold()
         if self._stems[stem.casefold()] > 1 or (video != stem.casefold() and video in self._stems):
             stem += _mark(os.path.abspath(record.file))  # noqa: PTH100
@@ -31,6 +31,11 @@ class Names:
     def of_label(self, label: str) -> str:
         name = _plain(label)
         return name + _mark(label) if self._labels[name.casefold()] > 1 else name
+
+
+def file_name_of(source: str) -> str:
+    """A camera's URL has no part to name files after, as its path may be a secret."""
+    return "camera" if "://" in source else Path(os.path.normpath(source)).name
 
 
 def _plain(text: str) -> str:

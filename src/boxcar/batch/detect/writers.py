@@ -7,12 +7,15 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
+from boxcar.batch.detect.names import file_name_of
 from boxcar.batch.detect.record import FORMAT_VERSION, Record
 from boxcar.core.detections import coco_area, coco_row
 from boxcar.core.files import replacing, write_atomically
+from boxcar.core.skeletons import skeleton_of
 from boxcar.vision.tasks.task import Task
 
 _CSV_COLUMNS = ("file", "frame", "label", "class_id", "score", "x1", "y1", "x2", "y2", "error")
@@ -66,6 +69,7 @@ class Places:
     def under(self, folder: Path, file: str, suffix: str, keep: Iterable[str] = ()) -> Path:
         """`suffix` is added, unless the name ends in one of `keep`."""
         relative = Path(os.path.normpath(Path(file).absolute())).relative_to(self.root)
+        relative = relative.with_name(file_name_of(file))
         name = relative.name
         # `a.gif` becomes `a.gif.jpg`, which an input of that very name must not also become.
         clashes = "." in relative.stem and Path(file).with_suffix("").is_file()
@@ -121,16 +125,20 @@ def write_coco(
         | ({} if record.frame is None else {"frame": record.frame})
         for number, record in numbered()
     )
-    rows = (coco_row(found, number) for number, record in numbered() for found in record.detections)
+    rows = (
+        coco_row(found, number, (record.width or 0, record.height or 0))
+        for number, record in numbered()
+        for found in record.detections
+    )
     annotations = (
         {"id": number, **row, "area": coco_area(row), "iscrowd": 0}
-        | ({"segmentation": row.get("segmentation", [])} if as_dataset else {})
+        | (_as_annotated(row) if as_dataset else {})
         | {"category_id": row["category_id"] + first}
         for number, row in enumerate(rows, 1)
     )
     any_found = next((found for _, record in numbered() for found in record.detections), {})
-    points = [str(number) for number in range(len(any_found.get("keypoints", ())))]
-    own = {"keypoints": points, "skeleton": []} if as_dataset and points else {}
+    points = len(any_found.get("keypoints", ()))
+    own = _keypoint_fields(points, labels) if as_dataset and points else {}
     categories = ({"id": id, "name": name} | own for id, name in enumerate(labels, first))
     lists: dict[str, Iterable[dict[str, Any]]] = {
         "categories": categories,
@@ -146,3 +154,20 @@ def write_coco(
                 file.write(("," if index else "") + "\n" + json.dumps(entry))
             file.write("]")
         file.write("}\n")
+
+
+def _as_annotated(row: dict[str, Any]) -> dict[str, Any]:
+    """Datasets give every object a `segmentation`, and put a point that is not labelled at 0."""
+    fields = {"segmentation": row.get("segmentation", [])}
+    if "keypoints" in row:
+        points = zip(*[iter(row["keypoints"])] * 3, strict=True)
+        fields["keypoints"] = [value if point[2] else 0 for point in points for value in point]
+    return fields
+
+
+def _keypoint_fields(count: int, labels: Sequence[str]) -> dict[str, Any]:
+    """Of a category. Its skeleton counts points from 1."""
+    if skeleton := skeleton_of(count, labels):
+        joints = [[a + 1, b + 1] for limb in skeleton.limbs for a, b in pairwise(limb)]
+        return {"keypoints": skeleton.names, "skeleton": joints}
+    return {"keypoints": [str(number) for number in range(count)], "skeleton": []}

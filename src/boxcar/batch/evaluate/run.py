@@ -12,7 +12,7 @@ from typing import Any
 
 from boxcar.build.annotations.dataset import Dataset, Sample
 from boxcar.build.annotations.files import read_annotations
-from boxcar.build.annotations.scoring import Scores, has_truth_for, score
+from boxcar.build.annotations.scoring import Scores, annotated_for, score
 from boxcar.client.served import ServedDetector
 from boxcar.client.sync import Client, in_order
 from boxcar.client.tiles import Tiler
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 # A detector's own defaults would cut off the low scores that AP is computed over.
-USUAL_OPTIONS: dict[str, Any] = {
+_USUAL_OPTIONS: dict[str, Any] = {
     "confidence": 0.001,
     "iou": 0.7,
     "max_detections": 300,
@@ -42,12 +42,15 @@ class Evaluation:
     """What `scores` measure: "box", "mask", "keypoint" or "rotated"."""
     scores: Scores
     box_AP: float | None
+    only_boxes: int
+    """Objects that are annotated with a box, but not with the shape that `metric` names."""
     only_in_annotations: list[str]
     only_in_model: list[str]
 
     def to_dict(self) -> dict[str, Any]:
         rest = {key: value for key, value in vars(self).items() if key != "scores"}
-        return rest | self.scores.overall | {"by_class": self.scores.by_class}
+        scored = {"max_scored": self.scores.max_scored, "by_class": self.scores.by_class}
+        return rest | self.scores.overall | scored
 
 
 def read_dataset(
@@ -64,6 +67,11 @@ def read_dataset(
     return dataset
 
 
+def options_for(dataset: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
+    limit = dataset.max_detections(_USUAL_OPTIONS["max_detections"])
+    return _USUAL_OPTIONS | {"max_detections": limit} | dict(given)
+
+
 def evaluate(
     client: Client,
     model: str,
@@ -76,17 +84,16 @@ def evaluate(
     served = ServedDetector(client)
     labels = list(dict.fromkeys(served.description.labels))
     class_of = dataset.classes_named(labels)
-    annotated = {
-        truth.name for sample in dataset.samples for truth in sample.truths if not truth.crowd
-    }
+    annotated = {truth.name for truth in dataset.objects}
     if annotated.isdisjoint(class_of.values()):
         raise ModelError(
             f"No class of {model} ({', '.join(labels[:3])}, ...) is named as an annotated one "
             f"({', '.join(sorted(annotated)[:3]) or 'there are none'}). Build it with --labels."
         )
-    asked = USUAL_OPTIONS | dict(options)
+    asked = options_for(dataset, options)
     task = TASKS[served.description.task]
-    if not has_truth_for(task, dataset, set(class_of.values())):
+    have_shapes = annotated_for(task, dataset, set(class_of.values()))
+    if not any(have_shapes):
         log.warning("The annotations lack what %s AP needs, so %s gets box AP.", task.metric, model)
         task = Boxes()
     in_effect = served.description.options_for(asked)
@@ -127,6 +134,7 @@ def evaluate(
         task.metric,
         boxes if task.metric == Boxes.metric else score(dataset, found, class_of, task),
         boxes.overall["AP"],
+        0 if task.metric == Boxes.metric else have_shapes.count(False),
         sorted(annotated - set(class_of.values())),
         [label for label in labels if label not in class_of and label != "N/A"],
     )

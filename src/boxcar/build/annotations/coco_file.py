@@ -3,11 +3,16 @@
 import json
 import math
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from boxcar.build.annotations.dataset import Dataset, Sample, Truth
+import cv2
+import numpy as np
+
+from boxcar.build.annotations.dataset import Box, Dataset, Outline, Sample, Truth, box_around
+from boxcar.core import rle
 from boxcar.core.errors import FileError, quoted
 from boxcar.core.text_file import clean_name, read_text
 
@@ -35,7 +40,7 @@ def read_coco(path: Path, images: Path) -> Dataset:
                 elif section == "images":
                     _add(samples, entry, _sample(entry, images))
                 else:
-                    _named(samples, entry, "image_id").truths.append(_truth(entry, names))
+                    _annotate(_named(samples, entry, "image_id"), entry, names)
             except (KeyError, TypeError, ValueError, AttributeError) as error:
                 fault = f"it has no {error}" if isinstance(error, KeyError) else error
                 raise FileError(
@@ -57,25 +62,75 @@ def _sample(entry: dict[str, Any], images: Path) -> Sample:
     return Sample(path, size=(sides[0], sides[1]) if all(sides) else None)
 
 
+def _annotate(sample: Sample, entry: dict[str, Any], names: dict[str, str]) -> None:
+    truth = _truth(entry, names)
+    # Label Studio writes an object's keypoints after its box, under a class of its own.
+    if truth.keypoints and truth.name == "default":
+        for index, other in enumerate(sample.truths):
+            if other.keypoints is None and _holds(other.box, truth.box):
+                sample.truths[index] = other._replace(keypoints=truth.keypoints)
+                return
+    sample.truths.append(truth)
+
+
+def _holds(outer: Sequence[float], inner: Sequence[float]) -> bool:
+    """For boxes as COCO has them. The inner one is around points that were rounded."""
+    return all(
+        -1 <= inner[axis] - outer[axis] <= outer[axis + 2] - inner[axis + 2] + 1 for axis in (0, 1)
+    )
+
+
 def _truth(entry: dict[str, Any], names: dict[str, str]) -> Truth:
-    if not isinstance(entry["bbox"], list) or len(entry["bbox"]) != 4:
-        raise ValueError(f"bbox is {quoted(entry['bbox'])}, not [left, top, width, height]")
-    left, top, width, height = (_number(value, "bbox") for value in entry["bbox"])
+    outline, keypoints = _outline(entry), _keypoints(entry)
+    box = _box(entry["bbox"]) if entry.get("bbox") else _box_of_shape(outline, keypoints)
+    crowd = _flag(entry.get("iscrowd"))
+    attributes = entry.get("attributes")
+    if isinstance(attributes, dict):  # from CVAT
+        if isinstance(outline, dict):  # it calls every mask a crowd
+            crowd = _flag(attributes.get("is_crowd"))
+        if not outline and (degrees := _number(attributes.get("rotation") or 0, "rotation")):
+            left, top, width, height = box
+            turned = ((left + width / 2, top + height / 2), (width, height), degrees)
+            outline = [cv2.boxPoints(turned).ravel().tolist()]
+            box = box_around(outline[0])
+    area = _number(entry.get("area") or 0, "area") or None
+    return Truth(_named(names, entry, "category_id"), box, area, crowd, outline, keypoints)
+
+
+def _box(stored: object) -> Box:
+    if not isinstance(stored, list) or len(stored) != 4:
+        raise ValueError(f"bbox is {quoted(stored)}, not [left, top, width, height]")
+    left, top, width, height = (_number(value, "bbox") for value in stored)
     if width < 0 or height < 0:
         raise ValueError("bbox has a negative width or height")
-    crowd = str(entry.get("iscrowd") or 0).strip().lower()
-    crowd_flag = crowd == "true" if crowd in ("true", "false") else _number(crowd, "iscrowd") != 0
-    area = _number(entry.get("area") or 0, "area") or None
-    name, box = _named(names, entry, "category_id"), (left, top, width, height)
-    return Truth(name, box, area, crowd_flag, _outline(entry), _keypoints(entry))
+    return left, top, width, height
 
 
-def _outline(entry: dict[str, Any]) -> list[list[float]] | dict[str, Any] | None:
+def _box_of_shape(outline: Outline | None, keypoints: list[float] | None) -> Box:
+    if isinstance(outline, dict):
+        mask, left, top = rle.cropped(outline["counts"], outline["size"][0])
+        return left, top, mask.shape[1], mask.shape[0]
+    points = np.reshape(keypoints or [], (-1, 3))
+    numbers = np.concatenate(outline) if outline else points[points[:, 2] > 0, :2].ravel()
+    if not len(numbers):
+        raise KeyError("bbox")
+    return box_around(numbers.tolist())
+
+
+def _flag(value: object) -> bool:
+    text = str(value or 0).strip().lower()
+    return text == "true" if text in ("true", "false") else _number(text, "iscrowd") != 0
+
+
+def _outline(entry: dict[str, Any]) -> Outline | None:
     """None for what is no outline. Box AP needs none, and so must not fail on a poor one."""
     outline: Any = entry.get("segmentation")
-    if isinstance(outline, dict):
-        return outline if {"size", "counts"} <= outline.keys() else None
-    with suppress(TypeError, ValueError, IndexError):
+    with suppress(TypeError, ValueError, IndexError, KeyError):
+        if isinstance(outline, dict):
+            (height, width), counts = map(int, outline["size"]), outline["counts"]
+            if not isinstance(counts, str):
+                counts = rle.encoded(np.cumsum(counts), (width, height)).decode()
+            return {"size": [height, width], "counts": counts} if rle.area_of(counts) else None
         polygons = outline if isinstance(outline[0], list) else [outline]
         whole = [each for each in polygons if len(each) >= 6 and not len(each) % 2]
         return [[_number(value, "segmentation") for value in each] for each in whole] or None

@@ -25,21 +25,22 @@ class Scores:
     by_class: dict[str, dict[str, float | None]]
     precision: Array
     """[IoU threshold, recall, class], in the order of `by_class`."""
+    max_scored: int
+    """Detections of one class in one image."""
 
 
 def score(
     dataset: Dataset, found: Sequence[Detections], class_of: Mapping[str, str], task: Task
 ) -> Scores:
     """`class_of` gives the dataset's class for each label of the model that has one."""
-    present = {
-        truth.name for sample in dataset.samples for truth in sample.truths if not truth.crowd
-    }
+    present = {truth.name for truth in dataset.objects}
     classes = [name for name in dict.fromkeys(class_of.values()) if name in present]
     ids = {name: number for number, name in enumerate(classes, 1)}
     stored = _as_coco(dataset, found, ids)
     label_ids = {label: ids[name] for label, name in class_of.items() if name in ids}
     rows = [row for number, each in enumerate(found, 1) for row in each.to_coco(number, label_ids)]
-    settings, iou_type = task.coco_settings(stored["annotations"], found[0]), task.coco_iou_type
+    stored["annotations"] = task.coco_truths(stored["annotations"], found[0])
+    settings, iou_type = task.coco_settings(found[0]), task.coco_iou_type
     if not rows:  # the evaluator refuses an empty list, and a box of no size matches nothing
         rows, iou_type = [{"image_id": 1, "category_id": 1, "bbox": [0] * 4, "score": 0}], "bbox"
     # With a box beside it, the evaluator would size a result by that, and not by its own shape.
@@ -48,6 +49,7 @@ def score(
     evaluation = COCOeval_faster(
         truth, truth.loadRes(rows), iou_type, print_function=_quiet, **settings
     )
+    evaluation.params.maxDets = [dataset.max_scored(task.coco_max_detections)]
     if task.coco_overlaps([], []) is not None:
         evaluation.computeIoU = partial(_overlaps, evaluation, task)
     evaluation.evaluate()
@@ -56,12 +58,15 @@ def score(
     precision = evaluation.eval["precision"][..., -1]  # [IoU, recall, class, size], at most boxes
     sizes = evaluation.params.areaRngLbl
     by_class = {name: _figures(precision[:, :, index], sizes) for index, name in enumerate(classes)}
-    return Scores(_figures(precision, sizes), by_class, precision[..., 0])
+    return Scores(
+        _figures(precision, sizes), by_class, precision[..., 0], evaluation.params.maxDets[-1]
+    )
 
 
-def has_truth_for(task: Task, dataset: Dataset, classes: Collection[str]) -> bool:
-    truths = (truth for sample in dataset.samples for truth in sample.truths)
-    return task.is_annotated([dataset.as_coco(t, (1, 1)) for t in truths if t.name in classes])
+def annotated_for(task: Task, dataset: Dataset, classes: Collection[str]) -> list[bool]:
+    """For each object of these classes, whether it has the shape that the task's AP measures."""
+    objects = (truth for truth in dataset.objects if truth.name in classes)
+    return [task.is_annotated(dataset.as_coco(truth, (1, 1))) for truth in objects]
 
 
 def _overlaps(evaluation: Any, task: Task, image_id: int, category_id: int) -> Any:

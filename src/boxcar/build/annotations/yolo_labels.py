@@ -1,27 +1,41 @@
 """Reading YOLO labels: a text file an image, a line an object.
 
-A line is a class and then a box, an outline, or a box followed by keypoints.
+A line is a class and then a box, an outline, or a box followed by keypoints. Trainers and
+video tools may add a confidence, a track's id, or both.
 """
 
 import logging
 import math
 import re
-from collections.abc import Iterator, Sequence
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from boxcar.build.annotations.dataset import Dataset, Sample, Truth
+import numpy as np
+
+from boxcar.build.annotations.dataset import Dataset, Sample, Truth, box_around
 from boxcar.build.label_file import Names, read_label_file, read_structured
+from boxcar.core.detections import SEEN
 from boxcar.core.errors import FileError, quoted
 from boxcar.core.image_files import find_images
 from boxcar.core.text_file import read_text
 
 log = logging.getLogger(__name__)
 
-_NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "data.yml", "dataset.yaml")
+_NAME_FILES = (
+    "classes.txt",
+    "obj.names",
+    "_darknet.labels",
+    "data.yaml",
+    "data.yml",
+    "dataset.yaml",
+)
 _YAML = (".yaml", ".yml")
-_SLACK = 0.05  # tools let a box overhang a little
+_SLACK = 0.05  # tools let a keypoint lie a little outside its box
+_MIN_FRACTION, _MAX_FRACTION = -1, 2  # a shape may reach far past the picture's edge
 _NEARLY_ALL = 0.9
+_MAX_ENDING_ON_AN_EDGE = 5
 
 
 class _Line(NamedTuple):
@@ -59,8 +73,9 @@ def read_yolo(
         )
     config = next((path for path in descriptions if path.suffix.lower() in _YAML), None)
     keypoint_shape = _keypoint_shape(config, every_line)
+    tracked = _end_in_track_ids(every_line)
     samples = [
-        Sample(file, [_truth(line, names, keypoint_shape) for line in each])
+        Sample(file, [_truth(line, names, keypoint_shape, tracked) for line in each])
         for file, each in lines.items()
     ]
     return Dataset(samples, list(names.values()), in_fractions=True)
@@ -105,8 +120,11 @@ def _keypoint_shape(config: Path | None, lines: Sequence[_Line]) -> tuple[int, i
     visibilities = {value for line in lines for value in line.numbers[6::3]}
     if count % 3 == 0 and visibilities <= {0, 1, 2} and (2 in visibilities or count % 2):
         return count // 3, 3
-    like_pose = sum(map(_points_lie_in_box, lines)) >= _NEARLY_ALL * len(lines)
-    if like_pose and count % 2 == 0 and config is None:
+    shapes = [(count, 2), (count, 3)] if count % 2 == 0 else []
+    # A trainer's prediction has a confidence for each point, and may have more at its end.
+    shapes += [(values, 3) for values in range(max(6, count - 2), count + 1)]
+    like_pose = any(_nearly_all(_fits(line, *shape) for line in lines) for shape in shapes)
+    if like_pose and config is None and not _nearly_all(map(_is_rotated_box, lines)):
         raise lines[0].error(
             "this could be a box with keypoints, or an outline. Pass the dataset's YAML as "
             "--labels; for keypoints, it must have kpt_shape"
@@ -121,50 +139,71 @@ def _declared_keypoint_shape(config: Path) -> tuple[int, int] | None:
         return None
     try:
         keypoints, values = map(int, shape)
+        if values not in (2, 3):
+            raise ValueError(values)
     except (TypeError, ValueError):
         raise FileError(f"{config}: kpt_shape is two numbers, like [17, 3].") from None
     return keypoints, values
 
 
-def _points_lie_in_box(line: _Line) -> bool:
-    x, y, width, height, *rest = line.numbers
-    step = 3 if len(rest) % 3 == 0 and set(rest[2::3]) <= {0, 1} else 2
-    labelled = [point for point in zip(rest[::step], rest[1::step], strict=False) if any(point)]
-    return all(
-        abs(point_x - x) <= width / 2 + _SLACK and abs(point_y - y) <= height / 2 + _SLACK
-        for point_x, point_y in labelled
-    )
+def _end_in_track_ids(lines: Sequence[_Line]) -> bool:
+    """An outline may end at 0 or 1, on the picture's edge, but not in line after line."""
+    if not all(len(line.numbers) > 4 and line.numbers[-1].is_integer() for line in lines):
+        return False
+    return len(lines) > _MAX_ENDING_ON_AN_EDGE or any(line.numbers[-1] > 1 for line in lines)
 
 
-def _truth(line: _Line, names: Names, keypoint_shape: tuple[int, int]) -> Truth:
+def _nearly_all(truths: Iterable[bool]) -> bool:
+    return statistics.fmean(truths) >= _NEARLY_ALL
+
+
+def _is_rotated_box(line: _Line) -> bool:
+    """Its diagonals share their middle."""
+    if not 8 <= len(line.numbers) <= 10:
+        return False
+    corners = np.reshape(line.numbers[:8], (4, 2))
+    return np.allclose(corners[0] + corners[2], corners[1] + corners[3], atol=0.005)
+
+
+def _fits(line: _Line, values: int, per_point: int) -> bool:
+    """Whether the numbers after its box, read as keypoints, lie in that box."""
+    if values % per_point:
+        return False
+    centre, size = np.reshape(line.numbers[:4], (2, 2))
+    points = np.reshape(_keypoints(line.numbers[4 : 4 + values], per_point), (-1, 3))
+    return bool((abs(points[points[:, 2] > 0, :2] - centre) <= size / 2 + _SLACK).all())
+
+
+def _truth(line: _Line, names: Names, keypoint_shape: tuple[int, int], tracked: bool) -> Truth:
     keypoint_values, per_point = math.prod(keypoint_shape), keypoint_shape[1]
     numbers, keypoints = line.numbers, None
     if keypoint_values and len(numbers) > 5:
-        if len(numbers) - keypoint_values not in (4, 5):
+        if len(numbers) - keypoint_values not in (4, 5, 6):
             raise line.error(
                 f"it has {len(numbers) - 4} numbers after its box, but kpt_shape asks for "
                 f"{keypoint_values}"
             )
         numbers, keypoints = numbers[:4], _keypoints(numbers[4 : 4 + keypoint_values], per_point)
-    is_outline = len(numbers) >= 6 and len(numbers) % 2 == 0
-    if len(numbers) not in (4, 5) and not is_outline:  # a fifth is a confidence
+    else:
+        count = len(numbers) - tracked
+        numbers = numbers[: count - count % 2]  # an odd one at the end is a confidence
+    if len(numbers) < 4:
         raise line.error(f"{quoted(line.text)} is not 'class x y width height'")
-    if not all(-_SLACK <= value <= 1 + _SLACK for value in numbers):
+    if not all(_MIN_FRACTION <= value <= _MAX_FRACTION for value in numbers):
         raise line.error("its numbers must be fractions of the image, from 0 to 1, not pixels")
     if line.class_id not in names:
         raise line.error(f"class {line.class_id:g} has no name. Pass the names as --labels FILE")
     name = names[int(line.class_id)]
-    if is_outline:
-        left, top = min(numbers[::2]), min(numbers[1::2])
-        box = (left, top, max(numbers[::2]) - left, max(numbers[1::2]) - top)
-        return Truth(name, box, outline=[numbers])
-    x, y, width, height = numbers[:4]
+    if len(numbers) > 4:
+        return Truth(name, box_around(numbers), outline=[numbers])
+    x, y, width, height = numbers
+    if width < 0 or height < 0:
+        raise line.error("its width or height is negative")
     return Truth(name, (x - width / 2, y - height / 2, width, height), keypoints=keypoints)
 
 
 def _keypoints(numbers: list[float], per_point: int) -> list[float]:
-    """Without a visibility, a point that is not labelled is at 0 or below."""
-    if per_point == 3:
-        return numbers
-    points = zip(numbers[::2], numbers[1::2], strict=False)
-    return [value for x, y in points for value in (x, y, 2 * (max(x, y) > 0))]
+    """A third value is a visibility or a confidence. Without one, a missing point is at 0."""
+    points = np.reshape(numbers, (-1, per_point))
+    labelled = points[:, 2] >= SEEN if per_point == 3 else points.max(axis=1) > 0
+    return list(np.column_stack([points[:, :2], 2 * labelled]).ravel().tolist())

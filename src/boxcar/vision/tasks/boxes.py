@@ -85,7 +85,7 @@ class Boxes(Task):
         low, high = detections.boxes[row].reshape(2, 2) / detections.size
         return [*(low + high) / 2, *high - low]
 
-    def is_annotated(self, truths: Sequence[Annotation]) -> bool:
+    def is_annotated(self, truth: Annotation) -> bool:
         return True
 
     def _hull(self, row: Row) -> Box:
@@ -95,3 +95,9 @@ class Boxes(Task):
 def scale_to(image: Image, detections: Detections) -> Array:
     """The picture's size over that of the image which the detections are from."""
     return np.divide(image.size, detections.size)
+
+
+def box_corners(annotation: Annotation) -> Array:
+    """[4, 2], in order around its upright box."""
+    left, top, width, height = annotation["bbox"]
+    return np.asarray(np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (width, height) + (left, top))

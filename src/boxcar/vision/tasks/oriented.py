@@ -10,19 +10,21 @@ from typing import TYPE_CHECKING, Any
 import cv2
 import numpy as np
 
+from boxcar.core import rle
 from boxcar.core.arrays import Array
 from boxcar.core.contract import BOX_COLUMNS, TensorSpec
 from boxcar.core.detections import Detections
 from boxcar.core.geometry import Box, Geometry
 from boxcar.core.options import Options
 from boxcar.vision.nms import Aliases, Row
-from boxcar.vision.tasks.boxes import Boxes, scale_to
+from boxcar.vision.tasks.boxes import Boxes, box_corners, scale_to
 from boxcar.vision.tasks.task import Annotation, Colour
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _ANGLE = BOX_COLUMNS
+_MAX_PAIRS = 100_000  # compared at once, which bounds the memory that a crowd takes
 _AROUND = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
 
 
@@ -41,12 +43,15 @@ class Oriented(Boxes):
         """As these models are validated: by ProbIoU, and against every better box, kept or not."""
         if len(rows) < 2:
             return rows
-        table = np.array(rows)
         groups = np.array([0 if options.agnostic_nms else aliases.get(r[5], r[5]) for r in rows])
-        better, worse = np.nonzero(np.triu(groups[:, None] == groups, 1))
-        gaussians = _gaussians(table)
-        beaten = worse[_probabilistic_iou(gaussians[:, better], gaussians[:, worse]) > options.iou]
-        return [rows[index] for index in np.setdiff1d(np.arange(len(rows)), beaten)]
+        gaussians, beaten = _gaussians(np.array(rows)), np.zeros(len(rows), bool)
+        step = max(1, _MAX_PAIRS // len(rows))
+        for start in range(0, len(rows), step):
+            same_group = groups[start : start + step, None] == groups
+            better, worse = np.nonzero(np.triu(same_group & ~beaten, start + 1))
+            overlaps = _probabilistic_iou(gaussians[:, better + start], gaussians[:, worse])
+            beaten[worse[overlaps > options.iou]] = True
+        return [rows[index] for index in np.flatnonzero(~beaten)]
 
     def to_image(
         self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Array
@@ -96,12 +101,11 @@ class Oriented(Boxes):
 
     def yolo_numbers(self, detections: Detections, row: int) -> Sequence[float]:
         assert detections.corners is not None
-        # Trainers refuse an image whose labels leave it.
-        return list((detections.corners[row] / detections.size).clip(0, 1).flat)
+        # Corners may lie outside the picture. Clipping them would turn the box.
+        return list((detections.corners[row] / detections.size).flat)
 
-    def is_annotated(self, truths: Sequence[Annotation]) -> bool:
-        solid = [truth for truth in truths if not truth["iscrowd"]]
-        return all(isinstance(truth.get("segmentation"), list) for truth in solid)
+    def is_annotated(self, truth: Annotation) -> bool:
+        return "segmentation" in truth
 
     def coco_overlaps(self, found: Sequence[Annotation], truths: Sequence[Annotation]) -> Array:
         ours, theirs = ([_quadrilateral(each) for each in side] for side in (found, truths))
@@ -157,12 +161,16 @@ def _iou(first: Array, second: Array, second_is_crowd: bool = False) -> float:
 
 
 def _quadrilateral(annotation: Annotation) -> Array:
-    """Its four corners, or else the least rotated box around its outline."""
-    outline = annotation.get("segmentation")
-    if not isinstance(outline, list):
-        left, top, width, height = annotation["bbox"]
-        return np.asarray((_AROUND + 0.5) * (width, height) + (left, top))
-    points = np.concatenate(outline).astype(np.float32).reshape(-1, 2)
+    """Its four corners, or else the least rotated box around its mask, outline or box."""
+    match annotation.get("segmentation"):
+        case {"counts": counts, "size": [height, _]}:
+            mask, left, top = rle.cropped(counts, height)
+            pixels = np.argwhere(mask)[:, None, ::-1] + (left, top)
+            points = (pixels + _AROUND + 0.5).astype(np.float32).reshape(-1, 2)
+        case [*outlines]:
+            points = np.concatenate(outlines).astype(np.float32).reshape(-1, 2)
+        case _:
+            return box_corners(annotation)
     return (
         cv2.convexHull(points)[:, 0] if len(points) == 4 else cv2.boxPoints(cv2.minAreaRect(points))
     )

@@ -12,10 +12,11 @@ import numpy as np
 
 from boxcar.core.arrays import Array
 from boxcar.core.contract import BOX_COLUMNS, TensorSpec
-from boxcar.core.detections import SEEN, Detections
+from boxcar.core.detections import SEEN, Detections, is_visible
 from boxcar.core.errors import FileError
 from boxcar.core.geometry import Geometry
 from boxcar.core.options import Options
+from boxcar.core.skeletons import BODY
 from boxcar.vision.nms import Row
 from boxcar.vision.tasks.boxes import Boxes, scale_to
 from boxcar.vision.tasks.task import Annotation, Colour
@@ -23,9 +24,7 @@ from boxcar.vision.tasks.task import Annotation, Colour
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_COCO_POINTS = 17
-# The face, the trunk, the arms and the legs of COCO's points. The gateway's page has them too.
-_LIMBS = ((3, 1, 0, 2, 4), (5, 6, 12, 11, 5), (9, 7, 5), (10, 8, 6), (15, 13, 11), (16, 14, 12))
+_COCO_POINTS = len(BODY.names)
 _SPREAD = 0.14  # of a box's side: twice the mean of COCO's sigmas
 
 
@@ -33,6 +32,7 @@ class Pose(Boxes):
     name = "pose"
     metric = "keypoint"
     coco_iou_type = "keypoints"
+    coco_max_detections = 20
     csv_columns = ("keypoints",)
 
     def extra_outputs(self, columns: int) -> tuple[TensorSpec, ...]:
@@ -70,7 +70,7 @@ class Pose(Boxes):
         for points, colour in zip(detections.keypoints[::-1], colours[::-1], strict=True):
             places = (points[:, :2] * scale_to(image, detections)).tolist()
             seen = points[:, 2] >= SEEN
-            for limb in _LIMBS if len(points) == _COCO_POINTS else ():
+            for limb in BODY.limbs if len(points) == _COCO_POINTS else ():
                 for start, end in pairwise(limb):
                     if seen[start] and seen[end]:
                         pen.line([*places[start], *places[end]], colour, line_width)
@@ -90,25 +90,37 @@ class Pose(Boxes):
     def yolo_numbers(self, detections: Detections, row: int) -> Sequence[float]:
         assert detections.keypoints is not None
         numbers, (width, height) = list(super().yolo_numbers(detections, row)), detections.size
-        for x, y, confidence in detections.keypoints[row].tolist():
-            numbers += (x / width, y / height, 2) if confidence >= SEEN else (0, 0, 0)
+        for point in detections.keypoints[row].tolist():
+            visible = is_visible(point, detections.size)
+            numbers += (point[0] / width, point[1] / height, 2) if visible else (0, 0, 0)
         return numbers
 
-    def is_annotated(self, truths: Sequence[Annotation]) -> bool:
-        return all("keypoints" in truth for truth in truths) and any(
-            truth["num_keypoints"] for truth in truths
-        )
+    def is_annotated(self, truth: Annotation) -> bool:
+        return bool(truth.get("num_keypoints"))
 
-    def coco_settings(self, truths: Sequence[Annotation], found: Detections) -> dict[str, Any]:
+    def coco_truths(self, truths: Sequence[Annotation], found: Detections) -> list[Annotation]:
+        """Points that an object lacks count as not labelled. With none, COCO ignores the object."""
+        assert found.keypoints is not None
+        values, longest = 3 * found.keypoints.shape[1], max(map(len, map(_labelled, truths)))
+        if longest != values:
+            raise FileError(
+                f"The model gives {values // 3} keypoints, and the annotations have "
+                f"{longest // 3}. Use the dataset that it was trained for."
+            )
+        return [
+            {"num_keypoints": 0, **truth, "keypoints": [*_labelled(truth), *[0] * values][:values]}
+            for truth in truths
+        ]
+
+    def coco_settings(self, found: Detections) -> dict[str, Any]:
         assert found.keypoints is not None
         count = found.keypoints.shape[1]
-        if others := {len(truth["keypoints"]) // 3 for truth in truths} - {count}:
-            raise FileError(
-                f"The model gives {count} keypoints, and the annotations have {others.pop()}. "
-                "Use the dataset that it was trained for."
-            )
         # COCO's sigmas are for its own points. For others, these are Ultralytics' choice.
         return {} if count == _COCO_POINTS else {"kpt_oks_sigmas": [1 / count] * count}
+
+
+def _labelled(truth: Annotation) -> list[float]:
+    return list(truth.get("keypoints", ()))
 
 
 def _points(rows: Array) -> Array:

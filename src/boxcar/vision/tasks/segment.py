@@ -18,7 +18,8 @@ from boxcar.core.options import Options
 from boxcar.core.prototypes import Prototypes, prototypes_in, without_prototypes
 from boxcar.vision.masks import mask_edges, weighted
 from boxcar.vision.nms import Row
-from boxcar.vision.tasks.boxes import Boxes, scale_to
+from boxcar.vision.outline import outline_of
+from boxcar.vision.tasks.boxes import Boxes, box_corners, scale_to
 from boxcar.vision.tasks.task import Annotation, Colour
 
 if TYPE_CHECKING:
@@ -100,17 +101,21 @@ class Segment(Boxes):
         return (*mask["size"][::-1], mask["counts"]) if mask else ("", "", "")
 
     def yolo_numbers(self, detections: Detections, row: int) -> Sequence[float]:
-        """A line holds one outline, so pieces are joined by a path there and back."""
-        pieces = [piece for piece in detections.polygons(row) if len(piece) > 2]
-        if not pieces:
-            outline = detections.boxes[row][[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)
-        else:
-            rounds = [part for piece in pieces[1:] for part in (piece, piece[:1], pieces[0][:1])]
-            outline = np.concatenate([pieces[0], pieces[0][:1], *rounds]) + 0.5
-        return list((outline / detections.size).flat)
+        assert detections.masks is not None
+        mask, left, top = rle.cropped(detections.masks[row], detections.size[1])
+        return list(((outline_of(mask) + np.array([left, top])) / detections.size).flat)
 
-    def is_annotated(self, truths: Sequence[Annotation]) -> bool:
-        return all("segmentation" in truth for truth in truths)
+    def is_annotated(self, truth: Annotation) -> bool:
+        return "segmentation" in truth
+
+    def coco_truths(self, truths: Sequence[Annotation], found: Detections) -> list[Annotation]:
+        """An object without a mask counts as a crowd, so what is found in its box is ignored."""
+        return [
+            truth
+            if self.is_annotated(truth)
+            else {**truth, "segmentation": [box_corners(truth).ravel().tolist()], "iscrowd": 1}
+            for truth in truths
+        ]
 
 
 def _cells_under(row: Array, prototypes: Prototypes) -> tuple[slice, slice]:

@@ -28,6 +28,8 @@ class Task(ABC):
     metric: ClassVar[str]
     """What its AP is called: "mask" for mask AP."""
     coco_iou_type: ClassVar[str]
+    coco_max_detections: ClassVar[int] = 100
+    """Of one class in one image, that COCO's own figures score."""
     csv_columns: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
@@ -86,14 +88,18 @@ class Task(ABC):
 
     @abstractmethod
     def yolo_numbers(self, detections: Detections, row: int) -> Sequence[float]:
-        """What follows the class id in a line of YOLO labels."""
+        """What follows the class id in a line of YOLO labels. Nothing, if it has no shape."""
 
     @abstractmethod
-    def is_annotated(self, truths: Sequence[Annotation]) -> bool:
-        """Whether a dataset has what the task's AP needs."""
+    def is_annotated(self, truth: Annotation) -> bool:
+        """Whether an object of a dataset has the shape that the task's AP measures."""
 
-    def coco_settings(self, truths: Sequence[Annotation], found: Detections) -> dict[str, Any]:
-        """Further arguments for the evaluator. Raises `FileError` if the two cannot be compared."""
+    def coco_truths(self, truths: Sequence[Annotation], found: Detections) -> list[Annotation]:
+        """As the evaluator needs them. Raises `FileError` if `found` cannot be compared."""
+        return list(truths)
+
+    def coco_settings(self, found: Detections) -> dict[str, Any]:
+        """Further arguments for the evaluator."""
         return {}
 
     def coco_overlaps(

@@ -1,0 +1,37 @@
+"""The two sets of keypoints whose meaning is a convention: COCO's body, and a face's landmarks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Skeleton(NamedTuple):
+    of_class: str
+    names: tuple[str, ...]
+    limbs: tuple[tuple[int, ...], ...] = ()
+    """Paths through the points."""
+
+    @property
+    def mirrored(self) -> list[int]:
+        """The point that each one becomes in a mirror."""
+        other = {"left": "right", "right": "left"}
+        parts = (name.partition("_") for name in self.names)
+        return [self.names.index(other.get(side, side) + bar + rest) for side, bar, rest in parts]
+
+
+_PAIRS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+BODY = Skeleton(
+    "person",
+    ("nose", *(f"{side}_{part}" for part in _PAIRS for side in ("left", "right"))),
+    # The face, the trunk, the arms and the legs. The gateway's page has them too.
+    ((3, 1, 0, 2, 4), (5, 6, 12, 11, 5), (9, 7, 5), (10, 8, 6), (15, 13, 11), (16, 14, 12)),
+)
+FACE = Skeleton("face", ("right_eye", "left_eye", "nose", "right_mouth", "left_mouth"))
+
+
+def skeleton_of(points: int, labels: Sequence[str]) -> Skeleton | None:
+    """None for a model of another kind of object, whose points could mean anything."""
+    first = labels[0].strip().lower()
+    for skeleton in (BODY, FACE):
+        if points == len(skeleton.names) and (skeleton.of_class in first or first == "0"):
+            return skeleton
+    return None
