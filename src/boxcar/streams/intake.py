@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 from boxcar.streams.backlog import Backlog, Waiting
@@ -21,17 +22,18 @@ class Taken(NamedTuple):
     number: int
     at: float
     """In seconds of the system's clock."""
+    seconds: float
+    """On the clock that its scene moves by."""
     position: float | None = None
     """In seconds from a recording's start. None for a live source."""
 
-    @property
-    def seconds(self) -> float:
-        """On the clock that its scene moves by."""
-        return self.at if self.position is None else self.position
-
 
 class Intake:
-    def __init__(self, stream: Stream, tally: Tally, decoding: Decoding) -> None:
+    def __init__(
+        self, stream: Stream, tally: Tally, decoding: Decoding, lost: Callable[[], None]
+    ) -> None:
+        """`lost` is called each time that a camera fails to give frames."""
+        self._lost = lost
         self._period, self._tally, self._decoding = stream.period, tally, decoding
         self._recorded: deque[Taken] = deque()
         self._backlog: Backlog | None = None
@@ -39,7 +41,7 @@ class Intake:
         self._unsettled = 0
         self._due = self._asked_at = 0.0
         self._wanted = 0  # of the live frames since the last was taken, those within `max_fps`
-        self._reader = Reader(stream, tally, self._add, self._arrival.set)
+        self._reader = Reader(stream, tally, self._add, self._state_changed)
 
     async def wait(self) -> bool:
         """Until there is a frame to take. False once a recording has no more."""
@@ -74,7 +76,7 @@ class Intake:
         if frame is None or source is None:
             self._due = due
             return None
-        return Taken(frame, source.number, source.live.at)
+        return Taken(frame, source.number, source.live.at, source.live.seconds)
 
     def settle(self, taken: Taken, dropped: Cause | None = None) -> None:
         self._count(dropped)
@@ -92,6 +94,11 @@ class Intake:
             self._recorded or (self._wanted and self._backlog and self._backlog.has_picture)
         )
 
+    def _state_changed(self) -> None:
+        self._arrival.set()
+        if self._tally.state == "reconnecting":
+            self._lost()
+
     def _add(self, captured: Recorded | Live) -> None:
         number = self._tally.read
         self._tally.read += 1
@@ -102,7 +109,8 @@ class Intake:
             self._count("damaged")
             self._reader.make_room()
         else:
-            self._recorded.append(Taken(captured.frame, number, captured.at, captured.position))
+            at, position = captured.at, captured.position
+            self._recorded.append(Taken(captured.frame, number, at, position, position))
         self._arrival.set()
 
     def _add_live(self, live: Live, number: int) -> None:

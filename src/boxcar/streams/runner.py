@@ -16,6 +16,7 @@ from boxcar.core.errors import (
     BoxcarError,
     OverloadedError,
     RequestError,
+    ServerError,
     UnavailableError,
     VideoError,
 )
@@ -24,6 +25,7 @@ from boxcar.streams.detecting import Detectors, Turns
 from boxcar.streams.intake import Intake, Taken
 from boxcar.streams.motion import MotionGate
 from boxcar.streams.reporter import Reporter, Result
+from boxcar.streams.stages.pipeline import tracking_of
 from boxcar.streams.stream import Stream
 from boxcar.streams.tiling import with_tiles
 from boxcar.vision.video.shrinking import shrink
@@ -31,6 +33,7 @@ from boxcar.vision.video.shrinking import shrink
 log = logging.getLogger(__name__)
 
 _DETECTOR_PAUSE = 0.25
+_MAX_FAILURES = 3
 _TRITON_IS_AWAY = "The detector is not answering just now."
 
 
@@ -99,9 +102,19 @@ class Runner:
             self.tally.detector_error, self.tally.failing = None, False
             self._is_recording = stream.source.kind == "file"
             self._gate = MotionGate(stream.motion) if stream.motion else None
-            self._intake = Intake(stream, self.tally, self._shared.decoding)
+            self._intake = Intake(stream, self.tally, self._shared.decoding, self._camera_lost)
             self._worker = asyncio.create_task(self._work())
             self._worker.add_done_callback(self._report_a_crash)
+
+    def _camera_lost(self) -> None:
+        """Its objects are waited for as hidden ones are, so that a hiccup counts nobody twice."""
+
+        def end_visits() -> None:
+            if self.tally.state == "reconnecting":
+                self.reporter.end()
+
+        if tracking := tracking_of(self.stream):
+            asyncio.get_running_loop().call_later(tracking.patience, end_visits)
 
     def _report_a_crash(self, task: asyncio.Task[Any]) -> None:
         """Or a fault in a stage would leave the stream silent, and shown as running."""
@@ -176,6 +189,8 @@ class Runner:
         return result
 
     async def _result(self, prepared: _Prepared, turn: ExitStack) -> Result | None:
+        """A recording's frame waits for a detector that is away, but not for one that fails it."""
+        failures = 0
         while True:
             try:
                 with turn:
@@ -185,7 +200,9 @@ class Runner:
                 away = isinstance(error, UnavailableError) and not overloaded
                 self._report_fault(_TRITON_IS_AWAY if away else str(error), failing=not overloaded)
                 await asyncio.sleep(_DETECTOR_PAUSE)
-                if isinstance(error, RequestError | VideoError) or prepared.taken.position is None:
+                failures += isinstance(error, ServerError) and not (away or overloaded)
+                hopeless = isinstance(error, RequestError | VideoError) or failures == _MAX_FAILURES
+                if hopeless or prepared.taken.position is None:
                     return None
             else:
                 if self.tally.failing:

@@ -70,10 +70,10 @@ class Tally:
         return self.state == "running" and not (self.failing or self.paused)
 
     def to_dict(self) -> dict[str, Any]:
-        source_is_well = self.state in ("running", "finished")
-        state = "failing" if self.failing and source_is_well else self.state
-        own_error = None if self.paused else self.source_error or self.detector_error
         seen, accounted = self._answered_at, self.published + self.quiet + self.dropped.total()
+        has_frames = self.state == "running" or (self.state == "finished" and self.read > accounted)
+        state = "failing" if self.failing and has_frames else self.state
+        own_error = None if self.paused else self.source_error or self.detector_error
         return {
             "state": "paused" if self.paused else state,
             "error": own_error or next(iter(self.output_errors.values()), None),

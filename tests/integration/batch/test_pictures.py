@@ -85,6 +85,6 @@ def test_a_camera_is_read_until_a_signal(server, rtsp, video, tmp_path):
     records = [json.loads(line) for line in out.read_text().splitlines()]
     assert process.returncode == 0, said
     assert {len(record["detections"]) for record in records} == {2}
-    with open_video(str(tmp_path / "drawn/typed.mp4")) as drawn:
+    with open_video(str(tmp_path / "drawn/camera.mp4")) as drawn:
         assert len(list(drawn.recorded_frames())) == len(records)
     assert PASSWORD.partition("/")[0][:6] not in said + out.read_text()

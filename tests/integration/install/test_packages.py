@@ -111,7 +111,8 @@ def test_the_steps_unit_tests_pass_on_numpy_2(source, tmp_path):
     )
     files = ["tests/unit/core", "tests/unit/vision", "tests/unit/steps"]
     # These need other extras.
-    files += [f"--ignore=tests/unit/vision/test_{name}.py" for name in ("tasks", "shrinking")]
+    others = ("tasks", "shrinking", "timeline")
+    files += [f"--ignore=tests/unit/vision/test_{name}.py" for name in others]
     command = [programs / "pytest", "-q", "-p", "no:cacheprovider", *files]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]

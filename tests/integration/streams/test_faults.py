@@ -1,12 +1,18 @@
 """A stream shows its faults, and loses nothing that it could have kept."""
 
 import subprocess
+import threading
+from contextlib import closing
+from itertools import islice
 
 import pytest
 from tools.cameras import RtspServer
 from tools.traffic import wait_for
 
 import boxcar
+from boxcar.streams.sources.capture import capture
+from boxcar.streams.sources.source import Source
+from boxcar.streams.sources.tls import Tls
 
 from tests.support import tiny_models as tiny
 from tests.support import videos
@@ -137,3 +143,18 @@ def test_an_unknown_certificate_is_refused_with_the_fix(stream, tls_streams):
 def test_a_request_cannot_name_a_certificate_file(tls_streams):
     said = tls_streams.call("PUT", "/streams/file", {"certificate": "own.pem"}).refused(400)
     assert "Only the streams file" in said
+
+
+def test_live_hls_is_played_at_its_own_pace(tmp_path):
+    options = {"hls_time": "1", "hls_flags": "omit_endlist"}
+    videos.encode(tmp_path / "a.m3u8", 20, options={"g": "10"}, container_options=options)
+
+    def answer(request):
+        request.end_headers()
+        request.wfile.write((tmp_path / request.path.lstrip("/")).read_bytes())
+
+    with http_source(answer) as url:
+        packets = capture(Source.of_network(f"{url}/a.m3u8"), Tls(None, True), threading.Event())
+        with closing(packets):
+            times = [each.seconds for each in islice(packets, 15)]
+    assert times[-1] - times[0] > 1.2  # both segments arrive at once

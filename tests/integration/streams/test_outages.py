@@ -13,9 +13,11 @@ from tools.traffic import wait_for
 
 from tests.support.gateways import Gateway, assert_lists, serving, wait_for_more, write_video
 from tests.support.scenes import EXPECTED, IMAGE
+from tests.support.stages import EVERYWHERE
 
 PLACE = {"place": "North gate", "admin": "http://u:hunter2@h/"}
 BUFFER = 20
+ZONE = {"zones": {"all": {"polygon": EVERYWHERE}}}
 
 
 class Site(NamedTuple):
@@ -28,8 +30,8 @@ def site(triton, tiny_repository, rtsp, redis, video, tmp_path):
     """Two cameras that run, and one with a wrong password."""
     streams = [
         {"id": "gate", "source": rtsp.url("gate", "${PASS}"), "metadata": PLACE},
-        {"id": "yard", "source": rtsp.url("yard"), "options": {"classes": ["blue"]}},
-        {"id": "locked", "source": rtsp.url("gate", "wr0ng")},
+        {"id": "yard", "source": rtsp.url("yard"), "options": {"classes": ["blue"]}, **ZONE},
+        {"id": "locked", "source": rtsp.url("gate", "wr0ng") + "?loginpas=hunter2"},
     ]
     flags = (f"--redis={redis.url}", f"--redis-buffer={BUFFER}")
     environment = os.environ | {"PASS": PASSWORD}
@@ -82,8 +84,11 @@ def test_a_wrong_password_is_named_as_the_cause(site):
 
 
 def test_a_camera_dies_and_returns_at_another_size(site, rtsp, redis, tmp_path):
+    wait_for(lambda: site.gateway.status("yard")["zones"]["all"]["occupancy"] == 1)
     site.cameras["yard"].kill()
-    wait_for(lambda: site.gateway.status("yard")["state"] == "reconnecting")
+    wait_for(lambda: site.gateway.status("yard")["zones"]["all"]["occupancy"] == 0)
+    assert site.gateway.status("yard")["state"] == "reconnecting"
+    assert site.gateway.get("/streams/yard/events").json[0]["cut"]
     wait_for_more(site.gateway, "gate")
     with rtsp.camera("yard", write_video(tmp_path / "big.mp4", scale=2), 20):
         wait_for(lambda: redis.events("yard")[-1]["width"] == 512)

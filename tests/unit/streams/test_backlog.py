@@ -31,7 +31,7 @@ class Camera:
 
     def send(self, count, age=0):
         for packet in self.packets[self.sent : self.sent + count]:
-            live = Live(packet, time.time() - age, self.backlog.connection)
+            live = Live(packet, time.time() - age, 0, self.backlog.connection)
             self.backlog.add(Waiting(live, self.sent, "busy"))
             self.sent += 1
 

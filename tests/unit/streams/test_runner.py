@@ -2,10 +2,13 @@
 
 import asyncio
 from dataclasses import asdict, replace
+from itertools import repeat
 
 from boxcar.client.asynchronous import Description
+from boxcar.core.errors import ServerError, UnavailableError
 from boxcar.core.geometry import Resize
 from boxcar.core.options import Options
+from boxcar.streams import runner
 from boxcar.streams.detecting import Answer
 from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import Overlay
@@ -69,3 +72,24 @@ def test_a_tiled_stream_sends_the_whole_frame_and_its_tiles(video):
     detectors = Recording()
     assert status_after(video, detectors, tile=160)["published"] == 20
     assert sorted(detectors.widths) == [160] * 80 + [256] * 20
+
+
+class Failing(Recording):
+    def __init__(self, errors):
+        self.errors = errors
+
+    async def detect(self, name, image, options):
+        if error := next(self.errors, None):
+            raise error
+        return Answer(detections([], (256, 256)), "detect", 2)
+
+
+def test_a_recording_moves_on_from_a_frame_that_always_fails(video, monkeypatch):
+    monkeypatch.setattr(runner, "_DETECTOR_PAUSE", 0)
+    status = status_after(video, Failing(repeat(ServerError("500"))))
+    assert (status["published"], status["dropped"]["detector"]) == (0, 20)
+
+
+def test_a_recording_waits_for_a_detector_that_is_away(video, monkeypatch):
+    monkeypatch.setattr(runner, "_DETECTOR_PAUSE", 0)
+    assert status_after(video, Failing(repeat(UnavailableError("away"), 200)))["published"] == 20

@@ -29,7 +29,12 @@ def test_mot15(shared, step, mota, idf1):
         pytest.param([[thing(0.5)]] * 5 + [None] * 400 + [[thing(0.5)]], {1, 2}, id="a long gap"),
         pytest.param(walk(0.1, 0.3, 10) + [None] * 19 + walk(0.74, 0.9, 8), {1}, id="dropped"),
         pytest.param(
-            [[thing(0.5)]] * 5 + [[thing(0.5, score=0.15)]] * 50 + [[thing(0.5)]], {1}, id="unsure"
+            walk(0.1, 0.3, 8) + walk(0.3, 0.7, 15, score=0.15) + [[thing(0.7)]], {1}, id="unsure"
+        ),
+        pytest.param(
+            [[thing(0.5)]] * 5 + [[thing(0.5, score=0.15)]] * 25 + [[thing(0.5)]],
+            {1, 2},
+            id="unsure for 2.5 s",
         ),
         pytest.param([[thing(0.5, label=n)] for n in ["car", "cell phone"] * 9], {1}, id="flicker"),
         pytest.param([[thing(0.5, label="car"), thing(0.5)]] * 5, {1}, id="under two classes"),

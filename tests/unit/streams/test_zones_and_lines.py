@@ -145,3 +145,12 @@ def test_on_any_boxes_each_entered_has_one_left_and_each_detection_an_id(seed):
         visits[event["track_id"]].append(event["type"])
         assert event.get("seconds", 0) >= 0
     assert visits and all(own == ["entered", "left"] * (len(own) // 2) for own in visits.values())
+
+
+@pytest.mark.parametrize("label", ["person", "cell phone"])
+def test_a_background_with_a_low_score_keeps_no_visit_open(label):
+    frames = [[thing(0.75)]] * 31 + [[thing(0.75, label=label, score=0.15)]] * 200
+    scenes = play(frames, zones={"door": {"polygon": RIGHT_HALF, "dwell": 4}})
+    (entered, _), (left, at) = [(each, scene.seconds) for scene in scenes for each in scene.events]
+    assert (entered["type"], left["type"], left["seconds"]) == ("entered", "left", 3)
+    assert at == pytest.approx(5.1)

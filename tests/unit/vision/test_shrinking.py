@@ -58,3 +58,14 @@ def test_a_frame_that_the_detector_would_enlarge_stays_whole():
 def test_the_size_that_a_bitmap_stands_for_is_held_to_the_limit():
     with pytest.raises(ImageError, match="90000x90000"):
         decode(encode_bmp(SMOOTH, (90_000, 90_000)), Limits())
+
+
+@pytest.mark.parametrize("order", ["rgb", "bgr"])
+@pytest.mark.parametrize(("transfer", "grey", "white"), [(16, 0.38, 0.58), (18, 0.38, 0.75)])
+def test_hdr_is_shown_at_ordinary_levels(transfer, grey, white, order):
+    """BT.2408 gives these signal levels for an 18 % grey card and for white."""
+    levels = np.uint8(np.round(np.array([0, grey, white, 1]) * 255))
+    decoded = av.VideoFrame.from_ndarray(np.tile(levels[:, None], (2, 1, 3)), "rgb24")
+    decoded.color_trc = transfer
+    shown = Frame(decoded, 1).pixels(order)[0]
+    np.testing.assert_allclose(shown, np.tile([[0], [108], [248], [255]], 3), atol=3)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from queue import Empty, Queue
 
 from boxcar.core.errors import UsageError, VideoError
-from boxcar.streams.sources.capture import is_recording
+from boxcar.streams.sources.capture import Live, Recorded, capture
 from boxcar.streams.sources.source import SCHEMES, Source
 from boxcar.streams.sources.tls import Tls
-from boxcar.vision.video.reader import STALL_SECONDS, RecordedFrame, Video, open_video
+from boxcar.vision.video.reader import STALL_SECONDS, RecordedFrame
 
 _LOOK_SECONDS = 0.1
 
@@ -25,7 +24,7 @@ class Camera:
             )
         self._source, self._seconds = Source.of_network(url, url), seconds
         self.name = self._source.shown
-        """Without its password."""
+        """Without its secrets."""
         self.stopping = threading.Event()
 
     def share_before(self, seconds: float) -> float:
@@ -54,33 +53,35 @@ class Camera:
             reader.join(STALL_SECONDS)  # FFmpeg would not survive Python's exit
 
     def _read(self, waiting: Queue[RecordedFrame | VideoError | None]) -> None:
-        source, end = self._source, None
+        end = None
         try:
-            with (
-                Tls(None, True).ffmpeg_options(source) as options,
-                open_video(source.location, source.kind, options) as video,
-            ):
-                is_live = not is_recording(source, video)
-                for frame in _live(video) if is_live else video.recorded_frames():
-                    if self.stopping.is_set():
-                        return
-                    if is_live:
-                        with suppress(Empty):
-                            waiting.get_nowait()
-                    waiting.put(frame)
+            captured = capture(self._source, Tls(None, True), self.stopping, threads=0)
+            for frame, is_live in _decoded(captured):
+                if self.stopping.is_set():
+                    return
+                if is_live:
+                    with suppress(Empty):
+                        waiting.get_nowait()
+                waiting.put(frame)
         except VideoError as error:
             end = error
         if not self.stopping.is_set():
             waiting.put(end)
 
 
-def _live(video: Video) -> Iterator[RecordedFrame]:
-    """Timed by arrival, as a camera's own clock may jump. One picture is a snapshot's URL."""
+def _decoded(captured: Iterator[Recorded | Live]) -> Iterator[tuple[RecordedFrame, bool]]:
+    """Each frame, and whether it is live."""
     number, started = 0, None
-    for packet in video.container.demux(video.stream):
-        for frame in video.decode(packet) or ():
-            started = started or time.monotonic()
-            yield RecordedFrame(number, round(time.monotonic() - started, 3), frame)
-            number += 1
-    if number != 1:
-        raise VideoError("it ended")
+    try:
+        for each in captured:
+            if isinstance(each, Recorded):
+                yield RecordedFrame(number, each.position, each.frame), False
+                number += 1
+                continue
+            for frame in (each.connection.video.decode(each.packet) or ())[-1:]:
+                started = started or each.seconds
+                yield RecordedFrame(number, round(each.seconds - started, 4), frame), True
+                number += 1
+    except VideoError:
+        if number != 1 or started is None:  # a snapshot's URL ends after its one picture
+            raise

@@ -15,9 +15,11 @@ from boxcar.streams.sources.source import Source
 from boxcar.streams.sources.tls import Tls
 from boxcar.vision.video.frame import Frame
 from boxcar.vision.video.reader import Video, open_video
+from boxcar.vision.video.timeline import MAX_STEP_OF_BROADCASTS
 
 _UNDECODABLE_SECONDS = 20.0  # longer than any usual gap between keyframes
-_JUMP_SECONDS = 10.0
+_MIN_STEP = 0.001
+_IN_SEGMENTS = ("hls", "dash")
 
 
 class Recorded(NamedTuple):
@@ -45,24 +47,32 @@ class Live(NamedTuple):
 
     packet: av.Packet[Any]
     at: float
+    """When it was due, in seconds of the system's clock."""
+    seconds: float
+    """The same on the monotonic clock, which nobody sets."""
     connection: Connection
 
 
-def capture(source: Source, tls: Tls, stopping: threading.Event) -> Iterator[Recorded | Live]:
-    """Ends with a recording, or when told to. Any other end is a `VideoError`."""
+def capture(
+    source: Source, tls: Tls, stopping: threading.Event, threads: int = 1
+) -> Iterator[Recorded | Live]:
+    """Ends with a recording, or when told to. Any other end is a `VideoError`.
+
+    Streams are decoded side by side, so each gets one thread. With 0, FFmpeg chooses.
+    """
     with (
         tls.ffmpeg_options(source) as options,
         open_video(source.location, source.kind, options) as video,
     ):
-        video.codec.thread_count = 1  # streams are decoded side by side
-        frames = _recorded(video) if is_recording(source, video) else _live(video, stopping)
+        video.codec.thread_count = threads
+        frames = _recorded(video) if _is_recording(source, video) else _live(video, stopping)
         for captured in frames:
             if stopping.is_set():
                 return
             yield captured
 
 
-def is_recording(source: Source, video: Video) -> bool:
+def _is_recording(source: Source, video: Video) -> bool:
     downloaded = source.location.startswith("http") and video.container.duration
     return source.kind == "file" or bool(downloaded)
 
@@ -75,32 +85,43 @@ def _recorded(video: Video) -> Iterator[Recorded]:
 def _live(video: Video, stopping: threading.Event) -> Iterator[Live]:
     clock, connection, asked = CaptureClock(), Connection(video), time.monotonic()
     tick = float(video.stream.time_base or 0)
+    # Segments arrive seconds at a time. They are played at their own pace, as a player does.
+    pace = video.timeline() if video.container.format.name in _IN_SEGMENTS else None
+    started = asked
     for packet in video.container.demux(video.stream):
+        ticks = packet.dts if packet.dts is not None else packet.pts
+        stamp = None if ticks is None else ticks * tick
+        if pace and packet.size:
+            position = pace.time_of(stamp)
+            started = max(started, time.monotonic() - position)  # a late segment delays the rest
+            stopping.wait(started + position - time.monotonic())
         if stopping.is_set():
             return
         now = time.monotonic()
         if now - connection.blind_since > _UNDECODABLE_SECONDS:
             raise VideoError("it sends nothing that can be decoded")
         if packet.size:
-            stamp = packet.dts if packet.dts is not None else packet.pts
-            seconds = None if stamp is None else stamp * tick
-            yield Live(packet, time.time() - clock.behind(seconds, asked, now), connection)
+            due = clock.due(stamp, asked, now)
+            yield Live(packet, time.time() - max(0, now - due), due, connection)
             asked = time.monotonic()
     raise VideoError("it ended")
 
 
 class CaptureClock:
-    """How long ago a packet was due, which shows a backlog that is still in the socket."""
+    """When each packet was due here. The times rise, whatever the camera's own clock does.
+
+    A packet that was already in the socket is dated by the camera's stamps, which shows a backlog.
+    """
 
     def __init__(self) -> None:
-        self._offset = math.inf
-        self._last = -math.inf
+        self._stamp: float | None = None
+        self._due = -math.inf
 
-    def behind(self, stamp: float | None, asked: float, now: float) -> float:
-        if stamp is None:
-            return 0
-        step, self._last = stamp - self._last, stamp
+    def due(self, stamp: float | None, asked: float, now: float) -> float:
+        """The packet was asked for at `asked`, and came at `now`."""
+        step = 0 if stamp is None or self._stamp is None else stamp - self._stamp
         # A packet that had to be waited for is fresh, whatever the camera's clock has drifted to.
-        fresh = now - asked > max(step / 2, 0.01) or abs(step) > _JUMP_SECONDS
-        self._offset = now - stamp if fresh else min(self._offset, now - stamp)
-        return now - stamp - self._offset
+        fresh = now - asked > max(step / 2, 0.01) or not 0 < step <= MAX_STEP_OF_BROADCASTS
+        due = now if fresh else min(now, self._due + step)
+        self._stamp, self._due = stamp, max(due, self._due + _MIN_STEP)
+        return self._due

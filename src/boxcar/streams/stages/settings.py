@@ -82,9 +82,9 @@ _STRICT = ConfigDict(extra="forbid")
 @dataclass(frozen=True)
 class Tracking:
     patience: Annotated[float, Field(ge=0, le=30), _Number] = 2.0
-    """Seconds for which an object that is not seen keeps its track."""
+    """Seconds for which an object keeps its track with no score above the threshold."""
     confidence: _Fraction = 0.1
-    """The lowest score that keeps a track going."""
+    """The lowest score that a track follows meanwhile."""
 
 
 @with_config(_STRICT)

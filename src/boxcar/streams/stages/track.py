@@ -25,6 +25,8 @@ class Track:
         self.seen_at = self._began = seconds
         self.misses = 0
         """Frames since it was last seen."""
+        self.sure_at, self.unsure_frames = seconds, 0
+        """When it was last seen above the stream's threshold, and the frames since."""
         self.is_confirmed = False
         """A box in a frame or two is more often a mistake than an object."""
         self._sure_sightings = 1
@@ -68,7 +70,9 @@ class Track:
         share = min(1, elapsed / max(1e-6, min(_COURSE_SECONDS, seconds - self._began)))
         self._course = x + share * ((left + right) / 2 - x), y + share * ((top + bottom) / 2 - y)
         self.seen_at, self.misses = seconds, 0
-        self._sure_sightings += sure
+        if sure:
+            self.sure_at, self.unsure_frames = seconds, 0
+            self._sure_sightings += 1
         self._vote(label, score, elapsed)
 
     def confirm(self, others: Iterable[Track]) -> None:

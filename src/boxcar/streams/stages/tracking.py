@@ -43,8 +43,10 @@ class Tracker(Stage):
         usable = (scene.passes | (found.scores >= self.settings.confidence)).tolist()
         rows = [row for row in range(len(found)) if usable[row] and row not in twins]
         matched = self._match(scene, fractions, rows)
-        for track in set(self._tracks).difference(matched.values()):
-            track.misses += 1
+        seen = set(matched.values())
+        for track in self._tracks:
+            track.misses += track not in seen
+            track.unsure_frames += 1  # until `see` is told of a sure box
         for row in rows:
             if row in matched:
                 matched[row].see(boxes[row], labels[row], scores[row], sure[row], now)
@@ -53,11 +55,12 @@ class Tracker(Stage):
                 self._tracks.append(matched[row])
         owners = (matched.get(twins.get(row, row)) for row in range(len(found)))
         scene.track_ids = [owner.id if owner else None for owner in owners]
-        scene.seen = list(matched.values())
+        lost = self._remove_lost()
+        scene.seen = [track for track in matched.values() if track not in lost]
         for track in scene.seen:
             if not track.is_confirmed:
                 track.confirm(self._tracks)
-        scene.lost += self._remove_lost()
+        scene.lost += lost
 
     def end(self) -> list[Occurrence]:
         self._tracks, self._seconds = [], 0.0
@@ -74,11 +77,13 @@ class Tracker(Stage):
 
     def _is_lost(self, track: Track) -> bool:
         # Frames count too, as an object is not missed while no frame comes.
-        return track.misses >= _LEAST_MISSES and (
-            not track.is_confirmed
-            or self._seconds - track.seen_at > self.settings.patience
-            or track.has_gone_out(self._seconds)
-        )
+        if track.unsure_frames < _LEAST_MISSES:
+            return False
+        # A low score may come from the background, so it does not extend the wait.
+        if self._seconds - track.sure_at > self.settings.patience:
+            return True
+        is_missed = track.misses >= _LEAST_MISSES
+        return is_missed and (not track.is_confirmed or track.has_gone_out(self._seconds))
 
     def _match(self, scene: Scene, fractions: Array, rows: list[int]) -> dict[int, Track]:
         """The track of each of these rows that has one."""

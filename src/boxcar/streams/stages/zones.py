@@ -63,7 +63,10 @@ class ZoneWatcher(Stage):
         if depth < -margin:
             visit.away_since = now if visit.away_since is None else visit.away_since
             return self._close(track.id) if now - visit.away_since >= _SECONDS_TO_LEAVE else []
-        visit.last_inside, visit.away_since = now, None
+        visit.away_since = None
+        if track.unsure_frames:  # a stay is measured by what the stream would publish
+            return []
+        visit.last_inside = now
         if self._zone.dwell and not visit.has_dwelt and now - visit.since >= self._zone.dwell:
             visit.has_dwelt = True
             return [self._event("dwelling", visit)]

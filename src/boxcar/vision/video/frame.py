@@ -16,6 +16,7 @@ from boxcar.core.arrays import Array, ChannelOrder, Pixels
 from boxcar.core.errors import VideoError
 from boxcar.core.rle import Size
 from boxcar.vision.picture import Picture, upright_size
+from boxcar.vision.video.tone_mapping import HLG, PQ, tone_mapped
 from boxcar.vision.video.yuv import YCGCO, from_yuv
 
 # Colour matrices, by their numbers in ITU-T H.273.
@@ -36,7 +37,7 @@ class Frame:
         """`pixel_aspect` is a stored pixel's width over its height."""
         self.decoded = decoded
         self._square_size = max(1, round(decoded.width * pixel_aspect)), decoded.height
-        self._matrix = decoded.colorspace
+        self._matrix, self._transfer = decoded.colorspace, decoded.color_trc
         # FFmpeg's converter refuses a colour description that it does not know. Players show it.
         decoded.color_trc = decoded.color_primaries = _UNSPECIFIED
         if self._matrix not in _KNOWN_TO_SWSCALE:
@@ -71,6 +72,8 @@ class Frame:
         except (av.FFmpegError, OSError, ValueError) as error:
             name = self.decoded.format.name
             raise VideoError(f"its {name} pixels cannot be converted") from error
+        if self._transfer in (PQ, HLG):
+            pixels = tone_mapped(pixels, self._transfer, order)
         picture = Picture(np.ascontiguousarray(pixels, np.uint8), *stored)
         return picture.upright(self._orientation).pixels
 

@@ -6,6 +6,7 @@ import heapq
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +15,7 @@ import av
 from boxcar.core.errors import VideoError
 from boxcar.vision.truncation import is_cut_short
 from boxcar.vision.video.frame import Frame
+from boxcar.vision.video.timeline import MAX_STEP, MAX_STEP_OF_BROADCASTS, DisplayStamps, Timeline
 
 SourceKind = Literal["network", "file", "device"]
 
@@ -39,7 +41,7 @@ _NOT_VIDEO_FORMATS = ("image2", "_pipe", "tty", "bin", "adf", "idf", "ico")
 class RecordedFrame(NamedTuple):
     number: int
     time: float
-    """Seconds from the first frame."""
+    """Seconds into the video, at which a player shows it."""
     frame: Frame | None
     """None where it is too damaged to decode."""
 
@@ -108,21 +110,26 @@ class Video:
 
     def recorded_frames(self) -> Iterator[RecordedFrame]:
         """Every frame, in the order shown. After the last, raises if the recording is not whole."""
-        period = 1 / float(self.stream.guessed_rate or self.stream.average_rate or _USUAL_RATE)
-        start, time, count, decoded = None, -period, 0, 0
-        for stamp, frame in self._in_display_order():
-            if stamp is None:  # a raw stream has no clock
-                time += period
-            else:
-                start = stamp - (time + period) if start is None else start
-                time = stamp - start
-            yield RecordedFrame(count, round(time, 6), frame)
+        timeline, count, decoded = self.timeline(), 0, 0
+        frames = chain(self._in_display_order(), [(None, None)])
+        for (stamp, frame), (following, _) in pairwise(frames):
+            yield RecordedFrame(count, round(timeline.time_of(stamp, following), 6), frame)
             count += 1
             decoded += frame is not None
         if _is_cut_short(self._path) or self._ended_early():
             raise VideoError(f"it is cut short after {count} frames")
         if not decoded:
             raise VideoError("none of its frames can be decoded")
+
+    def timeline(self) -> Timeline:
+        period = 1 / float(self.stream.guessed_rate or self.stream.average_rate or _USUAL_RATE)
+        may_restart = self.container.format.flags & av.format.Flags.ts_discont.value
+        start = self.container.start_time if self.container.streams.audio else None
+        return Timeline(
+            period,
+            MAX_STEP_OF_BROADCASTS if may_restart else MAX_STEP,
+            None if start is None else start / av.time_base,
+        )
 
     def share_before(self, seconds: float) -> float:
         """Of a recording, from 0 to 1. A raw stream does not say how long it is, and gives 0."""
@@ -136,7 +143,9 @@ class Video:
     def _in_display_order(self) -> Iterator[tuple[float | None, Frame | None]]:
         """The decoder reorders frames, so a lost one waits here until its turn to be shown."""
         lost: list[float] = []
+        stamps, shown = DisplayStamps(), -math.inf
         for packet in self._packets():
+            stamps.sent(packet)
             frames = self.decode(packet)
             if frames is None and packet.size:
                 if packet.pts is None:
@@ -144,9 +153,11 @@ class Video:
                 else:
                     heapq.heappush(lost, float(packet.pts * packet.time_base))
             for frame in frames or ():
-                stamp = frame.decoded.time
-                while lost and lost[0] < (math.inf if stamp is None else stamp):
+                stamp = stamps.of(frame.decoded)
+                # Once the clock has restarted, no frame of the old one will follow.
+                while lost and (stamp is None or stamp < shown or lost[0] < stamp):
                     yield heapq.heappop(lost), None
+                shown = shown if stamp is None else stamp
                 yield stamp, frame
         for stamp in sorted(lost):
             yield stamp, None
