@@ -94,6 +94,7 @@ def test_a_streams_file_and_its_overlay(released, today, released_repository, tm
     assert key_paths(then) <= key_paths(now)
     for before, after in zip(then, now, strict=True):
         del before["status"]
+        before["source"] = before["source"].rpartition("/")[0] + "/***"  # a path is not shown
         assert {key: after[key] for key in before} == before
 
 

@@ -5,23 +5,28 @@ from typing import Any
 
 from boxcar.core.errors import quoted
 
-_LIKELY_SECRET = re.compile(
-    r"((?:pass|pwd|secret|token|key|auth|sig|credential)[\w-]{0,20}=)[^&\s]+", re.IGNORECASE
-)
+# A URL runs on to the last @, because people do not escape the spaces in their passwords.
+_URL = re.compile(r"(?P<scheme>\w+://)(?P<login>.*@)?(?P<host>[^\s/?#;]*)(?P<rest>\S*)", re.DOTALL)
+_HOST = re.compile(r"([\w.${}-]+|\[[\w:.%]+\])(:\d{1,5}|:\$\{\w+\})?")
 _PLAIN_LOGIN = re.compile(r"(://)[^/\s:]*:[^/\s]*(?=@)")
 _PLAIN_PASSWORD = re.compile(r"([?&](?:pass(?:word|wd)?|pwd)=)[^&\s]+", re.IGNORECASE)
 
 
 def masked(text: str) -> str:
-    """For a source or a message, where hiding too much does no harm."""
-    head, mark, rest = text.partition("://")
-    # Up to the last @, because people do not escape the ones in their passwords.
-    _, at, place = rest.rpartition("@")
-    return head + mark + _LIKELY_SECRET.sub(r"\1***", f"***@{place}" if at else place)
+    """With only the scheme, host and port of each URL. Any other part may hold a secret."""
+    return _URL.sub(_masked_url, text)
+
+
+def _masked_url(url: re.Match[str]) -> str:
+    # After a / or ?, an @ may belong to the path, and what follows it is then no host.
+    if re.search("[/?#]", url["login"] or "") or not _HOST.fullmatch(url["host"]):
+        return f"{url['scheme']}***"
+    rest = url["rest"] if url["rest"] in ("", "/") else "/***"
+    return f"{url['scheme']}{'***@' * bool(url['login'])}{url['host']}{rest}"
 
 
 def without_passwords(value: Any) -> Any:
-    """For a user's own JSON, where a link to a map must come back as it was."""
+    """For metadata, which its writer means to be published. A link to a map stays as it was."""
     if isinstance(value, dict):
         return {without_passwords(key): without_passwords(each) for key, each in value.items()}
     if isinstance(value, list):

@@ -36,6 +36,7 @@ def proxy(server, program, tmp_path):
         "127.0.0.1:8000": server.address.authority,
         "8443": address.authority,
         "/etc/boxcar": str(tmp_path),
+        "REPLACE-WITH-A-KEY": SECRET,
     }
     for old, new in (changes | {"100r/s": "1r/m", "burst=200": "burst=30"}).items():
         site = replaced(site, old, new)
@@ -43,7 +44,8 @@ def proxy(server, program, tmp_path):
         yield address
 
 
-KEY = {"Authorization": "Bearer REPLACE-WITH-A-KEY"}
+SECRET = "Aa+/.$(" + "k" * 80
+KEY = {"Authorization": f"Bearer {SECRET}"}
 
 
 @pytest.fixture
@@ -70,6 +72,11 @@ def test_an_unknown_certificate_is_refused(proxy):
 def test_it_needs_the_key(proxy, trusted):
     with pytest.raises(boxcar.ServerError, match="valid key"):
         boxcar.Client(str(proxy), ca_file=trusted).detect(IMAGE)
+
+
+@pytest.mark.parametrize("wrong", [SECRET.lower(), SECRET[:-1], SECRET + "k"])
+def test_the_key_must_be_exact(wrong, status_of):
+    assert status_of("/v2/health/ready", Authorization=f"Bearer {wrong}") == 401
 
 
 def test_the_client_passes(proxy, trusted):

@@ -15,11 +15,12 @@ def test_format_1_overlays_open(tmp_path):
     assert (
         Overlay.read(path, {}).streams()["a"].to_dict().items()
         >= {
-            **{"id": "a", "source": "rtsp://h/x", "model": "m"},
+            **{"id": "a", "source": "rtsp://h/***", "model": "m"},
             **{"options": {"iou": 0.5}, "max_fps": 2, "metadata": [1]},
             **{"certificate": None, "verify_tls": True, "motion": None},
         }.items()
     )
+    assert Overlay.read(path, {}).streams()["a"].source.location == "rtsp://h/x"
     for text, cause in (('{"format_version": 3}', "newer boxcar"), ('{"format_v', "damaged")):
         path.write_text(text)
         with pytest.raises(FileError, match=cause):

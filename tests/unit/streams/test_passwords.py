@@ -1,15 +1,21 @@
 import pytest
 
 from boxcar.streams.passwords import masked, without_passwords
+from boxcar.streams.sources.source import Source
 
 
 @pytest.mark.parametrize(
     ("url", "shown"),
     [
-        ("rtsp://admin:p@ss/w#rd@10.0.0.1/a", "rtsp://***@10.0.0.1/a"),
-        ("http://h/v.cgi?user=a&pwd=hunter2&size=1", "http://h/v.cgi?user=a&pwd=***&size=1"),
-        ("rtsp://h/user=a_password=hunter2_channel=1", "rtsp://h/user=a_password=***"),
-        ("https://h/live?access_token=hunter2", "https://h/live?access_token=***"),
+        ("rtsp://10.0.0.1:554", "rtsp://10.0.0.1:554"),
+        ("rtsp://admin:p@ss word@[::1]:554/", "rtsp://***@[::1]:554/"),
+        ("rtsp://admin:p@ss/w#rd@10.0.0.1/a", "rtsp://***"),
+        ("rtsp://admin:hunter2", "rtsp://***"),
+        ("http://h/v.cgi?loginuse=a&loginpas=hunter2", "http://h/***"),
+        ("http://h?mail=a@hunter2", "http://***"),
+        ("rtmp://h/live/hunter2", "rtmp://h/***"),
+        ("rtsp://${HOST}:554/hunter2", "rtsp://${HOST}:554/***"),
+        ("Cannot open rtsps://h:7441/hunter2 just now", "Cannot open rtsps://h:7441/*** just now"),
         ("someone@example.org", "someone@example.org"),
     ],
 )
@@ -24,3 +30,9 @@ def test_metadata_loses_its_passwords_and_nothing_else():
         plain,
         {"admin": ["see http://***@h/?user=u&password=***&a=1"]},
     ]
+
+
+def test_what_follows_a_variable_is_hidden_too(monkeypatch, tmp_path):
+    monkeypatch.setenv("SERVER", "rtmp://h/live")
+    assert Source.of_file_entry("${SERVER}", tmp_path).shown == "${SERVER}"
+    assert Source.of_file_entry("${SERVER}/hunter2", tmp_path).shown == "${SERVER}***"

@@ -29,7 +29,7 @@ def test_what_is_shown_can_be_sent_back(tmp_path):
         "  lines:\n    7: {points: [[0, 0.5], [1, 0.5]], classes: [0, Cell_Phone]}",
     )
     assert stream.zones["Tür 1"].polygon[::2] == ((0.1, 0), (1, 1)) and stream.track
-    assert stream_of(**stream.to_dict()) == stream
+    assert stream_of(**stream.to_dict() | {"source": stream.source.location}) == stream
 
 
 @pytest.mark.parametrize(

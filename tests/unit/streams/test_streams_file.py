@@ -64,7 +64,7 @@ def test_values_are_read_as_they_were_meant(text, encoding, read, tmp_path):
     gate, clip = read(text, encoding).streams.values()
     assert (gate.id, gate.max_fps, gate.metadata) == ("010", 2.5, METADATA)
     assert gate.source.location == "rtsp://admin:p%40ss%2Fw%23rd@camera.example/main"
-    assert gate.to_dict()["source"] == "rtsp://***@camera.example/main"
+    assert gate.to_dict()["source"] == "rtsp://***@camera.example/***"
     assert gate.parameters == {"confidence": "0.5", "classes": "red,2"}
     assert (clip.source.kind, clip.source.location) == ("file", str(tmp_path / "clip.mp4"))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from boxcar.streams.passwords import without_passwords
+from boxcar.streams.passwords import masked
 
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.IGNORECASE)
 _SHORTEST_SECRET = 6  # a shorter value, such as 1 or true, is a switch
@@ -33,10 +33,11 @@ def without_secrets(report: Any, folders: Iterable[Path]) -> Any:
         if isinstance(value, list):
             return list(map(clean, value))
         if isinstance(value, str):
+            value = masked(value)
             for text in sorted(hidden, key=len, reverse=True):
                 value = value.replace(text, hidden[text])
             for pattern, replacement in _PATTERNS.items():
                 value = re.sub(pattern, replacement, value)
         return value
 
-    return clean(without_passwords(report))
+    return clean(report)

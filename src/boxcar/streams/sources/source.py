@@ -45,6 +45,8 @@ class Source:
                 "source is not a valid URL. Percent-encode any space, and any / ? or # in its "
                 "password; the streams file does that for a password given as ${VAR}."
             )
+        if typed and "://" not in typed:  # a variable holds the scheme, and the rest is as typed
+            return cls("network", url, re.sub(r"\}.+", "}***", typed))
         return cls("network", url, masked(typed or url))
 
     @classmethod
