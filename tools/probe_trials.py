@@ -1,14 +1,13 @@
 """How often the probe's --check is right."""
 
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +15,25 @@ import click
 
 from tools.harness import BOXCAR, blank_triton
 
-_DELAY_MS = 0.5
+_DELAY_MS, _BUSY_PROCESSES = 0.5, 20
+_COME_AND_GO = """
+import random, time
+while True:
+    end = time.time() + random.uniform(0.2, 4)
+    while time.time() < end:
+        pass
+    time.sleep(random.uniform(0.2, 4))
+"""
 
 
 @contextmanager
-def busy_core() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as loop:
-        os.sched_setaffinity(loop.pid, {min(os.sched_getaffinity(0))})
-        try:
-            yield
-        finally:
-            loop.kill()
+def busy_processes() -> Iterator[None]:
+    command = [sys.executable, "-I", "-S", "-c", _COME_AND_GO]
+    with ExitStack() as stack:
+        for _ in range(_BUSY_PROCESSES):
+            process = stack.enter_context(subprocess.Popen(command, start_new_session=True))
+            stack.callback(process.kill)
+        yield
 
 
 def probed(delay_ms: float, *flags: str) -> Any:
@@ -41,13 +48,13 @@ def main(runs: int) -> None:
     kinds = {
         "delayed": (_DELAY_MS, False),
         "unchanged": (0, False),
-        "unchanged, busy core": (0, True),
+        "unchanged, busy": (0, True),
     }
     with tempfile.TemporaryDirectory() as scratch:
         baseline = Path(scratch, "baseline.json")
         probed(0, f"--save-baseline={baseline}")
         for kind, (delay_ms, busy) in kinds.items():
-            with busy_core() if busy else nullcontext():
+            with busy_processes() if busy else nullcontext():
                 checks = [probed(delay_ms, f"--check={baseline}")["check"] for _ in range(runs)]
             slowdowns = [check["findings"][0]["slowdown"] for check in checks]
             click.echo(

@@ -87,6 +87,8 @@ def probe_command(grpc_url: str | None, as_json: bool, **flags: Any) -> int:
     if flags["find_rate"]:
         raise UsageError("--find-rate needs --images.")
     baseline = Baseline.read(flags["check"]) if flags["check"] else None
+    if baseline:
+        baseline.check_scope(with_image=flags["image"] is not None)
     plan = _plan(flags, baseline)
     if url is None and not default_port_answers():
         require_server_extra()
@@ -97,10 +99,11 @@ def probe_command(grpc_url: str | None, as_json: bool, **flags: Any) -> int:
     with server as endpoints, explaining_ports(endpoints.http):
         report = probe(endpoints, plan)
 
-    now = Baseline.of(report)
-    findings = (
-        regression.compare(baseline.rounds, now.rounds, flags["tolerance"]) if baseline else []
-    )
+    now, noisy = Baseline.of(report), regression.is_noisy(report)
+    tolerance = flags["tolerance"]
+    findings = regression.compare(baseline.rounds, now.rounds, tolerance, noisy) if baseline else []
+    if noisy and plan.ladder_only:
+        report.notes.append("The machine was busy, so these times say little. Run it when quiet.")
     for rung in sorted(baseline.rounds.keys() - now.rounds.keys()) if baseline else ():
         report.notes.append(f"The baseline's {rung} was not measured, so it is not checked.")
     broken = regression.over_budget(report, flags["max_p50_ms"], flags["max_p99_ms"])

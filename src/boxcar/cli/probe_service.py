@@ -21,6 +21,7 @@ _CLIENT_SHARE = 0.1
 def probe_service(address: Address, flags: dict[str, Any], as_json: bool) -> int:
     rate, seconds = flags["rate"], flags["seconds"]
     budget = Budget(flags["max_p50_ms"], flags["max_p99_ms"])
+    has_budget = bool(budget.p50_ms or budget.p99_ms)
     for key in (key for key in (*_LADDER_ONLY, "gap_ms") if flags[key] is not None):
         raise UsageError(f"{flag(key.removesuffix('_ms'))} is for the ladder, not for --images.")
     if bool(rate) == flags["find_rate"]:
@@ -38,7 +39,7 @@ def probe_service(address: Address, flags: dict[str, Any], as_json: bool) -> int
     if as_json:
         print_json(report)
     else:
-        _print_trials(trials)
+        _print_trials(trials, has_budget)
     best = next((each for each in trials if each.rate == report["highest_rate"]), None)
     for each in [best] if best else trials[-1:]:
         _warn_of_doubts(each)
@@ -46,7 +47,7 @@ def probe_service(address: Address, flags: dict[str, Any], as_json: bool) -> int
         for each in trials[-1:]:
             log.error("At %g a second, %s.", each.rate, ", and ".join(each.misses))
         return 1
-    if not as_json and (budget.p50_ms or budget.p99_ms):
+    if has_budget and not as_json:
         found = (
             "The highest rate that met the budget is" if len(trials) > 1 else "The budget is met at"
         )
@@ -54,7 +55,7 @@ def probe_service(address: Address, flags: dict[str, Any], as_json: bool) -> int
     return 0
 
 
-def _print_trials(trials: Sequence[Trial]) -> None:
+def _print_trials(trials: Sequence[Trial], has_budget: bool) -> None:
     rows = []
     for trial in sorted(trials, key=lambda each: each.rate):
         paced, figures = trial.paced, supported_summary(trial.paced.latencies)
@@ -68,7 +69,8 @@ def _print_trials(trials: Sequence[Trial]) -> None:
         "connections",
         *(f"{f} ms" for f in _FIGURES),
     )
-    print_table([(*header, "budget"), *rows], text_columns=0)
+    table = [(*header, "budget"), *rows]
+    print_table(table if has_budget else [row[:-1] for row in table], text_columns=0)
 
 
 def _warn_of_doubts(trial: Trial) -> None:

@@ -59,14 +59,16 @@ class LatencyChecker:
 
         __tracebackhide__ = True
         stored = None if self._saving or not baseline else regression.Baseline.read(Path(baseline))
+        if stored:
+            stored.check_scope(with_image=image is not None)
         values = {key: [value] for key, value in asdict(stored.condition).items()} if stored else {}
         content = Path(image).read_bytes() if image else None
         report = probe(self._endpoints, Plan(model, content, values, ladder_only=True))
         now = regression.Baseline.of(report)
         if baseline and self._saving:
             now.write(Path(baseline))
-        allowed = tolerance or regression.TOLERANCE
-        findings = regression.compare(stored.rounds, now.rounds, allowed) if stored else []
+        allowed, noisy = tolerance or regression.TOLERANCE, regression.is_noisy(report)
+        findings = regression.compare(stored.rounds, now.rounds, allowed, noisy) if stored else []
         failures = [str(finding) for finding in findings if finding.outcome == "regression"]
         if failures := failures + regression.over_budget(report, max_p50_ms, max_p99_ms):
             pytest.fail("\n".join(failures))

@@ -4,11 +4,14 @@ import sys
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 from tools.harness import BOXCAR, Served, blank_triton
 from tools.traffic import Traffic, wait_for
 
+from boxcar.cli.probe import probe_command
 from boxcar.client.statistics import totals_of
+from boxcar.measure.probe import regression
 from boxcar.measure.probe.conditions import Condition
 from boxcar.measure.probe.ladder import CHAIN
 from boxcar.measure.probe.regression import Baseline
@@ -91,16 +94,33 @@ def baseline(server, tmp_path_factory):
     return Baseline.read(path)
 
 
-@pytest.mark.parametrize(("factor", "regressed"), [(1e4, False), (1e-4, True)])
-def test_the_check_sets_the_exit_code(factor, regressed, baseline, server, tmp_path):
+@pytest.mark.parametrize(
+    ("factor", "noisy", "outcome"),
+    [(1e4, False, "ok"), (1e-4, False, "regression"), (1e-4, True, "too noisy to tell")],
+)
+def test_the_check_sets_the_exit_code(
+    factor, noisy, outcome, baseline, server, tmp_path, monkeypatch
+):
     """The factor is far beyond what other tests' load can do to the controls."""
+    monkeypatch.setattr(regression, "is_noisy", lambda _: noisy)
+    monkeypatch.setattr("boxcar.cli.probe.start_logging", lambda: None)
     scaled = baseline.rounds | {CHAIN: np.multiply(baseline.rounds[CHAIN], factor)}
     Baseline(baseline.condition, scaled).write(tmp_path / "b.json")
-    done = run(
-        "probe", "--url", server.url, *QUICK, "--check", tmp_path / "b.json", "--tolerance=10"
-    )
-    assert done.returncode == int(regressed)
-    assert ("error: blank ensemble: regression" in done.stderr) == regressed
+    flags = ["--url", server.url, *QUICK, f"--check={tmp_path}/b.json", "--tolerance=10"]
+    done = CliRunner().invoke(probe_command, flags, standalone_mode=False)
+    assert done.return_value == (outcome == "regression")
+    assert f"blank ensemble: {outcome}" in done.stdout
+
+
+def test_a_check_must_compare_the_detector_that_it_is_given(baseline, server, photo, tmp_path):
+    baseline.write(tmp_path / "b.json")
+    done = run("probe", "--url", server.url, "--check", tmp_path / "b.json", "--image", photo)
+    assert "Save a new one with --image" in error_line(done, 2)
+
+
+def test_no_budget_is_said_to_be_met_where_none_is_given(server, photo):
+    done = run("probe", "--url", server.url, "--images", photo, "--rate=20", "--seconds=0.1")
+    assert "answered" in done.stdout and "met" not in done.stdout
 
 
 def failure(server, *flags):

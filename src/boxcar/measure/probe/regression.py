@@ -1,7 +1,8 @@
 """Whether a rung has become slower, judged so that a noisy or different machine does not matter.
 
 A rung is never compared by its milliseconds, but by its ratio to controls that took turns with it.
-It has regressed only if it is surely slower against every one of them.
+It has regressed only if it is surely slower against every one of them. On a busy machine the
+ratios mean nothing, because a rung waits for a core once for each process that it passes through.
 """
 
 from __future__ import annotations
@@ -14,12 +15,12 @@ from typing import Literal
 
 import numpy as np
 
-from boxcar.core.errors import FileError
+from boxcar.core.errors import FileError, UsageError
 from boxcar.core.files import write_atomically
 from boxcar.core.text_file import read_text
 from boxcar.measure.machine import describe_machine
 from boxcar.measure.probe.conditions import CONNECTIONS, PROTOCOLS, Condition
-from boxcar.measure.probe.ladder import BLANK_RUNG, CHAIN, CPU_WORK, ECHO, LIVE
+from boxcar.measure.probe.ladder import BLANK_RUNG, CHAIN, CPU_WORK, ECHO, ENSEMBLE, LIVE
 from boxcar.measure.probe.run import Report
 
 FORMAT_VERSION = 1
@@ -28,6 +29,8 @@ _CONFIDENCE = 0.99
 _RESAMPLES = 2000
 _FEWEST_ROUNDS = 5
 _QUIET_PERCENTILE = 25  # noise only ever adds time, so the faster samples say most
+# On a quiet machine a round's mean is 1.1 times that percentile, and with no core free 2 or more.
+_DISTURBED_RATIO, _MAX_DISTURBED_SHARE = 1.5, 0.25
 
 Outcome = Literal["ok", "regression", "too noisy to tell"]
 Rounds = Mapping[str, Sequence[float]]
@@ -62,6 +65,17 @@ class Baseline:
             for series in report.ladder + report.controls
         }
         return cls(report.condition, rounds)
+
+    def check_scope(self, with_image: bool) -> None:
+        """Otherwise the check would pass without having compared the detector."""
+        if with_image and ENSEMBLE not in self.rounds:
+            raise UsageError(
+                "The baseline has no detector to compare with. Save a new one with --image."
+            )
+        if ENSEMBLE in self.rounds and not with_image:
+            raise UsageError(
+                "The baseline has a detector. Pass the --image that it was saved with."
+            )
 
     def write(self, path: Path) -> None:
         stored = {
@@ -103,18 +117,33 @@ class Baseline:
         raise FileError(f"{path} is damaged, or not a baseline. Write one with --save-baseline.")
 
 
-def compare(baseline: Rounds, now: Rounds, tolerance: float = TOLERANCE) -> list[Finding]:
+def is_noisy(report: Report) -> bool:
+    """Whether other work on either machine held up many of the rounds.
+
+    The echo and the health route take microseconds, and vary that much on a quiet machine too.
+    """
+    for series in report.ladder + report.controls:
+        limit = _DISTURBED_RATIO * np.percentile(series.samples, _QUIET_PERCENTILE)
+        disturbed = [np.mean(block) > limit for block in series.blocks]
+        if series.name not in (ECHO, LIVE) and np.mean(disturbed) > _MAX_DISTURBED_SHARE:
+            return True
+    return False
+
+
+def compare(
+    baseline: Rounds, now: Rounds, tolerance: float = TOLERANCE, noisy: bool = False
+) -> list[Finding]:
     """A finding for each rung that both have, but for the controls."""
     findings = []
     for rung in (name for name in baseline if name in now and name not in (ECHO, LIVE, CPU_WORK)):
         controls = (ECHO, LIVE) if rung in (BLANK_RUNG, CHAIN) else (BLANK_RUNG, CPU_WORK)
         intervals = {control: _slowdown(baseline, now, rung, control) for control in controls}
         control = min(intervals, key=lambda name: intervals[name][0])
-        enough = min(len(baseline[rung]), len(now[rung])) >= _FEWEST_ROUNDS
+        can_tell = not noisy and min(len(baseline[rung]), len(now[rung])) >= _FEWEST_ROUNDS
         outcome: Outcome = "too noisy to tell"
-        if enough and all(low > tolerance for _, low, _ in intervals.values()):
+        if can_tell and all(low > tolerance for _, low, _ in intervals.values()):
             outcome = "regression"
-        elif enough and any(high <= tolerance for _, _, high in intervals.values()):
+        elif can_tell and any(high <= tolerance for _, _, high in intervals.values()):
             outcome = "ok"
         findings.append(Finding(rung, outcome, control, *intervals[control]))
     return findings
