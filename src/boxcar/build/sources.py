@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 _USUAL_FILES = ("model.onnx", "onnx/model.onnx")
+_HUB_SECONDS = 10
 _CONFIGS = ("config.json", "preprocessor_config.json")
 
 
@@ -53,8 +54,9 @@ def _default_model() -> Path:
         if not path.exists():
             log.info("Fetching %s (160 MB) and writing it as ONNX, once.", DEFAULT_MODEL)
             with _hub_failures(DEFAULT_MODEL):
-                config = _download(DEFAULT_MODEL, "config.json").read_bytes()
-                weights = load_file(_download(DEFAULT_MODEL, "model.safetensors"))
+                offline = _files_in(DEFAULT_MODEL)[1]
+                config = _download(DEFAULT_MODEL, "config.json", offline).read_bytes()
+                weights = load_file(_download(DEFAULT_MODEL, "model.safetensors", offline))
             write_atomically(folder / "config.json", config)
             write_atomically(path, serialised(detr_graph(weights, json.loads(config))))
     return path
@@ -66,19 +68,30 @@ def _from_hub(reference: str) -> Path:
         raise UsageError(f"Write a hub model as hf:OWNER/REPO[/FILE], not {quoted(reference)}.")
     repo, file = match.groups()
     with _hub_failures(repo):
-        if file is None:
-            listed = huggingface_hub.list_repo_files(repo)
-            file = _only_onnx([name for name in listed if name.endswith(".onnx")], f"hf:{repo}")
-        path = _download(repo, file)
-        folder = Path(file).parent
-        for weights in _weights_files(path):
-            _download(repo, str(folder / weights))
-        for config in _CONFIGS:
-            try:
-                _download(repo, str((Path() if folder.name == "onnx" else folder) / config))
-            except hub_errors.EntryNotFoundError:
-                log.debug("%s has no %s", repo, config)
+        listed, offline = _files_in(repo)
+        file = file or _only_onnx([name for name in listed if name.endswith(".onnx")], f"hf:{repo}")
+        path, folder = _download(repo, file, offline), Path(file).parent
+        configs = (str((Path() if folder.name == "onnx" else folder) / name) for name in _CONFIGS)
+        weights = (str(folder / name) for name in _weights_files(path))
+        for name in (*weights, *(config for config in configs if config in listed)):
+            _download(repo, name, offline)
     return path
+
+
+def _files_in(repo: str) -> tuple[list[str], bool]:
+    """The repository's files, and whether they are only the cached ones, as the hub is away."""
+    try:
+        siblings = huggingface_hub.model_info(repo, timeout=_HUB_SECONDS).siblings
+        return [each.rfilename for each in siblings or ()], False
+    except hub_errors.RepositoryNotFoundError:
+        raise
+    except Exception as error:  # noqa: BLE001  # the hub's errors vary by version
+        try:
+            cached = Path(huggingface_hub.snapshot_download(repo, local_files_only=True))
+        except hub_errors.LocalEntryNotFoundError:
+            raise error from None
+        log.info("The hub does not answer, so %s comes from the cache.", repo)
+        return [str(path.relative_to(cached)) for path in cached.rglob("*")], True
 
 
 def _only_onnx(files: list[str], where: str) -> str:
@@ -99,8 +112,8 @@ def _weights_files(path: Path) -> set[str]:
         return set()  # loading it will say what it is
 
 
-def _download(repo: str, file: str) -> Path:
-    return Path(huggingface_hub.hf_hub_download(repo, file))
+def _download(repo: str, file: str, offline: bool) -> Path:
+    return Path(huggingface_hub.hf_hub_download(repo, file, local_files_only=offline))
 
 
 @contextmanager

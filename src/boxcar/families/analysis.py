@@ -12,6 +12,7 @@ import onnx_ir as ir
 from boxcar.core.arrays import Pixels
 from boxcar.core.errors import FileError, ModelError, UsageError
 from boxcar.core.geometry import Resize
+from boxcar.families.coarse_outputs import check_can_hold_scores
 from boxcar.families.family import Family, Open, Recipe
 from boxcar.families.inputs import Inputs
 from boxcar.families.loaded import Loaded
@@ -61,6 +62,7 @@ def about(path: Path) -> Iterator[None]:
 def analyse(
     path: Path, model: ir.Model, overrides: Overrides, samples: Sequence[Pixels] = ()
 ) -> Analysis:
+    check_can_hold_scores(model)
     loaded = Loaded(path, model, overrides, samples)
     inputs = loaded.inputs
     families = [loaded.at_own_size(family) for family in offered(loaded.export)]

@@ -1,7 +1,10 @@
 import json
+import os
+import shutil
 
 import numpy as np
 import pytest
+from tools.harness import free_address
 
 import boxcar
 
@@ -31,3 +34,16 @@ def test_hub_models(tmp_path):
     # A real download, of a file that is no detector.
     with pytest.raises(boxcar.ModelError, match=r"Cannot serve config\.json: it is not an ONNX"):
         inspected("hf:facebook/detr-resnet-50/config.json")
+
+
+@pytest.mark.parametrize("offline", ["0", "1"])
+@pytest.mark.parametrize("reference", ["hf:owner/tiny", "hf:owner/tiny/onnx/model.onnx"])
+def test_a_cached_hub_model_needs_no_hub(reference, offline, tiny_model, tmp_path):
+    cached, commit = tmp_path / "models--owner--tiny", "0" * 40
+    (cached / f"snapshots/{commit}/onnx").mkdir(parents=True)
+    shutil.copy(tiny_model, cached / f"snapshots/{commit}/onnx/model.onnx")
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(commit)
+    hub = {"HF_ENDPOINT": str(free_address()), "HF_HUB_CACHE": str(tmp_path)}
+    done = run("inspect", reference, env=os.environ | hub | {"HF_HUB_OFFLINE": offline})
+    assert "ultralytics" in done.stdout and "Retrying" not in done.stderr

@@ -183,3 +183,8 @@ def test_a_model_cut_down_to_its_boxes_can_be_forced(path):
     next(each for each in model.metadata_props if each.key == "task").value = "pose"
     onnx.save(model, path)
     assert_finds(detect(built(path, family="ultralytics"), encoded(scene())))
+
+
+def test_an_export_whose_scores_are_quantised_away_is_refused(shared):
+    with pytest.raises(boxcar.ModelError, match=r"steps of 1\.39, so scores from 0 to 1 are lost"):
+        inspected(shared / "models/zoo/scores_all_zero.onnx")
