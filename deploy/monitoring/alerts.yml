@@ -26,6 +26,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.model }} refuses requests, as its queue is full."
+      - alert: BoxcarCrowdCut
+        expr: sum by (model) (rate(boxcar_cut_images_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} may lose objects in crowds. Raise confidence, or use tiles."
       - alert: BoxcarSlow
         expr: >-
           histogram_quantile(0.99, sum by (model, le) (rate(boxcar_request_seconds_bucket[5m]))) > 1
@@ -35,7 +40,7 @@ groups:
           summary: "The p99 of {{ $labels.model }} is {{ $value | humanizeDuration }}."
       - alert: BoxcarGatewayErrors
         expr: >-
-          sum(rate(boxcar_gateway_requests_total{status=~"5.."}[5m]))
+          sum(rate(boxcar_gateway_failures_total[5m]))
           / sum(rate(boxcar_gateway_requests_total[5m])) > 0.01
         for: 5m
         labels: {severity: critical}

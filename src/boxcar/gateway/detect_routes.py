@@ -48,7 +48,8 @@ def detect_routes(detectors: Detectors, detecting: Detecting, uploads: Uploads) 
     @router.get("/models")
     async def models() -> Response:
         """Each detector's name, version, task, class names and default options."""
-        return json_reply([detectors.served[name].to_dict() for name in detectors.labels()])
+        described = [detectors.served[name].to_dict() for name in detectors.labels()]
+        return json_reply(described, 200, {"Boxcar-Away": "true"} if detectors.are_away else {})
 
     @router.get("/ready", responses={503: {"description": "Inference fails."}})
     async def ready() -> Response:

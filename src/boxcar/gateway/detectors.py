@@ -52,6 +52,7 @@ class Detectors:
         self._address = address
         self.latencies = Latencies()
         self.served: dict[str, Detector] = {}
+        self.are_away = False
         self._triton = ConnectionPool(address, _REMOTE_ATTEMPTS if is_remote else 1)
         self._check: asyncio.Task[str | None] | None = None
 
@@ -137,10 +138,11 @@ class Detectors:
 
     async def _refresh(self) -> None:
         """While Triton is away, what it last served stands, so callers get a 503 and not a 404."""
+        described = {}
         with suppress(BoxcarError):
             described = await asyncio.to_thread(described_detectors, self._address)
-            served = {}
-            for name, description in described.items():
-                served[name] = self.served.get(name) or Detector(name, description)
-                served[name].description = description
-            self.served = served or self.served
+        served = {}
+        for name, description in described.items():
+            served[name] = self.served.get(name) or Detector(name, description)
+            served[name].description = description
+        self.served, self.are_away = served or self.served, not served

@@ -14,6 +14,8 @@ class Latencies:
         self._replies = Counter(
             "boxcar_gateway_requests", "By outcome", ("route", "status"), registry=self.registry
         )
+        # Prometheus sees no increase in a series' first value, so this one starts at 0.
+        self._failures = Counter("boxcar_gateway_failures", "5xx replies", registry=self.registry)
         self._whole = self._histogram(
             "request_seconds", "From a request's head to its detections' last byte", REQUEST_BUCKETS
         )
@@ -25,6 +27,7 @@ class Latencies:
 
     def count_reply(self, route: str, status: int, model: str | None, seconds: float) -> None:
         self._replies.labels(route, status).inc()
+        self._failures.inc(status >= 500)
         if model and status == 200:
             self._whole.labels(model).observe(seconds)
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 from itertools import combinations
 
@@ -10,6 +11,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import boxcar
+from boxcar.repository.store import Repository
 
 from tests.support.browser import QUIET, give
 from tests.support.gateways import MARKUP, assert_lists, gateway_on
@@ -174,6 +176,16 @@ def test_a_file_that_cannot_be_read_is_not_blamed_on_the_server(page, photo):
     expect(page.locator("#error")).to_contain_text("cannot be read on your device")
 
 
+def test_a_photo_has_its_times(page):
+    give(page, encoded(scene()))
+    expect(page.locator("#timing")).to_have_text(re.compile(r"in \d+ ms, \d+ of them in Triton"))
+
+
+def test_a_json_file_is_told_that_it_is_no_image(page):
+    give(page, b'{"images": [], "annotations": []}', name="labels.json")
+    expect(page.locator("#error")).to_contain_text("not an image")
+
+
 def test_the_controls_outlast_a_switch_of_model(page):
     give(page, encoded(scene(squares=[("green", 230, (0, 0, 64, 64))])))
     page.check("[value=green]")
@@ -224,11 +236,23 @@ def test_a_zone_drawn_on_the_page_gives_an_event_and_outlasts_faults(
         page.select_option("#model", "new")
         expect(page.locator("#own-settings")).to_contain_text("red 0.7")
 
+        expect(page.locator("#version")).to_have_text("new, version 1")
+        boxcar.build(tiny_model, own_repository, name="new", stage=True, **CPU)
+        page.select_option("#model", "new.staged")
+        Repository(own_repository).promote("new", 2, 1)
+        expect(page.locator("#notice")).to_contain_text("new now serves version 2")
+        expect(page.locator("#version")).to_have_text("new, version 2")
+        Repository(own_repository).remove("new")
+        expect(page.locator("#notice")).to_contain_text("new is no longer served")
+        page.select_option("#model", "detect")
+
         gateway.process().suspend()
+        expect(page.locator("#notice")).to_contain_text("does not answer")
         expect(card.locator("h3")).to_have_text("lobby unknown")
         expect(card.locator(".last-seen")).to_contain_text("seconds ago")
         gateway.process().kill()
         expect(card.locator("h3")).to_have_text("lobby running")
+        expect(page.locator("#notice")).to_be_empty()
         expect(card.locator(".counts")).to_have_text(f"{MARKUP[0]}: 1 now, 1 entered")
         (zone,) = gateway.get("/streams/lobby").json["zones"].values()
         assert zone["polygon"][2] == pytest.approx([0.6, 0.95], abs=0.01)

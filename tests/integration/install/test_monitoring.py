@@ -122,3 +122,8 @@ def test_the_rules_run_on_series_that_exist(site):
         query(site, rule["expr"])
         for name in re.findall(r"boxcar_\w+", rule["expr"]):
             assert query(site, name), name
+
+
+def test_a_counter_that_an_alert_watches_is_there_before_its_first_fault(site):
+    watched = (re.findall(r"(?:rate|increase)\((.+?)\[(?:5|15)m", rule["expr"]) for rule in RULES)
+    assert [series for each in watched for series in each if not query(site, series)] == []

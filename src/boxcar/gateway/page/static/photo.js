@@ -1,10 +1,12 @@
 // One photo: every change of a control is a real request, the one that the curl line shows.
-import { drawBoxes, element, getJson, request, urlOf } from "./common.js";
+import { drawBoxes, element, request, urlOf } from "./common.js";
+import { announce, reportFault } from "./notice.js";
 
 const DETECT_SECONDS = 120;
 const $ = (id) => document.getElementById(id);
 const image = $("picture").querySelector("img");
 let models = [];
+let chosen = null; // its name, which stays while the model is away
 let photo = null;
 let content = null; // its bytes, which outlast the file
 let ownConfidence = false;
@@ -12,10 +14,10 @@ let shown = null;
 let pending = null;
 let timer = 0;
 
-const model = () => models.find(({ name }) => name === $("model").value);
+const model = () => models.find(({ name }) => name === chosen);
 
 function requestUrl() {
-  const url = urlOf(models.length > 1 ? `models/${model().name}/detect` : "detect");
+  const url = urlOf(models.length === 1 && model() ? "detect" : `models/${chosen}/detect`);
   url.searchParams.set("confidence", $("confidence").value);
   const classes = [...$("classes").querySelectorAll(":checked")].map(({ value }) => value);
   if (classes.length) url.searchParams.set("classes", classes.join(","));
@@ -67,6 +69,12 @@ async function readPhoto(file) {
   });
 }
 
+function post(url, blob, signal) {
+  const body = new FormData();
+  body.append("image", blob);
+  return request(url, { method: "POST", body, signal, seconds: DETECT_SECONDS });
+}
+
 function load(blob) {
   URL.revokeObjectURL(image.src);
   image.src = URL.createObjectURL(blob);
@@ -79,7 +87,7 @@ async function showPicture(body, size, signal) {
   signal.throwIfAborted();
   if (first === 0xff && second === 0xd8 && String(await load(body)) === String(size)) return;
   const plain = Object.assign(requestUrl(), { search: "format=jpeg&confidence=1&class_confidence=" });
-  await load((await request(plain, { method: "POST", body, signal, seconds: DETECT_SECONDS })).body);
+  await load((await post(plain, body, signal)).body);
 }
 
 function show(detections, size) {
@@ -111,7 +119,7 @@ async function detect() {
   try {
     body = await readPhoto(file);
     const started = performance.now();
-    const reply = await request(requestUrl(), { method: "POST", body, signal, seconds: DETECT_SECONDS });
+    const reply = await post(requestUrl(), body, signal);
     const detections = await reply.json();
     const total = performance.now() - started;
     const size = reply.headers.get("Boxcar-Image-Size").split("x").map(Number);
@@ -119,7 +127,7 @@ async function detect() {
     signal.throwIfAborted();
     shown = file;
     show(detections, size);
-    const inTriton = Number(reply.headers.get("Server-Timing").split("=")[1]);
+    const inTriton = Number(reply.headers.get("Server-Timing").match(/triton;dur=([\d.]+)/)[1]);
     const count = `${detections.length} object${detections.length === 1 ? "" : "s"}`;
     $("timing").textContent = `${count} in ${total.toFixed(0)} ms, ${inTriton.toFixed(0)} of them in Triton.`;
   } catch (error) {
@@ -138,7 +146,7 @@ function clear() {
 function changed(delay = 0) {
   showRequest();
   clearTimeout(timer);
-  if (photo && models.length) timer = setTimeout(detect, delay);
+  if (photo && model()) timer = setTimeout(detect, delay);
 }
 
 function forgetClasses(keep = () => false) {
@@ -159,7 +167,8 @@ function take(file) {
 
 // What the user has set stays, as far as this model has those classes.
 function useModel() {
-  const { labels, defaults } = model();
+  const { name, version, labels, defaults } = model();
+  $("version").textContent = `${name}, version ${version}`;
   if (!ownConfidence) $("confidence").value = defaults.confidence;
   forgetClasses(({ checked, value }) => checked && labels.includes(value));
   const own = Object.entries(defaults.class_confidence).map(([label, least]) => `${label} ${least}`);
@@ -170,21 +179,41 @@ function useModel() {
   changed();
 }
 
-async function followModels() {
-  const served = models.length && document.hidden ? models : await getJson("models").catch(({ message }) => {
-    if (!models.length) $("error").textContent = message;
-  });
-  if (served && JSON.stringify(served) !== JSON.stringify(models)) {
-    const before = model();
-    if (!before) $("error").textContent = "";
-    models = served;
-    const wanted = models.some(({ name }) => name === before?.name) ? before.name : "detect";
-    $("model").replaceChildren(...models.map(({ name }) => new Option(name, name, false, name === wanted)));
-    $("model-choice").hidden = models.length < 2;
-    if (JSON.stringify(model()) === JSON.stringify(before)) showRequest();
-    else useModel();
+// A staged version that was promoted or dropped gives way to its own detector, and to no other.
+function showModels(served) {
+  const before = model();
+  const serves = (wanted) => served.some(({ name }) => name === wanted);
+  models = served;
+  chosen ??= serves("detect") ? "detect" : served[0].name;
+  const live = chosen.replace(/\.staged$/, "");
+  if (!serves(chosen) && serves(live)) chosen = live;
+  const names = new Set([...served.map(({ name }) => name), chosen]);
+  $("model").replaceChildren(...[...names].map((name) => new Option(name, name, false, name === chosen)));
+  $("model-choice").hidden = names.size < 2;
+  const now = model();
+  reportFault("model", now ? "" : `${chosen} is no longer served. Choose another model.`);
+  if (!now || JSON.stringify(now) === JSON.stringify(before)) return showRequest();
+  if (before) announce(`${before.name === now.name ? "" : `${before.name} is gone. `}${now.name} now serves version ${now.version}.`);
+  useModel();
+}
+
+let serverFault = "";
+
+async function followServer() {
+  const faultBefore = serverFault;
+  try {
+    if (!(document.hidden && models.length)) {
+      const reply = await request(urlOf("models"), { seconds: 4 });
+      const served = await reply.json();
+      serverFault = reply.headers.has("Boxcar-Away") ? "The detectors are not answering." : "";
+      if (JSON.stringify(served) !== JSON.stringify(models)) showModels(served);
+    }
+  } catch ({ message }) {
+    serverFault = message;
   }
-  setTimeout(followModels, 3000);
+  reportFault("server", serverFault && `${serverFault} This page goes on trying.`);
+  if (faultBefore && !serverFault && !$("retry").hidden) changed();
+  setTimeout(followServer, 1000);
 }
 
 $("choose").onclick = $("hint").onclick = () => $("file").click();
@@ -192,7 +221,12 @@ $("file").onchange = () => {
   take($("file").files[0]);
   $("file").value = "";
 };
-$("model").onchange = useModel;
+$("model").onchange = () => {
+  chosen = $("model").value;
+  reportFault("model", "");
+  if (model()) useModel();
+  showModels(models);
+};
 $("confidence").oninput = () => {
   ownConfidence = true;
   changed(150);
@@ -212,4 +246,5 @@ addEventListener("drop", (event) => {
   if (event.dataTransfer.files.length) take(event.dataTransfer.files[0]);
   else $("error").textContent = "That is a link, and the server opens none. Save the picture, or copy and paste it.";
 });
-followModels();
+reportFault("server", ""); // its faults go before any other
+followServer();

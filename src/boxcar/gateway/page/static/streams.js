@@ -118,8 +118,7 @@ function showAll(streams) {
   note.replaceChildren(...(streams.length ? [] : ["None yet. Start the server with ", element("code", "--streams streams.yaml"), "."]));
 }
 
-function showNoAnswer({ message }) {
-  note.textContent = `${message} This page goes on trying.`;
+function showNoAnswer() {
   for (const card of cards.values()) {
     showState(card, "unknown");
     write(card, "health", "");
