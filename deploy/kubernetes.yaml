@@ -1,4 +1,4 @@
-# Replicas of boxcar, scaled by how many requests wait in Triton's queues. See docs/deployment.md.
+# Replicas of boxcar, scaled by how many requests wait for a detector. See docs/deployment.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

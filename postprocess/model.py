@@ -21,21 +21,25 @@ from boxcar.core.manifest import Manifest
 from boxcar.core.timing import TIMING_PARAMETER, Timing
 from boxcar.steps.metrics import StepMetrics
 from boxcar.steps.postprocess import CROWD, Postprocessor, passing_count
-from boxcar.steps.requests import RequestOptions, respond, tensor, times, version_directory, watched
-from boxcar.steps.triton_server import served_name
+from boxcar.steps.requests import (
+    RequestOptions,
+    respond,
+    served_name,
+    tensor,
+    times,
+    version_directory,
+)
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
-        folder = version_directory(args)
-        manifest = Manifest.read(folder)
+        manifest = Manifest.read(version_directory(args))
         self._options = RequestOptions(manifest)
         self._postprocess = Postprocessor(manifest.task, manifest.nms, manifest.labels)
-        self._metrics = StepMetrics(served_name(folder))
+        self._metrics = StepMetrics(served_name(args))
         self._candidate_limit = manifest.candidate_limit
         self._crowds = ThreadPoolExecutor(1)
 
-    @watched
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
     ) -> list[pb_utils.InferenceResponse | None]:

@@ -14,7 +14,14 @@ sys.path.insert(0, str(Path(__file__).parent))
 from boxcar.core.contract import IMAGE
 from boxcar.core.manifest import Manifest
 from boxcar.steps.first_step import FirstStep
-from boxcar.steps.requests import RequestOptions, respond, tensor, version_directory, watched
+from boxcar.steps.requests import (
+    RequestOptions,
+    arrival_of,
+    respond,
+    served_name,
+    tensor,
+    version_directory,
+)
 
 
 class TritonPythonModel:
@@ -22,18 +29,16 @@ class TritonPythonModel:
         folder = version_directory(args)
         manifest = Manifest.read(folder)
         self._options = RequestOptions(manifest)
-        self._step = FirstStep(folder, manifest)
+        self._step = FirstStep(folder, manifest, served_name(args))
 
-    @watched
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
     ) -> list[pb_utils.InferenceResponse | None]:
         return [respond(each, partial(self._step, partial(self._image, each))) for each in requests]
 
-    def _image(self, request: pb_utils.InferenceRequest) -> bytes:
+    def _image(self, request: pb_utils.InferenceRequest) -> tuple[bytes, float]:
         self._options.of(request)  # a bad option is refused before the image costs anything
-        payload: bytes = tensor(request, IMAGE)[0]
-        return payload
+        return tensor(request, IMAGE)[0], arrival_of(request)
 
     def finalize(self) -> None:
         self._step.close()

@@ -11,6 +11,7 @@ from boxcar.core.cache import locked
 from boxcar.core.errors import ServerError
 from boxcar.server.installation import Installation
 
+from tests.support.faults import Faults
 from tests.support.gateways import MARKUP, gateway_on, write_video
 from tests.support.project import ROOT, missing
 from tests.support.scenes import scene
@@ -100,6 +101,12 @@ def log(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("boxcar"), "propagate", True)
     caplog.set_level(logging.INFO, "boxcar")
     return caplog
+
+
+@pytest.fixture
+def faults(tmp_path, monkeypatch):
+    """For the steps of servers that the test starts."""
+    return Faults(tmp_path / "faults").install(monkeypatch)
 
 
 @pytest.fixture

@@ -34,46 +34,42 @@ _MENDED = "is serving again"
 
 
 def recovery_seconds(server: Served, image: bytes, fault: str) -> float:
-    """From the fault to the first right answer after it was mended. Raises if anything is wrong."""
+    """The longest that a request took, over HTTP or gRPC. Raises if one failed or was wrong."""
     part, how = FAULTS[fault]
-    traffic = Traffic(server.address, image)
-    right, processes, regions = traffic.one(), server.descendants(), server.shared_memory()
-    restarts, mended = part == "tritonserver", server.log.count(_MENDED)
+    traffic = Traffic(server.both, image, clients=8)
+    right, regions = traffic.one(), server.shared_memory()
+    triton, mended = server.process_of("tritonserver"), server.log.count(_MENDED)
+    processes = [triton, *triton.children(recursive=True)]
     with traffic:
-        wait_for(lambda: len(traffic.answers) > 10)
-        struck = time.monotonic()
+        traffic.wait_for_more(20)
         server.process_of(part).send_signal(how)
         wait_for(lambda: server.log.count(_MENDED) > mended)
-        since = time.monotonic()
-        wait_for(lambda: traffic.answers[-1].status == 200 and traffic.answers[-1].at > since)
-        resumed = time.monotonic()
-    if {answer.content for answer in traffic.answers if answer.status == 200} != {right}:
-        raise AssertionError("a wrong answer")
-    if restarts and (alive(processes) or not regions or any(each.exists() for each in regions)):
+        traffic.wait_for_more(20)
+    if wrong := [answer for answer in traffic.answers if answer.content != right]:
+        raise AssertionError(f"{fault}: {len(wrong)} requests failed, such as {wrong[0]}")
+    is_left = alive(processes) or not regions or any(each.exists() for each in regions)
+    if part == "tritonserver" and is_left:
         raise AssertionError("leaked processes or shared memory")
-    return resumed - struck
+    return max(answer.seconds for answer in traffic.answers)
 
 
 def kill_one_of_three(server: Served, image: bytes, names: Sequence[str]) -> list[Traffic]:
-    """Kills the first detector's process while each of them has clients."""
-    every = [Traffic(server.address, image, name=name) for name in names]
+    """Kills the first detector's process while each of them has HTTP and gRPC clients."""
+    every = [Traffic(server.both, image, name=name) for name in names]
     mended = server.log.count(_MENDED)
     with ExitStack() as running:
         for traffic in every:
-            running.enter_context(traffic)
-        wait_for(lambda: all(len(traffic.answers) > 10 for traffic in every))
+            running.enter_context(traffic).wait_for_more()
         server.process_of(f"{names[0]}_detector").kill()
         wait_for(lambda: server.log.count(_MENDED) > mended)
-        since = time.monotonic()
-        wait_for(
-            lambda: all(t.answers[-1].at > since and t.answers[-1].status == 200 for t in every)
-        )
+        for traffic in every:
+            traffic.wait_for_more()
     return every
 
 
 def switch_versions(server: Served, model: Path, root: Path, image: bytes, times: int) -> Traffic:
     """Builds with two settings in turn, each time waiting until the server has followed."""
-    with Traffic(server.address, image) as traffic:
+    with Traffic(server.both, image) as traffic:
         for number in range(times):
             followed = server.log.count("Serving version")
             options = {"max_detections": 1 if number % 2 == 0 else 300}
@@ -150,8 +146,8 @@ def main(model: Path, photo: Path, parts: tuple[str, ...], times: int) -> None:
                 with Served("--repository", root) as server:
                     seconds.append(recovery_seconds(server, image, fault))
             click.echo(
-                f"{fault}: {len(seconds)} recovered, "
-                f"median {statistics.median(seconds):.1f} s, longest {max(seconds):.1f} s"
+                f"{fault}: {len(seconds)} times with no failed request; the slowest request took "
+                f"{statistics.median(seconds):.1f} s in the median, and {max(seconds):.1f} at most"
             )
         if "switches" in parts or not parts:
             with Served("--repository", root) as server:

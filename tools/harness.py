@@ -20,6 +20,7 @@ from boxcar.client import control
 from boxcar.client.address import Address, Endpoints
 from boxcar.client.wire import http_request
 from boxcar.measure.machine import proportional_mib
+from boxcar.server.copies import Copies
 from boxcar.server.installation import Installation
 from boxcar.server.mirror import Mirror
 from boxcar.server.ports import LOCALHOST, reserved_port
@@ -53,6 +54,8 @@ class Served:
         self.grpc_url: str = announced["grpc_url"]
         self.gateway_url: str = announced["gateway_url"]
         self.address = Address.parse(self.url)
+        self.grpc_address = Address.parse(self.grpc_url)
+        self.both = (self.address, self.grpc_address)
         self.metrics_address = Address.parse(announced["metrics_url"].removesuffix("/metrics"))
 
     @property
@@ -64,7 +67,7 @@ class Served:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def process_of(self, part: str) -> psutil.Process:
-        """`tritonserver`, `boxcar.gateway`, or a step's first instance: `detect_preprocess`."""
+        """`tritonserver`, a module such as `boxcar.ingress`, or a step's first instance."""
         return next(
             process
             for process in alive(self.descendants())
@@ -117,12 +120,18 @@ def alive(processes: list[psutil.Process]) -> list[psutil.Process]:
     return list(filter(runs, processes))
 
 
+def peak_mib(processes: list[psutil.Process]) -> float:
+    """The sum of each one's highest resident memory."""
+    statuses = "".join(Path(f"/proc/{each.pid}/status").read_text() for each in processes)
+    return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) / 1024
+
+
 @contextmanager
 def blank_triton(delay_ms: float = 0) -> Iterator[Endpoints]:
     """A fresh Triton with a copy of the blank model that takes `delay_ms` longer."""
 
-    def fill(mirror: Mirror) -> None:
-        blank_models(mirror)
+    def fill(copies: Copies, mirror: Mirror) -> None:
+        blank_models(copies, mirror)
         code = mirror.root / "blank/1/model.py"
         if delay_ms:
             before, after = code.read_text().split("        return [")  # it raises unless once

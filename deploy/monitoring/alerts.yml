@@ -14,10 +14,15 @@ groups:
         annotations:
           summary: "Triton was restarted on {{ $labels.instance }}. The log says why."
       - alert: BoxcarStepReloaded
-        expr: sum by (model) (rate(boxcar_refusals_total{cause="reloading"}[15m])) > 0
+        expr: sum by (model) (increase(boxcar_repairs_total[15m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "A step of {{ $labels.model }} died or hung, and requests got 503."
+          summary: "A step of {{ $labels.model }} died or hung, and was replaced."
+      - alert: BoxcarRequestsLost
+        expr: sum by (model) (rate(boxcar_refusals_total{cause=~"reloading|fatal"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} failed requests that killed a step, or outwaited a repair."
       - alert: BoxcarOverloaded
         expr: >-
           sum by (model) (rate(boxcar_refusals_total{cause="overload"}[5m]))

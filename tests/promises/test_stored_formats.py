@@ -79,6 +79,17 @@ def test_a_repository_takes_a_new_version_and_returns_to_its_own(today, reposito
     assert [manifest["version"] for manifest in versions] == [2, 1]
 
 
+def test_one_command_upgrades_the_step_code(today, repository):
+    def old_code():
+        return list(repository.rglob("steps/admission.py"))
+
+    assert old_code()
+    assert today.json("upgrade", "--repository", repository)["upgraded"] == {"detect": [1, 2]}
+    assert not old_code()
+    assert "is up to date" in today.run("upgrade", "--repository", repository).stdout
+    assert today.json("rollback", "detect", "--repository", repository)["version"] == 1
+
+
 def test_a_streams_file_and_its_overlay(released, today, released_repository, tmp_path):
     (tmp_path / "streams.yaml").write_text(STREAMS, encoding="utf-8")
     flags = ("--repository", released_repository, "--streams", tmp_path / "streams.yaml")

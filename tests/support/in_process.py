@@ -1,7 +1,6 @@
 """A built detector's own entry files, run on the stubs with no server."""
 
 import importlib.util
-import re
 import subprocess
 import sys
 
@@ -25,19 +24,6 @@ def load_step(root, model, version=1):
     step = module.TritonPythonModel()
     step.initialize({"model_repository": str(root / model), "model_version": str(version)})
     return step
-
-
-def patch_step(folder, method, code):
-    """Has a built step run `code`, which may use `time` and `Path`, when `method` is called."""
-    entry = folder / "model.py"
-    patched, count = re.subn(
-        rf"(    def {method}\(.*?\) -> [^\n]*:\n)",
-        lambda match: f"{match[1]}        import time\n        {code}\n",
-        entry.read_text(),
-        flags=re.DOTALL,
-    )
-    assert count == 1
-    entry.write_text(patched)
 
 
 def request(parameters=None, **tensors):

@@ -114,7 +114,7 @@ def bare_triton(
         parameters={"runtime": {"string_value": json.dumps([runtime, str(model), threads])}},
     )
 
-    def fill(mirror: Mirror) -> None:
+    def fill(_: object, mirror: Mirror) -> None:
         (mirror.root / "bare/1").mkdir(parents=True)
         (mirror.root / "bare" / configs.CONFIG_FILE).write_text(configs.config_text(config))
         # Triton's Python 3.12 does not read PYTHONPATH.

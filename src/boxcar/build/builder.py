@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
 from boxcar.backends.backend import Backend, CpuBackend
 from boxcar.backends.registry import BACKENDS
 from boxcar.backends.tensorrt.operators import tensorrt_obstacles
+from boxcar.build import serving_settings as serving
 from boxcar.build.calibration import Calibration
 from boxcar.build.choice import backends_allowed, choose_device
 from boxcar.build.cpu_trials import CpuTrials
@@ -27,34 +28,36 @@ from boxcar.build.precision import check_bf16, choose_precision, has_bf16, in_in
 from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
 from boxcar.build.sources import resolve_model
-from boxcar.build.tuning import fit_batching
+from boxcar.build.tuning import fit_batching, fix_batch_at_one
 from boxcar.compiler.network import precision_of
 from boxcar.compiler.rewrite import Rewritten
 from boxcar.compiler.verify import verified_rewrite
 from boxcar.core.cache import cache_entry
 from boxcar.core.class_names import lost_names
 from boxcar.core.cores import usable_cores
-from boxcar.core.errors import ModelError, RequestError, UsageError
+from boxcar.core.errors import ModelError, UsageError
 from boxcar.core.files import sha256_of
 from boxcar.core.manifest import GRAPH_FILE, Device, Limits, Manifest, Precision
-from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters
+from boxcar.core.options import Options, as_parameters
 from boxcar.families.analysis import about
 from boxcar.families.loaded import has_dets
 from boxcar.families.overrides import Overrides
 from boxcar.families.tail import MAX_CANDIDATES
 from boxcar.graph.model_file import digest, json_beside, load_model, serialised
 from boxcar.repository.history import Entry
-from boxcar.repository.step_code import source_code
+from boxcar.repository.step_code import source_code, this_boxcar
 from boxcar.repository.store import Repository
 
 log = logging.getLogger(__name__)
 
 _WORTHWHILE_SPEED_UP = 1.1
-_RESULTS = ("family", "task", "backend", "device", "precision", "agreement")
+_RESULTS = ("family", "task", "backend", "device", "precision", "agreement", "built_by")
 # A build depends on what these files hold, and not on where they are.
 _FILE_SETTINGS: dict[str, Any] = dict.fromkeys(
     ("labels", "calibration", "anchors", "contract", "sample", "annotations")
 )
+# These count as text, which is the same whether they are typed or kept from the live version.
+_AS_TEXT: dict[str, Any] = dict.fromkeys(serving.SERVING_SETTINGS)
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,8 @@ class _Job:
             self.samples.digest(),
             labels.read_bytes() if labels.is_file() else self.settings.labels,
             self.calibration and list(self.calibration.files),
-            replace(self.settings, **_FILE_SETTINGS),
+            replace(self.settings, **_FILE_SETTINGS, **_AS_TEXT, reset=False),
+            as_parameters(serving.given_in(self.settings)),
             self.device,
             backends_allowed(self.settings, self.device)[0].label,
             usable_cores(),
@@ -104,6 +108,9 @@ def build_into(
         repository.check_free(settings.name)
         if stage:
             repository.check_can_stage(settings.name)
+    live = _live_version(repository, settings.name)
+    kept = {} if live is None or settings.reset else _kept_settings(live, settings, device)
+    settings = replace(settings, **kept)
     path = resolve_model(model)
     with about(path):
         export = load_model(path)
@@ -117,9 +124,22 @@ def build_into(
 
     with tempfile.TemporaryDirectory(prefix="boxcar-build-") as scratch:
         graph = Path(scratch, GRAPH_FILE)
-        with about(path):
-            manifest = _compile(job, graph)
-        _warn_of_lost_names(repository, manifest, stage)
+        if live and kept:
+            said = serving.as_flags(kept)
+            log.info(
+                "Keeping these from version %d, unless you pass --reset: %s.", live.number, said
+            )
+        try:
+            with about(path):
+                manifest = _compile(job, graph)
+        except UsageError as error:
+            if str(error).startswith(tuple(f"{key} has the unknown class" for key in kept)):
+                raise UsageError(
+                    f"{error} It is kept from the live version. Give it anew, or pass --reset."
+                ) from error
+            raise
+        if live:
+            _report_changes(live, manifest, stage)
         repository.add(manifest, graph, _entry(model, job, manifest), stage)
     return repository
 
@@ -129,24 +149,45 @@ def _entry(model: str | os.PathLike[str] | None, job: _Job, manifest: Manifest) 
     given = {
         key: value for key, value in vars(job.settings).items() if repr(value) != repr(usual[key])
     }
-    given.pop("name", None)
+    given = {key: value for key, value in given.items() if key not in ("name", "reset")}
     results = {key: getattr(manifest, key) for key in _RESULTS} | {"classes": len(manifest.labels)}
     is_file = model is not None and Path(model).expanduser().exists()
     source = str(job.path.absolute() if is_file else model or "the default model")
     return Entry(0, None, source, sha256_of(job.path), as_parameters(given), results)
 
 
-def _warn_of_lost_names(repository: Repository, new: Manifest, stage: bool) -> None:
+class _Live(NamedTuple):
+    number: int
+    manifest: Manifest
+    entry: Entry
+
+
+def _live_version(repository: Repository | None, name: str) -> _Live | None:
     with suppress(ModelError):  # a build is how a damaged version gets replaced
-        live = repository.version_in_use(new.name)
-        if live and (lost := lost_names(repository.manifest(new.name, live).labels, new.labels)):
-            log.warning(
-                "This build lacks class names that version %d has: %s. Requests and streams that "
-                "filter on them will fail. Build again with --labels%s.",
-                live,
-                lost,
-                "" if stage else f", or run `boxcar rollback {new.name}`",
-            )
+        if repository and (number := repository.version_in_use(name)):
+            entry = repository.history(name).entry(number)
+            return _Live(number, repository.manifest(name, number), entry)
+    return None
+
+
+def _kept_settings(live: _Live, settings: BuildSettings, device: Device) -> dict[str, Any]:
+    """What was chosen for the live version, and what this build does not choose anew."""
+    dropped = {*serving.given_in(settings), *(serving.BY_DEVICE * (device != live.manifest.device))}
+    chosen = serving.chosen_for(live.manifest, live.entry)
+    return {key: value for key, value in chosen.items() if key not in dropped}
+
+
+def _report_changes(live: _Live, new: Manifest, stage: bool) -> None:
+    if changes := serving.changes_between(live.manifest, new):
+        log.info("Changed from version %d: %s.", live.number, changes)
+    if lost := lost_names(live.manifest.labels, new.labels):
+        log.warning(
+            "This build lacks class names that version %d has: %s. Requests and streams that "
+            "filter on them will fail. Build again with --labels%s.",
+            live.number,
+            lost,
+            "" if stage else f", or run `boxcar rollback {new.name}`",
+        )
 
 
 def _compile(job: _Job, graph: Path) -> Manifest:
@@ -155,7 +196,9 @@ def _compile(job: _Job, graph: Path) -> Manifest:
     examination = examine(job.path, job.model, settings, job.overrides, job.samples)
     analysis, labels = examination.analysis, examination.labels
     family = analysis.family
-    defaults = _default_options(settings, labels.names, Options(confidence=family.confidence))
+    defaults = serving.default_options(
+        settings, labels.names, Options(confidence=family.confidence)
+    )
     log.info(
         "Building %s, of the %s family, for the %s.", job.path.name, family.name, job.device.upper()
     )
@@ -170,11 +213,11 @@ def _compile(job: _Job, graph: Path) -> Manifest:
         log.warning("A batch cannot be shown to equal its images, so the graph runs unbatched.")
     batching = fit_batching(settings, job.device, rewritten)
     if job.device == "gpu" and batching.max_batch == 1:
-        _fix_batch_at_one(rewritten.model)
+        fix_batch_at_one(rewritten.model)
     backend, model, agreement = _for_device(job, rewritten, defaults.confidence)
     graph.write_bytes(serialised(model))
     is_cut = job.device == "gpu" and rewritten.candidates == MAX_CANDIDATES
-    return Manifest(
+    manifest = Manifest(
         name=settings.name,
         family=family.name,
         task=family.task,
@@ -191,10 +234,12 @@ def _compile(job: _Job, graph: Path) -> Manifest:
         columns=rewritten.columns,
         nms=family.nms,
         batching=batching,
-        limits=Limits(settings.max_image_bytes, settings.max_pixels),
+        limits=Limits(),
         defaults=defaults,
         labels=labels.names,
+        built_by=this_boxcar(),
     )
+    return serving.with_settings(manifest, replace(settings, max_batch=batching.max_batch))
 
 
 def _for_device(
@@ -233,16 +278,3 @@ def _precision_built(job: _Job, model: ir.Model) -> Precision:
     if own == "fp32" or (own == "fp16" and job.device == "cpu") or job.precision == "bf16":
         return job.precision
     return own
-
-
-def _fix_batch_at_one(model: ir.Model) -> None:
-    for port in (model.graph.inputs[0], model.graph.outputs[0]):
-        port.shape = ir.Shape([1, *(port.shape or ())[1:]])
-
-
-def _default_options(settings: BuildSettings, labels: tuple[str, ...], usual: Options) -> Options:
-    given = as_parameters({name: getattr(settings, name) for name in OPTION_NAMES})
-    try:
-        return OptionReader(labels).read(given, usual)
-    except RequestError as error:
-        raise UsageError(str(error)) from error

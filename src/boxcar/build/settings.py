@@ -13,7 +13,8 @@ from boxcar.backends.registry import BACKEND_NAMES
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, DEFAULT_NAME, STEPS
 from boxcar.core.errors import UsageError, flag, nearest, quoted
 from boxcar.core.geometry import RESIZE_MODES, ResizeMode
-from boxcar.core.manifest import PRECISIONS, Batching, Device, Limits, Precision
+from boxcar.core.manifest import PRECISIONS, Device, Precision
+from boxcar.core.sizes import bytes_in
 
 _WHOLE_RANGES = {
     "max_batch": (1, 1024),
@@ -64,12 +65,13 @@ class BuildSettings:
     masks: bool | None = None
 
     max_batch: int | None = None
-    max_queue_delay: float = 0
+    max_queue_delay: float | None = None
     instances: int | None = None
-    max_queue: int = 128
-    max_queue_bytes: int = Batching.max_queue_bytes
-    max_image_bytes: int = Limits.max_image_bytes
-    max_pixels: int = Limits.max_pixels
+    max_queue: int | None = None
+    max_queue_bytes: int | None = None
+    max_image_bytes: int | None = None
+    max_pixels: int | None = None
+    reset: bool = False
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> BuildSettings:
@@ -78,7 +80,11 @@ class BuildSettings:
             raise UsageError(
                 f"Unknown setting {quoted(key)}. The nearest is {nearest(key, known)}."
             )
-        return cls(**{key: value for key, value in given.items() if value is not None})
+        values = {key: value for key, value in given.items() if value is not None}
+        for key in ("max_queue_bytes", "max_image_bytes"):
+            if key in values:
+                values[key] = size_setting(key, values[key])
+        return cls(**values)
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -93,7 +99,8 @@ class BuildSettings:
                 raise UsageError(
                     f"{flag(key)} is a whole number from {low} to {high}, not {value}."
                 )
-        if not (isinstance(self.max_queue_delay, int | float) and 0 <= self.max_queue_delay <= 1e4):
+        delay = self.max_queue_delay or 0
+        if not (isinstance(delay, int | float) and 0 <= delay <= 1e4):
             raise UsageError("--max-queue-delay is in milliseconds, from 0 to 10000.")
         self.input_size()
         self.levels("mean")
@@ -137,6 +144,13 @@ class BuildSettings:
             )
         red, green, blue = (number * 255 for number in (numbers * 3)[:3])
         return red, green, blue
+
+
+def size_setting(key: str, value: object) -> int:
+    try:
+        return bytes_in(str(value))
+    except ValueError as error:
+        raise UsageError(f"{flag(key)}: {error}") from None
 
 
 def check_name(name: str) -> None:

@@ -2,6 +2,8 @@
 
 import math
 
+import onnx_ir as ir
+
 from boxcar.build.settings import BuildSettings
 from boxcar.compiler.rewrite import Rewritten
 from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
@@ -24,13 +26,15 @@ def fit_batching(settings: BuildSettings, device: Device, rewritten: Rewritten) 
     unbatched = device == "gpu" and not rewritten.batches
     return Batching(
         max_batch=1 if unbatched else settings.max_batch or max_batch,
-        max_queue_delay_ms=settings.max_queue_delay,
-        max_queue=settings.max_queue,
-        max_queue_bytes=settings.max_queue_bytes,
         instances=settings.instances or instances,
         preprocess_instances=min(preprocess, 56),
         postprocess_instances=min(postprocess, 8),
     )
+
+
+def fix_batch_at_one(model: ir.Model) -> None:
+    for port in (model.graph.inputs[0], model.graph.outputs[0]):
+        port.shape = ir.Shape([1, *(port.shape or ())[1:]])
 
 
 def is_heavy(rewritten: Rewritten) -> bool:

@@ -13,6 +13,8 @@ from boxcar.core.errors import BoxcarError, UsageError
 _COMMANDS = {
     "serve": "serve",
     "build": "repository",
+    "configure": "repository",
+    "upgrade": "repository",
     "inspect": "inspect",
     "promote": "promote",
     "history": "history",

@@ -1,5 +1,6 @@
 """The flags that say which server to use, and starting one where there is none."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ address_flags: Callable[[Any], Any] = together(
         envvar="BOXCAR_HEADER",
         type=_Header(),
         metavar="'NAME: VALUE'",
-        help="For a proxy.",
+        help="For a key, or a proxy.",
     ),
     setting("--ca-file", "Certificates to trust for TLS.", metavar="FILE"),
 )
@@ -64,6 +65,8 @@ class Target:
         if not all(key.strip() and colon for key, colon, _ in pairs):
             raise UsageError("Write --header as 'NAME: VALUE'.")
         headers = {key.strip(): value.strip() for key, _, value in pairs}
+        if key := os.environ.get("BOXCAR_INFERENCE_KEY", "").strip():
+            headers = headers or {"Authorization": f"Bearer {key}"}
         return Address.parse(url or self.url or DEFAULT_URL).with_access(headers, self.ca_file)
 
     def client(self, name: str, url: str | None = None) -> Client:

@@ -134,6 +134,19 @@ calibration_flag: Callable[[Any], Any] = setting(
     "--calibration", "Typical images, to fit INT8 and to compare it with float.", metavar="DIR"
 )
 
+serving_flags: Callable[[Any], Any] = together(
+    option_flags,
+    setting("--max-batch", "Largest batch; 1 turns batching off.", type=int, metavar="N"),
+    setting(
+        "--max-queue-delay", "Wait for a fuller batch.  [default: 0]", type=float, metavar="MS"
+    ),
+    setting("--instances", "Copies of the detector.", type=int, metavar="N"),
+    setting("--max-queue", "Requests that may wait.  [default: 128]", type=int, metavar="N"),
+    setting("--max-queue-bytes", "The same, in bytes.  [default: 1GiB]", metavar="SIZE"),
+    setting("--max-image-bytes", "[default: 64MiB]", metavar="SIZE"),
+    setting("--max-pixels", "[default: 128 million]", type=int, metavar="N"),
+)
+
 build_flags: Callable[[Any], Any] = together(
     setting("--name", f"The ensemble's name.  [default: {DEFAULT_NAME}]", metavar="NAME"),
     setting("--backend", "[default: the fastest here]", type=choice(*BACKEND_NAMES)),
@@ -144,16 +157,6 @@ build_flags: Callable[[Any], Any] = together(
     ),
     calibration_flag,
     reading_flags,
-    option_flags,
-    setting("--max-batch", "Largest batch; 1 turns batching off.", type=int, metavar="N"),
-    setting(
-        "--max-queue-delay", "Wait for a fuller batch.  [default: 0]", type=float, metavar="MS"
-    ),
-    setting("--instances", "Copies of the detector.", type=int, metavar="N"),
-    setting(
-        "--max-queue", "Requests that may wait at a step.  [default: 128]", type=int, metavar="N"
-    ),
-    setting("--max-queue-bytes", "The same, in bytes.  [default: 1 GiB]", type=int, metavar="N"),
-    setting("--max-image-bytes", "[default: 64 MiB]", type=int, metavar="N"),
-    setting("--max-pixels", "[default: 128 million]", type=int, metavar="N"),
+    serving_flags,
+    setting("--reset", "Drop the live version's serving settings and options.", is_flag=True),
 )

@@ -2,12 +2,13 @@
 
 import textwrap
 from collections.abc import Sequence
+from itertools import pairwise
 
 import click
 import numpy as np
 
 from boxcar.cli.output import print_table, printable
-from boxcar.measure.probe.ladder import BLANK_RUNG
+from boxcar.measure.probe.ladder import BLANK_RUNG, INGRESS
 from boxcar.measure.probe.regression import Finding, overall
 from boxcar.measure.probe.run import Report
 from boxcar.measure.probe.series import Series
@@ -21,12 +22,12 @@ def print_report(report: Report, findings: Sequence[Finding]) -> None:
     click.echo(
         printable(f"Triton {report.server['version']} at {report.url}; {report.condition}") + "\n"
     )
-    ladder = [series for series in report.ladder if not series.name.endswith(" step")]
-    below = dict(zip((series.name for series in ladder[1:]), ladder, strict=False))
+    ladder = [each for each in report.ladder if not each.name.endswith((" step", INGRESS))]
+    blank = report.named(BLANK_RUNG)
+    below = {INGRESS: blank} | {upper.name: lower for lower, upper in pairwise(ladder)}
     rows = [_row(series, below.get(series.name)) for series in report.ladder]
     paced = [_row(report.fixed_rate, None)] if report.fixed_rate else []
     _table(("ms", "samples", *_FIGURES, "step"), rows + paced)
-    blank = report.named(BLANK_RUNG)
     _table(
         ("blank model with", "samples", *_FIGURES, "change"),
         [_row(s, blank) for s in report.variations],

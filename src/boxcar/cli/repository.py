@@ -1,4 +1,4 @@
-"""`boxcar build`, `remove` and `rollback`."""
+"""`boxcar build`, `configure`, `upgrade`, `remove` and `rollback`."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from boxcar.build.api import DEFAULT_REPOSITORY, build
-from boxcar.cli.flags import build_flags, given, json_flag, model_argument, setting
+from boxcar.build.settings import BuildSettings
+from boxcar.cli.flags import build_flags, given, json_flag, model_argument, serving_flags, setting
 from boxcar.cli.output import print_json, start_logging
 from boxcar.cli.waiting import Waiting, wait_flags
 from boxcar.core.contract import DEFAULT_NAME, STAGED_SUFFIX
-from boxcar.core.errors import needs_extra
+from boxcar.core.errors import ModelError, needs_extra
 
 if TYPE_CHECKING:
     from boxcar.repository.store import Repository
@@ -25,12 +26,15 @@ repository_flag = setting(
     show_default=True,
     metavar="DIR",
 )
+_stage_flag = click.option(
+    "--stage", is_flag=True, help="For trials as NAME.staged, until `boxcar promote`."
+)
 
 
 @click.command("build")
 @model_argument
 @repository_flag
-@click.option("--stage", is_flag=True, help="For trials as NAME.staged, until `boxcar promote`.")
+@_stage_flag
 @wait_flags
 @build_flags
 @json_flag
@@ -40,6 +44,7 @@ def build_command(
     """Write a detector into a model repository, for any Triton to load.
 
     MODEL is an ONNX file, or hf:OWNER/REPO[/FILE]. Without one, DETR-ResNet-50 is downloaded.
+    The serving settings and default options that were chosen for the live version are kept.
     """
     start_logging()
     waiting = Waiting.taken_from(settings)
@@ -53,6 +58,44 @@ def build_command(
         click.echo(f"It is staged as {name}{STAGED_SUFFIX}. Next: boxcar promote {name} {where}")
     elif not (as_json or waiting.wanted):
         click.echo(f"Serve it with: boxcar serve {where}")
+
+
+@click.command("configure")
+@click.argument("name")
+@repository_flag
+@_stage_flag
+@wait_flags
+@serving_flags
+@json_flag
+def configure_command(name: str, repository: str, stage: bool, as_json: bool, **flags: Any) -> None:
+    """Change a built detector's serving settings or default options, as a new version."""
+    start_logging()
+    waiting, store = Waiting.taken_from(flags), opened(repository)
+    from boxcar.build.configuring import configure
+
+    version = configure(store, BuildSettings.of(flags | {"name": name}), stage)
+    waiting.until_served(store, name, version, stage)
+    _report(store, name, version, as_json)
+
+
+@click.command("upgrade")
+@repository_flag
+@json_flag
+def upgrade_command(repository: str, as_json: bool) -> None:
+    """Give a repository this boxcar's step code, for a bare Triton to run.
+
+    `boxcar serve` needs no upgrade, as it always runs its own steps.
+    """
+    store = opened(repository)
+    if not (names := list(store.detectors())):
+        raise ModelError(f"{store.root} holds no built detector. Check --repository.")
+    upgraded = {name: store.upgrade(name) for name in names}
+    if as_json:
+        print_json({"repository": str(store.root), "upgraded": upgraded})
+        return
+    for name, versions in upgraded.items():
+        listed = ", ".join(map(str, versions))
+        click.echo(f"{name}: upgraded version {listed}." if versions else f"{name} is up to date.")
 
 
 @click.command("rollback")

@@ -36,6 +36,10 @@ curl -sS -H 'Content-Type: application/json' --data-binary @- {url}"""
 @setting("--metrics-port", f"[default: {METRICS_PORT}]", type=int, metavar="N")
 @setting("--gpu", "[default: the one with most free memory]", type=int, metavar="N")
 @setting("--start-timeout", "Seconds to wait for Triton.  [default: 300]", type=float, metavar="S")
+@setting("--inference-key", "Require this key on the HTTP and gRPC ports.", metavar="KEY")
+@setting("--max-request-bytes", "For your own models.  [default: 256MiB]", metavar="SIZE")
+@setting("--ingress-processes", "[default: one for 16 cores]", type=int, metavar="N")
+@setting("--direct", "Give Triton the ports, with no ingress in front.", is_flag=True)
 @log_format_flag
 @setting("--verbose", "Show Triton's whole log.", is_flag=True, default=False)
 @setting("--gateway", "Add a simple API, a web page and streams.", is_flag=True)

@@ -9,7 +9,7 @@ from boxcar.cli.connection import Target, address_flags
 from boxcar.cli.flags import json_flag
 from boxcar.cli.output import print_json, print_table, printable
 from boxcar.client.ports import explaining_ports
-from boxcar.client.status import check_health, server_status, with_engine
+from boxcar.client.status import check_health, server_status, with_engine, with_waiting
 
 _CHECK_SECONDS = 60
 
@@ -23,12 +23,22 @@ def status_command(check: bool, as_json: bool, **flags: Any) -> None:
     address = Target.taken_from(flags).address().for_rest()
     with explaining_ports(address):
         models = [with_engine(address, model) for model in server_status(address)]
+        models = with_waiting(address, models)
     if check:
         check_health(address, models, _CHECK_SECONDS)
     if as_json:
         print_json({"url": str(address), "models": [asdict(model) for model in models]})
         return
-    header = ("model", "version", "succeeded", "failed", "mean batch", "queue ms", "compute ms")
+    header: tuple[str, ...] = (
+        "model",
+        "version",
+        "succeeded",
+        "failed",
+        "mean batch",
+        "queue ms",
+        "compute ms",
+    )
+    header += ("waiting",)
     rows = [
         (
             m.name,
@@ -36,6 +46,7 @@ def status_command(check: bool, as_json: bool, **flags: Any) -> None:
             m.succeeded,
             m.failed,
             *(f"{number:.2f}" for number in (m.mean_batch, m.queue_ms, m.compute_ms)),
+            "-" if m.waiting is None else m.waiting,
         )
         for m in models
     ]

@@ -15,7 +15,7 @@ from boxcar.client.address import Address
 from boxcar.client.following import wait_until_served
 from boxcar.core.contract import STAGED_SUFFIX
 from boxcar.core.errors import ServerError
-from boxcar.server.presence import servers_of
+from boxcar.server.presence import Presence, servers_of
 
 if TYPE_CHECKING:
     from boxcar.repository.store import Repository
@@ -47,10 +47,16 @@ class Waiting:
             waiting.target.address().for_rest()  # a bad URL fails before anything changes
         return waiting
 
-    def servers(self, store: Repository) -> list[Address]:
-        """That of --url, or else each that follows this repository here, or else the usual."""
-        urls = [] if self.target.url else servers_of(store.root)
-        return [self.target.address(url).for_rest() for url in urls or [""]]
+    def servers(self, store: Repository) -> list[tuple[Address, Address]]:
+        """That of --url, or else each that follows this repository here, or else the usual.
+
+        Each comes with the address of its status route.
+        """
+        found = [] if self.target.url else servers_of(store.root)
+        return [
+            (self.target.address(url).for_rest(), self.target.address(status_url).for_rest())
+            for url, status_url in found or [Presence("", "")]
+        ]
 
     def until_served(
         self, store: Repository, name: str, version: int, staged: bool = False
@@ -61,9 +67,9 @@ class Waiting:
             store.manifest(name, version).fingerprint,
             name + STAGED_SUFFIX * staged,
         )
-        for address in self.servers(store):
+        for address, status in self.servers(store):
             try:
-                wait_until_served(address, served, version, fingerprint, self.timeout)
+                wait_until_served(status, served, version, fingerprint, self.timeout)
             except ServerError as error:
                 raise ServerError(
                     f"{str(error).rstrip('.')}. The repository has the change all the same."

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from boxcar.client.address import Address
-from boxcar.core.contract import DEAD_STEP, OVERLOADED
+from boxcar.core.contract import DEAD_STEP, OVERLOADED, UNKNOWN_MODEL
 from boxcar.core.errors import (
     BoxcarError,
     OverloadedError,
@@ -100,13 +100,11 @@ def refusal(status: int, message: str) -> BoxcarError:
         return ServerError(
             f"{message.rstrip('.')}. Pass the key in a header, such as with --header."
         )
-    if status == 404 or "unknown model" in message:
+    if status == 404 or UNKNOWN_MODEL in message:
         return ServerError(f"{message.rstrip('.')}. Check the model's name and the URL.")
     if OVERLOADED in message:
         return OverloadedError(OVERLOADED)
     if "Failed to increase the shared memory pool" in message:
-        if "File too large" in message:  # the cap that `boxcar serve` sets
-            return RequestError("The request is far too large for this server. Send a smaller one.")
         return OverloadedError("The server's shared memory is full. Try again shortly.")
     if status == 504:
         return RequestTimeoutError("A proxy gave up waiting for the server.")

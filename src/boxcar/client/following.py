@@ -1,25 +1,32 @@
 """Waiting until a server really serves a version that its repository has just been given."""
 
 import time
+from contextlib import suppress
 
-from boxcar.client import control
 from boxcar.client.address import Address
-from boxcar.client.canary import send_canary
 from boxcar.client.ports import explaining_ports
-from boxcar.core.contract import BLANK_ENSEMBLE, NOTICES
-from boxcar.core.errors import OverloadedError, ServerError, UnavailableError
-from boxcar.core.notices import Notice, notices_in
+from boxcar.client.status import supervised_status
+from boxcar.core.errors import ServerError, UnavailableError
+from boxcar.core.notices import Notice
 
 _LOOK_SECONDS = 0.2
 _NOTICED_SECONDS = 15  # a server acts on files that have stood still for two of its looks
 _RETRIED_SECONDS = 5
 
 
+class _RestartingError(UnavailableError):
+    pass
+
+
 def wait_until_served(
     address: Address, name: str, version: int, fingerprint: str, timeout: float
 ) -> None:
-    """Raises `ServerError` with the server's own reason, if it will not."""
-    with explaining_ports(address):
+    """Raises `ServerError` with the server's own reason, if it will not.
+
+    A server says that it serves a version only after a real inference with it.
+    """
+    first = None
+    with explaining_ports(address), suppress(_RestartingError):
         first = _notices(address).get(name)
     started = last_busy = time.monotonic()
     while (now := time.monotonic()) < started + timeout:
@@ -31,14 +38,14 @@ def wait_until_served(
                 last_busy = now
             if notice and notice.version == version and notice.fingerprint in (None, fingerprint):
                 if notice.state == "serving":
-                    return _check(address, name, timeout)
+                    return
                 # A failure that stood there from the start may be about to be tried again.
                 if notice.state == "failed" and not (first and now < last_busy + _RETRIED_SECONDS):
                     raise ServerError(
                         f"{address} cannot serve version {version} of {name}: {notice.reason}"
                     )
         except UnavailableError:
-            last_busy = now  # Triton is being restarted
+            last_busy = now  # the server is being restarted
         if now > last_busy + _NOTICED_SECONDS:
             raise ServerError(
                 f"{address} has not noticed version {version} of {name}, so it seems to serve "
@@ -52,20 +59,12 @@ def wait_until_served(
 
 
 def _notices(address: Address) -> dict[str, Notice]:
-    try:
-        config = control.call(address, f"/v2/models/{BLANK_ENSEMBLE}/config")
-        return notices_in(config["parameters"][NOTICES]["string_value"])
-    except UnavailableError:
-        raise
-    except (ServerError, LookupError, TypeError, ValueError) as error:
+    if (status := supervised_status(address)) is None:
         raise ServerError(
             f"{address} does not say what it is loading, so nothing can be waited for. That takes "
-            "a `boxcar serve` of this release, reached directly."
-        ) from error
-
-
-def _check(address: Address, name: str, timeout: float) -> None:
-    try:
-        send_canary(address, name, timeout)
-    except OverloadedError:
-        return  # it is busy serving others
+            "a `boxcar serve` of this release. With --direct, pass its metrics port as --url."
+        )
+    if not status["triton"]["up"]:
+        raise _RestartingError
+    models = status["models"].items()
+    return {name: Notice(*(each[key] for key in Notice._fields)) for name, each in models}

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 from urllib.parse import quote
 
 from boxcar.client import control
@@ -9,7 +10,7 @@ from boxcar.client.address import Address
 from boxcar.client.asynchronous import Description
 from boxcar.client.canary import send_canary
 from boxcar.client.statistics import totals_by_version
-from boxcar.core.contract import PRECISION, RUNS_ON, step_name, without_staged
+from boxcar.core.contract import PRECISION, RUNS_ON, STATUS_PATH, step_name, without_staged
 from boxcar.core.errors import BoxcarError, OverloadedError, UnavailableError
 
 
@@ -25,6 +26,24 @@ class ModelStatus:
     compute_ms: float
     precision: str | None = None
     runs_on: str | None = None
+    waiting: int | None = None
+    """Requests in the ingress just now."""
+
+
+def supervised_status(address: Address) -> dict[str, Any] | None:
+    """What `boxcar serve` says of Triton and of each model. None from any other server."""
+    try:
+        status = control.call(address, STATUS_PATH)
+    except UnavailableError:
+        raise
+    except BoxcarError:
+        return None
+    return status if isinstance(status, dict) and {"triton", "models"} <= status.keys() else None
+
+
+def with_waiting(address: Address, models: list[ModelStatus]) -> list[ModelStatus]:
+    known = (supervised_status(address) or {}).get("models", {})
+    return [replace(each, waiting=known.get(each.name, {}).get("waiting")) for each in models]
 
 
 def server_status(address: Address) -> list[ModelStatus]:

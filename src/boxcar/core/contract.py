@@ -50,19 +50,20 @@ DESCRIPTION = "boxcar"
 BUILD_ID = "boxcar_build"
 # And these, which say what really runs the detector.
 PRECISION, RUNS_ON = "boxcar_precision", "boxcar_runs_on"
-# The blank ensemble's config says under this one how the server fared with each new version.
-NOTICES = "boxcar_notices"
+
+# The route at which `boxcar serve` says how each model fares.
+STATUS_PATH = "/boxcar/status"
+# With this parameter the ingress tells the first step when a request came, on the monotonic clock.
+ARRIVED_PARAMETER = "x-boxcar-arrived"
 
 # A raw upload has no JSON to carry parameters, so headers with this prefix stand in for them.
 OPTION_HEADER_PREFIX = "boxcar-"
 
 OVERLOADED = "The server is overloaded: its queue is full. Try again shortly."
 DEAD_STEP = "Stub process"  # in Triton's error for a request that reached one
+UNKNOWN_MODEL = "unknown model"  # in its error for a name that it does not serve
 
 CANARY_SECONDS = 10  # between the watchdog's own inferences
-
-RESTARTS_VARIABLE = "BOXCAR_INTERNAL_RESTARTS"  # from the supervisor to the step that exports it
-VITALS_VARIABLE = "BOXCAR_INTERNAL_VITALS"  # a folder that the supervisor and the steps share
 
 HTTP_PORT, GRPC_PORT, METRICS_PORT = 8000, 8001, 8002
 GATEWAY_PORT = 5000

@@ -53,10 +53,6 @@ class OverloadedError(UnavailableError):
     """The server works, but a queue is full."""
 
 
-class AbandonedError(UnavailableError):
-    """A request was dropped, because its client had left."""
-
-
 def quoted(value: object, limit: int = 60) -> str:
     """Users' text as one short, printable line."""
     text = repr(value[: limit + 1] if isinstance(value, str) else value)

@@ -9,12 +9,11 @@ from typing import Any, Literal, get_args
 
 from boxcar.core.contract import BOX_COLUMNS, BOXES_TASK
 from boxcar.core.errors import ModelError
+from boxcar.core.files import write_atomically
 from boxcar.core.geometry import Resize
 from boxcar.core.options import Options
 
-FORMAT_VERSION = 2  # it only adds fields to version 1, whose files take their defaults
-_FORMAT_1_FP16_BACKENDS = ("tensorrt",)
-_FORMER_CANDIDATE_LIMIT = 1000  # of every graph whose manifest states none
+FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "model.onnx"
 ENGINE_FOLDER = "engine"  # beside a served graph, for what was made of it for one GPU
@@ -33,11 +32,11 @@ class Limits:
 @dataclass(frozen=True)
 class Batching:
     max_batch: int
-    max_queue_delay_ms: float
-    max_queue: int
     instances: int
     preprocess_instances: int
     postprocess_instances: int
+    max_queue_delay_ms: float = 0
+    max_queue: int = 128
     max_queue_bytes: int = 2**30
 
 
@@ -69,18 +68,13 @@ class Manifest:
     """The most candidates that the graph gives, if an image can have more."""
     whole_in_tensorrt: bool = False
     """Whether TensorRT is known to take every operator of the graph."""
-    timed: bool = False
-    """Whether its steps pass their times on to the last one."""
-
-    @property
-    def queued_bytes(self) -> int:
-        """The most that a request holds while it waits for the second step or the third."""
-        return max(self.resize.input_bytes, 4 * self.candidates * self.columns)
+    built_by: str | None = None
+    """The boxcar that made its graph. Releases before format 3 did not say."""
 
     def write(self, directory: Path) -> None:
         stored = {"format_version": FORMAT_VERSION, **asdict(self)}
         text = json.dumps(stored, indent=2, ensure_ascii=False)
-        (directory / MANIFEST_FILE).write_text(text + "\n", encoding="utf-8")
+        write_atomically(directory / MANIFEST_FILE, text + "\n", durable=False)
 
     @classmethod
     def read(cls, directory: Path) -> Manifest:
@@ -92,16 +86,14 @@ class Manifest:
                 raise ModelError(
                     f"{path} has format {version}, from a newer boxcar. Upgrade boxcar to use it."
                 )
-            nested = {
+            stored = migrate(stored, version)
+            nested: dict[str, Any] = {
                 "resize": Resize(**stored["resize"]),
                 "batching": Batching(**stored["batching"]),
                 "limits": Limits(**stored["limits"]),
                 "defaults": Options.of(stored["defaults"]),
                 "labels": tuple(stored["labels"]),
             }
-            stored.setdefault("precision", _unstated_precision(stored))
-            if stored["nms"] and stored["candidates"] >= _FORMER_CANDIDATE_LIMIT:
-                stored.setdefault("candidate_limit", _FORMER_CANDIDATE_LIMIT)
             return cls(**stored | nested)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise ModelError(
@@ -109,7 +101,13 @@ class Manifest:
             ) from error
 
 
-def _unstated_precision(stored: dict[str, Any]) -> Precision:
-    """Format 1 may leave it out. Whatever ran on TensorRT was then FP16."""
-    on_tensorrt = stored.get("trt_accelerator") or stored["backend"] in _FORMAT_1_FP16_BACKENDS
-    return "fp16" if on_tensorrt else "fp32"
+def migrate(stored: dict[str, Any], version: int) -> dict[str, Any]:
+    """A stored manifest in today's format. Fields that it lacks then take their defaults."""
+    if version < 2:  # whatever ran on TensorRT was in FP16
+        on_tensorrt = stored.get("trt_accelerator") or stored["backend"] == "tensorrt"
+        stored = {"precision": "fp16" if on_tensorrt else "fp32"} | stored
+    if version < 3:  # every graph kept its best 1,000 candidates
+        is_cut = stored["nms"] and stored["candidates"] >= 1000
+        stored = {"candidate_limit": 1000 if is_cut else None} | stored
+        stored.pop("timed", None)
+    return stored

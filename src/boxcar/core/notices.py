@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 State = Literal["loading", "serving", "failed"]
@@ -15,12 +13,3 @@ class Notice(NamedTuple):
     """None where the version's manifest cannot be read."""
     state: State
     reason: str | None = None
-
-
-def notices_text(notices: Mapping[str, Notice]) -> str:
-    return json.dumps({name: notice._asdict() for name, notice in notices.items()})
-
-
-def notices_in(text: str) -> dict[str, Notice]:
-    stored = json.loads(text).items()
-    return {name: Notice(*(each[key] for key in Notice._fields)) for name, each in stored}

@@ -1,6 +1,7 @@
 """The gateway's own process. It ends when its standard input does, so never outlives boxcar."""
 
 import asyncio
+import functools
 import json
 import logging
 import os
@@ -16,8 +17,10 @@ import uvloop
 
 from boxcar.core.errors import BoxcarError
 from boxcar.gateway.app import make_app
+from boxcar.gateway.connection import Connection
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.settings import Settings
+from boxcar.ingress.peers import Peers
 from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import Overlay
 from boxcar.streams.publisher import Publisher
@@ -51,8 +54,10 @@ async def _serve(settings: Settings, listener: socket.socket, orphaned: threadin
         publisher = Publisher([sink.open() for sink in settings.sinks])
         stores = Snapshots(settings.snapshots), TrainingFrames(settings.training_frames)
         streams = Streams(overlay, detectors, Outputs(publisher, *stores), settings.replica)
+        peers = Peers()
         config = uvicorn.Config(
             make_app(settings, detectors, streams),
+            http=functools.partial(Connection, peers),  # type: ignore[arg-type]
             lifespan="off",
             ws="none",
             log_config=None,
@@ -67,6 +72,7 @@ async def _serve(settings: Settings, listener: socket.socket, orphaned: threadin
         while not (orphaned.is_set() or serving.done() or server.should_exit):
             if server.started:
                 _tell_supervisor("")
+            peers.time_out()
             await asyncio.sleep(0.25)
         server.should_exit = True
         await asyncio.gather(serving, streams.close())

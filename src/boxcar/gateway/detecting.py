@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from boxcar.core.contract import SMALLEST_TILE
-from boxcar.core.errors import RequestError, UsageError, quoted
+from boxcar.core.errors import RequestError, ServerError, UsageError, quoted
 from boxcar.core.options import OPTION_NAMES, folded
 from boxcar.gateway.detectors import Detector, Detectors
 from boxcar.streams.detecting import Answer
@@ -42,7 +42,12 @@ class Detecting:
     ) -> tuple[Answer, dict[str, str]]:
         """The answer, and the headers that describe it."""
         request.state.model, started = detector.name, time.perf_counter()
-        answer = await _while_connected(request, self._answer(request, detector, image, options))
+        try:
+            work = self._answer(request, detector, image, options)
+            answer = await _while_connected(request, work)
+        except ServerError:
+            self.detector(detector.name, request.url.path)  # a 404, if it has just been removed
+            raise
         timings = [("triton", time.perf_counter() - started)]
         for kind, step, seconds in answer.timing.parts() if answer.timing else ():
             timings.append((f"{step}_queue" if kind == "queue" else step, seconds))

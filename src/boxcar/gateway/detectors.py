@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -14,9 +14,9 @@ from boxcar.client.address import Address
 from boxcar.client.asynchronous import Description
 from boxcar.client.canary import send_canary
 from boxcar.client.statistics import totals_of
-from boxcar.client.status import described_detectors
+from boxcar.client.status import described_detectors, supervised_status
 from boxcar.client.wire.pool import ConnectionPool
-from boxcar.core.contract import without_staged
+from boxcar.core.contract import UNKNOWN_MODEL, without_staged
 from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
 from boxcar.core.options import Options
 from boxcar.core.timing import TIMING_PARAMETER
@@ -90,8 +90,10 @@ class Detectors:
             )
         except RequestError:
             raise
-        except BoxcarError:
+        except BoxcarError as error:
             detector.failed_at = time.monotonic()
+            if UNKNOWN_MODEL in str(error):  # it may just have been removed
+                await self._refresh()
             raise
         detector.succeeded_at = time.monotonic()
         if timing:
@@ -138,11 +140,19 @@ class Detectors:
 
     async def _refresh(self) -> None:
         """While Triton is away, what it last served stands, so callers get a 503 and not a 404."""
-        described = {}
+        is_answering = False
         with suppress(BoxcarError):
-            described = await asyncio.to_thread(described_detectors, self._address)
-        served = {}
+            status = await asyncio.to_thread(supervised_status, self._address)
+            if status is None or status["triton"]["up"]:
+                described = await asyncio.to_thread(described_detectors, self._address)
+                # A bare Triton that lists no detector is still starting.
+                if is_answering := bool(status or described):
+                    self._adopt(described, status["models"] if status else ())
+        self.are_away = not is_answering
+
+    def _adopt(self, described: Mapping[str, Description], known: Collection[str]) -> None:
+        """`known` are the models of a `boxcar serve`, with those that it is loading just now."""
+        served = {name: each for name, each in self.served.items() if name in {*described, *known}}
         for name, description in described.items():
-            served[name] = self.served.get(name) or Detector(name, description)
-            served[name].description = description
-        self.served, self.are_away = served or self.served, not served
+            served.setdefault(name, Detector(name, description)).description = description
+        self.served = dict(sorted(served.items()))

@@ -23,7 +23,6 @@ from boxcar.core.errors import ServerError, UnavailableError, UsageError
 from boxcar.gateway.origins import origins_in
 from boxcar.gateway.settings import Settings, is_loopback
 from boxcar.server.api import Server
-from boxcar.server.open_files import OpenFiles
 from boxcar.server.ports import Ports, listen, numeric_host
 from boxcar.streams.overlay import Overlay, overlay_beside
 from boxcar.streams.passwords import masked
@@ -94,13 +93,14 @@ class Gateway:
         self._thread = threading.Thread(target=self._supervise, name="gateway", daemon=True)
 
     def start_beside(self, server: Server, triton_host: str) -> None:
-        if self._key and not is_loopback(numeric_host(triton_host)):
+        if self._key and not (server._key or is_loopback(numeric_host(triton_host))):
             log.warning(
-                "The key does not cover Triton's ports, which listen beyond localhost too. To open "
-                "the gateway alone, pass --gateway-host in place of --host."
+                "--api-key does not cover the HTTP and gRPC ports, which listen beyond localhost "
+                "too. Set BOXCAR_INFERENCE_KEY, or pass --gateway-host in place of --host."
             )
+        access = {"Authorization": f"Bearer {server._key}"} if server._key else {}
         labels = {name: each.manifest.labels for name, each in server._supervisor.releases.items()}
-        self._start(Address.parse(server.url), False, labels)
+        self._start(Address.parse(server.url).with_access(access, None), False, labels)
 
     def start_alone(self, triton: Address) -> None:
         """Triton need not be there yet, as the parts of a service start in any order."""
@@ -165,7 +165,6 @@ class Gateway:
     def _supervise(self) -> None:
         pause = 0
         while self._child and not self._stopping.wait(0.5):
-            self._child.open_files.make_room()
             if fault := self._child.fault():
                 self._child.stop(0)
                 if time.monotonic() - self._child.started > _HEALTHY_SECONDS:
@@ -199,7 +198,6 @@ class _Child:
             cwd="/",  # `-m` would import the user's own files in place of libraries
             start_new_session=True,  # Ctrl-C reaches boxcar alone, which stops things in order
         )
-        self.open_files = OpenFiles("The gateway", self._process.pid, [listener.getsockname()[1]])
         self._relay = threading.Thread(target=self._pass_on_logs, daemon=True)
         self._relay.start()
         assert self._process.stdin is not None

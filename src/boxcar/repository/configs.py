@@ -66,10 +66,9 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
         ),
         _ensemble(manifest, version),
     ]
-    if manifest.timed:
-        _pass_times(configs, 0, PREPROCESS_TIMES, (3,))
-        if backend_of(manifest).runs_in_step:
-            _pass_times(configs, 1, DETECTOR_TIMES, (1, 3))
+    _pass_times(configs, 0, PREPROCESS_TIMES, (3,))
+    if backend_of(manifest).runs_in_step:
+        _pass_times(configs, 1, DETECTOR_TIMES, (1, 3))
     for config in configs:
         pin_versions(config, [version])
     return configs
@@ -83,18 +82,15 @@ def _pass_times(configs: Sequence[Config], source: int, name: str, dims: tuple[i
     wiring[source].output_map[name] = wiring[2].input_map[name] = name
 
 
-def for_versions(config: Config, other: Config, versions: Sequence[int]) -> Config:
-    """A step has one config for all its versions, so it takes on the times that `other` has."""
-    both = copy.deepcopy(config)
-    for own, others in ((both.input, other.input), (both.output, other.output)):
-        missing = {PREPROCESS_TIMES, DETECTOR_TIMES} - {tensor.name for tensor in own}
-        own.extend(tensor for tensor in others if tensor.name in missing)
-    pin_versions(both, sorted(versions))
-    return both
+def for_versions(config: Config, versions: Sequence[int]) -> Config:
+    """A copy that loads just these versions."""
+    pinned = copy.deepcopy(config)
+    pin_versions(pinned, sorted(versions))
+    return pinned
 
 
 def can_share_configs(first: Sequence[Config], second: Sequence[Config]) -> bool:
-    """Whether `for_versions` can make configs that suit these two versions of a detector."""
+    """Whether two versions of a detector can both run under the configs of either's steps."""
     mine, theirs = first[1], second[1]
     shared = ("platform", "input", "optimization")
     same_engine = all(getattr(mine, field) == getattr(theirs, field) for field in shared)
@@ -158,7 +154,8 @@ def _outputs(manifest: Manifest) -> list[dict[str, Any]]:
 def _detector(manifest: Manifest) -> Config:
     fields = backend_of(manifest).config(manifest, manifest.columns)
     if manifest.batching.max_batch > 1:
-        # No queue policy: see steps/admission.py.
+        # The ingress bounds the queue. With Triton's own `max_queue_size`, the batcher can miss
+        # that an instance is free, and sleep for 500 ms with requests waiting.
         delay = round(manifest.batching.max_queue_delay_ms * 1000)
         fields["dynamic_batching"] = {"max_queue_delay_microseconds": delay}
     return schema.ModelConfig(name=step_name(manifest.name, "detector"), **fields)

@@ -1,36 +1,53 @@
 """The Python files that make a built repository self-contained."""
 
+import hashlib
+from importlib.metadata import version
 from pathlib import Path
 
+from boxcar.backends.registry import backend_of
+from boxcar.core.contract import STEPS
+from boxcar.core.manifest import Manifest
+
 _PACKAGE = Path(__file__).parent.parent
+ENTRY_FILE, LIBRARY_FOLDER = "model.py", "boxcar"
 # Every step carries these packages, with all their sub-packages.
 STEP_PACKAGES = ("core", "vision", "steps")
 _BUILD_PACKAGES = ("graph", "families", "compiler", "backends", "repository", "build")
 
 
+def python_steps(manifest: Manifest) -> list[str]:
+    """Triton's own GPU backends run a detector with no code of boxcar's."""
+    return [step for step in STEPS if step != "detector" or backend_of(manifest).runs_in_step]
+
+
 def entry_code(step: str) -> bytes:
     """The `model.py` of a step, or of `blank`."""
-    packaged = _PACKAGE / "_entries" / step / "model.py"
-    in_checkout = _PACKAGE.parent.parent / step / "model.py"
+    packaged = _PACKAGE / "_entries" / step / ENTRY_FILE
+    in_checkout = _PACKAGE.parent.parent / step / ENTRY_FILE
     return (packaged if packaged.exists() else in_checkout).read_bytes()
 
 
-def step_files(step: str) -> dict[str, bytes]:
-    """Contents by path within the step's version folder."""
-    files = {
-        "model.py": entry_code(step),
-        "boxcar/__init__.py": b'"""The part of boxcar that this step runs."""\n',
-    }
+def library_files() -> dict[str, bytes]:
+    """Contents by path within a step's version folder."""
+    files = {f"{LIBRARY_FOLDER}/__init__.py": b'"""The part of boxcar that this step runs."""\n'}
     for path in _modules_of(STEP_PACKAGES):
-        files[f"boxcar/{path.relative_to(_PACKAGE).as_posix()}"] = path.read_bytes()
+        files[f"{LIBRARY_FOLDER}/{path.relative_to(_PACKAGE).as_posix()}"] = path.read_bytes()
     return files
+
+
+def step_files(step: str) -> dict[str, bytes]:
+    return {ENTRY_FILE: entry_code(step), **library_files()}
 
 
 def source_code() -> bytes:
     """All that decides what a build writes, for its fingerprint."""
-    entries = b"".join(entry_code(step) for step in ("preprocess", "detector", "postprocess"))
     modules = _modules_of((*STEP_PACKAGES, *_BUILD_PACKAGES))
-    return entries + b"".join(path.read_bytes() for path in modules)
+    return b"".join([*map(entry_code, STEPS), *(path.read_bytes() for path in modules)])
+
+
+def this_boxcar() -> str:
+    """Its version, and a hash of its code, since installs come from any commit."""
+    return f"{version('boxcar')}+{hashlib.sha256(source_code()).hexdigest()[:8]}"
 
 
 def _modules_of(packages: tuple[str, ...]) -> list[Path]:

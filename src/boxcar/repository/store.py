@@ -10,13 +10,12 @@ from __future__ import annotations
 import os
 import shutil
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from boxcar.backends.registry import backend_of
 from boxcar.core.cache import locked
 from boxcar.core.contract import BLANK, STAGED_SUFFIX, STEPS, step_name
 from boxcar.core.errors import ModelError
@@ -34,11 +33,17 @@ from boxcar.repository.configs import (
     read_config,
 )
 from boxcar.repository.history import Entry, History, now
-from boxcar.repository.step_code import entry_code, step_files
+from boxcar.repository.step_code import (
+    ENTRY_FILE,
+    LIBRARY_FOLDER,
+    entry_code,
+    python_steps,
+    step_files,
+)
 
 KEPT_VERSIONS = 3
 
-Stamp = list[tuple[Path, int, int]]
+Stamp = tuple[tuple[Path, int, int], ...]
 
 
 class Repository:
@@ -52,13 +57,20 @@ class Repository:
         return {name: version for name, version in versions.items() if version}
 
     def stamp(self, name: str, version: int) -> Stamp:
-        """Changes whenever a version's files do, or its build is repeated."""
-        is_live = version == self.version_in_use(name)
-        paths = [self.root / model / CONFIG_FILE for model in models_of(name) if is_live]
-        for model in models_of(name):
-            paths += files_under(self.root / model / str(version))
-        statuses = ((path, path.stat()) for path in paths)
-        return [(path, status.st_size, status.st_ctime_ns) for path, status in statuses]
+        """Changes whenever a version's graph or manifest does, or its build is repeated."""
+        return stamp_of(
+            [self.graph(name, version), self.root / name / str(version) / MANIFEST_FILE]
+        )
+
+    def own_models(self) -> list[str]:
+        """Those that users put there, which are no part of a detector."""
+        return [
+            folder.name
+            for folder in sorted(self.root.glob("[!.]*"))
+            if folder.name != BLANK
+            and any(folder.glob("[0-9]*"))
+            and not any(folder.glob(f"*/{MANIFEST_FILE}"))
+        ]
 
     def offer_again(self, name: str, version: int) -> None:
         """Has a running server try a version again, if it had failed to load."""
@@ -105,13 +117,25 @@ class Repository:
             history.staged = None
         return history
 
-    def configs(self, name: str, version: int) -> list[Config]:
-        """Of the version in use, with any changes made by hand."""
-        stored = [read_config(self.root / model) for model in models_of(name)]
-        # A change that was killed half way has left those of another version, or of two.
-        if all(set(each.version_policy.specific.versions) <= {version} for each in stored):
-            return stored
-        return detector_configs(self.manifest(name, version), version)
+    def outdated(self, name: str) -> list[int]:
+        """The kept versions whose step code is not this boxcar's. A bare Triton would run that."""
+        code, stale = {step: step_files(step) for step in STEPS}, []
+        for version in self.versions(name):
+            with suppress(ModelError):  # a damaged version never goes live
+                for step in python_steps(self.manifest(name, version)):
+                    folder = self.root / step_name(name, step) / str(version)
+                    if not all(_holds(folder / path, text) for path, text in code[step].items()):
+                        stale.append(version)
+                        break
+        return stale
+
+    def upgrade(self, name: str) -> list[int]:
+        """Gives every kept version this boxcar's step code. Returns those that lacked it."""
+        with self._changing() as staging, _uninterrupted():
+            live = self.require(name)
+            if upgraded := self._write_step_code(name, staging):
+                self._write_configs(detector_configs(self.manifest(name, live), live))
+        return upgraded
 
     def holding(self, name: str, fingerprint: str, staged: bool = False) -> int | None:
         """The version in use or the staged one, if it is this very build and is whole."""
@@ -174,7 +198,7 @@ class Repository:
             history = self.history(name)
             version = max(history.entries, default=0) + 1
             history.entries[version] = replace(entry or Entry(0), version=version, built_at=now())
-            manifest = replace(manifest, graph_sha256=sha256_of(graph), timed=True)
+            manifest = replace(manifest, graph_sha256=sha256_of(graph))
             for config, step in zip(
                 detector_configs(manifest, version), (*STEPS, None), strict=True
             ):
@@ -184,8 +208,8 @@ class Repository:
                 (folder.parent / CONFIG_FILE).write_text(config_text(config), encoding="utf-8")
                 if step == "detector":
                     shutil.copyfile(graph, folder / GRAPH_FILE)
-                if step and (step != "detector" or backend_of(manifest).runs_in_step):
-                    _write_files(folder, step_files(step))
+                if step and step in python_steps(manifest):
+                    write_files(folder, step_files(step))
             with _uninterrupted():
                 for model in models_of(name):
                     part = (
@@ -195,7 +219,7 @@ class Repository:
                 history.staged = version if stage else history.staged
                 history.write(self.root / name)
                 if not stage:
-                    self._go_live(history, manifest, version, "build")
+                    self._go_live(history, manifest, version, "build", staging)
             self._prune(name, history)
         return version
 
@@ -207,11 +231,11 @@ class Repository:
 
     def promote(self, name: str, staged: int, live: int) -> None:
         """Only while these two are still what they were when they were compared."""
-        with self._changing(), _uninterrupted():
+        with self._changing() as staging, _uninterrupted():
             current, history = self.require(name), self.history(name)
             if (current, history.staged) != (live, staged):
                 raise ModelError(f"{name} changed while it was compared. Promote it again.")
-            self._go_live(history, self.manifest(name, staged), staged, "promote")
+            self._go_live(history, self.manifest(name, staged), staged, "promote", staging)
 
     def record_comparison(self, name: str, version: int, comparison: dict[str, Any]) -> None:
         with self._changing():
@@ -223,7 +247,7 @@ class Repository:
     def roll_back(self, name: str, to: int | None = None) -> int:
         """Returns to a version that was live: by default, the one before that in use."""
         self.require(name)
-        with self._changing(), _uninterrupted():
+        with self._changing() as staging, _uninterrupted():
             current, history, kept = self.require(name), self.history(name), self.versions(name)
             if to is None:
                 to = next((version for version in history.chain[1:] if version in kept), None)
@@ -238,7 +262,7 @@ class Repository:
                     f"Version {to} of {name} was never live. `boxcar promote` checks a staged "
                     "version, and then makes it so."
                 )
-            self._go_live(history, self.manifest(name, to), to, "rollback")
+            self._go_live(history, self.manifest(name, to), to, "rollback", staging)
             if to == current:
                 self.offer_again(name, to)
         return to
@@ -270,19 +294,40 @@ class Repository:
             raise ModelError(f"{self.root} has no detector named {name}. {others}")
         return built[name]
 
-    def _go_live(self, history: History, manifest: Manifest, version: int, how: str) -> None:
+    def _go_live(
+        self, history: History, manifest: Manifest, version: int, how: str, staging: Path
+    ) -> None:
         """In an order that leaves any Triton a repository that loads, wherever it is cut off."""
         name, configs = manifest.name, detector_configs(manifest, version)
-        with suppress(ModelError):  # the configs in use are damaged
+        self._write_step_code(name, staging)  # the configs suit only this boxcar's steps
+        with suppress(ModelError):  # the version in use is damaged
             if (live := self.version_in_use(name)) and live != version:
-                before = self.configs(name, live)
+                before = detector_configs(self.manifest(name, live), live)
                 if can_share_configs(before, configs):
-                    pairs = zip(configs[:-1], before, strict=False)
-                    self._write_configs([for_versions(*pair, [live, version]) for pair in pairs])
-                    self._write_configs(configs[-1:])
+                    steps = [for_versions(config, [live, version]) for config in configs[:-1]]
+                    self._write_configs([*steps, configs[-1]])
         self._write_configs(configs)
         history.go_live(version, how, now())
         history.write(self.root / name)
+
+    def _write_step_code(self, name: str, staging: Path) -> list[int]:
+        """The code goes in before the manifest, because only newer code reads both formats."""
+        outdated = self.outdated(name)
+        for version in outdated:
+            manifest = self.manifest(name, version)
+            for step in python_steps(manifest):
+                folder = self.root / step_name(name, step) / str(version)
+                fresh = staging / f"code-{step}-{version}"
+                write_files(fresh, step_files(step))
+                folder.mkdir(parents=True, exist_ok=True)
+                with suppress(FileNotFoundError):
+                    (folder / LIBRARY_FOLDER).rename(fresh / "replaced")
+                for part in (LIBRARY_FOLDER, ENTRY_FILE):
+                    (fresh / part).replace(folder / part)
+            for model in models_of(name):
+                with suppress(FileNotFoundError):
+                    manifest.write(self.root / model / str(version))
+        return outdated
 
     def _write_configs(self, configs: list[Config]) -> None:
         for config in configs:
@@ -339,7 +384,12 @@ def files_under(folder: Path) -> list[Path]:
     ]
 
 
-def _write_files(folder: Path, files: dict[str, bytes]) -> None:
+def stamp_of(paths: Iterable[Path]) -> Stamp:
+    statuses = ((path, path.stat()) for path in paths)
+    return tuple((path, status.st_size, status.st_ctime_ns) for path, status in statuses)
+
+
+def write_files(folder: Path, files: dict[str, bytes]) -> None:
     for relative, content in files.items():
         (folder / relative).parent.mkdir(parents=True, exist_ok=True)
         (folder / relative).write_bytes(content)
@@ -347,8 +397,12 @@ def _write_files(folder: Path, files: dict[str, bytes]) -> None:
 
 def _update(path: Path, content: bytes) -> None:
     """Leaves an equal file alone, because a polling Triton reloads whatever is touched."""
-    if not (path.exists() and path.read_bytes() == content):
+    if not _holds(path, content):
         write_atomically(path, content)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content
 
 
 @contextmanager

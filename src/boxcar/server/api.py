@@ -9,9 +9,10 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from boxcar.build.choice import backends_allowed, choose_device, devices_asked_for
-from boxcar.build.settings import BuildSettings
+from boxcar.build.settings import BuildSettings, size_setting
 from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
 from boxcar.core.errors import UsageError, flag, needs_extra
+from boxcar.server.exposure import Exposure
 from boxcar.server.installation import Installation
 from boxcar.server.ports import LOCALHOST, Ports
 
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 class Server:
     """A running server."""
 
-    def __init__(self, supervisor: Supervisor, ports: Ports) -> None:
-        self._supervisor = supervisor
+    def __init__(self, supervisor: Supervisor, ports: Ports, key: str | None) -> None:
+        self._supervisor, self._key = supervisor, key
         self.url = str(ports.address("http", ports.http))
         self.grpc_url = str(ports.address("grpc", ports.grpc))
         self.metrics_url = f"{ports.address('http', ports.metrics)}/metrics"
@@ -31,10 +32,10 @@ class Server:
     @property
     def models(self) -> list[str]:
         """The names of the detectors being served."""
-        return [name for name, each in self._supervisor.releases.items() if not each.is_staged]
+        return list(self._supervisor.releases)
 
     def wait(self, timeout: float | None = None) -> None:
-        """Blocks for `timeout` seconds, or for good. Raises `ServerError` after a crash loop."""
+        """Blocks for `timeout` seconds, or for good. Raises if Triton no longer starts."""
         self._supervisor.wait(timeout)
 
 
@@ -49,6 +50,10 @@ def serve(
     metrics_port: int = METRICS_PORT,
     gpu: int | None = None,
     start_timeout: float = 300,
+    direct: bool = False,
+    inference_key: str | None = None,
+    max_request_bytes: int | str | None = None,
+    ingress_processes: int | None = None,
     **settings: Any,
 ) -> Iterator[Server]:
     """Runs a warmed Triton for the length of a `with` block. Its `url` is where to send images.
@@ -72,12 +77,17 @@ def serve(
         if checked.device == "cpu":
             raise UsageError("--gpu and --device cpu ask for different devices. Leave one out.")
         checked = replace(checked, device="gpu")
+    largest = (
+        None if max_request_bytes is None else size_setting("max_request_bytes", max_request_bytes)
+    )
+    exposure = Exposure(direct, inference_key, largest, ingress_processes)
     ports = Ports(host, http_port, grpc_port, metrics_port)
     ports.check()  # before a build that may take minutes
     installation = Installation.find()
     with needs_extra("server"):
         from boxcar.repository.store import Repository
         from boxcar.server.gpu import GpuChoice
+        from boxcar.server.public import Public
         from boxcar.server.supervisor import Supervisor
 
         choice = GpuChoice(installation, gpu)
@@ -91,10 +101,11 @@ def serve(
 
             store = build_into(store, model, checked)
 
-    with ports.reserved() as ports:
-        supervisor = Supervisor(installation, store, ports, choice, start_timeout)
+    with ports.reserved() as ports, Ports(http=0, grpc=0, metrics=0).reserved() as private:
+        public = Public(exposure, ports, private)
+        supervisor = Supervisor(installation, store, public, choice, start_timeout)
         try:
             supervisor.start()
-            yield Server(supervisor, ports)
+            yield Server(supervisor, ports, exposure.key)
         finally:
             supervisor.stop()

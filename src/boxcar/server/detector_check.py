@@ -13,8 +13,8 @@ from boxcar.client.address import Address
 from boxcar.core.arrays import Array
 from boxcar.core.contract import CANDIDATES, PIXELS
 from boxcar.core.errors import BoxcarError, ServerError
+from boxcar.server.copies import Release
 from boxcar.server.installation import Installation
-from boxcar.server.mirror import Release
 from boxcar.server.private import private_triton
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def detector_check(release: Release, installation: Installation, gpu: Gpu) -> Ch
         trial = release.running(engine, gpu.name)
         with private_triton(
             installation,
-            lambda mirror: mirror.write_detector(trial),
+            lambda _, mirror: mirror.write_detector(trial),
             gpu.environment,
             _BUILD_SECONDS,
         ) as ports:

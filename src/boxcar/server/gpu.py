@@ -9,8 +9,8 @@ from boxcar.backends.gpus.survey import Survey, survey, visible_gpus
 from boxcar.backends.onnxruntime.gpu_step import how_to_install
 from boxcar.backends.registry import BACKENDS, backend_of
 from boxcar.core.errors import ServerError
+from boxcar.server.copies import Release
 from boxcar.server.installation import Installation
-from boxcar.server.mirror import Release
 
 log = logging.getLogger(__name__)
 

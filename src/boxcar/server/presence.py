@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from boxcar.core.cache import cache_directory, locked
 from boxcar.core.files import write_atomically
@@ -13,8 +14,14 @@ from boxcar.core.files import write_atomically
 _STALE_SECONDS = 60
 
 
+class Presence(NamedTuple):
+    url: str
+    status_url: str
+    """Of the metrics port, which has the status route with `--direct` too, and needs no key."""
+
+
 @contextmanager
-def announced(repository: Path, url: str) -> Iterator[None]:
+def announced(repository: Path, presence: Presence) -> Iterator[None]:
     """In a file that is locked while this server lives."""
     with ExitStack() as stack:
         with suppress(OSError):  # with no cache to write to, commands need --url
@@ -23,19 +30,19 @@ def announced(repository: Path, url: str) -> Iterator[None]:
                 if not _is_held(other) and time.time() - other.stat().st_mtime > _STALE_SECONDS:
                     other.unlink()
             path = folder / f"{_key(repository)}-{os.urandom(4).hex()}"
-            write_atomically(path, url, durable=False)
+            write_atomically(path, " ".join(presence), durable=False)
             stack.callback(path.unlink, missing_ok=True)
             stack.enter_context(locked(path))
         yield
 
 
-def servers_of(repository: Path) -> list[str]:
-    urls = []
+def servers_of(repository: Path) -> list[Presence]:
+    found = []
     with suppress(OSError):
         for path in sorted(cache_directory("servers").glob(f"{_key(repository)}-*")):
-            with suppress(OSError):
-                urls += [path.read_text()] if _is_held(path) else []
-    return urls
+            with suppress(OSError, TypeError):
+                found += [Presence(*path.read_text().split())] if _is_held(path) else []
+    return found
 
 
 def _key(repository: Path) -> str:

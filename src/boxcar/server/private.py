@@ -6,17 +6,20 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from boxcar.backends.gpus.gpu import NO_GPU
-from boxcar.repository.store import Repository
+from boxcar.core.contract import BLANK, BLANK_ENSEMBLE
+from boxcar.server.copies import Copies
+from boxcar.server.exposure import Exposure
 from boxcar.server.installation import Installation
 from boxcar.server.mirror import Mirror
 from boxcar.server.ports import Ports
 from boxcar.server.process import TritonProcess
+from boxcar.server.public import Public
 
 
 @contextmanager
 def private_triton(
     installation: Installation,
-    fill: Callable[[Mirror], object],
+    fill: Callable[[Copies, Mirror], object],
     environment: Mapping[str, str] | None = None,
     start_seconds: float = 300,
 ) -> Iterator[Ports]:
@@ -27,7 +30,7 @@ def private_triton(
         Ports(http=0, grpc=0, metrics=0).reserved() as ports,
     ):
         mirror = Mirror(Path(scratch))
-        fill(mirror)
+        fill(Copies(Path(scratch)), mirror)
         flags = ["--disable-auto-complete-config"]
         triton = TritonProcess(installation, mirror.root, Path(scratch), ports, flags, environment)
         try:
@@ -37,7 +40,22 @@ def private_triton(
             triton.kill()
 
 
-def blank_models(mirror: Mirror) -> None:
-    repository = Repository(mirror.root.with_name("blank-repository"))
-    repository.add_blank()
-    mirror.copy_others(repository)
+def blank_models(copies: Copies, mirror: Mirror) -> None:
+    for name in (BLANK, BLANK_ENSEMBLE):
+        mirror.write(copies.blank(name))
+
+
+@contextmanager
+def blank_server(installation: Installation) -> Iterator[Ports]:
+    """The blank models behind an ingress, as `boxcar serve` has them."""
+    with (
+        private_triton(installation, blank_models) as triton,
+        Ports(http=0, grpc=0, metrics=0).reserved() as ports,
+    ):
+        public = Public(Exposure(), ports, triton)
+        try:
+            public.open()
+            public.serve_blank_models()
+            yield ports
+        finally:
+            public.close(None)

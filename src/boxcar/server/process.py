@@ -2,21 +2,22 @@
 
 import contextlib
 import secrets
-import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 import psutil
 
 from boxcar.client import control
 from boxcar.client.activity import read_activity
-from boxcar.core.contract import OPTION_HEADER_PREFIX, VITALS_VARIABLE
+from boxcar.client.address import Address
+from boxcar.core.contract import ARRIVED_PARAMETER, OPTION_HEADER_PREFIX
 from boxcar.core.errors import BoxcarError, ServerError
 from boxcar.server.installation import Installation
-from boxcar.server.ports import Ports
+from boxcar.server.ports import LOCALHOST, Ports
 from boxcar.server.triton_log import TritonLog, without_traceback
 
 _DRAIN_SECONDS = 25  # within the 30 that Kubernetes allows
@@ -37,17 +38,14 @@ class TritonProcess:
     ) -> None:
         """`scratch` holds `models`, and is deleted if this process dies first."""
         self.address = ports.address("http", ports.http)
-        self.metrics_address = ports.address("http", ports.metrics)
-        self.vitals = scratch / "vitals"
-        shutil.rmtree(self.vitals, ignore_errors=True)
-        self.vitals.mkdir()
+        self.metrics_address = Address("http", LOCALHOST, ports.metrics)
         self._key = secrets.token_hex(16)
-        self.shm_prefix = shm_prefix = f"boxcar_{secrets.token_hex(6)}_"
+        shm_prefix = f"boxcar_{secrets.token_hex(6)}_"
         ipv6 = ":" in ports.host
         http_host = f"ipv6:{ports.host}" if ipv6 else ports.host
         command = [
-            *installation.command(scratch),
-            f"--model-repository={models.relative_to(scratch)}",
+            *installation.command(models.parent),
+            f"--model-repository={models.name}",
             "--model-control-mode=explicit",
             "--load-model=*",
             "--strict-readiness=false",  # a new version that fails to load leaves the old one ready
@@ -55,9 +53,10 @@ class TritonProcess:
             f"--http-port={ports.http}",
             f"--grpc-address={f'[{ports.host}]' if ipv6 else ports.host}",
             f"--grpc-port={ports.grpc}",
-            f"--metrics-address={http_host}",
+            f"--metrics-address={LOCALHOST}",
             f"--metrics-port={ports.metrics}",
-            f"--http-header-forward-pattern=(?i)^{OPTION_HEADER_PREFIX}",
+            f"--http-header-forward-pattern=(?i)^({OPTION_HEADER_PREFIX}|{ARRIVED_PARAMETER})",
+            f"--grpc-header-forward-pattern=^{ARRIVED_PARAMETER}",
             f"--http-restricted-api={_CLOSED_APIS}:{_KEY_HEADER}={self._key}",
             f"--grpc-restricted-protocol={_CLOSED_APIS}:{_KEY_HEADER}={secrets.token_hex(16)}",
             f"--backend-config=python,shm-region-prefix-name={shm_prefix}",
@@ -70,10 +69,9 @@ class TritonProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=installation.environment()
-            | {VITALS_VARIABLE: str(self.vitals), **(environment or {})},
+            env=installation.environment() | dict(environment or {}),
             # Triton hands its paths to a shell unquoted, so it is given only relative ones.
-            cwd=scratch,
+            cwd=models.parent,
             start_new_session=True,  # Ctrl-C reaches boxcar alone, which stops things in order
         )
         assert self._reaper.stdout is not None
@@ -89,20 +87,11 @@ class TritonProcess:
         except psutil.Error:
             return []
 
-    @property
-    def pid(self) -> int:
-        """Of `tritonserver` itself."""
-        if processes := self.processes():
-            return processes[0].pid
-        raise ServerError(f"Triton exited: {self.log.reason()}")
-
-    def cpu_seconds(self, model: str | None = None) -> float:
-        """Of every process, or of one model's instances."""
+    def cpu_seconds(self) -> float:
         total = 0.0
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
-                if model is None or f"/{model}/" in " ".join(process.cmdline()):
-                    total += sum(process.cpu_times()[:2])
+                total += sum(process.cpu_times()[:2])
         return total
 
     def wait_until_ready(self, timeout: float) -> None:
@@ -122,14 +111,17 @@ class TritonProcess:
 
     def control(self, action: str, model: str, timeout: float) -> None:
         """Loads or unloads a model."""
-        path = f"/v2/repository/models/{model}/{action}"
+        path = f"/v2/repository/models/{quote(model)}/{action}"
         try:
             control.call(self.address, path, {}, timeout, {_KEY_HEADER: self._key})
         except BoxcarError as error:
             raise ServerError(without_traceback(str(error))) from error
 
     def drain(self) -> None:
-        """Refuses new connections, and waits until the requests in flight are answered."""
+        """Refuses new connections, and waits until the requests in flight are answered.
+
+        This is for `--direct`. Otherwise the ingress knows when they are.
+        """
         # Triton would itself wait for every idle kept-alive connection, up to its whole timeout.
         with contextlib.suppress(psutil.Error, IndexError, BoxcarError):
             self.processes()[0].terminate()

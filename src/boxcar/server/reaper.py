@@ -18,7 +18,9 @@ import sys
 from pathlib import Path
 
 # Triton puts twice the body of a form-encoded request, curl's default, on a thread's stack.
+# The ingress never sends one, but clients of `--direct` may.
 _STACK_BYTES = 512 * 2**20
+_OPEN_FILES = 65_536  # Triton never closes an idle connection
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -26,15 +28,14 @@ def main(scratch: str, shm_prefix: str, *command: str) -> int:
     ceiling = resource.getrlimit(resource.RLIMIT_STACK)[1]
     stack = _STACK_BYTES if ceiling == resource.RLIM_INFINITY else min(_STACK_BYTES, ceiling)
     resource.setrlimit(resource.RLIMIT_STACK, (stack, ceiling))
+    files, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, min(ceiling, _OPEN_FILES)), ceiling))
     # The steps of a dead Triton then become our children, to be reaped.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # boxcar gets these too, and decides
 
-    # Python ignores SIGXFSZ. So must Triton, or a region that meets its cap would kill it.
-    triton = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, start_new_session=True, restore_signals=False
-    )
+    triton = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
     orphaned = False
     try:
         while triton.poll() is None:

@@ -1,173 +1,190 @@
 """Telling a broken Triton or step from a busy one."""
 
+from __future__ import annotations
+
+import math
+import shutil
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from boxcar.client.activity import read_activity
+from boxcar.client.address import Address
 from boxcar.client.canary import send_canary
-from boxcar.core.contract import CANARY_SECONDS, DEAD_STEP, STEPS, step_name
+from boxcar.client.statistics import totals_of
+from boxcar.core.contract import CANARY_SECONDS, DEAD_STEP
 from boxcar.core.errors import BoxcarError, UnavailableError
-from boxcar.core.manifest import Manifest
-from boxcar.server.instances import Instance, Instances
-from boxcar.server.mirror import Release
+from boxcar.server.copies import Copy, Release
 from boxcar.server.process import TritonProcess
 
-_CANARY_TIMEOUT = 2  # a slow canary proves nothing; it stays queued, where its progress is watched
-_CANARY_FAILURES = 3
-_MORE_THAN_CANARIES = 20
-_STOPPED_SECONDS = 3
-_REAPED_SECONDS = 0.2
-_LEAST_STALL_SECONDS = 12
-_SLOWEST_PIXELS_A_SECOND = 1e6
-_SAMPLE_SECONDS = 0.5
+MIN_STALL_SECONDS = 12
+_STOPPED_SECONDS, _REAPED_SECONDS = 3, 0.15
+_MAX_CANARY_FAILURES = 3
+_STUB, _SHM = "triton_python_backend_stub", Path("/dev/shm")
+_GROWN_BYTES = 16 * 2**20
 
 
 class Fault(NamedTuple):
     reason: str
-    models: tuple[str, ...] = ()
-    """To be reloaded. With none, only a restart of Triton helps."""
-    broken: tuple[Instance, ...] = ()
-    """Of their instances, those that will not finish what they hold."""
+    models: Collection[str]
+    """Those whose processes are to be replaced."""
 
 
-class Watchdog:
-    def __init__(self, triton: TritonProcess, instances: Instances) -> None:
-        self._triton, self._instances = triton, instances
-        self._batch_seconds: dict[str, float] = {}
-        self._decode_seconds: dict[str, float] = {}
-        self.has_served_clients = False
-        self.reset()
+class Instance(NamedTuple):
+    """One process of a Python model."""
 
-    def expect(self, manifest: Manifest, image_seconds: float) -> None:
-        """Sets how long a detector's steps may take, from the time that one image took."""
-        seconds = {manifest.name: image_seconds * manifest.batching.max_batch}
-        self._batch_seconds = self._batch_seconds | seconds  # another thread reads the old dict
-        first_step = step_name(manifest.name, STEPS[0])
-        self._decode_seconds[first_step] = manifest.limits.max_pixels / _SLOWEST_PIXELS_A_SECOND
+    process: psutil.Process
+    model: str
+    version: str
+    region: Path
+    """Its shared memory."""
 
-    def reset(self) -> None:
-        """After models were loaded or unloaded, when earlier readings no longer compare."""
-        self._instances.look()
-        self._next_canary = time.monotonic() + CANARY_SECONDS
-        self._failures: dict[str, int] = {}
-        self._slow: set[str] = set()
-        self._finished: dict[str, float] = {}
-        self._since: dict[object, tuple[float, float]] = {}
 
-    def fault(
-        self, releases: Mapping[str, Release], others: Collection[str], changing: Collection[str]
-    ) -> Fault | None:
-        """Call about once a second. Detectors that are `changing` may be missing or slow."""
-        if not self._triton.is_running():
-            return Fault("Triton exited")
-        versions = {
-            step_name(name, step): str(release.step_version)
-            for name, release in releases.items()
-            for step in STEPS
+class Processes:
+    """Of one run of Triton. They are remembered, because a dead one no longer says its name."""
+
+    def __init__(self, triton: TritonProcess) -> None:
+        self._triton = triton
+        self._main: psutil.Process | None = None
+        self._instances: dict[psutil.Process, Instance] = {}
+        self._statuses: dict[psutil.Process, tuple[str, float]] = {}
+
+    def look(self) -> set[Instance]:
+        """Finds new instances. Returns all that are loading, serving or newly dead."""
+        found = self._triton.processes()
+        self._main, others = next(iter(found), None), found[1:]
+        self._instances = {
+            each: self._instances[each] for each in others if each in self._instances
         }
-        serving = [
-            each
-            for each in self._instances.look()
-            if each.model in others or versions.get(each.model) == each.version
-        ]
-        steady = [name for name in releases if name not in changing]
-        return (
-            self._triton_stopped()
-            or next(filter(None, map(self._instance_fault, serving)), None)
-            or self._stall(steady, serving)
-            or self._canary_fault(steady)
+        self._statuses = {k: v for k, v in self._statuses.items() if k in found}
+        for process in set(others) - self._instances.keys():
+            with suppress(psutil.Error, ValueError):
+                program, entry, region, *_ = map(Path, process.cmdline())
+                if program.name == _STUB and self._main and process.ppid() == self._main.pid:
+                    model, version = entry.parent.parts[-2:]
+                    self._instances[process] = Instance(process, model, version, _SHM / region.name)
+        return set(self._instances.values())
+
+    def kill(self, models: Collection[str], spared: Collection[Instance] = ()) -> None:
+        """Triton keeps a replaced model's dead processes, so they are forgotten here."""
+        for instance in self.look().difference(spared):
+            if instance.model in models:
+                with suppress(psutil.Error):
+                    instance.process.kill()
+                    _await_death(instance.process)
+                del self._instances[instance.process]
+
+    def triton_fault(self) -> str | None:
+        if not self._triton.is_running():
+            return "Triton exited"
+        is_stopped = self._main and self._has_been(
+            self._main, psutil.STATUS_STOPPED, _STOPPED_SECONDS
         )
+        return "its process is stopped" if is_stopped else None
 
-    @property
-    def _stall_seconds(self) -> float:
-        return max(_LEAST_STALL_SECONDS, 5 * max(self._batch_seconds.values(), default=0))
-
-    def _triton_stopped(self) -> Fault | None:
-        try:
-            stopped = self._triton.processes()[0].status() == psutil.STATUS_STOPPED
-        except (psutil.Error, IndexError):
-            return None
-        long = self._lasted("stopped", stopped) > _STOPPED_SECONDS
-        return Fault("its process is stopped") if long else None
-
-    def _instance_fault(self, instance: Instance) -> Fault | None:
-        # Triton neither restarts nor reaps a step that dies, and its health routes stay green.
-        model, status = instance.model, instance.status
-        if status == psutil.STATUS_ZOMBIE:
-            time.sleep(_REAPED_SECONDS)  # as one that was unloaded would be
-            if instance.status == psutil.STATUS_ZOMBIE:
-                return Fault(f"a process of {model} died", (model,), (instance,))
-        if self._lasted(instance.process, status == psutil.STATUS_STOPPED) > _STOPPED_SECONDS:
-            return Fault(f"a process of {model} is stopped", (model,), (instance,))
-        since = self._instances.vitals(instance).busy_since
-        # Timed from the first look at this batch, as the machine may have been paused before.
-        busy = self._lasted((instance.process, "batch"), since)
-        if busy > self._stall_seconds and not self._is_decoding(model, busy):
-            return Fault(f"a process of {model} has hung", (model,), (instance,))
+    def fault_of(self, served: Copy) -> Fault | None:
+        """Triton neither restarts nor reaps a step that dies, and its health routes stay green."""
+        for process, model, _, _ in self._of(served):
+            # One that was unloaded is dead too, until Triton reaps it a moment later.
+            if self._has_been(process, psutil.STATUS_ZOMBIE, _REAPED_SECONDS):
+                return Fault(f"a process of {model} died", [model])
+            if self._has_been(process, psutil.STATUS_STOPPED, _STOPPED_SECONDS):
+                return Fault(f"a process of {model} is stopped", [model])
         return None
 
-    def _stall(self, detectors: Collection[str], serving: Collection[Instance]) -> Fault | None:
-        """Under overload every queue still moves. A hung step has work, and finishes none."""
-        try:
-            models = read_activity(self._triton.metrics_address)
-        except BoxcarError:
-            silent = self._lasted("silent", True) > self._stall_seconds
-            return Fault("it does not answer") if silent else None
-        self._lasted("silent", False)
-        watched = {step_name(name, step) for name in detectors for step in STEPS}
-        for model, activity in models.items():
-            stuck = activity.waiting > 0 and self._finished.get(model) == activity.finished
-            self._finished[model] = activity.finished
-            if model.endswith(STEPS[-1]) and activity.finished > _MORE_THAN_CANARIES:
-                self.has_served_clients = True
-            stalled = self._lasted(("stall", model), stuck and model in watched)
-            if stalled > self._stall_seconds and not self._is_decoding(model, stalled):
-                # Triton's own backends run in its threads, which nothing else can end.
-                own = tuple(each for each in serving if each.model == model)
-                return Fault(f"{model} has hung", (model,) if own else (), own)
-        return None
+    def bloated(self) -> set[str]:
+        """The models that large requests have grown, if /dev/shm is short. No region shrinks."""
+        sizes = {}
+        for instance in self._instances.values():
+            with suppress(OSError):
+                sizes[instance] = instance.region.stat().st_size
+        grown = {instance: size for instance, size in sizes.items() if size > _GROWN_BYTES}
+        is_short = sum(grown.values()) > shutil.disk_usage(_SHM).free
+        return {instance.model for instance in grown if is_short}
 
-    def _is_decoding(self, model: str, stalled: float) -> bool:
-        """A huge image can outlast the stall limit. It keeps a core busy; a hang seldom does."""
-        if stalled > self._decode_seconds.get(model, 0):
+    def _of(self, served: Copy) -> Iterable[Instance]:
+        version = str(served.step_version) if isinstance(served, Release) else None
+        models = served.models
+        own = (each for each in self._instances.values() if each.model in models)
+        return (each for each in own if version in (None, each.version))
+
+    def _has_been(self, process: psutil.Process, status: str, seconds: float) -> bool:
+        try:
+            current = process.status()
+        except psutil.Error:
             return False
-        used = self._triton.cpu_seconds(model)
-        time.sleep(_SAMPLE_SECONDS)
-        return self._triton.cpu_seconds(model) - used > _SAMPLE_SECONDS / 10
+        if self._statuses.get(process, ("",))[0] != current:
+            self._statuses[process] = current, time.monotonic()
+        return current == status and time.monotonic() - self._statuses[process][1] >= seconds
 
-    def _canary_fault(self, detectors: Collection[str]) -> Fault | None:
-        if time.monotonic() < self._next_canary:
-            return None
-        self._next_canary = time.monotonic() + CANARY_SECONDS
-        for name in detectors:
-            try:
-                send_canary(self._triton.address, name, _CANARY_TIMEOUT)
-            except BoxcarError as error:
-                if isinstance(error, UnavailableError) and DEAD_STEP not in str(error):
-                    # Busy or hung. A second canary makes a queue, so that `_stall` can tell which.
-                    if name not in self._slow:
-                        self._next_canary = 0
-                    self._slow.add(name)
-                    continue
-                self._next_canary = 0
-                self._failures[name] = failures = self._failures.get(name, 0) + 1
-                if failures >= _CANARY_FAILURES:
-                    steps = tuple(step_name(name, step) for step in STEPS)
-                    return Fault(f"{name} keeps failing ({error})", steps)
-            else:
-                self._failures[name] = 0
-                self._slow.discard(name)
+
+def _await_death(process: psutil.Process) -> None:
+    """Until then it still says its name, and would be taken for a new instance."""
+    deadline = time.monotonic() + 1
+    while process.cmdline() and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+class Canary(NamedTuple):
+    """What came of one."""
+
+    sent: float
+    is_answered: bool
+    error: str | None = None
+    successes: int | None = None
+    """Triton's count for the detector, if the canary went unanswered and Triton gave one."""
+
+
+def run_canary(address: Address, name: str, timeout: float) -> Canary:
+    sent = time.monotonic()
+    try:
+        send_canary(address, name, timeout)
+    except BoxcarError as error:
+        if not isinstance(error, UnavailableError) or DEAD_STEP in str(error):
+            return Canary(sent, True, str(error))
+        with suppress(BoxcarError):
+            return Canary(sent, False, successes=totals_of(address, name).succeeded)
+        return Canary(sent, False)
+    return Canary(sent, True)
+
+
+class Health:
+    """Whether a detector answers. A slow canary proves nothing while other requests succeed."""
+
+    def __init__(self, release: Release, image_seconds: float, now: float) -> None:
+        self._release = release
+        batch_seconds = image_seconds * release.manifest.batching.max_batch
+        self._stall_seconds = max(MIN_STALL_SECONDS, 5 * batch_seconds)
+        self.canary_timeout = self._stall_seconds / 4
+        self._checked_at = self._progress_at = now
+        self._answered: float = -math.inf
+        self._successes: int | None = None
+        self._errors: list[str] = []
+        self._is_doubtful = False
+
+    def is_due(self, now: float, overdue_since: float) -> bool:
+        """`overdue_since` is that of the oldest request which the ingress has in Triton."""
+        is_late = now - max(overdue_since, self._checked_at) > self.canary_timeout
+        return self._is_doubtful or is_late or now - self._checked_at > CANARY_SECONDS
+
+    def record(self, canary: Canary, now: float) -> None:
+        if canary.is_answered or canary.successes not in (None, self._successes):
+            self._progress_at = now
+        if canary.is_answered and not canary.error:
+            self._answered, self._errors = canary.sent, []
+        self._errors += filter(None, [canary.error])
+        self._checked_at, self._successes = now, canary.successes or self._successes
+        self._is_doubtful = bool(canary.error) or not canary.is_answered
+
+    def fault(self, overdue_since: float) -> Fault | None:
+        name, steps = self._release.name, self._release.models
+        if len(self._errors) >= _MAX_CANARY_FAILURES:
+            return Fault(f"{name} keeps failing ({self._errors[-1]})", steps)
+        if self._checked_at - self._progress_at > self._stall_seconds:
+            return Fault(f"{name} has hung", steps)
+        if self._answered - overdue_since > self._stall_seconds:  # much later ones have passed it
+            return Fault(f"a process of {name} has hung", steps)
         return None
-
-    def _lasted(self, subject: object, value: float) -> float:
-        """For how long a condition has held, or a value other than 0 has stayed, at every look."""
-        if not value:
-            self._since.pop(subject, None)
-            return 0
-        seen = self._since.get(subject)
-        if seen is None or seen[0] != value:
-            seen = self._since[subject] = value, time.monotonic()
-        return time.monotonic() - seen[1]

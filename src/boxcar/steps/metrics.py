@@ -2,7 +2,6 @@
 
 from __future__ import annotations  # Triton adds its classes to pb_utils only after this import
 
-import os
 import threading
 import time
 from bisect import bisect_left
@@ -11,13 +10,6 @@ from itertools import accumulate
 
 import triton_python_backend_utils as pb_utils
 
-from boxcar.core.contract import RESTARTS_VARIABLE
-from boxcar.core.errors import (
-    AbandonedError,
-    OverloadedError,
-    RequestError,
-    UnavailableError,
-)
 from boxcar.core.timing import BATCH_BUCKETS, REQUEST_BUCKETS, STEP_BUCKETS, Timing
 
 _COUNTERS = {
@@ -36,23 +28,13 @@ _HISTOGRAMS: dict[str, tuple[str, Sequence[float]]] = {
     "boxcar_batch_size": ("The batch that each image was in", BATCH_BUCKETS),
     "boxcar_score": ("Scores of the objects returned", [tenth / 10 for tenth in range(1, 10)]),
 }
-_CAUSES = (
-    (RequestError, "option"),
-    (OverloadedError, "overload"),
-    (AbandonedError, "abandoned"),
-    (UnavailableError, "reloading"),
-)
 _FLUSH_SECONDS = 1.0
 _MOST_CLASSES, _OTHER_CLASSES = 100, b"(others)"
 
 _Labels = tuple[tuple[str, str], ...]
 _Key = tuple[str, _Labels]
 # Prometheus sees no increase in a series' first value, so those that alerts watch start at 0.
-_WATCHED: tuple[_Key, ...] = (
-    ("boxcar_images_total", ()),
-    ("boxcar_cut_images_total", ()),
-    *(("boxcar_refusals_total", (("cause", cause),)) for _, cause in _CAUSES),
-)
+_WATCHED: tuple[_Key, ...] = (("boxcar_images_total", ()), ("boxcar_cut_images_total", ()))
 
 
 class StepMetrics:
@@ -64,7 +46,7 @@ class StepMetrics:
 
     def __init__(self, model: str) -> None:
         self._model = model
-        self._totals: dict[_Key, float] = dict.fromkeys(_WATCHED, 0)
+        self._totals: dict[_Key, float] = {}
         self._histograms: dict[_Key, list[float]] = {}
         """The count in each bucket alone, then the sum."""
         self._classes: dict[bytes, list[float]] = {}
@@ -74,21 +56,15 @@ class StepMetrics:
         self._metrics: dict[_Key, pb_utils.Metric] = {}
         self._closing = threading.Event()
         self._flusher = threading.Thread(target=self._flush_regularly, daemon=True)
-        family = pb_utils.MetricFamily
         try:
-            self._restart_family = family(
-                name="boxcar_restarts", description="Times Triton was restarted", kind=family.GAUGE
-            )
-            self._restarts = self._restart_family.Metric(labels={})
-            self._restarts.set(int(os.environ.get(RESTARTS_VARIABLE, 0)))
+            for key in _WATCHED:
+                self._metric(key)
         except pb_utils.TritonModelException:
             return  # this Triton runs with metrics off
         self._flusher.start()
 
-    def count_refusal(self, error: BaseException) -> None:
-        cause = next((cause for kind, cause in _CAUSES if isinstance(error, kind)), None)
-        if cause:
-            self._add("boxcar_refusals_total", 1, ("cause", getattr(error, "cause", cause)))
+    def count_refusal(self, cause: str) -> None:
+        self._add("boxcar_refusals_total", 1, ("cause", cause))
 
     def count_image(self, seconds: float) -> None:
         self._add("boxcar_decode_seconds_total", seconds)
@@ -122,7 +98,6 @@ class StepMetrics:
         if self._flusher.is_alive():
             self._flusher.join()
         self._metrics.clear()  # Triton wants each metric gone before its family
-        self.__dict__.pop("_restarts", None)
 
     def _add(self, name: str, amount: float, *labels: tuple[str, str]) -> None:
         with self._counting:

@@ -3,40 +3,42 @@
 from __future__ import annotations  # Triton adds its classes to pb_utils only after this import
 
 import json
+import re
+import time
 import traceback
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from functools import lru_cache, wraps
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar, cast
 
 import triton_python_backend_utils as pb_utils
 
 from boxcar.core.arrays import Array, Outputs
-from boxcar.core.errors import RequestError, UnavailableError, quoted
+from boxcar.core.contract import ARRIVED_PARAMETER
+from boxcar.core.errors import RequestError, quoted
 from boxcar.core.manifest import Manifest
 from boxcar.core.options import OptionReader, Options
-from boxcar.steps.vitals import OwnVitals
 
 _LONGEST_REMEMBERED = 2000
-_VITALS = OwnVitals()  # a process is one instance
-
-Execute = TypeVar("Execute", bound=Callable[..., object])
-
-
-def watched(execute: Execute) -> Execute:
-    """Lets the supervisor see how long a batch has been under way."""
-
-    @wraps(execute)
-    def marked(*arguments: object) -> object:
-        with _VITALS:
-            return execute(*arguments)
-
-    return cast(Execute, marked)
+_ARRIVED = re.compile(rf'"{ARRIVED_PARAMETER}":"([0-9.]{{1,30}})"')
 
 
 def version_directory(args: Mapping[str, str]) -> Path:
     return Path(args["model_repository"], args["model_version"])
+
+
+def served_name(args: Mapping[str, str]) -> str:
+    """Of the step's detector."""
+    return Path(args["model_repository"]).name.rpartition("_")[0]
+
+
+def arrival_of(request: pb_utils.InferenceRequest) -> float:
+    """When it reached the ingress. Triton does not say, so with no ingress it is now."""
+    now, stated = time.monotonic(), _ARRIVED.search(request.parameters())
+    with suppress(ValueError):
+        return min(now, float(stated[1])) if stated else now
+    return now
 
 
 def tensor(request: pb_utils.InferenceRequest, name: str) -> Array:
@@ -75,12 +77,8 @@ def respond_when_done(
     sender = request.get_response_sender()
 
     def send(done: Future[Outputs]) -> None:
-        try:
-            sender.send(_outcome(done, request_id), pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
-        finally:
-            _VITALS.defer(-1)
+        sender.send(_outcome(done, request_id), pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
-    _VITALS.defer(1)
     result.add_done_callback(send)
     return None
 
@@ -105,8 +103,6 @@ def _success(outputs: Outputs) -> pb_utils.InferenceResponse:
 def _failure(error: BaseException, request_id: str) -> pb_utils.InferenceResponse:
     if isinstance(error, RequestError):
         failure = pb_utils.TritonError(str(error), pb_utils.TritonError.INVALID_ARG)
-    elif isinstance(error, UnavailableError):
-        failure = pb_utils.TritonError(str(error), pb_utils.TritonError.UNAVAILABLE)
     else:
         about = f"[request id: {quoted(request_id, 200)}] " if request_id else ""
         pb_utils.Logger.log_error(about + "".join(traceback.format_exception(error)))
@@ -124,7 +120,7 @@ class RequestOptions:
 
     def of(self, request: pb_utils.InferenceRequest) -> Options:
         try:
-            text = request.parameters()
+            text = _ARRIVED.sub('"x-":0', request.parameters())  # it differs each time
         except UnicodeDecodeError as error:
             raise RequestError("The options are not valid UTF-8.") from error
         return self._remembered(text) if len(text) < _LONGEST_REMEMBERED else self._parse(text)

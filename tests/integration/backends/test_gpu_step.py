@@ -133,8 +133,8 @@ def test_triton_accepts_the_warm_up_of_its_own_backend(max_batch, triton, tiny_m
     own = boxcar.build(tiny_model, tmp_path / "own", backend="onnxruntime", **usual)
     root = Repository(boxcar.build(tiny_model, tmp_path / "r", backend="onnxruntime-gpu", **usual))
 
-    def fill(mirror):
-        release = mirror.copy_release(root, "detect", 1)
+    def fill(copies, mirror):
+        release = copies.detector(root, "detect", 1)
         release.configs[1].model_warmup.extend(read_config(own / "detect_detector").model_warmup)
         mirror.write_detector(release)
 

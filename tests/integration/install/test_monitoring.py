@@ -2,10 +2,9 @@
 
 import json
 import re
-import shutil
 import time
 from bisect import bisect_left
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from urllib.parse import urlencode
 
 import pytest
@@ -17,8 +16,9 @@ import boxcar
 from boxcar.client import control
 from boxcar.core.timing import REQUEST_BUCKETS
 
+from tests.support.faults import Faults
 from tests.support.gateways import serving
-from tests.support.in_process import error_line, patch_step, run
+from tests.support.in_process import error_line, run
 from tests.support.programs import listening
 from tests.support.project import ROOT, replaced
 from tests.support.scenes import IMAGE, scene
@@ -32,12 +32,16 @@ RULES = yaml.safe_load((FILES / "alerts.yml").read_text())["groups"][0]["rules"]
 def site(triton, tiny_repository, video, program, tmp_path_factory):
     """The detector takes a known time, beside which the noise of other tests is small."""
     folder, address = tmp_path_factory.mktemp("monitoring"), free_address()
-    root = shutil.copytree(tiny_repository, folder / "r")
-    patch_step(root / "detect_detector/1", "execute", "time.sleep(0.2)")
+    faults = Faults(folder / "faults")
+    faults.add("detect_detector", "execute", 0.2)
     scene().save(folder / "photo.png")
     streams = [{"id": "clip", "source": str(video), "max_fps": 0.5}]
     streams.append({"id": "lost", "source": "rtsp://127.0.0.1:9/none"})
-    with serving(root, folder, streams, f"--api-key={KEY}") as gateway:
+    with ExitStack() as running:
+        with pytest.MonkeyPatch.context() as patch:
+            faults.install(patch)
+            started = serving(tiny_repository, folder, streams, f"--api-key={KEY}")
+            gateway = running.enter_context(started)
         (folder / "key").write_text(KEY)
         config = (FILES / "prometheus.yml").read_text()
         changes = {

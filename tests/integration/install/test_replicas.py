@@ -1,10 +1,11 @@
 """Two Tritons behind a proxy, and two gateways that split the cameras."""
 
 import json
+import socket
 import subprocess
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 
 import psutil
@@ -80,3 +81,19 @@ def test_each_camera_is_read_once_whoever_dies(server, tiny_repository, program,
         gateways[1] = stack.enter_context(gateway_alone(proxy, 1, tmp_path))
         assert_all_publish()
         assert opened == Counter(CAMERAS + CAMERAS[1::2])
+
+
+def test_a_gateway_whose_triton_drops_connections_answers_503(server, program, tmp_path):
+    (tmp_path / "streams.yaml").write_text("[]")
+    proxy = free_address()
+    site = f"server {{ listen {proxy.authority}; location / {{ proxy_pass {server.url}; }} }}"
+    with ExitStack() as stack:
+        with nginx(program, site, proxy, tmp_path):
+            gateway = stack.enter_context(gateway_alone(proxy, 0, tmp_path))
+            assert gateway.call("POST", "/detect", IMAGE).status == 200
+        # Linux drops the packets for a listener whose backlog is full.
+        stack.enter_context(socket.create_server((proxy.host, proxy.port), backlog=0))
+        with suppress(TimeoutError):
+            while True:
+                stack.enter_context(socket.create_connection((proxy.host, proxy.port), 0.5))
+        gateway.call("POST", "/detect", IMAGE).refused(503)  # the call gives up after 30 s

@@ -15,8 +15,9 @@ from boxcar.measure.probe import regression
 from boxcar.measure.probe.conditions import Condition
 from boxcar.measure.probe.ladder import CHAIN
 from boxcar.measure.probe.regression import Baseline
+from boxcar.measure.probe.run import Plan, endpoints_of, probe
 
-from tests.support.in_process import error_line, patch_step, run
+from tests.support.in_process import error_line, run
 from tests.support.probe_rounds import TYPICAL, rounds
 from tests.support.project import ROOT, replaced
 
@@ -30,7 +31,7 @@ def test_the_launcher_starts_its_own_server(triton, program, tmp_path):
     report = json.loads(
         subprocess.run([sys.executable, launcher, *flags], capture_output=True).stdout
     )
-    assert [rung["name"] for rung in report["ladder"]] == list(TYPICAL)
+    assert [rung["name"] for rung in report["ladder"]] == [*TYPICAL, "ingress"]
     assert len(report["variations"]) == 6 and report["fixed_rate"]["count"] == 25
     blank = report["ladder"][2]
     assert sum(map(len, blank["samples_ms"])) == blank["count"]
@@ -55,8 +56,22 @@ def test_an_image_adds_the_ensemble_and_its_steps(protocol, server, photo):
     ]
     done = run("probe", *flags, *QUICK, "--protocol", protocol)
     assert done.returncode == 0
-    for rung in ("detector ensemble", "preprocess step", "detector step", "postprocess step", "#"):
+    for rung in (
+        "\ningress ",
+        "detector ensemble",
+        "preprocess step",
+        "postprocess step",
+        "#",
+    ):
         assert rung in done.stdout
+
+
+def test_from_another_machine_every_rung_includes_the_ingress(server, photo, monkeypatch):
+    monkeypatch.setattr("boxcar.measure.probe.run._is_this_machine", lambda _: False)
+    plan = Plan(image=photo.read_bytes(), ladder_only=True, seconds=0.1)
+    report = probe(endpoints_of(server.url, None), plan)
+    assert [rung.name for rung in report.ladder] == [*TYPICAL, "detector ensemble"]
+    assert "Every rung includes the ingress" in report.notes[0]
 
 
 def test_other_traffic_is_noticed(server, photo):
@@ -65,11 +80,11 @@ def test_other_traffic_is_noticed(server, photo):
     assert "Other traffic reached detect" in done.stderr
 
 
-def test_the_watchdog_is_not_other_traffic(triton, own_repository, photo):
+def test_the_watchdog_is_not_other_traffic(triton, tiny_repository, faults, photo):
     """The detector is slow, so that the watchdog's inference is sure to fall into a turn."""
-    patch_step(own_repository / "detect_detector/1", "execute", "time.sleep(0.2)")
+    faults.add("detect_detector", "execute", 0.2)
     flags = ["--image", photo, "--gap=0", "--payload=1", "--seconds=7", "--no-curl", "--json"]
-    with Served("--repository", own_repository) as served:
+    with Served("--repository", tiny_repository) as served:
         report = json.loads(run("probe", "--url", served.url, *flags).stdout)
     assert not [note for note in report["notes"] if "Other traffic" in note]
     shares = {rung["name"]: rung["share_ms"] for rung in report["ladder"]}
@@ -188,4 +203,4 @@ def test_the_fixture_in_a_users_suite(pytester, server):
         "-m", "latency", f"--boxcar-url={server.url}", "--boxcar-save-baselines"
     )
     chosen.assert_outcomes(passed=1, failed=1)
-    assert Baseline.read(pytester.path / "saved.json").rounds.keys() == TYPICAL.keys()
+    assert Baseline.read(pytester.path / "saved.json").rounds.keys() == {*TYPICAL, "ingress"}

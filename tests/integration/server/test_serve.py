@@ -22,8 +22,8 @@ from boxcar.cli.serve import CURL_LINE
 from boxcar.client import wire
 from boxcar.server.ports import Ports
 
-from tests.support.in_process import error_line, patch_step, run
-from tests.support.project import ROOT, replaced
+from tests.support.in_process import error_line, run
+from tests.support.project import FREE, ROOT, replaced, thorough
 from tests.support.scenes import IMAGE, assert_finds, scene
 
 pytestmark = pytest.mark.usefixtures("triton")
@@ -68,7 +68,7 @@ def test_serves_a_model_on_localhost_and_prints_a_curl_line(tiny_model):
                 c for p in psutil.Process(process.pid).children(True) for c in p.net_connections()
             ]
             hosts = [c.laddr.ip.removeprefix("::ffff:") for c in sockets if c.status == "LISTEN"]
-            assert hosts == ["127.0.0.1"] * 3
+            assert hosts == ["127.0.0.1"] * 6  # the ingress's ports, and Triton's
         finally:
             process.terminate()
 
@@ -96,19 +96,16 @@ def test_any_temporary_folder(name, tiny_repository, tmp_path):
         assert_finds(boxcar.Client(served.url).detect(IMAGE))
 
 
-def test_sigterm_finishes_the_requests_in_flight(own_repository, tmp_path):
-    slow = tmp_path / "slow"
-    patch_step(
-        own_repository / "detect_detector/1", "execute", f"while Path({str(slow)!r}).exists(): pass"
-    )
-    with Served("--repository", own_repository) as served, ThreadPoolExecutor(6) as pool:
-        slow.touch()
-        client = boxcar.Client(served.url, retry_for=0)
-        answers = [pool.submit(client.detect, IMAGE) for _ in range(6)]
+@pytest.mark.parametrize("flags", [(), thorough(("--direct",))])
+def test_sigterm_finishes_the_requests_in_flight(flags, tiny_repository, faults):
+    with Served("--repository", tiny_repository, *flags) as served, ThreadPoolExecutor(6) as pool:
+        faults.add("detect_detector", "execute", "hold")
+        clients = [boxcar.Client(url, retry_for=0) for url in (served.url, served.grpc_url)]
+        answers = [pool.submit(client.detect, IMAGE) for client in clients * 3]
         wait_for(lambda: served.metric("nv_inference_request_success", "preprocess") >= 8)
         served.process.terminate()
         time.sleep(2)
-        slow.unlink()
+        faults.clear()
         for answer in answers:
             assert_finds(answer.result())
         assert served.process.wait(60) == 0
@@ -147,10 +144,14 @@ def test_a_build_setting_without_a_model(flag, tiny_repository):
     assert "build setting" in failure("--repository", tiny_repository, flag, status=2)
 
 
-def test_a_step_that_fails_to_load(own_repository):
-    patch_step(own_repository / "detect_detector/1", "initialize", "raise OSError")
-    said = failure("--repository", own_repository)
-    assert "failed to load 'detect_detector'" in said and len(said) < 700
+def test_a_step_that_fails_to_load(tiny_repository, faults):
+    faults.add("detect_detector", "initialize", "fail")
+    with (
+        pytest.raises(boxcar.ServerError) as raised,
+        boxcar.serve(repository=tiny_repository, **FREE),
+    ):
+        pass
+    assert "failed to load 'detect_detector'" in str(raised.value) and len(str(raised.value)) < 700
 
 
 def test_a_damaged_graph(own_repository):

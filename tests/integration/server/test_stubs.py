@@ -11,8 +11,8 @@ from tests.support.in_process import request
 
 
 def test_the_stubs_behave_as_the_real_module_does(triton):
-    def fill(mirror):
-        blank_models(mirror)
+    def fill(copies, mirror):
+        blank_models(copies, mirror)
         shutil.copyfile(contract.__file__, mirror.root / "blank/1/model.py")
 
     parameters = {"text": "é", "whole": 3, "fraction": 0.25, "truth": True}

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import time
+from functools import partial
 
 import pytest
 from tools.chaos import recovery_seconds
@@ -16,7 +17,6 @@ from boxcar.server import watchdog
 from boxcar.server.process import TritonProcess
 
 from tests.support import tiny_models as tiny
-from tests.support.in_process import patch_step
 from tests.support.project import CPU, FREE, thorough
 from tests.support.scenes import IMAGE, assert_finds
 
@@ -24,18 +24,9 @@ pytestmark = pytest.mark.usefixtures("triton")
 
 
 @pytest.fixture
-def second_version(tiny_model, own_repository, tmp_path):
-    """Returns a call that builds version 2, with `code` in its detector, and puts it in place."""
-
-    def publish(code, where="initialize", **settings):
-        staged = shutil.copytree(own_repository, tmp_path / "staged")
-        boxcar.build(tiny_model, staged, confidence=0.8, **CPU, **settings)
-        patch_step(staged / "detect_detector/2", where, code)
-        for model in ("detect_preprocess", "detect_detector", "detect_postprocess", "detect"):
-            for part in ("2", "config.pbtxt"):
-                (staged / model / part).replace(own_repository / model / part)
-
-    return publish
+def build_second(tiny_model, own_repository):
+    """A call that builds a version which finds one object, where the first finds two."""
+    return partial(boxcar.build, tiny_model, own_repository, confidence=0.8, **CPU)
 
 
 def objects_found(url):
@@ -44,40 +35,33 @@ def objects_found(url):
 
 
 def test_a_version_whose_load_was_cut_off_by_a_crash_is_tried_again(
-    own_repository, second_version, tmp_path
+    own_repository, build_second, faults
 ):
-    loading = tmp_path / "loading"
-    first_time = f"not Path({str(loading)!r}).exists()"
+    faults.add("detect_detector", "initialize", "hang", version=2, times=1)
     with Served("--repository", own_repository) as served:
-        second_version(f"if {first_time}: Path({str(loading)!r}).touch(); time.sleep(99)")
-        wait_for(loading.exists)
+        build_second()
+        wait_for(lambda: 2 in faults.reached("detect_detector", "initialize"))
         served.process_of("tritonserver").kill()
         wait_for(lambda: "Serving version 2" in served.log, 30)
         assert objects_found(served.url) == 1
 
 
 def test_a_switch_loads_the_new_detector_once_and_the_old_not_again(
-    own_repository, second_version, tmp_path
+    own_repository, build_second, faults
 ):
-    def noting(version):
-        return f"print({version}, file=open({str(tmp_path / 'loads')!r}, 'a'), flush=True)"
-
-    patch_step(own_repository / "detect_detector/1", "initialize", noting(1))
     with Served("--repository", own_repository) as served:
-        second_version(noting(2))
+        build_second()
         wait_for(lambda: "Serving version 2" in served.log)
-    assert (tmp_path / "loads").read_text().split() == ["1", "2"]
+    assert faults.reached("detect_detector", "initialize") == [1, 2]
 
 
-def test_repeating_the_build_retries_a_version_that_failed(
-    tiny_model, own_repository, second_version, tmp_path
-):
-    mended = tmp_path / "mended"
+def test_repeating_the_build_retries_a_version_that_failed(own_repository, build_second, faults):
+    faults.add("detect_detector", "initialize", "fail", version=2)
     with Served("--repository", own_repository) as served:
-        second_version(f"assert Path({str(mended)!r}).exists()")
+        build_second()
         wait_for(lambda: "Version 1 goes on serving" in served.log)
-        mended.touch()
-        boxcar.build(tiny_model, own_repository, confidence=0.8, **CPU)
+        faults.clear()
+        build_second()
         wait_for(lambda: "Serving version 2" in served.log, 20)
 
 
@@ -85,7 +69,7 @@ def test_repeating_the_build_retries_a_version_that_failed(
     ("model", "nth", "objects"), [("detect", 1, 2), thorough("detect_detector", 2, 1)]
 )
 def test_a_late_failure_in_a_switch_leaves_a_whole_version(
-    model, nth, objects, tiny_model, own_repository, monkeypatch
+    model, nth, objects, tiny_model, own_repository, monkeypatch, log
 ):
     """The first case fails as clients are moved, and the second just after."""
     control, loads = TritonProcess.control, []
@@ -106,22 +90,23 @@ def test_a_late_failure_in_a_switch_leaves_a_whole_version(
         with boxcar.Client(server.url) as client:
             client.detect(IMAGE)
             server._supervisor.processes()[0].kill()
-            wait_for(lambda: server._supervisor.restarts)
+            wait_for(lambda: "Restarting Triton" in log.text)
             assert len(client.detect(IMAGE)) == objects
 
 
 def test_a_slower_version_gets_a_stall_limit_of_its_own(
-    own_repository, second_version, monkeypatch, log
+    own_repository, build_second, faults, monkeypatch, log
 ):
-    monkeypatch.setattr(watchdog, "_LEAST_STALL_SECONDS", 0.5)
+    monkeypatch.setattr(watchdog, "MIN_STALL_SECONDS", 0.5)
     with boxcar.serve(repository=own_repository, **FREE) as server:
         # Unbatched, so that the requests below are sure to wait in its queue.
-        second_version("time.sleep(3.5)", where="execute", max_batch=1, instances=1)
+        faults.add("detect_detector", "execute", 2, version=2)
+        build_second(max_batch=1, instances=1)
         wait_for(lambda: "Serving version 2" in log.text)
         with boxcar.Client(server.url, retry_for=0) as client:
             found = list(client.detect_many([IMAGE] * 4, concurrency=4))
         assert [len(each) for each in found] == [1] * 4
-        assert server._supervisor.restarts == 0
+    assert "Reloading" not in log.text
 
 
 def test_copying_a_build_over_the_served_one_fails_no_request(own_repository, tmp_path):

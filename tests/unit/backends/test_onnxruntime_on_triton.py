@@ -6,7 +6,8 @@ import boxcar
 from boxcar.backends.engines.engine import Engine
 from boxcar.backends.onnxruntime.providers import WITH_CUDA, WITH_TENSORRT
 from boxcar.repository.store import Repository
-from boxcar.server.mirror import Mirror
+from boxcar.server.copies import Copies
+from boxcar.server.loading import can_overlap
 
 from tests.support import tiny_models as tiny
 
@@ -14,7 +15,7 @@ from tests.support import tiny_models as tiny
 def release_of(model, folder, **settings):
     settings = {"backend": "onnxruntime", "trt_accelerator": True, "max_batch": 8} | settings
     root = boxcar.build(model, folder / "repository", **settings)
-    return Mirror(folder).copy_release(Repository(root), "detect", 1)
+    return Copies(folder).detector(Repository(root), "detect", 1)
 
 
 def parameters_of(release):
@@ -50,11 +51,9 @@ def test_a_graph_that_tensorrt_cuts_into_parts_gets_no_profile(tmp_path):
 def test_the_last_resort_is_cuda_alone(release):
     on_cuda = release.running(Engine(WITH_CUDA, "fp32"), "L4")
     assert parameters_of(on_cuda) == {} and on_cuda.manifest.precision == "fp32"
-    assert not on_cuda.can_run_beside(release)
+    assert not can_overlap(release, on_cuda)
 
 
-def test_every_batch_size_is_warmed_even_in_an_older_repository(release):
-    built = list(release.configs[1].model_warmup)
-    assert [each.batch_size for each in built] == [8, 1, 2, 3, 4, 5, 6, 7]
-    release.configs[1].ClearField("model_warmup")
-    assert list(release.running(Engine(WITH_CUDA, "fp32"), "L4").configs[1].model_warmup) == built
+def test_every_batch_size_is_warmed(release):
+    warm_up = release.running(Engine(WITH_CUDA, "fp32"), "L4").configs[1].model_warmup
+    assert [each.batch_size for each in warm_up] == [8, 1, 2, 3, 4, 5, 6, 7]

@@ -22,7 +22,6 @@ from boxcar.steps.requests import (
     respond_when_done,
     tensor,
     version_directory,
-    watched,
 )
 
 
@@ -34,7 +33,6 @@ class TritonPythonModel:
         self._detector = GpuDetector(directory) if on_gpu else CpuDetector(directory)
         self._options = RequestOptions(manifest)
 
-    @watched
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
     ) -> list[pb_utils.InferenceResponse | None]:

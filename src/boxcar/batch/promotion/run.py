@@ -20,6 +20,7 @@ from boxcar.core.errors import UsageError, needs_extra
 from boxcar.core.image_files import find_images
 from boxcar.core.manifest import Manifest
 from boxcar.repository.store import Repository
+from boxcar.server.copies import Copies
 from boxcar.server.gpu import GpuChoice
 from boxcar.server.installation import Installation
 from boxcar.server.mirror import Mirror
@@ -40,7 +41,7 @@ class Plan:
     images: Path | None = None
     annotations: Path | None = None
     labels: Path | None = None
-    server: Address | None = None
+    server: tuple[Address, Address] | None = None
     """One that serves both versions. Without it, they run in a Triton of their own."""
 
     def __post_init__(self) -> None:
@@ -90,9 +91,10 @@ def _measure(
     comparison.images = len(files if dataset else in_turns)
     versions = comparison.live, comparison.staged
     with ExitStack() as stack:
-        if address := plan.server:
+        if plan.server:
+            address, status = plan.server
             for name, version, manifest in zip(names, versions, manifests, strict=True):
-                wait_until_served(address, name, version, manifest.fingerprint, _LOAD_SECONDS)
+                wait_until_served(status, name, version, manifest.fingerprint, _LOAD_SECONDS)
         else:
             address = stack.enter_context(_own_server(repository, plan.name, versions))
         clients = [
@@ -120,11 +122,9 @@ def _own_server(repository: Repository, name: str, versions: Sequence[int]) -> I
     if any(repository.manifest(name, version).device == "gpu" for version in versions):
         gpu.require()
 
-    def fill(mirror: Mirror) -> None:
+    def fill(copies: Copies, mirror: Mirror) -> None:
         for version, staged in zip(versions, (False, True), strict=True):
-            release = gpu.prepare(mirror.copy_release(repository, name, version, staged))
-            mirror.write_steps(release)
-            mirror.write_ensemble(release)
+            mirror.write(gpu.prepare(copies.detector(repository, name, version, staged)))
 
     environment = gpu.environment(shares_triton=False)
     with private_triton(installation, fill, environment, _LOAD_SECONDS) as ports:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import socket
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -21,6 +22,9 @@ _TIMEOUT = 120
 _MOST_IDLE = 256
 _KEPT_SECONDS = 30  # a Service balances by connection, so a new replica gets only new ones
 _BAD_GATEWAY = 502
+_CONNECT_SECONDS = 3
+# A host that drops packets is given up after 5 s, where the system would take minutes.
+_TCP_OPTIONS = {"TCP_KEEPIDLE": 2, "TCP_KEEPINTVL": 1, "TCP_USER_TIMEOUT": 5000}
 
 
 class Inference(NamedTuple):
@@ -63,6 +67,8 @@ class ConnectionPool:
             except RequestTimeoutError:  # an OSError too
                 raise
             except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
+                while self._idle:  # they lead to the same place
+                    self._idle.pop().writer.close()
                 if not left:
                     raise unreachable(self._address, error) from error
             else:
@@ -99,7 +105,15 @@ class ConnectionPool:
                 return connection
             writer.close()
         opening = asyncio.open_connection(self._address.host, self._address.port, ssl=self._tls)
-        return _Connection(*await opening, time.monotonic())
+        try:
+            reader, writer = await asyncio.wait_for(opening, _CONNECT_SECONDS)
+        except asyncio.TimeoutError:
+            raise ConnectionError(f"no connection within {_CONNECT_SECONDS} s") from None
+        line = writer.get_extra_info("socket")
+        line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name in _TCP_OPTIONS.keys() & vars(socket).keys():  # only Linux has them all
+            line.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _TCP_OPTIONS[name])
+        return _Connection(reader, writer, time.monotonic())
 
 
 async def _dechunked(reader: asyncio.StreamReader) -> bytes:

@@ -70,7 +70,8 @@ class Trials:
             ) as server,
         ):
             start_seconds = time.monotonic() - started
-            address = Address.parse(server.url)
+            private = server._supervisor.triton_ports
+            address = private.address("http", private.http)  # the ingress keeps the steps closed
             (release,) = server._supervisor.releases.values()
             manifest = release.manifest
             clients = min(max(2 * manifest.batching.max_batch, usable_cores()), _MOST_CLIENTS)

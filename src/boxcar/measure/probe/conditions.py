@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from boxcar.core.errors import UsageError, quoted
+from boxcar.core.sizes import bytes_in
 
 PROTOCOLS = ("http-json", "http-binary", "grpc")
 CONNECTIONS = ("kept-alive", "new")
-_UNITS = {"": 1, "k": 1000, "m": 1000**2, "ki": 1024, "mi": 1024**2}
 _LARGEST_PAYLOAD = 60 * 10**6
 _LONGEST_GAP_MS = 10_000
 
@@ -65,6 +65,8 @@ def _gap(word: str) -> float | None:
 
 
 def _size(word: str) -> int | None:
-    match = re.fullmatch(r"([0-9]+\.?[0-9]*) ?([km]i?)?b?", word)
-    size = round(float(match[1]) * _UNITS[match[2] or ""]) if match else 0
+    try:
+        size = bytes_in(word)
+    except ValueError:
+        return None
     return size if 1 <= size <= _LARGEST_PAYLOAD else None

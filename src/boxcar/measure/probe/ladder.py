@@ -27,7 +27,7 @@ from boxcar.measure.probe.conditions import Condition
 from boxcar.measure.probe.series import Series
 
 ECHO, LIVE, BLANK_RUNG, CHAIN = "socket echo", "health route", "blank model", "blank ensemble"
-ENSEMBLE, CPU_WORK = "detector ensemble", "local JPEG decode"
+INGRESS, ENSEMBLE, CPU_WORK = "ingress", "detector ensemble", "local JPEG decode"
 _TIMES = (PREPROCESS_TIMES, DETECTOR_TIMES)  # sent again, they would count as ever longer waits
 
 
@@ -82,16 +82,20 @@ def blank_rungs(
     return rungs
 
 
-def detector_rungs(
+def ensemble_rung(
     address: Address, callers: Callers, condition: Condition, name: str, image: bytes
-) -> list[Series]:
-    """The ensemble, then each step called by itself with the outputs of the one before."""
+) -> Series:
     if [tensor["name"] for tensor in inputs_of(address, name) or ()] != [IMAGE]:
         raise ServerError(f"{address} has no detector named {name}. Pass its name as --model.")
-    tensors = {IMAGE: RawTensor.of_bytes(IMAGE, image)}
-    rungs = [
-        Series(ENSEMBLE, callers.infer(condition, name, [tensors[IMAGE]]), name, condition.gap_ms)
-    ]
+    call = callers.infer(condition, name, [RawTensor.of_bytes(IMAGE, image)])
+    return Series(ENSEMBLE, call, name, condition.gap_ms)
+
+
+def step_rungs(
+    address: Address, callers: Callers, condition: Condition, name: str, image: bytes
+) -> list[Series]:
+    """Each step, called by itself with the outputs of the one before."""
+    tensors, rungs = {IMAGE: RawTensor.of_bytes(IMAGE, image)}, []
     # Pixels as JSON would measure the JSON.
     binary = replace(condition, protocol=condition.protocol.replace("json", "binary"))
     with closing(wire.HttpConnection(address)) as line:

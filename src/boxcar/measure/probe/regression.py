@@ -20,13 +20,14 @@ from boxcar.core.files import write_atomically
 from boxcar.core.text_file import read_text
 from boxcar.measure.machine import describe_machine
 from boxcar.measure.probe.conditions import CONNECTIONS, PROTOCOLS, Condition
-from boxcar.measure.probe.ladder import BLANK_RUNG, CHAIN, CPU_WORK, ECHO, ENSEMBLE, LIVE
+from boxcar.measure.probe.ladder import BLANK_RUNG, CHAIN, CPU_WORK, ECHO, ENSEMBLE, INGRESS, LIVE
 from boxcar.measure.probe.run import Report
 
 FORMAT_VERSION = 1
 TOLERANCE = 1.75
 _CONFIDENCE = 0.99
 _RESAMPLES = 2000
+_BLANK_RUNGS = (BLANK_RUNG, CHAIN, INGRESS)
 _FEWEST_ROUNDS = 5
 _QUIET_PERCENTILE = 25  # noise only ever adds time, so the faster samples say most
 # On a quiet machine a round's mean is 1.1 times that percentile, and with no core free 2 or more.
@@ -136,7 +137,7 @@ def compare(
     """A finding for each rung that both have, but for the controls."""
     findings = []
     for rung in (name for name in baseline if name in now and name not in (ECHO, LIVE, CPU_WORK)):
-        controls = (ECHO, LIVE) if rung in (BLANK_RUNG, CHAIN) else (BLANK_RUNG, CPU_WORK)
+        controls = (ECHO, LIVE) if rung in _BLANK_RUNGS else (BLANK_RUNG, CPU_WORK)
         intervals = {control: _slowdown(baseline, now, rung, control) for control in controls}
         control = min(intervals, key=lambda name: intervals[name][0])
         can_tell = not noisy and min(len(baseline[rung]), len(now[rung])) >= _FEWEST_ROUNDS

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import importlib.util
 import shutil
+import socket
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from boxcar.client import control
 from boxcar.client.address import Address, Endpoints
+from boxcar.client.status import supervised_status
 from boxcar.client.wire import infer_path
 from boxcar.core.contract import BLANK, DEFAULT_NAME, GRPC_PORT, HTTP_PORT, IMAGE
-from boxcar.core.errors import ServerError, UsageError, needs_extra
+from boxcar.core.errors import BoxcarError, ServerError, UsageError, needs_extra
 from boxcar.core.latency import LEAST_SAMPLES
 from boxcar.measure.machine import describe_machine
 from boxcar.measure.probe import ladder
@@ -23,6 +25,7 @@ from boxcar.measure.probe.curl import CurlBreakdown, time_curl
 from boxcar.measure.probe.series import Sampler, Series
 from boxcar.server.api import serve
 from boxcar.server.installation import Installation
+from boxcar.server.ports import LOCALHOST
 
 FORMAT_VERSION = 1
 _ROUNDS, _BLOCK = 40, 25
@@ -105,8 +108,8 @@ def own_server(with_detector: bool) -> Iterator[Endpoints]:
         return
     installation = Installation.find()
     with needs_extra("server"):
-        from boxcar.server.private import blank_models, private_triton
-    with private_triton(installation, blank_models) as ports:
+        from boxcar.server.private import blank_server
+    with blank_server(installation) as ports:
         yield Endpoints(ports.address("http", ports.http), ports.address("grpc", ports.grpc))
 
 
@@ -124,7 +127,8 @@ def probe(endpoints: Endpoints, plan: Plan) -> Report:
     blank, sampler = ladder.BlankModel(address, blank_name), Sampler(address)
 
     with ExitStack() as stack:
-        callers = Callers(endpoints, stack)
+        public, behind = Callers(endpoints, stack), triton_behind(endpoints, about)
+        callers = Callers(behind, stack) if behind else public
         if plan.cold:
             report.was_cold = sampler.is_unused(blank.name)
             first = blank.series(callers, replace(condition, gap_ms=0))
@@ -133,11 +137,22 @@ def probe(endpoints: Endpoints, plan: Plan) -> Report:
         report.ladder = ladder.blank_rungs(address, callers, condition, blank)
         if not report.named(ladder.CHAIN):
             notes.append("The server has no blank_ensemble, so that rung is left out.")
+        if behind not in (None, endpoints):
+            report.ladder.append(blank.series(public, condition, ladder.INGRESS))
+        elif behind is None:
+            notes.append(
+                "Every rung includes the ingress, and the steps are left out. To measure Triton "
+                "alone, run the probe on the server's own machine, or in its container."
+            )
         if plan.image is not None:
+            report.ladder.append(
+                ladder.ensemble_rung(address, public, condition, detector, plan.image)
+            )
             try:
-                report.ladder += ladder.detector_rungs(
-                    address, callers, condition, detector, plan.image
-                )
+                if behind:
+                    report.ladder += ladder.step_rungs(
+                        behind.http, callers, condition, detector, plan.image
+                    )
             except OSError as error:
                 raise control.unreachable(address, error) from error
             report.controls = [ladder.cpu_control()]
@@ -167,6 +182,27 @@ def probe(endpoints: Endpoints, plan: Plan) -> Report:
             report.fixed_rate = paced
     notes.extend(_doubts(report))
     return report
+
+
+def triton_behind(endpoints: Endpoints, about: object) -> Endpoints | None:
+    """Triton's own ports, which are these unless there is an ingress. None if out of reach.
+
+    `about` is what the server says of itself.
+    """
+    if (status := supervised_status(endpoints.http)) is None:
+        return endpoints
+    # A private port means something only on the server's machine, or inside its container.
+    with suppress(BoxcarError, KeyError, TypeError):
+        http, grpc = (Address.parse(status["triton"][key]) for key in ("url", "grpc_url"))
+        if http.host == LOCALHOST and _is_this_machine(endpoints.http):
+            return Endpoints(http, grpc) if control.call(http, "/v2") == about else None
+    return None
+
+
+def _is_this_machine(address: Address) -> bool:
+    with suppress(OSError), socket.create_connection((address.host, address.port), 5) as line:
+        return bool(line.getsockname()[0] == line.getpeername()[0])
+    return False
 
 
 def _models(address: Address, plan: Plan) -> tuple[str, str]:

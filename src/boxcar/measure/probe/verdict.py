@@ -22,6 +22,8 @@ def _floor(report: Report) -> Iterator[str]:
         f"A Python model costs {p50:.2f} ms a request here; "
         f"{min(p50, live.figure('p50')):.2f} ms of that is just reaching the server."
     )
+    if ingress := report.named(ladder.INGRESS):
+        yield f"The ingress adds {max(0, ingress.figure('p50') - p50):.2f} ms to it."
     if p99 and p99 > _LONG_TAIL * p50:
         yield f"Its p99 is {p99 / p50:.0f} times its median: something else is using the cores."
 

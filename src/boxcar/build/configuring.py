@@ -1,0 +1,60 @@
+"""A new version that differs from the live one only in how it is served."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from boxcar.build.serving_settings import (
+    changes_between,
+    chosen_for,
+    given_in,
+    with_settings,
+)
+from boxcar.build.settings import BuildSettings
+from boxcar.build.tuning import fix_batch_at_one
+from boxcar.core.errors import ModelError, UsageError
+from boxcar.core.files import sha256_of
+from boxcar.core.manifest import GRAPH_FILE
+from boxcar.core.options import as_parameters
+from boxcar.graph.model_file import read_built, serialised
+from boxcar.repository.store import Repository
+
+log = logging.getLogger(__name__)
+
+
+def configure(repository: Repository, settings: BuildSettings, stage: bool = False) -> int:
+    """Returns the version that has these settings, which is the live one if it already does."""
+    name, given = settings.name, given_in(settings)
+    if not given:
+        raise UsageError("Name a setting to change, such as --confidence 0.5 or --instances 2.")
+    live = repository.require(name)
+    old, entry = repository.manifest(name, live), repository.history(name).entry(live)
+    new = with_settings(old, settings)
+    if not (changes := changes_between(old, new)):
+        if stage:
+            raise UsageError(f"{name} has these settings already, so there is nothing to stage.")
+        log.info("%s has these settings already.", name)
+        return live
+    source = repository.graph(name, live)
+    if not source.is_file() or old.graph_sha256 not in (None, sha256_of(source)):
+        raise ModelError(f"{source} is missing or damaged. Run `boxcar build` again.")
+    if old.device == "gpu" and old.batching.max_batch == 1 < new.batching.max_batch:
+        raise UsageError(
+            f"The graph of {name} was built for one image at a time. To batch, run `boxcar build` "
+            "with its source file and --max-batch."
+        )
+
+    fingerprint = hashlib.sha256(f"{old.fingerprint} {changes}".encode()).hexdigest()
+    flags = entry.settings | as_parameters(chosen_for(old, entry) | given)
+    with tempfile.TemporaryDirectory(prefix="boxcar-build-") as scratch:
+        if old.device == "gpu" and new.batching.max_batch == 1:
+            fix_batch_at_one(model := read_built(source))
+            (source := Path(scratch, GRAPH_FILE)).write_bytes(serialised(model))
+        record = replace(entry, settings=flags, comparisons=[], live=[])
+        version = repository.add(replace(new, fingerprint=fingerprint), source, record, stage)
+    log.info("Changed from version %d: %s.", live, changes)
+    return version

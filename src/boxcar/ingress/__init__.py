@@ -1,0 +1,1 @@
+"""The public ports: limits, the key, the queues, and sending again what a dead process held."""

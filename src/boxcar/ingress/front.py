@@ -1,0 +1,99 @@
+"""What the HTTP and the gRPC port share: the key, the routes and their queues."""
+
+from __future__ import annotations
+
+import asyncio
+import hmac
+import re
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from boxcar.core.contract import STEPS, UNKNOWN_MODEL
+from boxcar.core.errors import quoted
+from boxcar.ingress.checks import Bytes, inflated
+from boxcar.ingress.lanes import QUICK, lane_of
+from boxcar.ingress.messages import Report, Route, Settings, State
+from boxcar.ingress.peers import Peers
+from boxcar.ingress.queue import ModelQueue
+from boxcar.ingress.refusal import Refusal, overloaded
+
+# For requests that are no inference, such as those for a model's config.
+_OTHERS = Route("own", 2**16, 1024, 2**26, (16,))
+_QUICKLY_INFLATED_BYTES = 2**21
+_MAX_INFLATING = 8
+# Triton's words for a request that reached a dead step. No text of a client's comes before them.
+_DEAD_STEP = re.compile(
+    r"(in ensemble '[^']*', )*(Failed to process the request\(s\) for model instance '[^']*', "
+    r"message: )?Stub process '"
+)
+
+
+class Front:
+    def __init__(self, settings: Settings, state: State) -> None:
+        self.settings, self.peers = settings, Peers()
+        self.others = ModelQueue(_OTHERS)
+        self._queues: dict[str, ModelQueue] = {}
+        self._inflater, self._inflating = ThreadPoolExecutor(1), 0
+        self.follow(state)
+
+    def follow(self, state: State) -> None:
+        self.state = state
+        self.others.follow(_OTHERS._replace(paused=not state.triton_is_up, deaths=state.deaths))
+        for name in self._queues.keys() - state.routes.keys():
+            self._queues.pop(name).refuse_waiting(partial(_unknown, name))
+        for name, route in state.routes.items():
+            self._queues.setdefault(name, ModelQueue(route)).follow(route)
+        limits = (route.max_request_bytes for route in state.routes.values())
+        self.peers.largest_request = max(limits, default=0)
+
+    def time_out(self) -> None:
+        self.peers.time_out()
+        for queue in (self.others, *self._queues.values()):
+            queue.time_out()
+
+    def report(self) -> Report:
+        return {name: queue.report() for name, queue in self._queues.items()}
+
+    def queue_for(self, model: str) -> ModelQueue:
+        if model not in self._queues:
+            raise _unknown(model)
+        return self._queues[model]
+
+    def check_key(self, headers: Mapping[bytes, bytes]) -> None:
+        if self.settings.key is None:
+            return
+        scheme, _, bearer = headers.get(b"authorization", b"").partition(b" ")
+        offered = (bearer.strip() * (scheme.lower() == b"bearer"), headers.get(b"x-api-key", b""))
+        if not any(hmac.compare_digest(each, self.settings.key.encode()) for each in offered):
+            raise Refusal(401, "Send a valid key, as 'Authorization: Bearer KEY'.")
+
+    async def inflate(self, body: Bytes, limit: int) -> bytes:
+        """Most bodies are done at once. The large ones take turns in one thread."""
+        try:
+            return inflated(body, min(limit, _QUICKLY_INFLATED_BYTES))
+        except Refusal as refusal:
+            if refusal.status != 413 or limit <= _QUICKLY_INFLATED_BYTES:
+                raise
+        if self._inflating >= _MAX_INFLATING:
+            raise overloaded()
+        self._inflating += 1
+        try:
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._inflater, inflated, body, limit)
+        finally:
+            self._inflating -= 1
+
+
+def lane_for(image: Bytes, route: Route) -> int:
+    return lane_of(image) if route.kind == "detector" else QUICK
+
+
+def met_a_dead_step(message: str) -> bool:
+    return _DEAD_STEP.match(message) is not None
+
+
+def _unknown(model: str) -> Refusal:
+    if model.endswith(tuple(f"_{step}" for step in STEPS)):
+        return Refusal(404, f"{quoted(model)} is a private step. Call its detector instead.")
+    return Refusal(404, f"Request for {UNKNOWN_MODEL}: {quoted(model)} is not found")

@@ -1,0 +1,43 @@
+"""Telling images that take long to decode from quick ones, so that they wait apart."""
+
+import binascii
+import io
+import re
+
+import imagesize
+
+from boxcar.ingress.checks import Bytes
+
+QUICK, LARGE, HUGE = LANES = range(3)
+GRACE_SECONDS = (0, 60, 600)
+"""What an image of each lane may take in Triton, beyond the time of an ordinary one."""
+
+_MAX_QUICK_PIXELS, _MAX_QUICK_BYTES = 2_200_000, 8 * 2**20
+_MAX_LARGE_PIXELS = 25_000_000  # a JPEG may have twice as many
+_HEAD_BYTES = 2**17
+_BASE64 = re.compile(rb"(?:data:[^,]{0,200},)?(?=[\w+/\\-]{32})")
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
+
+def lane_of(image: Bytes) -> int:
+    """From the file's header. One that cannot be read from the file's start counts as large."""
+    head = bytes(image[:_HEAD_BYTES])
+    if start := _BASE64.match(head):
+        head = _decoded(head[start.end() :])
+    # The library would parse text as SVG. The first step refuses such a file at once.
+    width, height = (
+        (0, 0) if head.isascii() else imagesize.get(io.BytesIO(head), exif_rotation=False)
+    )
+    pixels = abs(width * height) if width >= 0 else _MAX_LARGE_PIXELS
+    if pixels <= _MAX_QUICK_PIXELS and len(image) <= _MAX_QUICK_BYTES:
+        return QUICK
+    return LARGE if pixels <= _MAX_LARGE_PIXELS * (1 + head.startswith(b"\xff\xd8")) else HUGE
+
+
+def _decoded(text: bytes) -> bytes:
+    """The start of some base64, which may have JSON's escapes in it."""
+    text = text.replace(b"\\n", b"").replace(b"\\r", b"").translate(_URL_SAFE, b"\\\r\n =")
+    try:
+        return binascii.a2b_base64(text[: len(text) // 4 * 4])
+    except binascii.Error:
+        return b""

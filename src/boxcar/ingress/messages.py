@@ -1,0 +1,66 @@
+"""What the supervisor and a process of the ingress tell each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from boxcar.client.address import Address
+
+Kind = Literal["detector", "blank", "own"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Sent once, as the process starts."""
+
+    listeners: Mapping[str, int]
+    """The file descriptor of each of "http", "grpc" and "metrics" that it serves."""
+    triton_http: Address
+    triton_grpc: Address
+    triton_metrics: Address
+    key: str | None = field(repr=False)
+
+
+class Route(NamedTuple):
+    """How one model's requests are treated."""
+
+    kind: Kind
+    max_request_bytes: int
+    max_queue: int
+    max_queue_bytes: int
+    windows: tuple[int, ...]
+    """How many requests of each lane Triton may have at once."""
+    numeric_outputs: frozenset[str] = frozenset()
+    """Those that a request may ask to have classified. Any other would crash Triton."""
+    paused: bool = False
+    """While it is, requests wait."""
+    deaths: int = 0
+    """Grows each time that a process which held its requests has died."""
+
+
+class State(NamedTuple):
+    """Sent a few times a second."""
+
+    routes: Mapping[str, Route]
+    triton_is_up: bool
+    deaths: int
+    """Of Triton itself."""
+    status: Mapping[str, Any]
+    """The reply of the status route."""
+    samples: Mapping[str, float]
+    """Metrics to add to Triton's, by series."""
+    stopping: bool = False
+
+
+class QueueReport(NamedTuple):
+    waiting: int
+    overdue_since: float
+    """When Triton got the oldest request that it holds, plus the time that a large image takes."""
+    refusals: Mapping[str, int]
+    """By cause, since the report before."""
+
+
+Report = Mapping[str, QueueReport]
+"""By model. It answers each state, which also shows that the process is alive."""

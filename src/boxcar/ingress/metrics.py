@@ -1,0 +1,24 @@
+"""Adding what only the ingress and the supervisor know to Triton's own metrics."""
+
+from collections.abc import Mapping
+
+_COUNTER_SUFFIX = "_total"
+
+
+def with_samples(text: str, samples: Mapping[str, float]) -> str:
+    """A series that Triton has too gets the sum. Each family's lines stay together."""
+    lines = text.splitlines()
+    places = {line.rpartition(" ")[0]: at for at, line in enumerate(lines)}
+    further: dict[str, list[str]] = {}
+    for series, value in samples.items():
+        if (at := places.get(series)) is not None:
+            lines[at] = f"{series} {float(lines[at].rpartition(' ')[2]) + value:.15g}"
+        else:
+            further.setdefault(series.partition("{")[0], []).append(f"{series} {value:.15g}")
+    for family, own in further.items():
+        heading = f"# TYPE {family} {'counter' if family.endswith(_COUNTER_SUFFIX) else 'gauge'}"
+        if heading not in lines:
+            lines.append(heading)
+        at = lines.index(heading) + 1
+        lines[at:at] = own
+    return "".join(f"{line}\n" for line in lines)

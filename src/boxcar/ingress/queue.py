@@ -1,0 +1,212 @@
+"""One model's requests: those that wait, and the few that Triton has.
+
+Triton never answers what a dead process held, so such requests are taken back and sent again.
+Each is then sent alone. If it is what killed the process, it takes no other with it next time.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from boxcar.ingress.checks import Bytes
+from boxcar.ingress.lanes import GRACE_SECONDS, QUICK
+from boxcar.ingress.messages import QueueReport, Route
+from boxcar.ingress.refusal import Refusal, overloaded
+
+T = TypeVar("T")
+
+MAX_PAUSE_SECONDS = 60
+MAX_DEATHS = 3
+_MAX_LOSSES, _RETRY_SECONDS = 30, 0.1  # until the supervisor has seen the death too
+_MAX_DROPS = 3  # a dead Triton takes no new connection, so more mean that it is alive
+_SHARE_OF_SLOW_LANES = 0.75  # of the bytes, so that quick images always find room
+_MAX_FATAL_BODIES = 128
+_FATAL = (
+    f"A process of the model died {MAX_DEATHS} times while it held this request, so the request "
+    "is not sent again."
+)
+
+
+class LostError(Exception):
+    """Triton, or one of the model's processes, is gone."""
+
+
+class DroppedError(LostError):
+    """Triton closed the connection. It has died, or could not read the request."""
+
+
+@dataclass(eq=False)
+class Ticket:
+    """One request's place. Its connection tells it when the client has left."""
+
+    arrived: float = field(default_factory=time.monotonic)
+    may_repeat: bool = True
+    """Not once part of its answer has gone out."""
+    has_left: bool = False
+    turn: asyncio.Future[None] | None = None
+    sender: asyncio.Task[Any] | None = None
+    """Set while Triton has it."""
+    is_stream: bool = False
+    """Only a stream ends with its client. Triton finishes any other request that it has."""
+    lane: int = QUICK
+    sent_at: float = math.inf
+    deaths: int = 0
+    is_taken_back: bool = False
+
+    def leave(self, for_good: bool = True) -> None:
+        """A client that has only closed its sending side still gets an answer that is under way."""
+        self.has_left = True
+        if self.turn and not self.turn.done():
+            self.turn.set_exception(_abandoned())
+        elif self.sender and for_good and self.is_stream:
+            self.sender.cancel()
+
+
+class ModelQueue:
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self.refusals: Counter[str] = Counter()
+        self._waiting = [deque[Ticket]() for _ in route.windows]
+        self._suspects: deque[Ticket] = deque()
+        self._sent = [set[Ticket]() for _ in route.windows]
+        self._sending_alone = False
+        self._bytes = 0
+        self._paused_since = time.monotonic()
+        self._fatal: deque[tuple[int, int]] = deque(maxlen=_MAX_FATAL_BODIES)
+
+    async def run(
+        self, ticket: Ticket, body: Bytes, lane: int, send: Callable[[], Awaitable[T]]
+    ) -> T:
+        """Calls `send` in the request's turn, and again after a death. Raises `Refusal`."""
+        self._admit(body, lane)
+        ticket.lane = lane
+        self._bytes += len(body)
+        try:
+            while ticket.deaths < MAX_DEATHS:
+                try:
+                    await self._wait_for_turn(ticket)
+                    return await self._deliver(ticket, send)
+                except asyncio.CancelledError:
+                    if not ticket.is_taken_back:
+                        raise
+                    ticket.is_taken_back = False
+                    if not ticket.may_repeat:
+                        raise _away() from None
+                finally:
+                    self._release(ticket)
+            self._fatal.append((len(body), hash(bytes(body))))
+            raise Refusal(500, _FATAL, "fatal")
+        finally:
+            self._bytes -= len(body)
+
+    def follow(self, route: Route) -> None:
+        before, self.route = self.route, route
+        if route.paused and not before.paused:
+            self._paused_since = time.monotonic()
+        for ticket in (each for lane in self._sent for each in lane if each.sender):
+            if route.deaths > before.deaths and ticket.sender and not ticket.is_taken_back:
+                ticket.deaths, ticket.is_taken_back = ticket.deaths + 1, True
+                ticket.sender.cancel()
+        self._dispatch()
+
+    def time_out(self) -> None:
+        """Call about once a second."""
+        now = time.monotonic()
+        if self.route.paused and now - self._paused_since > MAX_PAUSE_SECONDS:
+            self.refuse_waiting(_away)
+
+    def refuse_waiting(self, refusal: Callable[[], Refusal]) -> None:
+        for line in (self._suspects, *self._waiting):
+            for ticket in line:
+                if ticket.turn and not ticket.turn.done():
+                    ticket.turn.set_exception(refusal())
+
+    def report(self) -> QueueReport:
+        sent = (each.sent_at + GRACE_SECONDS[each.lane] for lane in self._sent for each in lane)
+        waiting = sum(map(len, (self._suspects, *self._waiting)))
+        refusals, self.refusals = self.refusals, Counter()
+        return QueueReport(waiting, min(sent, default=math.inf), refusals)
+
+    def _admit(self, body: Bytes, lane: int) -> None:
+        route = self.route
+        if any(size == len(body) and digest == hash(bytes(body)) for size, digest in self._fatal):
+            raise Refusal(500, _FATAL, "fatal")
+        if route.paused and time.monotonic() - self._paused_since > MAX_PAUSE_SECONDS:
+            raise _away()
+        room = route.max_queue_bytes * (1 if lane == QUICK else _SHARE_OF_SLOW_LANES)
+        is_in_use = self._waiting[lane] or self._sent[lane]  # an empty lane takes any one request
+        if len(self._waiting[lane]) >= route.max_queue or (
+            is_in_use and self._bytes + len(body) > room
+        ):
+            raise overloaded()
+
+    async def _wait_for_turn(self, ticket: Ticket) -> None:
+        line = self._suspects if ticket.deaths else self._waiting[ticket.lane]
+        ticket.turn = turn = asyncio.get_running_loop().create_future()
+        line.append(ticket)
+        self._dispatch()
+        try:
+            if ticket.has_left and not turn.done():
+                raise _abandoned()
+            await turn
+        finally:
+            if ticket not in self._sent[ticket.lane] and ticket in line:
+                line.remove(ticket)
+
+    async def _deliver(self, ticket: Ticket, send: Callable[[], Awaitable[T]]) -> T:
+        ticket.sender, ticket.sent_at = asyncio.current_task(), time.monotonic()
+        drops = 0
+        for _ in range(_MAX_LOSSES):
+            try:
+                return await send()
+            except LostError as error:
+                drops += isinstance(error, DroppedError)
+                if drops > _MAX_DROPS:
+                    raise Refusal(400, "Triton cannot read this request.") from None
+                if not ticket.may_repeat:
+                    break
+                await asyncio.sleep(_RETRY_SECONDS)
+        raise _away()
+
+    def _release(self, ticket: Ticket) -> None:
+        ticket.sender = None
+        self._sent[ticket.lane].discard(ticket)
+        self._sending_alone &= any(self._sent)
+        # Later, so that a request which was taken back is among the suspects by then.
+        asyncio.get_running_loop().call_soon(self._dispatch)
+
+    def _dispatch(self) -> None:
+        if self.route.paused or self._sending_alone:
+            return
+        while self._suspects:
+            if any(self._sent):
+                return
+            if self._grant(self._suspects.popleft()):
+                self._sending_alone = True
+                return
+        for waiting, sent, window in zip(
+            self._waiting, self._sent, self.route.windows, strict=True
+        ):
+            while waiting and len(sent) < window:
+                self._grant(waiting.popleft())
+
+    def _grant(self, ticket: Ticket) -> bool:
+        if ticket.turn is None or ticket.turn.done():  # it has just left, or been refused
+            return False
+        ticket.turn.set_result(None)
+        self._sent[ticket.lane].add(ticket)
+        return True
+
+
+def _abandoned() -> Refusal:
+    return Refusal(503, "The client left while its request waited.", "abandoned")
+
+
+def _away() -> Refusal:
+    return Refusal(503, "The model is being repaired. Try again shortly.", "reloading")

@@ -1,0 +1,20 @@
+"""A request that the ingress answers itself."""
+
+from boxcar.core.contract import OVERLOADED
+from boxcar.core.sizes import size_text
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str, cause: str = "malformed") -> None:
+        """`status` is HTTP's, and `cause` is the word that metrics count it under."""
+        super().__init__(message)
+        self.status, self.cause = status, cause
+
+
+def too_large(limit: int, what: str = "The request") -> Refusal:
+    message = f"{what} is too large: the limit is {size_text(limit)}. Send a smaller one."
+    return Refusal(413, message, "too_large")
+
+
+def overloaded() -> Refusal:
+    return Refusal(503, OVERLOADED, "overload")

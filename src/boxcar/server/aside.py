@@ -1,0 +1,40 @@
+"""Running slow work in threads, and handing each outcome back to the supervisor's loop."""
+
+import queue
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from boxcar.core.errors import BoxcarError
+
+T = TypeVar("T")
+
+
+class Aside:
+    def __init__(self) -> None:
+        self._outcomes: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+
+    def run(self, work: Callable[[], T], done: Callable[[T | Exception], None]) -> None:
+        """`done` gets the result or the failure, in the loop. A bug in `work` ends the loop."""
+
+        def attempt() -> None:
+            try:
+                self._outcomes.put(partial(done, work()))
+            except (BoxcarError, OSError) as error:
+                self._outcomes.put(partial(done, error))
+            except Exception as error:  # noqa: BLE001
+                self._outcomes.put(partial(_raise, error))
+
+        threading.Thread(target=attempt, daemon=True).start()
+
+    def finish_one(self, timeout: float) -> None:
+        try:
+            done = self._outcomes.get(timeout=timeout)
+        except queue.Empty:
+            return
+        done()
+
+
+def _raise(error: Exception) -> None:
+    raise error

@@ -1,0 +1,248 @@
+"""Carrying out the actions on one model, and recording what came of them."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+
+from boxcar.core.class_names import lost_names
+from boxcar.core.errors import BoxcarError, ServerError
+from boxcar.server.aside import Aside
+from boxcar.server.copies import Release
+from boxcar.server.loading import Loaded, can_overlap
+from boxcar.server.offers import Offer
+from boxcar.server.plan import Action, Change, Kind
+from boxcar.server.run import Run
+from boxcar.server.slots import Prepared, Slot
+from boxcar.server.watchdog import Canary, Fault, run_canary
+
+log = logging.getLogger(__name__)
+
+MIN_LOAD_SECONDS = 15
+_ABORT_SECONDS = 10
+_EXIT_SECONDS = 0.5  # for a Triton that dropped a call to be seen as dead
+_MAX_INTERRUPTIONS = 3  # by then it is likely the new version itself that causes the faults
+
+Outcome = Loaded | Exception | None
+
+
+def load_deadline(load_seconds: float) -> float:
+    """For a model that has loaded before, in that time."""
+    return max(MIN_LOAD_SECONDS, 5 * load_seconds)
+
+
+class Changes:
+    def __init__(
+        self,
+        slots: dict[str, Slot],
+        aside: Aside,
+        prepare: Callable[[Offer, Prepared | None], Prepared | None],
+        load_timeout: float,
+    ) -> None:
+        self._slots, self._aside = slots, aside
+        self._preparing, self._load_timeout = prepare, load_timeout
+
+    def carry_out(self, action: Action, offer: Offer | None, run: Run) -> None:
+        name, slot = action.model, self._slots.setdefault(action.model, Slot())
+        match action.kind:
+            case "prepare":
+                assert offer is not None
+                self._prepare(name, slot, offer)
+            case "switch":
+                self._switch(name, slot, run)
+            case "unload":
+                self._unload(name, slot, run, action.reason)
+            case "repair":
+                self._repair(name, slot, run)
+            case "reload":
+                self._reload(slot, run)
+            case "check":
+                self._check(name, slot, run)
+            case "abort":
+                self._abort(slot, run)
+            case "forget":
+                self._slots.pop(name).drop_prepared()
+
+    def forget_run(self, drop_own: bool) -> None:
+        """Once Triton has ended. What it need not start with is loaded again after its start."""
+        for name, slot in self._slots.items():
+            if slot.change and slot.change.kind == "switch":
+                self._interrupt(name, slot, "Triton failed while it was loading.")
+            slot.change, slot.fault, slot.health, slot.is_held = None, None, None, False
+            if slot.served and slot.served.offer.kind in ("staged", "own")[: 1 + drop_own]:
+                if slot.prepared:
+                    slot.served.discard()
+                slot.served, slot.prepared = None, slot.prepared or slot.served
+
+    def _prepare(self, name: str, slot: Slot, offer: Offer) -> None:
+        slot.tried, slot.is_preparing = offer, True
+        slot.drop_prepared()
+        slot.announce(offer, "loading")
+
+        def done(outcome: Prepared | Exception | None) -> None:
+            slot.is_preparing = False
+            if isinstance(outcome, Exception):
+                self._fail(name, slot, offer, str(outcome))
+            elif outcome:
+                slot.prepared = outcome
+            elif slot.served:  # it would serve just the same
+                slot.served.offer = offer
+                slot.announce(offer, "serving")
+            else:
+                slot.tried = None
+
+        self._aside.run(partial(self._preparing, offer, slot.served), done)
+
+    def _switch(self, name: str, slot: Slot, run: Run) -> None:
+        old, new, started = slot.served, slot.prepared, time.monotonic()
+        assert new is not None
+        before = old.copy if old else None
+        slot.is_held = not can_overlap(before, new.copy)
+
+        def done(outcome: Outcome) -> None:
+            if isinstance(outcome, Exception):
+                if slot.fault:
+                    return self._interrupt(name, slot, str(outcome))
+                return self._fail(name, slot, new.offer, str(outcome))
+            slot.prepared, slot.interruptions = None, 0
+            slot.serve(new, outcome or Loaded(), time.monotonic() - started)
+            slot.announce(new.offer, "serving")
+            log.info("Serving %s.", _title(name, new.offer))
+            if isinstance(before, Release) and isinstance(new.copy, Release):
+                _warn_of_lost_names(before, new.copy)
+            self._try_own_models_again()
+            return old.discard() if old else None
+
+        switching = partial(run.loader.switch, before, new.copy)
+        self._change(slot, run, "switch", self._load_timeout, switching, done)
+
+    def _unload(self, name: str, slot: Slot, run: Run, fault: str) -> None:
+        """`fault` is empty if the repository no longer has it."""
+        served = slot.served
+        assert served is not None
+        slot.served, slot.health, slot.fault = None, None, None  # so that clients get 404 at once
+        if fault:
+            run.processes.kill(served.copy.models)
+            log.error("%s is no longer served: %s.", name, fault.rstrip("."))
+            slot.announce(served.offer, "failed", fault)
+
+        def done(_: Outcome) -> None:
+            served.discard()
+            if not fault:
+                why = "is not staged any more" if served.offer.kind == "staged" else "was removed"
+                log.info("%s %s, and is no longer served.", name, why)
+
+        unloading = partial(run.loader.unload, served.copy)
+        self._change(slot, run, "unload", load_deadline(slot.load_seconds), unloading, done)
+
+    def _repair(self, name: str, slot: Slot, run: Run) -> None:
+        served, fault = slot.served, slot.fault
+        assert served is not None and fault is not None
+        log.warning("Reloading %s: %s.", ", ".join(fault.models), fault.reason.rstrip("."))
+        run.processes.kill(fault.models)
+        run.repairs += 1
+
+        def done(outcome: Outcome) -> None:
+            if isinstance(outcome, Exception):
+                slot.failed_repairs += 1
+                slot.fault = Fault(f"reloading failed ({outcome})", served.copy.models)
+            else:
+                slot.serve(served, outcome or Loaded(), slot.load_seconds)
+                log.info("%s is serving again.", name)
+
+        reloading = partial(run.loader.reload, served.copy, fault.models)
+        self._change(slot, run, "repair", load_deadline(slot.load_seconds), reloading, done)
+
+    def _reload(self, slot: Slot, run: Run) -> None:
+        assert slot.served is not None
+        models = sorted(run.bloated.intersection(slot.served.copy.models))
+        run.bloated -= set(models)
+        log.warning("Reloading %s, to free the shared memory of large requests.", ", ".join(models))
+
+        def done(outcome: Outcome) -> None:
+            if isinstance(outcome, Exception):
+                log.warning("That failed: %s", outcome)
+
+        reloading = partial(run.loader.reload, slot.served.copy, models)
+        self._change(slot, run, "reload", load_deadline(slot.load_seconds), reloading, done)
+
+    def _check(self, name: str, slot: Slot, run: Run) -> None:
+        health, slot.is_checking = slot.health, True
+        assert health is not None
+
+        def done(canary: Canary | Exception) -> None:
+            slot.is_checking = False
+            if isinstance(canary, Canary):
+                health.record(canary, time.monotonic())
+
+        self._aside.run(partial(run_canary, run.triton.address, name, health.canary_timeout), done)
+
+    def _abort(self, slot: Slot, run: Run) -> None:
+        assert slot.change is not None
+        if loading := slot.prepared if slot.change.kind == "switch" else slot.served:
+            run.processes.kill(loading.copy.models, slot.spared)
+        slot.change = Change(slot.change.kind, time.monotonic() + _ABORT_SECONDS, is_aborted=True)
+
+    def _change(
+        self,
+        slot: Slot,
+        run: Run,
+        kind: Kind,
+        seconds: float,
+        work: Callable[[], Loaded | None],
+        done: Callable[[Outcome], None],
+    ) -> None:
+        slot.change, slot.spared = Change(kind, time.monotonic() + seconds), run.processes.look()
+
+        def attempt() -> Loaded | None:
+            try:
+                return work()
+            except BoxcarError:
+                time.sleep(_EXIT_SECONDS)
+                raise
+
+        def finish(outcome: Outcome) -> None:
+            if not run.is_up:
+                return done(outcome) if kind == "unload" else None
+            assert slot.change is not None
+            if slot.change.is_aborted and isinstance(outcome, Exception) and not slot.fault:
+                outcome = ServerError(f"It did not load within {seconds:.0f} s.")
+            slot.change, slot.is_held = None, False
+            run.processes.look()
+            return done(outcome)
+
+        self._aside.run(attempt, finish)
+
+    def _interrupt(self, name: str, slot: Slot, reason: str) -> None:
+        """The offer stays prepared, and so is tried again."""
+        assert slot.prepared is not None
+        slot.interruptions += 1
+        if slot.interruptions >= _MAX_INTERRUPTIONS:
+            again = "To try it once more, run its `boxcar build` again."
+            self._fail(name, slot, slot.prepared.offer, f"{reason} {again}")
+
+    def _fail(self, name: str, slot: Slot, offer: Offer, reason: str) -> None:
+        if slot.served:
+            old = slot.served.offer
+            kept = "Its earlier copy" if old.kind == "own" else f"Version {old.version}"
+            reason += f" {kept} goes on serving."
+        log.error("Cannot serve %s: %s", _title(name, offer), reason)
+        slot.announce(offer, "failed", reason)
+        slot.drop_prepared()
+
+    def _try_own_models_again(self) -> None:
+        """One that failed may have needed a model that is there now."""
+        for slot in self._slots.values():
+            if slot.tried and slot.tried.kind == "own" and not (slot.served or slot.prepared):
+                slot.tried = slot.tried if slot.is_preparing else None
+
+
+def _title(name: str, offer: Offer) -> str:
+    return f"your model {name}" if offer.kind == "own" else f"version {offer.version} of {name}"
+
+
+def _warn_of_lost_names(old: Release, new: Release) -> None:
+    if lost := lost_names(old.manifest.labels, new.manifest.labels):
+        log.warning("It lacks these class names, so filters on them now fail: %s.", lost)

@@ -1,0 +1,237 @@
+"""The server's private copies of what it serves.
+
+So a repository can be read-only, or be rebuilt, overwritten or moved, under a running server. A
+detector's copy has the version's graph and manifest, with this boxcar's step code and configs.
+"""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO
+
+from boxcar.backends.backend import GpuBackend
+from boxcar.backends.engines.engine import Engine
+from boxcar.backends.registry import backend_of
+from boxcar.core.contract import BLANK, STAGED_SUFFIX, STEPS, step_name
+from boxcar.core.errors import ModelError, ServerError
+from boxcar.core.files import sha256_of
+from boxcar.core.manifest import GRAPH_FILE, Manifest
+from boxcar.repository import configs, step_code
+from boxcar.repository.configs import Config
+from boxcar.repository.store import Repository, models_of, write_files
+
+_SPARE_VERSIONS_FROM = 1_000_000
+_MAX_BYTES_IN_MEMORY = 2**16
+
+
+@dataclass(frozen=True)
+class Release:
+    """One version of one detector."""
+
+    manifest: Manifest
+    version: int
+    configs: list[Config]
+    """The three steps', then the ensemble's."""
+    folder: Path
+    step_version: int
+    """The number under which Triton knows its steps. Clients see `version`."""
+    runs_on: str = ""
+    """The library and the device, once they are settled."""
+
+    @property
+    def name(self) -> str:
+        """The name that clients call."""
+        return self.manifest.name
+
+    @property
+    def models(self) -> list[str]:
+        return models_of(self.name)[:-1]
+
+    @property
+    def graph(self) -> Path:
+        return self.folder / str(self.configs[1].name) / GRAPH_FILE
+
+    @property
+    def build_id(self) -> str:
+        """Differs between builds whose graphs give different answers."""
+        deciding = (self.manifest.graph_sha256, self.manifest.resize, self.manifest.precision)
+        return hashlib.sha256(repr(deciding).encode()).hexdigest()[:16]
+
+    def running(self, engine: Engine, device: str) -> Release:
+        """As it is served with this engine, whose precision may not be the one asked for."""
+        own = copy.deepcopy(self.configs)
+        if isinstance(backend := backend_of(self.manifest), GpuBackend):
+            backend.configure(own[1], self.graph, self.manifest, engine)
+        manifest = replace(self.manifest, precision=engine.precision)
+        runs_on = f"{engine.library} on {device}"
+        return replace(self, manifest=manifest, configs=own, runs_on=runs_on)
+
+    def numbered_apart_from(self, other: Release) -> Release:
+        """A build copied over another can have its number, yet the two must run side by side."""
+        if other.step_version != self.step_version:
+            return self
+        return replace(self, step_version=_SPARE_VERSIONS_FROM + self.version)
+
+
+@dataclass(frozen=True)
+class PlainModel:
+    """A user's own model, or a blank one. Triton gets its folder as it is."""
+
+    name: str
+    folder: Path
+    calls: tuple[str, ...] = ()
+    """If it is an ensemble, the models of its steps."""
+
+    @property
+    def models(self) -> list[str]:
+        return [self.name]
+
+
+Copy = Release | PlainModel
+
+
+class Copies:
+    def __init__(self, scratch: Path) -> None:
+        """The step code is read now, so that an upgrade never reaches a running server halfway."""
+        self.scratch, self._library = scratch, scratch / "library"
+        self._entries = {step: step_code.entry_code(step) for step in (*STEPS, BLANK)}
+        self._library_files = step_code.library_files()
+        self.restore()
+
+    def is_whole(self) -> bool:
+        return all((self._library / path).exists() for path in self._library_files)
+
+    def restore(self) -> None:
+        self.scratch.mkdir(mode=0o700, exist_ok=True)
+        if self.scratch.lstat().st_uid != os.geteuid():
+            raise ServerError(f"{self.scratch} was deleted, and another user has taken its name.")
+        if not self.is_whole():
+            write_files(self._library, self._library_files)
+            _keep_out_bytecode(self._library)
+
+    def detector(
+        self, repository: Repository, name: str, version: int, staged: bool = False
+    ) -> Release:
+        """A staged version becomes a detector of its own, so it shares no queue with the live."""
+        built, served = repository.manifest(name, version), name + STAGED_SUFFIX * staged
+        if built.name != name:
+            raise ModelError(f"{repository.root / name} was renamed. Build it with --name {name}.")
+        with self._new_folder(source := repository.graph(name, version)) as folder:
+            for model in models_of(served):
+                (folder / model).mkdir()
+            graph = shutil.copyfile(source, folder / step_name(served, "detector") / GRAPH_FILE)
+            manifest = replace(built, name=served, graph_sha256=sha256_of(graph))
+            if built.graph_sha256 not in (None, manifest.graph_sha256):
+                raise ModelError(
+                    f"{source} and the files around it are damaged, or are not all from one "
+                    "build. Finish copying them, or run `boxcar build` again."
+                )
+            for step in step_code.python_steps(manifest):
+                own = folder / step_name(served, step)
+                manifest.write(own)
+                (own / step_code.ENTRY_FILE).write_bytes(self._entries[step])
+                (own / step_code.LIBRARY_FOLDER).symlink_to(
+                    self._library / step_code.LIBRARY_FOLDER
+                )
+        return Release(
+            manifest, version, configs.detector_configs(manifest, version), folder, version
+        )
+
+    def own(self, repository: Repository, name: str) -> PlainModel:
+        with self._new_folder(source := repository.root / name) as folder:
+            # Real copies with new times, because Triton reloads only what is newer.
+            ignored = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(source, folder, False, ignored, shutil.copy, dirs_exist_ok=True)
+        steps = []
+        with suppress(ModelError):  # Triton may do without a config, or will say what is wrong
+            steps = configs.read_config(folder).ensemble_scheduling.step
+        return PlainModel(name, folder, tuple(step.model_name for step in steps))
+
+    def blank(self, name: str) -> PlainModel:
+        config = configs.blank_config() if name == BLANK else configs.blank_ensemble_config()
+        with self._new_folder(Path(name)) as folder:
+            (folder / "1").mkdir()
+            (folder / configs.CONFIG_FILE).write_text(configs.config_text(config))
+            if name == BLANK:
+                (folder / "1" / step_code.ENTRY_FILE).write_bytes(self._entries[BLANK])
+        return PlainModel(name, folder, () if name == BLANK else (BLANK,))
+
+    @contextmanager
+    def _new_folder(self, source: Path) -> Iterator[Path]:
+        folder = Path(tempfile.mkdtemp(prefix="copy-", dir=self.scratch))
+        try:
+            try:
+                yield folder
+            except OSError as error:
+                # copytree gathers each file's failure as its source, its target and the reason.
+                reason = error.args[0][0][2] if isinstance(error, shutil.Error) else error.strerror
+                raise ModelError(f"Cannot copy {source} to {folder} ({reason}).") from error
+            finally:
+                _keep_out_bytecode(folder)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+
+class Backup:
+    """A folder that can be written again after it was deleted, as cleaners of /tmp do.
+
+    Large files are held open, which keeps their contents without another copy.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._contents: dict[Path, Path | bytes | BinaryIO | None] = {}
+        """A link's target, a file's content, or None for a folder."""
+        self._modes: dict[Path, int] = {}
+        for path in (folder, *sorted(folder.rglob("*"))):
+            self._modes[path] = (status := path.lstat()).st_mode
+            if path.is_symlink() or path.is_dir():
+                self._contents[path] = path.readlink() if path.is_symlink() else None
+            else:
+                is_small = status.st_size <= _MAX_BYTES_IN_MEMORY
+                self._contents[path] = path.read_bytes() if is_small else path.open("rb")
+
+    def is_whole(self) -> bool:
+        return all(map(os.path.lexists, self._contents))
+
+    def restore(self) -> None:
+        for path, content in self._contents.items():
+            if os.path.lexists(path):
+                continue
+            if content is None:
+                path.mkdir(mode=0o700)
+            elif isinstance(content, Path):
+                path.symlink_to(content)
+            else:
+                source = io.BytesIO(content) if isinstance(content, bytes) else content
+                source.seek(0)
+                with path.open("wb") as file:
+                    shutil.copyfileobj(source, file)
+                path.chmod(self._modes[path])
+
+    def delete(self) -> None:
+        for content in self._contents.values():
+            if isinstance(content, io.IOBase):
+                content.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _keep_out_bytecode(folder: Path) -> None:
+    """A step writes bytecode whatever its environment says, unless a file has that folder's name.
+
+    Triton would see a change, and load the model once more at the next chance.
+    """
+    for directory, _, files in os.walk(folder):
+        Path(directory).chmod(0o700)  # the repository's may be read-only
+        if any(file.endswith(".py") for file in files):
+            Path(directory, "__pycache__").touch()

@@ -1,0 +1,57 @@
+"""What a repository asks to have served."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, STAGED_SUFFIX
+from boxcar.core.errors import ModelError
+from boxcar.repository.store import Repository, Stamp, files_under, stamp_of
+
+
+class Offer(NamedTuple):
+    """It changes whenever its files do."""
+
+    kind: Literal["live", "staged", "own", "blank"]
+    stored_name: str
+    version: int = 1
+    stamp: Stamp = ()
+
+
+class Offers:
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self.wanted = self._seen = self.read()
+        """By the name that clients call."""
+
+    def follow(self) -> None:
+        """Call about once a second. It takes up files that stood still since the call before."""
+        root, before, self._seen = self._repository.root, self._seen, self.read()
+        steady = {name: each for name, each in self._seen.items() if each == before.get(name)}
+        # Every repository has `blank`. Without it this is a lost mount, and nothing was removed.
+        is_there = (root / BLANK).exists() or any(each.stamp for each in steady.values())
+        missing = self.wanted.keys() - self._seen.keys() - before.keys()
+        gone = {name for name in missing if is_there and not (root / name).exists()}
+        self.wanted = {
+            name: each for name, each in self.wanted.items() if name not in gone
+        } | steady
+
+    def read(self) -> dict[str, Offer]:
+        """Leaves out a model whose files are being copied or edited just now."""
+        repository = self._repository
+        offers = {name: Offer("blank", name) for name in (BLANK, BLANK_ENSEMBLE)}
+        with suppress(OSError):
+            for name in repository.own_models():
+                with suppress(OSError):
+                    offers[name] = Offer(
+                        "own", name, 1, stamp_of(files_under(repository.root / name))
+                    )
+            for name in sorted(folder.name for folder in repository.root.iterdir()):
+                with suppress(ModelError, OSError):
+                    if live := repository.version_in_use(name):
+                        offers[name] = Offer("live", name, live, repository.stamp(name, live))
+                    if live and (staged := repository.history(name).staged):
+                        stamp = repository.stamp(name, staged)
+                        offers[name + STAGED_SUFFIX] = Offer("staged", name, staged, stamp)
+        return offers

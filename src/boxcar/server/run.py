@@ -1,0 +1,79 @@
+"""One run of Triton under the supervisor, with a folder of its own.
+
+Work that was under way on an earlier run thus never touches the next.
+"""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from boxcar.core.cache import locked
+from boxcar.core.contract import BLANK, STEPS
+from boxcar.server.copies import Copies, Copy
+from boxcar.server.gpu import GpuChoice
+from boxcar.server.installation import Installation
+from boxcar.server.loading import Loader
+from boxcar.server.mirror import Mirror
+from boxcar.server.process import TritonProcess
+from boxcar.server.public import Public
+from boxcar.server.watchdog import Processes
+
+_RECLAIM_SECONDS = 30  # under a steady flow of large images, shared memory only grows again
+
+
+class Run:
+    def __init__(
+        self,
+        installation: Installation,
+        copies: Copies,
+        served: Sequence[Copy],
+        public: Public,
+        gpu: GpuChoice,
+        takes_own_models: bool,
+        load_timeout: float,
+    ) -> None:
+        self._copies, self._resources = copies, ExitStack()
+        self._resources.enter_context(locked(copies.scratch))  # systemd's cleaner then skips it
+        self._mirror = mirror = Mirror(Path(tempfile.mkdtemp(prefix="run-", dir=copies.scratch)))
+        self._resources.callback(shutil.rmtree, mirror.root.parent, ignore_errors=True)
+        for each in served:
+            mirror.write(each)
+        # Completing configs starts every step twice, and only users' own models may need it.
+        flags = [] if takes_own_models else ["--disable-auto-complete-config"]
+        if not installation.embedded and installation.has_flag("--http-max-input-size"):
+            flags.append(f"--http-max-input-size={public.largest_for_triton(served)}")
+        environment = gpu.environment(takes_own_models)
+        self.triton = TritonProcess(
+            installation, mirror.root, copies.scratch, public.triton, flags, environment
+        )
+        self._resources.callback(self.triton.kill)
+        self.loader, self.processes = (
+            Loader(self.triton, mirror, load_timeout),
+            Processes(self.triton),
+        )
+        self.takes_own_models = takes_own_models
+        self.is_up = False
+        self.repairs = 0
+        self.bloated: set[str] = set()
+        """boxcar's models that are to be reloaded, because /dev/shm is short."""
+        self._reclaimed_at = 0.0
+
+    def look(self) -> None:
+        self.processes.look()
+        if time.monotonic() - self._reclaimed_at > _RECLAIM_SECONDS:
+            self.bloated = {
+                each for each in self.processes.bloated() if each.endswith((BLANK, *STEPS))
+            }
+            self._reclaimed_at = time.monotonic() if self.bloated else self._reclaimed_at
+
+    def is_whole(self) -> bool:
+        return self._copies.is_whole() and (self._mirror.root / BLANK).exists()
+
+    def end(self) -> None:
+        self.is_up = False
+        self._resources.close()

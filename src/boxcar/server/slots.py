@@ -1,0 +1,150 @@
+"""What the supervisor knows of each name that it serves, and what it says of them."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+
+from boxcar.core.cache import locked
+from boxcar.core.errors import ModelError
+from boxcar.core.notices import Notice, State
+from boxcar.repository.configs import read_config
+from boxcar.repository.store import Repository
+from boxcar.server.copies import Backup, Copies, Copy, Release
+from boxcar.server.gpu import GpuChoice
+from boxcar.server.loading import Loaded
+from boxcar.server.offers import Offer
+from boxcar.server.plan import Change
+from boxcar.server.watchdog import Fault, Health, Instance
+
+log = logging.getLogger(__name__)
+
+_TUNED_BY_HAND = ("instance_group", "dynamic_batching", "max_batch_size")
+
+
+@dataclass(eq=False)
+class Prepared:
+    """An offer that has been copied, and is ready to load."""
+
+    offer: Offer
+    copy: Copy
+    backup: Backup
+    content: object
+    """Equal for offers that would be served alike. None if that is not known."""
+    pin: ExitStack = field(default_factory=ExitStack)
+    """Keeps the version from being pruned."""
+
+    def discard(self) -> None:
+        self.pin.close()
+        self.backup.delete()
+
+
+@dataclass(eq=False)
+class Slot:
+    """Only the supervisor's loop changes it."""
+
+    served: Prepared | None = None
+    prepared: Prepared | None = None
+    tried: Offer | None = None
+    notice: Notice | None = None
+    is_preparing: bool = False
+    is_checking: bool = False
+    change: Change | None = None
+    spared: set[Instance] = field(default_factory=set)
+    """The processes from before the change, which an abort leaves alone."""
+    is_held: bool = False
+    """Whether clients must wait for the change."""
+    interruptions: int = 0
+    """Of the switch to the prepared offer, by faults that may not have been its own."""
+    health: Health | None = None
+    loaded: Loaded = field(default_factory=Loaded)
+    load_seconds: float = 0
+    fault: Fault | None = None
+    failed_repairs: int = 0
+    deaths: int = 0
+
+    def serve(self, served: Prepared, loaded: Loaded, load_seconds: float) -> None:
+        """Call once it has been loaded, and has answered."""
+        self.served, self.loaded, self.load_seconds = served, loaded, load_seconds
+        self.fault, self.failed_repairs = None, 0
+        if isinstance(served.copy, Release):
+            self.health = Health(served.copy, loaded.image_seconds, time.monotonic())
+
+    @property
+    def holds_clients(self) -> bool:
+        return self.served is None or self.fault is not None or self.is_held
+
+    def drop_prepared(self) -> None:
+        if self.prepared:
+            self.prepared.discard()
+        self.prepared, self.interruptions = None, 0
+
+    def is_whole(self) -> bool:
+        """A user's own model may delete its files as it likes."""
+        held = (each for each in (self.served, self.prepared) if each and each.offer.kind != "own")
+        return all(each.backup.is_whole() for each in held)
+
+    def restore(self) -> None:
+        for each in filter(None, (self.served, self.prepared)):
+            each.backup.restore()
+
+    def announce(self, offer: Offer, state: State, reason: str | None = None) -> None:
+        known = (each.copy for each in (self.prepared, self.served) if each and each.offer == offer)
+        copy = next(known, None)
+        fingerprint = copy.manifest.fingerprint if isinstance(copy, Release) else None
+        self.notice = Notice(offer.version, fingerprint, state, reason)
+
+
+def prepare(
+    repository: Repository, copies: Copies, gpu: GpuChoice, offer: Offer, old: Prepared | None
+) -> Prepared | None:
+    """None if the old one serves just the same. On a GPU this can take minutes."""
+    if offer.kind == "blank":
+        return _backed_up(offer, copies.blank(offer.stored_name), None)
+    with ExitStack() as pin:
+        with locked(repository.root, shared=True):
+            if offer.kind == "own":
+                return _backed_up(offer, copies.own(repository, offer.stored_name), None)
+            staged = offer.kind == "staged"
+            release = copies.detector(repository, offer.stored_name, offer.version, staged)
+            pin.enter_context(repository.pinned(offer.stored_name, offer.version))
+        content = (release.version, release.manifest)
+        with ExitStack() as unless_kept:
+            unless_kept.callback(shutil.rmtree, release.folder, ignore_errors=True)
+            if old and old.content == content:
+                return None
+            if not staged:
+                _point_out_stale_files(repository, release)
+            if old and isinstance(old.copy, Release):
+                release = release.numbered_apart_from(old.copy)
+            prepared = _backed_up(offer, gpu.prepare(release), content)
+            unless_kept.pop_all()
+        prepared.pin = pin.pop_all()
+    return prepared
+
+
+def _backed_up(offer: Offer, copy: Copy, content: object) -> Prepared:
+    return Prepared(offer, copy, Backup(copy.folder), content)
+
+
+def _point_out_stale_files(repository: Repository, release: Release) -> None:
+    """Those that this server does not use, though a bare Triton would."""
+    if release.version in repository.outdated(release.name):
+        log.info(
+            "The step code stored with %s is from another boxcar, so this one's is run instead. "
+            "For a bare Triton, run `boxcar upgrade --repository %s`.",
+            release.name,
+            repository.root,
+        )
+    with suppress(ModelError):
+        stored = [read_config(repository.root / model) for model in release.models]
+        pairs = zip(stored, release.configs, strict=False)
+        if any(getattr(a, key) != getattr(b, key) for a, b in pairs for key in _TUNED_BY_HAND):
+            log.warning(
+                "Changes made by hand to the config.pbtxt files of %s are not served. Make them "
+                "with `boxcar configure`.",
+                release.name,
+            )

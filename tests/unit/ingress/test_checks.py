@@ -1,0 +1,113 @@
+import base64
+import gzip
+import json
+import zlib
+
+import pytest
+from PIL import Image
+from tritonclient.grpc import service_pb2
+
+from boxcar.ingress.checks import check_grpc, check_http, inflated, model_of
+from boxcar.ingress.lanes import HUGE, LARGE, QUICK, lane_of
+from boxcar.ingress.messages import Route
+from boxcar.ingress.refusal import Refusal
+
+from tests.support.scenes import encoded
+
+DETECTOR = Route("detector", 2**26, 1, 1, (1,))
+OWN = DETECTOR._replace(kind="own")
+
+
+def body(**changes):
+    tensor = {"name": "image", "datatype": "BYTES", "shape": [1], "data": ["QUJD"]}
+    return json.dumps({"inputs": [tensor | changes]}).encode()
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (b"\xff\xd8\xff a raw JPEG", "Inference-Header-Content-Length: 0"),
+        (b"[]", "JSON object"),
+        (b"{}", "no inputs"),
+        (b'{"a":' * 33, "nested more than 32"),
+        (b"[" + b"[]," * 30_000, "20,000 arrays"),
+        (b"[" + b'"",' * 30_000, "20,000 strings"),
+        (b'{"inputs":[],"inputs":[]}', "key twice"),
+        (b'{"inputs":[],"x":[' + b"0," * 2**20 + b"0]}", "limit is 1 MiB"),
+        (body(name=None), "needs a name"),
+        (body(shape=[1.0]), "whole numbers"),
+        (body(shape=[-1]), "more elements"),
+        (body(shape=[0, 2**40]), "more elements"),
+        (body(shape=[1] * 33), "32 axes"),
+        (body(datatype="FP32"), "datatype BYTES"),
+        (body(parameters={"binary_data_size": 1}), "does not fit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refused_json(text, said):
+    with pytest.raises(Refusal, match=said):
+        check_http(text, None, DETECTOR, is_kserve=True)
+
+
+def test_brackets_and_quotes_in_strings_are_text():
+    text = json.dumps({"id": '\\"' + "[" * 99 + "\\", **json.loads(body())}, indent=2).encode()
+    assert check_http(text, None, DETECTOR, is_kserve=True) == b"QUJD"
+
+
+@pytest.mark.parametrize("data_first", [False, True])
+def test_an_own_model_takes_many_numbers_and_its_shape_is_still_checked(data_first):
+    def checked(shape):
+        members = [("name", "x"), ("datatype", "FP32"), ("shape", shape)]
+        members.insert(0 if data_first else 3, ("data", [[0.5] * 1000] * 1000))
+        return check_http(json.dumps({"inputs": [dict(members)]}).encode(), None, OWN, True)
+
+    checked([1000, 1000])
+    with pytest.raises(Refusal, match="more elements"):
+        checked([1000, 10**6])
+
+
+def test_a_binary_image_must_have_its_length():
+    head = body(data=None, parameters={"binary_data_size": 7})
+    assert check_http(head + b"\3\0\0\0abc", len(head), DETECTOR, True) == b"abc"
+    with pytest.raises(Refusal, match="4-byte length"):
+        check_http(head + b"\xff\xff\xff\xffabc", len(head), DETECTOR, True)
+
+
+def test_grpc_is_read_as_protobuf_reads_it():
+    tensor = {"name": "image", "datatype": "BYTES", "shape": [1]}
+    request = service_pb2.ModelInferRequest(
+        model_name="a", id="7", inputs=[tensor | {"contents": {"bytes_contents": [b"abc"]}}]
+    )
+    twice = request.SerializeToString() + type(request)(model_name="b").SerializeToString()
+    assert model_of(twice) == (type(request).FromString(twice).model_name, b"7")
+    assert check_grpc(twice, DETECTOR) == b"abc"
+    with pytest.raises(Refusal, match="protobuf"):
+        check_grpc(twice[:-1], DETECTOR)
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, zlib.compress])
+def test_inflating(pack):
+    plain = bytes(range(256)) * 4000
+    assert inflated(pack(plain), len(plain)) == plain
+    for packed, limit, said in (
+        (pack(plain), len(plain) - 1, "too large"),
+        (pack(plain)[:-9], len(plain), "cut short"),
+        (plain, len(plain), "cannot be decompressed"),
+    ):
+        with pytest.raises(Refusal, match=said):
+            inflated(packed, limit)
+
+
+@pytest.mark.parametrize("as_sent", [bytes, base64.b64encode, base64.encodebytes])
+@pytest.mark.parametrize(
+    ("kind", "size", "lane"),
+    [
+        ("JPEG", (1920, 1080), QUICK),
+        ("WEBP", (640, 480), QUICK),
+        ("PNG", (2000, 2000), LARGE),
+        ("JPEG", (6000, 6000), LARGE),
+        ("PNG", (6000, 6000), HUGE),
+    ],
+)
+def test_an_images_lane_comes_from_its_header(kind, size, lane, as_sent):
+    assert lane_of(as_sent(encoded(Image.new("L", size), kind))) == lane

@@ -1,0 +1,98 @@
+"""The supervisor's decisions, as a table."""
+
+import pytest
+
+from boxcar.server.offers import Offer
+from boxcar.server.plan import MAX_FAILED_REPAIRS, MAX_REPAIRS, Change, Model, Observed, decide
+
+NOW = 100
+V1, V2 = Offer("live", "m", 1), Offer("live", "m", 2)
+STAGED, OWN = Offer("staged", "m", 2), Offer("own", "m")
+LATER, PAST = NOW + 1, NOW - 1
+
+
+def serving(offer=V1, **more):
+    return Model(**{"served": offer, "tried": offer} | more)
+
+
+def kinds(wanted, seen):
+    return " ".join(action.kind for action in decide(wanted, seen))
+
+
+ONE_MODEL = {
+    "all is well": (V1, serving(), ""),
+    "a new detector": (V1, Model(), "prepare"),
+    "a new version": (V2, serving(), "prepare"),
+    "it is being prepared": (V2, serving(tried=V2, is_preparing=True), ""),
+    "a newer one waits for that": (V2, Model(tried=V1, is_preparing=True), ""),
+    "it is prepared": (V2, serving(tried=V2, prepared=V2), "switch"),
+    "it was prepared, and then rolled back": (V1, serving(tried=V2, prepared=V2), "prepare"),
+    "it failed, and is not tried again": (V2, serving(tried=V2), ""),
+    "it failed, and its files changed": (V2._replace(stamp=(1,)), serving(tried=V2), "prepare"),
+    "a switch is under way": (V2, serving(tried=V2, change=Change("switch", LATER)), ""),
+    "a switch is late": (V2, serving(tried=V2, change=Change("switch", PAST)), "abort"),
+    "an abort is under way": (V2, serving(tried=V2, change=Change("switch", LATER, True)), ""),
+    "an abort is late": (V2, serving(tried=V2, change=Change("switch", PAST, True)), "restart"),
+    "it was removed": (None, serving(), "unload"),
+    "it was removed while it switched": (None, serving(change=Change("switch", LATER)), ""),
+    "it was removed while it was prepared": (None, Model(tried=V1, is_preparing=True), ""),
+    "it has been unloaded": (None, Model(tried=V1), "forget"),
+    "a step died": (V1, serving(fault="died"), "repair"),
+    "a repair is under way": (V1, serving(fault="died", change=Change("repair", LATER)), ""),
+    "a repair hangs": (V1, serving(fault="died", change=Change("repair", PAST)), "abort"),
+    "a repair failed once": (V1, serving(fault="died", failed_repairs=1), "repair"),
+    "repairs fail": (V1, serving(fault="died", failed_repairs=MAX_FAILED_REPAIRS), "restart"),
+    "repairs of a staged version fail": (
+        STAGED, serving(STAGED, fault="died", failed_repairs=MAX_FAILED_REPAIRS), "unload"
+    ),
+    "repairs of an own model fail": (
+        OWN, serving(OWN, fault="died", failed_repairs=MAX_FAILED_REPAIRS), "unload"
+    ),
+    "a repair comes before a switch": (V2, serving(tried=V2, prepared=V2, fault="died"), "repair"),
+    "a step died during a switch": (
+        V2, serving(tried=V2, fault="died", change=Change("switch", LATER)), "abort"
+    ),
+    "a step died during a long preparation": (
+        V2, serving(tried=V2, is_preparing=True, fault="died"), "repair"
+    ),
+    "a broken one was removed": (None, serving(fault="died"), "unload"),
+    "shared memory is short": (V1, serving(is_bloated=True), "reload"),
+    "a canary is due": (V1, serving(needs_check=True), "check"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("offer", "model", "expected"), ONE_MODEL.values(), ids=ONE_MODEL)
+def test_one_model(offer, model, expected):
+    seen = Observed(NOW, "up", {"m": model}, takes_own_models=True)
+    assert kinds({"m": offer} if offer else {}, seen) == expected
+
+
+GIVING_UP = {"m": Model(tried=STAGED, change=Change("unload", LATER))}
+TRITON = {
+    "it has just died": (Observed(NOW, "down", down_since=NOW), "start"),
+    "a start has just failed": (Observed(NOW, "down", down_since=NOW, failed_starts=1), ""),
+    "the back-off is over": (Observed(NOW, "down", down_since=NOW - 8, failed_starts=4), "start"),
+    "five starts failed": (Observed(NOW, "down", failed_starts=5), "give_up"),
+    "it is starting": (Observed(NOW, "starting"), ""),
+    "it exited": (Observed(NOW, "up", {"m": serving()}, "exited"), "restart"),
+    "it exited while a staged one was given up": (Observed(NOW, "up", GIVING_UP, "x"), "restart"),
+    "it has had many repairs": (Observed(NOW, "up", {"m": serving()}, repairs=MAX_REPAIRS), ""),
+    "it needs one more": (
+        Observed(NOW, "up", {"m": serving(fault="died")}, repairs=MAX_REPAIRS), "restart"
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("seen", "expected"), TRITON.values(), ids=TRITON)
+def test_triton(seen, expected):
+    assert kinds({"m": V1}, seen) == expected
+
+
+def test_a_first_own_model_restarts_triton_with_the_flags_that_it_needs():
+    assert kinds({"m": OWN}, Observed(NOW, "up")) == "restart"
+
+
+def test_one_models_change_holds_up_no_other():
+    models = {"a": serving(tried=V2, change=Change("switch", LATER)), "b": serving(fault="died")}
+    actions = decide({"a": V2, "b": V1, "c": V1}, Observed(NOW, "up", models))
+    assert [action[:2] for action in actions] == [("repair", "b"), ("prepare", "c")]
