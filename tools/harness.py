@@ -89,6 +89,15 @@ class Served:
         lines = [line for line in text.splitlines() if re.match(rf"{name}\b", line)]
         return sum(float(line.rpartition(" ")[2]) for line in lines if labels in line)
 
+    @contextmanager
+    def unsupervised(self) -> Iterator[None]:
+        """So that what breaks meanwhile stays broken."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
         self.process.send_signal(how)
         return self.process.wait(60)

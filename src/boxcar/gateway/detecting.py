@@ -32,6 +32,8 @@ class Detecting:
         """For whatever holds a whole decoded picture."""
 
     def detector(self, name: str | None, route: str) -> Detector:
+        if not (self._detectors.served or self._detectors.are_away):
+            raise HTTPException(404, "No detector is served. Add one with `boxcar build`.")
         try:
             return self._detectors.named(name)
         except UsageError as error:

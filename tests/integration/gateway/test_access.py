@@ -95,11 +95,11 @@ def test_beyond_localhost_with_no_key_it_warns_and_refuses_edits(triton, tiny_re
 def test_it_is_not_ready_while_the_detector_is_stopped(triton, tiny_repository, tmp_path):
     """Triton's own routes stay green then."""
     with gateway_on(tiny_repository, f"--streams-overlay={tmp_path}/o.json") as gateway:
-        for process in gateway.served.descendants():
-            if any(word.startswith("detect_detector_0_") for word in process.cmdline()):
-                process.suspend()
-        wait_for(lambda: gateway.get("/ready").status == 503)
-        assert gateway.get("/live").status == 200
+        assert gateway.get("/ready").status == 200
+        with gateway.served.unsupervised():
+            gateway.served.process_of("detect_detector").suspend()
+            wait_for(lambda: gateway.get("/ready").status == 503)
+            assert gateway.get("/live").status == 200
         wait_for(lambda: gateway.get("/ready").status == 200)
 
 

@@ -257,8 +257,9 @@ def test_a_zone_drawn_on_the_page_gives_an_event_and_outlasts_faults(
         (zone,) = gateway.get("/streams/lobby").json["zones"].values()
         assert zone["polygon"][2] == pytest.approx([0.6, 0.95], abs=0.01)
 
-        gateway.served.process_of("tritonserver").kill()
-        expect(card.locator(".problem")).to_contain_text("is not answering")
-        card.get_by_text("Pause").click()
-        expect(card.locator("h3")).to_have_text("lobby paused")
+        with gateway.served.unsupervised():
+            gateway.served.process_of("tritonserver").kill()
+            expect(card.locator(".problem")).to_contain_text("is not answering")
+            card.get_by_text("Pause").click()
+            expect(card.locator("h3")).to_have_text("lobby paused")
     page.close()

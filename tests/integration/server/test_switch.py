@@ -68,7 +68,7 @@ def test_detectors_come_and_go_and_so_does_the_only_one(tiny_model, own_reposito
         gateway.call("POST", "/models/other/detect", IMAGE).refused(404)
         assert_finds(boxcar.Client(served.url).detect(IMAGE))
         remove("detect")
-        assert "No detector" in gateway.call("POST", "/detect", IMAGE).refused(503)
+        assert "No detector" in gateway.call("POST", "/detect", IMAGE).refused(404)
         served.process_of("tritonserver").kill()
         wait_for(lambda: "Triton is serving again" in served.log)
         boxcar.build(tiny_model, own_repository, name="last", **CPU)

@@ -113,15 +113,12 @@ def test_redis_dies_and_returns(site, redis):
 
 
 def test_triton_dies_and_returns(site, redis):
-    gateway, supervisor = site.gateway, site.gateway.served.process
+    gateway = site.gateway
     reconnects = gateway.status("gate")["reconnects"]
-    supervisor.send_signal(signal.SIGSTOP)  # so that Triton stays away while we look
-    try:
+    with gateway.served.unsupervised():
         gateway.served.process_of("tritonserver").kill()
         wait_for(lambda: gateway.status("gate")["dropped"]["detector"] > 0)
         down = gateway.call("POST", "/detect", IMAGE)
-    finally:
-        supervisor.send_signal(signal.SIGCONT)
     assert (down.status, down.headers["Retry-After"]) == (503, "1")
     wait_for(lambda: gateway.get("/ready").status == 200)
     wait_for_more(gateway, "gate")

@@ -187,7 +187,7 @@ def test_switching_versions_fails_no_request_and_can_change_the_task(triton, tmp
     with Served("--repository", root) as served:
         answers = switch_versions(served, model, root, IMAGE, 1).answers
         assert {answer.status for answer in answers} == {200}
-        boxcar.build(tasks.pose(model), root, backend="onnxruntime")
+        boxcar.build(tasks.pose(model), root, backend="onnxruntime", reset=True)
         wait_for(lambda: "Serving version 3" in served.log)
         tasks.assert_finds_shapes(found := boxcar.Client(served.url).detect(IMAGE))
         assert found.keypoints is not None
