@@ -16,7 +16,7 @@ import h2.config
 import h2.connection
 import h2.events
 import h2.exceptions
-from h2.settings import SettingCodes
+from h2.settings import SettingCodes, Settings
 
 from boxcar.ingress.checks import Bytes
 from boxcar.ingress.grpc_relay import GrpcError, Relay
@@ -25,7 +25,8 @@ from boxcar.ingress.queue import Ticket
 from boxcar.ingress.refusal import Refusal, overloaded, too_large
 
 _WINDOW = 2**24
-_SETTINGS: dict[int, int] = {
+_SETTINGS = {
+    SettingCodes.MAX_HEADER_LIST_SIZE: 2**16,
     SettingCodes.MAX_CONCURRENT_STREAMS: 1024,
     SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW,
     SettingCodes.MAX_FRAME_SIZE: 2**18,
@@ -56,8 +57,10 @@ class GrpcConnection(Connection):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
+        # As initial values, because a client uses them before h2 has seen it acknowledge them.
+        self.h2.local_settings = Settings(client=False, initial_values=_SETTINGS)
+        self.h2.max_inbound_frame_size = _SETTINGS[SettingCodes.MAX_FRAME_SIZE]
         self.h2.initiate_connection()
-        self.h2.update_settings(_SETTINGS)
         self.h2.increment_flow_control_window(_WINDOW)
         self.flush()
 

@@ -32,6 +32,8 @@ class Route(NamedTuple):
     max_queue_bytes: int
     windows: tuple[int, ...]
     """How many requests of each lane Triton may have at once."""
+    max_widening: int = 0
+    """How many more of the quick lane it may have, while it answers them quickly."""
     numeric_outputs: frozenset[str] = frozenset()
     """Those that a request may ask to have classified. Any other would crash Triton."""
     paused: bool = False

@@ -26,6 +26,7 @@ MAX_DEATHS = 3
 _MAX_LOSSES, _RETRY_SECONDS = 30, 0.1  # until the supervisor has seen the death too
 _MAX_DROPS = 3  # a dead Triton takes no new connection, so more mean that it is alive
 _SHARE_OF_SLOW_LANES = 0.75  # of the bytes, so that quick images always find room
+_PROMPT_SECONDS = 0.3
 _MAX_FATAL_BODIES = 128
 _FATAL = (
     f"A process of the model died {MAX_DEATHS} times while it held this request, so the request "
@@ -76,7 +77,7 @@ class ModelQueue:
         self._suspects: deque[Ticket] = deque()
         self._sent = [set[Ticket]() for _ in route.windows]
         self._sending_alone = False
-        self._bytes = 0
+        self._bytes = self._widening = 0
         self._paused_since = time.monotonic()
         self._fatal: deque[tuple[int, int]] = deque(maxlen=_MAX_FATAL_BODIES)
 
@@ -175,11 +176,22 @@ class ModelQueue:
         raise _away()
 
     def _release(self, ticket: Ticket) -> None:
+        if ticket.sender and ticket.lane == QUICK:
+            self._fit_window(time.monotonic() - ticket.sent_at)
         ticket.sender = None
         self._sent[ticket.lane].discard(ticket)
         self._sending_alone &= any(self._sent)
         # Later, so that a request which was taken back is among the suspects by then.
         asyncio.get_running_loop().call_soon(self._dispatch)
+
+    def _fit_window(self, seconds_in_triton: float) -> None:
+        """Full batches are faster, but what Triton has cannot be dropped when its client leaves."""
+        if seconds_in_triton > _PROMPT_SECONDS:
+            self._widening = max(0, self._widening - 1)
+        elif self._waiting[QUICK]:
+            self._widening = min(self.route.max_widening, self._widening + 1)
+        elif len(self._sent[QUICK]) == 1:  # the load has ended
+            self._widening = 0
 
     def _dispatch(self) -> None:
         if self.route.paused or self._sending_alone:
@@ -190,9 +202,8 @@ class ModelQueue:
             if self._grant(self._suspects.popleft()):
                 self._sending_alone = True
                 return
-        for waiting, sent, window in zip(
-            self._waiting, self._sent, self.route.windows, strict=True
-        ):
+        for lane, (waiting, sent) in enumerate(zip(self._waiting, self._sent, strict=True)):
+            window = self.route.windows[lane] + (self._widening if lane == QUICK else 0)
             while waiting and len(sent) < window:
                 self._grant(waiting.popleft())
 

@@ -153,13 +153,18 @@ class Public:
 
 def _detector_route(release: Release, cores: int) -> Route:
     batching = release.manifest.batching
-    # Enough for the next images to be ready as a batch ends. More would only wait in Triton.
-    window = 2 * cores + 2
-    if release.manifest.device == "gpu" or batching.max_queue_delay_ms:
-        window = (batching.instances + 1) * batching.max_batch + batching.preprocess_instances
-    windows = (window, window, math.ceil(cores / _CORES_A_HUGE_IMAGE))
-    largest = _largest_request(release)
-    return Route("detector", largest, batching.max_queue, batching.max_queue_bytes, windows)
+    # Enough for the next batch to be ready as one ends. More would only wait in Triton.
+    widest = (batching.instances + 1) * batching.max_batch + batching.preprocess_instances
+    needs_batches = release.manifest.device == "gpu" or batching.max_queue_delay_ms
+    narrowest = widest if needs_batches else cores + 2
+    return Route(
+        "detector",
+        _largest_request(release),
+        batching.max_queue,
+        batching.max_queue_bytes,
+        windows=(narrowest, 2 * cores + 2, math.ceil(cores / _CORES_A_HUGE_IMAGE)),
+        max_widening=max(0, widest - narrowest),
+    )
 
 
 def _largest_request(release: Release) -> int:

@@ -130,7 +130,7 @@ def test_a_queue_is_bounded_in_bytes_and_status_shows_it(tiny_model, tmp_path, f
         answers = [pool.submit(send, served.address, padded) for _ in range(30)]
         wait_for(lambda: served.metric("boxcar_refusals_total", "overload") == 21)
         shown = json.loads(run("status", "--url", served.url, "--json").stdout)["models"]
-        in_ingress = max(0, 9 - (2 * usable_cores() + 2))
+        in_ingress = max(0, 9 - (usable_cores() + 2))
         assert waiting(served) == in_ingress
         assert [each["waiting"] for each in shown if each["name"] == "detect"] == [in_ingress]
         faults.clear()
@@ -141,7 +141,7 @@ def test_a_queue_is_bounded_in_bytes_and_status_shows_it(tiny_model, tmp_path, f
 
 @pytest.mark.parametrize("port", ["http", "grpc", "gateway"])
 def test_twenty_clients_leave_while_one_waits(port, tiny_repository, faults):
-    window = 2 * usable_cores() + 2  # what Triton may have at once
+    window = usable_cores() + 2  # what Triton may have at once
     with gateway_on(tiny_repository) as gateway, ThreadPoolExecutor(window + 1) as pool:
         served = gateway.served
         faults.add("detect_preprocess", "execute", "hold")

@@ -70,6 +70,20 @@ async def test_triton_gets_a_window_and_the_rest_wait_in_order_or_are_refused():
 
 
 @in_a_loop
+async def test_the_window_widens_while_triton_answers_promptly(monkeypatch):
+    model = Model(max_queue=20, max_widening=3)
+    for each in range(20):
+        await model.request(bytes([each]))
+
+    async def sizes(count):
+        return [await model.answer(min(model.held)) or len(model.held) for _ in range(count)]
+
+    assert await sizes(5) == [3, 4, 5, 5, 5]
+    monkeypatch.setattr(queue_module, "_PROMPT_SECONDS", -1)
+    assert await sizes(5) == [4, 3, 2, 2, 2]
+
+
+@in_a_loop
 async def test_large_images_leave_room_for_quick_ones():
     model = Model()
     large = [await model.request(bytes([each]) * 35, LARGE) for each in b"abc"]
