@@ -102,7 +102,7 @@ def refusal(status: int, message: str) -> BoxcarError:
         )
     if status == 404 or UNKNOWN_MODEL in message:
         return ServerError(f"{message.rstrip('.')}. Check the model's name and the URL.")
-    if OVERLOADED in message:
+    if OVERLOADED in message or "Exceeds maximum queue size" in message:
         return OverloadedError(OVERLOADED)
     if "Failed to increase the shared memory pool" in message:
         return OverloadedError("The server's shared memory is full. Try again shortly.")

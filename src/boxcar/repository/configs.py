@@ -89,6 +89,19 @@ def for_versions(config: Config, versions: Sequence[int]) -> Config:
     return pinned
 
 
+def without_queue_limit(config: Config) -> Config:
+    """A copy for a Triton behind the ingress, which bounds the queue itself.
+
+    With a limit, Triton's batcher can miss that an instance is free, and sleep for 500 ms.
+    """
+    unlimited = copy.deepcopy(config)
+    if config.max_batch_size > 1:
+        unlimited.dynamic_batching.ClearField("default_queue_policy")
+    elif config.HasField("dynamic_batching"):
+        unlimited.ClearField("dynamic_batching")
+    return unlimited
+
+
 def can_share_configs(first: Sequence[Config], second: Sequence[Config]) -> bool:
     """Whether two versions of a detector can both run under the configs of either's steps."""
     mine, theirs = first[1], second[1]
@@ -153,11 +166,12 @@ def _outputs(manifest: Manifest) -> list[dict[str, Any]]:
 
 def _detector(manifest: Manifest) -> Config:
     fields = backend_of(manifest).config(manifest, manifest.columns)
-    if manifest.batching.max_batch > 1:
-        # The ingress bounds the queue. With Triton's own `max_queue_size`, the batcher can miss
-        # that an instance is free, and sleep for 500 ms with requests waiting.
-        delay = round(manifest.batching.max_queue_delay_ms * 1000)
-        fields["dynamic_batching"] = {"max_queue_delay_microseconds": delay}
+    batching = manifest.batching
+    delay = round(batching.max_queue_delay_ms * 1000) if batching.max_batch > 1 else 0
+    fields["dynamic_batching"] = {
+        "max_queue_delay_microseconds": delay,
+        "default_queue_policy": {"max_queue_size": batching.max_queue},
+    }
     return schema.ModelConfig(name=step_name(manifest.name, "detector"), **fields)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 import socket
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from multiprocessing import Pipe
 
 from boxcar.core.errors import ServerError
 from boxcar.ingress.messages import Report, Settings, State
+from boxcar.server.installation import MALLOC_SETTINGS
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +87,7 @@ class _Process:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno(), *settings.listeners.values()],
+                env=MALLOC_SETTINGS | dict(os.environ),
                 cwd="/",  # `-m` would import the user's own files in place of libraries
                 start_new_session=True,  # Ctrl-C reaches boxcar alone, which stops things in order
             )

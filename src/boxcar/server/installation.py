@@ -18,6 +18,8 @@ from boxcar.backends.native_triton import native_triton
 from boxcar.core.errors import ServerError
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+# Otherwise malloc returns each image's memory to the system, and faults it in again.
+MALLOC_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(2**23), "MALLOC_TRIM_THRESHOLD_": str(2**24)}
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,9 @@ class Installation:
         ]
 
     def environment(self) -> dict[str, str]:
-        environment = dict(os.environ)
+        environment = MALLOC_SETTINGS | dict(os.environ)
         environment["PYTHONDONTWRITEBYTECODE"] = "1"  # leaves the repository untouched
         environment["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start a pool in every step
-        # Otherwise malloc returns each image's memory to the system, and faults it in again.
-        environment.setdefault("MALLOC_MMAP_THRESHOLD_", str(8 * 2**20))
-        environment.setdefault("MALLOC_TRIM_THRESHOLD_", str(16 * 2**20))
         # The steps take their packages from the first `python3` on PATH.
         first = {"PATH": [Path(sys.executable).parent]}
         if self.embedded:

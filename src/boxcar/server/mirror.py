@@ -8,12 +8,20 @@ from pathlib import Path
 
 from boxcar.core.contract import BUILD_ID, PRECISION, RUNS_ON
 from boxcar.core.files import write_atomically
-from boxcar.repository.configs import CONFIG_FILE, Config, config_text, for_versions
+from boxcar.repository.configs import (
+    CONFIG_FILE,
+    Config,
+    config_text,
+    for_versions,
+    without_queue_limit,
+)
 from boxcar.server.copies import Copy, Release
 
 
 class Mirror:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, limits_queues: bool = False) -> None:
+        """With `limits_queues`, Triton bounds the detectors' queues. Otherwise the ingress does."""
+        self._limits_queues = limits_queues
         self.root = folder / "models"
         self.root.mkdir(parents=True)
 
@@ -69,6 +77,6 @@ class Mirror:
         for version, folder in versions.items():
             if not (model / str(version)).is_symlink():
                 (model / str(version)).symlink_to(folder)
-        write_atomically(
-            model / CONFIG_FILE, config_text(for_versions(config, list(versions))), False
-        )
+        config = for_versions(config, list(versions))
+        text = config_text(config if self._limits_queues else without_queue_limit(config))
+        write_atomically(model / CONFIG_FILE, text, durable=False)

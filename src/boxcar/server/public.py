@@ -52,6 +52,10 @@ class Public:
     def is_ready(self) -> bool:
         return self._ingresses is not None and self._ingresses.have_served
 
+    @property
+    def is_direct(self) -> bool:
+        return self._exposure.direct
+
     def open(self) -> None:
         kinds, triton = (
             ("metrics",) if self._exposure.direct else ("http", "grpc", "metrics"),

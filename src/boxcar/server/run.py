@@ -39,8 +39,9 @@ class Run:
     ) -> None:
         self._copies, self._resources = copies, ExitStack()
         self._resources.enter_context(locked(copies.scratch))  # systemd's cleaner then skips it
-        self._mirror = mirror = Mirror(Path(tempfile.mkdtemp(prefix="run-", dir=copies.scratch)))
-        self._resources.callback(shutil.rmtree, mirror.root.parent, ignore_errors=True)
+        folder = Path(tempfile.mkdtemp(prefix="run-", dir=copies.scratch))
+        self._mirror = mirror = Mirror(folder, limits_queues=public.is_direct)
+        self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
         for each in served:
             mirror.write(each)
         # Completing configs starts every step twice, and only users' own models may need it.

@@ -3,6 +3,7 @@
 import json
 import queue
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -176,3 +177,21 @@ def test_direct_gives_triton_the_ports(triton, tiny_repository):
         for url in (served.url, served.grpc_url):
             assert_finds(boxcar.Client(url).detect(IMAGE))
         assert served.metric("boxcar_repairs_total") == 1
+
+
+@pytest.mark.parametrize("max_batch", [1, 2])
+def test_with_direct_triton_bounds_the_queue(max_batch, triton, tiny_model, tmp_path, faults):
+    settings = {"backend": "onnxruntime", "max_queue": 3, "max_batch": max_batch}
+    root = boxcar.build(tiny_model, tmp_path / "models", **settings)
+    with (
+        Served("--repository", root, "--direct") as served,
+        boxcar.Client(served.url, retry_for=0) as client,
+        ThreadPoolExecutor(12) as pool,
+    ):
+        faults.add("detect_detector", "execute", "hold")
+        answers = [pool.submit(client.detect, IMAGE) for _ in range(12)]
+        wait_for(lambda: sum(each.done() for each in answers) >= 12 - 3 - 2 * max_batch)
+        faults.clear()
+        refused = [str(each.exception()) for each in answers if each.exception()]
+    assert 12 - 3 - 2 * max_batch <= len(refused) <= 12 - 3
+    assert all("queue is full" in message for message in refused)

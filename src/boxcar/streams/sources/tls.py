@@ -31,12 +31,7 @@ class Tls:
     @contextmanager
     def ffmpeg_options(self, source: Source) -> Iterator[dict[str, str]]:
         """Options for any URL, as a plain one may redirect. Explains a failure in the block."""
-        with tempfile.NamedTemporaryFile("w", prefix="boxcar-", suffix=".pem") as own:
-            own.write(self.certificate or "")
-            own.flush()
-            # PyAV's TLS library looks for the system's certificates where only Red Hat keeps them.
-            system = ssl.get_default_verify_paths().cafile or certifi.where()
-            trusted = own.name if self.certificate else system
+        with self._trusted_file() as trusted:
             options = {"tls_verify": str(int(self.verify)), "ca_file": trusted}
             if self.verify and (name := self._own_name(source, trusted)):
                 options["verifyhost"] = name
@@ -51,6 +46,17 @@ class Tls:
                         "the stream's `certificate`, or set `verify_tls: false`"
                     ) from None
                 raise
+
+    @contextmanager
+    def _trusted_file(self) -> Iterator[str]:
+        if not self.certificate:
+            # PyAV's TLS library looks for the system's certificates where only Red Hat keeps them.
+            yield ssl.get_default_verify_paths().cafile or certifi.where()
+            return
+        with tempfile.NamedTemporaryFile("w", prefix="boxcar-", suffix=".pem") as own:
+            own.write(self.certificate)
+            own.flush()
+            yield own.name
 
     def _own_name(self, source: Source, trusted: str) -> str | None:
         """The name in the camera's certificate, if that is the very one given.
