@@ -1,1 +1,1 @@
-"""Measuring scripts. Run one from the checkout as `python -m tools.NAME`."""
+"""What a person runs from a clone."""

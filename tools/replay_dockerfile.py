@@ -13,9 +13,9 @@ import tempfile
 from pathlib import Path
 
 import click
+from benchmarks.fixtures.harness import ANY_PORTS
 
 import boxcar
-from tools.harness import ANY_PORTS
 
 ROOT = Path(__file__).parent.parent
 

@@ -1,0 +1,1 @@
+"""boxcar's answers, against those of other programs."""

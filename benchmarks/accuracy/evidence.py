@@ -1,0 +1,52 @@
+"""How well photos tell a right pixel scale from a wrong one, for trained models.
+
+Each model is tried on the built-in photos and on sets of three of PHOTOS, with its own recipe and
+with the other scale. The table gives the consistency, in percent.
+"""
+
+from pathlib import Path
+
+import click
+import numpy as np
+
+from benchmarks.fixtures.harness import jpegs_in, spread
+from boxcar.families.analysis import analyse
+from boxcar.families.family import NORMALISATIONS
+from boxcar.families.overrides import Overrides
+from boxcar.families.photos.built_in import built_in_photos
+from boxcar.families.photos.trial import PhotoTrial
+from boxcar.families.photos.verdict import CONFIRMED
+from boxcar.families.reading import Reading
+from boxcar.graph.model_file import load_model
+from boxcar.vision.images import as_rgb
+
+_existing = click.Path(exists=True, path_type=Path)
+
+
+@click.command(help=__doc__)
+@click.argument("photos", type=_existing)
+@click.argument("models", nargs=-1, type=_existing)
+@click.option("--sets", default=20, show_default=True)
+def main(photos: Path, models: tuple[Path, ...], sets: int) -> None:
+    own = [as_rgb(jpeg) for jpeg in jpegs_in(photos)[: 3 * sets]]
+    photo_sets = [built_in_photos(), *(own[start : start + 3] for start in range(0, len(own), 3))]
+    for path in models:
+        analysis = analyse(path, load_model(path), Overrides())
+        family, recipe = analysis.family, analysis.recipe
+        others = [each for each in NORMALISATIONS if each.is_scaled != recipe.is_scaled]
+        right, wrong = [], []
+        for photo_set in photo_sets:
+            trial = PhotoTrial(analysis.session, analysis.inputs, photo_set)
+            right.append(100 * trial.of(Reading(family, recipe)).consistency)
+            rivals = (Reading(family, recipe.normalised_as(each)) for each in others)
+            wrong.append(100 * max(trial.of(rival).consistency for rival in rivals))
+        confirmed = (int(np.sum(np.array(each) >= 100 * CONFIRMED)) for each in (right, wrong))
+        click.echo(
+            f"{path.stem}: built-in {right[0]:.0f} against {wrong[0]:.0f}; right "
+            f"{spread(right, 0)}, wrong {spread(wrong, 0)}; confirmed in "
+            f"{' and '.join(map(str, confirmed))} of {len(photo_sets)} sets"
+        )
+
+
+if __name__ == "__main__":
+    main()

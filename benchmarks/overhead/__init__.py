@@ -1,0 +1,1 @@
+"""What each of boxcar's own layers costs."""

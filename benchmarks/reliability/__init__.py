@@ -1,0 +1,1 @@
+"""Faults, fuzzing and the regression check."""

@@ -1,0 +1,1 @@
+"""Throughput and latency, against other servers and against the limit."""

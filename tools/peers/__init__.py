@@ -1,1 +1,0 @@
-"""What boxcar is compared with. `python -m tools.compare_peers` runs them."""
