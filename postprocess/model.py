@@ -15,10 +15,17 @@ import triton_python_backend_utils as pb_utils
 sys.path.insert(0, str(Path(__file__).parent))
 
 from boxcar.core.arrays import Array, Outputs
-from boxcar.core.contract import CANDIDATES, DETECTOR_TIMES, GEOMETRY, PREPROCESS_TIMES
+from boxcar.core.contract import (
+    CANDIDATES,
+    DETECTOR_TIMES,
+    GEOMETRY,
+    PREPROCESS_TIMES,
+    TIMING,
+    WANTS_TIMING_PARAMETER,
+)
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
-from boxcar.core.timing import TIMING_PARAMETER, Timing
+from boxcar.core.timing import Timing
 from boxcar.steps.metrics import StepMetrics
 from boxcar.steps.postprocess import CROWD, Postprocessor, passing_count
 from boxcar.steps.requests import (
@@ -50,7 +57,7 @@ class TritonPythonModel:
         geometry = Geometry.from_array(tensor(request, GEOMETRY))
         candidates = tensor(request, CANDIDATES)[0]
         first, second = times(request, PREPROCESS_TIMES), times(request, DETECTOR_TIMES)
-        wants_timing = f'"{TIMING_PARAMETER}":' in request.parameters()
+        wants_timing = f'"{WANTS_TIMING_PARAMETER}":' in request.parameters()
 
         def finish(candidates: Array) -> Outputs:
             found = self._postprocess(candidates, geometry, options)
@@ -59,7 +66,7 @@ class TritonPythonModel:
                 timing = Timing.of(first, second, began, time.monotonic())
                 self._metrics.count_timing(timing)
                 if wants_timing:
-                    found["scores"] = np.append(found["scores"], np.array(timing, np.float32))
+                    found[TIMING] = np.array(timing, np.float32)
             return found
 
         passing = passing_count(candidates, options)

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from tools.harness import Served
+from benchmarks.fixtures.harness import Served
 
 import boxcar
 from boxcar.core.cache import locked
@@ -22,9 +22,7 @@ pytest_plugins = ["pytester"]
 
 def pytest_collection_modifyitems(config, items):
     # The longest files start first, so that no worker is left with one at the end.
-    items.sort(
-        key=lambda item: (not item.get_closest_marker("slow"), "promises" not in item.nodeid)
-    )
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
     for mark, reason in {"gpu": "needs a GPU", "thorough": "takes long"}.items():
         for item in items:
             if item.get_closest_marker(mark) and mark not in config.getoption("markexpr"):
@@ -123,7 +121,7 @@ def video(tmp_path_factory):
 @pytest.fixture
 def redis(program):
     program("redis-server")
-    from tools.cameras import Redis
+    from benchmarks.fixtures.cameras import Redis
 
     with Redis() as running:
         yield running
@@ -132,7 +130,7 @@ def redis(program):
 @pytest.fixture(scope="session")
 def rtsp(program):
     program("mediamtx")
-    from tools.cameras import RtspServer
+    from benchmarks.fixtures.cameras import RtspServer
 
     with RtspServer() as running:
         yield running

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from tools.cameras import Redis
-from tools.traffic import wait_for
+from benchmarks.fixtures.cameras import Redis
+from benchmarks.fixtures.traffic import wait_for
 
 import boxcar
 

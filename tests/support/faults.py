@@ -20,7 +20,7 @@ class Faults:
 
     def install(self, monkeypatch):
         """For `boxcar.serve` in this process, and for `Served`."""
-        from tools import harness
+        from benchmarks.fixtures import harness
 
         from boxcar.repository import step_code
 

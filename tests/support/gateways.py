@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 import numpy as np
-from tools.harness import Served
-from tools.traffic import wait_for
+from benchmarks.fixtures.harness import Served
+from benchmarks.fixtures.traffic import wait_for
 
 from boxcar.client.address import Address
 

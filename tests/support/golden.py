@@ -2,7 +2,7 @@
 
 import json
 
-from tools.matching import agreement, rows_of
+from benchmarks.fixtures.matching import agreement, rows_of
 
 ZOO = {
     "deimv2_atto": "rtdetr",

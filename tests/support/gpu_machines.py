@@ -1,5 +1,6 @@
-"""Stand-ins for NVIDIA's `nvidia-smi` and `libcuda`, with the output of three kinds of machine."""
+"""Stand-ins for NVIDIA's `libnvidia-ml` and `libcuda`, as on three kinds of machine."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,38 +10,70 @@ from typing import NamedTuple
 
 from boxcar.backends.gpus.gpu import Gpu
 
-from tests.support.project import ROOT
+from tests.support.project import ROOT, missing
 
 T4, L4, A100 = (f"GPU-{digit * 8}-0000-0000-0000-000000000000" for digit in "abc")
 SMALL_SLICE, LARGE_SLICE = (f"MIG-{digit * 8}-0000-5000-8000-000000000000" for digit in "12")
 ANY_GPU = Gpu(0, T4, "Tesla T4", "570.86.15")
 
 
+class Device(NamedTuple):
+    """None is a figure that NVML does not give."""
+
+    name: str
+    uuid: str | None
+    free_mib: int | None = None
+    total_mib: int | None = None
+    is_slice: bool = False
+
+
 class Machine(NamedTuple):
-    table: str
-    listing: str
+    driver: str | None
+    devices: list[Device]
+    """Its GPUs, and then the slices of the first."""
+    status: int = 0
+    """What starting NVML returns."""
 
 
 PLAIN = Machine(
-    f"0, {T4}, Tesla T4, 570.86.15, 900, 15360, 41\n"
-    f"1, {L4}, NVIDIA L4, 570.86.15, 22000, 23034, 35\n",
-    f"GPU 0: Tesla T4 (UUID: {T4})\nGPU 1: NVIDIA L4 (UUID: {L4})\n",
+    "570.86.15", [Device("Tesla T4", T4, 900, 15360), Device("NVIDIA L4", L4, 22000, 23034)]
 )
 MIG = Machine(
-    f"0, {A100}, NVIDIA A100-SXM4-40GB, 550.54.15, [Insufficient Permissions], "
-    "[Insufficient Permissions], 33\n",
-    f"GPU 0: NVIDIA A100-SXM4-40GB (UUID: {A100})\n"
-    f"  MIG 1g.5gb      Device  0: (UUID: {SMALL_SLICE})\n"
-    f"  MIG 3g.20gb     Device  1: (UUID: {LARGE_SLICE})\n",
+    "550.54.15",
+    [
+        Device("NVIDIA A100-SXM4-40GB", A100),
+        Device("NVIDIA A100-SXM4-40GB MIG 1g.5gb", SMALL_SLICE, 4851, 4864, is_slice=True),
+        Device("NVIDIA A100-SXM4-40GB MIG 3g.20gb", LARGE_SLICE, 19930, 19968, is_slice=True),
+    ],
 )
-JETSON = Machine("0, [N/A], Orin (nvgpu), [N/A], [N/A], [N/A], [N/A]\n", "GPU 0: Orin (nvgpu)\n")
+JETSON = Machine(None, [Device("Orin (nvgpu)", None)])
+MISMATCHED = PLAIN._replace(status=18)
 
-_NVIDIA_SMI = """#!/bin/sh
-case $1 in
--L) cat "$0.listing" ;;
---query-gpu=driver_version) cut -d, -f4 "$0.table" ;;
-*) cat "$0.table" ;;
-esac
+_LIBNVML = """
+#include <string.h>
+enum { NOT_SUPPORTED = 3, NOT_FOUND = 6 };
+typedef struct { const char *name, *uuid; long free, total; } Device;
+static Device devices[] = {DEVICES};
+static int text(char *to, const char *from) { return from ? !strcpy(to, from) : NOT_SUPPORTED; }
+int nvmlInitWithFlags(int flags) { return STATUS; }
+int nvmlSystemGetDriverVersion(char *to, int size) { return text(to, DRIVER); }
+int nvmlDeviceGetCount_v2(int *count) { *count = BOARDS; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(int at, Device **device) { *device = devices + at; return 0; }
+int nvmlDeviceGetName(Device *device, char *to, int size) { return text(to, device->name); }
+int nvmlDeviceGetUUID(Device *device, char *to, int size) { return text(to, device->uuid); }
+int nvmlDeviceGetTemperature(Device *device, int sensor, int *celsius) {
+  *celsius = 41;
+  return device->uuid ? 0 : NOT_SUPPORTED;
+}
+int nvmlDeviceGetMemoryInfo(Device *device, long *memory) {
+  memory[0] = device->total << 20, memory[1] = device->free << 20;
+  return device->total ? 0 : NOT_SUPPORTED;
+}
+int nvmlDeviceGetMaxMigDeviceCount(Device *device, int *count) { *count = 7; return 0; }
+int nvmlDeviceGetMigDeviceHandleByIndex(Device *device, int at, Device **slice) {
+  *slice = devices + BOARDS + at;
+  return BOARDS + at < sizeof devices / sizeof *devices ? 0 : NOT_FOUND;
+}
 """
 _LIBCUDA = """
 #include <string.h>
@@ -55,15 +88,20 @@ int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = 8UL << 30; return 
 """
 
 
-def nvidia_smi(folder, machine=None, script=_NVIDIA_SMI):
-    """Returns the variables that put it first on the path."""
-    (folder / "bin").mkdir(exist_ok=True)
-    program = folder / "bin/nvidia-smi"
-    program.write_text(script)
-    program.chmod(0o755)
-    for part, text in machine._asdict().items() if machine else ():
-        program.with_suffix(f".{part}").write_text(text)
-    return {"PATH": f"{program.parent}:{os.environ['PATH']}"}
+def libnvml(folder, machine):
+    """Returns the variables that make it found."""
+
+    def literal(value):
+        return json.dumps(value or 0)
+
+    (folder / "nvml.c").write_text(_LIBNVML)
+    devices = ",".join(f"{{{','.join(map(literal, each[:4]))}}}" for each in machine.devices)
+    boards = sum(not each.is_slice for each in machine.devices)
+    values = [f"-DDEVICES={devices}", f"-DBOARDS={boards}", f"-DSTATUS={machine.status}"]
+    gcc = shutil.which("gcc") or missing("needs the program gcc")
+    command = [gcc, "-shared", "-fPIC", *values, f"-DDRIVER={literal(machine.driver)}"]
+    subprocess.run([*command, "-o", "libnvidia-ml.so.1", "nvml.c"], cwd=folder, check=True)
+    return {"LD_LIBRARY_PATH": str(folder)}
 
 
 def libcuda(folder, gcc, name="Orin", uuid_byte=0xDD, status=0):

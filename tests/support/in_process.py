@@ -10,7 +10,7 @@ import triton_python_backend_utils as pb_utils
 import boxcar
 from boxcar.build.inspection import inspect_model
 from boxcar.build.settings import BuildSettings
-from boxcar.core.results import detections_from
+from boxcar.core.detections import detections_from
 from boxcar.repository.store import Repository
 
 from tests.support.scenes import NAMES
@@ -67,7 +67,7 @@ def error_line(done, status=1):
 
 
 def inspected(model, **settings):
-    return inspect_model(model, BuildSettings(**settings))
+    return inspect_model(model, BuildSettings.of(settings))
 
 
 def built(model, **settings):

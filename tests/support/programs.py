@@ -3,7 +3,7 @@
 import subprocess
 from contextlib import contextmanager
 
-from tools.traffic import wait_for
+from benchmarks.fixtures.traffic import wait_for
 
 from boxcar.client import control
 

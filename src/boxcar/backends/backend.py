@@ -1,4 +1,4 @@
-"""What a way to run the graph must say about itself.
+"""The interface of a backend, which is one way to run the graph.
 
 Commands list the backends before any extra is installed, so their files import little at the top.
 """
@@ -27,17 +27,17 @@ if TYPE_CHECKING:
 
 class Backend(ABC):
     name: ClassVar[str]
-    """As `--backend` and the manifest spell it. Backends on different devices may share one."""
+    """The name in `--backend` and the manifest. Backends on different devices may share one."""
     device: ClassVar[Device]
     precisions: ClassVar[tuple[Precision, ...]]
-    """The first is the default."""
+    """The precisions that it offers. The first is the default."""
     trt_accelerator: ClassVar[bool] = False
     runs_in_step: ClassVar[bool] = False
     """Whether boxcar's own step runs the graph, and not one of Triton's backends."""
 
     @property
     def label(self) -> str:
-        """Its name in a benchmark, where no other flag tells backends apart."""
+        """The backend's name in a benchmark, where no other flag tells backends apart."""
         return self.name
 
     @abstractmethod
@@ -46,15 +46,15 @@ class Backend(ABC):
 
     @abstractmethod
     def missing(self) -> str | None:
-        """What is not installed for it, and how to get that. It needs no device to tell."""
+        """Says what is not installed for this backend, and how to get it. It needs no device."""
 
     def for_graph(self, model: ir.Model, precision: Precision) -> Backend:
-        """Itself, or the backend that takes over a graph that it cannot run."""
+        """Returns this backend, or the one that takes over a graph that it cannot run."""
         return self
 
 
 class CpuBackend(Backend):
-    """A library that the detector's Python step calls."""
+    """A backend whose library is called by the detector's Python step."""
 
     device = "cpu"
     runs_in_step = True
@@ -86,7 +86,7 @@ class CpuBackend(Backend):
 
 
 class GpuBackend(Backend):
-    """It has a fixed input size, and its engine is made on the GPU that will run it."""
+    """A backend with a fixed input size, whose engine is made on the GPU that will run it."""
 
     device = "gpu"
 

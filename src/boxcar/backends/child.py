@@ -13,7 +13,7 @@ from boxcar.core.errors import ServerError
 class ChildError(ServerError):
     def __init__(self, errors: str, status: int) -> None:
         self.lines = re.sub(r"\x1b\[[0-9;]*m", "", errors).strip().splitlines()
-        """All that it wrote to stderr."""
+        """Every line that the process wrote to stderr."""
         super().__init__(self.lines[-1][:600] if self.lines else f"exit status {status}")
 
 
@@ -23,7 +23,7 @@ def run_module(
     environment: Mapping[str, str],
     on_line: Callable[[str], object] | None = None,
 ) -> str:
-    """Returns the last line that it printed."""
+    """Runs a module with `python -m`, and returns the last line that it printed."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
     line = ""
     with (

@@ -15,12 +15,12 @@ def native_triton() -> Path | None:
 
 
 def native_triton_build() -> str:
-    """Differs between releases, whose backends bring their own libraries."""
+    """Identifies the installed Triton's release, whose backends bring their own libraries."""
     release = os.environ.get("NVIDIA_TRITON_SERVER_VERSION")  # NVIDIA's images set it
     program = native_triton()
     return f"Triton {release or (program and sha256_of(program)[:12])}"
 
 
 def has_triton_backend(name: str) -> bool:
-    """Triton looks for its backends here, wherever its own program lies."""
+    """Whether the backend is in Triton's default folder, which does not depend on its program's."""
     return (_CONTAINER_HOME / "backends" / name).is_dir()

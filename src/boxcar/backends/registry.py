@@ -9,10 +9,10 @@ from boxcar.backends.tensorrt.backend import TensorRt
 from boxcar.core.errors import ModelError
 from boxcar.core.manifest import Manifest
 
-# Graphs are verified on this one, so the others' answers are held to its own.
+# Graphs are verified on this backend, and the others must give the same answers.
 REFERENCE = OnnxRuntimeOnCpu()
 
-# The first for a device is the one whose precisions are offered when no backend is named.
+# A device's first backend is its default.
 BACKENDS: tuple[Backend, ...] = (
     TensorRt(),
     OnnxRuntimeOnGpu(),

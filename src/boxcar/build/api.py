@@ -4,7 +4,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from boxcar.build.settings import BuildSettings
 from boxcar.core.errors import needs_extra
 
 DEFAULT_REPOSITORY = "model_repository"
@@ -21,6 +20,8 @@ def build(
     the flags of `boxcar build`, with underscores: `name="cars"`, `max_batch=8`. With `stage=True`,
     clients do not get the new version until `boxcar promote` makes it live.
     """
+    from boxcar.build.settings import BuildSettings  # pydantic would slow `import boxcar`
+
     stage = bool(settings.pop("stage", False))
     checked = BuildSettings.of(settings)
     with needs_extra("build"):

@@ -7,7 +7,7 @@ import logging
 import os
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,11 +53,7 @@ log = logging.getLogger(__name__)
 _WORTHWHILE_SPEED_UP = 1.1
 _RESULTS = ("family", "task", "backend", "device", "precision", "agreement", "built_by")
 # A build depends on what these files hold, and not on where they are.
-_FILE_SETTINGS: dict[str, Any] = dict.fromkeys(
-    ("labels", "calibration", "anchors", "contract", "sample", "annotations")
-)
-# These count as text, which is the same whether they are typed or kept from the live version.
-_AS_TEXT: dict[str, Any] = dict.fromkeys(serving.SERVING_SETTINGS)
+_FILE_SETTINGS = {"labels", "calibration", "anchors", "contract", "sample", "annotations"}
 
 
 @dataclass(frozen=True)
@@ -83,8 +79,7 @@ class _Job:
             self.samples.digest(),
             labels.read_bytes() if labels.is_file() else self.settings.labels,
             self.calibration and list(self.calibration.files),
-            replace(self.settings, **_FILE_SETTINGS, **_AS_TEXT, reset=False),
-            as_parameters(serving.given_in(self.settings)),
+            self.settings.model_dump(exclude={*_FILE_SETTINGS, "reset"}),
             self.device,
             backends_allowed(self.settings, self.device)[0].label,
             usable_cores(),
@@ -98,7 +93,10 @@ def build_into(
     settings: BuildSettings,
     stage: bool = False,
 ) -> Repository:
-    """Builds unless that very build is there already. With no repository, uses the cache."""
+    """Builds the model, unless that very build is there already.
+
+    With no repository, it uses the cache.
+    """
     device = choose_device(settings)
     precision = choose_precision(settings, device)
     folder = settings.calibration
@@ -110,7 +108,7 @@ def build_into(
             repository.check_can_stage(settings.name)
     live = _live_version(repository, settings.name)
     kept = {} if live is None or settings.reset else _kept_settings(live, settings, device)
-    settings = replace(settings, **kept)
+    settings = settings.updated(**kept)
     path = resolve_model(model)
     with about(path):
         export = load_model(path)
@@ -145,11 +143,7 @@ def build_into(
 
 
 def _entry(model: str | os.PathLike[str] | None, job: _Job, manifest: Manifest) -> Entry:
-    usual = vars(BuildSettings())
-    given = {
-        key: value for key, value in vars(job.settings).items() if repr(value) != repr(usual[key])
-    }
-    given = {key: value for key, value in given.items() if key not in ("name", "reset")}
+    given = job.settings.model_dump(exclude={"name", "reset"}, exclude_defaults=True)
     results = {key: getattr(manifest, key) for key in _RESULTS} | {"classes": len(manifest.labels)}
     is_file = model is not None and Path(model).expanduser().exists()
     source = str(job.path.absolute() if is_file else model or "the default model")
@@ -171,7 +165,7 @@ def _live_version(repository: Repository | None, name: str) -> _Live | None:
 
 
 def _kept_settings(live: _Live, settings: BuildSettings, device: Device) -> dict[str, Any]:
-    """What was chosen for the live version, and what this build does not choose anew."""
+    """The live version's chosen settings that this build's flags do not replace."""
     dropped = {*serving.given_in(settings), *(serving.BY_DEVICE * (device != live.manifest.device))}
     chosen = serving.chosen_for(live.manifest, live.entry)
     return {key: value for key, value in chosen.items() if key not in dropped}
@@ -237,9 +231,10 @@ def _compile(job: _Job, graph: Path) -> Manifest:
         limits=Limits(),
         defaults=defaults,
         labels=labels.names,
+        graph_sha256=sha256_of(graph),
         built_by=this_boxcar(),
     )
-    return serving.with_settings(manifest, replace(settings, max_batch=batching.max_batch))
+    return serving.with_settings(manifest, settings.updated(max_batch=batching.max_batch))
 
 
 def _for_device(
@@ -273,7 +268,7 @@ def _for_device(
 
 
 def _precision_built(job: _Job, model: ir.Model) -> Precision:
-    """An export may come in a precision of its own. A CPU computes an FP16 one in FP32."""
+    """The precision that really runs. An export may have its own, but a CPU runs FP16 as FP32."""
     own = precision_of(model)
     if own == "fp32" or (own == "fp16" and job.device == "cpu") or job.precision == "bf16":
         return job.precision

@@ -19,13 +19,13 @@ from boxcar.vision.resize import fit
 
 log = logging.getLogger(__name__)
 
-FEWEST_IMAGES, _MOST_IMAGES = 16, 128
+MIN_IMAGES, _MAX_IMAGES = 16, 128
 
 
 @dataclass(frozen=True)
 class Calibration:
     files: dict[str, Path]
-    """By a hash of their content, so that a copy cannot be both learnt from and held out."""
+    """The files, by a hash of their content, so that no copy is both fitted on and held out."""
 
     @classmethod
     def found_in(cls, folder: str | PathLike[str]) -> Calibration:
@@ -33,7 +33,7 @@ class Calibration:
         if not path.is_dir():
             raise UsageError(f"--calibration {folder} is not a folder. Pass one of typical images.")
         files = find_images(path)
-        sample = filter(Path.is_file, files[:: math.ceil(len(files) / _MOST_IMAGES)])
+        sample = filter(Path.is_file, files[:: math.ceil(len(files) / _MAX_IMAGES)])
         by_content = {hashlib.sha256(file.read_bytes()).hexdigest(): file for file in sample}
         _require_enough(len(by_content))
         return cls(dict(sorted(by_content.items())))
@@ -51,8 +51,8 @@ class Calibration:
 
 
 def _require_enough(count: int) -> None:
-    if count < FEWEST_IMAGES:
+    if count < MIN_IMAGES:
         raise UsageError(
-            f"--calibration needs at least {FEWEST_IMAGES} different images, and has {count}. "
+            f"--calibration needs at least {MIN_IMAGES} different images, and has {count}. "
             "Add more that are like the ones it will be sent."
         )

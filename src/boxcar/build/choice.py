@@ -45,7 +45,7 @@ def choose_device(settings: BuildSettings) -> Device:
 
 
 def backends_allowed(settings: BuildSettings, device: Device) -> list[Backend]:
-    """The usual one comes first."""
+    """The backends that the settings allow on this device, the default first."""
     allowed = [
         backend
         for backend in BACKENDS

@@ -1,4 +1,4 @@
-"""COCO's class names, given only to those who ask for them."""
+"""COCO's class names, for `--labels coco`."""
 
 _SPARSE = """N/A,person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,
 fire hydrant,N/A,stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,
@@ -10,5 +10,5 @@ microwave,oven,toaster,sink,refrigerator,N/A,book,clock,vase,scissors,teddy bear
 toothbrush"""
 
 COCO_91 = tuple(name.strip() for name in _SPARSE.split(","))
-"""By the dataset's category ids, as DETR and RF-DETR number them."""
+"""The names by COCO's category ids, as DETR and RF-DETR number them."""
 COCO_80 = tuple(name for name in COCO_91 if name != "N/A")

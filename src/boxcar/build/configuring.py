@@ -14,7 +14,7 @@ from boxcar.build.serving_settings import (
     given_in,
     with_settings,
 )
-from boxcar.build.settings import BuildSettings
+from boxcar.build.settings import ServingSettings
 from boxcar.build.tuning import fix_batch_at_one
 from boxcar.core.errors import ModelError, UsageError
 from boxcar.core.files import sha256_of
@@ -26,9 +26,11 @@ from boxcar.repository.store import Repository
 log = logging.getLogger(__name__)
 
 
-def configure(repository: Repository, settings: BuildSettings, stage: bool = False) -> int:
+def configure(
+    repository: Repository, name: str, settings: ServingSettings, stage: bool = False
+) -> int:
     """Returns the version that has these settings, which is the live one if it already does."""
-    name, given = settings.name, given_in(settings)
+    given = given_in(settings)
     if not given:
         raise UsageError("Name a setting to change, such as --confidence 0.5 or --instances 2.")
     live = repository.require(name)
@@ -40,7 +42,7 @@ def configure(repository: Repository, settings: BuildSettings, stage: bool = Fal
         log.info("%s has these settings already.", name)
         return live
     source = repository.graph(name, live)
-    if not source.is_file() or old.graph_sha256 not in (None, sha256_of(source)):
+    if not source.is_file() or old.graph_sha256 != sha256_of(source):
         raise ModelError(f"{source} is missing or damaged. Run `boxcar build` again.")
     if old.device == "gpu" and old.batching.max_batch == 1 < new.batching.max_batch:
         raise UsageError(
@@ -55,6 +57,7 @@ def configure(repository: Repository, settings: BuildSettings, stage: bool = Fal
             fix_batch_at_one(model := read_built(source))
             (source := Path(scratch, GRAPH_FILE)).write_bytes(serialised(model))
         record = replace(entry, settings=flags, comparisons=[], live=[])
-        version = repository.add(replace(new, fingerprint=fingerprint), source, record, stage)
+        new = replace(new, fingerprint=fingerprint, graph_sha256=sha256_of(source))
+        version = repository.add(new, source, record, stage)
     log.info("Changed from version %d: %s.", live, changes)
     return version

@@ -34,7 +34,7 @@ def read_contract(path: Path) -> Contract:
 
 
 def contract_text(layout: Layout, reading: Reading, remarks: list[str], guessed: set[str]) -> str:
-    """The input's `guessed` keys are written as comments."""
+    """Writes a layout as a contract. The input's `guessed` keys become comments."""
     recipe, resize = reading.recipe, reading.resize
     sections: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -82,6 +82,6 @@ def _distinct(levels: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def _text(value: object) -> str:
-    """A model may name its outputs anything, so all but plain words are quoted."""
+    """A value as YAML. All but plain words are quoted, as outputs may have any name."""
     is_plain = isinstance(value, str) and re.fullmatch(r"\w[\w./-]*(, [\w./]+)*", value)
     return str(value) if is_plain else json.dumps(value, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""A verified graph, fitted to each CPU runtime, and the race between them."""
+"""Fitting a verified graph to each CPU runtime, and timing them against each other."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ K = TypeVar("K")
 
 _RACE_SECONDS, _RACE_TURNS = 1.5, 16
 _CLEAR_LEAD, _TURNS_TO_SEE_IT = 1.1, 3
-_LOWEST_LAZY_CONFIDENCE = 0.05  # under this, so many anchors pass that the dense branch is faster
+_MIN_LAZY_CONFIDENCE = 0.05  # under this, so many anchors pass that the dense branch is faster
 _LAZY_TRIAL_ROWS = 30
 _WORTH_COMPILING = 1.05  # OpenVINO starts slower, holds more memory, and is slow on rare shapes
 
@@ -46,7 +46,7 @@ class CpuGraph(NamedTuple):
 
 
 def lazy_boxes_for(verified: Rewritten, confidence: float) -> LazyBoxes | None:
-    if verified.shortcuts and verified.anchor_scores and confidence >= _LOWEST_LAZY_CONFIDENCE:
+    if verified.shortcuts and verified.anchor_scores and confidence >= _MIN_LAZY_CONFIDENCE:
         return LazyBoxes(verified.anchor_scores, verified.prototypes)
     return None
 
@@ -88,7 +88,7 @@ class CpuTrials:
         return CpuGraph(backend, model, runtime)
 
     def reduced(self, backend: CpuBackend, model: ir.Model, precision: str) -> CpuGraph:
-        """An INT8 or BF16 graph. INT8 gets `LazyBoxes`, if it gives the same answers that way."""
+        """Loads an INT8 or BF16 graph. INT8 gets `LazyBoxes`, if that changes no answer."""
         dense = self.loaded(backend, self._uncut(model), precision)
         lazy = lazy_boxes_for(self._verified, self._confidence) if precision == "int8" else None
         if lazy and (faster := edited(dense.model, [lazy])):
@@ -113,7 +113,7 @@ class CpuTrials:
         return graph.model
 
     def race(self, runtimes: Mapping[K, Runtime]) -> dict[K, float]:
-        """Seconds an image, at best: a busy machine only ever adds time."""
+        """Each runtime's best time for an image, in seconds. A busy machine only ever adds time."""
         # Two shapes, because real traffic changes shape, and that costs the runtimes differently.
         pictures = [canvas(self._verified.resize, size)[None] for size in ((640, 480), (480, 640))]
         for runtime in runtimes.values():
@@ -134,12 +134,13 @@ class CpuTrials:
         return best
 
     def _fitted(self, backend: CpuBackend) -> CpuGraph:
-        """The most edited graph that this backend runs rightly."""
+        """The fastest form of the graph on which this backend gives the right answers."""
         pictures = [picture[None] for picture in self._verified.pictures]
         truth = self._expected_for, tolerance_for(self._verified.model)
         for model in map(self._uncut, self._edits(backend)):
             with suppress(ModelError):
-                if backend is not REFERENCE:  # which stands in for it on images of a rare shape
+                # ONNX Runtime runs another backend's graph for images of a rare shape.
+                if backend is not REFERENCE:
                     self._checked(self.loaded(REFERENCE, model), pictures[:1], *truth)
                 return self._checked(self.loaded(backend, model), pictures, *truth)
         plain = self.loaded(backend, self._uncut(self._verified.model))

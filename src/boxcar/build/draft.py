@@ -1,4 +1,4 @@
-"""A first draft of a contract: the guess that photos bear out best."""
+"""Drafting a contract, from the guess that does best on photos."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from boxcar.families.photos.verdict import CONFIRMED
 from boxcar.families.reading import Reading
 from boxcar.families.registry import recognised
 
-_MOST_GUESSES = 120
+_MAX_GUESSES = 120
 _MUCH_BETTER = 1.25  # a guess is less likely than those before it, so it must beat them clearly
 _CHECK_IT = (
     "Look at its boxes with: boxcar inspect MODEL --contract FILE --sample PHOTO --draw OUT.jpg"
@@ -50,7 +50,7 @@ def draft_contract(path: Path, model: ir.Model, overrides: Overrides, samples: S
     verdict = "No photo confirms it, so expect to correct it. See docs/contracts.md."
     if most >= CONFIRMED:
         verdict = f"Photos bear it out ({most:.0%}), but cannot tell a sigmoid from a softmax."
-    # A guess that is written down would be taken for the user's word.
+    # Guesses become comments, because a written value counts as the user's own choice.
     guessed = set() if known else {"resize", "padding", "channel_order"}
     if (not known and best.recipe.is_scaled) or loaded.inputs.takes_bytes:
         guessed |= {"mean", "std"}
@@ -62,17 +62,17 @@ def draft_contract(path: Path, model: ir.Model, overrides: Overrides, samples: S
 
 
 def _readings(loaded: Loaded, known: list[Family]) -> Iterator[Reading]:
-    """The likeliest first."""
+    """Yields the readings to try, the likeliest first."""
     export = loaded.export
     usual = [known[0].recipe(), *known[0].other_recipes()] if known else [Recipe()]
     recipes = dict.fromkeys([*usual, *map(usual[0].normalised_as, NORMALISATIONS)])
     own = [each.layout for each in known if isinstance(each, LaidOut) and not each.lacks()]
-    for layout in dict.fromkeys([*own, *islice(guesses(export), _MOST_GUESSES)]):
+    for layout in dict.fromkeys([*own, *islice(guesses(export), _MAX_GUESSES)]):
         for recipe in recipes:
             yield Reading.of(Contracted(export, layout), recipe, loaded.inputs, export.overrides)
 
 
 def _any(loaded: Loaded) -> Reading:
-    """Where the shapes allow no guess, a draft can still show the keys."""
+    """A placeholder reading, so that a draft shows the keys even where nothing can be guessed."""
     rows = Field((next(iter(loaded.export.outputs), "output"),), "BNC")
     return Reading(Contracted(loaded.export, Layout(rows.at(0, 4), rows.at(4))), Recipe())

@@ -26,7 +26,7 @@ class Examination:
     analysis: Analysis
     labels: Labels
     tried: list[Tried]
-    """The recipes that annotations were asked about, the best first."""
+    """The recipes that were scored on annotations, the best first."""
 
     @property
     def is_confirmed(self) -> bool:

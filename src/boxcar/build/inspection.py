@@ -11,8 +11,9 @@ from typing import Any
 import cv2
 
 from boxcar.backends.tensorrt.operators import tensorrt_obstacles
-from boxcar.build.detecting import detected
+from boxcar.build.draft import draft_contract
 from boxcar.build.examination import Examination, examine
+from boxcar.build.export_detections import detected
 from boxcar.build.labels import NO_SOURCE
 from boxcar.build.overriding import overrides_of
 from boxcar.build.samples import Samples, picture_in
@@ -57,13 +58,13 @@ class Inspection:
     confirmed: bool
     assumed: dict[Open, str]
     recipes: list[dict[str, Any]]
-    """With annotations, each that was tried and its AP."""
+    """Each recipe that was scored on annotations, with its AP."""
 
 
 def inspect_model(
     model: str | PathLike[str] | None, settings: BuildSettings, drawing: Path | None = None
 ) -> Inspection:
-    """With `drawing`, it also writes the first sample there, with its boxes."""
+    """Examines a model. With `drawing`, it also writes the first sample there, with its boxes."""
     overrides, samples = overrides_of(settings, "cpu"), Samples.of(settings)
     path = resolve_model(model)
     with about(path):
@@ -98,8 +99,6 @@ def inspect_model(
 
 
 def write_draft(model: str | PathLike[str] | None, settings: BuildSettings, file: Path) -> None:
-    from boxcar.build.draft import draft_contract  # pydantic is slow to import
-
     if file.exists():
         raise UsageError(f"{file} is there already. Remove it, or name another file.")
     overrides, samples = overrides_of(settings, "cpu"), Samples.of(settings)

@@ -6,16 +6,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from boxcar.core.errors import FileError, quoted
 from boxcar.core.text_file import clean_name, read_text
+from boxcar.core.yaml_file import YamlError, yaml_documents
 
 Names = dict[int, str]
 
 _KEYS = ("names", "id2label", "categories", "labels", "classes", "class_names", "label2id")
 _NUMBERED = re.compile(r"([0-9]+)(?:\s*[:,;=\t]\s*|[.)]?\s+)(\S.*)")
-_HIGHEST_ID = 100_000
+_MAX_ID = 100_000
 
 
 def read_label_file(path: Path) -> Names:
@@ -24,7 +23,7 @@ def read_label_file(path: Path) -> Names:
         if re.search(r"^\s*item\s*:?\s*\{", text, re.MULTILINE):
             return _from_label_map(text)
         if _is_structured(path, text):
-            return names_from(_parsed(text))
+            return names_from(_parsed(path, text))
         return _from_lines(text)
     except FileError as error:
         raise FileError(f"Cannot read class names from {path}: {error}") from error
@@ -34,13 +33,13 @@ def read_structured(path: Path) -> Any:
     """A JSON or YAML file's content."""
     text = read_text(path)
     try:
-        return _parsed(text)
+        return _parsed(path, text)
     except FileError as error:
         raise FileError(f"Cannot read {path}: {error}") from error
 
 
 def names_from(value: Any) -> Names:
-    """From a list, a mapping either way round, COCO categories, or a config that holds one."""
+    """Reads a list, a mapping either way round, COCO categories, or a config that holds one."""
     if isinstance(value, Mapping):
         by_key = {str(key).strip().lower(): inner for key, inner in value.items()}
         for key in _KEYS:
@@ -68,13 +67,6 @@ def _is_structured(path: Path, text: str) -> bool:
     )
 
 
-class _TextLoader(yaml.BaseLoader):
-    """Keeps every value as text, so that classes named `no` or `010` survive."""
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        return _without_repeats(self.construct_pairs(node, deep=True))
-
-
 def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
@@ -83,25 +75,23 @@ def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _parsed(text: str) -> Any:
+def _parsed(path: Path, text: str) -> Any:
+    """Parses a .json file as JSON, and any other as YAML, which also reads Python's lists."""
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError:
-        pass  # YAML also reads JSON with trailing commas, and Python's printed lists
-    text = re.sub(r"^\s*//.*", "", text, flags=re.MULTILINE).replace("\xa0", " ").expandtabs(2)
-    if re.search(r"[\[{,:-]\s*[\u201c\u2018]", text):
-        text = text.translate(str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''"))
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"line {mark.line + 1}" if mark else "it"
-        problem = getattr(error, "problem", None) or "unreadable characters"
-        raise FileError(f"{where} is not valid JSON or YAML ({problem}).") from error
+        if path.suffix.lower() == ".json":
+            return json.loads(text, object_pairs_hook=_without_repeats)
+        documents = yaml_documents(text)
+    except json.JSONDecodeError as error:
+        raise FileError(f"line {error.lineno}: not valid JSON ({error.msg}).") from error
+    except YamlError as error:
+        raise FileError(str(error)) from error
+    if len(documents) > 1:
+        raise FileError("it has a second document, after a line of ---. Keep to one.")
+    return documents[0] if documents else None
 
 
 def _from_label_map(text: str) -> Names:
-    """TensorFlow's `label_map.pbtxt`. Its `name` may be a code, with the word in `display_name`."""
+    """Reads TensorFlow's `label_map.pbtxt`. `display_name` wins, as `name` may be a code."""
     pairs = []
     for item in re.split(r"\bitem\s*:?\s*\{", re.sub(r"^\s*#.*", "", text, flags=re.MULTILINE))[1:]:
         entries = re.findall(r"""(\w+)\s*:\s*("[^"\n]*"|'[^'\n]*'|\w+)""", item)
@@ -112,6 +102,8 @@ def _from_label_map(text: str) -> Names:
 
 def _from_lines(text: str) -> Names:
     lines = [clean_name(line) for line in text.split("\n")]
+    if fences := [number for number, line in enumerate(lines, 1) if line.startswith("```")]:
+        raise FileError(f"line {fences[0]}: ``` is Markdown, not a class name. Remove it.")
     lines = [line for line in lines if line and not re.match(r"#(\s|$)", line)]
     if len(lines) == 1 and not _NUMBERED.fullmatch(lines[0]):
         lines = re.split("[,;]", lines[0].rstrip(",;"))
@@ -128,8 +120,8 @@ def _from_lines(text: str) -> Names:
 def _checked(pairs: Iterable[tuple[Any, Any]]) -> Names:
     names: Names = {}
     for class_id, name in pairs:
-        if not _is_id(class_id) or int(class_id) > _HIGHEST_ID:
-            raise FileError(f"{quoted(class_id)} is not a class id from 0 to {_HIGHEST_ID}.")
+        if not _is_id(class_id) or int(class_id) > _MAX_ID:
+            raise FileError(f"{quoted(class_id)} is not a class id from 0 to {_MAX_ID}.")
         if isinstance(name, Mapping | list) or name is None or not clean_name(str(name)):
             raise FileError(f"class {class_id} has {quoted(name)} where its name should be.")
         if int(class_id) in names:

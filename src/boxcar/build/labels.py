@@ -44,7 +44,7 @@ def labels_for(family: Family, given: str | PathLike[str] | None) -> Labels:
 
 
 def _with_background(names: Names, source: str, classes: int | None) -> Names:
-    """For a model whose id 0 is the background, which a list of names may leave out."""
+    """Adds the background as id 0, if the list of names leaves it out."""
     if 0 not in names:
         return {0: _BACKGROUND} | names
     if len(names) == classes or (classes is None and _NO_OBJECT.fullmatch(names[0])):

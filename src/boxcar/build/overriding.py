@@ -1,9 +1,9 @@
-"""From the settings, and the files that they name, to what overrides a family's assumptions."""
+"""Turning the settings, and the files that they name, into `Overrides`."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
+from boxcar.build.contract_file import read_contract
 from boxcar.build.label_file import read_structured
 from boxcar.build.settings import BuildSettings
 from boxcar.core.errors import FileError, UsageError, quoted
@@ -12,22 +12,18 @@ from boxcar.core.text_file import read_text
 from boxcar.families.layouts.layout import Anchors
 from boxcar.families.overrides import Overrides
 
-_LEAST_LARGEST_ANCHOR = 20  # a model's own `anchors` tensor is in strides, and stays under this
+_MIN_LARGEST_ANCHOR = 20  # a model's own `anchors` tensor is in strides, and stays under this
 
 
 def overrides_of(settings: BuildSettings, device: Device) -> Overrides:
     contract = None
     if settings.contract is not None:
-        from boxcar.build.contract_file import read_contract  # pydantic is slow to import
-
         path = Path(settings.contract).expanduser()
         contract = read_contract(path)
         described = contract.input.model_dump(exclude={"padding"}, exclude_none=True)
         unset = {key: value for key, value in described.items() if getattr(settings, key) is None}
-        if isinstance(unset.get("size"), list):
-            unset["size"] = tuple(unset["size"])
         try:
-            settings = replace(settings, **unset)
+            settings = settings.updated(**unset)
         except UsageError as error:
             raise FileError(f"{path}, input: {str(error).removeprefix('--')}") from error
     return Overrides(
@@ -46,7 +42,7 @@ def overrides_of(settings: BuildSettings, device: Device) -> Overrides:
 
 
 def _anchors(given: object) -> Anchors:
-    """From numbers with any brackets, a text file of them, or a model's YAML."""
+    """Reads anchors from numbers with any brackets, a text file of them, or a model's YAML."""
     path = Path(str(given)).expanduser()
     if re.search(r"[^\d\s.,;x×\[\]()]", str(given)):
         is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json")
@@ -61,6 +57,6 @@ def _anchors(given: object) -> Anchors:
             "--anchors takes pairs of width and height, like 10,13,16,30, or a file of them; "
             f"not {quoted(given)}."
         )
-    if max(sizes) < _LEAST_LARGEST_ANCHOR:
+    if max(sizes) < _MIN_LARGEST_ANCHOR:
         raise UsageError("--anchors are in pixels. Multiply each level's by its stride.")
     return tuple(zip(sizes[::2], sizes[1::2], strict=True))

@@ -28,7 +28,7 @@ from boxcar.steps.runtimes.runtime import Runtime
 log = logging.getLogger(__name__)
 
 _COLLAPSE = 0.8
-_NOISE = 0.03  # between two small samples of images
+_NOISE = 0.03  # how far agreement varies between two small samples of images
 _VNNI, _BF16 = {"avx512_vnni", "avx_vnni", "amx_int8"}, {"avx512_bf16", "amx_bf16"}
 
 
@@ -64,7 +64,7 @@ def cpu_flags() -> set[str]:
 def in_int8(
     verified: Rewritten, calibration: Calibration, confidence: float, device: Device
 ) -> Quantised:
-    """Kept in the cache, as it takes minutes and no serving setting changes it."""
+    """Quantises the graph. The result is cached, because that takes minutes."""
     full_range = device == "gpu" or bool(_VNNI & cpu_flags())
     if not full_range:
         log.warning("This CPU has no VNNI instructions, so INT8 gains less and keeps 7 bits.")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxcar.build.annotations.dataset import Dataset
-from boxcar.build.detecting import detected
+from boxcar.build.export_detections import detected
 from boxcar.build.labels import NO_SOURCE, Labels
 from boxcar.build.samples import picture_in
 from boxcar.core.agreement import overlaps
@@ -31,11 +31,12 @@ log = logging.getLogger(__name__)
 _ORDERS: tuple[ChannelOrder, ...] = ("rgb", "bgr")
 _MODES: tuple[ResizeMode, ...] = ("letterbox", "top-left", "stretch")
 _OPTIONS = Options(confidence=0.001, iou=0.7, max_detections=100, masks=False)
-_LEAST_AP = 5  # under this, the annotations are hardly of the model's objects
-# The gain that displaces a recipe, as a share of its AP, times the root of the number of objects.
-# Another resize moves every box, so luck moves its AP further.
+_MIN_AP = 5  # under this, the annotations are hardly of the model's objects
+# A recipe must gain this share of AP, divided by the root of the number of objects, to win. A
+# resize needs more, because it moves every box and so varies more by luck.
 _INPUT_MARGIN, _RESIZE_MARGIN = 0.5, 1.5
-_LEAST_PRECISION = 0.3  # of an id's confident boxes lie on its class, if it has one
+# An id is given a class if this share of its confident boxes lie on that class.
+_MIN_PRECISION = 0.3
 
 
 class Tried(NamedTuple):
@@ -48,7 +49,7 @@ class Tried(NamedTuple):
 def best_by_ap(
     analysis: Analysis, dataset: Dataset, labels: Labels
 ) -> tuple[Analysis, list[Tried]]:
-    """The input first, and then the resize. A recipe gives way only to a clearly better one."""
+    """Tries other inputs, and then other resizes. Only a clearly better AP changes the recipe."""
     search = _Search(analysis, dataset, labels)
     overrides, recipe = analysis.family.export.overrides, analysis.recipe
     orders = [recipe] if overrides.channel_order else [*map(recipe.in_order, _ORDERS)]
@@ -67,11 +68,11 @@ def best_by_ap(
         Tried(each.input_text(), each.resize, ap, each == recipe)
         for each, ap in sorted(search.aps.items(), key=lambda pair: -pair[1])
     ]
-    if table[0].ap < _LEAST_AP:
+    if table[0].ap < _MIN_AP:
         log.warning(
             "No recipe reaches an AP of %d on the annotations, so they choose nothing. Check that "
             "they are of this model's objects, and that --labels names its classes alike.",
-            _LEAST_AP,
+            _MIN_AP,
         )
         return analysis, table
     if not table[0].chosen:
@@ -112,7 +113,7 @@ class _Search:
             scores = score(self._dataset, each, self._class_of, Boxes()) if self._class_of else None
             self.aps[recipe] = (scores and scores.overall["AP"]) or 0.0
         best = max(recipes, key=lambda recipe: self.aps[recipe])
-        needed = max(_LEAST_AP, self.aps[usual] * (1 + margin / math.sqrt(self._objects)))
+        needed = max(_MIN_AP, self.aps[usual] * (1 + margin / math.sqrt(self._objects)))
         return best if self.aps[best] >= needed else usual
 
     def _found_with(self, recipe: Recipe) -> list[Detections]:
@@ -128,7 +129,7 @@ class _Search:
 
 
 def _classes_by_overlap(dataset: Dataset, runs: list[list[Detections]]) -> dict[str, str]:
-    """For a model with no names: an annotated class goes to the id whose boxes most lie on it."""
+    """For a model with no names, gives each annotated class to the id that most often covers it."""
     votes: Counter[tuple[str, str]] = Counter()
     boxes: Counter[str] = Counter()
     for found in runs:
@@ -144,6 +145,6 @@ def _classes_by_overlap(dataset: Dataset, runs: list[list[Detections]]) -> dict[
     class_of: dict[str, str] = {}
     for (label, name), count in votes.most_common():
         taken = label in class_of or name in class_of.values()
-        if not taken and count >= _LEAST_PRECISION * boxes[label]:
+        if not taken and count >= _MIN_PRECISION * boxes[label]:
             class_of[label] = name
     return class_of

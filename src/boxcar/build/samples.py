@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_MOST_PHOTOS, _MOST_ANNOTATED = 8, 200
+_MAX_PHOTOS, _MAX_ANNOTATED = 8, 200
 _LARGE_ENOUGH = Resize("letterbox", 1333, 1333)
 _IDS = tuple(map(str, range(10_000)))
 
@@ -39,17 +39,17 @@ class Samples:
 
     @classmethod
     def of(cls, settings: BuildSettings) -> Samples:
-        paths = [Path(path).expanduser() for path in settings.sample_paths()]
+        paths = [Path(path).expanduser() for path in settings.sample]
         listing = find_files(map(str, paths), suffixes=IMAGE_SUFFIXES)
         files = [Path(file) for file in listing.files]
         for missing in (file for file in files if not os.path.isfile(file)):  # noqa: PTH113
             raise UsageError(f"--sample {missing} is not there. Pass a photo, or a folder of them.")
         if settings.annotations is None:
-            return cls(tuple(spread_over(files, _MOST_PHOTOS)))
+            return cls(tuple(spread_over(files, _MAX_PHOTOS)))
         folder = paths[0] if len(paths) == 1 and paths[0].is_dir() else _common_folder(files)
         dataset = _annotated(Path(settings.annotations).expanduser(), folder, files)
         with_objects = [sample.path for sample in dataset.samples if sample.truths]
-        return cls(tuple(spread_over(with_objects, _MOST_PHOTOS)), dataset)
+        return cls(tuple(spread_over(with_objects, _MAX_PHOTOS)), dataset)
 
     @cached_property
     def photos(self) -> dict[Path, Pixels]:
@@ -99,7 +99,7 @@ def _annotated(annotations: Path, folder: Path, files: list[Path]) -> Dataset:
             f"{annotations} has no objects in the photos of --sample. Pass the folder that its "
             "file names start from."
         )
-    return replace(dataset, samples=spread_over(samples, _MOST_ANNOTATED))
+    return replace(dataset, samples=spread_over(samples, _MAX_ANNOTATED))
 
 
 def _common_folder(files: list[Path]) -> Path:

@@ -9,21 +9,21 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from boxcar.build.settings import BuildSettings
+from boxcar.build.settings import ServingSettings
 from boxcar.core.errors import RequestError, UsageError, flag
 from boxcar.core.manifest import Batching, Limits, Manifest
-from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters
+from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters, parameter_text
 from boxcar.repository.history import Entry
 
 BY_DEVICE = ("max_batch", "instances")
 _LIMITS = ("max_image_bytes", "max_pixels")
 _QUEUE = ("max_queue_delay", "max_queue", "max_queue_bytes")
-SERVING_SETTINGS = (*OPTION_NAMES, *BY_DEVICE, *_QUEUE, *_LIMITS)
+SERVING_SETTINGS = tuple(ServingSettings.model_fields)
 _FORMER_MAX_DETECTIONS = 300
 
 
 def settings_of(manifest: Manifest) -> dict[str, Any]:
-    """As the flags give them, with classes by name."""
+    """A manifest's serving settings in the form of the flags, with classes by name."""
     labels, defaults = manifest.labels, manifest.defaults
     values = asdict(defaults) | asdict(manifest.batching) | asdict(manifest.limits)
     values["max_queue_delay"] = manifest.batching.max_queue_delay_ms
@@ -33,22 +33,22 @@ def settings_of(manifest: Manifest) -> dict[str, Any]:
 
 
 def chosen_for(manifest: Manifest, entry: Entry) -> dict[str, Any]:
-    """Those that the user gave. The rest suited that model and machine, and are chosen afresh."""
+    """The settings that the user gave for this version. A new build chooses the rest afresh."""
     values = settings_of(manifest)
     if entry.built_at:
         return {key: value for key, value in values.items() if key in entry.settings}
-    # With no record of its flags, only what is a default anywhere can be told from a choice.
+    # The history has no record of its flags, so what differs from the defaults counts as chosen.
     usual = replace(manifest, defaults=Options(), limits=Limits(), batching=Batching(0, 0, 0, 0))
     usual_values = settings_of(usual) | {"max_detections": _FORMER_MAX_DETECTIONS}
     return {key: value for key, value in values.items() if value != usual_values[key]}
 
 
-def given_in(settings: BuildSettings) -> dict[str, Any]:
+def given_in(settings: ServingSettings) -> dict[str, Any]:
     values = {key: getattr(settings, key) for key in SERVING_SETTINGS}
     return {key: value for key, value in values.items() if value is not None}
 
 
-def default_options(settings: BuildSettings, labels: tuple[str, ...], usual: Options) -> Options:
+def default_options(settings: ServingSettings, labels: tuple[str, ...], usual: Options) -> Options:
     given = as_parameters({name: getattr(settings, name) for name in OPTION_NAMES})
     try:
         return OptionReader(labels).read(given, usual)
@@ -56,7 +56,7 @@ def default_options(settings: BuildSettings, labels: tuple[str, ...], usual: Opt
         raise UsageError(str(error)) from error
 
 
-def with_settings(manifest: Manifest, settings: BuildSettings) -> Manifest:
+def with_settings(manifest: Manifest, settings: ServingSettings) -> Manifest:
     given = given_in(settings)
     batching = {key: given[key] for key in (*BY_DEVICE, *_QUEUE) if key in given}
     if "max_queue_delay" in batching:
@@ -70,7 +70,7 @@ def with_settings(manifest: Manifest, settings: BuildSettings) -> Manifest:
 
 
 def changes_between(old: Manifest, new: Manifest) -> str:
-    """Empty if there are none."""
+    """Describes the settings that differ, for a message. It is empty if none do."""
     before, after = settings_of(old), settings_of(new)
     changed = (key for key in SERVING_SETTINGS if before[key] != after[key])
     return "; ".join(f"{flag(key)} {_text(before[key])} to {_text(after[key])}" for key in changed)
@@ -81,4 +81,4 @@ def as_flags(values: Mapping[str, Any]) -> str:
 
 
 def _text(value: object) -> str:
-    return as_parameters({"": value})[""] or "none"
+    return parameter_text(value) or "none"

@@ -1,107 +1,114 @@
-"""Everything a build can be told. None leaves the choice to the model or the device."""
+"""Everything that a build can be told. None leaves the choice to the model or the device."""
 
 from __future__ import annotations
 
 import math
+import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from os import PathLike
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from boxcar.backends.registry import BACKEND_NAMES
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, DEFAULT_NAME, STEPS
-from boxcar.core.errors import UsageError, flag, nearest, quoted
-from boxcar.core.geometry import RESIZE_MODES, ResizeMode
-from boxcar.core.manifest import PRECISIONS, Device, Precision
-from boxcar.core.sizes import bytes_in
-
-_WHOLE_RANGES = {
-    "max_batch": (1, 1024),
-    "instances": (1, 256),
-    "max_queue": (1, 1_000_000),
-    "max_queue_bytes": (1, 2**40),
-    "max_image_bytes": (1, 2**30),
-    "max_pixels": (1, 2**30),
-}
-_CHOICES = {
-    "backend": BACKEND_NAMES,
-    "precision": PRECISIONS,
-    "device": ("cpu", "gpu"),
-    "resize": RESIZE_MODES,
-    "channel_order": ("rgb", "bgr"),
-}
+from boxcar.core.errors import UsageError, quoted
+from boxcar.core.geometry import ResizeMode
+from boxcar.core.manifest import Batching, Device, Limits, Precision
+from boxcar.core.settings import ANY_CASE, ByteCount, Settings, Text, setting
+from boxcar.core.sizes import size_text
 
 
-@dataclass(frozen=True)
-class BuildSettings:
-    name: str = DEFAULT_NAME
-    backend: str | None = None
-    device: Device | None = None
-    trt_accelerator: bool = False
-    precision: Precision | None = None
-    calibration: str | PathLike[str] | None = None
-    size: int | str | tuple[int, int] | None = None
-    square: bool = False
-    labels: str | PathLike[str] | None = None
+def _checked_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
+        raise UsageError(
+            f"The name {quoted(name)} cannot stand in a URL. Use letters, digits, '.', '_' and '-'."
+        )
+    if name in (BLANK, BLANK_ENSEMBLE) or name.endswith(tuple(f"_{step}" for step in STEPS)):
+        raise UsageError(f"The name {name} is one that boxcar gives its own models. Pick another.")
+    return name
 
-    family: str | None = None
-    resize: ResizeMode | None = None
-    channel_order: str | None = None
-    mean: str | Sequence[float] | None = None
-    std: str | Sequence[float] | None = None
-    anchors: str | PathLike[str] | Sequence[Any] | None = None
-    contract: str | PathLike[str] | None = None
-    sample: str | PathLike[str] | Sequence[str | PathLike[str]] = ()
-    annotations: str | PathLike[str] | None = None
-    no_verify: bool = False
 
-    confidence: float | str | None = None
-    iou: float | str | None = None
-    max_detections: int | str | None = None
-    classes: str | Sequence[str | int] | None = None
-    class_confidence: str | Mapping[str, float] | None = None
-    agnostic_nms: bool | None = None
-    masks: bool | None = None
+def _checked_backend(name: str) -> str:
+    if name not in BACKEND_NAMES:
+        raise UsageError(f"--backend is one of {', '.join(BACKEND_NAMES)}, not {quoted(name)}.")
+    return name
 
-    max_batch: int | None = None
-    max_queue_delay: float | None = None
-    instances: int | None = None
-    max_queue: int | None = None
-    max_queue_bytes: int | None = None
-    max_image_bytes: int | None = None
-    max_pixels: int | None = None
-    reset: bool = False
 
-    @classmethod
-    def of(cls, given: Mapping[str, Any]) -> BuildSettings:
-        known = [field.name for field in fields(cls)]
-        for key in given.keys() - known:
-            raise UsageError(
-                f"Unknown setting {quoted(key)}. The nearest is {nearest(key, known)}."
-            )
-        values = {key: value for key, value in given.items() if value is not None}
-        for key in ("max_queue_bytes", "max_image_bytes"):
-            if key in values:
-                values[key] = size_setting(key, values[key])
-        return cls(**values)
+def _size_as_text(size: Any) -> str:
+    return "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
 
-    def __post_init__(self) -> None:
-        check_name(self.name)
-        for key, choices in _CHOICES.items():
-            if (value := getattr(self, key)) not in (None, *choices):
-                raise UsageError(
-                    f"{flag(key)} is one of {', '.join(choices)}, not {quoted(value)}."
-                )
-        for key, (low, high) in _WHOLE_RANGES.items():
-            value = getattr(self, key)
-            if value is not None and not (isinstance(value, int) and low <= value <= high):
-                raise UsageError(
-                    f"{flag(key)} is a whole number from {low} to {high}, not {value}."
-                )
-        delay = self.max_queue_delay or 0
-        if not (isinstance(delay, int | float) and 0 <= delay <= 1e4):
-            raise UsageError("--max-queue-delay is in milliseconds, from 0 to 10000.")
+
+def _one_or_more(paths: Any) -> Any:
+    return [paths] if isinstance(paths, str | os.PathLike) else paths
+
+
+class OptionSettings(Settings):
+    """The request options. They stay text here, as only a detector's labels can check them."""
+
+    confidence: Text | None = setting("The lowest score that is kept.", "0..1")
+    iou: Text | None = setting("The NMS threshold.", "0..1")
+    max_detections: Text | None = setting("The most boxes that are returned.", "N")
+    classes: Text | None = setting("The names or ids to keep.", "A,B")
+    class_confidence: Text | None = setting("Thresholds for single classes.", "A=0.5,B=0.3")
+    agnostic_nms: bool | None = setting("Suppress across classes.")
+    masks: bool | None = setting("Whether a segmentation model makes masks.", has_negative=True)
+
+
+class ServingSettings(OptionSettings):
+    """The settings that can change without the model's source file."""
+
+    max_batch: int | None = setting("The largest batch. 1 turns batching off.", "N", ge=1, le=1024)
+    instances: int | None = setting("How many copies of the detector run.", "N", ge=1, le=256)
+    max_queue_delay: float | None = setting(
+        "Wait this many milliseconds for a fuller batch.", "MS", default_text=0, ge=0, le=10_000
+    )
+    max_queue: int | None = setting(
+        "How many requests may wait.", "N", default_text=Batching.max_queue, ge=1, le=1_000_000
+    )
+    max_queue_bytes: ByteCount | None = setting(
+        "How many bytes of requests may wait.",
+        "SIZE",
+        default_text=size_text(Batching.max_queue_bytes),
+        ge=1,
+        le=2**40,
+    )
+    max_image_bytes: ByteCount | None = setting(
+        "The largest image file.",
+        "SIZE",
+        default_text=size_text(Limits.max_image_bytes),
+        ge=1,
+        le=2**30,
+    )
+    max_pixels: int | None = setting(
+        "The most pixels in an image.", "N", default_text=Limits.max_pixels, ge=1, le=2**30
+    )
+
+
+class ReadingSettings(Settings):
+    """How to feed the export and read its outputs, and what to check that on."""
+
+    size: Annotated[str, BeforeValidator(_size_as_text)] | None = setting(
+        "The input size, where the graph leaves it open.", "N|WxH"
+    )
+    square: bool = setting("Always pad to the full input size.", default=False)
+    labels: Text | None = setting("Class names: a text, JSON or YAML file, or 'coco'.", "FILE")
+    family: str | None = setting("How to read the outputs, where boxcar cannot tell.", "NAME")
+    resize: Annotated[ResizeMode, ANY_CASE] | None = setting("How an image is fitted to the input.")
+    channel_order: Annotated[Literal["rgb", "bgr"], ANY_CASE] | None = setting(
+        "The order of colours that the export takes."
+    )
+    mean: Text | None = setting("Subtracted from pixels that are scaled to 0..1.", "A,B,C")
+    std: Text | None = setting("Divides the pixels after that. 1/255 feeds 0..255.", "A,B,C")
+    anchors: Text | None = setting("An undecoded YOLOv5 head's anchors, in pixels.", "W,H,...|FILE")
+    contract: Text | None = setting("Describes outputs that no family reads.", "FILE")
+    sample: Annotated[tuple[Text, ...], BeforeValidator(_one_or_more)] = setting(
+        "Photos of the model's objects, to check its boxes on.", "PATH", (), separator=os.pathsep
+    )
+    annotations: Text | None = setting("The samples' labels, to choose a recipe by AP.", "FILE")
+    no_verify: bool = setting("Build even if the photos contradict the reading.", default=False)
+
+    @model_validator(mode="after")
+    def _check_reading(self) -> ReadingSettings:
         self.input_size()
         self.levels("mean")
         self.levels("std")
@@ -109,23 +116,21 @@ class BuildSettings:
             raise UsageError("--family and --contract both say how to read it. Pass one of them.")
         if self.annotations and not self.sample:
             raise UsageError("--annotations needs its photos. Pass their folder as --sample.")
-
-    def sample_paths(self) -> Sequence[str | PathLike[str]]:
-        return [self.sample] if isinstance(self.sample, str | PathLike) else self.sample
+        return self
 
     def input_size(self) -> tuple[int, int] | None:
-        """Width and height."""
+        """The width and the height."""
         if self.size is None:
             return None
-        sides = self.size if isinstance(self.size, tuple) else re.split("[xX×]", str(self.size))
-        if len(sides) > 2 or not all(re.fullmatch(r"\s*[0-9]{2,4}\s*", str(s)) for s in sides):
+        sides = re.split("[xX×]", self.size)
+        if len(sides) > 2 or not all(re.fullmatch(r"\s*[0-9]{2,4}\s*", side) for side in sides):
             raise UsageError(
                 f"--size is a side in pixels, like 640, or WIDTHxHEIGHT; not {quoted(self.size)}."
             )
         return int(sides[0]), int(sides[-1])
 
     def levels(self, key: str) -> tuple[float, float, float] | None:
-        """`mean` or `std`, given in fractions of full scale, in levels of 0 to 255."""
+        """`mean` or `std` in levels of 0 to 255. They are given in fractions of full scale."""
         given = getattr(self, key)
         if given is None:
             return None
@@ -146,17 +151,24 @@ class BuildSettings:
         return red, green, blue
 
 
-def size_setting(key: str, value: object) -> int:
-    try:
-        return bytes_in(str(value))
-    except ValueError as error:
-        raise UsageError(f"{flag(key)}: {error}") from None
+class BackendSettings(Settings):
+    """What the detector is called, and what runs it."""
+
+    name: Annotated[str, AfterValidator(_checked_name)] = setting(
+        "The ensemble's name.", "NAME", DEFAULT_NAME
+    )
+    backend: Annotated[str, ANY_CASE, AfterValidator(_checked_backend)] | None = setting(
+        "What runs the graph.", f"[{'|'.join(BACKEND_NAMES)}]", default_text="the fastest here"
+    )
+    device: Annotated[Device, ANY_CASE] | None = setting(
+        "Where the graph runs.", default_text="a GPU if Triton can use one"
+    )
+    trt_accelerator: bool = setting("Add TensorRT to ONNX Runtime on a GPU.", default=False)
+    precision: Annotated[Precision, ANY_CASE] | None = setting(
+        "The graph's number format.", default_text="fp16 on most GPU backends, else fp32"
+    )
+    calibration: Text | None = setting("Typical images, to fit INT8 and to check it on.", "DIR")
 
 
-def check_name(name: str) -> None:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
-        raise UsageError(
-            f"The name {quoted(name)} cannot stand in a URL. Use letters, digits, '.', '_' and '-'."
-        )
-    if name in (BLANK, BLANK_ENSEMBLE) or name.endswith(tuple(f"_{step}" for step in STEPS)):
-        raise UsageError(f"The name {name} is one that boxcar gives its own models. Pick another.")
+class BuildSettings(ServingSettings, ReadingSettings, BackendSettings):
+    reset: bool = setting("Drop the live version's serving settings and options.", default=False)

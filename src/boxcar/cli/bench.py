@@ -7,18 +7,17 @@ from typing import Any
 
 import click
 
-from boxcar.build.settings import BuildSettings
-from boxcar.cli import flags as shared
-from boxcar.cli.flags import Command, positive
+from boxcar.backends.registry import BACKENDS
+from boxcar.build.settings import BuildSettings, OptionSettings, ReadingSettings
+from boxcar.cli.flags import Command, json_flag, positive, settings_flags
 from boxcar.cli.output import log, print_json, print_table, printable, start_logging
 from boxcar.client.sync import Client
-from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import UsageError, flag, needs_extra
 from boxcar.core.options import OPTION_NAMES
 from boxcar.measure.bench import tables
 from boxcar.measure.bench.cooling import Cooling
 from boxcar.measure.bench.matrix import AXES, SERVER_AXES, Matrix
-from boxcar.measure.bench.run import JSON_FILE, Benchmark, Plan
+from boxcar.measure.bench.run import JSON_FILE, Benchmark, BenchPlan
 from boxcar.measure.bench.traffic import read_images
 from boxcar.measure.probe.run import endpoints_of
 
@@ -31,21 +30,22 @@ def _number(
     )
 
 
+def _axis(axis: str, help: str, usual: str) -> Callable[[Command], Command]:
+    return click.option(flag(axis), metavar="A,B", help=f"{help}  [default: {usual}]")
+
+
 @click.command("bench")
 @click.argument("model", required=False)
 @click.option("--images", required=True, type=click.Path(exists=True, path_type=Path))
-@click.option(
-    "--backend", metavar="A,B", help="[default: tensorrt,onnxruntime,onnxruntime-trt,openvino]"
-)
-@click.option("--precision", metavar="A,B", help="[default: auto; with --calibration, int8 too]")
-@click.option("--batching", metavar="A,B", help="[default: on,off]")
-@click.option("--max-batch", metavar="N,N", help="With batching on.  [default: auto]")
-@click.option("--instances", metavar="N,N", help="[default: auto]")
-@click.option("--protocol", metavar="A,B", help="[default: http,grpc]")
-@click.option("--concurrency", metavar="N,N", help="Clients.  [default: 1, then 2 and 8 a core]")
+@_axis("backend", "What runs the graph.", ",".join(each.label for each in BACKENDS))
+@_axis("precision", "The number formats.", "auto; with --calibration, int8 too")
+@_axis("batching", "Whether the detector batches.", "on,off")
+@_axis("max_batch", "The largest batches, with batching on.", "auto")
+@_axis("instances", "The numbers of copies of the detector.", "auto")
+@_axis("protocol", "How the clients call.", "http,grpc")
+@_axis("concurrency", "The numbers of clients.", "1, then 2 and 8 for each core")
 @click.option("--url", metavar="URL", help="Measure this running server, as it is.")
 @click.option("--grpc-url", metavar="URL", help="[default: port 8001, beside HTTP on 8000]")
-@click.option("--name", metavar="NAME", help=f"The detector's name.  [default: {DEFAULT_NAME}]")
 @_number("--seconds", 3, "S", "Roughly, for each cell.")
 @_number("--rounds", 1, "N", "Times to go through the matrix.", click.IntRange(1))
 @click.option("--max-p95-ms", type=positive, metavar="MS", help="The best must be within this.")
@@ -59,18 +59,20 @@ def _number(
 @_number("--cool-celsius", Cooling.celsius, "N", "Between cells, wait for a GPU to reach this.")
 @_number("--cool-memory", Cooling.memory_percent, "PERCENT", "And this, between servers.")
 @_number("--cool-timeout", Cooling.timeout, "S", "But no longer than this.")
-@shared.calibration_flag
-@shared.reading_flags
-@shared.option_flags
-@shared.json_flag
-def bench_command(as_json: bool, **flags: Any) -> int:
+@settings_flags(
+    BuildSettings,
+    "settings",
+    only={"name", "calibration", *ReadingSettings.model_fields, *OptionSettings.model_fields},
+)
+@json_flag
+def bench_command(settings: BuildSettings, as_json: bool, **flags: Any) -> int:
     """Measure a detector across server settings, and name the best.
 
     Every combination of the listed values is a cell, and each server setting gets a fresh, warmed
     server. 'auto' leaves a value to the build.
     """
     start_logging()
-    plan = _plan(flags)
+    plan = _plan(settings, flags)
     try:
         report = Benchmark(plan).run()
     finally:
@@ -89,7 +91,7 @@ def bench_command(as_json: bool, **flags: Any) -> int:
     return int(best is None)
 
 
-def _plan(flags: dict[str, Any]) -> Plan:
+def _plan(settings: BuildSettings, flags: dict[str, Any]) -> BenchPlan:
     take = flags.pop
     axes = {axis: take(axis) for axis in AXES}
     model, url, grpc_url, images = take("model"), take("url"), take("grpc_url"), take("images")
@@ -98,8 +100,9 @@ def _plan(flags: dict[str, Any]) -> Plan:
         raise UsageError(f"{output} holds a report already. Pass another --output.")
     limits = {key: take(key) for key in ("seconds", "rounds", "max_p95_ms")}
     cooling = Cooling(take("cool_celsius"), take("cool_memory"), take("cool_timeout"))
-    fixed = shared.given(flags)
-    name = fixed.get("name", DEFAULT_NAME)
+    fixed, name = settings.given(), settings.name
+    if (gpu := take("gpu")) is not None:
+        fixed["gpu"] = gpu
     matrix = Matrix.of(axes, with_int8="calibration" in fixed)
     if url:
         own = [axis for axis in SERVER_AXES if axes[axis]]
@@ -112,9 +115,8 @@ def _plan(flags: dict[str, Any]) -> Plan:
     elif grpc_url:
         raise UsageError("--grpc-url goes with --url.")
     else:
-        BuildSettings.of({k: v for k, v in fixed.items() if k not in ("gpu", "calibration")})
         _check_model(model)
-    return Plan(
+    return BenchPlan(
         model=model,
         running=endpoints_of(url, grpc_url) if url else None,
         name=name,
@@ -128,7 +130,7 @@ def _plan(flags: dict[str, Any]) -> Plan:
 
 
 def _check_model(model: str | None) -> None:
-    """Once, so that a wrong path is one error, and not one for each server."""
+    """Finds the model now, so that a wrong path is one error and not one for each server."""
     with needs_extra("server"):
         from boxcar.build.sources import resolve_model
     resolve_model(model)

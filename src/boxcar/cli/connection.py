@@ -1,67 +1,33 @@
 """The flags that say which server to use, and starting one where there is none."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Any
 
-import click
-
-from boxcar.cli.flags import setting, together, url_flag
+from boxcar.cli.flags import settings_flags
 from boxcar.cli.output import log
 from boxcar.client.address import Address
 from boxcar.client.control import port_answers
 from boxcar.client.sync import Client
 from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL
 from boxcar.core.errors import ServerError, UsageError
+from boxcar.core.settings import Settings, setting
 from boxcar.server.api import serve
 from boxcar.server.installation import Installation
 
 
-class _Header(click.types.StringParamType):
-    envvar_list_splitter = "\n"  # a header has spaces in it
+class Target(Settings):
+    """The server that a command calls."""
 
-
-address_flags: Callable[[Any], Any] = together(
-    url_flag,
-    click.option(
-        "--header",
-        "headers",
-        multiple=True,
-        envvar="BOXCAR_HEADER",
-        type=_Header(),
-        metavar="'NAME: VALUE'",
-        help="For a key, or a proxy.",
-    ),
-    setting("--ca-file", "Certificates to trust for TLS.", metavar="FILE"),
-)
-connection_flags: Callable[[Any], Any] = together(
-    address_flags,
-    setting(
-        "--timeout",
-        "Seconds for one request.",
-        type=float,
-        default=120,
-        show_default=True,
-        metavar="S",
-    ),
-)
-
-
-@dataclass(frozen=True)
-class Target:
-    url: str | None
-    headers: Sequence[str]
-    ca_file: str | None
-    timeout: float = 120
-
-    @classmethod
-    def taken_from(cls, flags: dict[str, Any]) -> "Target":
-        return cls(**{name: flags.pop(name) for name in cls.__annotations__ if name in flags})
+    url: str | None = setting("The server.", "URL", default_text=DEFAULT_URL, is_secret=True)
+    header: tuple[str, ...] = setting(
+        "Send this header, such as a key.", "'NAME: VALUE'", (), separator="\n", is_secret=True
+    )
+    ca_file: str | None = setting("The certificates to trust for TLS.", "FILE")
+    timeout: float = setting("Wait this many seconds for each answer.", "S", 120, gt=0)
 
     def address(self, url: str | None = None) -> Address:
-        pairs = [header.partition(":") for header in self.headers if header.strip()]
+        pairs = [header.partition(":") for header in self.header if header.strip()]
         if not all(key.strip() and colon for key, colon, _ in pairs):
             raise UsageError("Write --header as 'NAME: VALUE'.")
         headers = {key.strip(): value.strip() for key, _, value in pairs}
@@ -82,6 +48,10 @@ class Target:
                 log.info("No server answers at %s, so one is started for this run.", DEFAULT_URL)
                 url = stack.enter_context(serve(http_port=0, grpc_port=0, metrics_port=0)).url
             yield stack.enter_context(self.client(name, url))
+
+
+address_flags = settings_flags(Target, "target", only=("url", "header", "ca_file"))
+connection_flags = settings_flags(Target, "target")
 
 
 def default_port_answers() -> bool:

@@ -16,23 +16,23 @@ from click.core import ParameterSource
 from boxcar.batch.detect.inputs import is_url, is_video
 from boxcar.batch.detect.outputs import Outputs
 from boxcar.batch.detect.record import Record
-from boxcar.batch.detect.run import Plan, Run
+from boxcar.batch.detect.run import DetectPlan, Run
+from boxcar.build.settings import OptionSettings
 from boxcar.cli.connection import Target, connection_flags
 from boxcar.cli.flags import (
     choice,
     concurrency_flag,
-    given,
     json_flag,
     option_flags,
     positive,
     served_model_flag,
     tile_flag,
 )
-from boxcar.cli.following import following_flags, stream_from
 from boxcar.cli.output import file_progress, log, print_table, printable, start_logging
+from boxcar.cli.tracking_flags import stream_from, tracking_flags
 from boxcar.core.errors import UsageError, needs_extra
 from boxcar.core.image_files import STDIN, Listing, find_files, listed_paths
-from boxcar.core.options import OPTION_NAMES, folded
+from boxcar.core.options import folded
 from boxcar.vision.payload import is_image
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def _path(flag: str, help: str, metavar: str = "FILE") -> Callable[[Any], Any]:
 @connection_flags
 @option_flags
 @tile_flag
-@following_flags
+@tracking_flags
 @_path("--jsonl", "Write a line for each image.")
 @_path("--csv", "Write a row for each detection.")
 @_path("--coco", "Write a COCO dataset.")
@@ -71,7 +71,14 @@ def _path(flag: str, help: str, metavar: str = "FILE") -> Callable[[Any], Any]:
 @click.option("--warmup", type=click.IntRange(0), default=0, metavar="N", help="Untimed requests.")
 @click.option("--preload", is_flag=True, help="Read every image before timing starts.")
 @json_flag
-def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: Any) -> int:
+def detect_command(
+    files: tuple[str, ...],
+    name: str,
+    target: Target,
+    options: OptionSettings,
+    as_json: bool,
+    **flags: Any,
+) -> int:
     """Find objects in images and videos.
 
     FILES are files, directories or globs. '-' reads an image, or a list of paths, from stdin.
@@ -79,11 +86,10 @@ def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: An
     Where no server answers at the default URL, one is started for the run.
     """
     start_logging()
-    target = Target.taken_from(flags)
-    options = given({option: flags.pop(option) for option in OPTION_NAMES})
+    given = options.given()
     if stream := stream_from(flags):
-        typed = set(map(folded, options))
-        options |= {key: value for key, value in stream.options.items() if folded(key) not in typed}
+        typed = set(map(folded, given))
+        given |= {key: value for key, value in stream.options.items() if folded(key) not in typed}
         if click.get_current_context().get_parameter_source("name") is ParameterSource.DEFAULT:
             name = stream.model or name
         flags["tile"] = flags["tile"] or stream.tile
@@ -92,8 +98,8 @@ def detect_command(files: tuple[str, ...], name: str, as_json: bool, **flags: An
     listing, loaded = (Listing([camera.name], []), {}) if camera else _inputs(files, outputs)
     found, left_out = listing.files, len(listing.left_out)
     run = Run(
-        Plan(
-            found, name, options, outputs, loaded=loaded, left_out=left_out, stream=stream, **flags
+        DetectPlan(
+            found, name, given, outputs, loaded=loaded, left_out=left_out, stream=stream, **flags
         )
     )
 
@@ -143,7 +149,7 @@ def _camera(arguments: tuple[str, ...], seconds: float | None) -> Camera | None:
 
 
 def _stop_at_a_signal(camera: Camera) -> None:
-    """That is how a camera's run ends, so its files are finished. A second one cuts that short."""
+    """Makes Ctrl-C end a camera's run and finish its files. A second one stops it at once."""
 
     def stop(number: int, _: object) -> None:
         camera.stopping.set()
@@ -218,7 +224,7 @@ def _print_counts(file: str, counts: dict[str, Any], say: Callable[[str], None])
 
 
 class _JsonPrinter:
-    """One JSON list, printed an entry at a time."""
+    """Prints one JSON list, an entry at a time."""
 
     def __init__(self) -> None:
         self._opening = "["

@@ -7,7 +7,7 @@ import click
 
 from boxcar.backends.gpus.gpu import VISIBLE_DEVICES, Gpu
 from boxcar.build.settings import BuildSettings
-from boxcar.cli.flags import given, json_flag, model_argument, reading_flags
+from boxcar.cli.flags import json_flag, model_argument, reading_flags
 from boxcar.cli.output import print_json, print_table, start_logging
 from boxcar.measure.doctor.examine import examine, is_healthy
 
@@ -18,14 +18,13 @@ Report = Mapping[str, Any]
 @model_argument
 @reading_flags
 @json_flag
-def doctor_command(model: str | None, as_json: bool, **settings: Any) -> int:
+def doctor_command(model: str | None, as_json: bool, settings: BuildSettings) -> int:
     """Report on the GPUs, Triton and each backend, in a form for a bug report.
 
     With MODEL, also serve it on each backend that is available, check its answers and time it.
     """
     start_logging()
-    BuildSettings.of(settings)
-    report = examine(model, given(settings))
+    report = examine(model, settings)
     if as_json:
         print_json(report)
     else:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
+from boxcar.build.settings import OptionSettings
 from boxcar.cli.connection import Target, connection_flags
-from boxcar.cli.flags import concurrency_flag, given, json_flag, option_flags, plot_flag, tile_flag
+from boxcar.cli.flags import concurrency_flag, json_flag, option_flags, plot_flag, tile_flag
 from boxcar.cli.output import file_progress, log, print_json, print_table, start_logging
 from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import UsageError, needs_extra
@@ -58,7 +59,8 @@ def eval_command(
     concurrency: int,
     plot: Path | None,
     as_json: bool,
-    **flags: Any,
+    target: Target,
+    options: OptionSettings,
 ) -> None:
     """Measure a served detector's COCO AP."""
     start_logging()
@@ -66,7 +68,7 @@ def eval_command(
         raise UsageError("Give --model once, or twice to compare.")
     with needs_extra("eval"):
         from boxcar.batch.evaluate import run
-    target, evaluations = Target.taken_from(flags), []
+    evaluations = []
     with ExitStack() as stack:
         clients = [stack.enter_context(target.client_or_own_server(name)) for name in names]
         dataset = run.read_dataset(annotations, images, labels, clients[0]._describe().labels)
@@ -78,7 +80,7 @@ def eval_command(
 
         for client, name in zip(clients, names, strict=True):
             evaluations.append(
-                run.evaluate(client, name, dataset, given(flags), tile, concurrency, advance)
+                run.evaluate(client, name, dataset, options.given(), tile, concurrency, advance)
             )
 
     if len({each.metric for each in evaluations}) > 1:
@@ -89,7 +91,7 @@ def eval_command(
     if as_json:
         setting = {
             "images": len(dataset.samples),
-            "options": run.options_for(dataset, given(flags)),
+            "options": run.options_for(dataset, options.given()),
             "tile": tile,
         }
         models = [evaluation.to_dict() for evaluation in evaluations]

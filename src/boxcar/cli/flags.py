@@ -1,25 +1,76 @@
 """Flags that several commands share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
-from boxcar.backends.registry import BACKEND_NAMES
-from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL, SMALLEST_TILE
+from boxcar.build.settings import BuildSettings, OptionSettings, ReadingSettings
+from boxcar.cli.output import start_logging
+from boxcar.core.contract import DEFAULT_NAME, MIN_TILE_SIDE
 from boxcar.core.errors import needs_extra
-from boxcar.core.geometry import RESIZE_MODES
-from boxcar.core.manifest import PRECISIONS
+from boxcar.core.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def setting(flag: str, help: str, **attributes: Any) -> Callable[[Command], Command]:
-    """An option that `BOXCAR_<FLAG>` can set too. Unset, it is None."""
-    variable = "BOXCAR_" + flag.removeprefix("--").upper().replace("-", "_")
-    return click.option(flag, envvar=variable, help=help, **{"default": None} | attributes)
+def settings_flags(
+    group: type[Settings], parameter: str, only: Collection[str] | None = None
+) -> Decorator:
+    """Adds a flag for each setting of the group. The command gets them checked, as `parameter`."""
+    keys = [key for key in group.model_fields if only is None or key in only]
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(command)
+        def with_settings(**flags: Any) -> Any:
+            given = {key: flags.pop(f"{parameter}_{key}") for key in keys}
+            settings = group.of({key: value for key, value in given.items() if value != ()})
+            return command(**flags, **{parameter: settings})
+
+        options = (_option(group, key, f"{parameter}_{key}") for key in keys)
+        return together(*options)(with_settings)
+
+    return decorate
+
+
+def _option(group: type[Settings], key: str, destination: str) -> Decorator:
+    """A setting's click option. Its value stays text, and is None unless it is given."""
+    field, style, name = group.model_fields[key], group.style_of(key), group.flag_for(key)
+    types = _types_in(field.annotation)
+    choices = [word for each in types if get_origin(each) is Literal for word in get_args(each)]
+    text = click.types.StringParamType()
+    text.envvar_list_splitter = style.separator  # type: ignore[misc]
+    return click.option(
+        f"{name}/--no-{name.removeprefix('--')}" if style.has_negative else name,
+        destination,
+        envvar=variable_for(name),
+        default=None,
+        metavar=f"[{'|'.join(choices)}]" if choices else style.metavar,
+        help=f"{field.description}  [default: {style.default_text}]"
+        if style.default_text
+        else field.description,
+        is_flag=bool in types,
+        type=bool if bool in types else text,
+        multiple=get_origin(field.annotation) is tuple,
+    )
+
+
+def _types_in(annotation: Any) -> list[Any]:
+    """A type, and all that it is made of."""
+    return [annotation, *(each for part in get_args(annotation) for each in _types_in(part))]
+
+
+def variable_for(flag: str) -> str:
+    return "BOXCAR_" + flag.removeprefix("--").upper().replace("-", "_")
+
+
+def option_with_variable(flag: str, help: str, **attributes: Any) -> Decorator:
+    """A flag that belongs to no group, and that its `BOXCAR_` variable can set too."""
+    return click.option(flag, envvar=variable_for(flag), help=help, **attributes)
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -35,10 +86,6 @@ def choice(*values: str) -> click.Choice[str]:
     return click.Choice(values, case_sensitive=False)
 
 
-def given(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
-
-
 def positive(text: str) -> float:
     number = float(text)
     if not 0 < number < math.inf:
@@ -47,7 +94,7 @@ def positive(text: str) -> float:
 
 
 def output_path(text: str) -> Path:
-    """Checked before the work starts, so that none is lost."""
+    """Checks an output's path before the work starts, so that no work is lost."""
     path = Path(text)
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"{text} is not a file in a folder that exists.")
@@ -66,11 +113,22 @@ plot_flag = click.option(
     "--plot", type=_plot_path, metavar="FILE", help="Draw it: PNG, SVG or PDF."
 )
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-log_format_flag: Callable[[Any], Any] = setting(
-    "--log-format", "JSON is one object a line.", type=choice("text", "json"), default="text"
+
+
+def _start_logging_early(_context: object, _option: object, log_format: str) -> str:
+    """Starts logging as the flags are parsed, so that an error in one has this format too."""
+    start_logging(log_format)
+    return log_format
+
+
+log_format_flag = option_with_variable(
+    "--log-format",
+    "JSON is one object on each line.",
+    type=choice("text", "json"),
+    default="text",
+    callback=_start_logging_early,
 )
 model_argument = click.argument("model", required=False, envvar="BOXCAR_MODEL")
-url_flag = setting("--url", f"The server.  [default: {DEFAULT_URL}]", metavar="URL")
 served_model_flag = click.option(
     "--model",
     "name",
@@ -81,7 +139,7 @@ served_model_flag = click.option(
     help="The served detector's name.",
 )
 tile_flag = click.option(
-    "--tile", type=click.IntRange(SMALLEST_TILE), metavar="N", help="Also look at N-pixel tiles."
+    "--tile", type=click.IntRange(MIN_TILE_SIDE), metavar="N", help="Also look at N-pixel tiles."
 )
 concurrency_flag = click.option(
     "--concurrency",
@@ -92,71 +150,5 @@ concurrency_flag = click.option(
     help="Requests in flight.",
 )
 
-option_flags: Callable[[Any], Any] = together(
-    setting("--confidence", "Lowest score kept.", metavar="0..1"),
-    setting("--iou", "NMS threshold.", metavar="0..1"),
-    setting("--max-detections", "Most boxes returned.", metavar="N"),
-    setting("--classes", "Names or ids to keep.", metavar="A,B"),
-    setting("--class-confidence", "Thresholds by class.", metavar="A=0.5,B=0.3"),
-    setting("--agnostic-nms", "Suppress across classes.", is_flag=True),
-    click.option(
-        "--masks/--no-masks",
-        envvar="BOXCAR_MASKS",
-        default=None,
-        help="Whether a segmentation model makes its masks.",
-    ),
-)
-
-reading_flags: Callable[[Any], Any] = together(
-    setting("--size", "Input size, where the graph leaves it open.", metavar="N|WxH"),
-    setting("--square", "Always pad to the full input size.", is_flag=True),
-    setting("--labels", "Class names: a text, JSON or YAML file, or 'coco'.", metavar="FILE"),
-    setting("--family", "How to read the outputs, where boxcar cannot tell.", metavar="NAME"),
-    setting("--resize", "For a custom export.", type=choice(*RESIZE_MODES)),
-    setting("--channel-order", "For a custom export.", type=choice("rgb", "bgr")),
-    setting("--mean", "Subtracted from pixels scaled to 0..1.", metavar="A,B,C"),
-    setting("--std", "Divides them after that; 1/255 feeds 0..255.", metavar="A,B,C"),
-    setting("--anchors", "Of an undecoded YOLOv5 head, in pixels.", metavar="W,H,...|FILE"),
-    setting("--contract", "Describes outputs that no family reads.", metavar="FILE"),
-    setting(
-        "--sample",
-        "Photos of the model's objects, to check its boxes on.",
-        metavar="PATH",
-        type=click.Path(readable=False),
-        multiple=True,
-        callback=lambda _context, _option, paths: paths or None,
-    ),
-    setting("--annotations", "The samples' labels, to choose a recipe by AP.", metavar="FILE"),
-    setting("--no-verify", "Take the reading even if photos contradict it.", is_flag=True),
-)
-
-calibration_flag: Callable[[Any], Any] = setting(
-    "--calibration", "Typical images, to fit INT8 and to compare it with float.", metavar="DIR"
-)
-
-serving_flags: Callable[[Any], Any] = together(
-    option_flags,
-    setting("--max-batch", "Largest batch; 1 turns batching off.", type=int, metavar="N"),
-    setting(
-        "--max-queue-delay", "Wait for a fuller batch.  [default: 0]", type=float, metavar="MS"
-    ),
-    setting("--instances", "Copies of the detector.", type=int, metavar="N"),
-    setting("--max-queue", "Requests that may wait.  [default: 128]", type=int, metavar="N"),
-    setting("--max-queue-bytes", "The same, in bytes.  [default: 1GiB]", metavar="SIZE"),
-    setting("--max-image-bytes", "[default: 64MiB]", metavar="SIZE"),
-    setting("--max-pixels", "[default: 128 million]", type=int, metavar="N"),
-)
-
-build_flags: Callable[[Any], Any] = together(
-    setting("--name", f"The ensemble's name.  [default: {DEFAULT_NAME}]", metavar="NAME"),
-    setting("--backend", "[default: the fastest here]", type=choice(*BACKEND_NAMES)),
-    setting("--device", "[default: a GPU if Triton can use one]", type=choice("cpu", "gpu")),
-    setting("--trt-accelerator", "Add TensorRT to ONNX Runtime on a GPU.", is_flag=True),
-    setting(
-        "--precision", "[default: fp16 on most GPU backends, else fp32]", type=choice(*PRECISIONS)
-    ),
-    calibration_flag,
-    reading_flags,
-    serving_flags,
-    setting("--reset", "Drop the live version's serving settings and options.", is_flag=True),
-)
+option_flags = settings_flags(OptionSettings, "options")
+reading_flags = settings_flags(BuildSettings, "settings", only=ReadingSettings.model_fields)

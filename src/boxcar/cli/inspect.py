@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -31,23 +30,22 @@ def inspect_command(
     draw: Path | None,
     write_contract: Path | None,
     as_json: bool,
-    **settings: Any,
+    settings: BuildSettings,
 ) -> None:
     """Say what boxcar takes an ONNX file to be, and why."""
     start_logging()
-    checked = BuildSettings.of(settings)
     with needs_extra("build"):
         from boxcar.build.inspection import inspect_model, write_draft
     if write_contract:
-        if draw or checked.family or checked.contract:
+        if draw or settings.family or settings.contract:
             raise UsageError("--write-contract goes without --draw, --family and --contract.")
-        write_draft(model, checked, write_contract)
+        write_draft(model, settings, write_contract)
         if as_json:
             print_json({"contract": str(write_contract)})
         else:
             click.echo(f"Wrote a draft to {write_contract}. Check it, and pass it as --contract.")
         return
-    found = inspect_model(model, checked, draw)
+    found = inspect_model(model, settings, draw)
     if as_json:
         print_json(asdict(found))
         return

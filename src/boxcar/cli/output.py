@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import sys
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timezone
@@ -50,7 +51,7 @@ def report_error(message: str) -> None:
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that a name cannot drive the terminal."""
+    """Escapes control characters, so that a name cannot drive the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m.group())[1:-1], text)
 
 
@@ -59,15 +60,13 @@ def print_json(value: object) -> None:
 
 
 def print_table(rows: Sequence[Sequence[object]], text_columns: int = 1, indent: str = "") -> None:
-    """The first `text_columns` are aligned left, and the rest, being numbers, right."""
+    """Prints a table. The first `text_columns` are aligned left, and the rest right."""
+    from tabulate import tabulate  # it is slow to import
+
     cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (
-            cell.ljust(width) if index < text_columns else cell.rjust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        click.echo(indent + "  ".join(padded).rstrip())
+    alignment = ["left" if index < text_columns else "right" for index in range(len(cells[0]))]
+    table = tabulate(cells, tablefmt="plain", colalign=alignment, disable_numparse=True)
+    click.echo(textwrap.indent(table, indent))
 
 
 @contextmanager

@@ -8,17 +8,16 @@ from typing import Any
 import click
 
 from boxcar.cli.connection import Target, address_flags, default_port_answers, require_server_extra
-from boxcar.cli.flags import json_flag, output_path, plot_flag, positive, setting
+from boxcar.cli.flags import json_flag, option_with_variable, output_path, plot_flag, positive
 from boxcar.cli.output import log, print_json, start_logging
 from boxcar.cli.probe_service import probe_service
 from boxcar.cli.probe_text import print_report
-from boxcar.client.ports import explaining_ports
 from boxcar.core.contract import DEFAULT_URL
 from boxcar.core.errors import UsageError
 from boxcar.measure.probe import regression
 from boxcar.measure.probe.conditions import USUAL_VALUES, parse_values
 from boxcar.measure.probe.regression import Baseline
-from boxcar.measure.probe.run import Plan, endpoints_of, own_server, probe
+from boxcar.measure.probe.run import ProbePlan, endpoints_of, own_server, probe
 from boxcar.measure.probe.verdict import verdict
 
 _file = click.Path(path_type=Path)
@@ -26,7 +25,11 @@ _file = click.Path(path_type=Path)
 
 @click.command("probe")
 @address_flags
-@setting("--grpc-url", "[default: port 8001, beside HTTP on 8000]", metavar="URL")
+@option_with_variable(
+    "--grpc-url",
+    "The server's gRPC port.  [default: port 8001, beside HTTP on 8000]",
+    metavar="URL",
+)
 @click.option("--model", metavar="NAME", help="The blank model, or with --image the detector.")
 @click.option("--image", type=_file, metavar="FILE", help="Add the real ensemble and its steps.")
 @click.option(
@@ -70,7 +73,7 @@ _file = click.Path(path_type=Path)
 @click.option("--max-p50-ms", type=positive, metavar="MS", help="Exit 1 above this median.")
 @click.option("--max-p99-ms", type=positive, metavar="MS", help="Exit 1 above this p99.")
 @json_flag
-def probe_command(grpc_url: str | None, as_json: bool, **flags: Any) -> int:
+def probe_command(target: Target, grpc_url: str | None, as_json: bool, **flags: Any) -> int:
     """Show where each millisecond of a request goes, on any Triton.
 
     The ladder runs with the first value of each list. Every further value is tried on the blank
@@ -80,7 +83,6 @@ def probe_command(grpc_url: str | None, as_json: bool, **flags: Any) -> int:
     gateway's.
     """
     start_logging()
-    target = Target.taken_from(flags)
     url, address = target.url, target.address().for_rest()
     if flags["images"]:
         return probe_service(address, flags, as_json)
@@ -96,7 +98,7 @@ def probe_command(grpc_url: str | None, as_json: bool, **flags: Any) -> int:
         server: Any = own_server(with_detector=plan.image is not None)
     else:
         server = nullcontext(endpoints_of(address, grpc_url))
-    with server as endpoints, explaining_ports(endpoints.http):
+    with server as endpoints:
         report = probe(endpoints, plan)
 
     now, noisy = Baseline.of(report), regression.is_noisy(report)
@@ -131,12 +133,12 @@ def probe_command(grpc_url: str | None, as_json: bool, **flags: Any) -> int:
     return int(bool(failures))
 
 
-def _plan(flags: dict[str, Any], baseline: Baseline | None) -> Plan:
+def _plan(flags: dict[str, Any], baseline: Baseline | None) -> ProbePlan:
     values = {key: parse_values(key, flags[key]) for key in USUAL_VALUES if flags[key] is not None}
     for key, value in asdict(baseline.condition).items() if baseline else ():
         if values.setdefault(key, [value])[0] != value:
             raise UsageError(f"The baseline was saved with {key} {value}. Leave that flag out.")
-    return Plan(
+    return ProbePlan(
         model=flags["model"],
         image=flags["image"].read_bytes() if flags["image"] else None,
         values=values,

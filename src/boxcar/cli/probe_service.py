@@ -10,7 +10,7 @@ from boxcar.cli.output import log, print_json, print_table
 from boxcar.client.address import Address
 from boxcar.core.errors import UsageError, flag
 from boxcar.core.image_files import IMAGE_SUFFIXES, find_files
-from boxcar.core.latency import LEAST_SAMPLES, supported_summary
+from boxcar.core.latency import MIN_SAMPLES, supported_summary
 from boxcar.measure.probe.service_level import Budget, Service, Trial
 
 _FIGURES = ("p50", "p90", "p99", "max")
@@ -80,7 +80,7 @@ def _warn_of_doubts(trial: Trial) -> None:
             "There are %d samples, and a p99 needs %d. Pass more --seconds. Until then, "
             "--max-p99-ms is held against the slowest.",
             count,
-            LEAST_SAMPLES["p99"],
+            MIN_SAMPLES["p99"],
         )
     elif trial.client_ms > _CLIENT_SHARE * p99:
         log.warning(

@@ -67,7 +67,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def _histogram(series: Series) -> None:
-    """Bins grow by a constant factor, so that both the bulk and the tail show."""
+    """Prints a histogram with logarithmic bins, so that both the bulk and the tail show."""
     milliseconds = np.multiply(series.samples, 1e3)
     edges = np.geomspace(milliseconds.min() * 0.999, milliseconds.max() * 1.001, _BINS + 1)
     counts = np.histogram(milliseconds, edges)[0]

@@ -52,18 +52,24 @@ def _between(low: float, high: float) -> Any:
 @wait_flags
 @json_flag
 def promote_command(
-    name: str, repository: str, on_server: bool, dry_run: bool, as_json: bool, **flags: Any
+    name: str,
+    repository: str,
+    on_server: bool,
+    dry_run: bool,
+    waiting: Waiting,
+    as_json: bool,
+    **flags: Any,
 ) -> int:
     """Make a staged version live, unless it is worse than the live one."""
     start_logging()
-    waiting, store = Waiting.taken_from(flags), opened(repository)
-    from boxcar.batch.promotion.run import Plan, compare
+    store = opened(repository)
+    from boxcar.batch.promotion.run import PromotionPlan, compare
 
     if name not in store.detectors():
         name = name.removesuffix(STAGED_SUFFIX)
     limits = Limits(**{key: flags.pop(key) for key in Limits.__annotations__})
     server = waiting.servers(store)[0] if on_server else None
-    plan = Plan(name, limits, server=server, **flags)
+    plan = PromotionPlan(name, limits, server=server, **flags)
     comparison = compare(store, plan, partial(file_progress, hidden=False))
     promoted = not (comparison.refusals or dry_run)
     if promoted:

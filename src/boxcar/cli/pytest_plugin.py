@@ -55,7 +55,7 @@ class LatencyChecker:
         The arguments are `boxcar probe`'s flags. Returns the report that `--json` prints.
         """
         from boxcar.measure.probe import regression
-        from boxcar.measure.probe.run import Plan, probe
+        from boxcar.measure.probe.run import ProbePlan, probe
 
         __tracebackhide__ = True
         stored = None if self._saving or not baseline else regression.Baseline.read(Path(baseline))
@@ -63,7 +63,7 @@ class LatencyChecker:
             stored.check_scope(with_image=image is not None)
         values = {key: [value] for key, value in asdict(stored.condition).items()} if stored else {}
         content = Path(image).read_bytes() if image else None
-        report = probe(self._endpoints, Plan(model, content, values, ladder_only=True))
+        report = probe(self._endpoints, ProbePlan(model, content, values, ladder_only=True))
         now = regression.Baseline.of(report)
         if baseline and self._saving:
             now.write(Path(baseline))

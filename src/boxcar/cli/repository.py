@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import shlex
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from boxcar.build.api import DEFAULT_REPOSITORY, build
-from boxcar.build.settings import BuildSettings
-from boxcar.cli.flags import build_flags, given, json_flag, model_argument, serving_flags, setting
+from boxcar.build.settings import BuildSettings, ServingSettings
+from boxcar.cli.flags import json_flag, model_argument, option_with_variable, settings_flags
 from boxcar.cli.output import print_json, start_logging
 from boxcar.cli.waiting import Waiting, wait_flags
-from boxcar.core.contract import DEFAULT_NAME, STAGED_SUFFIX
+from boxcar.core.contract import STAGED_SUFFIX
 from boxcar.core.errors import ModelError, needs_extra
 
 if TYPE_CHECKING:
     from boxcar.repository.store import Repository
 
-repository_flag = setting(
+repository_flag = option_with_variable(
     "--repository",
     "The model repository.",
     default=DEFAULT_REPOSITORY,
@@ -27,7 +27,7 @@ repository_flag = setting(
     metavar="DIR",
 )
 _stage_flag = click.option(
-    "--stage", is_flag=True, help="For trials as NAME.staged, until `boxcar promote`."
+    "--stage", is_flag=True, help="Serve it as NAME.staged, until `boxcar promote`."
 )
 
 
@@ -36,10 +36,15 @@ _stage_flag = click.option(
 @repository_flag
 @_stage_flag
 @wait_flags
-@build_flags
+@settings_flags(BuildSettings, "settings")
 @json_flag
 def build_command(
-    model: str | None, repository: str, stage: bool, as_json: bool, **settings: Any
+    model: str | None,
+    repository: str,
+    stage: bool,
+    waiting: Waiting,
+    settings: BuildSettings,
+    as_json: bool,
 ) -> None:
     """Write a detector into a model repository, for any Triton to load.
 
@@ -47,16 +52,15 @@ def build_command(
     The serving settings and default options that were chosen for the live version are kept.
     """
     start_logging()
-    waiting = Waiting.taken_from(settings)
-    build(model, repository, stage=stage, **given(settings))
-    store, name = opened(repository), settings["name"] or DEFAULT_NAME
+    build(model, repository, stage=stage, **settings.given())
+    store, name = opened(repository), settings.name
     version = store.staged(name) if stage else store.require(name)
     waiting.until_served(store, name, version, stage)
     _report(store, name, version, as_json)
     where = f"--repository {shlex.quote(repository)}"
     if stage and not as_json:
         click.echo(f"It is staged as {name}{STAGED_SUFFIX}. Next: boxcar promote {name} {where}")
-    elif not (as_json or waiting.wanted):
+    elif not (as_json or waiting.wait):
         click.echo(f"Serve it with: boxcar serve {where}")
 
 
@@ -65,15 +69,22 @@ def build_command(
 @repository_flag
 @_stage_flag
 @wait_flags
-@serving_flags
+@settings_flags(ServingSettings, "settings")
 @json_flag
-def configure_command(name: str, repository: str, stage: bool, as_json: bool, **flags: Any) -> None:
+def configure_command(
+    name: str,
+    repository: str,
+    stage: bool,
+    waiting: Waiting,
+    settings: ServingSettings,
+    as_json: bool,
+) -> None:
     """Change a built detector's serving settings or default options, as a new version."""
     start_logging()
-    waiting, store = Waiting.taken_from(flags), opened(repository)
+    store = opened(repository)
     from boxcar.build.configuring import configure
 
-    version = configure(store, BuildSettings.of(flags | {"name": name}), stage)
+    version = configure(store, name, settings, stage)
     waiting.until_served(store, name, version, stage)
     _report(store, name, version, as_json)
 
@@ -105,11 +116,11 @@ def upgrade_command(repository: str, as_json: bool) -> None:
 @wait_flags
 @json_flag
 def rollback_command(
-    name: str, repository: str, to: int | None, as_json: bool, **flags: Any
+    name: str, repository: str, to: int | None, waiting: Waiting, as_json: bool
 ) -> None:
     """Go back to a version of a detector that was live. A running server follows."""
     start_logging()
-    waiting, store = Waiting.taken_from(flags), opened(repository)
+    store = opened(repository)
     version = store.roll_back(name, to)
     waiting.until_served(store, name, version)
     _report(store, name, version, as_json)

@@ -2,23 +2,24 @@
 
 import contextlib
 import shlex
-from typing import Any
 
 import click
 
+from boxcar.build.settings import BuildSettings
 from boxcar.cli.flags import (
-    build_flags,
-    given,
     json_flag,
     log_format_flag,
     model_argument,
-    setting,
+    option_with_variable,
+    settings_flags,
 )
-from boxcar.cli.gateway import gateway_flags, gateway_from
+from boxcar.cli.gateway import gateway_flags, new_gateway
 from boxcar.cli.output import log, print_json, start_logging
-from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
-from boxcar.server.api import Server, serve
-from boxcar.server.ports import LOCALHOST
+from boxcar.core.errors import UsageError
+from boxcar.gateway.settings import GatewaySettings
+from boxcar.server.api import Server, running_server
+from boxcar.server.settings import ServerSettings
+from boxcar.streams.sinks.sink import SinkSettings
 
 # printf and base64 feed curl through a pipe, because a photo is too long for a command line.
 CURL_LINE = """\
@@ -29,25 +30,29 @@ curl -sS -H 'Content-Type: application/json' --data-binary @- {url}"""
 
 @click.command("serve")
 @model_argument
-@setting("--repository", "Serve this repository, building MODEL into it if given.", metavar="DIR")
-@setting("--host", "Address to listen on.  [default: 127.0.0.1]", metavar="ADDRESS")
-@setting("--http-port", f"0 picks a free port.  [default: {HTTP_PORT}]", type=int, metavar="N")
-@setting("--grpc-port", f"[default: {GRPC_PORT}]", type=int, metavar="N")
-@setting("--metrics-port", f"[default: {METRICS_PORT}]", type=int, metavar="N")
-@setting("--gpu", "[default: the one with most free memory]", type=int, metavar="N")
-@setting("--start-timeout", "Seconds to wait for Triton.  [default: 300]", type=float, metavar="S")
-@setting("--inference-key", "Require this key on the HTTP and gRPC ports.", metavar="KEY")
-@setting("--max-request-bytes", "For your own models.  [default: 256MiB]", metavar="SIZE")
-@setting("--ingress-processes", "[default: one for 16 cores]", type=int, metavar="N")
-@setting("--direct", "Give Triton the ports, with no ingress in front.", is_flag=True)
+@settings_flags(ServerSettings, "settings")
 @log_format_flag
-@setting("--verbose", "Show Triton's whole log.", is_flag=True, default=False)
-@setting("--gateway", "Add a simple API, a web page and streams.", is_flag=True)
+@option_with_variable("--verbose", "Show Triton's whole log.", is_flag=True)
+@click.option(
+    "--gateway",
+    "wants_gateway",
+    envvar="BOXCAR_GATEWAY",
+    is_flag=True,
+    help="Add a simple API, a web page and streams. --streams or a sink implies it.",
+)
 @gateway_flags
-@build_flags
+@settings_flags(BuildSettings, "build")
 @json_flag
 def serve_command(
-    model: str | None, log_format: str, verbose: bool, as_json: bool, **settings: Any
+    model: str | None,
+    settings: ServerSettings,
+    build: BuildSettings,
+    wants_gateway: bool,
+    gateway_settings: GatewaySettings,
+    log_format: str,
+    verbose: bool,
+    as_json: bool,
+    **sinks: SinkSettings,
 ) -> None:
     """Build if needed, start Triton, and keep it serving.
 
@@ -55,13 +60,16 @@ def serve_command(
     DETR-ResNet-50 is downloaded.
     """
     start_logging(log_format, verbose)
-    host = settings["host"] or LOCALHOST
-    gateway = gateway_from(settings, host, bool(settings.pop("gateway")))
+    gateway = None
+    if wants_gateway or gateway_settings.imply_a_gateway or any(s.url for s in sinks.values()):
+        gateway = new_gateway(gateway_settings, sinks.values(), settings.host)
+    elif gateway_settings.api_key:
+        raise UsageError("An API key guards only the gateway, not Triton. Add --gateway.")
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as running:
-        server = running.enter_context(serve(model, **given(settings)))
+        server = running.enter_context(running_server(model, settings, build))
         if gateway:
             running.callback(gateway.stop)
-            gateway.start_beside(server, host)
+            gateway.start_beside(server, settings.host)
         try:
             _announce(server, gateway.url if gateway else None, as_json or log_format == "json")
             server.wait()

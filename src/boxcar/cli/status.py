@@ -1,14 +1,12 @@
 """`boxcar status`."""
 
 from dataclasses import asdict
-from typing import Any
 
 import click
 
 from boxcar.cli.connection import Target, address_flags
 from boxcar.cli.flags import json_flag
 from boxcar.cli.output import print_json, print_table, printable
-from boxcar.client.ports import explaining_ports
 from boxcar.client.status import check_health, server_status, with_engine, with_waiting
 
 _CHECK_SECONDS = 60
@@ -18,27 +16,16 @@ _CHECK_SECONDS = 60
 @address_flags
 @click.option("--check", is_flag=True, help="Also run an image through every detector, or fail.")
 @json_flag
-def status_command(check: bool, as_json: bool, **flags: Any) -> None:
+def status_command(target: Target, check: bool, as_json: bool) -> None:
     """Show a server's models, versions, precisions, batch sizes and mean times."""
-    address = Target.taken_from(flags).address().for_rest()
-    with explaining_ports(address):
-        models = [with_engine(address, model) for model in server_status(address)]
-        models = with_waiting(address, models)
+    address = target.address().for_rest()
+    models = with_waiting(address, [with_engine(address, each) for each in server_status(address)])
     if check:
         check_health(address, models, _CHECK_SECONDS)
     if as_json:
         print_json({"url": str(address), "models": [asdict(model) for model in models]})
         return
-    header: tuple[str, ...] = (
-        "model",
-        "version",
-        "succeeded",
-        "failed",
-        "mean batch",
-        "queue ms",
-        "compute ms",
-    )
-    header += ("waiting",)
+    header = ("model", "version", "succeeded", "failed", "mean batch", "queue ms", "compute ms")
     rows = [
         (
             m.name,
@@ -50,7 +37,7 @@ def status_command(check: bool, as_json: bool, **flags: Any) -> None:
         )
         for m in models
     ]
-    print_table([header, *rows])
+    print_table([(*header, "waiting"), *rows])
     for m in models:
         if m.precision and m.runs_on:
             click.echo(printable(f"{m.name} runs in {m.precision.upper()}, with {m.runs_on}."))

@@ -22,7 +22,7 @@ class Address:
     prefix: str = ""
     """The path under which a proxy serves Triton."""
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    """For that proxy, in every request."""
+    """Headers that are sent with every request, such as a key."""
     ca_file: str | None = None
 
     @classmethod

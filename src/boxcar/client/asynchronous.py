@@ -6,18 +6,18 @@ import asyncio
 import json
 import math
 import os
-import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
+from tenacity import AsyncRetrying, retry_if_exception, wait_random_exponential
+
 from boxcar.client.address import Address
-from boxcar.client.ports import check_port
 from boxcar.client.transport import Connection, Transport
 from boxcar.core.arrays import ChannelOrder
 from boxcar.core.contract import (
-    BOXES_TASK,
     BUILD_ID,
     DEFAULT_NAME,
     DEFAULT_URL,
@@ -40,7 +40,7 @@ from boxcar.core.options import OptionReader, Options, as_parameters
 T = TypeVar("T")
 
 DEFAULT_CONCURRENCY = 16
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_PAUSES = wait_random_exponential(multiplier=0.05, min=0.025, max=2)
 _FIRST_CONTACT_SECONDS = 1.0  # a server that never answered is more likely a wrong URL
 
 
@@ -54,15 +54,14 @@ class Description:
     labels: list[str]
     version: int
     build: str | None
-    """Tells apart builds that are described alike. Only `boxcar serve` gives it."""
-    precision: str | None = None
-    runs_on: str | None = None
-    """With `precision`, what really runs it. Only `boxcar serve` gives them."""
-    task: str = BOXES_TASK
-    resize: Resize | None = None
-    """Given by detectors that take frames already shrunk to it."""
-    at_once: int = DEFAULT_CONCURRENCY
-    """The images that one batch at each of its instances adds up to."""
+    """A hash that differs between builds with different answers. Only `boxcar serve` gives it."""
+    precision: str | None
+    runs_on: str | None
+    """The library and the device. Only `boxcar serve` gives this and `precision`."""
+    task: str
+    resize: Resize
+    at_once: int
+    """How many images its instances take together, with one full batch each."""
 
     @classmethod
     def of_config(cls, config: Mapping[str, Any]) -> Description:
@@ -71,10 +70,8 @@ class Description:
         stored["version"] = int(config["version_policy"]["specific"]["versions"][0])
         for name, key in {"build": BUILD_ID, "precision": PRECISION, "runs_on": RUNS_ON}.items():
             stored[name] = parameters.get(key, {}).get("string_value")
-        resize = stored.pop("resize", {})
-        if resize.keys() == Resize.__annotations__.keys():  # a newer boxcar may resize otherwise
-            stored["resize"] = Resize(**resize)
-        return cls(**{name: stored[name] for name in cls.__annotations__ if name in stored})
+        stored["resize"] = Resize(**stored["resize"])
+        return cls(**{name: stored[name] for name in cls.__annotations__})
 
     def options_for(self, given: Mapping[str, Any]) -> Options:
         """What a request with these options gets. Raises `UsageError` for a bad one."""
@@ -107,7 +104,7 @@ class AsyncClient:
         self._model = model
         self._retry_for = retry_for
         self._transport: Transport | None = None
-        self._has_answered = self._port_is_checked = False
+        self._has_answered = False
         self._silent_since: float | None = None
         self._succeeded_at = -math.inf
         self._versions_seen: frozenset[int] = frozenset()
@@ -146,7 +143,10 @@ class AsyncClient:
         pending: asyncio.Queue[asyncio.Task[Detections | BoxcarError] | None] = asyncio.Queue()
 
         async def send_each() -> None:
-            """A task of its own, so that results go out while the source waits for more."""
+            """Sends the images.
+
+            It is a task of its own, so that a slow source holds up no result.
+            """
             try:
                 await room.acquire()
                 async for image in _each(images):
@@ -193,35 +193,24 @@ class AsyncClient:
         try:
             return Description.of_config(config)
         except (LookupError, TypeError, ValueError) as error:
-            raise ServerError(f"{self._model} is not a boxcar detector. Check its name.") from error
+            raise ServerError(
+                f"{self._model} is not a detector of this boxcar. Check its name, or run "
+                "`boxcar upgrade` on its repository."
+            ) from error
 
     async def _retrying(self, call: Callable[[Transport], Awaitable[T]]) -> T:
-        started, pause = time.monotonic(), _FIRST_PAUSE
-        while True:
-            self._transport = self._transport or Transport(self._connection)
-            try:
+        may_retry = retry_if_exception(partial(self._may_retry, time.monotonic()))
+        async for attempt in AsyncRetrying(wait=_PAUSES, retry=may_retry):
+            with attempt:
+                self._transport = self._transport or Transport(self._connection)
                 result = await call(self._transport)
-            except ServerError as error:
-                if not (isinstance(error, UnavailableError) and self._may_retry(error, started)):
-                    await self._check_the_port()
-                    raise
-            except RequestError:
-                await self._check_the_port()
-                raise
-            else:
-                self._has_answered, self._silent_since = True, None
-                self._succeeded_at = time.monotonic()
-                return result
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+        self._has_answered, self._silent_since = True, None
+        self._succeeded_at = time.monotonic()
+        return result
 
-    async def _check_the_port(self) -> None:
-        """Once, after a first failure."""
-        if not (self._has_answered or self._port_is_checked):
-            await asyncio.to_thread(check_port, self._connection.address)
-            self._port_is_checked = True
-
-    def _may_retry(self, error: UnavailableError, started: float) -> bool:
+    def _may_retry(self, started: float, error: BaseException) -> bool:
+        if not isinstance(error, UnavailableError):
+            return False
         now = time.monotonic()
         if isinstance(error, OverloadedError):
             self._has_answered, self._silent_since = True, None
@@ -243,7 +232,7 @@ def check_many(images: object, concurrency: int) -> None:
 
 
 def owned(image: Any) -> Any:
-    """A copy of an image that its source may overwrite, as cameras do, before it is sent."""
+    """Copies an array, because its source may overwrite it before it is sent, as cameras do."""
     return image.copy() if hasattr(image, "ndim") or isinstance(image, bytearray) else image
 
 

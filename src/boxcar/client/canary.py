@@ -16,7 +16,8 @@ def send_canary(address: Address, model: str, timeout: float) -> None:
     try:
         _infer(address, model, _picture(640, 480), timeout)
     except RequestError:
-        _infer(address, model, _picture(1, 1), timeout)  # built with very low limits
+        # the detector's limits may refuse any larger picture
+        _infer(address, model, _picture(1, 1), timeout)
 
 
 def _infer(address: Address, model: str, image: str, timeout: float) -> None:

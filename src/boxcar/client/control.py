@@ -19,7 +19,7 @@ from boxcar.core.errors import (
 
 
 def connect(address: Address, timeout: float) -> http.client.HTTPConnection:
-    """Straight to the server: a proxy set in the environment is not meant for it."""
+    """Opens a connection straight to the server, whatever proxy the environment names."""
     host, port = address.host, address.port
     if address.secure:
         return http.client.HTTPSConnection(host, port, timeout=timeout, context=address.tls())
@@ -61,7 +61,7 @@ def call(
     timeout: float = 10,
     headers: Mapping[str, str] | None = None,
 ) -> Any:
-    """As `exchange`, for a reply in JSON."""
+    """Like `exchange`, but parses the reply as JSON."""
     content = exchange(address, path, body, timeout, headers)
     try:
         return json.loads(content or "{}")

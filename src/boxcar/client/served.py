@@ -15,25 +15,28 @@ class ServedDetector:
 
     @property
     def identity(self) -> str:
-        """Differs between detectors that would give different answers."""
+        """A hash that differs between detectors which would give different answers."""
         described = asdict(self.description)
-        # `build` and the family say as much.
+        # These follow from `build` and the family.
         for key in ("precision", "runs_on", "task", "resize", "at_once"):
             del described[key]
-        if self.description.build:  # which knows the same build under another number
+        # Journals hold this hash, so an option that has its default must not change it.
+        if described["defaults"].get("masks"):
+            del described["defaults"]["masks"]
+        if self.description.build:  # the same build may come back under another number
             del described["version"]
         return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
 
     def resize(self) -> Resize | None:
-        """What frames may be shrunk to before they are sent. Another version may need more."""
+        """The size that frames may be shrunk to. None once another version has answered."""
         return None if self.has_switched() else self.description.resize
 
     def has_switched(self) -> bool:
-        """From the versions in the answers so far, which costs no request."""
+        """Whether an answer so far came from another version. It costs no request."""
         return not self._client._versions_seen() <= {self.description.version}
 
     def was_replaced(self) -> bool:
-        """Asks the server too, for another build may have taken the same version number."""
+        """Like `has_switched`, but asks the server too: another build may have the same number."""
         if self.has_switched():
             return True
         now = self._client._describe()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import astuple, dataclass
 from typing import Any
 from urllib.parse import quote
@@ -10,10 +11,17 @@ from boxcar.client import control
 from boxcar.client.address import Address
 from boxcar.core.errors import ServerError
 
+# A general parser of Prometheus's format takes ten times as long.
+_SAMPLE = re.compile(
+    r"^nv_inference_(pending_request_count|exec_count|request_success|request_failure)"
+    r'\{(?:[^}]*,)?model="([^"]+)"([^}]*)\} (\S+)',
+    re.MULTILINE,
+)
+
 
 @dataclass(frozen=True)
 class Totals:
-    """Times are in nanoseconds, summed over the requests that succeeded."""
+    """A model's counts and times. Times are in nanoseconds, summed over successful requests."""
 
     succeeded: int = 0
     failed: int = 0
@@ -64,3 +72,22 @@ def _totals(entry: dict[str, Any]) -> Totals:
         entry["inference_count"],
         *(stats[part]["ns"] for part in parts),
     )
+
+
+@dataclass
+class Activity:
+    waiting: float = 0
+    finished: float = 0
+    """A count that grows whenever the model runs, whether or not its requests fail."""
+
+
+def read_activity(metrics: Address, timeout: float = 5) -> dict[str, Activity]:
+    text = control.exchange(metrics, "/metrics", timeout=timeout).decode()
+    models: dict[str, Activity] = {}
+    for kind, model, labels, value in _SAMPLE.findall(text):
+        activity = models.setdefault(model, Activity())
+        if kind == "pending_request_count":
+            activity.waiting += float(value)
+        elif kind != "request_failure" or "BACKEND" in labels:
+            activity.finished += float(value)
+    return models

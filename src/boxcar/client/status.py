@@ -1,8 +1,10 @@
 """What a server is serving, and how it has fared since each model was loaded."""
 
+from __future__ import annotations
+
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
 from boxcar.client import control
@@ -12,6 +14,8 @@ from boxcar.client.canary import send_canary
 from boxcar.client.statistics import totals_by_version
 from boxcar.core.contract import PRECISION, RUNS_ON, STATUS_PATH, step_name, without_staged
 from boxcar.core.errors import BoxcarError, OverloadedError, UnavailableError
+
+State = Literal["loading", "serving", "failed"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class ModelStatus:
     precision: str | None = None
     runs_on: str | None = None
     waiting: int | None = None
-    """Requests in the ingress just now."""
+    """How many requests wait in the ingress just now."""
 
 
 def supervised_status(address: Address) -> dict[str, Any] | None:
@@ -65,7 +69,7 @@ def server_status(address: Address) -> list[ModelStatus]:
 
 
 def with_engine(address: Address, model: ModelStatus) -> ModelStatus:
-    """Adds what really runs a detector, where `boxcar serve` says so."""
+    """Adds the library and precision that run a detector, if the server reports them."""
     if not model.is_detector:
         return model
     parameters = control.call(address, f"/v2/models/{model.name}/config").get("parameters", {})
@@ -93,3 +97,11 @@ def check_health(address: Address, models: list[ModelStatus], timeout: float) ->
     for name in without_staged([model.name for model in models if model.is_detector]):
         with suppress(OverloadedError):
             send_canary(address, name, timeout)
+
+
+class Notice(NamedTuple):
+    version: int
+    fingerprint: str | None
+    """None where the version's manifest cannot be read."""
+    state: State
+    reason: str | None = None

@@ -86,7 +86,7 @@ class Client:
             worker.submit(worker.client._detect_or_error(owned(image), channel_order, options))
             for image in images
         )
-        # `self` rides along, so that a client used only for this call outlives it.
+        # The generator refers to `self`, so that a client made only for this call stays alive.
         return (result for result in in_order(attempts, lambda: concurrency) if self)
 
     def close(self) -> None:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from boxcar.client.asynchronous import AsyncClient
 from boxcar.client.sync import Client
 from boxcar.core.arrays import Array, Pixels
 from boxcar.core.detections import Detections, columns_of
-from boxcar.core.errors import BoxcarError
 from boxcar.core.options import Options
+from boxcar.vision.images import as_payload
 from boxcar.vision.tasks.registry import task_of
 
 _OVERLAP = 0.25
@@ -43,37 +44,65 @@ def tiles_of(width: int, height: int, side: int) -> list[Tile]:
     ]
 
 
+async def with_tiles(
+    whole: Detections,
+    rgb: Pixels,
+    tiles: Sequence[Tile],
+    detect: Callable[[bytes], Awaitable[Detections]],
+    options: Options,
+    at_once: int,
+) -> Detections:
+    """Detects in each tile, and merges that with `whole`, the answer for the whole picture."""
+    room = asyncio.Semaphore(at_once)
+
+    async def found_in(tile: Tile) -> Detections:
+        async with room:
+            crop = rgb[tile.top : tile.bottom, tile.left : tile.right]
+            return await detect(await asyncio.to_thread(as_payload, crop))
+
+    tasks = [asyncio.ensure_future(found_in(tile)) for tile in tiles]
+    try:
+        answers = [whole, *await asyncio.gather(*tasks)]
+    finally:
+        for task in tasks:
+            task.cancel()
+    views = [Tile(0, 0, *whole.size), *tiles]
+    merged = await asyncio.to_thread(merge, answers, views, options.agnostic_nms)
+    return merged[: options.max_detections]
+
+
 @dataclass(frozen=True)
 class Tiler:
+    """`with_tiles`, for callers that have no event loop."""
+
     client: Client
     side: int
-    options: Mapping[str, Any]
-    in_effect: Options
-    """The same options, over the detector's own defaults."""
+    parameters: Mapping[str, Any]
+    options: Options
+    """What `parameters` come to, with the detector's own defaults."""
 
-    def detect(self, image: Any, pixels: Pixels) -> Detections:
-        """`image` is `pixels` as it came, which is cheaper to send whole."""
-        height, width = pixels.shape[:2]
-        tiles = tiles_of(width, height, self.side)
-        if len(tiles) == 1:
-            return self.client.detect(image, **self.options)
-        crops = (pixels[tile.top : tile.bottom, tile.left : tile.right] for tile in tiles)
-        views = chain([image], crops)
-        answers = []
-        for answer in self.client.detect_many(views, concurrency=_TILES_AT_ONCE, **self.options):
-            if isinstance(answer, BoxcarError):
-                raise answer
-            answers.append(answer)
-        merged = merge(answers, [Tile(0, 0, width, height), *tiles], self.in_effect.agnostic_nms)
-        return merged[: self.in_effect.max_detections]
+    def detect(self, image: Any, rgb: Pixels) -> Detections:
+        """`image` is the file that `rgb` was decoded from, which is cheaper to send whole."""
+        tiles = tiles_of(rgb.shape[1], rgb.shape[0], self.side)
+
+        async def detect_all(client: AsyncClient) -> Detections:
+            def detect(view: Any) -> Awaitable[Detections]:
+                return client.detect(view, **self.parameters)
+
+            whole = await detect(image)
+            if len(tiles) == 1:
+                return whole
+            return await with_tiles(whole, rgb, tiles, detect, self.options, _TILES_AT_ONCE)
+
+        return self.client._run(detect_all)
 
 
 def merge(answers: Sequence[Detections], tiles: Sequence[Tile], agnostic: bool) -> Detections:
-    """One box an object. The first tile is the whole image."""
+    """Merges the tiles' answers into one box for each object. The first tile is the whole image."""
     whole = np.array(tiles[0])
     views = np.repeat(np.arange(len(tiles)), [len(answer) for answer in answers])
     edges = np.array(tiles)[views]
-    # An empty answer cannot show that its request left masks out.
+    # Empty answers are left out, because they do not show which task they are of.
     placed = [(answer, tile) for answer, tile in zip(answers, tiles, strict=True) if len(answer)]
     if not placed:
         return answers[0]
@@ -95,7 +124,10 @@ def merge(answers: Sequence[Detections], tiles: Sequence[Tile], agnostic: bool) 
 
 
 def _merge_class(every: Detections, order: Array, views: Array, cut: Array) -> list[int]:
-    """Best first, each box absorbs other views of its object, and takes a wholer one's outline."""
+    """Returns the rows to keep. Best first, each box absorbs other tiles' boxes of its object.
+
+    A box that a seam has cut hands its score to an uncut box that holds it.
+    """
     task, areas = task_of(every), np.zeros(len(every))
     areas[order] = task.areas(every, order)
     kept = []
@@ -104,7 +136,7 @@ def _merge_class(every: Detections, order: Array, views: Array, cut: Array) -> l
         kept.append(int(best))
         shared = task.shared_areas(every, best, rest)
         iou = shared / (areas[rest] + areas[best] - shared)
-        # Within one view, the server has already told objects apart.
+        # The server has already run NMS within each tile.
         other_view = views[rest] != views[best]
         same = other_view & (
             (iou > _SAME_OBJECT_IOU) | (cut[rest] & (shared > _PART_OF_OBJECT * areas[rest]))

@@ -12,7 +12,7 @@ import numpy as np
 from boxcar.client.address import Address
 from boxcar.client.control import refusal, unreachable
 from boxcar.core.contract import IMAGE
-from boxcar.core.detections import Detections
+from boxcar.core.detections import Detections, detections_from
 from boxcar.core.errors import (
     BoxcarError,
     RequestTimeoutError,
@@ -20,7 +20,6 @@ from boxcar.core.errors import (
     UsageError,
     needs_extra,
 )
-from boxcar.core.results import detections_from
 
 GRPC_AS_HTTP = {
     "INVALID_ARGUMENT": 400,
@@ -50,7 +49,7 @@ class Connection:
 
 
 class Transport:
-    """Belongs to the event loop that it was made in."""
+    """One connection to Triton. It belongs to the event loop that it was made in."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

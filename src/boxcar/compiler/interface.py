@@ -19,7 +19,7 @@ def float_pixels(graph: ir.Graph) -> Value:
 
 
 def pixel_planes(graph: ir.Graph) -> Value | None:
-    """The same as [B, 3, H, W]. None for an export that takes its channels last."""
+    """The float pixels as [B, 3, H, W]. None for an export that takes its channels last."""
     for node in float_pixels(graph).consumers():
         if node.op_type == "Transpose" and node.attributes.get_ints("perm") == tuple(TO_PLANES):
             return node.outputs[0]

@@ -16,7 +16,7 @@ _QUANTISED = ("DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinearConv",
 
 
 def precision_of(model: ir.Model) -> Precision:
-    """What the graph itself asks for."""
+    """The precision that the graph's own types and operators imply."""
     if any(node.op_type in _QUANTISED for node in model.graph):
         return "int8"
     weights = model.graph.initializers.values()
@@ -40,7 +40,7 @@ def network_of(graph: ir.Graph) -> set[Node]:
 
 
 def _is_layer(node: Node) -> bool:
-    """Ultralytics turns a box side's distribution into a distance with weights of 0, 1, 2..."""
+    """Whether a node is a learnt layer. Ultralytics' fixed convolution over bins is not."""
     weights = constant_of(node.inputs[1]) if node.op_type == "Conv" else None
     if weights is not None and len(weights) == 1:
         return not np.array_equal(weights.ravel(), np.arange(weights.size))

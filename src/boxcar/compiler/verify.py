@@ -27,10 +27,10 @@ _PHOTO, _PORTRAIT, _SLIVER = (640, 480), (480, 640), (2000, 1)
 @dataclass(frozen=True)
 class Tolerance:
     score: float
-    """As a share of the best score."""
+    """How far scores may differ, as a share of the best score."""
     pixels: float
     share: float
-    """Of rows that must match. Scores that nearly tie may change places, or class."""
+    """The share of rows that must match. Scores that nearly tie may change places, or class."""
 
 
 FP32 = Tolerance(score=2e-3, pixels=0.25, share=0.95)
@@ -121,13 +121,16 @@ def canvas(
 
 
 def _made_up(resize: Resize, image_size: tuple[int, int], seed: int) -> Pixels:
-    """Its harsh colours can drive a dense head's scores to 1, where an edit may break ties anew."""
+    """A synthetic picture.
+
+    Its harsh colours can drive scores to 1, where an edit may reorder ties.
+    """
     placed = resize.place(*image_size)
     return trial_picture(placed.canvas_width, placed.canvas_height, seed)
 
 
 def export_answer(analysis: Analysis, picture: Pixels) -> Array:
-    """From the untouched export, fed and decoded in numpy."""
+    """The untouched export's candidates for a picture, fed and decoded in numpy."""
     outputs = analysis.session.run(analysis.inputs.feed(picture, analysis.recipe))
     height, width = picture.shape[:2]
     return analysis.family.decode(outputs, width, height)
@@ -140,7 +143,10 @@ class _Verifier:
         self._answers: dict[bytes, Array] = {}
 
     def takes_rectangles(self) -> bool:
-        """Some exports declare dynamic sides, but bake one size into their grids."""
+        """Whether it runs at other shapes.
+
+        Some exports declare dynamic sides, but fix their grids.
+        """
         try:
             for picture in self.pictures(self._analysis.resize):
                 self._expected(picture)
@@ -149,7 +155,7 @@ class _Verifier:
         return True
 
     def pictures(self, resize: Resize) -> list[Pixels]:
-        """One of each shape, and an empty one for a graph whose rows depend on what it finds."""
+        """A picture of each shape, and a blank one if the number of rows depends on the picture."""
         first, *others = [*self._telling(resize), canvas(resize)]
         sizes = (_PHOTO, _PORTRAIT, _SLIVER) if resize.rectangular else (_PHOTO,)
         if self._analysis.family.nms:

@@ -14,10 +14,10 @@ ShapeLikeness = Callable[[Array, Array, tuple[Array, Array]], Array]
 def agreement(
     pairs: Iterable[tuple[Array, Array]], confidence: float = 0, shapes: ShapeLikeness | None = None
 ) -> float | None:
-    """From 0 to 1, or None where neither side finds anything.
+    """Returns a number from 0 to 1, or None if neither side finds anything.
 
-    A pair is one image's rows of x1, y1, x2, y2, score and class id, from each side. Each row of
-    at least `confidence` earns its best match's IoU times the ratio of their scores. Rows count by
+    A pair is one image's rows of x1, y1, x2, y2, score and class id, from each side. Each row of at
+    least `confidence` earns its best match's IoU times the ratio of their scores. Rows count by
     their score, so that a doubtful one matters less. With `shapes`, a row earns no more than its
     mask, keypoints or rotation are alike.
     """

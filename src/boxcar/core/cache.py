@@ -19,7 +19,10 @@ def cache_directory(purpose: str) -> Path:
 
 
 def cache_entry(purpose: str, key: str) -> Path:
-    """A folder for `key`. Those of other keys are deleted once they have long gone unused."""
+    """The cache folder for `key`.
+
+    It also deletes other keys' folders that have long gone unused.
+    """
     cache = cache_directory(purpose)
     entry = cache / key[:16]
     entry.mkdir(exist_ok=True)
@@ -32,9 +35,10 @@ def cache_entry(purpose: str, key: str) -> Path:
 
 @contextmanager
 def locked(directory: Path, shared: bool = False, wait: bool = True) -> Iterator[None]:
-    """Keeps other boxcar processes out. The system releases it if this one dies.
+    """Locks a folder or a file against other boxcar processes, until the block or this process
+    ends.
 
-    Without `wait`, raises `BlockingIOError` where another holds it.
+    Without `wait`, it raises `BlockingIOError` if another holds the lock.
     """
     descriptor = os.open(directory, os.O_RDONLY)
     try:

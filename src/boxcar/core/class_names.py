@@ -8,13 +8,13 @@ _NAMES_SHOWN = 5
 
 
 def names_lost(before: Sequence[str], after: Sequence[str]) -> list[str]:
-    """Those that a request could use before and not after."""
+    """The class names that a request could use before, and cannot after."""
     still_known = {folded(name) for name in after} | {str(index) for index in range(len(after))}
     return [name for name in dict.fromkeys(before) if folded(name) not in still_known]
 
 
 def names_renumbered(before: Sequence[str], after: Sequence[str]) -> list[str]:
-    """Those that both have, but where an id that meant one no longer does."""
+    """The class names that both versions have, but under different ids."""
     now = dict(enumerate(map(folded, after)))
     kept = set(now.values())
     moved = (name for id, name in enumerate(before) if now.get(id) != folded(name))
@@ -22,7 +22,7 @@ def names_renumbered(before: Sequence[str], after: Sequence[str]) -> list[str]:
 
 
 def lost_names(before: Sequence[str], after: Sequence[str]) -> str:
-    """For a message. Empty if there are none."""
+    """The lost names, as text for a message. It is empty if there are none."""
     return listed(names_lost(before, after))
 
 

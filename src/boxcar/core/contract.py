@@ -16,9 +16,9 @@ class TensorSpec(NamedTuple):
 
 DEFAULT_NAME = "detect"
 BLANK = "blank"
-BLANK_ENSEMBLE = "blank_ensemble"  # `blank` three times over; `boxcar serve` adds it
+BLANK_ENSEMBLE = "blank_ensemble"  # calls `blank` three times; `boxcar serve` adds it
 STAGED_SUFFIX = ".staged"  # after a detector's name, it calls the version that is on trial
-SMALLEST_TILE = 64
+MIN_TILE_SIDE = 64
 STEPS = ("preprocess", "detector", "postprocess")
 
 IMAGE = "image"
@@ -31,24 +31,27 @@ OUTPUTS = (
     TensorSpec("size", "INT32", (2,)),
 )
 BOXES_TASK = "detect"
+# A further output, which a reply has only if its request has this parameter.
+TIMING, WANTS_TIMING_PARAMETER = "boxcar_timing", "x-boxcar-wants-timing"
 
-# Between the steps.
+# The tensors between the steps.
 PIXELS = "pixels"
 GEOMETRY = "geometry"
 CANDIDATES = "candidates"  # rows of x1, y1, x2, y2, score, class id and the task's own; best first
 BOX_COLUMNS = 6
-# Readings of the monotonic clock, for `Timing`: on arrival, and before and after decoding. Then
-# before and after inference, with the batch's size.
+# Readings of the monotonic clock, for `Timing`. The first step's are from the arrival, and from
+# before and after decoding. The detector's are from before and after inference, with the batch's
+# size.
 PREPROCESS_TIMES, DETECTOR_TIMES = "preprocess_times", "detector_times"
-FLOOR = "boxcar_floor"  # a CPU graph may take the lowest score that is wanted
-MASK_FLOOR = "boxcar_mask_floor"  # and the lowest that needs a mask
+FLOOR = "boxcar_floor"  # a CPU graph's input for the lowest score that is wanted
+MASK_FLOOR = "boxcar_mask_floor"  # its input for the lowest score that needs a mask
 BATCH_AXIS = "boxcar_batch"
 
 # The ensemble's config carries its class names and default options under this parameter, as JSON.
 DESCRIPTION = "boxcar"
 # `boxcar serve` adds this parameter, which differs between builds that give different answers.
 BUILD_ID = "boxcar_build"
-# And these, which say what really runs the detector.
+# It adds these too, which name the precision and the library that run the detector.
 PRECISION, RUNS_ON = "boxcar_precision", "boxcar_runs_on"
 
 # The route at which `boxcar serve` says how each model fares.
@@ -67,7 +70,6 @@ CANARY_SECONDS = 10  # between the watchdog's own inferences
 
 HTTP_PORT, GRPC_PORT, METRICS_PORT = 8000, 8001, 8002
 GATEWAY_PORT = 5000
-GATEWAY_HEADER = "Boxcar-Gateway"  # in its answer to a client that takes it for Triton
 LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 DEFAULT_URL = f"http://127.0.0.1:{HTTP_PORT}"
 
@@ -77,6 +79,6 @@ def step_name(name: str, step: str) -> str:
 
 
 def without_staged(names: Collection[str]) -> list[str]:
-    """The detectors that clients get."""
+    """The names without those of staged versions."""
     staged = {name + STAGED_SUFFIX for name in names}
     return [name for name in names if name not in staged]

@@ -9,7 +9,7 @@ CORES_PER_IMAGE = 8  # one image does not speed up much past this
 
 
 def usable_cores() -> int:
-    """The affinity mask, cut by any container quota: threads beyond a quota only get throttled."""
+    """The cores in the affinity mask, or fewer under a cgroup quota, which would throttle more."""
     if hasattr(os, "sched_getaffinity"):
         allowed = len(os.sched_getaffinity(0))
     else:

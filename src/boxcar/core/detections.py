@@ -1,4 +1,4 @@
-"""The one result type."""
+"""`Detections`, the result that everything takes and returns, and its conversions."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from boxcar.core import rle
-from boxcar.core.arrays import ChannelOrder
-from boxcar.core.errors import UsageError
+from boxcar.core.arrays import Array, ChannelOrder
+from boxcar.core.contract import OUTPUTS
+from boxcar.core.errors import ServerError, UsageError
 
 SEEN = 0.5
 """The confidence from which a keypoint is drawn, and counts as visible."""
@@ -34,7 +35,7 @@ class Detections:
     keypoints: NDArray[np.float32] | None = None
     """[N, K, 3]: x, y and confidence."""
     corners: NDArray[np.float32] | None = None
-    """[N, 4, 2]: a rotated box's, in order around it. `boxes` holds their hull."""
+    """[N, 4, 2]: a rotated box's corners, in order around it. `boxes` holds their hull."""
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -147,13 +148,13 @@ _painter: Painter
 
 
 def set_painter(painter: Painter) -> None:
-    """Drawing belongs to `vision`, which depends on this package. `import boxcar` joins the two."""
+    """Gives `Detections.draw` its code, which lives in `vision`. `import boxcar` calls this."""
     global _painter
     _painter = painter
 
 
 def is_visible(keypoint: Sequence[float], size: tuple[int, int]) -> bool:
-    """A point on the picture's edge was clipped to it, and really lies outside."""
+    """Whether a keypoint is confident and in the picture. One on the edge was clipped to it."""
     x, y, confidence = keypoint
     return confidence >= SEEN and 0 < x < size[0] and 0 < y < size[1]
 
@@ -186,7 +187,7 @@ def coco_row(
 
 
 def coco_area(row: Mapping[str, Any]) -> float:
-    """Of a `coco_row`'s mask or outline, or else of its box."""
+    """The area of a `coco_row`'s mask or outline, or else of its box."""
     match row.get("segmentation"):
         case {"counts": counts}:
             return rle.area_of(counts)
@@ -195,3 +196,32 @@ def coco_area(row: Mapping[str, Any]) -> float:
             doubled = sum(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) for x, y in points)
             return round(float(doubled) / 2, 2)
     return round(float(row["bbox"][2] * row["bbox"][3]), 2)
+
+
+def detections_from(tensors: Mapping[str, Array], model: str) -> Detections:
+    """Makes `Detections` from the ensemble's outputs. Its arrays are copies, and may be written."""
+    if any(spec.name not in tensors for spec in OUTPUTS):
+        raise ServerError(f"{model} is not a boxcar detector. Check the model's name.")
+    width, height = tensors["size"].tolist()
+    return Detections(
+        boxes=np.array(tensors["boxes"], np.float32),
+        scores=np.array(tensors["scores"], np.float32),
+        class_ids=np.array(tensors["class_ids"], np.int32),
+        labels=np.array([label.decode() for label in tensors["labels"]], dtype=object),
+        size=(width, height),
+        masks=_masks(tensors),
+        keypoints=_floats(tensors, "keypoints"),
+        corners=_floats(tensors, "corners"),
+    )
+
+
+def _masks(tensors: Mapping[str, Array]) -> Array | None:
+    """The masks as text. None if there are none, or if the request left them out."""
+    masks = tensors.get("masks")
+    if masks is None or not all(masks):
+        return None
+    return np.array([counts.decode() for counts in masks], dtype=object)
+
+
+def _floats(tensors: Mapping[str, Array], name: str) -> Array | None:
+    return np.array(tensors[name], np.float32) if name in tensors else None

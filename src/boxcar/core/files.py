@@ -1,4 +1,4 @@
-"""Writing a file so that a kill leaves the old one or the new, and telling that it is whole."""
+"""Writing files so that a kill leaves the old one or the new, and hashing them."""
 
 import hashlib
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def is_stream(path: Path) -> bool:
-    """Such as /dev/stdout, which may lead to a regular file but must never be replaced."""
+    """Whether the path is a pipe or a device, such as /dev/stdout, which must not be replaced."""
     named = os.path.normpath(path.absolute()).startswith(("/dev/std", "/dev/fd/", "/proc/"))
     return named or (path.exists() and not (path.is_file() or path.is_dir()))
 
@@ -35,7 +35,10 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(
     path: Path, content: bytes | str, durable: bool = True, private: bool = False
 ) -> None:
-    """`durable` also outlasts a power cut, at the cost of a wait for the disk."""
+    """Replaces the file in one step.
+
+    With `durable` it waits for the disk, to outlast a power cut.
+    """
 
     def opener(name: str, flags: int) -> int:
         return os.open(name, flags, 0o600 if private else 0o666)

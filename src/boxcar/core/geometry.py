@@ -15,7 +15,7 @@ RESIZE_MODES: tuple[ResizeMode, ...] = get_args(ResizeMode)
 
 
 class Geometry(NamedTuple):
-    """input = image * scale + offset. Preprocess makes it; postprocess only inverts it."""
+    """How an image was placed in the input: input = image * scale + offset."""
 
     scale_x: float
     scale_y: float
@@ -43,7 +43,7 @@ class Geometry(NamedTuple):
         )
 
     def points_in_image(self, points: Array) -> Array:
-        """[..., 2] in input pixels, in the image's. They are not clipped."""
+        """Turns points [..., 2] from the input's pixels into the image's. They are not clipped."""
         return np.asarray((points - self[2:4]) / self[:2])
 
 
@@ -57,7 +57,7 @@ class Placement(NamedTuple):
     canvas_width: int
     canvas_height: int
     shared_scale: float | None = None
-    """Set where the family's own code undoes both axes by one unrounded scale."""
+    """One unrounded scale for both axes, for families whose own code undoes the resize by that."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Resize:
 
     @property
     def input_bytes(self) -> int:
-        """Of the largest input that an image can become."""
+        """The size of the largest input that an image can become."""
         follows_image = self.mode == "short-side" and self.rectangular
         return 3 * self.width * (self.longest if follows_image else self.height)
 

@@ -29,7 +29,7 @@ class Listing(NamedTuple):
     """Files in the folders and globs whose suffix is not one of those asked for."""
 
     def describe_left_out(self) -> str:
-        """Such as "2 .txt, 1 .xml"."""
+        """Counts the files that were left out by suffix, such as "2 .txt, 1 .xml"."""
         counts = Counter(Path(file).suffix.lower() or "with no suffix" for file in self.left_out)
         shown = [f"{count} {suffix}" for suffix, count in counts.most_common(_SUFFIXES_SHOWN)]
         return ", ".join(shown) + (", and others" if len(counts) > _SUFFIXES_SHOWN else "")
@@ -44,9 +44,9 @@ def find_files(
     skip_folders: Collection[Path] = (),
     suffixes: Collection[str] = IMAGE_SUFFIXES | VIDEO_SUFFIXES,
 ) -> Listing:
-    """Each file once, however many names lead to it.
+    """Lists each file once, however many names lead to it.
 
-    A missing file or an unreadable folder stays in the list, to fail in its turn.
+    A missing file or an unreadable folder stays in the list, so that it is reported as a failure.
     """
     skipped = {folder.resolve() for folder in skip_folders}
     files: dict[str, str] = {}

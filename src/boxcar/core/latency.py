@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-LEAST_SAMPLES = {"p90": 10, "p95": 20, "p99": 100}
+MIN_SAMPLES = {"p90": 10, "p95": 20, "p99": 100}
 
 
 def latency_summary(seconds: Sequence[float]) -> dict[str, float | None]:
-    """Milliseconds; None for each where there are no samples."""
+    """The mean, percentiles and extremes in milliseconds. Each is None if there are no samples."""
     names = ("mean", "min", "p50", "p90", "p95", "p99", "max")
     if not len(seconds):
         return dict.fromkeys(names)
@@ -19,6 +19,6 @@ def latency_summary(seconds: Sequence[float]) -> dict[str, float | None]:
 
 
 def supported_summary(seconds: Sequence[float]) -> dict[str, float | None]:
-    """The same, without a percentile so high that not one sample would lie beyond it."""
+    """Like `latency_summary`, but a percentile is None if there are too few samples for it."""
     summary = latency_summary(seconds)
-    return summary | {name: None for name, least in LEAST_SAMPLES.items() if len(seconds) < least}
+    return summary | {name: None for name, least in MIN_SAMPLES.items() if len(seconds) < least}

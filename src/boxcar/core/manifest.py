@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -16,8 +17,11 @@ from boxcar.core.options import Options
 FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "model.onnx"
-ENGINE_FOLDER = "engine"  # beside a served graph, for what was made of it for one GPU
+LOCK_FILE = "instances.lock"  # beside the graph, for the detector's processes to lock
+ENGINE_FOLDER = "engine"  # beside a served graph, for the engine that was made for one GPU
 
+Migration = Callable[[dict[str, Any], int], dict[str, Any]]
+"""Lifts a stored manifest, which has this format version, to today's format."""
 Device = Literal["cpu", "gpu"]
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
@@ -45,7 +49,7 @@ class Manifest:
     name: str
     family: str
     fingerprint: str
-    """Of everything the build depended on; an equal one means nothing needs building."""
+    """A hash of all that the build depended on. If it is the same, nothing needs building."""
     backend: str
     device: Device
     resize: Resize
@@ -56,20 +60,20 @@ class Manifest:
     limits: Limits
     defaults: Options
     labels: tuple[str, ...]
+    graph_sha256: str
     trt_accelerator: bool = False
     precision: Precision = "fp32"
     agreement: float | None = None
-    """Of an INT8 or BF16 build's detections with float's, where that was measured."""
+    """How well an INT8 or BF16 build's detections agree with float's, if that was measured."""
     task: str = BOXES_TASK
     columns: int = BOX_COLUMNS
-    """In a row of candidates."""
-    graph_sha256: str | None = None
+    """The number of values in a row of candidates."""
     candidate_limit: int | None = None
     """The most candidates that the graph gives, if an image can have more."""
     whole_in_tensorrt: bool = False
     """Whether TensorRT is known to take every operator of the graph."""
     built_by: str | None = None
-    """The boxcar that made its graph. Releases before format 3 did not say."""
+    """The boxcar that made its graph, if that is known."""
 
     def write(self, directory: Path) -> None:
         stored = {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -77,7 +81,8 @@ class Manifest:
         write_atomically(directory / MANIFEST_FILE, text + "\n", durable=False)
 
     @classmethod
-    def read(cls, directory: Path) -> Manifest:
+    def read(cls, directory: Path, migrate: Migration | None = None) -> Manifest:
+        """Without `migrate` it reads only today's format, which is all that a step meets."""
         path = directory / MANIFEST_FILE
         try:
             stored = json.loads(path.read_bytes())
@@ -86,7 +91,7 @@ class Manifest:
                 raise ModelError(
                     f"{path} has format {version}, from a newer boxcar. Upgrade boxcar to use it."
                 )
-            stored = migrate(stored, version)
+            stored = migrate(stored, version) if migrate else stored
             nested: dict[str, Any] = {
                 "resize": Resize(**stored["resize"]),
                 "batching": Batching(**stored["batching"]),
@@ -99,15 +104,3 @@ class Manifest:
             raise ModelError(
                 f"{path} is missing or damaged ({error}). Run `boxcar build` again."
             ) from error
-
-
-def migrate(stored: dict[str, Any], version: int) -> dict[str, Any]:
-    """A stored manifest in today's format. Fields that it lacks then take their defaults."""
-    if version < 2:  # whatever ran on TensorRT was in FP16
-        on_tensorrt = stored.get("trt_accelerator") or stored["backend"] == "tensorrt"
-        stored = {"precision": "fp16" if on_tensorrt else "fp32"} | stored
-    if version < 3:  # every graph kept its best 1,000 candidates
-        is_cut = stored["nms"] and stored["candidates"] >= 1000
-        stored = {"candidate_limit": 1000 if is_cut else None} | stored
-        stored.pop("timed", None)
-    return stored

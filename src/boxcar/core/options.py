@@ -17,7 +17,7 @@ from boxcar.core.errors import RequestError, nearest, quoted
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
-_LONGEST_TEXT = 100_000
+_MAX_TEXT = 100_000
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Options:
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Options:
-        """From JSON, which has lists for tuples."""
+        """Reads options from JSON, which has lists in place of tuples."""
         tuples = {
             "classes": tuple(stored["classes"]),
             "class_confidence": tuple(map(tuple, stored["class_confidence"])),
@@ -70,8 +70,8 @@ class OptionReader:
                 continue
             if name in changes:
                 raise RequestError(f"The option {name} is given twice. Leave one out.")
-            if isinstance(value, str) and len(value) > _LONGEST_TEXT:
-                raise RequestError(f"{name} is longer than {_LONGEST_TEXT:,} characters.")
+            if isinstance(value, str) and len(value) > _MAX_TEXT:
+                raise RequestError(f"{name} is longer than {_MAX_TEXT:,} characters.")
             changes[name] = self._value(name, value)
         return replace(defaults, **changes)
 
@@ -125,7 +125,7 @@ class OptionReader:
         return tuple(sorted(thresholds.items()))
 
     def _unbracketed(self, text: str) -> str:
-        """Triton refuses lists as parameters, so people send a list's printed form."""
+        """Removes a list's brackets. Triton refuses lists, so people send a list's printed form."""
         text = text.strip()
         is_list = text[:1] == "[" and text[-1:] == "]" and folded(text) not in self._ids
         return text[1:-1] if is_list else text
@@ -152,7 +152,7 @@ class OptionReader:
 
 
 def folded(name: str) -> str:
-    """The same for `Traffic Light`, `traffic_light` and `trafficlight`."""
+    """A name without case or separators, so `Traffic Light` equals `traffic_light`."""
     plain = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\s_-]+", "", plain) or plain.strip()
 
@@ -161,7 +161,7 @@ _OPTION_BY_FOLDED = {folded(name): name for name in OPTION_NAMES}
 
 
 def _option_name(parameter: str) -> str | None:
-    """None for parameters that are meant for Triton or for tracing."""
+    """The option that a parameter names. None for one that is meant for Triton or for tracing."""
     lowered = parameter.strip().lower()
     if lowered.startswith(("triton_", "binary_data", "x-", "traceparent", "tracestate")):
         return None
@@ -176,7 +176,7 @@ def _option_name(parameter: str) -> str | None:
 
 
 def _number(value: object) -> float:
-    """NaN for what is not a number, so that every range check refuses it."""
+    """Parses a number. Anything else becomes NaN, which every range check refuses."""
     text = str(value).strip()
     return float(text) if _NUMBER.fullmatch(text) else math.nan
 
@@ -203,15 +203,16 @@ def truth(name: str, value: object) -> bool:
 
 
 def as_parameters(options: Mapping[str, object]) -> dict[str, str]:
-    """Python values as request parameters: lists and dicts become text, None is left out."""
-    parameters = {}
-    for name, value in options.items():
-        if isinstance(value, np.ndarray):
-            value = value.tolist()
-        if isinstance(value, Mapping):
-            parameters[name] = ",".join(f"{key}={number}" for key, number in value.items())
-        elif isinstance(value, list | tuple | set | frozenset):
-            parameters[name] = ",".join(map(str, value))
-        elif value is not None:
-            parameters[name] = str(value)
-    return parameters
+    """Turns Python values into request parameters, and leaves out those that are None."""
+    return {name: parameter_text(value) for name, value in options.items() if value is not None}
+
+
+def parameter_text(value: object) -> str:
+    """Writes a list as `a,b`, and a mapping as `a=1,b=2`."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return ",".join(f"{key}={number}" for key, number in value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        return ",".join(map(str, value))
+    return str(value)

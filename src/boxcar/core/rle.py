@@ -15,7 +15,7 @@ _FIRST_LETTER, _SIGN, _MORE = 48, 0x10, 0x20  # a letter holds five bits
 
 
 def encoded(edges: Array, size: Size) -> bytes:
-    """`edges` rise. Two that are equal cancel."""
+    """Encodes a mask from its edges, which must be in order. Two equal edges cancel."""
     edges = np.asarray(edges, np.int64)
     if (edges[1:] == edges[:-1]).any():
         edges, repeats = np.unique(edges, return_counts=True)
@@ -32,7 +32,7 @@ def encoded(edges: Array, size: Size) -> bytes:
 
 
 def edges_of(counts: str) -> Array:
-    """An even number: each start, and then its end."""
+    """Decodes a mask to its edges: each run's start, and then its end."""
     letters = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - _FIRST_LETTER
     last = np.flatnonzero(letters & _MORE == 0)
     first = np.concatenate([[0], last[:-1] + 1])
@@ -50,7 +50,7 @@ def area_of(counts: str) -> int:
 
 
 def cropped(counts: str, height: int) -> tuple[NDArray[np.bool_], int, int]:
-    """The mask within its own bounds, and their left and top."""
+    """Decodes a mask within its own bounds, and returns it with their left and top."""
     columns, tops, bottoms = _strips(counts, height)
     if not len(columns):
         return np.zeros((0, 0), bool), 0, 0

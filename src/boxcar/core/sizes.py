@@ -6,7 +6,7 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "
 
 
 def bytes_in(text: str) -> int:
-    """From 4096, 100kB or 1.5 GiB. Raises `ValueError` for anything else."""
+    """Parses a size such as 4096, 100kB or 1.5 GiB. Raises `ValueError` for anything else."""
     match = re.fullmatch(r"([0-9]+\.?[0-9]*) ?([kmg]i?)?b?", text.strip().lower())
     if match is None:
         raise ValueError(f"{text} is not a size, like 4096, 100kB or 10MiB.")

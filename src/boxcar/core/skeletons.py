@@ -29,7 +29,10 @@ FACE = Skeleton("face", ("right_eye", "left_eye", "nose", "right_mouth", "left_m
 
 
 def skeleton_of(points: int, labels: Sequence[str]) -> Skeleton | None:
-    """None for a model of another kind of object, whose points could mean anything."""
+    """The skeleton of a person or a face.
+
+    None for other objects, whose points could be anything.
+    """
     first = labels[0].strip().lower()
     for skeleton in (BODY, FACE):
         if points == len(skeleton.names) and (skeleton.of_class in first or first == "0"):

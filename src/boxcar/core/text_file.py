@@ -20,12 +20,10 @@ def read_text(path: Path) -> str:
         raise not_text from error
     if "\0" in text:  # UTF-32, or UTF-16 with no mark
         raise not_text
-    text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    fenced = re.fullmatch(r"\s*```\w*(\n.*\n)```\s*", text, re.DOTALL)  # as pasted from a chat
-    return fenced[1] if fenced else text
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def clean_name(name: str) -> str:
-    """One line of printable text, without terminal colours. Tabs stay, as they part columns."""
+    """Makes a name one line of printable text. Tabs stay, because they separate columns."""
     unseen = r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ud800-\udfff]"
     return unicodedata.normalize("NFC", re.sub(r"[^\S\t]+", " ", re.sub(unseen, "", name)).strip())

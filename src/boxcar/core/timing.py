@@ -8,10 +8,6 @@ from typing import NamedTuple
 
 from boxcar.core.contract import STEPS
 
-# The ensemble's outputs are fixed. With this parameter, a `Timing` follows the last of `scores`.
-# Steps from before it ignore a parameter that starts with "x-".
-TIMING_PARAMETER = "x-boxcar-timing"
-
 _MILLISECONDS = (1, 2, 3, 5, 7.5, 10, 15, 20, 30, 50, 75, 100, 150, 200, 300, 500, 750)
 REQUEST_BUCKETS = (*(ms / 1e3 for ms in _MILLISECONDS), 1, 1.5, 2, 3, 5, 10, 30)
 STEP_BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)
@@ -19,7 +15,10 @@ BATCH_BUCKETS = (1, 2, 4, 8, 16, 32, 64)
 
 
 class Timing(NamedTuple):
-    """In seconds. Triton's own backends tell nothing, which leaves NaN around their detector."""
+    """One request's seconds in each queue and step.
+
+    Triton's own GPU backends report no times, so the queues around their detector are NaN.
+    """
 
     preprocess_queue: float
     preprocess: float
@@ -34,7 +33,7 @@ class Timing(NamedTuple):
     def of(
         cls, first: Sequence[float], second: Sequence[float] | None, began: float, ended: float
     ) -> Timing:
-        """From each step's readings of the monotonic clock."""
+        """Works the times out from each step's readings of the monotonic clock."""
         arrived, decoding, decoded = first
         before, last = (decoding - arrived, decoded - decoding), ended - began
         if second is None:
@@ -43,7 +42,7 @@ class Timing(NamedTuple):
         return cls(*before, running - decoded, ran - running, began - ran, last, batch)
 
     def parts(self) -> Iterator[tuple[str, str, float]]:
-        """Each that is known: "queue" or "step", the step's name, and the seconds."""
+        """Yields each known time as "queue" or "step", the step's name, and the seconds."""
         for index, seconds in enumerate(self[:-1]):
             if 0 <= seconds < math.inf:
                 yield "step" if index % 2 else "queue", STEPS[index // 2], seconds

@@ -12,7 +12,6 @@ import onnx_ir as ir
 from boxcar.core.arrays import Pixels
 from boxcar.core.errors import FileError, ModelError, UsageError
 from boxcar.core.geometry import Resize
-from boxcar.families.coarse_outputs import check_can_hold_scores
 from boxcar.families.family import Family, Open, Recipe
 from boxcar.families.inputs import Inputs
 from boxcar.families.loaded import Loaded
@@ -23,7 +22,11 @@ from boxcar.families.photos.verdict import Verdict, verdict_on
 from boxcar.families.reading import Reading
 from boxcar.families.registry import offered
 from boxcar.families.yolov5_undecoded import YoloV5Undecoded
+from boxcar.graph.nodes import constant_of, source_of
 from boxcar.graph.session import Session
+
+_MAX_STEP = 0.25
+_KEEP_VALUES = ("Identity", "Cast", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice")
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,9 @@ class Analysis:
     inputs: Inputs
     verdict: Verdict
     assumed: frozenset[Open]
-    """What neither the file, the user nor a firm convention settles."""
+    """The parts of the recipe that are guesses: no file, user or firm convention gives them."""
     photos: Sequence[Pixels]
-    """The user's, and then the built-in ones."""
+    """The user's photos, and then the built-in ones."""
 
     @property
     def family(self) -> Family:
@@ -90,3 +93,28 @@ def analyse(
     assumed -= {what for what, by in settled.items() if by}
     photos = (*samples, *built_in_photos())
     return Analysis(model, loaded.session, inputs, verdict, frozenset(assumed), photos)
+
+
+def check_can_hold_scores(model: ir.Model) -> None:
+    """Refuses an output that is quantised too coarsely to hold a score.
+
+    That happens when boxes in pixels and scores are joined in one tensor, and so share one scale.
+    """
+    step = min(map(_step_of, model.graph.outputs), default=0)
+    if step > _MAX_STEP:
+        raise ModelError(
+            f"its output is quantised in steps of {step:.3g}, so scores from 0 to 1 are lost, and "
+            "it can never find anything. Boxes and scores share one INT8 scale. Serve the float "
+            "export with --precision int8, or quantise it again with its head left in float."
+        )
+
+
+def _step_of(value: ir.Value) -> float:
+    """The step between a quantised value's levels. It is 0 if the value is not quantised."""
+    node = value.producer()
+    while node and node.op_type in _KEEP_VALUES:
+        node = source_of(node).producer()
+    if node is None or node.op_type != "DequantizeLinear":
+        return 0
+    scale = constant_of(node.inputs[1])
+    return 0 if scale is None else float(scale.min())

@@ -1,4 +1,4 @@
-"""Reading channels of a dense head's output where they are made, not where they end up.
+"""Reading channels of a dense head's output from the nodes that first compute them.
 
 An export copies its class scores through sigmoids, reshapes and concatenations, and only the best
 of each anchor is wanted. Taking that first leaves those operators one channel in place of eighty.
@@ -26,7 +26,7 @@ from boxcar.graph.nodes import (
 
 
 class Best(NamedTuple):
-    """Both are [B, anchors]."""
+    """Each anchor's best score and its class. Both are [B, anchors]."""
 
     scores: Value
     class_ids: Value
@@ -39,11 +39,14 @@ class _Piece(NamedTuple):
     start: int
     stop: int
     after: tuple[Callable[[Value], Value], ...] = ()
-    """Each keeps the order of an anchor's channels, and works on [B, channels, anchors]."""
+    """The operators to apply afterwards.
+
+    Each works on [B, channels, anchors], and keeps the order of an anchor's channels.
+    """
 
 
 class Channels:
-    """For tensors with channels on axis 1. Where the graph is not understood, it is read as is."""
+    """Reads channels on a tensor's axis 1. Where it cannot trace them, it slices the tensor."""
 
     def __init__(self, graph: GraphBuilder, trace: bool) -> None:
         """Without `trace`, every tensor is read as it is."""
@@ -51,7 +54,7 @@ class Channels:
         self._may_trace = trace
 
     def take(self, tensor: Value, start: int, stop: int, channels_last: bool = False) -> Value:
-        """[B, anchors, stop - start]."""
+        """Returns these channels as [B, anchors, stop - start]."""
         g, pieces = self._g, self._trace_output(tensor, start, stop, channels_last)
         if pieces is None:
             return g.slice(g.to_float(tensor), start, stop)
@@ -133,7 +136,9 @@ class Channels:
         return tensor, start - offset, stop - offset
 
     def _objectness(self, scores: Value, factor: Value) -> _Piece | None:
-        """A factor of one sigmoid an anchor. It is never negative, so the best class stays best."""
+        """Recognises a product with one sigmoid for each anchor, which keeps the best class the
+        best.
+        """
         if channels_of(factor) != 1 or rank_of(factor) != rank_of(scores):
             return None
         pieces = self._trace(factor, 0, 1)

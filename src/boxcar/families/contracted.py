@@ -1,10 +1,17 @@
 """Any other detector, as a contract file describes it."""
 
 from collections.abc import Iterator
+from typing import Any
 
+from boxcar.core.errors import ModelError, quoted
+from boxcar.families.export import Export, outputs_text, shape_text
+from boxcar.families.layouts.contract import Columns, Contract
+from boxcar.families.layouts.decode import table
 from boxcar.families.layouts.family import LaidOut
 from boxcar.families.layouts.guesses import near_misses
-from boxcar.families.layouts.layout import Layout
+from boxcar.families.layouts.layout import PLAIN_FORMATS, Field, Grid, Layout
+
+_USUAL_AXES = {1: "N", 2: "NC", 3: "BNC", 4: "BCHW", 5: "BAHWC"}
 
 
 class Contracted(LaidOut):
@@ -13,9 +20,127 @@ class Contracted(LaidOut):
     def layouts(self) -> Iterator[Layout]:
         contract = self.export.overrides.contract
         assert contract is not None
-        layout = contract.layout(self.export)
+        layout = layout_of(contract, self.export)
         yield layout
         yield from near_misses(layout)
 
     def evidence(self) -> list[str]:
         return ["--contract describes it"]
+
+
+def layout_of(contract: Contract, export: Export) -> Layout:
+    """Turns a contract into a layout.
+
+    Raises `ModelError` if it does not suit the export's shapes.
+    """
+    grid = _grid(contract)
+    folded = grid.folded if grid else 1
+    boxes = _field("boxes", contract.boxes, export, None, folded)
+    others = {
+        key: _field(key, section, export, boxes, folded)
+        for key in ("scores", "objectness", "class_ids", "keypoints", "image_index")
+        if (section := getattr(contract, key))
+    }
+    if contract.count and _output("count", contract.count, export).size != 1:
+        raise _unsuited("count", f"{contract.count} is not one number for an image")
+    layout = Layout(
+        boxes=boxes,
+        scores=others["scores"],
+        box_format=contract.boxes.format,
+        units=contract.boxes.units or ("strides" if grid else "pixels"),
+        box_activation=contract.boxes.activation,
+        activation=contract.scores.activation,
+        background=contract.scores.background,
+        objectness=others.get("objectness"),
+        class_ids=others.get("class_ids"),
+        keypoints=others.get("keypoints"),
+        keypoint_values=contract.keypoints.values if contract.keypoints else 2,
+        image_index=others.get("image_index"),
+        count=contract.count,
+        grid=grid,
+        nms=not contract.class_ids if contract.nms is None else contract.nms,
+    )
+    _check_widths(layout, others)
+    rows = len(table(export.outputs, boxes, folded))
+    for key, field in others.items():
+        if (own := len(table(export.outputs, field, folded))) != rows:
+            raise _unsuited(key, f"it has {own} rows, and boxes has {rows}. Check axes")
+    if grid and (cells := grid.rows(export.width, export.height)) != rows:
+        raise _unsuited("grid", f"it makes {cells} rows, and boxes has {rows}")
+    return layout
+
+
+def _grid(contract: Contract) -> Grid | None:
+    cells, box_format = contract.grid, contract.boxes.format
+    if (cells is None) != (box_format in PLAIN_FORMATS):
+        raise _unsuited("grid", f"{box_format} boxes {'take no' if cells else 'need a'} grid")
+    units = ["strides", "pixels"][: 1 + (box_format in ("distances", "bins"))]
+    if contract.boxes.units not in (None, *(units := units if cells else ["pixels", "fractions"])):
+        raise _unsuited("boxes", f"the units of {box_format} are {' or '.join(units)}")
+    if cells is None:
+        return None
+    needed = 2 * cells.per_cell * len(cells.strides) if box_format == "yolov5" else 0
+    if len(cells.anchors) != needed:
+        raise _unsuited("grid", f"anchors needs {needed} numbers, not {len(cells.anchors)}")
+    anchors = tuple(zip(cells.anchors[::2], cells.anchors[1::2], strict=True))
+    return Grid(cells.strides, cells.per_cell, cells.order, cells.centre, anchors)
+
+
+def _field(key: str, given: Columns, export: Export, boxes: Field | None, folded: int) -> Field:
+    """A section's columns. What it leaves out is taken from the boxes, or else from the rank."""
+    names = given.output or (boxes.outputs if boxes else tuple(export.outputs))
+    if not (given.output or boxes or len(names) == 1):
+        raise _unsuited(key, f"name its output, of {outputs_text(export)}")
+    levels = [_output(key, name, export) for name in names]
+    axes = given.axes or _USUAL_AXES.get(levels[0].ndim, "")
+    if boxes and not given.axes:
+        without_columns = boxes.axes.replace("C", "")
+        axes = {len(each): each for each in (boxes.axes, without_columns)}.get(len(axes), axes)
+    for name, values in zip(names, levels, strict=True):
+        if values.ndim != len(axes) or not axes:
+            raise _unsuited(key, f"{name} is {shape_text(values)}, so axes cannot be {axes!r}")
+    widths = {values.shape[axes.index("C")] if "C" in axes else 1 for values in levels}
+    if len(widths) > 1 or min(widths) % folded:
+        raise _unsuited(key, f"its outputs have {sorted(widths)} columns. Check axes and grid")
+    width = widths.pop() // folded
+    start, stop = given.columns[0], given.columns[1] or width
+    if not start < stop <= width:
+        raise _unsuited(key, f"with the axes {axes}, {names[0]} has columns 0-{width - 1}")
+    return Field(names, axes, start, stop)
+
+
+def _output(key: str, name: str, export: Export) -> Any:
+    if name not in export.outputs:
+        raise _unsuited(key, f"there is no output {quoted(name)}, only {outputs_text(export)}")
+    return export.outputs[name]
+
+
+def _check_widths(layout: Layout, others: dict[str, Field]) -> None:
+    width = layout.boxes.width
+    if (width % 4 or width < 8) if layout.box_format == "bins" else width != 4:
+        needed = "4 times its bins" if layout.box_format == "bins" else "4"
+        raise _unsuited("boxes", f"it has {width} columns, not {needed}. Set columns or axes")
+    for key, field in others.items():
+        if field.width != 1 and key != "keypoints" and (key != "scores" or layout.class_ids):
+            raise _unsuited(key, f"it has {field.width} columns, not one. Set columns")
+    if layout.keypoints and layout.keypoints.width % layout.keypoint_values:
+        raise _unsuited("keypoints", f"{layout.keypoints.width} columns are no whole points")
+    if layout.keypoints and layout.box_format in ("yolov5", "yolox"):
+        raise _unsuited("keypoints", f"they do not go with {layout.box_format} boxes")
+    first, stop = layout.class_columns()
+    if first >= stop:
+        raise _unsuited("scores", "its one column cannot be the background")
+    if layout.activation == "softmax" and (layout.objectness or layout.scores.width == 1):
+        raise _unsuited("scores", "a softmax needs several columns, and no objectness")
+    if layout.class_ids and (layout.grid or layout.background == "last"):
+        raise _unsuited("class_ids", "it goes with neither a grid nor a last background")
+    used = {"boxes": layout.boxes, **others}
+    for key, field in used.items():
+        for other_key, other in used.items():
+            overlap = max(field.start, other.start) < min(field.stop, other.stop)
+            if key > other_key and overlap and field.outputs == other.outputs:
+                raise _unsuited(key, f"it shares columns with {other_key}. Set columns")
+
+
+def _unsuited(key: str, problem: str) -> ModelError:
+    return ModelError(f"the contract's {key} does not suit it: {problem}.")

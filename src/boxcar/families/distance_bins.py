@@ -13,7 +13,7 @@ from boxcar.families.layouts.layout import Field, Grid, Layout
 from boxcar.families.layouts.levels import Head, heads
 
 _NANODET, _YOLOV8, _GFL = 4 * 8, 4 * 16, 4 * 17
-_MOST_USUAL_SCORE = 0.25
+_MAX_USUAL_SCORE = 0.25
 
 
 class DistanceBins(LaidOut):
@@ -39,7 +39,7 @@ class DistanceBins(LaidOut):
         bins, scores = self.trial(layout.boxes), self.trial(layout.scores, layout.activation)
         # A column that is high in most cells is no class, and one of scores is no bin.
         like_scores = np.mean([are_fractions(column) for column in bins.T]) > 0.5
-        if np.median(scores, axis=0).max() > _MOST_USUAL_SCORE or like_scores:
+        if np.median(scores, axis=0).max() > _MAX_USUAL_SCORE or like_scores:
             return []
         return [
             f"its outputs have a row for each cell at strides {layout.grid.strides}",
@@ -66,7 +66,7 @@ class DistanceBins(LaidOut):
         return super().left_open()
 
     def _splits(self, head: Head) -> Iterator[tuple[Field, Field]]:
-        """The bins and the scores."""
+        """Yields each way to divide a head's columns into the bins and the scores."""
         parts = head.parts
         if len(parts) == 1:
             both, outputs = parts[0], self.export.outputs
@@ -90,7 +90,7 @@ class DistanceBins(LaidOut):
         return are_fractions(table(self.export.outputs, field))
 
     def _is_sum(self, total: Field, scores: Field) -> bool:
-        """Rockchip's exports add each cell's sum of scores, to filter by."""
+        """Whether an output is each cell's sum of scores, which Rockchip's exports add."""
         summed = table(self.export.outputs, scores).sum(axis=1, keepdims=True)
         given = table(self.export.outputs, total)
         return self._are_fractions(scores) and np.allclose(given, summed.clip(0, 1), atol=0.05)

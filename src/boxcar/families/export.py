@@ -14,7 +14,7 @@ from boxcar.core.arrays import Array
 from boxcar.families.overrides import Overrides
 
 SELECTING_OPERATORS = frozenset({"NonMaxSuppression", "NonZero"})
-"""With these, the number of rows depends on the picture, and may be 0."""
+"""Operators that make the number of rows depend on the picture. It may then be 0."""
 
 _ULTRALYTICS_TASKS = {task: task for task in ("detect", "segment", "pose", "classify")}
 _ULTRALYTICS_TASKS["obb"] = "oriented"
@@ -60,13 +60,13 @@ class Export:
     """How many tensors are concatenated along axis 1 to make the first output."""
     inputs: tuple[str, ...]
     outputs: Mapping[str, Array]
-    """From a trial run at `width` × `height`."""
+    """The outputs of a trial run at `width` × `height`."""
     width: int
     height: int
 
     @property
     def task(self) -> str | None:
-        """As the metadata has it, by boxcar's name for it."""
+        """The task that the metadata names, by boxcar's name for it."""
         return _ULTRALYTICS_TASKS.get(self.metadata.get("task", ""))
 
     def literal(self, key: str) -> Any:
@@ -92,7 +92,7 @@ class Export:
 
 
 def metadata_literal(metadata: Mapping[str, str], key: str) -> Any:
-    """Exporters write Python values with `str`. None where the key holds no such value."""
+    """Parses a Python value that an exporter wrote with `str`. None if the key holds none."""
     try:
         return ast.literal_eval(metadata.get(key, "None"))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -108,7 +108,7 @@ def are_ids(values: Array) -> bool:
 
 
 def shape_text(values: Array) -> str:
-    """The first axis of a table is taken for the batch, unless it cannot be one."""
+    """A shape for a message. Its first axis is shown as the batch, unless it cannot be one."""
     first = "B" if values.shape[:1] == (1,) or values.ndim > 2 else "N"
     return f"[{', '.join([first, *map(str, values.shape[1:])][: values.ndim])}]"
 

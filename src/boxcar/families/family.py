@@ -1,4 +1,4 @@
-"""What a detector family must say about itself."""
+"""The interface of a detector family."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Recipe:
         return max(self.std) > 16
 
     def in_order(self, order: ChannelOrder) -> Recipe:
-        """Each colour keeps its own mean and std."""
+        """The recipe for another order of colours. Each colour keeps its own mean and std."""
         if order == self.channel_order:
             return self
         return replace(self, channel_order=order, mean=self.mean[::-1], std=self.std[::-1])
@@ -66,13 +66,13 @@ NORMALISATIONS = (
 
 
 class Family(ABC):
-    """One reading of an export's outputs."""
+    """One way to read an export's outputs."""
 
     name: ClassVar[str]
     task: str = BOXES_TASK
     nms: bool = False
     first_class: int = 0
-    """1 where id 0 is the background."""
+    """The first id that is an object. It is 1 if id 0 is the background."""
     confidence: ClassVar[float] = 0.25
     has_background_class: ClassVar[bool] = False
     """Whether the last class may go unnamed."""
@@ -86,11 +86,11 @@ class Family(ABC):
 
     @abstractmethod
     def evidence(self) -> list[str]:
-        """Why this reading may be right; nothing where the file speaks against it."""
+        """The reasons why this reading may be right. It is empty if the file speaks against it."""
 
     @abstractmethod
     def classes(self) -> int | None:
-        """None where the graph picks classes itself, and does not show how many there are."""
+        """The number of classes. None if the graph picks classes itself, and does not show it."""
 
     @abstractmethod
     def write_tail(self, tail: Tail) -> Value:
@@ -101,14 +101,17 @@ class Family(ABC):
         """The first image's candidates in any order, in numpy. It verifies the tail."""
 
     def own_columns(self) -> int:
-        """How many the task adds to a row of candidates."""
+        """How many columns the task adds to a row of candidates."""
         return 0
 
     def recipe(self) -> Recipe:
         return Recipe()
 
     def other_recipes(self) -> list[Recipe]:
-        """Those of the family's other releases. They are tried first if the usual one fails."""
+        """The recipes of the family's other releases.
+
+        They are tried first if the usual one fails.
+        """
         return []
 
     def variants(self) -> list[Family]:
@@ -116,7 +119,7 @@ class Family(ABC):
         return []
 
     def left_open(self) -> set[Open]:
-        """What neither the file nor a firm convention settles. A known size is taken out later."""
+        """The parts of the recipe that neither the file nor a firm convention gives."""
         return {"size"}
 
     def lacks(self) -> str | None:

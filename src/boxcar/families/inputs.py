@@ -64,12 +64,12 @@ class Inputs:
 
     @property
     def fixed_sides(self) -> tuple[int | None, int | None]:
-        """Width and height."""
+        """The input's width and height. A side is None if it is dynamic."""
         height, width = self.image.dims[-3:-1] if self.channels_last else self.image.dims[-2:]
         return width, height
 
     def suited(self, recipe: Recipe) -> Recipe:
-        """The recipe as far as this input can follow it."""
+        """The recipe, adjusted to what this input can take."""
         if self.takes_bytes:
             recipe = recipe.normalised_as(RAW)
         if self.is_grey:

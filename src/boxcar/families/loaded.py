@@ -66,7 +66,9 @@ class Loaded:
         self.export = self._tried_at(untried, *sizes)
 
     def at_own_size(self, family: Family) -> Family:
-        """The family's usual size stands in for one that the file leaves open, if it runs."""
+        """Runs the export at the family's usual size, if the file leaves the size open and that
+        works.
+        """
         tried_size, own_size = (self.export.width, self.export.height), family.recipe().size
         if self.known_size or own_size == tried_size:
             return family
@@ -74,7 +76,7 @@ class Loaded:
         return resized if resized.fits() else family
 
     def _tried_at(self, export: Export, *sizes: tuple[int, int]) -> Export:
-        """A graph with NMS inside shows its columns only if it finds something."""
+        """Runs the export. One with NMS inside shows its columns only if it finds something."""
         recipes = dict.fromkeys(self.inputs.suited(recipe) for recipe in (Recipe(), RAW))
         for width, height in sizes:
             tried = None
@@ -128,7 +130,7 @@ def _inner_size(model: ir.Model, inputs: Inputs) -> tuple[int, int] | None:
 
 
 def has_dets(model: ir.Model) -> bool:
-    """Other tools write a `pipeline.json` too."""
+    """Whether it has MMDeploy's output `dets`. Other tools write a `pipeline.json` too."""
     return any(value.name == "dets" for value in model.graph.outputs)
 
 

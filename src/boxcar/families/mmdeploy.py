@@ -37,7 +37,7 @@ class MmDeploy(Finished):
 
 
 def _recipe_of(transforms: list[Mapping[str, Any]]) -> Recipe:
-    """MMDeploy reads images in BGR, and writes the steps after that beside the model."""
+    """The recipe from the transforms that MMDeploy writes beside the model. It starts from BGR."""
     recipe = replace(RAW, resize="top-left", rounded=True, channel_order="bgr")
     pads_pixels = False
     for step in transforms:

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from boxcar.core.geometry import ResizeMode
-
-if TYPE_CHECKING:
-    from boxcar.families.layouts.contract import Contract
-    from boxcar.families.layouts.layout import Anchors
+from boxcar.families.layouts.contract import Contract
+from boxcar.families.layouts.layout import Anchors
 
 Triple = tuple[float, float, float]
 

@@ -60,11 +60,13 @@ class QueryFamily(Family):
         return f"it gives {self.boxes} and {self.logits} {shape_text(self.trial_logits)}"
 
     def selects_queries(self) -> bool:
-        """RT-DETR picks its queries from the encoder, and samples features around them."""
+        """Whether the graph picks its queries from the encoder and samples around them, as RT-DETR
+        does.
+        """
         return {"TopK", "GridSample"} <= self.export.operators
 
     def ends_in_no_object(self) -> bool:
-        """Most of DETR's queries find nothing, and say so in the last class."""
+        """Whether most queries choose the last class, which in DETR means no object."""
         last = self.trial_logits.shape[2] - 1
         chosen = self.trial_logits.argmax(axis=2) == last
         return bool(chosen.mean() > 0.5 and self.trial_logits[..., last][chosen].mean() > 0)

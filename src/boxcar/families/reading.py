@@ -18,7 +18,7 @@ class Reading:
 
     @classmethod
     def of(cls, family: Family, recipe: Recipe, inputs: Inputs, overrides: Overrides) -> Reading:
-        """With what the file's metadata and the user say, in place of the recipe's own."""
+        """Makes a reading. The file's metadata and the user's flags override the recipe."""
         stride = family.export.literal("stride")
         if overrides.channel_order and family.left_open() >= {"channel order"}:
             recipe = recipe.in_order("bgr" if overrides.channel_order == "bgr" else "rgb")

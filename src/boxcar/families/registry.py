@@ -1,4 +1,4 @@
-"""The families, and which of them an export may be. A wrong guess gives plausible boxes."""
+"""The list of families, and telling which of them an export may belong to."""
 
 from boxcar.core.contract import BOXES_TASK
 from boxcar.core.errors import ModelError, UsageError, nearest, quoted
@@ -65,7 +65,7 @@ USE_A_CONTRACT = (
 
 
 def recognised(export: Export) -> list[Family]:
-    """The families that the file itself speaks for."""
+    """The families for which the file itself has evidence."""
     fitting = [family for kind in _ALL if (family := kind(export)).fits()]
     families = [each for each in fitting if _suits_task(each) and each.evidence()]
     # A layout is inferred from shapes, so it gives way to an exporter's exact contract.
@@ -73,7 +73,10 @@ def recognised(export: Export) -> list[Family]:
 
 
 def offered(export: Export) -> list[Family]:
-    """The one that the user chose, or else those that are recognised. Never none."""
+    """The family that the user chose, or else those that are recognised.
+
+    Raises if there is none.
+    """
     overrides = export.overrides
     if overrides.contract:
         return [Contracted(export)]
@@ -97,7 +100,10 @@ def offered(export: Export) -> list[Family]:
 
 
 def _suits_task(family: Family) -> bool:
-    """Masks or keypoints that a family would leave out in silence speak against it."""
+    """Whether the family gives the export's task.
+
+    It must not drop masks or keypoints in silence.
+    """
     export = family.export
     has_shapes = bool(_SHAPE_OUTPUTS & export.outputs.keys())
     return export.task in (None, family.task) and not (has_shapes and family.task == BOXES_TASK)
@@ -119,7 +125,7 @@ def _as_chosen(export: Export, name: str) -> Family:
 
 
 def _resembled(export: Export) -> str | None:
-    """For a file that no family claims."""
+    """Names the kind of model that a file resembles, when no family fits it."""
     # Rows of detections have a number that the picture decides, and come from a selection.
     selects = export.operators & {*SELECTING_OPERATORS, "TopK"}
     table = export.only_output(2)

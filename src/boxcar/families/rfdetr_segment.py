@@ -15,7 +15,7 @@ _MASKS = "masks"
 
 
 class RfDetrSegment(RfDetr):
-    """Each query's mask is a prototype, and a row weighs its own alone."""
+    """Each query's mask is one prototype, and a row's weights pick only its own."""
 
     name = "rfdetr-segment"
     task = Segment.name

@@ -66,7 +66,7 @@ def pair_of(export: Export, boxes: str, scores: str) -> Layout | None:
 
 
 def _background(scores: Array) -> Background:
-    """A softmax has one, and most rows choose it."""
+    """Which column is the background. A softmax has one, and most rows choose it."""
     if scores.shape[1] < 2 or not np.allclose(scores.sum(axis=1), 1, atol=0.02):
         return "none"
     return "last" if scores[:, -1].mean() > max(0.5, scores[:, 0].mean()) else "first"

@@ -6,7 +6,7 @@ from boxcar.core.arrays import Array
 from boxcar.families.ultralytics_shapes import UltralyticsWithShapes
 from boxcar.vision.tasks.oriented import Oriented
 
-_MOST_USUAL_SCORE = 0.1
+_MAX_USUAL_SCORE = 0.1
 
 
 class UltralyticsObb(UltralyticsWithShapes):
@@ -19,7 +19,7 @@ class UltralyticsObb(UltralyticsWithShapes):
         return 1
 
     def further_look_right(self, values: Array) -> bool:
-        """An angle can pass for a score. But it is joined on after those, and is seldom near 0."""
-        unlike_scores = values.min() < 0 or np.median(values) > _MOST_USUAL_SCORE
+        """Whether the last column is an angle: it follows the scores, and is seldom near 0."""
+        unlike_scores = values.min() < 0 or np.median(values) > _MAX_USUAL_SCORE
         apart = self.export.joined_parts > 2 or not self.nms
         return bool(apart and unlike_scores and abs(values).max() <= np.pi)

@@ -32,7 +32,10 @@ class UltralyticsWithShapes(OneOutputFamily):
 
     @abstractmethod
     def further_look_right(self, values: Array) -> bool:
-        """For a file with no metadata. `values` are those columns, from the trial run."""
+        """Whether `values`, the further columns of the trial run, fit this task.
+
+        It is asked only for a file with no metadata.
+        """
 
     @cached_property
     def nms(self) -> bool:  # type: ignore[override]

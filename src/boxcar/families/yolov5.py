@@ -53,7 +53,10 @@ class YoloV5(OneOutputFamily):
         return rows.best_class(rows.corners(self._decode_boxes(anchors, width, height)), scores)
 
     def _trains_class_scores(self) -> bool:
-        """With one class, both leave its score untrained: near 1 in v5, but 0.5 in v7."""
+        """Whether the class scores mean anything.
+
+        With one class they are untrained, and stay near 1 in v5 and 0.5 in v7.
+        """
         return self.classes() > 1
 
     def _boxes(self, tail: Tail) -> Value:

@@ -1,4 +1,4 @@
-"""YOLOX: YOLOv5's rows, one a cell, with boxes as grid offsets unless the export decoded them."""
+"""YOLOX: rows as in YOLOv5, one for each cell. Boxes are grid offsets, unless decoded."""
 
 import numpy as np
 from onnx_ir import Value
@@ -29,7 +29,7 @@ class Yolox(YoloV5):
         return Recipe("top-left", stride=max(self._strides()), channel_order="bgr", std=(1, 1, 1))
 
     def other_recipes(self) -> list[Recipe]:
-        """YOLOX's first weights, from before release 0.1.1."""
+        """The recipe of YOLOX's first weights, from before its release 0.1.1."""
         return [self.recipe().in_order("rgb").normalised_as(IMAGENET)]
 
     def _trains_class_scores(self) -> bool:

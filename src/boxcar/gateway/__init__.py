@@ -1,1 +1,1 @@
-"""A front door for people, simple clients and cameras. It is a client of the ensemble."""
+"""A simple HTTP API, a web page and cameras, in front of the ensemble."""

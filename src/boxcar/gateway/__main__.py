@@ -16,10 +16,9 @@ import uvicorn
 import uvloop
 
 from boxcar.core.errors import BoxcarError
-from boxcar.gateway.app import make_app
-from boxcar.gateway.connection import Connection
+from boxcar.gateway.app import Connection, make_app
 from boxcar.gateway.detectors import Detectors
-from boxcar.gateway.settings import Settings
+from boxcar.gateway.process import Setup
 from boxcar.ingress.peers import Peers
 from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import Overlay
@@ -46,17 +45,17 @@ def _tell_supervisor(line: str) -> None:
         os.write(1, line.encode() + b"\n")
 
 
-async def _serve(settings: Settings, listener: socket.socket, orphaned: threading.Event) -> None:
-    overlay = Overlay.read(settings.overlay, settings.streams)
+async def _serve(setup: Setup, listener: socket.socket, orphaned: threading.Event) -> None:
+    overlay = Overlay.read(setup.overlay, setup.streams)
     with suppress(OSError):
         overlay.remove_leftovers()
-    async with Detectors(settings.triton, settings.is_remote) as detectors:
-        publisher = Publisher([sink.open() for sink in settings.sinks])
-        stores = Snapshots(settings.snapshots), TrainingFrames(settings.training_frames)
-        streams = Streams(overlay, detectors, Outputs(publisher, *stores), settings.replica)
+    async with Detectors(setup.triton, setup.is_remote) as detectors:
+        publisher = Publisher([sink.open(setup.replica) for sink in setup.sinks])
+        stores = Snapshots(setup.snapshots), TrainingFrames(setup.training_frames)
+        streams = Streams(overlay, detectors, Outputs(publisher, *stores), setup.replica)
         peers = Peers()
         config = uvicorn.Config(
-            make_app(settings, detectors, streams),
+            make_app(setup.settings, detectors, streams),
             http=functools.partial(Connection, peers),  # type: ignore[arg-type]
             lifespan="off",
             ws="none",
@@ -84,7 +83,7 @@ def main(descriptor: str) -> None:
     for library in ("uvicorn", "python_multipart"):  # any caller can make these warn
         logging.getLogger(library).setLevel(logging.ERROR)
     cv2.setNumThreads(1)
-    settings, orphaned = pickle.load(sys.stdin.buffer), threading.Event()
+    setup, orphaned = pickle.load(sys.stdin.buffer), threading.Event()
 
     def watch_supervisor() -> None:
         os.read(0, 1)
@@ -92,7 +91,7 @@ def main(descriptor: str) -> None:
 
     threading.Thread(target=watch_supervisor, daemon=True).start()
     try:
-        uvloop.run(_serve(settings, socket.socket(fileno=int(descriptor)), orphaned))
+        uvloop.run(_serve(setup, socket.socket(fileno=int(descriptor)), orphaned))
     except BoxcarError as error:
         log.error("%s", error)
     os._exit(0)  # threads may be inside FFmpeg, which would not survive Python's own exit

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 ID_HEADER = "X-Request-ID"
 _USABLE_ID = re.compile(r"[!-~]{1,128}")
 _POLLED = (*PROBES, "/metrics")
-_LONGEST_PATH = 200
+_MAX_PATH = 200
 _NO_REPLY = 499  # as nginx logs a client that left
 
 
@@ -31,7 +31,7 @@ class AccessLog:
         given = Headers(scope=scope).get(ID_HEADER, "")
         request_id = given if _USABLE_ID.fullmatch(given) else uuid.uuid4().hex
         state = scope["state"] = {"id": request_id, "model": None}
-        path = scope["raw_path"][:_LONGEST_PATH].decode("latin-1")  # a query may hold a key
+        path = scope["raw_path"][:_MAX_PATH].decode("latin-1")  # a query may hold a key
 
         async def send_with_id(message: Message) -> None:
             nonlocal status

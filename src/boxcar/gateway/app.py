@@ -1,9 +1,13 @@
-"""The FastAPI app."""
+"""The gateway's FastAPI app, and uvicorn's connections under the ingress's limits."""
 
 from __future__ import annotations
 
+import asyncio
+import math
+import time
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -14,26 +18,29 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from boxcar.core.errors import BoxcarError
 from boxcar.gateway import openapi
 from boxcar.gateway.access_log import ID_HEADER, AccessLog
 from boxcar.gateway.deepstack_routes import deepstack_routes
+from boxcar.gateway.detect_handler import ANSWER_HEADERS, DetectHandler
 from boxcar.gateway.detect_routes import detect_routes
-from boxcar.gateway.detecting import ANSWER_HEADERS, Detecting
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.guard import Guard
 from boxcar.gateway.replies import error_reply, reply_for
-from boxcar.gateway.settings import Settings
+from boxcar.gateway.settings import GatewaySettings
 from boxcar.gateway.stream_routes import stream_routes
 from boxcar.gateway.upload import Uploads
+from boxcar.ingress.peers import IDLE_SECONDS, NEW_SECONDS, Peers
+from boxcar.ingress.refusal import Refusal
 from boxcar.streams.manager import Streams
 
 _PAGE = Path(__file__).with_name("page")
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
 
 
-def make_app(settings: Settings, detectors: Detectors, streams: Streams) -> ASGIApp:
+def make_app(settings: GatewaySettings, detectors: Detectors, streams: Streams) -> ASGIApp:
     # It serves Swagger UI itself, so that no other site's script runs beside the key.
     app: FastAPI = FastAPIOffline(
         title="boxcar",
@@ -42,9 +49,9 @@ def make_app(settings: Settings, detectors: Detectors, streams: Streams) -> ASGI
         swagger_ui_parameters={"validatorUrl": None},
     )
     uploads = Uploads()
-    detecting = Detecting(detectors)
-    app.include_router(detect_routes(detectors, detecting, uploads))
-    app.include_router(deepstack_routes(detecting, uploads, settings.api_key))
+    handler = DetectHandler(detectors)
+    app.include_router(detect_routes(detectors, handler, uploads))
+    app.include_router(deepstack_routes(handler, uploads, settings.api_key))
     app.include_router(stream_routes(streams, detectors, uploads, settings.may_edit))
     openapi.complete(app)
     for kind in (BoxcarError, HTTPException, ClientDisconnect):
@@ -65,12 +72,39 @@ def make_app(settings: Settings, detectors: Detectors, streams: Streams) -> ASGI
 
     app.mount("/static", StaticFiles(directory=_PAGE / "static"))
     guarded: ASGIApp = Guard(app, settings)
-    if settings.cors_origins:  # outside the guard, as a browser's preflight has no key
+    if settings.cors_origin:  # outside the guard, as a browser's preflight has no key
         guarded = CORSMiddleware(
             guarded,
-            settings.cors_origins,
+            settings.cors_origin,
             allow_methods=["*"],
             allow_headers=["*"],
             expose_headers=[*ANSWER_HEADERS, ID_HEADER, "Retry-After"],
         )
     return AccessLog(guarded, detectors.latencies, settings.access_log)
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, peers: Peers, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._peers, self.quiet_since = peers, time.monotonic()
+
+    @property
+    def patience(self) -> float:
+        if self.cycle is None:
+            return NEW_SECONDS
+        return IDLE_SECONDS if self.cycle.response_complete else math.inf
+
+    def refuse(self, refusal: Refusal) -> None:
+        self.transport.abort()
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._peers.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._peers.remove(self)
+
+    def on_response_complete(self) -> None:
+        self.quiet_since = time.monotonic()
+        super().on_response_complete()

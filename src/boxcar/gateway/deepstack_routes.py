@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from boxcar.core.contract import BOXES_TASK
 from boxcar.core.errors import BoxcarError
 from boxcar.gateway import openapi
-from boxcar.gateway.detecting import Detecting, options_in
+from boxcar.gateway.detect_handler import DetectHandler, options_in
 from boxcar.gateway.detectors import Detector
 from boxcar.gateway.guard import DEEPSTACK
 from boxcar.gateway.replies import json_reply, outcome_of
@@ -23,7 +23,7 @@ _UNKNOWN_BYTES, _ALL_UNKNOWN_BYTES = 16 * 2**20, 64 * 2**20
 _NO_KEY = "Send the API key as the form's api_key, or as 'Authorization: Bearer KEY'."
 
 
-def deepstack_routes(detecting: Detecting, known: Uploads, key: str | None) -> APIRouter:
+def deepstack_routes(handler: DetectHandler, known: Uploads, key: str | None) -> APIRouter:
     router, unknown = APIRouter(), Uploads(_ALL_UNKNOWN_BYTES)
 
     async def predictions(request: Request, name: str | None) -> Response:
@@ -31,7 +31,7 @@ def deepstack_routes(detecting: Detecting, known: Uploads, key: str | None) -> A
         uploads = unknown if lacks_key else known
 
         def detector() -> Detector:
-            return detecting.detector(name, f"{DEEPSTACK}custom/NAME")
+            return handler.detector(name, f"{DEEPSTACK}custom/NAME")
 
         with uploads.holding() as chunks:
             limit = _UNKNOWN_BYTES if lacks_key else detector().description.max_image_bytes
@@ -45,7 +45,7 @@ def deepstack_routes(detecting: Detecting, known: Uploads, key: str | None) -> A
                 options.setdefault("confidence", least)
             if detector().description.task != BOXES_TASK:
                 options.setdefault("masks", "false")  # this API has no place for them
-            answer, headers = await detecting(request, detector(), image, options)
+            answer, headers = await handler(request, detector(), image, options)
         found = [
             {"label": each["label"], "confidence": each["score"]}
             | dict(zip(_SIDES, map(round, each["box"]), strict=True))

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 from boxcar.core.detections import Detections
 from boxcar.core.errors import RequestError, quoted
 from boxcar.gateway import openapi
-from boxcar.gateway.detecting import Detecting, options_in
+from boxcar.gateway.detect_handler import DetectHandler, options_in
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.replies import RETRY, json_reply
 from boxcar.gateway.upload import Uploads
@@ -18,20 +18,20 @@ from boxcar.gateway.upload import Uploads
 _FORMATS = {"json": "json", "jpeg": "jpeg", "jpg": "jpeg", "png": "png"}
 
 
-def detect_routes(detectors: Detectors, detecting: Detecting, uploads: Uploads) -> APIRouter:
+def detect_routes(detectors: Detectors, handler: DetectHandler, uploads: Uploads) -> APIRouter:
     router = APIRouter()
 
     async def answer(request: Request, name: str | None) -> Response:
-        detector = detecting.detector(name, "/models/NAME/detect")
+        detector = handler.detector(name, "/models/NAME/detect")
         with uploads.holding() as chunks:
             limit = detector.description.max_image_bytes
             image, fields = await uploads.image_in(request, limit, chunks)
             options = options_in([*request.query_params.multi_items(), *fields], ["format"])
             wanted = _format(options.pop("format", None), request.headers.get("accept", ""))
-            (found, *_), headers = await detecting(request, detector, image, options)
+            (found, *_), headers = await handler(request, detector, image, options)
             if wanted == "json":
                 return json_reply(found.to_dict()["detections"], headers=headers)
-            async with detecting.decoding:
+            async with handler.decoding:
                 picture = await asyncio.to_thread(_annotated, image, found, wanted)
             return Response(picture, headers=headers, media_type=f"image/{wanted}")
 

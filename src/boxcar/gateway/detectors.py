@@ -16,12 +16,11 @@ from boxcar.client.canary import send_canary
 from boxcar.client.statistics import totals_of
 from boxcar.client.status import described_detectors, supervised_status
 from boxcar.client.wire.pool import ConnectionPool
-from boxcar.core.contract import UNKNOWN_MODEL, without_staged
+from boxcar.core.contract import UNKNOWN_MODEL, WANTS_TIMING_PARAMETER, without_staged
 from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
 from boxcar.core.options import Options
-from boxcar.core.timing import TIMING_PARAMETER
 from boxcar.gateway.latencies import Latencies
-from boxcar.streams.detecting import Answer
+from boxcar.streams.detector_access import Answer
 from boxcar.streams.stream import served_model
 
 _REFRESH_SECONDS = 2.0
@@ -37,7 +36,7 @@ class Detector:
     succeeded_at: float = -math.inf
     failed_at: float = -math.inf
     patience: float = 60
-    """Seconds for a canary; a few times what the last one took."""
+    """The timeout for a canary, in seconds. It is a few times what the last one took."""
 
     def to_dict(self) -> dict[str, Any]:
         labels, defaults = self.description.labels, asdict(Options.of(self.description.defaults))
@@ -83,7 +82,7 @@ class Detectors:
         options: Mapping[str, str],
         request_id: str | None = None,
     ) -> Answer:
-        detector, parameters = self.named(name), {**options, TIMING_PARAMETER: "1"}
+        detector, parameters = self.named(name), {**options, WANTS_TIMING_PARAMETER: "1"}
         try:
             found, version, timing = await self._triton.infer(
                 detector.name, image, parameters, request_id
@@ -101,7 +100,10 @@ class Detectors:
         return Answer(found, detector.name, version, timing)
 
     async def problem(self) -> str | None:
-        """None while real inferences succeed. Callers share one check, as it needs no key."""
+        """Says why the detectors are not ready, or None if they are.
+
+        Callers share one check, because anyone may call it without a key.
+        """
         if self._check is None or self._check.done():
             self._check = asyncio.create_task(self._checked())
         return await asyncio.shield(self._check)
@@ -139,7 +141,7 @@ class Detectors:
             await self._refresh()
 
     async def _refresh(self) -> None:
-        """While Triton is away, what it last served stands, so callers get a 503 and not a 404."""
+        """Asks Triton what it serves. While it is away the last list stays, so callers get 503."""
         is_answering = False
         with suppress(BoxcarError):
             status = await asyncio.to_thread(supervised_status, self._address)
@@ -151,7 +153,10 @@ class Detectors:
         self.are_away = not is_answering
 
     def _adopt(self, described: Mapping[str, Description], known: Collection[str]) -> None:
-        """`known` are the models of a `boxcar serve`, with those that it is loading just now."""
+        """Updates the list.
+
+        `known` are a `boxcar serve`'s models, which may be loading just now.
+        """
         served = {name: each for name, each in self.served.items() if name in {*described, *known}}
         for name, description in described.items():
             served.setdefault(name, Detector(name, description)).description = description

@@ -12,10 +12,9 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from boxcar.core.contract import GATEWAY_HEADER, HTTP_PORT
-from boxcar.gateway.origins import ANY
+from boxcar.core.contract import HTTP_PORT
 from boxcar.gateway.replies import error_reply
-from boxcar.gateway.settings import Settings, is_loopback
+from boxcar.gateway.settings import ANY_ORIGIN, GatewaySettings, is_loopback
 
 PROBES = ("/ready", "/live")
 DEEPSTACK = "/v1/vision/"  # its clients send the key in the form, so its routes check that
@@ -26,11 +25,11 @@ _NOT_TRITON = (
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+    def __init__(self, app: ASGIApp, settings: GatewaySettings) -> None:
         self._app = app
         self._key = settings.api_key.encode() if settings.api_key else None
-        self._only_local_names = is_loopback(settings.host) and not self._key
-        self._origins = settings.cors_origins
+        self._only_local_names = is_loopback(settings.gateway_host) and not self._key
+        self._origins = settings.cors_origin
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None if scope["path"] in PROBES else self._refusal(scope)
@@ -39,7 +38,7 @@ class Guard:
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         if f"{scope['path']}/".startswith("/v2/"):
-            return error_reply(404, _NOT_TRITON, {GATEWAY_HEADER: "1"})
+            return error_reply(404, _NOT_TRITON)
         lacks_key = self._key and not any(
             hmac.compare_digest(k, self._key) for k in _keys_in(headers)
         )
@@ -51,7 +50,7 @@ class Guard:
         # A site can point its own name at 127.0.0.1, and would then count as the same origin.
         if self._only_local_names and not _is_local_name(headers.get("host", "localhost")):
             return error_reply(403, "Call the gateway as localhost, or start it with an API key.")
-        is_allowed = ANY in self._origins or headers.get("origin") in self._origins
+        is_allowed = ANY_ORIGIN in self._origins or headers.get("origin") in self._origins
         if (
             scope["method"] not in ("GET", "HEAD")
             and _is_from_elsewhere(headers)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import FastAPI
 from pydantic import BaseModel, Field
 
-from boxcar.core.contract import SMALLEST_TILE
+from boxcar.core.contract import MIN_TILE_SIDE
 from boxcar.gateway.guard import PROBES
 from boxcar.streams.stream import stream_schema
 
@@ -22,7 +22,7 @@ class DetectOptions(BaseModel):
     class_confidence: str = Field(description="Thresholds by class: person=0.5,car=0.3")
     agnostic_nms: bool = Field(description="Suppress across classes.")
     masks: bool = Field(description="false leaves out a segmentation model's masks.")
-    tile: int = Field(ge=SMALLEST_TILE, description="Also look at tiles of this many pixels.")
+    tile: int = Field(ge=MIN_TILE_SIDE, description="Also look at tiles of this many pixels.")
     format: Literal["json", "jpeg", "png"] = Field(description="jpeg and png give a drawn picture.")
 
 

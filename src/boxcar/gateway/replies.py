@@ -37,7 +37,7 @@ async def reply_for(request: Request, error: Exception) -> Response:
 
 
 def outcome_of(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
-    """A status, a message and headers."""
+    """The status, message and headers of the reply to an error."""
     if isinstance(error, HTTPException):
         return error.status_code, error.detail, error.headers
     if isinstance(error, RequestError | UsageError | ClientDisconnect):

@@ -19,9 +19,9 @@ from boxcar.core.options import as_parameters
 from boxcar.gateway.replies import RETRY
 
 FORM_BYTES = 65_536  # room for a form's boundaries and fields, beside the image
-_MOST_HELD_BYTES = 512 * 2**20
+_MAX_HELD_BYTES = 512 * 2**20
 _READ_SECONDS = 120
-_MOST_PARTS = 32
+_MAX_PARTS = 32
 _PARSED_IN_LINE_BYTES = 2**20
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,99}[{\[]")
 _JSON_FORM = 'Send {"image": "BASE64"}, with any options beside the image.'
@@ -31,9 +31,9 @@ ImageAndFields = tuple[bytes, list[tuple[str, str]]]
 
 
 class Uploads:
-    """Bounds each body, and all that are in memory together."""
+    """Reads requests' bodies, within a limit for each and another for all together."""
 
-    def __init__(self, most_bytes: int = _MOST_HELD_BYTES) -> None:
+    def __init__(self, most_bytes: int = _MAX_HELD_BYTES) -> None:
         self._most_bytes, self._held = most_bytes, 0
 
     @contextmanager
@@ -77,7 +77,10 @@ class Uploads:
 
 
 def image_and_fields(body: bytes, content_type: str) -> ImageAndFields:
-    """Anything but a form or JSON is the image itself, whatever its type is said to be."""
+    """Finds the image and the options in a body.
+
+    Anything but a form or JSON is the image itself.
+    """
     kind, parameters = parse_options_header(content_type)
     if kind.lower() != b"multipart/form-data":
         return _from_json(body) if _JSON_START.match(body) else (body, [])
@@ -116,13 +119,16 @@ def _as_utf8(text: str) -> bytes:
 
 
 def _parts(body: bytes, boundary: bytes | None) -> list[Field | File]:
-    """Starlette's parser would spool to disk, read fields as text, and take a form cut short."""
+    """Parses a form.
+
+    Starlette's parser would spool to disk, and accept a form that is cut short.
+    """
     parts: list[Field | File] = []
     ended = False
 
     def add(part: Field | File) -> None:
-        if len(parts) == _MOST_PARTS:
-            raise RequestError(f"The form has more than {_MOST_PARTS} parts. Send one image.")
+        if len(parts) == _MAX_PARTS:
+            raise RequestError(f"The form has more than {_MAX_PARTS} parts. Send one image.")
         parts.append(part)
 
     def end() -> None:

@@ -35,7 +35,10 @@ _NOT_ONNX = [
 
 
 def load_model(path: Path) -> ir.Model:
-    """The graph with all its weights in memory. Messages continue from the file's name."""
+    """Loads a graph with all its weights.
+
+    An error's message is a clause, to follow the file's name.
+    """
     with path.open("rb") as file:
         start = file.read(512)
     if not start:
@@ -94,7 +97,7 @@ def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
 
 
 def _load_external_data(model: onnx.ModelProto, path: Path) -> None:
-    """By hand, because onnx refuses the symbolic links that the hub's cache is made of."""
+    """Loads weights from beside the graph. onnx itself refuses the links in the hub's cache."""
     for tensor in _external_tensors(model):
         where = external_data_helper.ExternalDataInfo(tensor)
         relative = Path(where.location)
@@ -120,7 +123,7 @@ def digest(model: ir.Model) -> str:
 
 
 def read_built(path: Path) -> ir.Model:
-    """A graph that boxcar wrote itself."""
+    """Loads a graph that boxcar wrote itself."""
     return ir.from_proto(onnx.load(path))
 
 

@@ -17,12 +17,12 @@ def opset_of(model: ir.Model) -> int:
 
 
 def operands_of(node: Node) -> list[Value]:
-    """Its inputs, without the optional ones that are left out."""
+    """A node's inputs, without the optional ones that are left out."""
     return [value for value in node.inputs if value is not None]
 
 
 def source_of(node: Node) -> Value:
-    """Its first input."""
+    """A node's first input."""
     return operands_of(node)[0]
 
 
@@ -32,14 +32,14 @@ def attributes_of(node: Node) -> dict[str, Any]:
 
 
 def set_attributes(node: Node, **attributes: Any) -> None:
-    """Replaces all that it had."""
+    """Replaces all of a node's attributes."""
     node.attributes.clear()
     for attribute in ir.convenience.convert_attributes(attributes):
         node.attributes.add(attribute)
 
 
 def constant_of(value: Value | None) -> Array | None:
-    """Of an initializer, or of a Constant node's output."""
+    """The array in an initializer or a Constant node's output. None for any other value."""
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
 
@@ -69,7 +69,7 @@ def channels_of(value: Value) -> int | None:
 
 
 def rank_of(value: Value) -> int:
-    """0 where it is not known."""
+    """A value's number of axes, or 0 if that is not known."""
     return 0 if value.shape is None else len(value.shape)
 
 

@@ -15,12 +15,12 @@ def tidy(model: ir.Model) -> ir.Model:
 
 
 def infer_shapes(model: ir.Model) -> None:
-    """As far as that goes: exports have operators and shapes that inference cannot follow."""
+    """Infers what shapes it can. Exports have operators that inference cannot follow."""
     common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
 
 
 def forget_shapes(model: ir.Model) -> None:
-    """An export's shapes may say batch 1, and runtimes believe them.
+    """Removes the inner shapes, which may say batch 1 and mislead a runtime.
 
     The channel counts stay true, so they are kept where only `channels_of` sees them.
     """

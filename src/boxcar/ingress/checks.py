@@ -35,7 +35,7 @@ _NAME, _DATATYPE, _SHAPE, _CONTENTS, _BYTES_CONTENTS = 1, 2, 3, 5, 8
 
 
 def inflated(body: Bytes, limit: int) -> bytes:
-    """From gzip or deflate. It is measured first, so one past the limit costs no memory."""
+    """Decompresses gzip or deflate. It measures first, so a body past the limit costs no memory."""
     inflater, size = zlib.decompressobj(_GZIP_OR_DEFLATE), 0
     try:
         for at in range(0, len(body), _LONG):  # a piece expands to 1 MiB at most
@@ -50,7 +50,10 @@ def inflated(body: Bytes, limit: int) -> bytes:
 
 
 def check_http(body: Bytes, header_length: int | None, route: Route, is_kserve: bool) -> Bytes:
-    """Returns the request's image, if it has one. `/generate` takes JSON that is not KServe's."""
+    """Checks an HTTP inference, and returns its image if it has one.
+
+    `is_kserve` is false for `/generate`, whose JSON has another form.
+    """
     if header_length == 0:
         return body
     if (header_length or 0) > len(body):
@@ -77,7 +80,7 @@ def check_http(body: Bytes, header_length: int | None, route: Route, is_kserve: 
 
 
 def model_of(message: Bytes) -> tuple[str, bytes]:
-    """A gRPC request's model and id. Of a field that comes twice, protobuf takes the last."""
+    """A gRPC request's model and id. If a field comes twice, the last counts, as in protobuf."""
     fields = dict(_fields(memoryview(message), iter(range(_MAX_PARTS))))
     name, request_id = (
         bytes(_nested(fields.get(each, b""))[:_LONG]) for each in (_MODEL_NAME, _ID)
@@ -86,13 +89,13 @@ def model_of(message: Bytes) -> tuple[str, bytes]:
 
 
 def error_in_stream(reply: bytes) -> str:
-    """Of a ModelStreamInferResponse. Empty for a success."""
+    """The error in a ModelStreamInferResponse. It is empty for a success."""
     fields = dict(_fields(memoryview(reply), iter(range(_MAX_PARTS))))
     return bytes(_nested(fields.get(_ERROR_MESSAGE, b""))).decode(errors="replace")
 
 
 def check_grpc(message: Bytes, route: Route) -> Bytes:
-    """Returns the request's image, if it has one."""
+    """Checks a gRPC inference, and returns its image if it has one."""
     budget = iter(range(_max_parts(route)))
     image: Bytes = b""
     counts, raw, bulk = [], [], 0
@@ -123,7 +126,7 @@ def check_grpc(message: Bytes, route: Route) -> Bytes:
 
 
 def _check_tensor(datatype: object, shape: object, request_bytes: int, route: Route) -> int:
-    """Returns its number of elements. Triton allocates for them before it looks at the data."""
+    """Checks a shape, and returns its number of elements. Triton allocates for them unchecked."""
     if not isinstance(shape, list) or not all(type(side) is int for side in shape):
         raise Refusal(400, "An input's shape must be a list of whole numbers.")
     _check_count(len(shape), _MAX_RANK, "axes in a shape")
@@ -142,7 +145,7 @@ def _check_classified(output: str, route: Route) -> None:
 
 
 def _first_string(content: memoryview, count: int, route: Route) -> Bytes:
-    """Of a binary BYTES tensor, in which each element follows its length."""
+    """Checks the lengths in a binary BYTES tensor, and returns what follows the first."""
     if route.kind == "own":
         return b""
     at = 0
@@ -154,7 +157,10 @@ def _first_string(content: memoryview, count: int, route: Route) -> Bytes:
 
 
 def _described(text: bytes, route: Route) -> tuple[dict[str, Any], bytes]:
-    """The JSON without its tensors' contents, and the longest string among those."""
+    """Parses the JSON without its tensors' contents.
+
+    Also returns the longest string among those.
+    """
     if b"\\" in text:
         text = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     parts = text.split(b'"', 2 * _max_parts(route))
@@ -189,7 +195,7 @@ def _described(text: bytes, route: Route) -> tuple[dict[str, Any], bytes]:
 
 
 def _without_numbers(text: bytes) -> bytes:
-    """From the JSON between the key "data" and the next string."""
+    """Replaces the numbers with a 0, in the JSON between the key "data" and the next string."""
     numbers, brace, rest = text.partition(b"}")
     if b"{" in numbers or numbers.count(b"[") != numbers.count(b"]"):
         return text
@@ -197,7 +203,7 @@ def _without_numbers(text: bytes) -> bytes:
 
 
 def _without_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    """Of a key that comes twice, Triton would take the first and this check the last."""
+    """Refuses a key that comes twice. Triton would read the first, and this check the last."""
     if len(members := dict(pairs)) < len(pairs):
         raise ValueError("an object has a key twice")
     return members

@@ -22,7 +22,8 @@ from boxcar.ingress.refusal import Refusal, overloaded
 _OTHERS = Route("own", 2**16, 1024, 2**26, (16,))
 _QUICKLY_INFLATED_BYTES = 2**21
 _MAX_INFLATING = 8
-# Triton's words for a request that reached a dead step. No text of a client's comes before them.
+# Triton's message for a request that reached a dead step. It is matched from the start, so that no
+# client can forge it.
 _DEAD_STEP = re.compile(
     r"(in ensemble '[^']*', )*(Failed to process the request\(s\) for model instance '[^']*', "
     r"message: )?Stub process '"
@@ -69,7 +70,7 @@ class Front:
             raise Refusal(401, "Send a valid key, as 'Authorization: Bearer KEY'.")
 
     async def inflate(self, body: Bytes, limit: int) -> bytes:
-        """Most bodies are done at once. The large ones take turns in one thread."""
+        """Decompresses a body. A large one goes to a thread, so that it does not block the loop."""
         try:
             return inflated(body, min(limit, _QUICKLY_INFLATED_BYTES))
         except Refusal as refusal:

@@ -22,7 +22,7 @@ from boxcar.ingress.checks import Bytes
 from boxcar.ingress.grpc_relay import GrpcError, Relay
 from boxcar.ingress.peers import IDLE_SECONDS, NEW_SECONDS, Connection, patience_for
 from boxcar.ingress.queue import Ticket
-from boxcar.ingress.refusal import Refusal, overloaded, too_large
+from boxcar.ingress.refusal import USE_THE_HTTP_PORT, Refusal, http_error, overloaded, too_large
 
 _WINDOW = 2**24
 _SETTINGS = {
@@ -49,22 +49,17 @@ class GrpcConnection(Connection):
         self.relay, self.h2 = relay, h2.connection.H2Connection(_CONFIG)
         self.calls: dict[int, Call] = {}
         self._idle_patience: float = NEW_SECONDS
-        self._is_winding_down = False
+        self._has_begun = self._is_winding_down = False
 
     @property
     def patience(self) -> float:
         return math.inf if self.calls else self._idle_patience
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        # As initial values, because a client uses them before h2 has seen it acknowledge them.
-        self.h2.local_settings = Settings(client=False, initial_values=_SETTINGS)
-        self.h2.max_inbound_frame_size = _SETTINGS[SettingCodes.MAX_FRAME_SIZE]
-        self.h2.initiate_connection()
-        self.h2.increment_flow_control_window(_WINDOW)
-        self.flush()
-
     def feed(self, data: bytes) -> None:
+        if not self._has_begun:
+            if data.startswith((b"GET ", b"POST ")):
+                return self._refuse_plain_http()
+            self._begin()
         try:
             for event in self.h2.receive_data(data):
                 self._handle(event)
@@ -94,6 +89,21 @@ class GrpcConnection(Connection):
         elif not self.transport.is_closing():
             self.transport.write(self.h2.data_to_send())
             self.peers.hold(self, self.transport.get_write_buffer_size())
+
+    def _begin(self) -> None:
+        # They are set as initial values, because a client uses them before h2 sees its
+        # acknowledgement.
+        self.h2.local_settings = Settings(client=False, initial_values=_SETTINGS)
+        self.h2.max_inbound_frame_size = _SETTINGS[SettingCodes.MAX_FRAME_SIZE]
+        self.h2.initiate_connection()
+        self.h2.increment_flow_control_window(_WINDOW)
+        self._has_begun = True
+
+    def _refuse_plain_http(self) -> None:
+        self.transport.write(
+            http_error(Refusal(404, f"This is the gRPC port. {USE_THE_HTTP_PORT}"))
+        )
+        self.transport.close()
 
     def _handle(self, event: h2.events.Event) -> None:
         call = self.calls.get(getattr(event, "stream_id", 0))
@@ -126,13 +136,13 @@ class Call:
         self._connection, self._id = connection, stream_id
         self.quiet_since = time.monotonic()
         self.messages: asyncio.Queue[tuple[bool, bytearray] | None] = asyncio.Queue()
-        """Each with whether it is compressed. None follows the last."""
+        """The messages that came, each with whether it is compressed. None follows the last."""
         self._arriving, self._unsent = bytearray(), bytearray()
         self._unread_bytes = 0
         self._trailers: list[tuple[str, str]] | None = None
         self._has_head = self.has_ended = self.ends_at_error = False
         self.tickets: set[Ticket] = set()
-        """Of its requests that wait or are in Triton."""
+        """The tickets of its requests that wait or are in Triton."""
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -198,7 +208,7 @@ class Call:
         self.end()
 
     def end(self) -> None:
-        """Whatever state it is in."""
+        """Closes the stream, whatever state it is in, and gives up its requests."""
         connection = self._connection
         if connection.calls.pop(self._id, None):
             connection.peers.remove(self)

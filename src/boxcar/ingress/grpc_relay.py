@@ -77,7 +77,7 @@ class Relay:
         self._opened_for = -1
 
     def admit(self, headers: dict[bytes, bytes]) -> int:
-        """From a call's headers. Returns the most bytes that one of its messages may have."""
+        """Checks a call's headers. Returns the most bytes that one of its messages may have."""
         path = _path_of(headers)
         if path not in _OPEN:
             self.front.check_key(headers)
@@ -88,7 +88,7 @@ class Relay:
         return self.front.others.route.max_request_bytes
 
     async def answer(self, call: Call, headers: dict[bytes, bytes]) -> None:
-        """Raises `Refusal`, or `GrpcError` with Triton's own status."""
+        """Answers one call. Raises `Refusal`, or `GrpcError` with Triton's own status."""
         path, others = _path_of(headers), self.front.others
         metadata = [(k.decode(), v.decode()) for k, v in headers.items() if _is_passed_on(k, v)]
         if path == _STREAM:
@@ -138,7 +138,7 @@ class Relay:
             return bytes(await _uncancelled(call))
 
     async def _stream(self, call: Call, metadata: _Metadata) -> None:
-        """A detector's messages are queued one by one, and answered in their order.
+        """Answers a stream. A detector's messages are queued one by one, and answered in order.
 
         A user's own model may keep state or answer many times, so it gets a stream to Triton.
         """
@@ -226,7 +226,10 @@ class Relay:
             call.finish(error)
 
     def _triton(self) -> Any:
-        """Each Triton gets a new channel, because a failed one waits before it connects again."""
+        """The channel to Triton.
+
+        A restart gets a new one, as a failed channel waits to reconnect.
+        """
         state = self.front.state
         if not state.triton_is_up:
             raise LostError
@@ -238,7 +241,7 @@ class Relay:
 
 
 def _send_in_stream(call: Call, reply: bytes, code: int) -> None:
-    """A stream reports a request's failure in a reply, unless the client asked for a status."""
+    """Sends one reply. A failure ends the stream only if the client asked for that."""
     if call.ends_at_error and (error := error_in_stream(reply)):
         return call.finish(GrpcError(code, error))
     call.send(reply)
@@ -246,7 +249,7 @@ def _send_in_stream(call: Call, reply: bytes, code: int) -> None:
 
 
 def _uncancelled(call: Awaitable[T]) -> Awaitable[T]:
-    """Cancelling a gRPC call can crash Triton, so it goes on when nobody waits for it."""
+    """Shields a call from being cancelled, which can crash Triton."""
     task = asyncio.ensure_future(call)
     _UNDER_WAY.add(task)
     task.add_done_callback(_UNDER_WAY.remove)
@@ -257,7 +260,7 @@ def _uncancelled(call: Awaitable[T]) -> Awaitable[T]:
 async def _hand_over(
     message: bytes | None, inbox: asyncio.Queue[bytes | None], reader: asyncio.Task[None]
 ) -> None:
-    """Waits for room, unless the reader has ended."""
+    """Puts a message in the inbox when there is room, unless its reader ends first."""
     putting = asyncio.create_task(inbox.put(message))
     await asyncio.wait([putting, reader], return_when=asyncio.FIRST_COMPLETED)
     putting.cancel()
@@ -300,7 +303,7 @@ def _is_passed_on(name: bytes, value: bytes) -> bool:
 
 
 def _field(number: int, content: bytes) -> bytes:
-    """In protobuf, where messages that are joined are merged."""
+    """Encodes one protobuf field. Appending it to a message adds it to that message."""
     size, length = len(content), b""
     while size >= 0x80:
         size, length = size >> 7, length + bytes([size & 0x7F | 0x80])

@@ -11,7 +11,6 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from http import HTTPStatus
 from itertools import islice
 from urllib.parse import unquote
 
@@ -25,7 +24,7 @@ from boxcar.ingress.lanes import QUICK
 from boxcar.ingress.metrics import with_samples
 from boxcar.ingress.peers import IDLE_SECONDS, NEW_SECONDS, Connection, patience_for
 from boxcar.ingress.queue import LostError, ModelQueue, Ticket
-from boxcar.ingress.refusal import Refusal, too_large
+from boxcar.ingress.refusal import USE_THE_HTTP_PORT, Refusal, http_error, http_reply, too_large
 from boxcar.ingress.upstream import Reply, Upstream
 
 _INFERENCE = re.compile(
@@ -34,7 +33,7 @@ _INFERENCE = re.compile(
 _HEALTH = re.compile(r"/v2/health/(live|ready)|/v2/models/.+/ready")
 _JSON_LENGTH = b"inference-header-content-length"
 _PASSED_ON = (OPTION_HEADER_PREFIX.encode(), b"accept-encoding", b"traceparent", b"tracestate")
-# Without weights that are out of range, such as q=1e999, which would crash Triton.
+# An Accept-Encoding is passed on only if it matches. A weight such as q=1e999 crashes Triton.
 _PLAIN_ENCODINGS = re.compile(rb"(?:[\w*-]{1,20}(?: ?; ?q=[01](?:\.\d{0,3})?)?(?: ?, ?|$)){1,20}")
 _MAX_HEAD_BYTES, _MAX_PIPELINED, _MAX_PATH = 2**16, 16, 2048
 _MAX_PASSED_HEADER = 8000  # Triton drops the connection of a longer one
@@ -49,14 +48,17 @@ class _Request:
     headers: dict[bytes, bytes] = field(default_factory=dict)
     body: bytearray = field(default_factory=bytearray)
     route: re.Match[str] | None = None
-    """Set for an inference."""
+    """The parts of the path, if the request is an inference."""
     queue: ModelQueue | None = None
     is_last: bool = False
     refusal: Refusal | None = None
 
 
 class HttpConnection(Connection):
-    """Its `on_` methods are called by the parser. Requests are answered in turn."""
+    """One client's connection.
+
+    The parser calls its `on_` methods. Requests are answered in order.
+    """
 
     def __init__(self, front: Front, triton: Upstream, for_metrics: bool = False) -> None:
         super().__init__(front.peers)
@@ -95,7 +97,7 @@ class HttpConnection(Connection):
         self._count_held()
 
     def refuse(self, refusal: Refusal) -> None:
-        """The client may still be sending, so what follows is read and dropped for a while."""
+        """Answers with an error, and then drops for a while what the client still sends."""
         if self._is_ending or not (self._arriving or refusal.cause == "malformed"):
             return self.transport.abort()
         request, self._arriving, self._is_ending = self._arriving or _Request(), None, True
@@ -157,7 +159,9 @@ class HttpConnection(Connection):
             raise Refusal(405, "Triton's routes take GET and POST.")
         if not request.path.startswith("/"):
             raise Refusal(400, "The request's target must be a path, such as /v2.")
-        if request.method == "POST" and not self._for_metrics:
+        if self._for_metrics and request.path not in ("/metrics", STATUS_PATH):
+            raise Refusal(404, f"This is the metrics port. {USE_THE_HTTP_PORT}")
+        if request.method == "POST":
             request.route = _INFERENCE.fullmatch(request.path)
         request.queue = (
             front.queue_for(unquote(request.route[1])) if request.route else front.others
@@ -200,7 +204,7 @@ class HttpConnection(Connection):
                 if request.queue:
                     request.queue.refusals[refusal.cause] += 1
                 request.is_last |= not request.ticket.may_repeat
-                raw = [_error(refusal)] if request.ticket.may_repeat else []
+                raw = [http_error(refusal)] if request.ticket.may_repeat else []
             except BaseException:
                 self.transport.abort()
                 raise
@@ -218,13 +222,13 @@ class HttpConnection(Connection):
         if request.refusal:
             raise request.refusal
         if request.path == STATUS_PATH:
-            return [_reply(200, json.dumps(front.state.status).encode())]
+            return [http_reply(200, json.dumps(front.state.status).encode())]
         if request.route:
             return await self._infer(request, head)
         # No other route that is open takes a body.
         bare = [f"{head}Content-Length: 0\r\n\r\n".encode("latin-1")]
         if self._for_metrics:
-            return await self._metrics(request, bare)
+            return await self._metrics(bare)
         if not _HEALTH.fullmatch(request.path):
             send = partial(self._triton.exchange, bare)
             return (await front.others.run(request.ticket, b"", QUICK, send)).raw
@@ -248,7 +252,7 @@ class HttpConnection(Connection):
         )
         lane = lane_for(check_http(body, length, queue.route, action == "infer"), queue.route)
 
-        # With no Content-Type, as Triton would copy a form's body onto its stack.
+        # Content-Type is not passed on, because Triton copies a form's body onto its stack.
         head += f"Content-Length: {len(body)}\r\n"
         if length is not None:
             head += f"Inference-Header-Content-Length: {length}\r\n"
@@ -273,14 +277,12 @@ class HttpConnection(Connection):
 
         return (await queue.run(ticket, body, lane, send)).raw
 
-    async def _metrics(self, request: _Request, bare: list[bytes]) -> list[bytes]:
-        if request.path != "/metrics":
-            raise Refusal(404, "This port serves /metrics.")
+    async def _metrics(self, bare: list[bytes]) -> list[bytes]:
         text = b""
         with suppress(LostError, asyncio.TimeoutError):
             text = (await asyncio.wait_for(self._triton.exchange(bare), _METRICS_SECONDS)).body
         merged = with_samples(text.decode(errors="replace"), self._front.state.samples)
-        return [_reply(200, merged.encode(), "text/plain; charset=utf-8")]
+        return [http_reply(200, merged.encode(), "text/plain; charset=utf-8")]
 
     def _write(self, *raw: bytes) -> None:
         if not self.transport.is_closing():
@@ -288,7 +290,7 @@ class HttpConnection(Connection):
             self._count_held()
 
     def _count_held(self) -> None:
-        """The first unanswered request is counted by its queue."""
+        """Reports the bytes that this connection holds, except for a request in a queue."""
         waiting = (self._arriving, *islice(self._unanswered, 1, None))
         unsent = 0 if self.transport.is_closing() else self.transport.get_write_buffer_size()
         self.peers.hold(self, unsent + sum(len(each.body) for each in waiting if each))
@@ -305,13 +307,3 @@ class HttpConnection(Connection):
 
 def _head_too_large() -> Refusal:
     return Refusal(431, f"The headers are longer than {_MAX_HEAD_BYTES // 1024} KiB.")
-
-
-def _error(refusal: Refusal) -> bytes:
-    return _reply(refusal.status, json.dumps({"error": str(refusal)}).encode())
-
-
-def _reply(status: int, body: bytes, content_type: str = "application/json") -> bytes:
-    head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nContent-Type: {content_type}\r\n"
-    head += {503: "Retry-After: 1\r\n", 401: "WWW-Authenticate: Bearer\r\n"}.get(status, "")
-    return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body

@@ -10,7 +10,7 @@ from boxcar.ingress.checks import Bytes
 
 QUICK, LARGE, HUGE = LANES = range(3)
 GRACE_SECONDS = (0, 60, 600)
-"""What an image of each lane may take in Triton, beyond the time of an ordinary one."""
+"""For each lane, how much longer than an ordinary image one may take in Triton."""
 
 _MAX_QUICK_PIXELS, _MAX_QUICK_BYTES = 2_200_000, 8 * 2**20
 _MAX_LARGE_PIXELS = 25_000_000  # a JPEG may have twice as many
@@ -20,7 +20,7 @@ _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 def lane_of(image: Bytes) -> int:
-    """From the file's header. One that cannot be read from the file's start counts as large."""
+    """Picks the lane from the image's header. If that cannot be read, the image counts as large."""
     head = bytes(image[:_HEAD_BYTES])
     if start := _BASE64.match(head):
         head = _decoded(head[start.end() :])
@@ -35,7 +35,7 @@ def lane_of(image: Bytes) -> int:
 
 
 def _decoded(text: bytes) -> bytes:
-    """The start of some base64, which may have JSON's escapes in it."""
+    """Decodes the start of some base64, which may have JSON's escapes in it."""
     text = text.replace(b"\\n", b"").replace(b"\\r", b"").translate(_URL_SAFE, b"\\\r\n =")
     try:
         return binascii.a2b_base64(text[: len(text) // 4 * 4])

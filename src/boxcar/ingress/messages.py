@@ -13,7 +13,7 @@ Kind = Literal["detector", "blank", "own"]
 
 @dataclass(frozen=True)
 class Settings:
-    """Sent once, as the process starts."""
+    """What the supervisor sends once, as the process starts."""
 
     listeners: Mapping[str, int]
     """The file descriptor of each of "http", "grpc" and "metrics" that it serves."""
@@ -35,20 +35,20 @@ class Route(NamedTuple):
     max_widening: int = 0
     """How many more of the quick lane it may have, while it answers them quickly."""
     numeric_outputs: frozenset[str] = frozenset()
-    """Those that a request may ask to have classified. Any other would crash Triton."""
+    """The outputs that a request may ask to have classified. Any other would crash Triton."""
     paused: bool = False
-    """While it is, requests wait."""
+    """Whether requests must wait, as during a repair."""
     deaths: int = 0
     """Grows each time that a process which held its requests has died."""
 
 
 class State(NamedTuple):
-    """Sent a few times a second."""
+    """What the supervisor sends a few times a second."""
 
     routes: Mapping[str, Route]
     triton_is_up: bool
     deaths: int
-    """Of Triton itself."""
+    """How many times Triton itself has ended."""
     status: Mapping[str, Any]
     """The reply of the status route."""
     samples: Mapping[str, float]
@@ -61,8 +61,8 @@ class QueueReport(NamedTuple):
     overdue_since: float
     """When Triton got the oldest request that it holds, plus the time that a large image takes."""
     refusals: Mapping[str, int]
-    """By cause, since the report before."""
+    """The refusals since the last report, by cause."""
 
 
 Report = Mapping[str, QueueReport]
-"""By model. It answers each state, which also shows that the process is alive."""
+"""Each model's queue. It is the answer to a state, and so shows that the process is alive."""

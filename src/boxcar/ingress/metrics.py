@@ -6,7 +6,7 @@ _COUNTER_SUFFIX = "_total"
 
 
 def with_samples(text: str, samples: Mapping[str, float]) -> str:
-    """A series that Triton has too gets the sum. Each family's lines stay together."""
+    """Adds samples to Prometheus text. A series that is there already gets the sum."""
     lines = text.splitlines()
     places = {line.rpartition(" ")[0]: at for at, line in enumerate(lines)}
     further: dict[str, list[str]] = {}

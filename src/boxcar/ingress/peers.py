@@ -13,7 +13,7 @@ from typing import Protocol, cast
 from boxcar.ingress.refusal import Refusal
 
 NEW_SECONDS, IDLE_SECONDS = 30, 600
-"""For a request to begin on a new connection, and on one that has been used."""
+"""How long a request may take to begin: on a new connection, and on one that has been used."""
 _MIN_BYTES_A_SECOND = 16 * 2**10
 _MAX_HELD_BYTES = 512 * 2**20
 _MAX_PEERS, _WANTED_FILES, _SHARE_OF_FILES = 20_000, 65_536, 0.7
@@ -34,7 +34,7 @@ class Peer(Protocol):
 
 
 def patience_for(held_bytes: int) -> float:
-    """For a transfer, which may be slow but not arbitrarily so."""
+    """How many seconds a transfer of this many bytes may take."""
     return NEW_SECONDS + held_bytes / _MIN_BYTES_A_SECOND
 
 
@@ -53,7 +53,7 @@ class Peers:
         return iter(list(self._held))
 
     def add(self, peer: Peer) -> None:
-        """If there are too many, the one that has been idle longest makes room."""
+        """Adds a peer. If there are too many, it first ends the one that has been idle longest."""
         if len(self._held) >= self._max_peers:
             idlest = min(self._held, key=lambda each: (each.patience == math.inf, each.quiet_since))
             self._end(idlest, Refusal(503, "The server has too many connections.", "overload"))
@@ -63,7 +63,10 @@ class Peers:
         self._total -= self._held.pop(peer, 0)
 
     def hold(self, peer: Peer, count: int) -> None:
-        """Sets the bytes on their way from it or to it. Past the limit, the largest gives way."""
+        """Records how many bytes a peer holds.
+
+        Past the limit for all, it ends the one with most.
+        """
         if peer in self._held:
             self._total += count - self._held[peer]
             self._held[peer] = count
@@ -72,7 +75,7 @@ class Peers:
             self._end(max(self._held, key=self._held.__getitem__), refusal)
 
     def time_out(self) -> None:
-        """Call about once a second."""
+        """Ends the peers that have run out of time. Call it about once a second."""
         now = time.monotonic()
         for peer in [each for each in self._held if now - each.quiet_since > each.patience]:
             self._end(peer, Refusal(408, "The request came too slowly.", "timeout"))
@@ -84,7 +87,7 @@ class Peers:
 
 
 class Connection(asyncio.Protocol, ABC):
-    """A client's. One that keeps the event loop busy has to let the others have a turn."""
+    """A client's connection. If it keeps the event loop busy, it pauses to give others a turn."""
 
     slice_bytes = 2**18
     """How much `feed` gets at a time."""

@@ -23,8 +23,10 @@ T = TypeVar("T")
 
 MAX_PAUSE_SECONDS = 60
 MAX_DEATHS = 3
-_MAX_LOSSES, _RETRY_SECONDS = 30, 0.1  # until the supervisor has seen the death too
-_MAX_DROPS = 3  # a dead Triton takes no new connection, so more mean that it is alive
+# How often a lost request is tried again, and how soon, until the supervisor sees the death too.
+_MAX_LOSSES, _RETRY_SECONDS = 30, 0.1
+# A dead Triton accepts no connection. So one that drops this many cannot read the request.
+_MAX_DROPS = 3
 _SHARE_OF_SLOW_LANES = 0.75  # of the bytes, so that quick images always find room
 _PROMPT_SECONDS = 0.3
 _MAX_FATAL_BODIES = 128
@@ -44,24 +46,24 @@ class DroppedError(LostError):
 
 @dataclass(eq=False)
 class Ticket:
-    """One request's place. Its connection tells it when the client has left."""
+    """One request's place in a queue. Its connection tells it when the client has left."""
 
     arrived: float = field(default_factory=time.monotonic)
     may_repeat: bool = True
-    """Not once part of its answer has gone out."""
+    """Whether it may be sent again. It may not once part of its answer has gone out."""
     has_left: bool = False
     turn: asyncio.Future[None] | None = None
     sender: asyncio.Task[Any] | None = None
-    """Set while Triton has it."""
+    """The task that awaits Triton's answer, while Triton has the request."""
     is_stream: bool = False
-    """Only a stream ends with its client. Triton finishes any other request that it has."""
+    """Whether it is a stream, which is cancelled when its client leaves. Other requests run on."""
     lane: int = QUICK
     sent_at: float = math.inf
     deaths: int = 0
     is_taken_back: bool = False
 
     def leave(self, for_good: bool = True) -> None:
-        """A client that has only closed its sending side still gets an answer that is under way."""
+        """Drops the request if it still waits. `for_good` is false if the client can still read."""
         self.has_left = True
         if self.turn and not self.turn.done():
             self.turn.set_exception(_abandoned())
@@ -117,7 +119,10 @@ class ModelQueue:
         self._dispatch()
 
     def time_out(self) -> None:
-        """Call about once a second."""
+        """Refuses the waiting requests if a pause has lasted too long.
+
+        Call it about once a second.
+        """
         now = time.monotonic()
         if self.route.paused and now - self._paused_since > MAX_PAUSE_SECONDS:
             self.refuse_waiting(_away)
@@ -185,7 +190,11 @@ class ModelQueue:
         asyncio.get_running_loop().call_soon(self._dispatch)
 
     def _fit_window(self, seconds_in_triton: float) -> None:
-        """Full batches are faster, but what Triton has cannot be dropped when its client leaves."""
+        """Lets Triton have more requests while it answers quickly, and fewer when it does not.
+
+        Full batches are faster, but a request that Triton has cannot be dropped when its client
+        leaves.
+        """
         if seconds_in_triton > _PROMPT_SECONDS:
             self._widening = max(0, self._widening - 1)
         elif self._waiting[QUICK]:

@@ -18,7 +18,7 @@ _MAX_IDLE = 256
 class Reply(NamedTuple):
     status: int
     raw: list[bytes]
-    """As Triton wrote it, head and all, less what has been passed on already."""
+    """The reply's bytes, with its head, except for those that were passed on already."""
 
     @property
     def body(self) -> bytes:

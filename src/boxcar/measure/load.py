@@ -22,7 +22,7 @@ Connect = Callable[[], AbstractContextManager[Send]]
 class Load:
     seconds: float = 0
     latencies: list[float] = field(default_factory=list)
-    """Of the requests that succeeded."""
+    """The seconds that each successful request took."""
     errors: list[str] = field(default_factory=list)
 
     @property

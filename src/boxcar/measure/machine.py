@@ -1,4 +1,4 @@
-"""The setting that a measurement was made in."""
+"""Describing the machine that a measurement was made on."""
 
 import os
 import platform
@@ -28,7 +28,7 @@ def describe_machine() -> dict[str, Any]:
 
 
 def proportional_mib(pids: Iterable[int]) -> float:
-    """PSS: each shared page is split among the processes that map it, so that sums are true."""
+    """These processes' memory as PSS, which splits each shared page among those that map it."""
     kibibytes = 0
     for pid in pids:
         with suppress(OSError):

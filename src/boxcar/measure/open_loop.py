@@ -11,7 +11,7 @@ from typing import Any
 
 from boxcar.core.errors import BoxcarError
 
-MOST_CONNECTIONS = 512
+MAX_CONNECTIONS = 512
 _SPIN_SECONDS = 0.0003  # sleep overshoots by about this much
 _NOT_SENT = "the server fell too far behind, so they were never sent"
 
@@ -19,10 +19,11 @@ _NOT_SENT = "the server fell too far behind, so they were never sent"
 @dataclass
 class Paced:
     latencies: list[float] = field(default_factory=list)
-    """From when each was due, so a stall counts against all that it delayed."""
+    """Each request's seconds from when it was due, so a stall counts against all that it delayed.
+    """
     errors: list[str] = field(default_factory=list)
     delays: list[float] = field(default_factory=list)
-    """From when each was due until it was sent, which is the client's own doing."""
+    """How late the client itself sent each request."""
     connections: int = 0
 
 
@@ -44,10 +45,10 @@ def at_fixed_rate(
     total: int,
     gives_up: Callable[[Paced], bool] = lambda _: False,
 ) -> Paced:
-    """`send` takes a request's number, and must keep a connection for each thread.
+    """Sends `total` requests on schedule. `send` takes a number, and keeps a connection per thread.
 
-    One thread waits for the next request to be due and sends it. It first wakes another to take
-    its place, the last to have finished, so that no more connections are used than are needed.
+    One thread waits for the next request to be due and sends it. It first wakes another to take its
+    place, the last to have finished, so that no more connections are used than are needed.
     """
     paced, lock, stopping = Paced(), threading.Lock(), threading.Event()
     idle: list[threading.Semaphore] = []
@@ -59,7 +60,7 @@ def at_fixed_rate(
         nonlocal leaderless
         if idle:
             idle.pop().release()
-        elif len(threads) < MOST_CONNECTIONS:
+        elif len(threads) < MAX_CONNECTIONS:
             threads.append(threading.Thread(target=work, daemon=True))
             threads[-1].start()
         else:

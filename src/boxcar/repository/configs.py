@@ -24,12 +24,14 @@ from boxcar.core.contract import (
     PIXELS,
     PREPROCESS_TIMES,
     STEPS,
+    TIMING,
     TensorSpec,
     step_name,
 )
 from boxcar.core.errors import ModelError
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
+from boxcar.core.timing import Timing
 from boxcar.vision.tasks.registry import TASKS
 
 CONFIG_FILE = "config.pbtxt"
@@ -42,6 +44,7 @@ def _tensor(name: str, datatype: str, *dims: int) -> dict[str, Any]:
     return TensorSpec(name, datatype, dims).to_config()
 
 
+_TIMING = TensorSpec(TIMING, "FP32", (len(Timing._fields),))
 _IMAGE = _tensor(IMAGE, "STRING", 1)
 _GEOMETRY = _tensor(GEOMETRY, "FP64", len(Geometry._fields))
 
@@ -75,7 +78,10 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
 
 
 def _pass_times(configs: Sequence[Config], source: int, name: str, dims: tuple[int, ...]) -> None:
-    """From one step to the last. A step that batches leaves its first axis unsaid."""
+    """Wires a tensor of times from one step to the last.
+
+    A step that batches omits its first axis.
+    """
     giver, taker, wiring = configs[source], configs[2], configs[3].ensemble_scheduling.step
     giver.output.add(**_tensor(name, "FP64", *dims[giver.max_batch_size > 0 :]))
     taker.input.add(**_tensor(name, "FP64", *dims), optional=True)
@@ -138,7 +144,7 @@ def blank_ensemble_config() -> Config:
 
 
 def pin_versions(config: Config, versions: Sequence[int]) -> None:
-    """Other version folders then lie idle, so adding one changes nothing until a config does."""
+    """Makes Triton load only these versions, so that a new folder changes nothing by itself."""
     config.version_policy.specific.versions[:] = versions
 
 
@@ -161,7 +167,7 @@ def _python(instances: int) -> dict[str, Any]:
 
 def _outputs(manifest: Manifest) -> list[dict[str, Any]]:
     extra = TASKS[manifest.task].extra_outputs(manifest.columns)
-    return [spec.to_config() for spec in (*OUTPUTS, *extra)]
+    return [spec.to_config() for spec in (*OUTPUTS, *extra, _TIMING)]
 
 
 def _detector(manifest: Manifest) -> Config:
@@ -177,13 +183,10 @@ def _detector(manifest: Manifest) -> Config:
 
 def _ensemble(manifest: Manifest, version: int) -> Config:
     name = manifest.name
-    defaults = asdict(manifest.defaults)
-    if manifest.defaults.masks:
-        del defaults["masks"]  # clients from before this option refuse a default for it
     description = {
         "family": manifest.family,
         "task": manifest.task,
-        "defaults": defaults,
+        "defaults": asdict(manifest.defaults),
         "max_image_bytes": manifest.limits.max_image_bytes,
         "labels": manifest.labels,
         "resize": asdict(manifest.resize),

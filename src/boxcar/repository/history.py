@@ -1,4 +1,4 @@
-"""What became of a detector's versions. It outlasts those that are pruned."""
+"""The history of a detector's versions. It also covers those whose files were pruned."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from boxcar.core.files import write_atomically
 
 FORMAT_VERSION = 1
 HISTORY_FILE = "history.json"
-_MOST_VERSIONS, _MOST_OF_EACH = 200, 20
+_MAX_VERSIONS, _MAX_OF_EACH = 200, 20
 
 
 @dataclass
@@ -23,15 +23,15 @@ class Entry:
     source: str | None = None
     source_sha256: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
-    """Those that the user gave."""
+    """The build settings that the user gave."""
     results: dict[str, Any] = field(default_factory=dict)
     """What the build chose and measured."""
     comparisons: list[dict[str, Any]] = field(default_factory=list)
     live: list[dict[str, str | None]] = field(default_factory=list)
-    """Each spell: `how` it began, and its times `from` and `until`."""
+    """Each period in which it was live: `how` it began, and its times `from` and `until`."""
 
     def add_comparison(self, comparison: dict[str, Any]) -> None:
-        self.comparisons = [*self.comparisons, {"at": now()} | comparison][-_MOST_OF_EACH:]
+        self.comparisons = [*self.comparisons, {"at": now()} | comparison][-_MAX_OF_EACH:]
 
 
 @dataclass
@@ -45,23 +45,23 @@ class History:
         return self.entries.setdefault(version, Entry(version))
 
     def go_live(self, version: int, how: str | None, at: str | None) -> None:
-        """A return to an earlier version takes those after it off the chain."""
+        """Records that a version is live. A rollback takes the later versions off the chain."""
         if self.chain[:1] == [version]:
             return
         for spell in self.entry(self.chain[0]).live[-1:] if self.chain else ():
             spell["until"] = at
         entry = self.entry(version)
-        entry.live = [*entry.live, {"how": how, "from": at, "until": None}][-_MOST_OF_EACH:]
+        entry.live = [*entry.live, {"how": how, "from": at, "until": None}][-_MAX_OF_EACH:]
         earlier = (
             self.chain[self.chain.index(version) + 1 :] if version in self.chain else self.chain
         )
-        self.chain = [version, *earlier][:_MOST_VERSIONS]
+        self.chain = [version, *earlier][:_MAX_VERSIONS]
         if self.staged == version:
             self.staged = None
 
     def write(self, folder: Path) -> None:
         versions = sorted(self.entries)
-        kept = {*versions[-_MOST_VERSIONS:], *self.chain[:1]}
+        kept = {*versions[-_MAX_VERSIONS:], *self.chain[:1]}
         stored = {
             "format_version": FORMAT_VERSION,
             "chain": self.chain,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from boxcar.backends.registry import backend_of
 from boxcar.core.contract import STEPS
-from boxcar.core.manifest import Manifest
+from boxcar.core.manifest import LOCK_FILE, Manifest
 
 _PACKAGE = Path(__file__).parent.parent
 ENTRY_FILE, LIBRARY_FOLDER = "model.py", "boxcar"
@@ -16,7 +16,7 @@ _BUILD_PACKAGES = ("graph", "families", "compiler", "backends", "repository", "b
 
 
 def python_steps(manifest: Manifest) -> list[str]:
-    """Triton's own GPU backends run a detector with no code of boxcar's."""
+    """The steps that have Python code. On Triton's own GPU backends, the detector has none."""
     return [step for step in STEPS if step != "detector" or backend_of(manifest).runs_in_step]
 
 
@@ -28,15 +28,23 @@ def entry_code(step: str) -> bytes:
 
 
 def library_files() -> dict[str, bytes]:
-    """Contents by path within a step's version folder."""
+    """The library that every step carries, by path within the step's version folder."""
     files = {f"{LIBRARY_FOLDER}/__init__.py": b'"""The part of boxcar that this step runs."""\n'}
     for path in _modules_of(STEP_PACKAGES):
         files[f"{LIBRARY_FOLDER}/{path.relative_to(_PACKAGE).as_posix()}"] = path.read_bytes()
     return files
 
 
+def own_files(step: str) -> dict[str, bytes]:
+    """A step's files apart from the library.
+
+    The lock file is one, as a repository may be read-only.
+    """
+    return {ENTRY_FILE: entry_code(step)} | ({LOCK_FILE: b""} if step == "detector" else {})
+
+
 def step_files(step: str) -> dict[str, bytes]:
-    return {ENTRY_FILE: entry_code(step), **library_files()}
+    return own_files(step) | library_files()
 
 
 def source_code() -> bytes:
@@ -46,7 +54,7 @@ def source_code() -> bytes:
 
 
 def this_boxcar() -> str:
-    """Its version, and a hash of its code, since installs come from any commit."""
+    """This boxcar's version, with a hash of its code, since installs come from any commit."""
     return f"{version('boxcar')}+{hashlib.sha256(source_code()).hexdigest()[:8]}"
 
 

@@ -13,6 +13,7 @@ import signal
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +34,11 @@ from boxcar.repository.configs import (
     read_config,
 )
 from boxcar.repository.history import Entry, History, now
+from boxcar.repository.migration import migrate
 from boxcar.repository.step_code import (
-    ENTRY_FILE,
     LIBRARY_FOLDER,
     entry_code,
+    own_files,
     python_steps,
     step_files,
 )
@@ -63,7 +65,7 @@ class Repository:
         )
 
     def own_models(self) -> list[str]:
-        """Those that users put there, which are no part of a detector."""
+        """The names of the models that users put there, which are no part of a detector."""
         return [
             folder.name
             for folder in sorted(self.root.glob("[!.]*"))
@@ -93,13 +95,17 @@ class Repository:
         return sorted(int(path.parent.name) for path in manifests if path.parent.name.isdecimal())
 
     def manifest(self, name: str, version: int) -> Manifest:
-        return Manifest.read(self.root / name / str(version))
+        lift = partial(migrate, self.graph(name, version))
+        return Manifest.read(self.root / name / str(version), lift)
 
     def graph(self, name: str, version: int) -> Path:
         return self.root / step_name(name, "detector") / str(version) / GRAPH_FILE
 
     def history(self, name: str) -> History:
-        """The configs say what is live. A kill, or an earlier boxcar, leaves the file behind."""
+        """Reads the history, and corrects it by the configs, which say what is really live.
+
+        A kill can leave the file out of date, or there may be none.
+        """
         history, kept = History.read(self.root / name), self.versions(name)
         try:
             live = self.version_in_use(name)
@@ -138,7 +144,7 @@ class Repository:
         return upgraded
 
     def holding(self, name: str, fingerprint: str, staged: bool = False) -> int | None:
-        """The version in use or the staged one, if it is this very build and is whole."""
+        """The live version, or the staged one, if it has this fingerprint and all its files."""
         try:
             version = self.history(name).staged if staged else self.version_in_use(name)
             if version is None or self.manifest(name, version).fingerprint != fingerprint:
@@ -198,7 +204,6 @@ class Repository:
             history = self.history(name)
             version = max(history.entries, default=0) + 1
             history.entries[version] = replace(entry or Entry(0), version=version, built_at=now())
-            manifest = replace(manifest, graph_sha256=sha256_of(graph))
             for config, step in zip(
                 detector_configs(manifest, version), (*STEPS, None), strict=True
             ):
@@ -230,7 +235,7 @@ class Repository:
         return version
 
     def promote(self, name: str, staged: int, live: int) -> None:
-        """Only while these two are still what they were when they were compared."""
+        """Makes the staged version live, unless either has changed since they were compared."""
         with self._changing() as staging, _uninterrupted():
             current, history = self.require(name), self.history(name)
             if (current, history.staged) != (live, staged):
@@ -268,7 +273,10 @@ class Repository:
         return to
 
     def remove(self, name: str) -> None:
-        """A detector with all its versions, or with a name like `detect.staged` only that one."""
+        """Deletes a detector with all its versions.
+
+        A name like `detect.staged` withdraws only that one.
+        """
         base = name.removesuffix(STAGED_SUFFIX)
         if name not in self.detectors() and base in self.detectors():
             with self._changing():
@@ -287,7 +295,7 @@ class Repository:
         _update(self.root / BLANK / CONFIG_FILE, config_text(blank_config()).encode())
 
     def require(self, name: str) -> int:
-        """Its version in use."""
+        """Returns a detector's live version. Raises if there is no such detector."""
         built = self.detectors()
         if name not in built:
             others = f"It has {', '.join(built)}." if built else "Check --repository."
@@ -297,7 +305,9 @@ class Repository:
     def _go_live(
         self, history: History, manifest: Manifest, version: int, how: str, staging: Path
     ) -> None:
-        """In an order that leaves any Triton a repository that loads, wherever it is cut off."""
+        """Switches the configs to this version, in an order that always leaves a repository that
+        loads.
+        """
         name, configs = manifest.name, detector_configs(manifest, version)
         self._write_step_code(name, staging)  # the configs suit only this boxcar's steps
         with suppress(ModelError):  # the version in use is damaged
@@ -311,7 +321,7 @@ class Repository:
         history.write(self.root / name)
 
     def _write_step_code(self, name: str, staging: Path) -> list[int]:
-        """The code goes in before the manifest, because only newer code reads both formats."""
+        """Gives each outdated version today's code and manifest, and returns those versions."""
         outdated = self.outdated(name)
         for version in outdated:
             manifest = self.manifest(name, version)
@@ -322,7 +332,7 @@ class Repository:
                 folder.mkdir(parents=True, exist_ok=True)
                 with suppress(FileNotFoundError):
                     (folder / LIBRARY_FOLDER).rename(fresh / "replaced")
-                for part in (LIBRARY_FOLDER, ENTRY_FILE):
+                for part in (LIBRARY_FOLDER, *own_files(step)):
                     (fresh / part).replace(folder / part)
             for model in models_of(name):
                 with suppress(FileNotFoundError):
@@ -334,7 +344,7 @@ class Repository:
             _update(self.root / config.name / CONFIG_FILE, config_text(config).encode())
 
     def _discard_unfinished(self, name: str) -> None:
-        """Step folders that a killed build moved in before the ensemble's own."""
+        """Deletes the step folders that a killed build left behind."""
         finished = self.versions(name)
         for model in models_of(name):
             for folder in (self.root / model).glob("[0-9]*"):
@@ -342,7 +352,7 @@ class Repository:
                     shutil.rmtree(folder)
 
     def _prune(self, name: str, history: History) -> None:
-        """Those that were rolled back go first, and those that a rollback would reach go last."""
+        """Deletes the oldest versions' files, and first those of versions that were rolled back."""
         kept = [version for version in self.versions(name) if version != history.staged]
         by_worth = dict.fromkeys(v for v in (*history.chain, *reversed(kept)) if v in kept)
         for version in list(by_worth)[KEPT_VERSIONS:]:
@@ -370,12 +380,12 @@ class Repository:
 
 
 def models_of(name: str) -> list[str]:
-    """In the order they depend on each other."""
+    """A detector's four models, each after those that it depends on."""
     return [*(step_name(name, step) for step in STEPS), name]
 
 
 def files_under(folder: Path) -> list[Path]:
-    """In a fixed order, and without the bytecode that another Triton may have left."""
+    """Lists the files in a fixed order, without the bytecode that another Triton may have left."""
     return [
         Path(directory, file)
         for directory, _, files in sorted(os.walk(folder))
@@ -396,7 +406,7 @@ def write_files(folder: Path, files: dict[str, bytes]) -> None:
 
 
 def _update(path: Path, content: bytes) -> None:
-    """Leaves an equal file alone, because a polling Triton reloads whatever is touched."""
+    """Writes a file only if it differs, because a polling Triton reloads whatever is touched."""
     if not _holds(path, content):
         write_atomically(path, content)
 

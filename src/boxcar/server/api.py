@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import AbstractContextManager, contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from boxcar.build.choice import backends_allowed, choose_device, devices_asked_for
-from boxcar.build.settings import BuildSettings, size_setting
-from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
 from boxcar.core.errors import UsageError, flag, needs_extra
-from boxcar.server.exposure import Exposure
 from boxcar.server.installation import Installation
-from boxcar.server.ports import LOCALHOST, Ports
+from boxcar.server.ports import Ports
 
 if TYPE_CHECKING:
+    from boxcar.build.settings import BuildSettings
+    from boxcar.server.settings import ServerSettings
     from boxcar.server.supervisor import Supervisor
 
 
@@ -39,73 +36,60 @@ class Server:
         self._supervisor.wait(timeout)
 
 
-@contextmanager
 def serve(
-    model: str | PathLike[str] | None = None,
-    *,
-    repository: str | PathLike[str] | None = None,
-    host: str = LOCALHOST,
-    http_port: int = HTTP_PORT,
-    grpc_port: int = GRPC_PORT,
-    metrics_port: int = METRICS_PORT,
-    gpu: int | None = None,
-    start_timeout: float = 300,
-    direct: bool = False,
-    inference_key: str | None = None,
-    max_request_bytes: int | str | None = None,
-    ingress_processes: int | None = None,
-    **settings: Any,
-) -> Iterator[Server]:
+    model: str | PathLike[str] | None = None, **settings: Any
+) -> AbstractContextManager[Server]:
     """Runs a warmed Triton for the length of a `with` block. Its `url` is where to send images.
 
-    Builds `model` first, as `build` does, into `repository` or else the user's cache. With only a
-    repository, serves it as it is. A port of 0 picks a free one.
+    `settings` are the flags of `boxcar serve`, with underscores: `http_port=0`, `max_batch=8`.
+    It builds `model` first, as `build` does, into `repository` or else the user's cache. With only
+    a repository, it serves that as it is.
     """
-    checked = BuildSettings.of(settings)
-    as_it_is = model is None and repository is not None
-    # Asking for a GPU also means something without a build: that there must be one.
-    given = [
-        key
-        for key, value in settings.items()
-        if value is not None and (key, value) != ("device", "gpu")
-    ]
-    if as_it_is and given:
+    from boxcar.build.settings import BuildSettings  # pydantic would slow `import boxcar`
+    from boxcar.server.settings import ServerSettings
+
+    own = {key: settings.pop(key) for key in ServerSettings.model_fields if key in settings}
+    return running_server(model, ServerSettings.of(own), BuildSettings.of(settings))
+
+
+@contextmanager
+def running_server(
+    model: str | PathLike[str] | None, settings: ServerSettings, build: BuildSettings
+) -> Iterator[Server]:
+    must_build = model is not None or settings.repository is None
+    # Without a build, `--device gpu` still says that there must be a GPU.
+    given = [key for key, value in build.given().items() if (key, value) != ("device", "gpu")]
+    if given and not must_build:
         raise UsageError(f"{flag(given[0])} is a build setting. Pass the MODEL to build with it.")
-    if not start_timeout > 0:
-        raise UsageError("--start-timeout is in seconds, and more than 0.")
-    if gpu is not None:
-        if checked.device == "cpu":
+    if settings.gpu is not None:
+        if build.device == "cpu":
             raise UsageError("--gpu and --device cpu ask for different devices. Leave one out.")
-        checked = replace(checked, device="gpu")
-    largest = (
-        None if max_request_bytes is None else size_setting("max_request_bytes", max_request_bytes)
-    )
-    exposure = Exposure(direct, inference_key, largest, ingress_processes)
-    ports = Ports(host, http_port, grpc_port, metrics_port)
-    ports.check()  # before a build that may take minutes
+        build = build.updated(device="gpu")
+
+    # The ports, Triton and the GPU are checked before a build, which may take minutes.
+    settings.ports.check()
     installation = Installation.find()
     with needs_extra("server"):
+        from boxcar.build.choice import backends_allowed, choose_device, devices_asked_for
         from boxcar.repository.store import Repository
         from boxcar.server.gpu import GpuChoice
         from boxcar.server.public import Public
         from boxcar.server.supervisor import Supervisor
 
-        choice = GpuChoice(installation, gpu)
-        if "gpu" in devices_asked_for(checked).values():
-            # Before the build, which may take minutes.
-            usual = None if as_it_is else backends_allowed(checked, choose_device(checked))[0]
-            choice.require(usual)
-        store = None if repository is None else Repository(repository)
-        if store is None or not as_it_is:
+        gpu = GpuChoice(installation, settings.gpu)
+        if "gpu" in devices_asked_for(build).values():
+            gpu.require(backends_allowed(build, choose_device(build))[0] if must_build else None)
+        store = None if settings.repository is None else Repository(settings.repository)
+        if store is None or must_build:
             from boxcar.build.builder import build_into
 
-            store = build_into(store, model, checked)
+            store = build_into(store, model, build)
 
-    with ports.reserved() as ports, Ports(http=0, grpc=0, metrics=0).reserved() as private:
-        public = Public(exposure, ports, private)
-        supervisor = Supervisor(installation, store, public, choice, start_timeout)
+    with settings.ports.reserved() as ports, Ports(http=0, grpc=0, metrics=0).reserved() as private:
+        public = Public(settings, ports, private)
+        supervisor = Supervisor(installation, store, public, gpu, settings.start_timeout)
         try:
             supervisor.start()
-            yield Server(supervisor, ports, exposure.key)
+            yield Server(supervisor, ports, settings.inference_key)
         finally:
             supervisor.stop()

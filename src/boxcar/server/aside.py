@@ -16,7 +16,7 @@ class Aside:
         self._outcomes: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
     def run(self, work: Callable[[], T], done: Callable[[T | Exception], None]) -> None:
-        """`done` gets the result or the failure, in the loop. A bug in `work` ends the loop."""
+        """Runs `work` in a thread. The loop later calls `done` with its result or its failure."""
 
         def attempt() -> None:
             try:

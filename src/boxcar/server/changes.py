@@ -29,7 +29,7 @@ Outcome = Loaded | Exception | None
 
 
 def load_deadline(load_seconds: float) -> float:
-    """For a model that has loaded before, in that time."""
+    """How many seconds a model may take to load, if it has loaded before in `load_seconds`."""
     return max(MIN_LOAD_SECONDS, 5 * load_seconds)
 
 
@@ -66,7 +66,10 @@ class Changes:
                 self._slots.pop(name).drop_prepared()
 
     def forget_run(self, drop_own: bool) -> None:
-        """Once Triton has ended. What it need not start with is loaded again after its start."""
+        """Resets the slots after Triton has ended.
+
+        Staged models are loaded again after its start.
+        """
         for name, slot in self._slots.items():
             if slot.change and slot.change.kind == "switch":
                 self._interrupt(name, slot, "Triton failed while it was loading.")
@@ -119,7 +122,10 @@ class Changes:
         self._change(slot, run, "switch", self._load_timeout, switching, done)
 
     def _unload(self, name: str, slot: Slot, run: Run, fault: str) -> None:
-        """`fault` is empty if the repository no longer has it."""
+        """Stops serving a model.
+
+        `fault` says why, and is empty if the repository no longer has it.
+        """
         served = slot.served
         assert served is not None
         slot.served, slot.health, slot.fault = None, None, None  # so that clients get 404 at once
@@ -216,7 +222,7 @@ class Changes:
         self._aside.run(attempt, finish)
 
     def _interrupt(self, name: str, slot: Slot, reason: str) -> None:
-        """The offer stays prepared, and so is tried again."""
+        """Counts a fault during a switch. The switch is tried again, up to a limit."""
         assert slot.prepared is not None
         slot.interruptions += 1
         if slot.interruptions >= _MAX_INTERRUPTIONS:
@@ -233,7 +239,9 @@ class Changes:
         slot.drop_prepared()
 
     def _try_own_models_again(self) -> None:
-        """One that failed may have needed a model that is there now."""
+        """Retries users' models that failed to load, as they may have needed a model that is there
+        now.
+        """
         for slot in self._slots.values():
             if slot.tried and slot.tried.kind == "own" and not (slot.served or slot.prepared):
                 slot.tried = slot.tried if slot.is_preparing else None

@@ -1,7 +1,8 @@
 """The server's private copies of what it serves.
 
-So a repository can be read-only, or be rebuilt, overwritten or moved, under a running server. A
-detector's copy has the version's graph and manifest, with this boxcar's step code and configs.
+With them, a repository can be read-only, or be rebuilt, overwritten or moved, under a running
+server. A detector's copy has the version's graph and manifest, with this boxcar's step code and
+configs.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ class Release:
     step_version: int
     """The number under which Triton knows its steps. Clients see `version`."""
     runs_on: str = ""
-    """The library and the device, once they are settled."""
+    """The library and the device that run it, once they are known."""
 
     @property
     def name(self) -> str:
@@ -62,12 +63,12 @@ class Release:
 
     @property
     def build_id(self) -> str:
-        """Differs between builds whose graphs give different answers."""
+        """A hash that differs between builds whose graphs give different answers."""
         deciding = (self.manifest.graph_sha256, self.manifest.resize, self.manifest.precision)
         return hashlib.sha256(repr(deciding).encode()).hexdigest()[:16]
 
     def running(self, engine: Engine, device: str) -> Release:
-        """As it is served with this engine, whose precision may not be the one asked for."""
+        """This release as served with an engine, whose precision may not be the one asked for."""
         own = copy.deepcopy(self.configs)
         if isinstance(backend := backend_of(self.manifest), GpuBackend):
             backend.configure(own[1], self.graph, self.manifest, engine)
@@ -76,7 +77,9 @@ class Release:
         return replace(self, manifest=manifest, configs=own, runs_on=runs_on)
 
     def numbered_apart_from(self, other: Release) -> Release:
-        """A build copied over another can have its number, yet the two must run side by side."""
+        """Renumbers the steps if they clash with the other's, as after a build is copied over
+        another.
+        """
         if other.step_version != self.step_version:
             return self
         return replace(self, step_version=_SPARE_VERSIONS_FROM + self.version)
@@ -101,9 +104,11 @@ Copy = Release | PlainModel
 
 class Copies:
     def __init__(self, scratch: Path) -> None:
-        """The step code is read now, so that an upgrade never reaches a running server halfway."""
+        """Reads the step code now, so that an upgrade of boxcar cannot reach a running server
+        halfway.
+        """
         self.scratch, self._library = scratch, scratch / "library"
-        self._entries = {step: step_code.entry_code(step) for step in (*STEPS, BLANK)}
+        self._own_files = {step: step_code.own_files(step) for step in (*STEPS, BLANK)}
         self._library_files = step_code.library_files()
         self.restore()
 
@@ -121,7 +126,7 @@ class Copies:
     def detector(
         self, repository: Repository, name: str, version: int, staged: bool = False
     ) -> Release:
-        """A staged version becomes a detector of its own, so it shares no queue with the live."""
+        """Copies one version. A staged one becomes a detector of its own, with its own queue."""
         built, served = repository.manifest(name, version), name + STAGED_SUFFIX * staged
         if built.name != name:
             raise ModelError(f"{repository.root / name} was renamed. Build it with --name {name}.")
@@ -129,8 +134,8 @@ class Copies:
             for model in models_of(served):
                 (folder / model).mkdir()
             graph = shutil.copyfile(source, folder / step_name(served, "detector") / GRAPH_FILE)
-            manifest = replace(built, name=served, graph_sha256=sha256_of(graph))
-            if built.graph_sha256 not in (None, manifest.graph_sha256):
+            manifest = replace(built, name=served)
+            if manifest.graph_sha256 != sha256_of(graph):
                 raise ModelError(
                     f"{source} and the files around it are damaged, or are not all from one "
                     "build. Finish copying them, or run `boxcar build` again."
@@ -138,7 +143,7 @@ class Copies:
             for step in step_code.python_steps(manifest):
                 own = folder / step_name(served, step)
                 manifest.write(own)
-                (own / step_code.ENTRY_FILE).write_bytes(self._entries[step])
+                write_files(own, self._own_files[step])
                 (own / step_code.LIBRARY_FOLDER).symlink_to(
                     self._library / step_code.LIBRARY_FOLDER
                 )
@@ -162,7 +167,7 @@ class Copies:
             (folder / "1").mkdir()
             (folder / configs.CONFIG_FILE).write_text(configs.config_text(config))
             if name == BLANK:
-                (folder / "1" / step_code.ENTRY_FILE).write_bytes(self._entries[BLANK])
+                write_files(folder / "1", self._own_files[BLANK])
         return PlainModel(name, folder, () if name == BLANK else (BLANK,))
 
     @contextmanager
@@ -227,9 +232,10 @@ class Backup:
 
 
 def _keep_out_bytecode(folder: Path) -> None:
-    """A step writes bytecode whatever its environment says, unless a file has that folder's name.
+    """Puts a file named `__pycache__` beside Python code, so that no bytecode can be written.
 
-    Triton would see a change, and load the model once more at the next chance.
+    A step writes it whatever its environment says. Triton would see a change, and load the model
+    once more at the next chance.
     """
     for directory, _, files in os.walk(folder):
         Path(directory).chmod(0o700)  # the repository's may be read-only

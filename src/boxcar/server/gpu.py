@@ -34,7 +34,7 @@ def _room(gpu: Gpu) -> int:
 
 
 class GpuChoice:
-    """Made once, when the first detector needs a GPU."""
+    """The GPU that a server uses. It is chosen once, when the first detector needs one."""
 
     def __init__(self, installation: Installation, asked: int | None) -> None:
         self._installation = installation
@@ -54,7 +54,9 @@ class GpuChoice:
         return gpu
 
     def prepare(self, release: Release) -> Release:
-        """The release as it will be served."""
+        """Builds and checks the release's engine if it needs one, and returns it as it will be
+        served.
+        """
         manifest = release.manifest
         backend = backend_of(manifest)
         if isinstance(backend, CpuBackend):
@@ -80,7 +82,9 @@ class GpuChoice:
         log.warning("The GPU (%s) is not in use. %s", max(gpus, key=_room).name, advice)
 
     def environment(self, shares_triton: bool) -> dict[str, str]:
-        """For Triton, which would otherwise use every GPU. Users' own models may need them."""
+        """The variables that show Triton only the chosen GPU, unless users' own models may need
+        more.
+        """
         self._launched = True
         if self.chosen:
             return self.chosen.environment

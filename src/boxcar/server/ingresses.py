@@ -24,15 +24,15 @@ _SILENT_SECONDS, _RESTART_SECONDS, _DRAIN_SECONDS = 15, 1, 25  # Kubernetes allo
 
 
 class Ingresses:
-    """The sockets are held here, so that clients wait out a process's restart."""
+    """Runs the ingress's processes. It holds their sockets, so that clients wait out a restart."""
 
     def __init__(self, settings: Settings, sockets: Collection[socket.socket], count: int) -> None:
         self._settings, self._sockets = settings, sockets
         self._processes = [_Process(settings) for _ in range(count)]
         self.refusals: Counter[tuple[str, str]] = Counter()
-        """By model and cause."""
+        """The count of refusals, by model and cause."""
         self.have_served = False
-        """True from when they have all been told that Triton is up."""
+        """Whether every process has once been told that Triton is up."""
 
     @property
     def pids(self) -> list[int]:
@@ -46,7 +46,7 @@ class Ingresses:
         return min(times, default=math.inf)
 
     def tell(self, state: State) -> None:
-        """Also takes their reports, and replaces those that have died or hung."""
+        """Sends each process the state, takes its report, and replaces it if it has failed."""
         for index, process in enumerate(self._processes):
             for model, report in process.exchange(state).items():
                 self.refusals.update({(model, k): n for k, n in report.refusals.items()})
@@ -77,7 +77,7 @@ class Ingresses:
 
 
 class _Process:
-    """Each state is answered by a report, so neither side ever waits for a full pipe."""
+    """One process of the ingress. It answers each state with a report, so the pipe never fills."""
 
     def __init__(self, settings: Settings) -> None:
         self._pipe, theirs = Pipe()
@@ -102,7 +102,7 @@ class _Process:
         return self.popen.poll() is not None
 
     def exchange(self, state: State) -> Report:
-        """Returns its report, if a new one has come."""
+        """Sends the state if the last was answered. Returns the report, if a new one has come."""
         report: Report = {}
         with suppress(EOFError, OSError):
             if self._unanswered and self._pipe.poll():

@@ -1,4 +1,4 @@
-"""The slow actions on one run of Triton. Each blocks, so the supervisor runs it aside."""
+"""The slow actions on one run of Triton. Each blocks, so the supervisor runs it in a thread."""
 
 import contextlib
 import logging
@@ -18,7 +18,7 @@ from boxcar.server.process import TritonProcess
 
 log = logging.getLogger(__name__)
 
-# For requests on their way into Triton, and for the ingress to learn that it must hold the rest.
+# Time for requests to reach Triton, and for the ingress to learn that it must hold the rest.
 _SETTLE_SECONDS = 0.5
 
 
@@ -48,7 +48,10 @@ class Loader:
         return {each.name: self._warm(each, each.name, timeout) for each in served}
 
     def switch(self, old: Copy | None, new: Copy) -> Loaded:
-        """Where this raises, `old` is being served, or will be when it has been repaired."""
+        """Moves clients from `old` to `new`.
+
+        If it raises, `old` is still served, or is being repaired.
+        """
         if isinstance(old, Release) and isinstance(new, Release) and can_overlap(old, new):
             return self._overlap(old, new)
         if old and not can_overlap(old, new):
@@ -76,7 +79,7 @@ class Loader:
             self._drop(model)
 
     def _overlap(self, old: Release, new: Release) -> Loaded:
-        """Both versions' steps run, the new ones are tried unseen, and only then clients move."""
+        """Loads the new steps beside the old, tries them, and only then moves clients."""
         trial = f"_trial.{new.name}"
         try:
             self._load(*self._mirror.write_steps(old, new), self._mirror.write_ensemble(new, trial))
@@ -95,12 +98,12 @@ class Loader:
         return loaded
 
     def _return_to(self, old: Copy) -> None:
-        """As far as Triton allows. What that leaves broken, the watchdog finds."""
+        """Loads the old version again. If that fails too, the watchdog finds it."""
         with contextlib.suppress(BoxcarError, OSError):
             self._load(*self._mirror.write(old))
 
     def _warm(self, served: Copy, name: str, timeout: float) -> Loaded:
-        """Instances take turns, so this reaches each. A slow detector gets two images."""
+        """Sends a detector enough images to reach each instance, or two if it is slow."""
         if not isinstance(served, Release):
             outputs = control.call(self._triton.address, f"/v2/models/{quote(name)}")["outputs"]
             numeric = (each["name"] for each in outputs if each["datatype"] != "BYTES")

@@ -26,7 +26,7 @@ class Mirror:
         self.root.mkdir(parents=True)
 
     def write(self, served: Copy) -> list[str]:
-        """Returns its models, in an order in which they load."""
+        """Adds a copy to the folder. Returns its models, in an order in which they load."""
         if isinstance(served, Release):
             return [*self.write_steps(served), self.write_ensemble(served)]
         self.remove(served.name)
@@ -40,7 +40,7 @@ class Mirror:
         return releases[-1].models
 
     def write_detector(self, release: Release) -> None:
-        """One instance of it, for a check."""
+        """Adds only a release's detector, with one instance, for a check."""
         config = copy.deepcopy(release.configs[1])
         del config.instance_group[1:]
         for group in config.instance_group:
@@ -59,7 +59,7 @@ class Mirror:
         return str(config.name)
 
     def mark_changed(self, model: str) -> None:
-        """Triton loads a model again only if its files are newer."""
+        """Touches a model's code, because Triton reloads a model only if its files are newer."""
         for entry in (self.root / model).glob("*/*.py"):
             entry.touch()
 

@@ -11,7 +11,7 @@ from boxcar.repository.store import Repository, Stamp, files_under, stamp_of
 
 
 class Offer(NamedTuple):
-    """It changes whenever its files do."""
+    """One model that the repository asks to have served. It changes whenever its files do."""
 
     kind: Literal["live", "staged", "own", "blank"]
     stored_name: str
@@ -23,10 +23,13 @@ class Offers:
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
         self.wanted = self._seen = self.read()
-        """By the name that clients call."""
+        """The offers, by the name that clients call."""
 
     def follow(self) -> None:
-        """Call about once a second. It takes up files that stood still since the call before."""
+        """Takes up the changes that have settled since the last call.
+
+        Call it about once a second.
+        """
         root, before, self._seen = self._repository.root, self._seen, self.read()
         steady = {name: each for name, each in self._seen.items() if each == before.get(name)}
         # Every repository has `blank`. Without it this is a lost mount, and nothing was removed.
@@ -38,7 +41,7 @@ class Offers:
         } | steady
 
     def read(self) -> dict[str, Offer]:
-        """Leaves out a model whose files are being copied or edited just now."""
+        """Reads the offers, without any model whose files are being copied or edited just now."""
         repository = self._repository
         offers = {name: Offer("blank", name) for name in (BLANK, BLANK_ENSEMBLE)}
         with suppress(OSError):

@@ -65,7 +65,7 @@ class Observed:
     down_since: float = 0
     failed_starts: int = 0
     repairs: int = 0
-    """Since Triton started."""
+    """How many repairs there were since Triton started."""
     takes_own_models: bool = False
     """Whether Triton was started with the flags and the GPUs that users' models need."""
 
@@ -125,5 +125,5 @@ def _for_model(name: str, offer: Offer | None, model: Model, now: float) -> Iter
 
 
 def _is_essential(model: Model) -> bool:
-    """A staged version or a user's own model is not worth a restart, and is unloaded instead."""
+    """Whether a model is worth restarting Triton for. A staged or a user's own one is unloaded."""
     return model.served is not None and model.served.kind in ("live", "blank")

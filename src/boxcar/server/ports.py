@@ -13,11 +13,12 @@ from boxcar.core.contract import GRPC_PORT, HTTP_PORT, LOOPBACK_FOR, METRICS_POR
 from boxcar.core.errors import ServerError, UsageError, quoted
 
 LOCALHOST = "127.0.0.1"
+MAX_PORT = 65535
 
 
 @dataclass(frozen=True)
 class Ports:
-    """A port of 0 stands for any free one."""
+    """A server's address and ports. A port of 0 stands for any free one."""
 
     host: str = LOCALHOST
     http: int = HTTP_PORT
@@ -31,7 +32,7 @@ class Ports:
 
     @contextmanager
     def reserved(self) -> Iterator[Ports]:
-        """These ports, checked, with the host as a number and a reserved port for each 0."""
+        """Checks the ports, and yields them with a numeric host and a reserved port for each 0."""
         asked = {"http": self.http, "grpc": self.grpc, "metrics": self.metrics}
         for kind, port in asked.items():
             if port and list(asked.values()).count(port) > 1:
@@ -60,8 +61,6 @@ def numeric_host(host: str) -> str:
 
 
 def listen(host: str, port: int, flag: str) -> socket.socket:
-    if not (isinstance(port, int) and 0 <= port <= 65535):
-        raise UsageError(f"{flag} is a number from 0 to 65535, not {quoted(port)}.")
     try:
         return socket.create_server((host, port), family=_family(host))
     except OSError as error:
@@ -76,9 +75,9 @@ def listen(host: str, port: int, flag: str) -> socket.socket:
 
 @contextmanager
 def reserved_port(host: str = LOCALHOST) -> Iterator[int]:
-    """A free port that stays free for a server that starts later, or starts again.
+    """Yields a port that stays free for a server that starts later, or starts again.
 
-    Linux picks a bound port for nobody else. While this socket does not listen, a server that
+    Linux gives a bound port to nobody else. But while this socket does not listen, a server that
     asks for the port by number, with SO_REUSEADDR, still gets it.
     """
     with socket.socket(_family(host)) as holder:

@@ -17,12 +17,12 @@ _STALE_SECONDS = 60
 class Presence(NamedTuple):
     url: str
     status_url: str
-    """Of the metrics port, which has the status route with `--direct` too, and needs no key."""
+    """The metrics port's URL. It has the status route with `--direct` too, and needs no key."""
 
 
 @contextmanager
 def announced(repository: Path, presence: Presence) -> Iterator[None]:
-    """In a file that is locked while this server lives."""
+    """Records this server in the user's cache, in a file that is locked while it lives."""
     with ExitStack() as stack:
         with suppress(OSError):  # with no cache to write to, commands need --url
             folder = cache_directory("servers")

@@ -8,12 +8,12 @@ from pathlib import Path
 from boxcar.backends.gpus.gpu import NO_GPU
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE
 from boxcar.server.copies import Copies
-from boxcar.server.exposure import Exposure
 from boxcar.server.installation import Installation
 from boxcar.server.mirror import Mirror
 from boxcar.server.ports import Ports
 from boxcar.server.process import TritonProcess
 from boxcar.server.public import Public
+from boxcar.server.settings import ServerSettings
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def private_triton(
     environment: Mapping[str, str] | None = None,
     start_seconds: float = 300,
 ) -> Iterator[Ports]:
-    """`fill` puts in the models to load. It sees no GPU unless `environment` names one."""
+    """Runs a Triton with the models that `fill` puts in. It sees only a GPU in `environment`."""
     environment = NO_GPU | dict(environment or {})
     with (
         tempfile.TemporaryDirectory(prefix="boxcar-serve-") as scratch,
@@ -52,7 +52,7 @@ def blank_server(installation: Installation) -> Iterator[Ports]:
         private_triton(installation, blank_models) as triton,
         Ports(http=0, grpc=0, metrics=0).reserved() as ports,
     ):
-        public = Public(Exposure(), ports, triton)
+        public = Public(ServerSettings(), ports, triton)
         try:
             public.open()
             public.serve_blank_models()

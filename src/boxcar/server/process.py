@@ -1,29 +1,38 @@
 """One run of `tritonserver`, from its start to the end of everything it made."""
 
 import contextlib
+import logging
+import re
 import secrets
 import subprocess
 import sys
+import threading
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import IO
 from urllib.parse import quote
 
 import psutil
 
 from boxcar.client import control
-from boxcar.client.activity import read_activity
 from boxcar.client.address import Address
+from boxcar.client.statistics import read_activity
 from boxcar.core.contract import ARRIVED_PARAMETER, OPTION_HEADER_PREFIX
 from boxcar.core.errors import BoxcarError, ServerError
 from boxcar.server.installation import Installation
 from boxcar.server.ports import LOCALHOST, Ports
-from boxcar.server.triton_log import TritonLog, without_traceback
 
 _DRAIN_SECONDS = 25  # within the 30 that Kubernetes allows
 _QUIET_SECONDS = 0.3
 _CLOSED_APIS = "model-repository,shared-memory,logging,trace"
 _KEY_HEADER = "control-key"
+log = logging.getLogger("boxcar.triton")
+
+_PREFIX = re.compile(r'([IWE])\d{4} [\d:.]+ +\d+ \S+\] "?(.*?)"?$')
+# Triton logs these on every machine without a GPU, and for every damaged upload.
+_HARMLESS = re.compile(r"CUDA|cuda|pinned memory|Pinned memory|Corrupt JPEG|libpng|\[ WARN")
 
 
 class TritonProcess:
@@ -150,3 +159,43 @@ class TritonProcess:
         with contextlib.suppress(BrokenPipeError, ValueError), pipe:
             pipe.write(b"k")
         self._reaper.wait()
+
+
+class TritonLog:
+    def __init__(self, output: IO[bytes]) -> None:
+        self._errors: deque[str] = deque(maxlen=50)
+        self._last: deque[str] = deque(maxlen=3)
+        self.passes_errors_on = False
+        """Whether Triton's errors go to boxcar's log.
+
+        A failed start is told in one message instead.
+        """
+        self._reader = threading.Thread(target=self._read, args=(output,), daemon=True)
+        self._reader.start()
+
+    def reason(self) -> str:
+        """Triton's own words on what went wrong."""
+        self._reader.join(0.5)
+        loads = [line for line in self._errors if "failed to load" in line]
+        chosen = loads[:1] or list(self._errors)[-1:] or list(self._last)
+        return without_traceback(" ".join(chosen)) or "it gave no reason"
+
+    def _read(self, output: IO[bytes]) -> None:
+        with output:
+            for raw in output:
+                line = raw.decode(errors="replace").rstrip()
+                match = _PREFIX.match(line)
+                level, message = match.groups() if match else ("", line)
+                self._last.append(message)
+                failed = level == "E" and (
+                    "failed to load" in message or not _HARMLESS.search(message)
+                )
+                if failed:
+                    self._errors.append(message)
+                log.log(
+                    logging.WARNING if failed and self.passes_errors_on else logging.DEBUG, message
+                )
+
+
+def without_traceback(message: str) -> str:
+    return " ".join(re.split(r"(?:\\n|\n)+At:", message)[0].replace("\\n", " ").split())[:600]

@@ -17,11 +17,11 @@ from boxcar.core.contract import BLANK, BLANK_ENSEMBLE
 from boxcar.core.cores import usable_cores
 from boxcar.ingress.messages import Route, Settings, State
 from boxcar.server.copies import Copy, PlainModel, Release
-from boxcar.server.exposure import Exposure
 from boxcar.server.ingresses import Ingresses
 from boxcar.server.ports import LOCALHOST, Ports, listen
 from boxcar.server.presence import Presence
 from boxcar.server.process import TritonProcess
+from boxcar.server.settings import MAX_PROTOBUF_BYTES, ServerSettings
 from boxcar.server.slots import Prepared, Slot
 
 for _module in ("h2", "httptools", "imagesize", "uvloop"):  # the ingress's own process needs them
@@ -31,20 +31,19 @@ for _module in ("h2", "httptools", "imagesize", "uvloop"):  # the ingress's own 
 _CORES_A_HUGE_IMAGE = 4
 _BLANK = Route("blank", 2**26, 128, 2**28, (16,))
 _PENDING = "nv_inference_pending_request_count"  # what waits in the ingress counts in it too
-_ANY_SIZE = 2**31 - 1
 # Prometheus sees no increase in a series' first value, so these start at 0.
 _WATCHED_CAUSES = ("overload", "reloading", "fatal")
 
 
 class Public:
-    def __init__(self, exposure: Exposure, ports: Ports, private: Ports) -> None:
+    def __init__(self, settings: ServerSettings, ports: Ports, private: Ports) -> None:
         """With `direct`, Triton has the HTTP and gRPC ports, and the ingress only the metrics."""
-        self._exposure, self._ports, self._cores = exposure, ports, usable_cores()
-        self.triton = replace(ports, metrics=private.metrics) if exposure.direct else private
+        self._settings, self._ports, self._cores = settings, ports, usable_cores()
+        self.triton = replace(ports, metrics=private.metrics) if settings.direct else private
         self.presence = Presence(
             *(str(ports.address("http", p)) for p in (ports.http, ports.metrics))
         )
-        self._processes = exposure.processes
+        self._processes = settings.process_count
         self._ingresses: Ingresses | None = None
         self._state = State({}, False, 0, {}, {})
 
@@ -54,11 +53,11 @@ class Public:
 
     @property
     def is_direct(self) -> bool:
-        return self._exposure.direct
+        return self._settings.direct
 
     def open(self) -> None:
         kinds, triton = (
-            ("metrics",) if self._exposure.direct else ("http", "grpc", "metrics"),
+            ("metrics",) if self._settings.direct else ("http", "grpc", "metrics"),
             self.triton,
         )
         sockets = {
@@ -70,14 +69,14 @@ class Public:
             triton.address("http", triton.http),
             triton.address("grpc", triton.grpc),
             Address("http", LOCALHOST, triton.metrics),
-            self._exposure.key,
+            self._settings.inference_key,
         )
         self._ingresses = Ingresses(settings, sockets.values(), self._processes)
 
     def close(self, triton: TritonProcess | None) -> None:
-        """Once the requests in flight are answered."""
+        """Closes the ports once the requests in flight are answered."""
         try:
-            if triton and self._exposure.direct:
+            if triton and self._settings.direct:
                 triton.drain()
         finally:
             if self._ingresses:
@@ -92,10 +91,10 @@ class Public:
         return self._ingresses.overdue_since(model) if self._ingresses else math.inf
 
     def largest_for_triton(self, served: Iterable[Copy]) -> int:
-        if not self._exposure.direct:
-            return _ANY_SIZE
+        if not self._settings.direct:
+            return MAX_PROTOBUF_BYTES
         detectors = (_largest_request(each) for each in served if isinstance(each, Release))
-        return max(self._exposure.largest_own_request, *detectors, 0)
+        return max(self._settings.max_request_bytes, *detectors, 0)
 
     def tell(self, slots: Mapping[str, Slot], triton_is_up: bool, restarts: int) -> None:
         ingresses = self._ingresses
@@ -127,7 +126,7 @@ class Public:
         ingresses.tell(self._state)
 
     def serve_blank_models(self) -> None:
-        """For a Triton that is up and has no supervisor. Returns once they answer."""
+        """Routes the blank models of a Triton that has no supervisor. Returns once they answer."""
         assert self._ingresses is not None
         routes = dict.fromkeys((BLANK, BLANK_ENSEMBLE), _BLANK)
         self._state = State(routes, True, 0, self._status(True, {}), {})
@@ -142,13 +141,13 @@ class Public:
         return {"triton": behind, "models": models}
 
     def _route(self, model: Prepared) -> Route:
-        """The bounds of a queue are shared out among the processes."""
+        """A model's limits for one process of the ingress, which gets its share of the queue."""
         if isinstance(model.copy, Release):
             route = _detector_route(model.copy, self._cores)
         elif model.offer.kind == "blank":
             route = _BLANK
         else:
-            route = Route("own", self._exposure.largest_own_request, 1024, 2**30, (256,))
+            route = Route("own", self._settings.max_request_bytes, 1024, 2**30, (256,))
         return route._replace(
             max_queue=math.ceil(route.max_queue / self._processes),
             max_queue_bytes=route.max_queue_bytes // self._processes,
@@ -157,7 +156,7 @@ class Public:
 
 def _detector_route(release: Release, cores: int) -> Route:
     batching = release.manifest.batching
-    # Enough for the next batch to be ready as one ends. More would only wait in Triton.
+    # Triton gets enough requests for the next batch to be ready as one ends.
     widest = (batching.instances + 1) * batching.max_batch + batching.preprocess_instances
     needs_batches = release.manifest.device == "gpu" or batching.max_queue_delay_ms
     narrowest = widest if needs_batches else cores + 2
@@ -172,11 +171,11 @@ def _detector_route(release: Release, cores: int) -> Route:
 
 
 def _largest_request(release: Release) -> int:
-    """With room for base64."""
+    """The limit on a request's bytes, which leaves room for an image in base64."""
     return release.manifest.limits.max_image_bytes * 3 // 2 + 2**16
 
 
 def _series(name: str, **labels: str) -> str:
-    """As Triton writes one."""
+    """A series' name and labels, written as Triton writes them."""
     pairs = (f"{key}={json.dumps(labels[key], ensure_ascii=False)}" for key in sorted(labels))
     return f"{name}{{{','.join(pairs)}}}"

@@ -61,7 +61,7 @@ class Run:
         self.is_up = False
         self.repairs = 0
         self.bloated: set[str] = set()
-        """boxcar's models that are to be reloaded, because /dev/shm is short."""
+        """The steps that are to be reloaded, because they have grown and /dev/shm is short."""
         self._reclaimed_at = 0.0
 
     def look(self) -> None:

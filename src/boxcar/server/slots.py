@@ -8,9 +8,9 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
+from boxcar.client.status import Notice, State
 from boxcar.core.cache import locked
 from boxcar.core.errors import ModelError
-from boxcar.core.notices import Notice, State
 from boxcar.repository.configs import read_config, without_queue_limit
 from boxcar.repository.store import Repository
 from boxcar.server.copies import Backup, Copies, Copy, Release
@@ -33,7 +33,7 @@ class Prepared:
     copy: Copy
     backup: Backup
     content: object
-    """Equal for offers that would be served alike. None if that is not known."""
+    """A value that is equal for offers that would be served alike. None if that is not known."""
     pin: ExitStack = field(default_factory=ExitStack)
     """Keeps the version from being pruned."""
 
@@ -44,7 +44,7 @@ class Prepared:
 
 @dataclass(eq=False)
 class Slot:
-    """Only the supervisor's loop changes it."""
+    """The state of one served name. Only the supervisor's loop changes it."""
 
     served: Prepared | None = None
     prepared: Prepared | None = None
@@ -58,7 +58,7 @@ class Slot:
     is_held: bool = False
     """Whether clients must wait for the change."""
     interruptions: int = 0
-    """Of the switch to the prepared offer, by faults that may not have been its own."""
+    """How many faults have cut short the switch to the prepared offer."""
     health: Health | None = None
     loaded: Loaded = field(default_factory=Loaded)
     load_seconds: float = 0
@@ -67,7 +67,7 @@ class Slot:
     deaths: int = 0
 
     def serve(self, served: Prepared, loaded: Loaded, load_seconds: float) -> None:
-        """Call once it has been loaded, and has answered."""
+        """Records that a copy has loaded and answered, and is now the one served."""
         self.served, self.loaded, self.load_seconds = served, loaded, load_seconds
         self.fault, self.failed_repairs = None, 0
         if isinstance(served.copy, Release):
@@ -83,7 +83,7 @@ class Slot:
         self.prepared, self.interruptions = None, 0
 
     def is_whole(self) -> bool:
-        """A user's own model may delete its files as it likes."""
+        """Whether its copies still have all their files. A user's own model may delete its own."""
         held = (each for each in (self.served, self.prepared) if each and each.offer.kind != "own")
         return all(each.backup.is_whole() for each in held)
 
@@ -101,7 +101,7 @@ class Slot:
 def prepare(
     repository: Repository, copies: Copies, gpu: GpuChoice, offer: Offer, old: Prepared | None
 ) -> Prepared | None:
-    """None if the old one serves just the same. On a GPU this can take minutes."""
+    """Copies an offer, and builds its engine. Returns None if `old` serves just the same."""
     if offer.kind == "blank":
         return _backed_up(offer, copies.blank(offer.stored_name), None)
     with ExitStack() as pin:
@@ -131,7 +131,7 @@ def _backed_up(offer: Offer, copy: Copy, content: object) -> Prepared:
 
 
 def _point_out_stale_files(repository: Repository, release: Release) -> None:
-    """Those that this server does not use, though a bare Triton would."""
+    """Logs if the repository's step code or configs differ from those that this server runs."""
     if release.version in repository.outdated(release.name):
         log.info(
             "The step code stored with %s is from another boxcar, so this one's is run instead. "

@@ -7,6 +7,7 @@ back to the loop.
 from __future__ import annotations
 
 import logging
+import math
 import shutil
 import tempfile
 import threading
@@ -63,7 +64,7 @@ class Supervisor:
 
     @property
     def releases(self) -> dict[str, Release]:
-        """Of the live detectors."""
+        """The live detectors, by name."""
         served = [slot.served for slot in list(self._slots.values())]
         live = (each.copy for each in served if each and each.offer.kind == "live")
         return {each.name: each for each in live if isinstance(each, Release)}
@@ -101,7 +102,10 @@ class Supervisor:
 
     def wait(self, timeout: float | None = None) -> None:
         """Blocks while the server is kept up. Raises if that has been given up."""
-        self._stopping.wait(timeout)
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        # Python handles a signal that reached another thread only when the main one wakes.
+        while (left := deadline - time.monotonic()) > 0 and not self._stopping.is_set():
+            self._stopping.wait(min(left, _SLOW_LOOK_SECONDS))
         if self.failure:
             raise self.failure
 
@@ -193,7 +197,7 @@ class Supervisor:
             self._changes.carry_out(action, self._offers.wanted.get(action.model), self._run)
 
     def _start_triton(self) -> None:
-        """From the copies, so it serves what it had whatever has become of the repository."""
+        """Starts Triton from the private copies, whatever has become of the repository."""
         self._copies.restore()
         slots = [slot for slot in self._slots.values() if slot.served]
         for slot in self._slots.values():

@@ -30,7 +30,7 @@ _GROWN_BYTES = 16 * 2**20
 class Fault(NamedTuple):
     reason: str
     models: Collection[str]
-    """Those whose processes are to be replaced."""
+    """The models whose processes are to be replaced."""
 
 
 class Instance(NamedTuple):
@@ -40,11 +40,11 @@ class Instance(NamedTuple):
     model: str
     version: str
     region: Path
-    """Its shared memory."""
+    """The file of its shared memory."""
 
 
 class Processes:
-    """Of one run of Triton. They are remembered, because a dead one no longer says its name."""
+    """The processes of one run of Triton. It remembers them, as a dead one has no command line."""
 
     def __init__(self, triton: TritonProcess) -> None:
         self._triton = triton
@@ -69,7 +69,7 @@ class Processes:
         return set(self._instances.values())
 
     def kill(self, models: Collection[str], spared: Collection[Instance] = ()) -> None:
-        """Triton keeps a replaced model's dead processes, so they are forgotten here."""
+        """Kills these models' instances and forgets them. Triton never reaps them."""
         for instance in self.look().difference(spared):
             if instance.model in models:
                 with suppress(psutil.Error):
@@ -86,7 +86,10 @@ class Processes:
         return "its process is stopped" if is_stopped else None
 
     def fault_of(self, served: Copy) -> Fault | None:
-        """Triton neither restarts nor reaps a step that dies, and its health routes stay green."""
+        """Finds a dead or stopped step.
+
+        Triton does not notice one, and still says that it is ready.
+        """
         for process, model, _, _ in self._of(served):
             # One that was unloaded is dead too, until Triton reaps it a moment later.
             if self._has_been(process, psutil.STATUS_ZOMBIE, _REAPED_SECONDS):
@@ -96,7 +99,10 @@ class Processes:
         return None
 
     def bloated(self) -> set[str]:
-        """The models that large requests have grown, if /dev/shm is short. No region shrinks."""
+        """The models whose shared memory has grown, if /dev/shm is short.
+
+        Triton never shrinks it.
+        """
         sizes = {}
         for instance in self._instances.values():
             with suppress(OSError):
@@ -122,14 +128,14 @@ class Processes:
 
 
 def _await_death(process: psutil.Process) -> None:
-    """Until then it still says its name, and would be taken for a new instance."""
+    """Waits until a killed process is gone, so that it is not taken for a new instance."""
     deadline = time.monotonic() + 1
     while process.cmdline() and time.monotonic() < deadline:
         time.sleep(0.005)
 
 
 class Canary(NamedTuple):
-    """What came of one."""
+    """The outcome of one canary, which is a test inference."""
 
     sent: float
     is_answered: bool
@@ -166,7 +172,10 @@ class Health:
         self._is_doubtful = False
 
     def is_due(self, now: float, overdue_since: float) -> bool:
-        """`overdue_since` is that of the oldest request which the ingress has in Triton."""
+        """Whether to send a canary.
+
+        `overdue_since` is from the ingress's oldest request in Triton.
+        """
         is_late = now - max(overdue_since, self._checked_at) > self.canary_timeout
         return self._is_doubtful or is_late or now - self._checked_at > CANARY_SECONDS
 

@@ -16,12 +16,12 @@ from boxcar.core.errors import ImageError, ServerError
 from boxcar.core.manifest import Manifest
 from boxcar.steps.preprocess import Preprocessor
 
-_MOST_SECONDS = 600
+_MAX_SECONDS = 600
 _FIRST_TO_BE_KILLED = "1000"
 
 
 def preprocess_apart(folder: Path, payload: bytes) -> Outputs:
-    """`folder` holds the manifest."""
+    """Runs the first step on one image in a new process. `folder` holds the manifest."""
     command = [sys.executable, "-m", __name__]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     done = subprocess.run(
@@ -30,7 +30,7 @@ def preprocess_apart(folder: Path, payload: bytes) -> Outputs:
         capture_output=True,
         cwd=folder,
         env=environment,
-        timeout=_MOST_SECONDS,
+        timeout=_MAX_SECONDS,
     )
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]

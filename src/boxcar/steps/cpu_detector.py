@@ -7,7 +7,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -19,9 +19,8 @@ from boxcar.core.arrays import Array, Outputs
 from boxcar.core.contract import CANDIDATES, DETECTOR_TIMES
 from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
 from boxcar.core.errors import RequestError
-from boxcar.core.manifest import GRAPH_FILE, Manifest
+from boxcar.core.manifest import GRAPH_FILE, LOCK_FILE, Manifest
 from boxcar.core.options import Options
-from boxcar.steps.lanes import Lanes
 from boxcar.steps.runtimes.registry import RUNTIMES
 from boxcar.steps.runtimes.runtime import Runtime, usual_shapes
 
@@ -60,7 +59,7 @@ class CpuDetector:
         self._wide = load(graph, wide, precision, 1, ()) if wide > narrow else self._narrow
         self._wide_fits_own_cores = wide <= own_cores
         self._lanes = Lanes(lanes)
-        self._others = _Instances(graph) if batching.instances > 1 else None
+        self._others = _Instances(directory / LOCK_FILE) if batching.instances > 1 else None
         self._free_since = -math.inf
 
     def start(self, batch: Sequence[Job]) -> list[Future[Outputs]]:
@@ -88,7 +87,7 @@ class CpuDetector:
     def _run(self, runtime: Runtime, job: Job, batch: int) -> Outputs:
         started = time.monotonic()
         pixels, options = job()
-        # Clients can reach this model directly, past the limits of the first step.
+        # Without the ingress, clients can call this model directly, past the first step's limits.
         if len(pixels) != 1 or not all(0 < n <= self._longest_side for n in pixels.shape[1:3]):
             raise RequestError("These pixels are not of a size that the detector was built for.")
         found = runtime(pixels, options.lowest_confidence, options.lowest_mask_confidence)
@@ -105,10 +104,10 @@ def _finished(work: Callable[[], T]) -> Future[T]:
 
 
 class _Instances:
-    """Tells whether the detector's other processes are idle. A busy one locks the graph's file."""
+    """Tells whether the detector's other processes are idle. A busy one holds a shared lock."""
 
-    def __init__(self, graph: Path) -> None:
-        self._file = graph.open("rb")
+    def __init__(self, lock_file: Path) -> None:
+        self._file = lock_file.open("rb")
         self._batches, self._counting = 0, threading.Lock()
 
     def begin(self) -> bool:
@@ -130,3 +129,33 @@ class _Instances:
 
     def close(self) -> None:
         self._file.close()
+
+
+class Lanes:
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._pool = ThreadPoolExecutor(count, "lane")
+        self._running: list[Future[Outputs]] = []
+
+    @property
+    def idle(self) -> bool:
+        return all(future.done() for future in self._running)
+
+    def start(self, work: Sequence[Callable[[], Outputs]]) -> list[Future[Outputs]]:
+        """Starts the jobs, and returns once the last has begun.
+
+        Triton then hands over the next batch.
+        """
+        begun = threading.Event()
+
+        def last() -> Outputs:
+            begun.set()
+            return work[-1]()
+
+        futures = [self._pool.submit(each) for each in (*work[:-1], last)]
+        self._running = [*(each for each in self._running if not each.done()), *futures]
+        begun.wait()
+        return futures
+
+    def close(self) -> None:
+        self._pool.shutdown()

@@ -28,7 +28,8 @@ class FirstStep:
     def __init__(self, folder: Path, manifest: Manifest, name: str) -> None:
         cores, instances = usable_cores(), manifest.batching.preprocess_instances
         self._folder, self._preprocess = folder, Preprocessor(manifest)
-        # Twice its share, as Triton does not hand requests to instances evenly.
+        # It takes twice its share of the cores, as Triton does not hand requests to instances
+        # evenly.
         self._large = ThreadPoolExecutor(min(cores, 2 * math.ceil(cores / instances)), "large")
         self._huge = ThreadPoolExecutor(1, "huge")
         self._metrics = StepMetrics(name)

@@ -11,10 +11,10 @@ from boxcar.core.arrays import Array, Outputs
 from boxcar.core.cache import locked
 from boxcar.core.contract import CANDIDATES, PIXELS
 from boxcar.core.errors import RequestError
-from boxcar.core.manifest import GRAPH_FILE, Manifest
+from boxcar.core.manifest import GRAPH_FILE, LOCK_FILE, Manifest
 from boxcar.steps.cpu_detector import Job, timed
 from boxcar.steps.runtimes.onnxruntime_gpu import planned_session
-from boxcar.steps.warm_up import warm_up_batches
+from boxcar.steps.runtimes.runtime import warm_up_batches
 
 
 class GpuDetector:
@@ -24,13 +24,14 @@ class GpuDetector:
         manifest = Manifest.read(directory)
         self._max_batch = manifest.batching.max_batch
         self._image_shape = (manifest.resize.height, manifest.resize.width, 3)
-        with locked(directory):  # instances start together, and share the engine's files
+        # Instances start together, and share the engine's files.
+        with locked(directory / LOCK_FILE):
             self._session = planned_session(directory / GRAPH_FILE)
             for batch in warm_up_batches(self._max_batch):
                 self._run(np.zeros((batch, *self._image_shape), np.uint8))
 
     def start(self, batch: Sequence[Job]) -> list[Future[Outputs]]:
-        """They are all done when it returns."""
+        """Runs the batch. The futures are all done when it returns."""
         futures = [Future[Outputs]() for _ in batch]
         images, started = {}, time.monotonic()
         for future, job in zip(futures, batch, strict=True):

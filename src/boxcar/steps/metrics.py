@@ -29,7 +29,7 @@ _HISTOGRAMS: dict[str, tuple[str, Sequence[float]]] = {
     "boxcar_score": ("Scores of the objects returned", [tenth / 10 for tenth in range(1, 10)]),
 }
 _FLUSH_SECONDS = 1.0
-_MOST_CLASSES, _OTHER_CLASSES = 100, b"(others)"
+_MAX_CLASSES, _OTHER_CLASSES = 100, b"(others)"
 
 _Labels = tuple[tuple[str, str], ...]
 _Key = tuple[str, _Labels]
@@ -38,10 +38,11 @@ _WATCHED: tuple[_Key, ...] = (("boxcar_images_total", ()), ("boxcar_cut_images_t
 
 
 class StepMetrics:
-    """Each update is a round trip to Triton, so counts gather here and go over once a second.
+    """Counts locally, and passes the counts to Triton once a second, as each update is a round
+    trip.
 
-    Triton's own histograms would take one for every value. So a histogram goes over as the
-    counters that make it up, which Prometheus queries in the same way.
+    Triton's own histograms would take one for every value. So a histogram goes over as the counters
+    that make it up, which Prometheus queries in the same way.
     """
 
     def __init__(self, model: str) -> None:
@@ -77,7 +78,7 @@ class StepMetrics:
         self._add("boxcar_detections_total", len(scores))
         with self._counting:
             for label, score in zip(labels, scores, strict=True):
-                fits = label in self._classes or len(self._classes) < _MOST_CLASSES
+                fits = label in self._classes or len(self._classes) < _MAX_CLASSES
                 own = self._classes.setdefault(label if fits else _OTHER_CLASSES, [0, 0])
                 own[0] += 1
                 own[1] += score

@@ -42,7 +42,10 @@ class Postprocessor:
     def _best(
         self, candidates: Array, geometry: Geometry, options: Options
     ) -> tuple[Sequence[Row], dict[str, Array]]:
-        """NMS never drops a row for a worse one, so it can stop once it has kept enough rows."""
+        """The rows to return, and their shapes.
+
+        It looks at more candidates only if too few are kept.
+        """
         passing, count = passing_count(candidates, options), max(CROWD, options.max_detections)
         while True:
             is_all = count >= passing
@@ -80,5 +83,5 @@ def _wanted(candidates: Array, options: Options) -> Sequence[Row]:
 
 
 def _as_float32(threshold: float) -> float:
-    """So that a score sent back as the threshold keeps its own box."""
+    """Rounds a threshold as scores are, so that a score used as the threshold keeps its box."""
     return float(struct.unpack("f", struct.pack("f", threshold))[0])

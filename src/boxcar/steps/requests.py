@@ -20,7 +20,7 @@ from boxcar.core.errors import RequestError, quoted
 from boxcar.core.manifest import Manifest
 from boxcar.core.options import OptionReader, Options
 
-_LONGEST_REMEMBERED = 2000
+_MAX_REMEMBERED = 2000
 _ARRIVED = re.compile(rf'"{ARRIVED_PARAMETER}":"([0-9.]{{1,30}})"')
 
 
@@ -29,12 +29,12 @@ def version_directory(args: Mapping[str, str]) -> Path:
 
 
 def served_name(args: Mapping[str, str]) -> str:
-    """Of the step's detector."""
+    """The name of the detector that this step belongs to."""
     return Path(args["model_repository"]).name.rpartition("_")[0]
 
 
 def arrival_of(request: pb_utils.InferenceRequest) -> float:
-    """When it reached the ingress. Triton does not say, so with no ingress it is now."""
+    """When the request reached the ingress. With no ingress it is now, as Triton does not say."""
     now, stated = time.monotonic(), _ARRIVED.search(request.parameters())
     with suppress(ValueError):
         return min(now, float(stated[1])) if stated else now
@@ -49,7 +49,7 @@ def tensor(request: pb_utils.InferenceRequest, name: str) -> Array:
 
 
 def times(request: pb_utils.InferenceRequest, name: str) -> list[float] | None:
-    """An earlier step's. A client that calls this step by itself sends none."""
+    """The clock readings of an earlier step. None if this step was called by itself."""
     found = pb_utils.get_input_tensor_by_name(request, name)
     return None if found is None else list(found.as_numpy().ravel().tolist())
 
@@ -57,7 +57,7 @@ def times(request: pb_utils.InferenceRequest, name: str) -> list[float] | None:
 def respond(
     request: pb_utils.InferenceRequest, work: Callable[[], Outputs | Future[Outputs]]
 ) -> pb_utils.InferenceResponse | None:
-    """One request's answer. An exception that escaped would fail its whole batch."""
+    """Answers one request, and catches its exception, which would fail its whole batch."""
     try:
         result = work()
         if not isinstance(result, Future):
@@ -70,7 +70,7 @@ def respond(
 def respond_when_done(
     request: pb_utils.InferenceRequest, result: Future[Outputs]
 ) -> pb_utils.InferenceResponse | None:
-    """None means that it is sent later, while the step goes on to other requests."""
+    """Answers with a future's result. Returns None if the answer will be sent later."""
     request_id = _id_of(request)
     if result.done():
         return _outcome(result, request_id)
@@ -111,7 +111,7 @@ def _failure(error: BaseException, request_id: str) -> pb_utils.InferenceRespons
 
 
 class RequestOptions:
-    """Each request's own options. Clients repeat theirs, so parsed ones are remembered."""
+    """Reads each request's options. Clients repeat theirs, so parsed ones are remembered."""
 
     def __init__(self, manifest: Manifest) -> None:
         self._reader = OptionReader(manifest.labels)
@@ -123,7 +123,7 @@ class RequestOptions:
             text = _ARRIVED.sub('"x-":0', request.parameters())  # it differs each time
         except UnicodeDecodeError as error:
             raise RequestError("The options are not valid UTF-8.") from error
-        return self._remembered(text) if len(text) < _LONGEST_REMEMBERED else self._parse(text)
+        return self._remembered(text) if len(text) < _MAX_REMEMBERED else self._parse(text)
 
     def _parse(self, text: str) -> Options:
         return self._reader.read(json.loads(text or "{}"), self._defaults)

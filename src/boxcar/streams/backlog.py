@@ -17,15 +17,15 @@ from boxcar.streams.sources.capture import Connection, Live
 from boxcar.streams.tally import Cause
 from boxcar.vision.video.frame import Frame
 
-_MOST_FRAMES, _MOST_BYTES = 1000, 16 * 2**20
-_MOST_BEHIND_SECONDS = 1.0
+_MAX_FRAMES, _MAX_BYTES = 1000, 16 * 2**20
+_MAX_BEHIND_SECONDS = 1.0
 
 
 class Waiting(NamedTuple):
     live: Live
     number: int
     cause: Cause
-    """What it counts as if it is dropped."""
+    """The cause that it is counted under if it is dropped."""
 
 
 class Decoded(NamedTuple):
@@ -62,7 +62,7 @@ class Backlog:
             self._last_gap, self._keyframe_at = at - self._keyframe_at, at
             if self._needs_keyframe:
                 self._needs_keyframe, self.connection.blind_since = False, math.inf
-        elif len(self._waiting) >= _MOST_FRAMES or self._bytes > _MOST_BYTES:
+        elif len(self._waiting) >= _MAX_FRAMES or self._bytes > _MAX_BYTES:
             self.give_up()
         if self._needs_keyframe:
             self._drop(waiting.cause)
@@ -75,24 +75,25 @@ class Backlog:
             self._skip(start)
 
     def give_up(self) -> None:
-        """Drops every frame until the next keyframe, as they all build on each other."""
+        """Drops every frame until the next keyframe, because each depends on those before it."""
         self._skip(len(self._waiting))
         self._needs_keyframe = True
         self.connection.blind_since = min(self.connection.blind_since, time.monotonic())
 
     def newest(self) -> Callable[[], Decoded]:
-        """The work that gives the newest frame."""
+        """Returns the job that decodes the newest frame."""
         return self._job(len(self._waiting))
 
     def cheapest(self, asked_at: float) -> Callable[[], Decoded]:
-        """The work that gives the next frame, or none if that is too old.
+        """Returns the job that decodes the next frame, or that gives none if it is too old.
 
-        A keyframe's age is taken at `asked_at`, so that a long wait for a turn does not forfeit it.
+        A keyframe's age is taken at `asked_at`, so that a long wait for a turn does not count
+        against it.
         """
         if self._waiting:
             first = self._waiting[0].live
             now = asked_at if first.packet.is_keyframe else time.time()
-            if now - first.at > _MOST_BEHIND_SECONDS and not self._is_about_to_jump:
+            if now - first.at > _MAX_BEHIND_SECONDS and not self._is_about_to_jump:
                 self.give_up()
         return self._job(1 + (self._reordered if self._jumped else 0))
 
@@ -121,7 +122,10 @@ class Backlog:
 
 
 def _decode(connection: Connection, packets: list[Waiting], jumped: bool, held: int) -> Decoded:
-    """The last frame that these complete. The decoder holds `held` frames back to reorder them."""
+    """Decodes packets, and returns the last frame.
+
+    The decoder holds `held` back to reorder them.
+    """
     video, dropped = connection.video, list[Cause]()
     frame = source = None
     if jumped and packets:

@@ -34,16 +34,19 @@ class Decoding:
         return await asyncio.get_running_loop().run_in_executor(self._pool, job)
 
     def charge(self, seconds: float) -> None:
-        """For frames that were decoded only to reach a later one. A charge fades in a second."""
+        """Records CPU time spent decoding frames only to reach a later one.
+
+        The total decays, so that it stands for about the last second.
+        """
         now = time.monotonic()
         self._passing = self._passing * math.exp(self._charged_at - now) + seconds
         self._charged_at = now
 
     def may_catch_up(self, keyframe_gap: float) -> bool:
-        """Whether a camera that is behind may decode its way to its newest frame.
+        """Whether a camera that is behind may decode all the frames up to its newest.
 
-        On busy cores that takes time from the detector, so it gets a share, which shrinks as
-        cameras are added. It stays whole where the next keyframe would be a long time coming.
+        On busy cores that takes time from the detector, so it is limited to a share, which shrinks
+        as cameras are added. It does not shrink for a camera whose keyframes are far apart.
         """
         self.charge(0)
         rivals = 1 if keyframe_gap > _SHORT_GAP_SECONDS else max(1, self.streams / 2)
@@ -59,7 +62,7 @@ class Decoding:
 
 
 def _busy_seconds() -> float:
-    """Of the cores that this process may run on, since some fixed time."""
+    """The total busy time of the cores that this process may run on. Only differences matter."""
     own, now = os.sched_getaffinity(0), time.monotonic()
     cores = enumerate(psutil.cpu_times(percpu=True))
     return float(sum(now - times.idle - times.iowait for core, times in cores if core in own))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
-from boxcar.streams.stages.pipeline import counts_objects
 from boxcar.streams.stages.stage import Scene
 from boxcar.streams.stream import Stream
 
@@ -37,7 +36,7 @@ class Event(NamedTuple):
             "model": self.model,
             "model_version": self.version,
             **self.scene.to_dict(),
-            **({"events": events} if counts_objects(self.stream) else {}),
+            **({"events": events} if self.stream.counts_objects else {}),
             **({"still": self.still} if self.stream.motion else {}),
             "metadata": self.stream.metadata,
         }

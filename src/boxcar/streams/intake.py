@@ -21,11 +21,11 @@ class Taken(NamedTuple):
     frame: Frame
     number: int
     at: float
-    """In seconds of the system's clock."""
+    """When it was captured, in seconds of the system's clock."""
     seconds: float
-    """On the clock that its scene moves by."""
+    """Its time for tracking: its position in a recording, or else the monotonic clock."""
     position: float | None = None
-    """In seconds from a recording's start. None for a live source."""
+    """Its seconds from a recording's start. None for a live source."""
 
 
 class Intake:
@@ -40,11 +40,11 @@ class Intake:
         self._arrival = asyncio.Event()
         self._unsettled = 0
         self._due = self._asked_at = 0.0
-        self._wanted = 0  # of the live frames since the last was taken, those within `max_fps`
+        self._wanted = 0  # how many live frames within `max_fps` have come since the last was taken
         self._reader = Reader(stream, tally, self._add, self._state_changed)
 
     async def wait(self) -> bool:
-        """Until there is a frame to take. False once a recording has no more."""
+        """Waits until there is a frame to take. Returns False once a recording has no more."""
         self._reader.awaited = True
         self._reader.collect()
         while not self._has_frame:
@@ -57,7 +57,10 @@ class Intake:
         return True
 
     async def take(self) -> Taken | None:
-        """None if no picture came of it. Each frame that is taken must be settled."""
+        """Takes and decodes the next frame, or returns None.
+
+        The caller must `settle` each frame.
+        """
         self._reader.collect()
         if self._recorded:
             return self._recorded.popleft()

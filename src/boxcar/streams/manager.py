@@ -8,13 +8,13 @@ from typing import Any
 
 from boxcar.core.errors import FileError, UsageError
 from boxcar.streams.decoding import Decoding
-from boxcar.streams.detecting import Detectors, Turns
+from boxcar.streams.detector_access import Detectors, Turns
 from boxcar.streams.overlay import Overlay
 from boxcar.streams.passwords import shown
 from boxcar.streams.replicas import Replica
 from boxcar.streams.reporter import Outputs, Reporter
 from boxcar.streams.runner import Runner, Shared
-from boxcar.streams.stream import MOST_STREAMS
+from boxcar.streams.stream import MAX_STREAMS
 
 Labels = Mapping[str, Sequence[str]]
 """The class names of each served detector."""
@@ -40,7 +40,7 @@ class Streams:
         return reporter.stream.to_dict() | {"status": status}
 
     def elsewhere(self, name: str) -> str | None:
-        """A message, if a stream with this id is another replica's to read."""
+        """Returns a message if the stream with this id belongs to another replica."""
         owner = self._replica.owner(name, list(self._overlay.base))
         if owner == self._replica.ordinal:
             return None
@@ -50,13 +50,13 @@ class Streams:
         )
 
     async def put(self, name: str, given: Any, labels: Labels) -> bool:
-        """Returns whether the stream is new."""
+        """Adds or replaces a stream. Returns whether it is new."""
         async with self._editing:
             new = name not in self.runners
             if new and (elsewhere := self.elsewhere(name)):
                 raise UsageError(elsewhere)
-            if new and len(self.runners) >= MOST_STREAMS:
-                raise UsageError(f"One server takes at most {MOST_STREAMS} streams. Delete one.")
+            if new and len(self.runners) >= MAX_STREAMS:
+                raise UsageError(f"One server takes at most {MAX_STREAMS} streams. Delete one.")
             changed = self._overlay.with_stream(name, given)
             changed.stream(name).check(labels)
             await self._adopt(changed)
@@ -80,7 +80,7 @@ class Streams:
         await asyncio.gather(*(output.close() for output in self.outputs))
 
     async def _adopt(self, overlay: Overlay) -> None:
-        """The file first, so that what runs is always what a restart would run."""
+        """Writes the overlay, and only then applies it, so that a restart runs the same streams."""
         try:
             await asyncio.to_thread(overlay.write)
         except OSError as error:

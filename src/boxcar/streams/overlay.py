@@ -18,8 +18,8 @@ from boxcar.core.text_file import read_text
 from boxcar.streams.sources.source import Source
 from boxcar.streams.stream import SettingError, Stream
 
-FORMAT_VERSION = 2  # version 1 had no patches
-_MOST_DEPTH = 32
+FORMAT_VERSION = 2
+_MAX_DEPTH = 32
 
 
 class _Versioned(BaseModel):
@@ -28,7 +28,7 @@ class _Versioned(BaseModel):
 
 class _Stored(_Versioned):
     streams: dict[str, dict[str, Any] | None]
-    patches: dict[str, dict[str, Any]] = {}
+    patches: dict[str, dict[str, Any]] = {}  # may be left out, so format 1 needs no migration
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,12 @@ class Overlay:
     path: Path
     base: Mapping[str, Stream]
     changes: Mapping[str, Mapping[str, Any] | None]
-    """By id. None is a deletion, and settings without a source keep the base file's."""
+    """Whole streams' settings, by id.
+
+    None is a deletion. Without a source, the base file's stays.
+    """
     patches: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """By id, single settings that stand in for the base file's. It still gives the others."""
+    """Single settings that override the base file's, by the stream's id."""
 
     @classmethod
     def read(cls, path: Path, base: Mapping[str, Stream]) -> Overlay:
@@ -86,7 +89,7 @@ class Overlay:
         return changed
 
     def with_patch(self, name: str, patch: Any) -> Overlay:
-        """As a JSON merge patch: objects are merged, and null removes."""
+        """Applies a JSON merge patch to a stream: objects are merged, and null removes."""
         if not isinstance(patch, dict):
             raise UsageError('Send a JSON object with what changes, like {"paused": true}.')
         current = self.stream(name).to_dict()
@@ -115,7 +118,7 @@ class Overlay:
         write_atomically(self.path, json.dumps(stored, indent=2) + "\n", private=True)
 
     def remove_leftovers(self) -> None:
-        """Of a write that was killed. They hold passwords."""
+        """Deletes the partial files of a write that was killed, because they hold passwords."""
         path = self.path.resolve()
         for partial in path.parent.glob(f".{glob.escape(path.stem[:50])}.*.partial*"):
             partial.unlink(missing_ok=True)
@@ -128,7 +131,7 @@ class Overlay:
         given = self.changes[name]
         if given is not None and "source" in given:
             return Stream.of({**given, "id": name}, Source.of_network)
-        # Without its base it waits, in case the base file gets that stream back.
+        # A change to a stream that the base file no longer has is kept, in case that comes back.
         return (
             self._with_base_source(name, given) if given is not None and name in self.base else None
         )
@@ -162,7 +165,10 @@ def _reason_for(error: ValueError) -> str:
 
 
 def strict_json(text: str | bytes) -> Any:
-    """Raises ValueError also for NaN and deep nesting, which readers of the events may refuse."""
+    """Parses JSON.
+
+    NaN and deep nesting raise ValueError too, as readers of events may refuse them.
+    """
 
     def finite(number: str) -> float:
         if not math.isfinite(value := float(number)):
@@ -175,7 +181,7 @@ def strict_json(text: str | bytes) -> Any:
 
     try:
         value = json.loads(text, parse_float=finite, parse_constant=finite)
-        if depth(value) <= _MOST_DEPTH:
+        if depth(value) <= _MAX_DEPTH:
             return value
     except RecursionError:
         pass

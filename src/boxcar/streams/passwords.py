@@ -13,7 +13,10 @@ _PLAIN_PASSWORD = re.compile(r"([?&](?:pass(?:word|wd)?|pwd)=)[^&\s]+", re.IGNOR
 
 
 def masked(text: str) -> str:
-    """With only the scheme, host and port of each URL. Any other part may hold a secret."""
+    """Keeps only the scheme, host and port of each URL in a text.
+
+    Any other part may hold a secret.
+    """
     return _URL.sub(_masked_url, text)
 
 
@@ -26,7 +29,7 @@ def _masked_url(url: re.Match[str]) -> str:
 
 
 def without_passwords(value: Any) -> Any:
-    """For metadata, which its writer means to be published. A link to a map stays as it was."""
+    """Removes only the passwords from URLs. It is for metadata, which is meant to be published."""
     if isinstance(value, dict):
         return {without_passwords(key): without_passwords(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -37,5 +40,8 @@ def without_passwords(value: Any) -> Any:
 
 
 def shown(value: object) -> str:
-    """Users' text for a message. It is masked first, as cutting it short could lose the @."""
+    """Quotes users' text for a message.
+
+    It masks first, as cutting the text short could lose an @.
+    """
     return quoted(masked(str(value)))

@@ -38,6 +38,9 @@ class Replica:
         return cls(ordinal or 0, count)
 
     def owner(self, stream: str, listed: Sequence[str]) -> int:
-        """The file's streams are dealt out in turn, so that one added at its end moves no other."""
+        """The replica that reads a stream.
+
+        The file's are dealt out in turn, and others go by a hash.
+        """
         place = listed.index(stream) if stream in listed else zlib.crc32(stream.encode())
         return place % self.count

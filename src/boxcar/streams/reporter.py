@@ -9,19 +9,15 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from boxcar.client.asynchronous import Description
-from boxcar.core.errors import RequestError, UsageError
-from boxcar.streams.detecting import Answer
+from boxcar.streams.detector_access import Answer
 from boxcar.streams.event import Event
 from boxcar.streams.intake import Taken
+from boxcar.streams.pipeline import Pipeline, Thresholds
 from boxcar.streams.publisher import Publisher
-from boxcar.streams.stages.counts import Counts
 from boxcar.streams.stages.drawing import draw_scene
-from boxcar.streams.stages.pipeline import Pipeline
 from boxcar.streams.stages.stage import Occurrence, Scene
-from boxcar.streams.stages.thresholds import Thresholds
 from boxcar.streams.stores.snapshots import Snapshots
 from boxcar.streams.stores.training_frames import TrainingFrames
 from boxcar.streams.stream import Stream
@@ -40,59 +36,45 @@ class Outputs(NamedTuple):
 class Result(NamedTuple):
     answer: Answer
     description: Description
-    passes: NDArray[np.bool_] | None
-    """Which rows meet the stream's thresholds, where lower ones were asked for."""
+    thresholds: Thresholds | None
+    """The thresholds that it was detected with, if the stages wanted lower scores."""
 
 
 class Reporter:
-    """It lasts as long as the stream's id, so that tracks and counts outlive a change."""
+    """Turns a stream's answers into events.
+
+    It outlives changes, so that tracks and counts do too.
+    """
 
     def __init__(self, stream: Stream, outputs: Outputs) -> None:
-        self.stream, self._outputs = stream, outputs
-        self.tally, self._counts, self._pipeline = Tally(), Counts(), Pipeline()
+        self.tally, self.pipeline, self._outputs = Tally(), Pipeline(stream), outputs
         self.recent: deque[dict[str, Any]] = deque(maxlen=_RECENT_EVENTS)
         self._run, self._numbers = secrets.token_hex(6), count(1)
         self._last: Event | None = None
-        self._thresholds: tuple[Description, Thresholds] | None = None
-        self.adopt(stream)
+
+    @property
+    def stream(self) -> Stream:
+        return self.pipeline.stream
 
     def adopt(self, stream: Stream) -> None:
-        self._close(self._pipeline.adopt(stream))
-        self._counts.keep_only(stream)
-        self.stream, self._thresholds = stream, None
+        self._close(self.pipeline.adopt(stream))
 
     def end(self) -> None:
         """Call when its frames stop, so that every `entered` gets its `left`."""
-        self._close(self._pipeline.end())
+        self._close(self.pipeline.end())
 
     def status(self) -> dict[str, Any]:
         last_event = self.recent[-1]["id"] if self.recent else None
-        status = self.tally.to_dict() | self._counts.to_dict(self.stream)
-        return status | {"last_event": last_event}
-
-    def thresholds(self, description: Description) -> Thresholds | None:
-        """None where no stage wants lower scores. Raises `RequestError` as the detector would."""
-        self._pipeline.use_labels(description.labels)
-        # Between tiles, an unsure piece could be merged into a box that is published.
-        if (floor := self._pipeline.floor) is None or self.stream.tile:
-            return None
-        if self._thresholds is None or self._thresholds[0] is not description:
-            try:
-                options = description.options_for(self.stream.options)
-            except UsageError as error:
-                raise RequestError(str(error)) from None
-            self._thresholds = description, Thresholds(self.stream.parameters, options, floor)
-        return self._thresholds[1]
+        return self.tally.to_dict() | self.pipeline.counts() | {"last_event": last_event}
 
     def report(self, taken: Taken, result: Result, still: bool) -> None:
-        """Raises `RequestError` if a stage names a class that the detector lacks."""
-        (found, model, version, _), description, passes = result
-        self._pipeline.use_labels(description.labels)
-        scene = self._pipeline(found, taken.seconds, passes)
+        """Publishes one frame's event. Raises `RequestError` if a stage names an unknown class."""
+        (found, model, version, _), description, thresholds = result
+        self.pipeline.use_labels(description.labels)
+        scene = self.pipeline(found, taken.seconds, thresholds)
         self.tally.answered(taken.at, still)
         place = taken.number, taken.at, taken.position
         self._last = event = Event(self._id(), self.stream, *place, scene, model, version, still)
-        self._counts.add(scene.events)
         if scene.events and self.stream.snapshots:
             self._add_snapshot(event, taken.frame)
         if scene.keep and version == description.version:  # else its class names are not known
@@ -104,9 +86,11 @@ class Reporter:
         self._outputs.publisher.previews.offer(event, taken.frame)
 
     def _close(self, events: list[Occurrence]) -> None:
-        """In an event that is no frame's, and so is left out of the frames' tally."""
+        """Publishes the events that end visits.
+
+        They belong to no frame, so the tally leaves them out.
+        """
         if events and (last := self._last):
-            self._counts.add(events)
             nothing = Scene(
                 last.scene.seconds, last.scene.found[:0], np.ones(0, bool), events=events
             )
@@ -120,7 +104,7 @@ class Reporter:
         self.recent.extend(each | when for each in content.get("events", ()))
 
     def _add_snapshot(self, event: Event, frame: Frame) -> None:
-        scene, counts = event.scene, self._counts.to_dict(event.stream)
+        scene, counts = event.scene, self.pipeline.counts()
         path = self._outputs.snapshots.add(
             event.id, lambda: draw_scene(frame.pixels(), scene, event.stream, counts), self.tally
         )

@@ -21,13 +21,11 @@ from boxcar.core.errors import (
     VideoError,
 )
 from boxcar.streams.decoding import Decoding
-from boxcar.streams.detecting import Detectors, Turns
+from boxcar.streams.detector_access import Detectors, Turns, tiled_answer
 from boxcar.streams.intake import Intake, Taken
 from boxcar.streams.motion import MotionGate
 from boxcar.streams.reporter import Reporter, Result
-from boxcar.streams.stages.pipeline import tracking_of
 from boxcar.streams.stream import Stream
-from boxcar.streams.tiling import with_tiles
 from boxcar.vision.video.shrinking import shrink
 
 log = logging.getLogger(__name__)
@@ -38,7 +36,7 @@ _TRITON_IS_AWAY = "The detector is not answering just now."
 
 
 class Shared(NamedTuple):
-    """By all streams."""
+    """What all streams share."""
 
     detectors: Detectors
     turns: Turns
@@ -49,7 +47,7 @@ class _Prepared(NamedTuple):
     taken: Taken
     payload: bytes
     shrunk_for: int | None
-    """The detector's version. None where the frame is whole."""
+    """The version of the detector that it was shrunk for. None if the frame is whole."""
     still: bool
 
 
@@ -68,7 +66,7 @@ class Runner:
         return self.reporter.stream
 
     def adopt(self, stream: Stream) -> None:
-        """Its source is opened again only where the change needs that."""
+        """Takes new settings, and opens the source again only if the change needs that."""
         old = self.stream
         if stream == old:
             return
@@ -88,7 +86,10 @@ class Runner:
         self._sent.clear()
 
     def _pause_or_play(self) -> None:
-        """Paused, a recording keeps its place, and a camera is let go."""
+        """Applies `paused`.
+
+        A paused recording keeps its place, and a paused camera is disconnected.
+        """
         stream = self.stream
         self.tally.paused = stream.paused
         if stream.paused:
@@ -107,17 +108,19 @@ class Runner:
             self._worker.add_done_callback(self._report_a_crash)
 
     def _camera_lost(self) -> None:
-        """Its objects are waited for as hidden ones are, so that a hiccup counts nobody twice."""
+        """Ends the visits if the camera stays away for `patience`, so that a hiccup counts nobody
+        twice.
+        """
 
         def end_visits() -> None:
             if self.tally.state == "reconnecting":
                 self.reporter.end()
 
-        if tracking := tracking_of(self.stream):
+        if tracking := self.stream.tracking:
             asyncio.get_running_loop().call_later(tracking.patience, end_visits)
 
     def _report_a_crash(self, task: asyncio.Task[Any]) -> None:
-        """Or a fault in a stage would leave the stream silent, and shown as running."""
+        """Marks the stream as failed if one of its tasks has crashed."""
         if self._worker and not task.cancelled() and (error := task.exception()):
             log.error("Stream %s has stopped.", self.stream.id, exc_info=error)
             self.stop()
@@ -189,7 +192,7 @@ class Runner:
         return result
 
     async def _result(self, prepared: _Prepared, turn: ExitStack) -> Result | None:
-        """A recording's frame waits for a detector that is away, but not for one that fails it."""
+        """Detects in a frame. A recording's frame is sent again while the detector is away."""
         failures = 0
         while True:
             try:
@@ -213,22 +216,20 @@ class Runner:
     async def _detect(self, prepared: _Prepared) -> Result:
         model, frame, detectors = self.stream.model, prepared.taken.frame, self._shared.detectors
         description = detectors.describe(model)[1]
-        thresholds = self.reporter.thresholds(description)
+        thresholds = self.reporter.pipeline.thresholds(description)
         parameters = (thresholds or self.stream).parameters
         answer = await detectors.detect(model, prepared.payload, parameters)
-        if prepared.shrunk_for not in (None, answer.version) or answer.found.size != frame.size:
-            # Another version went live. It may need more pixels, or not know of shrunk frames.
+        if prepared.shrunk_for not in (None, answer.version):
+            # Another version went live, and it may need more pixels.
             whole = await self._shared.decoding.run(lambda: shrink(frame, None).payload())
             answer = await detectors.detect(model, whole, parameters)
         if self.stream.tile:
             pixels = partial(self._shared.decoding.run, frame.pixels)
             send = partial(detectors.detect, model, options=parameters)
-            answer = await with_tiles(
+            answer = await tiled_answer(
                 answer, self.stream.tile, pixels, send, description, parameters
             )
-        return Result(
-            answer, description, thresholds.passed_by(answer.found) if thresholds else None
-        )
+        return Result(answer, description, thresholds)
 
     def _report_fault(self, message: str, failing: bool = True) -> None:
         if self.tally.detector_error is None or (failing and not self.tally.failing):

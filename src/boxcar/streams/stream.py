@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
-    ConfigDict,
     Field,
     PlainValidator,
     StringConstraints,
@@ -21,26 +21,36 @@ from pydantic import (
     with_config,
 )
 
-from boxcar.core.contract import DEFAULT_NAME, SMALLEST_TILE, without_staged
+from boxcar.core.contract import DEFAULT_NAME, MIN_TILE_SIDE, without_staged
 from boxcar.core.errors import RequestError, UsageError, nearest
 from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters, folded, truth
 from boxcar.streams.motion import Motion
 from boxcar.streams.passwords import shown, without_passwords
-from boxcar.streams.setting_faults import PARTS, key_of, message_for, part_named
+from boxcar.streams.setting_fields import (
+    FROM_TEXT,
+    NO_OTHER_KEYS,
+    declared,
+    key_of,
+    message_for,
+    part_named,
+    takes,
+)
 from boxcar.streams.sources.source import Source
 from boxcar.streams.sources.tls import Tls, certificates_in
 from boxcar.streams.stages.settings import (
     Collecting,
+    Line,
     Lines,
     Tracking,
+    Truth,
+    Zone,
     Zones,
     labels_of,
     without_nulls,
 )
 
-MOST_STREAMS = 256
-_MOST_METADATA_BYTES = 16_384
-_READ_ANEW = ("source", "model", "options", "max_fps", "certificate", "verify_tls", "motion")
+MAX_STREAMS = 256
+_MAX_METADATA_BYTES = 16_384
 
 
 class SettingError(UsageError):
@@ -50,7 +60,9 @@ class SettingError(UsageError):
 
 
 def _source(value: Any, info: ValidationInfo) -> Source:
-    """The context is a function that reads a source, as far as this caller is trusted."""
+    """Reads a source with the function in the context, which depends on how far the caller is
+    trusted.
+    """
     if not (isinstance(value, str) and value.strip()):
         raise UsageError("source must be one line of text.")
     assert info.context is not None
@@ -68,9 +80,9 @@ def _known_options(options: dict[str, Any]) -> Any:
 
 
 def _small_metadata(value: Any) -> Any:
-    if len(json.dumps(value)) > _MOST_METADATA_BYTES:
+    if len(json.dumps(value)) > _MAX_METADATA_BYTES:
         raise UsageError(
-            f"metadata goes in every event, so keep it to {_MOST_METADATA_BYTES} bytes."
+            f"metadata goes in every event, so keep it to {_MAX_METADATA_BYTES} bytes."
         )
     return without_passwords(value)
 
@@ -84,76 +96,73 @@ def _settings_or_truth(value: Any) -> Any:
         return value
 
 
-def _truth(value: Any, info: ValidationInfo) -> bool:
-    return truth(str(info.field_name), value)
+def _usable_in_a_url(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise UsageError(
+            f"the id {shown(name)} cannot stand in a URL. Use up to 64 letters, digits, '.', '_' "
+            "and '-'."
+        )
+    return name
 
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-_Id = Annotated[_Text, StringConstraints(pattern=r"^\w[\w.-]{0,63}$")]
-_Source = Annotated[
-    Source,
-    PlainValidator(_source, json_schema_input_type=str),
-    Field(description="A network URL. Left out, the stream keeps the one it has."),
-]
-_Options = Annotated[dict[str, Any], AfterValidator(_known_options)]
-# Read from its text, or `true` would count as 1.
-_Rate = Annotated[float, Field(ge=0.0001, le=1000), BeforeValidator(str)]
-_Tile = Annotated[
-    int,
-    Field(ge=SMALLEST_TILE, le=2**16, description="Also look at tiles of this many pixels."),
-    BeforeValidator(str),
-]
-_Metadata = Annotated[
-    Any, AfterValidator(_small_metadata), Field(description="It comes back in each event.")
-]
+_Source = Annotated[Source, PlainValidator(_source, json_schema_input_type=str)]
 _Certificate = Annotated[str, BeforeValidator(lambda value: certificates_in(str(value)))]
-_OR_TRUTH = BeforeValidator(_settings_or_truth, json_schema_input_type=bool | dict[str, Any] | None)
-_Motion = Annotated[
-    Motion | None,
-    _OR_TRUTH,
-    Field(description="With it, a still picture keeps its objects and is not detected again."),
-]
-_Truth = Annotated[bool, BeforeValidator(_truth)]
 _Publish = Annotated[Literal["frames", "events"], BeforeValidator(lambda v: str(v).strip().lower())]
+_OR_TRUTH = BeforeValidator(_settings_or_truth, json_schema_input_type=bool | dict[str, Any] | None)
 
 
-@with_config(ConfigDict(extra="forbid", regex_engine="python-re"))
+@with_config(NO_OTHER_KEYS)
 @dataclass(frozen=True)
 class Stream:
     """A camera or a video, and what to detect in it."""
 
-    id: _Id
-    source: _Source
-    model: _Text | None = None
-    options: _Options = field(default_factory=dict)
-    max_fps: _Rate | None = None
-    metadata: _Metadata = field(default_factory=dict)
-    certificate: _Certificate | None = None
-    verify_tls: _Truth = True
-    motion: _Motion = None
-    track: Annotated[Tracking | None, _OR_TRUTH] = None
-    zones: Zones = field(default_factory=dict)
-    lines: Lines = field(default_factory=dict)
-    publish: _Publish = "frames"
-    snapshots: _Truth = False
-    collect: Annotated[Collecting | None, _OR_TRUTH] = None
-    paused: _Truth = False
-    tile: _Tile | None = None
+    id: Annotated[_Text, AfterValidator(_usable_in_a_url)] = takes("one line of text")
+    source: _Source = takes("a network URL, or left out to keep the one it has", reopens=True)
+    model: _Text | None = takes("a detector's name", None, reopens=True)
+    options: Annotated[dict[str, Any], AfterValidator(_known_options)] = takes(
+        "names with values, such as confidence: 0.5", {}, reopens=True
+    )
+    max_fps: Annotated[float, Field(ge=0.0001, le=1000), FROM_TEXT] | None = takes(
+        "a number above 0, like 5 or 0.5", None, reopens=True
+    )
+    metadata: Annotated[Any, AfterValidator(_small_metadata)] = takes(
+        "anything, which comes back in each event", {}
+    )
+    certificate: _Certificate | None = takes("a certificate in PEM", None, reopens=True)
+    verify_tls: Truth = takes("true or false", True, reopens=True)
+    motion: Annotated[Motion | None, _OR_TRUTH] = takes(
+        "true, false, or settings such as {refresh: 5}", None, Motion, reopens=True
+    )
+    track: Annotated[Tracking | None, _OR_TRUTH] = takes(
+        "true, false, or settings such as {patience: 5}", None, Tracking
+    )
+    zones: Zones = takes("names, each with its settings, like door: {polygon: [...]}", {}, Zone)
+    lines: Lines = takes("names, each with its settings, like gate: {points: [...]}", {}, Line)
+    publish: _Publish = takes("frames or events", "frames")
+    snapshots: Truth = takes("true or false", False)
+    collect: Annotated[Collecting | None, _OR_TRUTH] = takes(
+        "rules such as {unsure: true, classes: [dog]}", None, Collecting
+    )
+    paused: Truth = takes("true or false", False)
+    tile: Annotated[int, Field(ge=MIN_TILE_SIDE, le=2**16), FROM_TEXT] | None = takes(
+        f"a tile's side in pixels, {MIN_TILE_SIDE} or more", None
+    )
 
     @classmethod
     def of(cls, given: Mapping[str, Any], read_source: Callable[[str], Source]) -> Stream:
         present = {
-            key: value for key, value in given.items() if value is not None or key not in KEYS
+            key: value for key, value in given.items() if value is not None or key not in _DECLARED
         }
         try:
             return _VALIDATOR.validate_python(present, context=read_source)
         except ValidationError as error:
             # A misspelt name comes first, as it explains a setting that is missing.
             first = min(error.errors(), key=lambda fault: not fault["type"].startswith("unexpect"))
-            raise SettingError(key_of(first), message_for(first, KEYS)) from None
+            raise SettingError(key_of(first), message_for(first, cls)) from None
 
     def check(self, labels: Mapping[str, Sequence[str]]) -> None:
-        """Against the class names of each served detector."""
+        """Checks the model, the options and the classes against the detectors that are served."""
         with about("model"):
             own = labels[served_model(self.model, list(labels))]
         with about("options"):
@@ -161,7 +170,7 @@ class Stream:
         self.check_classes(own, kept)
 
     def check_classes(self, labels: Sequence[str], kept: Sequence[int]) -> None:
-        """That its stages name only classes which the detector has, and the options keep."""
+        """Checks that the stages name only classes which the detector has, and the options keep."""
         named: dict[tuple[str, ...], tuple[str, ...]]
         named = {
             ("zones", name): zone.classes for name, zone in self.zones.items() if not zone.ignore
@@ -179,8 +188,9 @@ class Stream:
                     )
 
     def is_read_as(self, other: Stream) -> bool:
-        """Whether the two differ only in what is made of the detections, and in being paused."""
-        return all(getattr(self, key) == getattr(other, key) for key in _READ_ANEW)
+        """Whether the two read and detect alike, so that a change needs no new connection."""
+        keys = (key for key, each in _DECLARED.items() if each["reopens"])
+        return all(getattr(self, key) == getattr(other, key) for key in keys)
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -188,27 +198,39 @@ class Stream:
 
     @property
     def period(self) -> float:
-        """The least seconds between two frames."""
+        """The shortest time between two frames, in seconds."""
         return 1 / self.max_fps if self.max_fps else 0
+
+    @property
+    def counts_objects(self) -> bool:
+        return bool(self.lines) or any(not zone.ignore for zone in self.zones.values())
+
+    @property
+    def tracking(self) -> Tracking | None:
+        """The tracker's settings, or None.
+
+        Zones and lines need tracks, so they turn tracking on.
+        """
+        return self.track or (Tracking() if self.counts_objects else None)
 
     @property
     def tls(self) -> Tls:
         return Tls(self.certificate, self.verify_tls)
 
     def to_dict(self) -> dict[str, Any]:
-        """Without secrets."""
+        """The settings as plain values, without secrets."""
         plain: dict[str, Any] = json.loads(
             json.dumps(vars(self) | {"source": None}, default=asdict)
         )
         return plain | {"source": self.source.shown}
 
 
-KEYS = tuple(each.name for each in fields(Stream))
+_DECLARED = declared(Stream)
 _VALIDATOR = TypeAdapter(Stream)
 
 
 def served_model(asked: str | None, served: Sequence[str]) -> str:
-    """Unless one is asked for, the only detector, or the one with the default name."""
+    """The detector to use: the one asked for, or the only one, or the one with the default name."""
     live = without_staged(served)
     name = asked or (live[0] if len(live) == 1 else DEFAULT_NAME)
     if name not in served:
@@ -222,7 +244,7 @@ def about(key: str, *name: str) -> Iterator[None]:
     try:
         yield
     except (UsageError, RequestError) as error:
-        prefix = f"{part_named(key, *name)}: " if key in PARTS else ""
+        prefix = f"{part_named(key, *name)}: " if _DECLARED[key]["parts"] else ""
         raise SettingError("/".join([key, *name]), f"{prefix}{error}") from None
 
 

@@ -16,12 +16,15 @@ _RATE_SECONDS = 5.0
 
 
 def _nothing_dropped() -> Counter[str]:
-    return Counter(dict.fromkeys((*get_args(Cause), *SINKS), 0))
+    return Counter(dict.fromkeys((*get_args(Cause), *(sink.sink_name for sink in SINKS)), 0))
 
 
 @dataclass
 class Tally:
-    """read = published + quiet + dropped + pending, always. Only the event loop changes it."""
+    """A stream's counts, in which read = published + quiet + dropped + pending.
+
+    Only the event loop changes it.
+    """
 
     state: State = "connecting"
     paused: bool = False
@@ -30,20 +33,20 @@ class Tally:
     failing: bool = False
     """Whether the last frame got no answer, for any reason but an overload."""
     output_errors: dict[str, str] = field(default_factory=dict)
-    """By the name of each sink or store that refuses what this stream gives it."""
+    """The error of each sink or store that refuses what this stream gives it, by name."""
     read: int = 0
     published: int = 0
     quiet: int = 0
     """Frames in which nothing happened, on a stream that publishes only events."""
     dropped: Counter[str] = field(default_factory=_nothing_dropped)
-    """By cause, or by the name of the sink that lost the event."""
+    """Dropped frames, by cause or by the name of the sink that lost the event."""
     still: int = 0
     """Frames whose event needed no detection."""
     stored: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """By store, what became of the frames that it was given."""
     reconnects: int = 0
     lag_seconds: float | None = None
-    """From the last frame's capture to its event."""
+    """The time from the last frame's capture to its event."""
     _answered_at: float | None = None
     _answered: deque[float] = field(default_factory=deque)
     _since: float = field(default_factory=time.monotonic)

@@ -21,7 +21,10 @@ class Bitmap(NamedTuple):
 
 
 def encode_bmp(bgr: Array, shrunk_from: tuple[int, int] | None = None) -> bytes:
-    """With `shrunk_from`, a width and a height, the server answers in that image's pixels."""
+    """Encodes a BMP.
+
+    With `shrunk_from`, a width and a height, the server answers in those pixels.
+    """
     height, width = bgr.shape[:2]
     rows = np.ascontiguousarray(bgr).reshape(height, -1)
     if padding := -rows.shape[1] % 4:

@@ -7,7 +7,7 @@ import numpy as np
 
 from boxcar.core.arrays import Array, Pixels
 
-_CELLS = 4  # a side. Nothing else of the object is kept, so no filter can bring it back
+_CELLS = 4  # on each side. Nothing else of the object is kept, so no filter can bring it back
 _MARGIN = 0.05  # of a side, as a box seldom holds all of its object
 
 

@@ -24,7 +24,7 @@ class OpenedImage(NamedTuple):
     """An image within the limits, of which only the header has been read."""
 
     pixels: int
-    """How many the decoder will have to hold."""
+    """How many pixels the decoder will have to hold."""
     decode: Callable[[], Picture]
     seconds: float
     """Roughly what decoding it takes on one core."""
@@ -39,9 +39,10 @@ def decode(
 def open_image(
     payload: bytes, limits: Limits, resize: Resize | None = None, stretch: bool = False
 ) -> OpenedImage:
-    """With `resize`, a large JPEG is decoded no larger than that resizing needs.
+    """Reads an image's header, and checks it against the limits.
 
-    With `stretch`, a deep picture that would come out flat in 8 bits gets its contrast back.
+    With `resize`, a large JPEG will be decoded no larger than that needs. With `stretch`, a picture
+    of more than 8 bits that would come out flat gets its contrast back.
     """
     data, file_format = unwrap(payload, limits.max_image_bytes)
     if file_format == "JPEG":

@@ -2,20 +2,25 @@
 
 import colorsys
 import math
+import subprocess
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from boxcar.core.arrays import Pixels
 from boxcar.core.detections import Detections
-from boxcar.vision.fonts import font_for
 from boxcar.vision.tasks.registry import task_of
 from boxcar.vision.tasks.task import Colour
 
 Rectangle = tuple[float, float, float, float]
 
 _GOLDEN_RATIO = 0.618034  # steps of this keep neighbouring ids' hues far apart
-_SMALLEST_TEXT = 11
+_MIN_TEXT = 11
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+
+# Where fontconfig is absent, as on macOS, Windows and slim containers. Pillow searches for these.
+_WIDE_FONTS = ("Arial Unicode.ttf", "msyh.ttc", "NotoSansCJK-Regular.ttc", "DejaVuSans.ttf")
 
 
 def draw(pixels: Pixels, detections: Detections) -> Pixels:
@@ -27,7 +32,7 @@ def draw(pixels: Pixels, detections: Detections) -> Pixels:
     task_of(detections).draw(image, detections, colours, max(1, round(side / 300)))
 
     boxes = (detections.boxes * np.tile(scale, 2)).tolist()
-    size = max(_SMALLEST_TEXT, round(side / 45))
+    size = max(_MIN_TEXT, round(side / 45))
     taken: list[Rectangle] = []
     tags = []
     for box, colour, label, class_id, score in zip(
@@ -45,7 +50,7 @@ def draw(pixels: Pixels, detections: Detections) -> Pixels:
 
 
 def colour_of(class_id: int) -> Colour:
-    """Light enough for black text."""
+    """A class's colour, which is light enough for black text."""
     hue = (0.13 + class_id * _GOLDEN_RATIO) % 1
     red, green, blue = (round(255 * part) for part in colorsys.hls_to_rgb(hue, 0.68, 1))
     return red, green, blue
@@ -54,7 +59,7 @@ def colour_of(class_id: int) -> Colour:
 def _place(
     box: list[float], width: float, height: float, image: tuple[int, int], taken: list[Rectangle]
 ) -> Rectangle:
-    """Above the box, or at another of its edges where that would hide a better label."""
+    """Places a label above its box, or at another edge if it would hide a better one."""
     left = max(0, min(box[0], image[0] - width))
     tops = (box[1] - height, box[1], box[3] - height, box[3])
     inside = [max(0, min(top, image[1] - height)) for top in tops]
@@ -64,3 +69,29 @@ def _place(
 
 def _overlap(a: Rectangle, b: Rectangle) -> float:
     return max(0, min(a[2], b[2]) - max(a[0], b[0])) * max(0, min(a[3], b[3]) - max(a[1], b[1]))
+
+
+@lru_cache(maxsize=512)
+def font_for(label: str, size: int) -> Font | None:
+    """A font that has the label's letters, or None if none is installed."""
+    if label.isascii():
+        return ImageFont.load_default(size)
+    for name in (*_installed_for(label), *_WIDE_FONTS):
+        try:
+            font = ImageFont.truetype(name, size)
+        except OSError:
+            continue
+        missing = bytes(font.getmask("\U0010fffd"))
+        if all(letter.isspace() or bytes(font.getmask(letter)) != missing for letter in label):
+            return font
+    return None
+
+
+@lru_cache(maxsize=512)
+def _installed_for(label: str) -> list[str]:
+    letters = " ".join(f"{ord(letter):x}" for letter in sorted(set(label)))
+    command = ["fc-match", "--format=%{file}", f"sans:charset={letters}"]
+    try:
+        return [subprocess.run(command, capture_output=True, text=True, timeout=10).stdout]
+    except (OSError, subprocess.SubprocessError):
+        return []

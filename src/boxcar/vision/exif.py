@@ -1,4 +1,4 @@
-"""The one EXIF field that matters."""
+"""Reading an image's orientation from its EXIF block."""
 
 import struct
 
@@ -7,7 +7,7 @@ _INTEGER_TYPES = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}
 
 
 def orientation_of(exif: bytes) -> int:
-    """1 to 8; 1 where the block has none. Damage to any other field does not matter."""
+    """Returns 1 to 8, and 1 if the block has none. Damage to any other field does not matter."""
     tiff = exif.removeprefix(b"Exif\0\0")
     order = {b"II": "<", b"MM": ">"}.get(tiff[:2])
     if order is None:

@@ -12,19 +12,19 @@ from boxcar.core.errors import RequestError, needs_extra, quoted
 from boxcar.core.manifest import Limits
 from boxcar.vision.bitmap import encode_bmp, swap_red_and_blue
 
-_LARGEST_UNCOMPRESSED = 40 * 2**20  # a 12-megapixel picture; well within the default limit
+_MAX_UNCOMPRESSED = 40 * 2**20  # a 12-megapixel picture; well within the default limit
 _LOCAL_LIMITS = Limits(max_image_bytes=2**31, max_pixels=2**30)
 
 
 def as_payload(image: Any, channel_order: str = "rgb") -> bytes:
-    """What to send. Files go as they are, and pixels without loss."""
+    """The bytes to send for an image. A file goes as it is, and pixels go without loss."""
     if (content := _file_content(image)) is not None:
         return content
     if isinstance(image, np.ndarray) and channel_order == "bgr":
         bgr = _three_channels(image)
     else:
         bgr = swap_red_and_blue(as_rgb(image, channel_order))
-    if bgr.size <= _LARGEST_UNCOMPRESSED:
+    if bgr.size <= _MAX_UNCOMPRESSED:
         return encode_bmp(bgr)
     return cv2.imencode(".png", bgr)[1].tobytes()
 

@@ -16,8 +16,8 @@ _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BASELINE_FRAMES = (0xC0, 0xC1)
 _DECODABLE_FRAMES = (*_BASELINE_FRAMES, 0xC2, 0xC9, 0xCA)  # progressive, and arithmetic coding
 _SCAN, _EXIF = 0xDA, 0xE1
-_MOST_SEGMENTS = 10_000
-_MOST_SCANS = 500  # encoders write about ten; each costs a pass over the whole picture
+_MAX_SEGMENTS = 10_000
+_MAX_SCANS = 500  # encoders write about ten; each costs a pass over the whole picture
 _REDUCED = {
     1: 0,
     2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
@@ -42,7 +42,7 @@ def read_header(data: bytes) -> JpegHeader:
     frame: tuple[int, int, int, bool] | None = None
     exif = b""
     at = 2
-    for _ in range(_MOST_SEGMENTS):
+    for _ in range(_MAX_SEGMENTS):
         at = data.find(b"\xff", at)
         if at < 0 or at + 10 > len(data):
             raise ImageError("damaged", _DAMAGED if data.endswith(_END) else _TRUNCATED)
@@ -69,15 +69,18 @@ def read_header(data: bytes) -> JpegHeader:
 
 
 def decode_jpeg(data: bytes, header: JpegHeader, reduction: int) -> Pixels:
-    """The stored pixels at 1/reduction of their size. Refuses a picture that was cut short."""
+    """Decodes the stored pixels at 1/reduction of their size.
+
+    Refuses a picture that was cut short.
+    """
     end = len(data) - 2 if data.endswith(_END) else data.find(_END, header.scan_start)
     if not header.baseline:
         if end < 0:
             raise ImageError("damaged", _TRUNCATED)
         first_end = data.find(_END, header.scan_start)
-        if data.count(b"\xff\xda", header.scan_start, first_end) > _MOST_SCANS:
+        if data.count(b"\xff\xda", header.scan_start, first_end) > _MAX_SCANS:
             raise ImageError(
-                "too_large", f"The JPEG has more than {_MOST_SCANS} scans. Export it again."
+                "too_large", f"The JPEG has more than {_MAX_SCANS} scans. Export it again."
             )
     # A broken download may end in the zeros that its space was reserved with.
     pixels = _decode(data if end >= 0 else data.rstrip(b"\0") + _END, reduction)
@@ -106,7 +109,7 @@ def _stops_at(data: bytes, header: JpegHeader) -> int:
 
 
 def _ran_out_of_data(data: bytes, header: JpegHeader, reduction: int, pixels: Pixels) -> bool:
-    """Tells filler from a picture that is grey: only a starved decoder reads bytes added."""
+    """Whether grey rows are libjpeg's filler: they change if more bytes are added to the file."""
     restarts = b"".join(b"\x55" * 64 + bytes([0xFF, 0xD0 + number]) for number in range(8))
     extended = _decode(data[: _stops_at(data, header)] + restarts + _END, reduction)
     return extended is None or not np.array_equal(pixels, extended)

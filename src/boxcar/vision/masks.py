@@ -1,4 +1,4 @@
-"""A mask's edges in the image, straight from its few logits.
+"""A mask's edges in the image, straight from its logits, and its outline.
 
 Enlarging the logits would cost as many operations as the box has pixels. But between two of their
 rows, a column's values lie on a line, so where they cross 0 is one division.
@@ -6,17 +6,26 @@ rows, a column's values lie on a line, so where they cross 0 is one division.
 
 import math
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from boxcar.core.arrays import Array
 from boxcar.core.geometry import Box, Geometry
 from boxcar.core.prototypes import Prototypes
 
 _NO_EDGES = np.zeros(0, np.int64)
+# At twice the size, an outline runs a quarter of a pixel inside the mask's edge. That gives the
+# same mask to readers that fill by pixel centres (COCO) and to those that round down (YOLO).
+_SCALE = 2
+_MAX_COMPARED = 256  # points of each side, in the search for the shortest bridge
 
 
 def mask_edges(prototypes: Prototypes, weights: Array, box: Box, geometry: Geometry) -> Array:
-    """Those of the bilinear enlargement, above 0 and within the box. See `core.rle`."""
+    """The edges of the area within the box where the enlarged logits are above 0.
+
+    See `core.rle`.
+    """
     left, top, right, bottom = map(math.ceil, box)
     if left >= right or top >= bottom:
         return _NO_EDGES
@@ -52,7 +61,7 @@ def mask_edges(prototypes: Prototypes, weights: Array, box: Box, geometry: Geome
 
 
 def weighted(values: Array, weights: Array) -> Array:
-    """A model that gives each query a mask of its own has one weight, among hundreds."""
+    """The prototypes' weighted sum. It skips weights of 0, which is all but one in some models."""
     used = np.flatnonzero(weights)
     if len(used) == 1:
         return np.asarray(values[..., used[0]] * weights[used[0]])
@@ -73,7 +82,7 @@ class _Axis:
         self._highest = max(min(last - 0.5 - margin, cells - 1), self._lowest)
 
     def bends(self, first: int, last: int) -> Array:
-        """From one pixel to another, the places between which the enlargement is straight."""
+        """The places from one pixel to another between which the enlargement is linear."""
         start, stop = (self._cell(pixel) for pixel in (first, last))
         whole = range(math.floor(start) + 1, math.ceil(stop))
         cells = np.array([start, *whole, stop])
@@ -81,7 +90,9 @@ class _Axis:
         return np.concatenate([[first], inner, [last]])
 
     def between(self, pixels: Array) -> tuple[slice, Array, Array]:
-        """The cells that these read, and of those each one's first and the next one's share."""
+        """The cells that these pixels read, and for each pixel its first cell and the next one's
+        share.
+        """
         cells = (pixels * self._step + self._start).clip(self._lowest, self._highest)
         lower = cells.astype(np.intp)
         used = slice(int(lower[0]), int(lower[-1]) + 2)
@@ -97,3 +108,27 @@ def _mixed(rows: Array, lower: Array, share: Array) -> Array:
     mixed *= share
     mixed += first
     return mixed
+
+
+def outline_of(mask: NDArray[np.bool_]) -> Array:
+    """A mask as one closed outline, [points, 2], which is all that a line of YOLO labels can hold.
+
+    Each hole and each further piece is reached by a bridge, there and back.
+    """
+    if not mask.any():
+        return np.empty((0, 2))
+    enlarged = mask.view(np.uint8).repeat(_SCALE, axis=0).repeat(_SCALE, axis=1)
+    contours = cv2.findContours(enlarged, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+    outline, *rings = sorted((contour[:, 0] for contour in contours), key=len, reverse=True)
+    for ring in rings:
+        here, there = _nearest_points(outline, ring)
+        detour = (ring[there:], ring[: there + 1])
+        outline = np.concatenate([outline[: here + 1], *detour, outline[here:]])
+    return np.asarray((outline + 0.5) / _SCALE)
+
+
+def _nearest_points(first: Array, second: Array) -> tuple[int, int]:
+    steps = [len(points) // _MAX_COMPARED + 1 for points in (first, second)]
+    distances = np.linalg.norm(first[:: steps[0], None] - second[:: steps[1]], axis=2)
+    here, there = np.unravel_index(distances.argmin(), distances.shape)
+    return int(here) * steps[0], int(there) * steps[1]

@@ -17,7 +17,7 @@ _CLASS_STRIP = 2.0**20  # far wider than any input, and leaves doubles their pre
 def suppress(
     rows: Sequence[Row], iou: float, across_classes: bool, aliases: Aliases = _NO_ALIASES
 ) -> Sequence[Row]:
-    """The rows that stay, of rows that come best first."""
+    """Returns the rows that NMS keeps. They must come best first."""
     if len(rows) < 2:
         return rows
     # Each class is moved to a strip of its own, so that one pass serves them all.
@@ -39,7 +39,7 @@ def aliases_in(labels: Sequence[str]) -> Aliases:
 
 
 def suppress_aliases(rows: Sequence[Row], iou: float, aliases: Aliases) -> Sequence[Row]:
-    """For a detector that needs no NMS, but cannot know that two of its classes are one."""
+    """Runs NMS only among classes that share a name, for a detector that needs no other NMS."""
     kept: list[Row] = []
     kept_by_name: dict[int, list[Row]] = {}
     for row in rows:

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,7 +13,6 @@ from PIL import Image, ImageFile, UnidentifiedImageError, features
 
 from boxcar.core.arrays import Array, Pixels
 from boxcar.core.errors import ImageError
-from boxcar.vision.depth import FLAT_SHARE, window_for
 from boxcar.vision.exif import orientation_of
 from boxcar.vision.picture import Picture
 from boxcar.vision.truncation import is_cut_short
@@ -20,6 +20,10 @@ from boxcar.vision.truncation import is_cut_short
 _NAMES = {"HEIF": "HEIC", "WEBP": "WebP"}
 _PNG_PICTURE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _STRIP_PIXELS = 2**20  # converting a picture whole would hold several copies of it at once
+_MEASURED_SAMPLES = 1_000_000
+_OUTLIERS_PERCENT = 0.1  # hot and dead pixels must not set the range
+_NO_DATA = -9999  # maps and elevation models mark their gaps with this, or with less
+FLAT_SHARE = 0.25
 
 
 def read_header(data: bytes, file_format: str) -> ImageFile.ImageFile:
@@ -37,7 +41,7 @@ def read_header(data: bytes, file_format: str) -> ImageFile.ImageFile:
 
 
 def decode_file(image: ImageFile.ImageFile, data: bytes, stretch: bool) -> Picture:
-    """`image` is what `read_header` gave for `data`. It is closed, to free its own pixels."""
+    """Decodes what `read_header` gave for `data`, and closes it to free its own pixels."""
     with _refusing(data, str(image.format)), closing(image):
         # Pillow keeps only the upper byte of 16-bit colour.
         deep_colour = image.mode == "RGB" and any(";16" in str(tile.args) for tile in image.tile)
@@ -48,13 +52,16 @@ def decode_file(image: ImageFile.ImageFile, data: bytes, stretch: bool) -> Pictu
 
 
 def first_frame(image: Image.Image) -> Picture:
-    """Of an image that the caller opened, and keeps."""
+    """The first frame of an image that the caller has opened, and still owns."""
     picture, orientation = _as_stored(image, stretch=True)
     return picture.upright(orientation)
 
 
 def lift_pillow_limit() -> None:
-    """For processes of our own: a detector's limit replaces Pillow's, which users cannot raise."""
+    """Turns Pillow's limit on pixels off, in boxcar's own processes.
+
+    A detector's limit replaces it.
+    """
     Image.MAX_IMAGE_PIXELS = None
 
 
@@ -161,3 +168,37 @@ def _deep_grey(image: Image.Image, stretch: bool) -> Array:
     if "transparency" in image.info:
         grey[samples == image.info["transparency"]] = 255
     return grey
+
+
+class Window(NamedTuple):
+    """The samples that become black and white."""
+
+    black: float
+    white: float
+
+    def levels(self, samples: Array) -> Array:
+        shifted = np.nan_to_num(samples.astype(np.float32) - np.float32(self.black))
+        scaled = shifted.clip(0, self.white - self.black) * (255 / (self.white - self.black))
+        return np.asarray(scaled.round(), np.uint8)
+
+
+def window_for(samples: Array, stretch: bool) -> Window:
+    """Chooses the samples for black and white: the type's full scale or, with `stretch`, the part
+    used.
+
+    Thermal cameras and 12-bit sensors use so little of it that scaling alone leaves a flat grey.
+    """
+    measured = samples.ravel()[:: 1 + samples.size // _MEASURED_SAMPLES]
+    measured = measured[np.isfinite(measured) & (measured > _NO_DATA)]
+    if not measured.size:
+        return Window(0, 1)
+    brightest = float(measured.max())
+    if samples.dtype.kind == "f":
+        full = next((top for top in (1, 255) if brightest <= top), max(65535, brightest))
+    else:
+        full = max(65535, brightest)
+    if stretch:
+        low, high = np.percentile(measured, (_OUTLIERS_PERCENT, 100 - _OUTLIERS_PERCENT)).tolist()
+        if low < high and high - max(low, 0) < FLAT_SHARE * full:
+            return Window(low, high)
+    return Window(0, full)

@@ -50,7 +50,7 @@ def is_image(data: bytes) -> bool:
 
 
 def unwrap(payload: bytes, max_bytes: int) -> tuple[bytes, str]:
-    """The file inside `payload`, and its format told by content."""
+    """Returns the file inside `payload`, and its format, which is told by its content."""
     data = payload
     match = _IMAGE.match(data)
     if match is None:

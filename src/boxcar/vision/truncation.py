@@ -12,7 +12,7 @@ from typing import IO
 Read = Callable[[int, int], bytes]
 """Gives up to a number of bytes from an offset."""
 
-_MOST_CHUNKS = 1_000_000
+_MAX_CHUNKS = 1_000_000
 # Phones and dashcams append data of their own, which must not be read as a box.
 _MEDIA_BOXES = (b"ftyp", b"meta", b"moov", b"moof", b"mdat")
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
@@ -22,7 +22,7 @@ _TS_SYNC = b"\x47"
 
 
 def is_cut_short(file: IO[bytes]) -> bool:
-    """False also for a format that declares no length."""
+    """Whether the file ends too early. It is False for a format that declares no length."""
     size = file.seek(0, io.SEEK_END)
 
     def read(offset: int, count: int) -> bytes:
@@ -57,7 +57,7 @@ def _check_for(head: bytes) -> Callable[[Read, int], bool]:
 def _iso_media(read: Read, size: int) -> bool:
     """MP4, MOV, 3GP, HEIC and AVIF."""
     at, has_media = 0, False
-    for _ in range(_MOST_CHUNKS):
+    for _ in range(_MAX_CHUNKS):
         if at + 8 > size:
             return not has_media
         length, kind = struct.unpack(">I4s", read(at, 8))
@@ -104,7 +104,10 @@ def _asf(read: Read, size: int) -> bool:
 
 
 def _flv(read: Read, size: int) -> bool:
-    """Every tag is followed by its own length, so a whole file ends with that of its last tag."""
+    """Checks FLV.
+
+    Each tag is followed by its own length, so a whole file ends with its last tag's.
+    """
     (length,) = struct.unpack(">I", read(max(0, size - 4), 4))
     if length + 4 > size:
         return True
@@ -112,7 +115,7 @@ def _flv(read: Read, size: int) -> bool:
 
 
 def _transport_stream(read: Read, size: int) -> bool:
-    """It declares no length, but comes in packets of one size."""
+    """Checks MPEG-TS, which declares no length but comes in packets of one size."""
     for packet, sync in ((188, 0), (192, 4)):
         if all(read(sync + number * packet, 1) == _TS_SYNC for number in range(5)):
             return size % packet != 0

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from boxcar.core.detections import Detections
 from boxcar.core.skeletons import skeleton_of
@@ -24,7 +26,7 @@ def labels_of(found: Detections) -> str:
 
 
 def description_of(labels: Sequence[str], found: Detections) -> str:
-    """Its paths start from its own folder, so that the dataset can move."""
+    """The text of data.yaml. Its paths start from its own folder, so that the dataset can move."""
     content: dict[str, object] = {
         "format_version": FORMAT_VERSION,
         "description": "Model-labelled by boxcar",
@@ -36,5 +38,7 @@ def description_of(labels: Sequence[str], found: Detections) -> str:
         # Without it, trainers do not mirror pictures. That is right where the points are unknown.
         if skeleton := skeleton_of(found.keypoints.shape[1], labels):
             content["flip_idx"] = skeleton.mirrored
-    content["names"] = dict(enumerate(labels))
-    return yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
+    # Trainers read YAML 1.1, in which a bare `no` is false.
+    content["names"] = dict(enumerate(map(DoubleQuotedScalarString, labels)))
+    YAML().dump(content, text := io.StringIO())
+    return text.getvalue()

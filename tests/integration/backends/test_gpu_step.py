@@ -5,8 +5,8 @@ import urllib.request
 
 import numpy as np
 import pytest
-from tools.harness import Served
-from tools.traffic import Traffic, wait_for
+from benchmarks.fixtures.harness import Served
+from benchmarks.fixtures.traffic import Traffic, wait_for
 
 import boxcar
 from boxcar.core.cache import locked
@@ -28,9 +28,9 @@ TENSORRT, CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
 def gpu_machine(folder, gcc=None, **variables):
     """The arguments of `Served` that put it there."""
     python, record = machines.gpu_providers(folder, gcc)
-    smi = machines.nvidia_smi(folder, machines.PLAIN)
+    nvml = machines.libnvml(folder, machines.PLAIN)
     variables["BOXCAR_CACHE"] = str(folder / "cache")
-    return {"python": python, "env": machines.environment_of(smi, record, variables)}
+    return {"python": python, "env": machines.environment_of(nvml, record, variables)}
 
 
 def take_record(folder):

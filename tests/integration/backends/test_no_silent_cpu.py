@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from tools.harness import ANY_PORTS, Served
+from benchmarks.fixtures.harness import ANY_PORTS, Served
 
 from tests.support import gpu_machines as machines
 from tests.support.in_process import error_line, run
@@ -24,7 +24,7 @@ def real_onnxruntime_gpu(tmp_path_factory):
 
 @pytest.fixture
 def gpu_seen(tmp_path):
-    return machines.nvidia_smi(tmp_path, machines.PLAIN)
+    return machines.libnvml(tmp_path, machines.PLAIN)
 
 
 def test_a_provider_that_does_not_start_is_an_error(real_onnxruntime_gpu, gpu_seen, tiny_model):

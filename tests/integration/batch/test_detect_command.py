@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tools.harness import BOXCAR, Served
-from tools.traffic import wait_for
+from benchmarks.fixtures.harness import BOXCAR, Served
+from benchmarks.fixtures.traffic import wait_for
 
 from boxcar.vision.video.reader import open_video
 from boxcar.vision.video.writer import VideoWriter

@@ -7,10 +7,10 @@ import subprocess
 import numpy as np
 import pytest
 import yaml
+from benchmarks.fixtures.cameras import PASSWORD
+from benchmarks.fixtures.harness import BOXCAR
+from benchmarks.fixtures.traffic import wait_for
 from PIL import Image
-from tools.cameras import PASSWORD
-from tools.harness import BOXCAR
-from tools.traffic import wait_for
 
 from boxcar.vision.video.reader import open_video
 

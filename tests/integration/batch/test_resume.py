@@ -5,8 +5,8 @@ import os
 import subprocess
 
 import pytest
-from tools.harness import BOXCAR, Served
-from tools.traffic import wait_for
+from benchmarks.fixtures.harness import BOXCAR, Served
+from benchmarks.fixtures.traffic import wait_for
 
 import boxcar
 

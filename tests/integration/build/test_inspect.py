@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from tools.harness import free_address
+from benchmarks.fixtures.harness import free_address
 
 import boxcar
 

@@ -42,7 +42,7 @@ def test_the_sensitive_layer_alone_stays_in_float(calibration, log, tmp_path):
 
 
 def test_a_collapse_is_refused(calibration, tmp_path, monkeypatch):
-    monkeypatch.setattr("boxcar.compiler.int8.search._MOST_IN_FLOAT", 0.4)
+    monkeypatch.setattr("boxcar.compiler.int8.search._MAX_IN_FLOAT", 0.4)
     model = outlier_layers(tmp_path / "m.onnx", harmful=range(4))
     with pytest.raises(boxcar.ModelError, match="which is a collapse"):
         boxcar.build(model, tmp_path / "r", precision="int8", calibration=calibration)

@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from tools.harness import Served
+from benchmarks.fixtures.harness import Served
 
 import boxcar
 from boxcar.repository.step_code import this_boxcar

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from benchmarks.fixtures.traffic import wait_for
 from PIL import Image
-from tools.traffic import wait_for
 
 import boxcar
 from boxcar.client.statistics import totals_of

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 import pytest
+from benchmarks.fixtures.traffic import wait_for
 from PIL import Image
-from tools.traffic import wait_for
 
 import boxcar
 from boxcar.core.agreement import agreement

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from tools.harness import Served
-from tools.matching import agreement, overlap_agreement, rows_of
+from benchmarks.fixtures.harness import Served
+from benchmarks.fixtures.matching import agreement, overlap_agreement, rows_of
 
 import boxcar
 

@@ -8,8 +8,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tools.harness import ANY_PORTS, alive, form_request
-from tools.traffic import wait_for
+from benchmarks.fixtures.harness import ANY_PORTS, alive, form_request
+from benchmarks.fixtures.traffic import wait_for
 
 import boxcar
 from boxcar.client.wire.http import exchange

@@ -5,7 +5,7 @@ import json
 import subprocess
 
 import pytest
-from tools.traffic import wait_for
+from benchmarks.fixtures.traffic import wait_for
 
 import boxcar
 
@@ -137,9 +137,9 @@ def test_a_wrong_port_is_named(keyed):
     served = keyed.served
     wrong = {
         keyed.url: "is boxcar's gateway",
-        served.grpc_url.replace("grpc:", "http:"): "is Triton's gRPC port",
-        str(served.metrics_address): "is Triton's metrics port",
-        served.url.replace("http:", "grpc:"): "is Triton's HTTP port",
+        served.grpc_url.replace("grpc:", "http:"): "This is the gRPC port",
+        str(served.metrics_address): "This is the metrics port",
+        served.url.replace("http:", "grpc:"): "http1.x server",
     }
     for url, message in wrong.items():
         with pytest.raises(boxcar.ServerError, match=message):

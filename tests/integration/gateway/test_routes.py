@@ -8,8 +8,8 @@ import socket
 import subprocess
 
 import pytest
+from benchmarks.fixtures.harness import form_request
 from PIL import Image
-from tools.harness import form_request
 
 from boxcar.client.wire.http import exchange
 

@@ -1,8 +1,8 @@
 import shutil
 
 import pytest
-from tools.harness import Served
-from tools.own_models import write_scale, write_spread
+from benchmarks.fixtures.harness import Served
+from benchmarks.fixtures.own_models import write_scale, write_spread
 
 
 @pytest.fixture(scope="module")

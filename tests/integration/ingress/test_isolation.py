@@ -12,10 +12,10 @@ from contextlib import ExitStack, closing, contextmanager
 
 import grpc
 import pytest
+from benchmarks.fixtures import harness
+from benchmarks.fixtures.harness import Served, alive
+from benchmarks.fixtures.traffic import Traffic, wait_for
 from PIL import Image
-from tools import harness
-from tools.harness import Served, alive
-from tools.traffic import Traffic, wait_for
 
 import boxcar
 from boxcar.client import wire

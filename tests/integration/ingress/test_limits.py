@@ -9,10 +9,10 @@ from itertools import islice
 
 import grpc
 import pytest
-from tools.fuzz_ports import Fuzzer
-from tools.fuzz_requests import cases
-from tools.harness import Served, alive, peak_mib
-from tools.own_models import write_scale
+from benchmarks.fixtures.fuzz_requests import cases
+from benchmarks.fixtures.harness import Served, alive, peak_mib
+from benchmarks.fixtures.own_models import write_scale
+from benchmarks.reliability.fuzz_ports import Fuzzer
 from tritonclient.grpc import service_pb2
 
 from boxcar.client import wire

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import tritonclient.grpc
 import tritonclient.http
-from tools.harness import Served
-from tools.own_models import write_scale
-from tools.traffic import wait_for
+from benchmarks.fixtures.harness import Served
+from benchmarks.fixtures.own_models import write_scale
+from benchmarks.fixtures.traffic import wait_for
 from tritonclient.utils import InferenceServerException
 
 import boxcar

@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 
 import pytest
 import yaml
-from tools.harness import free_address
-from tools.traffic import wait_for
+from benchmarks.fixtures.harness import free_address
+from benchmarks.fixtures.traffic import wait_for
 
 import boxcar
 from boxcar.client import control

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from tools.harness import ANY_PORTS, free_address
+from benchmarks.fixtures.harness import ANY_PORTS, free_address
 from tools.replay_dockerfile import copy_context
 
 import boxcar

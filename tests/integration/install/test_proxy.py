@@ -4,7 +4,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from tools.harness import free_address
+from benchmarks.fixtures.harness import free_address
 
 import boxcar
 from boxcar.client import wire

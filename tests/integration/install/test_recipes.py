@@ -10,7 +10,7 @@ from pathlib import Path
 from subprocess import PIPE, Popen, run
 
 import pytest
-from tools.harness import free_address
+from benchmarks.fixtures.harness import free_address
 
 from tests.support import tiny_models as tiny
 from tests.support.project import ROOT

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 
 import psutil
-from tools.harness import BOXCAR, Served, alive, free_address
-from tools.traffic import wait_for
+from benchmarks.fixtures.harness import BOXCAR, Served, alive, free_address
+from benchmarks.fixtures.traffic import wait_for
 
 from tests.support.gateways import Gateway, http_source, wait_for_more
 from tests.support.programs import nginx

@@ -12,7 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.support.gpu_machines import JETSON, PLAIN, environment_of, nvidia_smi
+from tests.support.gpu_machines import environment_of
 from tests.support.project import ROOT
 
 RECORDING_PYTHON = """#!/bin/sh
@@ -49,18 +49,19 @@ def test_the_demo_installs_once_with_the_pins(checkout):
 
 
 @pytest.mark.parametrize(
-    ("machine", "hidden", "extra"),
+    ("driver", "hidden", "extra"),
     [
-        (PLAIN, {}, "gpu"),
-        (PLAIN, {"CUDA_VISIBLE_DEVICES": ""}, "server"),
-        (PLAIN._replace(table=PLAIN.table.replace("570.86", "470.82")), {}, "server"),
-        (JETSON, {}, "server"),
+        ("570.86.15", {}, "gpu"),
+        ("570.86.15", {"CUDA_VISIBLE_DEVICES": ""}, "server"),
+        ("470.82.01", {}, "server"),
+        ("[N/A]", {}, "server"),
     ],
     ids=["a GPU", "hidden", "an old driver", "a Jetson"],
 )
-def test_the_gpu_extra_is_taken_where_it_can_work(machine, hidden, extra, checkout, tmp_path):
+def test_the_gpu_extra_is_taken_where_it_can_work(driver, hidden, extra, checkout, tmp_path):
     script(checkout / ".venv/bin/python", RECORDING_PYTHON)
-    environment = environment_of(nvidia_smi(tmp_path, machine), hidden)
+    script(tmp_path / "bin/nvidia-smi", f"#!/bin/sh\necho '{driver}'")
+    environment = environment_of({"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}, hidden)
     environment.pop("PYTHON", None)
     subprocess.run([checkout / "tools/setup", "server,eval"], env=environment, check=True)
     first, *rest = (checkout / "installs").read_text().splitlines()

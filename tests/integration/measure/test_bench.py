@@ -8,9 +8,9 @@ import subprocess
 import sys
 
 import pytest
+from benchmarks.fixtures.harness import Served
+from benchmarks.fixtures.traffic import wait_for
 from PIL import Image
-from tools.harness import Served
-from tools.traffic import wait_for
 
 import boxcar
 

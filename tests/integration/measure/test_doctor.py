@@ -17,7 +17,7 @@ def backends_of(report):
 
 def test_a_model_is_served_checked_and_timed_on_each_available_backend(tiny_model, tmp_path):
     python, record = machines.gpu_providers(tmp_path)
-    environment = machines.environment_of(machines.nvidia_smi(tmp_path, machines.MIG), record)
+    environment = machines.environment_of(machines.libnvml(tmp_path, machines.MIG), record)
     done = run("doctor", tiny_model, "--json", python=python, env=environment)
     assert done.returncode == 0, done.stdout
     report = json.loads(done.stdout)
@@ -50,8 +50,8 @@ def test_a_model_is_served_checked_and_timed_on_each_available_backend(tiny_mode
             machines.MIG,
             [
                 "driver 550.54.15",
-                "GPU 0 NVIDIA A100-SXM4-40GB MIG 1g.5gb, with 5120 MiB",
-                "GPU 0 NVIDIA A100-SXM4-40GB MIG 3g.20gb, with 20480 MiB",
+                "GPU 0 NVIDIA A100-SXM4-40GB MIG 1g.5gb, with 4851 of 4864 MiB free",
+                "GPU 0 NVIDIA A100-SXM4-40GB MIG 3g.20gb, with 19930 of 19968 MiB free",
             ],
         ),
         (machines.JETSON, ["driver not reported", "GPU 0 Orin (nvgpu)"]),
@@ -59,7 +59,7 @@ def test_a_model_is_served_checked_and_timed_on_each_available_backend(tiny_mode
     ids=["plain", "MIG", "Jetson"],
 )
 def test_the_gpus_are_reported(machine, lines, tmp_path):
-    done = run("doctor", env=machines.environment_of(machines.nvidia_smi(tmp_path, machine)))
+    done = run("doctor", env=machines.environment_of(machines.libnvml(tmp_path, machine)))
     shown = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert done.returncode == 0 and shown[3 : 3 + len(lines)] == lines
     assert shown[3 + len(lines)].startswith("Triton 2.51.0, embedded")
@@ -69,11 +69,12 @@ def test_the_gpus_are_reported(machine, lines, tmp_path):
 def test_a_failure_is_reported_with_no_secrets(tmp_path):
     (folder := tmp_path / "secret-client").mkdir()
     (folder / "m.onnx").write_text("<html>")
-    script = '#!/bin/sh\necho "no hostname=lab7 at $HOME/x rtsp://u:pw1@cam $HF_TOKEN"\nexit 9\n'
+    said = "os.path.expandvars('no hostname=lab7 at $HOME/x rtsp://u:pw1@cam $HF_TOKEN')"
+    (tmp_path / "pynvml.py").write_text(f"import os, sys; sys.exit({said})")
     variables = {"HF_TOKEN": "hf_0123456789", "HOME": str(tmp_path / "someone")}
     variables["CUDA_VISIBLE_DEVICES"] = machines.L4
-    smi = machines.nvidia_smi(tmp_path, script=script)
-    done = run("doctor", folder / "m.onnx", env=machines.environment_of(smi, variables))
+    variables["PYTHONPATH"] = str(tmp_path)
+    done = run("doctor", folder / "m.onnx", env=machines.environment_of(variables))
     assert done.returncode == 1 and "it is a web page" in done.stdout
-    assert "nvidia-smi fails (no hostname=*** at ~/x rtsp://***@cam ***)" in done.stdout
+    assert "no hostname=*** at ~/x rtsp://***@cam ***" in done.stdout
     assert not [each for each in ("secret-client", "bbbbbbbb", "someone") if each in done.stdout]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from tools.harness import blank_triton
+from benchmarks.fixtures.harness import blank_triton
 
 pytestmark = pytest.mark.latency
 BASELINE = Path(__file__).with_name("latency_baseline.json")

@@ -4,10 +4,10 @@ import sys
 
 import numpy as np
 import pytest
+from benchmarks.fixtures.harness import BOXCAR, Served, blank_triton
+from benchmarks.fixtures.traffic import Traffic, wait_for
 from click.testing import CliRunner
 from PIL import Image
-from tools.harness import BOXCAR, Served, blank_triton
-from tools.traffic import Traffic, wait_for
 
 from boxcar.cli.probe import probe_command
 from boxcar.client.statistics import totals_of
@@ -15,7 +15,7 @@ from boxcar.measure.probe import regression
 from boxcar.measure.probe.conditions import Condition
 from boxcar.measure.probe.ladder import CHAIN
 from boxcar.measure.probe.regression import Baseline
-from boxcar.measure.probe.run import Plan, endpoints_of, probe
+from boxcar.measure.probe.run import ProbePlan, endpoints_of, probe
 
 from tests.support.in_process import error_line, run
 from tests.support.probe_rounds import TYPICAL, rounds
@@ -68,7 +68,7 @@ def test_an_image_adds_the_ensemble_and_its_steps(protocol, server, photo):
 
 def test_from_another_machine_every_rung_includes_the_ingress(server, photo, monkeypatch):
     monkeypatch.setattr("boxcar.measure.probe.run._is_this_machine", lambda _: False)
-    plan = Plan(image=photo.read_bytes(), ladder_only=True, seconds=0.1)
+    plan = ProbePlan(image=photo.read_bytes(), ladder_only=True, seconds=0.1)
     report = probe(endpoints_of(server.url, None), plan)
     assert [rung.name for rung in report.ladder] == [*TYPICAL, "detector ensemble"]
     assert "Every rung includes the ingress" in report.notes[0]

@@ -13,10 +13,10 @@ import pillow_heif
 import pytest
 import tritonclient.grpc
 import tritonclient.http
+from benchmarks.fixtures.harness import alive
+from benchmarks.fixtures.matching import agreement, rows_of
+from benchmarks.reliability.fuzz_images import mutations
 from PIL import Image, ImageOps
-from tools.fuzz_images import mutations
-from tools.harness import alive
-from tools.matching import agreement, rows_of
 
 import boxcar
 from boxcar.client import control, wire

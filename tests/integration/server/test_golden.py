@@ -4,7 +4,7 @@ import json
 
 import onnx
 import pytest
-from tools.traffic import wait_for
+from benchmarks.fixtures.traffic import wait_for
 
 import boxcar
 

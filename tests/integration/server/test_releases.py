@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from tools.harness import Served
-from tools.traffic import Traffic
+from benchmarks.fixtures.harness import Served
+from benchmarks.fixtures.traffic import Traffic
 
 import boxcar
 from boxcar.build import builder

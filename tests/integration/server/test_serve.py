@@ -13,9 +13,9 @@ from contextlib import closing
 import numpy as np
 import psutil
 import pytest
+from benchmarks.fixtures.harness import ANY_PORTS, BOXCAR, Served, alive
+from benchmarks.fixtures.traffic import wait_for
 from PIL import Image
-from tools.harness import ANY_PORTS, BOXCAR, Served, alive
-from tools.traffic import wait_for
 
 import boxcar
 from boxcar.cli.serve import CURL_LINE
@@ -184,3 +184,11 @@ def test_our_metrics(tiny_repository):
             wait_for(lambda: served.metric("boxcar_refusals_total", cause) == 1)  # noqa: B023
         wait_for(lambda: served.metric("boxcar_detections_total") == 2)
         assert served.metric("boxcar_decode_seconds_total") > 0
+
+
+def test_a_signal_that_reaches_another_thread_stops_it(tiny_repository):
+    """Linux gives a signal to any thread, and prefers the one whose id it was sent to."""
+    with Served("--repository", tiny_repository) as served:
+        threads = {each.id for each in psutil.Process(served.process.pid).threads()}
+        os.kill(max(threads - {served.process.pid}), signal.SIGTERM)
+        assert served.process.wait(30) == 0

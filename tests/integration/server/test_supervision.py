@@ -7,9 +7,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tools.chaos import FAULTS, kill_one_of_three, recovery_seconds
-from tools.harness import Served
-from tools.traffic import Traffic, sender, wait_for
+from benchmarks.fixtures.harness import Served
+from benchmarks.fixtures.traffic import Traffic, sender, wait_for
+from benchmarks.reliability.chaos import FAULTS, kill_one_of_three, recovery_seconds
 
 import boxcar
 from boxcar.client.address import Address

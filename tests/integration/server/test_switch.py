@@ -1,9 +1,9 @@
 """Moving clients from one version to another."""
 
 import pytest
-from tools.chaos import recovery_seconds, switch_versions
-from tools.harness import Served
-from tools.traffic import Traffic, wait_for
+from benchmarks.fixtures.harness import Served
+from benchmarks.fixtures.traffic import Traffic, wait_for
+from benchmarks.reliability.chaos import recovery_seconds, switch_versions
 
 import boxcar
 from boxcar.build import builder

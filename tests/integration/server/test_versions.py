@@ -6,9 +6,9 @@ import time
 from functools import partial
 
 import pytest
-from tools.chaos import recovery_seconds
-from tools.harness import Served
-from tools.traffic import Traffic, wait_for
+from benchmarks.fixtures.harness import Served
+from benchmarks.fixtures.traffic import Traffic, wait_for
+from benchmarks.reliability.chaos import recovery_seconds
 
 import boxcar
 from boxcar.build import builder

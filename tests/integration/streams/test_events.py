@@ -5,9 +5,9 @@ import json
 from itertools import islice
 
 import pytest
+from benchmarks.fixtures.receivers import Mosquitto, webhook_receiver
+from benchmarks.fixtures.traffic import wait_for
 from PIL import Image
-from tools.receivers import Mosquitto, webhook_receiver
-from tools.traffic import wait_for
 
 from tests.support.gateways import serving, wait_for_more, write_visits
 from tests.support.in_process import error_line, run

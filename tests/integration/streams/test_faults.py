@@ -6,8 +6,8 @@ from contextlib import closing
 from itertools import islice
 
 import pytest
-from tools.cameras import RtspServer
-from tools.traffic import wait_for
+from benchmarks.fixtures.cameras import RtspServer
+from benchmarks.fixtures.traffic import wait_for
 
 import boxcar
 from boxcar.streams.sources.capture import capture

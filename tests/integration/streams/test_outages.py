@@ -8,8 +8,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import pytest
-from tools.cameras import PASSWORD
-from tools.traffic import wait_for
+from benchmarks.fixtures.cameras import PASSWORD
+from benchmarks.fixtures.traffic import wait_for
 
 from tests.support.gateways import Gateway, assert_lists, serving, wait_for_more, write_video
 from tests.support.scenes import EXPECTED, IMAGE

@@ -8,8 +8,8 @@ from fractions import Fraction
 
 import av
 import pytest
-from tools.receivers import Mosquitto, webhook_receiver
-from tools.traffic import wait_for
+from benchmarks.fixtures.receivers import Mosquitto, webhook_receiver
+from benchmarks.fixtures.traffic import wait_for
 
 import boxcar
 

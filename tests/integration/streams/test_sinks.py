@@ -7,11 +7,12 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from tools.cameras import USER
-from tools.receivers import Mosquitto, webhook_receiver
-from tools.traffic import wait_for
+from benchmarks.fixtures.cameras import USER
+from benchmarks.fixtures.receivers import Mosquitto, webhook_receiver
+from benchmarks.fixtures.traffic import wait_for
 
 from boxcar.core.errors import UsageError
+from boxcar.streams.replicas import Replica
 from boxcar.streams.sinks import webhook
 from boxcar.streams.sinks.mqtt import MqttSettings
 from boxcar.streams.sinks.sink import Message, SinkUnavailableError
@@ -24,7 +25,7 @@ def deliver(settings, *batches):
     """Each batch's refusals."""
 
     async def send():
-        sink = settings.open()
+        sink = settings.open(Replica())
         try:
             return [list(await sink.deliver(batch)) for batch in batches]
         finally:
@@ -43,7 +44,7 @@ def test_mqtt_over_tls_with_a_login(program, tmp_path):
     command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "-"]
     pem.write_bytes(subprocess.check_output([*command, *name], stderr=subprocess.DEVNULL))
     with Mosquitto(certificate=pem) as broker, broker.subscribed() as heard:
-        settings = MqttSettings(broker.url(), "site/", certificate=pem)
+        settings = MqttSettings(url=broker.url(), prefix="site/", certificate=pem)
         for protocol in ("5", "3.1.1"):
             assert deliver(replace(settings, protocol=protocol), [MESSAGE]) == [[None]]
         expected = {
@@ -62,14 +63,14 @@ def test_what_the_broker_will_never_take_holds_up_nothing(program, tmp_path):
     (tmp_path / "acl").write_text(f"user {USER}\ntopic boxcar/gate/#\n")
     with Mosquitto(f"acl_file {tmp_path}/acl", "max_packet_size 500") as broker:
         batch = [MESSAGE._replace(stream="yard"), MESSAGE._replace(text=" " * 500), MESSAGE]
-        ((denied, large, taken),) = deliver(MqttSettings(broker.url()), batch)
+        ((denied, large, taken),) = deliver(MqttSettings(url=broker.url()), batch)
     assert (denied.reason, denied.final, large.final, taken) == ("Not authorized", True, True, None)
 
 
 @pytest.mark.parametrize(("secret", "key"), [("päss", "päss".encode()), ("whsec_AQI", b"\1\2")])
 def test_a_webhook_is_signed(secret, key):
     with webhook_receiver() as receiver:
-        assert deliver(WebhookSettings(receiver.url, secret), [MESSAGE]) == [[None]]
+        assert deliver(WebhookSettings(url=receiver.url, secret=secret), [MESSAGE]) == [[None]]
     ((headers, body),) = receiver.posts
     signed = hmac.digest(key, f"a-1.{headers['webhook-timestamp']}.".encode() + body, "sha256")
     assert headers["webhook-signature"] == f"v1,{base64.b64encode(signed).decode()}"
@@ -77,29 +78,29 @@ def test_a_webhook_is_signed(secret, key):
 
 
 def test_which_of_a_webhooks_refusals_are_final(monkeypatch):
-    monkeypatch.setattr(webhook, "_MOST_SERVER_ERRORS", 2)
+    monkeypatch.setattr(webhook, "_MAX_SERVER_ERRORS", 2)
     with webhook_receiver() as receiver:
         for receiver.status, finals in {
             400: [True, True],
             500: [False, True],
             **{status: [False, False] for status in (302, 401, 404, 429, 503)},
         }.items():
-            refusals = deliver(WebhookSettings(receiver.url), [MESSAGE], [MESSAGE])
+            refusals = deliver(WebhookSettings(url=receiver.url), [MESSAGE], [MESSAGE])
             assert [each.final for (each,) in refusals] == finals
     with pytest.raises(SinkUnavailableError) as caught:
-        deliver(WebhookSettings(receiver.url), [MESSAGE])
+        deliver(WebhookSettings(url=receiver.url), [MESSAGE])
     assert "hunter2" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        MqttSettings("mqtt://user:hunter2/x@host"),
-        MqttSettings("http://user:hunter2@host"),
-        MqttSettings("mqtt://host/topic"),
-        MqttSettings("host", prefix="site/#"),
-        WebhookSettings("host/hunter2"),
-        WebhookSettings("https://host", secret=" "),
+        MqttSettings(url="mqtt://user:hunter2/x@host"),
+        MqttSettings(url="http://user:hunter2@host"),
+        MqttSettings(url="mqtt://host/topic"),
+        MqttSettings(url="host", prefix="site/#"),
+        WebhookSettings(url="host/hunter2"),
+        WebhookSettings(url="https://host", secret=" "),
     ],
 )
 def test_a_bad_setting_is_refused_without_its_secret(settings):

@@ -7,8 +7,8 @@ from datetime import datetime
 from itertools import islice, pairwise
 
 import pytest
-from tools.harness import ANY_PORTS
-from tools.traffic import wait_for
+from benchmarks.fixtures.harness import ANY_PORTS
+from benchmarks.fixtures.traffic import wait_for
 
 import boxcar
 

@@ -6,12 +6,12 @@ import json
 
 import numpy as np
 import pytest
+from benchmarks.fixtures.cameras import Redis
+from benchmarks.fixtures.harness import Served
+from benchmarks.fixtures.traffic import wait_for
+from benchmarks.reliability.chaos import switch_versions
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
-from tools.cameras import Redis
-from tools.chaos import switch_versions
-from tools.harness import Served
-from tools.traffic import wait_for
 
 import boxcar
 from boxcar.core import rle

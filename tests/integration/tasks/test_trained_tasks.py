@@ -5,9 +5,9 @@ import json
 import numpy as np
 import onnx
 import pytest
+from benchmarks.fixtures.harness import Served
+from benchmarks.fixtures.matching import shapes_agreement
 from PIL import Image
-from tools.harness import Served
-from tools.matching import shapes_agreement
 
 import boxcar
 from boxcar.core.manifest import Limits

@@ -7,8 +7,6 @@ from boxcar.server.gpu import pick_gpu
 from tests.support import gpu_machines as machines
 from tests.support.gpu_machines import A100, JETSON, L4, LARGE_SLICE, MIG, PLAIN, SMALL_SLICE, T4
 
-BROKEN = "#!/bin/sh\necho 'Failed to initialize NVML: Driver/library version mismatch'\nexit 18\n"
-
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch, program):
@@ -16,12 +14,7 @@ def machine(tmp_path, monkeypatch, program):
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.delenv("CUDA_DEVICE_ORDER", raising=False)
         variables |= machines.libcuda(tmp_path, program("gcc"), **cuda or {"status": 100})
-        if kind is None:
-            variables["PATH"] = str(tmp_path)
-        elif kind is BROKEN:
-            variables |= machines.nvidia_smi(tmp_path, script=BROKEN)
-        else:
-            variables |= machines.nvidia_smi(tmp_path, kind)
+        variables |= machines.libnvml(tmp_path, kind) if kind else {}
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
         return survey()
@@ -70,7 +63,7 @@ def test_numbers_are_never_guessed_for_different_gpus(machine):
 def test_a_sliced_gpu_is_used_by_its_largest_slice(machine):
     gpu = pick_gpu(machine(MIG), 0)
     assert gpu.environment == {"CUDA_VISIBLE_DEVICES": LARGE_SLICE}
-    assert str(gpu) == "NVIDIA A100-SXM4-40GB MIG 3g.20gb, with 20480 MiB"
+    assert str(gpu) == "NVIDIA A100-SXM4-40GB MIG 3g.20gb, with 19930 of 19968 MiB free"
 
 
 @pytest.mark.parametrize("visible", [SMALL_SLICE, "MIG-1", A100, "0"])
@@ -84,11 +77,11 @@ def test_a_jetson_gives_no_uuid_and_no_figures(machine):
     assert gpu.environment == {"CUDA_VISIBLE_DEVICES": "0"}
 
 
-def test_without_nvidia_smi_the_driver_is_asked(machine):
+def test_without_nvml_the_driver_is_asked(machine):
     (gpu,) = machine(cuda={"name": "Orin"}).gpus
     assert (str(gpu), gpu.driver) == ("Orin, with 8192 MiB", "for CUDA 11.4")
 
 
 def test_a_broken_driver_is_named(machine):
     with pytest.raises(boxcar.ServerError, match=r"version mismatch.*CUDA_ERROR_NO_DEVICE"):
-        pick_gpu(machine(BROKEN), None)
+        pick_gpu(machine(machines.MISMATCHED), None)

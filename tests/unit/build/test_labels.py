@@ -25,7 +25,6 @@ LINES = "\n".join(NAMES)
         ("a.txt", ", ".join(NAMES).encode()),
         ("a.txt", str(NAMES).encode()),
         ("a.json", json.dumps(NAMES).encode()),
-        ("a.json", f"```json\n{json.dumps(NAMES)}\n```\n".encode()),
         ("a.txt", f"\x1b[32m{LINES}\x1b[0m".encode()),
         ("a.json", json.dumps({"id2label": dict(enumerate(NAMES))}).encode()),
         ("a.json", json.dumps({name: i for i, name in enumerate(NAMES)}).encode()),
@@ -36,7 +35,7 @@ LINES = "\n".join(NAMES)
             ).encode(),
         ),
         ("a.yaml", "path: x\nnc: 3\nnames: [traffic light, no, Café]\n".encode()),
-        ("a.yml", "names:\n\t0: traffic light # a note\n\t1: no\n\t2: 'Café'\n".encode()),
+        ("a.yml", "names:\n  0: traffic light # a note\n  1: no\n  2: 'Café'\n".encode()),
     ],
 )
 def test_as_people_save_them(name, content, tmp_path):
@@ -67,6 +66,10 @@ def test_names_that_start_with_numbers(tmp_path):
         ("a.yaml", b"names:\n  0: a\n  0: b\n  2: c", "given twice"),
         ("a.json", b'["a", "b"\n"c"', "line 2"),
         ("a.json", b'{"0": "a", "1": "b", "note": "c"}', "'note' is not a class id"),
+        ("a.json", b'[\n// mine\n"a", "b", "c"]', "line 2: not valid JSON"),
+        ("a.txt", b"```\na\n```", "line 1: ``` is Markdown"),
+        ("a.yaml", "nc: 3\nnames: [“a”, “b”, “c”]".encode(), "line 2: it has a curly quote"),
+        ("a.yaml", b"names:\n\t0: a\n\t1: b\n\t2: c", "line 2: .* Indent with spaces"),
         ("a.json", b'{"path": "x"}', "no list of names"),
     ],
 )

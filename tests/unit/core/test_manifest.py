@@ -11,7 +11,7 @@ from tests.support.project import replace_in
 def test_a_manifest_without_a_precision_opens(own_repository):
     path = own_repository / "detect/1/manifest.json"
     stored = json.loads(path.read_text())
-    del stored["precision"], stored["agreement"]
+    del stored["precision"], stored["agreement"], stored["graph_sha256"]
     for backend, meant in (("openvino", "fp32"), ("tensorrt", "fp16")):
         path.write_text(json.dumps(stored | {"backend": backend, "format_version": 1}))
         assert Repository(own_repository).manifest("detect", 1).precision == meant

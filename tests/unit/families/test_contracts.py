@@ -42,7 +42,7 @@ def test_a_refusal_points_to_contracts(model):
     ("text", "encoding"),
     [
         (CONTRACT, "utf-8"),
-        (CONTRACT.replace("  ", "\t").replace("\n", "\r\n"), "utf-16"),
+        (CONTRACT.replace("\n", "\r\n"), "utf-16"),
         (CONTRACT.title().replace("3-6", "[3, 4, 5, 6]").replace("0-2", "0 \u2013 2"), "utf-8-sig"),
         (
             '{"boxes": {"output": "found", "columns": "3-", "format": "xywh",'
@@ -62,6 +62,7 @@ def test_a_contract_as_people_type_it(text, encoding, model):
     ("old", "new", "said"),
     [
         ("version: 1", "version: 2", "upgrade"),
+        ("  units:", "\tunits:", "Indent with spaces"),
         ("units:", "unit:", "boxes: the key 'unit' is not known; the nearest is units"),
         ("xywh", "corners", "boxes.format: it should be 'xyxy'"),
         ("  format: xywh\n", "", "boxes.format: it is missing"),

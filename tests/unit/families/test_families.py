@@ -81,7 +81,7 @@ def test_batch_that_leaks_between_images_is_served_unbatched(path):
     config = (
         built(path, backend="tensorrt", device=None) / "detect_detector/config.pbtxt"
     ).read_text()
-    assert "dynamic_batching" not in config
+    assert "max_batch_size" not in config
     assert "dims: [1, 128, 128, 3]" in config
 
 

@@ -19,6 +19,7 @@ def test_a_large_frame_may_come_in_the_packet_that_acknowledges_the_settings():
     server, client = GrpcConnection(relay), h2.connection.H2Connection()
     server.connection_made(transport)
     client.initiate_connection()
+    server.data_received(client.data_to_send())
     client.receive_data(bytes(written))
     written.clear()
 

@@ -12,7 +12,7 @@ def test_requests_leave_while_earlier_ones_wait():
 
 
 def test_each_is_sent_once_also_at_the_limit_on_connections(monkeypatch):
-    monkeypatch.setattr(open_loop, "MOST_CONNECTIONS", 2)
+    monkeypatch.setattr(open_loop, "MAX_CONNECTIONS", 2)
     sent = []
 
     def send(number):

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from tenacity import wait_none
 
 from boxcar.streams.sinks import outbox as outbox_module
 from boxcar.streams.sinks.outbox import Delivery, Outbox
@@ -29,7 +30,7 @@ class ListSink(Sink):
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(outbox_module, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(outbox_module, "_PAUSES", wait_none())
 
 
 def tally_after(texts, *sinks):

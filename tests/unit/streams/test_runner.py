@@ -1,24 +1,21 @@
 """A stream's frames, with a stand-in for the detector."""
 
 import asyncio
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import repeat
 
-from boxcar.client.asynchronous import Description
 from boxcar.core.errors import ServerError, UnavailableError
-from boxcar.core.geometry import Resize
-from boxcar.core.options import Options
 from boxcar.streams import runner
-from boxcar.streams.detecting import Answer
+from boxcar.streams.detector_access import Answer
 from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import Overlay
+from boxcar.streams.pipeline import Pipeline
 from boxcar.streams.publisher import Publisher
 from boxcar.streams.reporter import Outputs
 from boxcar.streams.sources.source import Source
-from boxcar.streams.stages.pipeline import Pipeline
 from boxcar.vision.images import as_rgb
 
-from tests.support.stages import LABELS, detections, stream_of
+from tests.support.stages import description_of, detections, stream_of
 
 
 class JustSwitched:
@@ -28,9 +25,7 @@ class JustSwitched:
         self.widths = []
 
     def describe(self, name):
-        return "detect", Description(
-            "any", {}, 0, LABELS, 1, None, resize=Resize("stretch", 64, 64)
-        )
+        return "detect", description_of()
 
     async def detect(self, name, image, options):
         self.widths.append(as_rgb(image).shape[1])
@@ -65,7 +60,7 @@ def test_a_fault_in_a_stage_shows_in_the_status(video, monkeypatch):
 
 class Recording(JustSwitched):
     def describe(self, name):
-        return "detect", Description("any", asdict(Options()), 0, LABELS, 2, None)
+        return "detect", description_of(version=2, side=256)
 
 
 def test_a_tiled_stream_sends_the_whole_frame_and_its_tiles(video):

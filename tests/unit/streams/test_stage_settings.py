@@ -5,7 +5,7 @@ import pytest
 
 from boxcar.core.errors import FileError
 from boxcar.core.options import OptionReader, Options
-from boxcar.streams.stages.thresholds import Thresholds
+from boxcar.streams.pipeline import Thresholds
 from boxcar.streams.streams_file import StreamsFile
 
 from tests.support.stages import LABELS, detections, stream_of, thing

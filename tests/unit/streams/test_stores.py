@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from boxcar.build.annotations.yolo_labels import read_yolo
-from boxcar.client.asynchronous import Description
 from boxcar.core import rle
 from boxcar.streams.event import Event
 from boxcar.streams.stages.stage import Scene
@@ -18,10 +17,10 @@ from boxcar.streams.stores.training_frames import TrainingFrames
 from boxcar.streams.tally import Tally
 from boxcar.vision.video.frame import Frame
 
-from tests.support.stages import LABELS, detections, stream_of, thing
+from tests.support.stages import description_of, detections, stream_of, thing
 
 FOUND = detections([thing(0.5, label="car")], (200, 100))
-DESCRIPTION = Description("any", {}, 0, LABELS, 1, None)
+DESCRIPTION = description_of()
 
 
 def picture(place, noise=0):

@@ -14,7 +14,7 @@ def ids_in(frames, **settings):
 
 @pytest.mark.parametrize(("step", "mota", "idf1"), [(1, 67, 72), (5, 58, 70)])
 def test_mot15(shared, step, mota, idf1):
-    from tools.score_tracking import scores
+    from benchmarks.accuracy.tracking import scores
 
     got = scores(shared / "data/tracking", step)
     assert got[0] >= mota and got[1] >= idf1

@@ -11,6 +11,7 @@ from tests.support.stages import (
     EVERYWHERE,
     LABELS,
     RIGHT_HALF,
+    USUAL,
     detections,
     events_in,
     pipeline_of,
@@ -137,7 +138,7 @@ def test_on_any_boxes_each_entered_has_one_left_and_each_detection_an_id(seed):
             for score in sorted(random.random(random.integers(8)), reverse=True)
         ]
         found = detections(things)
-        scene = pipeline(found, seconds, found.scores >= 0.25)
+        scene = pipeline(found, seconds, USUAL)
         assert None not in scene.published_track_ids
         events += scene.events
     visits = defaultdict(list)

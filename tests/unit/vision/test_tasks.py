@@ -9,10 +9,10 @@ from faster_coco_eval.core import mask as coco_mask
 import boxcar
 from boxcar.core import rle
 from boxcar.core.agreement import agreement
+from boxcar.core.detections import detections_from
 from boxcar.core.geometry import Geometry
 from boxcar.core.options import Options
 from boxcar.core.prototypes import prototype_rows
-from boxcar.core.results import detections_from
 from boxcar.steps.postprocess import Postprocessor
 from boxcar.vision.tasks.registry import TASKS
 

@@ -20,11 +20,11 @@ _FILES, _RECEIPT = "files", "receipt.json"
 class Outcome(NamedTuple):
     engine: Engine
     passed_over: list[str]
-    """Why each faster engine is not the one."""
+    """For each faster engine that was tried, the reason why it is not used."""
 
 
 def entry_for(graph: Path, manifest: Manifest, gpu: Gpu, libraries: str) -> Path:
-    """The graph holds the weights and the input size. Equal GPUs share their engines."""
+    """The cache folder for this graph on this kind of GPU. Equal GPUs share their engines."""
     asked = (manifest.backend, manifest.trt_accelerator, manifest.precision)
     parts = (FORMAT_VERSION, sha256_of(graph), asked, manifest.batching.max_batch)
     key = hashlib.sha256(repr((parts, gpu.name, libraries)).encode()).hexdigest()
@@ -32,7 +32,10 @@ def entry_for(graph: Path, manifest: Manifest, gpu: Gpu, libraries: str) -> Path
 
 
 def restore(entry: Path, folder: Path) -> Outcome | None:
-    """Copies the files, as a restart must not depend on the cache. None unless they are whole."""
+    """Copies a cached engine into `folder`, so that a restart does not depend on the cache.
+
+    Returns None if the entry is missing or incomplete.
+    """
     try:
         receipt = json.loads((entry / _RECEIPT).read_bytes())
         if receipt["format_version"] != FORMAT_VERSION:
@@ -46,7 +49,7 @@ def restore(entry: Path, folder: Path) -> Outcome | None:
 
 
 def store(entry: Path, folder: Path, outcome: Outcome) -> None:
-    """The receipt comes last, so a copy that is cut short is never taken for whole."""
+    """Caches an engine. Its receipt is written last, so a partial copy is never used."""
     (entry / _RECEIPT).unlink(missing_ok=True)
     shutil.rmtree(entry / _FILES, ignore_errors=True)
     shutil.copytree(folder, entry / _FILES)

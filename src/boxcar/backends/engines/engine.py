@@ -1,4 +1,4 @@
-"""What really runs a detector. On a GPU, that is known only once it has passed its check."""
+"""The library and precision that run a detector. On a GPU, a check decides which."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ Check = Callable[[Engine], None]
 
 
 def engines_for(library: str, asked: Precision, own: Precision) -> list[Engine]:
-    """The fastest first, for a graph that is in precision `own`."""
+    """The engines to try for a graph in precision `own`, the fastest first."""
     as_it_is = Engine(library, own)
     if asked == "fp32" or own == "fp16":
         return [as_it_is]

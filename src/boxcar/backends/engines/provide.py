@@ -24,7 +24,10 @@ def provide_engine(
     attempts: Sequence[Attempt],
     check: Check,
 ) -> Engine:
-    """Puts its files in a folder beside the graph. `libraries` has the versions that built them."""
+    """Puts a checked engine's files in a folder beside the graph.
+
+    `libraries` names the versions that build it, and is part of the cache's key.
+    """
     name, folder = manifest.name, graph.with_name(ENGINE_FOLDER)
     entry = cache.entry_for(graph, manifest, gpu, libraries)
     with locked(entry):  # replicas that share the volume build it once

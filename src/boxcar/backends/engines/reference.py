@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
-from boxcar.backends.engines.photos import photos
 from boxcar.core.agreement import agreement
 from boxcar.core.arrays import Array, Pixels
 from boxcar.core.contract import CANDIDATES, PIXELS
-from boxcar.core.errors import ModelError, ServerError
+from boxcar.core.errors import ServerError
+from boxcar.core.geometry import Resize
 from boxcar.core.manifest import Manifest, Precision
+from boxcar.families.photos.built_in import built_in_photos, fitted
 from boxcar.graph.model_file import read_built
 from boxcar.graph.session import Session
 from boxcar.vision.tasks.registry import TASKS
@@ -23,10 +24,11 @@ log = logging.getLogger(__name__)
 
 # Trained models agree 0.98 or more in FP16, and 0.88 or less with their channels swapped.
 _IN_FLOAT, _IN_A_BATCH = 0.93, 0.9
-# One value rounded the other way changes the roundings of every layer after it.
+# INT8 gets a lower limit, because one value rounded the other way changes every later layer.
 _IN_INT8 = 0.6
-# Doubtful rows show a fault best, and are all that a model of other objects finds in these photos.
-_FEWEST_ROWS = 200
+# The threshold is lowered until this many rows count. Low scores show a fault best, and are all
+# that a model of other objects finds in these photos.
+_MIN_ROWS = 200
 
 Run = Callable[[Array], Iterable[Array]]
 """From a batch of pixels to each image's candidates."""
@@ -40,18 +42,18 @@ class Reference:
         self._photos = photos(manifest.resize)
         self._expected = [answer(photo) for photo in self._photos]
         best_first = -np.sort(-np.concatenate([rows[:, 4] for rows in self._expected]))
-        self.confidence = float(best_first[:_FEWEST_ROWS].min(initial=manifest.defaults.confidence))
+        self.confidence = float(best_first[:_MIN_ROWS].min(initial=manifest.defaults.confidence))
 
     @classmethod
     def of_graph(cls, graph: Path, manifest: Manifest) -> Reference:
-        try:
-            session = Session(read_built(graph))
-        except DecodeError as error:  # a repository of format 1 has no hash that would show it
-            raise ModelError(f"The graph of {manifest.name} is damaged. Build it again.") from error
+        session = Session(read_built(graph))
         return cls(manifest, lambda photo: session.run({PIXELS: photo[None]})[CANDIDATES][0])
 
     def judge(self, run: Run, precision: Precision) -> float | None:
-        """The agreement, or None where nothing is found. Raises `ServerError`, with a clause."""
+        """Returns how well `run` agrees with the reference, or None if neither finds anything.
+
+        Raises `ServerError` if it agrees too little. The message is a clause.
+        """
         overall, in_a_batch = (_IN_INT8,) * 2 if precision == "int8" else (_IN_FLOAT, _IN_A_BATCH)
         alone = [self._run(run, [photo])[0] for photo in self._photos]
         agreed = agreement(zip(alone, self._expected, strict=True), self.confidence, self._shapes)
@@ -83,3 +85,10 @@ class Reference:
         if not np.isfinite(rows[counted]).all():
             raise ServerError("its answers hold NaN or infinity, as after an overflow")
         return found
+
+
+def photos(resize: Resize) -> list[Pixels]:
+    """The built-in photos and their mirror images, all of one size so that they share a batch."""
+    resize = replace(resize, rectangular=False)
+    upright = [fitted(photo, resize) for photo in built_in_photos()]
+    return upright + [np.ascontiguousarray(pixels[:, ::-1]) for pixels in upright]

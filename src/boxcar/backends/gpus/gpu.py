@@ -8,10 +8,10 @@ NO_GPU = {VISIBLE_DEVICES: ""}
 
 
 class Gpu(NamedTuple):
-    """A figure is None where the device does not give it, as on a Jetson or a MIG slice."""
+    """A GPU or a MIG slice. A figure is None if the device does not report it, as on a Jetson."""
 
     number: int
-    """As `nvidia-smi` counts. The slices of a GPU share its number."""
+    """Its index in `nvidia-smi`. The slices of a GPU share that GPU's number."""
     uuid: str
     name: str
     driver: str
@@ -21,7 +21,7 @@ class Gpu(NamedTuple):
 
     @property
     def environment(self) -> dict[str, str]:
-        """Makes a process see this GPU alone."""
+        """The variables that make a process see only this GPU."""
         has_uuid = self.uuid.startswith(("GPU-", "MIG-"))
         return {VISIBLE_DEVICES: self.uuid if has_uuid else str(self.number)}
 

@@ -5,11 +5,20 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from boxcar.backends.gpus.gpu import VISIBLE_DEVICES, Gpu
-from boxcar.backends.gpus.nvidia_smi import Board, list_boards
 from boxcar.core.errors import ServerError, quoted
+
+
+class Board(NamedTuple):
+    whole: Gpu
+    slices: list[Gpu]
+
+    @property
+    def devices(self) -> list[Gpu]:
+        """The devices that can be used: its MIG slices if it has any, or else the whole GPU."""
+        return self.slices or [self.whole]
 
 
 class Survey(NamedTuple):
@@ -24,10 +33,10 @@ def visible_gpus() -> list[Gpu]:
 
 def survey() -> Survey:
     try:
-        boards = list_boards()
+        boards = _ask_nvml()
     except ServerError as error:
         try:
-            return Survey(_ask_cuda())  # a Jetson may have no nvidia-smi
+            return Survey(_ask_cuda())  # a Jetson may have no NVML
         except ServerError as cuda_error:
             return Survey([], f"{error}, and {cuda_error}")
 
@@ -49,13 +58,13 @@ def survey() -> Survey:
 
 
 def _numbered_alike(boards: list[Board]) -> bool:
-    """CUDA counts the fastest first, and `nvidia-smi` goes by the bus."""
+    """Whether CUDA and NVML number the GPUs alike. CUDA puts the fastest first by default."""
     by_bus = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     return by_bus or len({board.whole.name for board in boards}) == 1
 
 
 def _named(boards: list[Board], names: list[str]) -> list[Gpu]:
-    """As CUDA reads the list: it ends at the first name that is not one device's."""
+    """The GPUs that these names pick. As in CUDA, the list ends at the first unknown name."""
     gpus: list[Gpu] = []
     for name in names:
         matches = [gpu for board in boards for gpu in _matching(board, name)]
@@ -66,21 +75,36 @@ def _named(boards: list[Board], names: list[str]) -> list[Gpu]:
 
 
 def _matching(board: Board, name: str) -> list[Gpu]:
-    """A UUID may be cut short. A sliced GPU's own name stands for its first slice."""
+    """The board's devices that a number or the start of a UUID names.
+
+    The name of a GPU that has slices stands for its first slice.
+    """
     whole = board.whole
     if name == str(whole.number) or (name.startswith("GPU-") and whole.uuid.startswith(name)):
         return board.devices[:1]
     return [gpu for gpu in board.slices if name.startswith("MIG-") and gpu.uuid.startswith(name)]
 
 
+def _ask_nvml() -> list[Board]:
+    return [
+        Board(Gpu(**board["whole"]), [Gpu(**each) for each in board["slices"]])
+        for board in _listed_by("nvml_devices.py", "NVML")
+    ]
+
+
 def _ask_cuda() -> list[Gpu]:
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("cuda_driver.py"))]
+    return [Gpu(**device) for device in _listed_by("cuda_driver.py", "CUDA", "-I", "-S")]
+
+
+def _listed_by(script: str, library: str, *flags: str) -> list[dict[str, Any]]:
+    """Raises `ServerError`, with a clause, if the script lists no device."""
+    command = [sys.executable, *flags, str(Path(__file__).with_name(script))]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=30)
     except subprocess.TimeoutExpired as error:
-        raise ServerError("CUDA does not answer") from error
+        raise ServerError(f"{library} does not answer") from error
     if done.returncode:
-        raise ServerError(done.stderr.strip().rpartition("\n")[2] or "CUDA does not start")
+        raise ServerError(done.stderr.strip().rpartition("\n")[2] or f"{library} does not start")
     if not (devices := json.loads(done.stdout)):
-        raise ServerError("CUDA finds no GPU")
-    return [Gpu(**device) for device in devices]
+        raise ServerError(f"{library} finds no GPU")
+    return list(devices)

@@ -104,7 +104,10 @@ def _plan_for_cuda(graph: Path, engine: Engine, folder: Path) -> None:
 
 
 def _providers(gpu: Gpu) -> tuple[str, bool]:
-    """Sentences on what starts, and whether TensorRT does. Raises if CUDA does not."""
+    """Describes the providers that start, and says whether TensorRT's does.
+
+    Raises if the CUDA provider does not start.
+    """
     try:
         with_cuda = _start(CUDA, gpu)
     except ChildError as error:
@@ -122,7 +125,7 @@ def _start(provider: str, gpu: Gpu) -> str:
 
 
 def _cause(error: ChildError) -> str:
-    """ONNX Runtime logs the real cause, and raises a general error or none."""
+    """The cause of a failure, from ONNX Runtime's log. Its exception says too little."""
     found = re.search(
         r"with error: (.+)|((?:CUDA|CUDNN|CUBLAS) failure [^;]+)", "\n".join(error.lines)
     )

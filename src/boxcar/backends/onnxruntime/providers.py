@@ -1,6 +1,6 @@
 """The settings of ONNX Runtime's GPU providers, which are the same in a step and in Triton."""
 
-from boxcar.backends.tensorrt.profile import profile_batches
+from boxcar.backends.tensorrt.bindings import profile_batches
 from boxcar.core.contract import PIXELS
 from boxcar.core.manifest import Manifest
 
@@ -9,10 +9,11 @@ WITH_CUDA = "ONNX Runtime's CUDA provider"
 
 
 def tensorrt_profile(manifest: Manifest) -> dict[str, str]:
-    """Without it, a new batch size rebuilds the engine during a request.
+    """The provider's options for the range of batch sizes.
 
-    The provider refuses a profile for a graph that it has to cut into parts. There, the warm-up
-    widens the profile to every batch size before any request comes.
+    Without a profile, a new batch size rebuilds the engine during a request. The provider refuses
+    one for a graph that it has to cut into parts. There, the warm-up runs every batch size before
+    any request comes.
     """
     resize, max_batch = manifest.resize, manifest.batching.max_batch
     if max_batch == 1 or not manifest.whole_in_tensorrt:

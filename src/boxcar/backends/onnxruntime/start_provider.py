@@ -22,7 +22,7 @@ def main(provider: str) -> None:
 
 
 def _tensorrt_version() -> str:
-    """An engine loads only in the release that built it, so this is part of the cache's key."""
+    """TensorRT's version. An engine loads only in the release that built it."""
     loaded = (each.path for each in psutil.Process().memory_maps())
     library = next(path for path in loaded if Path(path).name.startswith("libnvinfer.so"))
     number = ctypes.CDLL(library).getInferLibVersion()

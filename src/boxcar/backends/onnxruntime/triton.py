@@ -12,7 +12,7 @@ from boxcar.backends.native_triton import native_triton_build
 from boxcar.backends.onnxruntime.providers import WITH_CUDA, WITH_TENSORRT, tensorrt_profile
 from boxcar.core.contract import PIXELS
 from boxcar.core.manifest import ENGINE_FOLDER, Manifest, Precision
-from boxcar.steps.warm_up import warm_up_batches
+from boxcar.steps.runtimes.runtime import warm_up_batches
 
 _HEURISTIC_SEARCH = "1"  # cuDNN's exhaustive one takes seconds for every batch size
 
@@ -45,11 +45,6 @@ class OnnxRuntimeOnGpu(TritonGpuBackend):
     def libraries(self, gpu: Gpu) -> str:
         return f"the ONNX Runtime of {native_triton_build()}"
 
-    def configure(self, config: Any, graph: Path, manifest: Manifest, engine: Engine) -> None:
-        if not config.model_warmup:  # a repository of format 1 has none
-            columns = config.output[0].dims[-1]
-            config.model_warmup.extend(type(config)(**self.config(manifest, columns)).model_warmup)
-
     def _engines(self, asked: Precision, own: Precision) -> list[Engine]:
         return [Engine(WITH_CUDA, own)]
 
@@ -73,7 +68,6 @@ class OnnxRuntimeWithTensorRt(OnnxRuntimeOnGpu):
         return super().config(manifest, columns) | {"optimization": optimization}
 
     def configure(self, config: Any, graph: Path, manifest: Manifest, engine: Engine) -> None:
-        super().configure(config, graph, manifest, engine)
         if engine.library == WITH_CUDA:
             config.optimization.ClearField("execution_accelerators")
             return

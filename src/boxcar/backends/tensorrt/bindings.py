@@ -15,10 +15,15 @@ def has_bindings() -> bool:
 
 
 def import_tensorrt() -> Any:
-    """For the builder's own process, which it ends if there is none."""
+    """Imports TensorRT, or ends the process. Only the builder's own process calls this."""
     for name in _MODULES:
         try:
             return importlib.import_module(name)
         except ImportError as error:
             failure = error
     sys.exit(f"{failure}. {GET_BINDINGS}")
+
+
+def profile_batches(max_batch: int) -> tuple[int, int, int]:
+    """An engine's batch sizes: the smallest, the one that it is tuned for, and the largest."""
+    return 1, max(1, max_batch // 2), max_batch

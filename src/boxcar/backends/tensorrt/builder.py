@@ -10,8 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from boxcar.backends.tensorrt.bindings import import_tensorrt
-from boxcar.backends.tensorrt.profile import profile_batches
+from boxcar.backends.tensorrt.bindings import import_tensorrt, profile_batches
 
 _PROGRESS_SECONDS = 5
 

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from boxcar.graph.nodes import attributes_of, constant_of
 
-_MOST_TOP_K = 3840
+_MAX_TOP_K = 3840
 _SUPPORTED_OPERATORS = """
     Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast
     CastLike Ceil Celu Clip Concat Constant ConstantOfShape Conv ConvTranspose Cos Cosh CumSum
@@ -31,8 +31,8 @@ def tensorrt_obstacles(model: ir.Model) -> list[str]:
         if node.domain not in ("", "ai.onnx") or node.op_type not in _SUPPORTED:
             obstacles.add(f"the operator {'.'.join(filter(None, (node.domain, node.op_type)))}")
         elif node.op_type == "TopK" and (count := constant_of(node.inputs[1])) is not None:
-            if count.max() > _MOST_TOP_K:
-                obstacles.add(f"a TopK of more than {_MOST_TOP_K}")
+            if count.max() > _MAX_TOP_K:
+                obstacles.add(f"a TopK of more than {_MAX_TOP_K}")
         elif node.op_type == "Cast" and attributes_of(node)["to"] == ir.DataType.UINT8:
             if any(reader.op_type != "Cast" for reader in node.successors()):
                 obstacles.add("a UINT8 tensor inside the graph")

@@ -24,14 +24,14 @@ class Camera:
             )
         self._source, self._seconds = Source.of_network(url, url), seconds
         self.name = self._source.shown
-        """Without its secrets."""
+        """The camera's URL without its secrets."""
         self.stopping = threading.Event()
 
     def share_before(self, seconds: float) -> float:
         return seconds / self._seconds if self._seconds else 0
 
     def frames(self) -> Generator[RecordedFrame, None, None]:
-        """Always the newest, so a slow detector skips frames and does not fall behind."""
+        """Yields the newest frame each time, so a slow detector skips frames and never lags."""
         waiting: Queue[RecordedFrame | VideoError | None] = Queue(1)
         reader = threading.Thread(target=self._read, args=(waiting,), daemon=True)
         reader.start()
@@ -70,7 +70,7 @@ class Camera:
 
 
 def _decoded(captured: Iterator[Recorded | Live]) -> Iterator[tuple[RecordedFrame, bool]]:
-    """Each frame, and whether it is live."""
+    """Yields each frame, and whether it is live."""
     number, started = 0, None
     try:
         for each in captured:

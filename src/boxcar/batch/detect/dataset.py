@@ -31,7 +31,7 @@ class Dataset:
     """Classes that are blurred, and so left unlabelled."""
 
     def add(self, name: str, picture: bytes, found: Detections) -> str:
-        """Returns the picture's path from the folder."""
+        """Writes a picture and its labels. Returns the picture's path within the dataset."""
         (self.folder / IMAGES).mkdir(parents=True, exist_ok=True)
         if self.format == "yolo":  # the label first, as a picture without one counts as empty
             (self.folder / LABELS).mkdir(parents=True, exist_ok=True)

@@ -34,21 +34,21 @@ class Item:
     image: Any = None
     """A path, bytes or pixels. None for an item that only marks a video's end, or its failure."""
     stamp: str | None = None
-    """Of its file, from before that was read."""
+    """The file's size and time, taken before it was read."""
     drawn: Pixels | None = None
     seconds: float | None = None
     size: tuple[int, int] | None = None
-    """Of a video's frame, which `image` may be smaller than."""
+    """The size of a video's frame. `image` may have been shrunk from it."""
     whole: Frame | None = None
-    """Kept only to be drawn on."""
+    """The frame at full size, kept only if it is to be drawn on."""
     share: float = 0
-    """How far through its video it is, from 0 to 1."""
+    """How far through its video the frame is, from 0 to 1."""
     found: Detections | None = None
-    """Of a frame that is still to be tracked. `drawn` is then the frame as it is."""
+    """The detections of a frame that is still to be tracked. `drawn` is then the plain frame."""
 
     @property
     def held_bytes(self) -> int:
-        """About the most that a video's frame takes until its result is written."""
+        """An estimate of the memory that a video's frame holds until its result is written."""
         if self.size is None:
             return 0
         if self.whole is None and isinstance(self.image, bytes):
@@ -59,7 +59,7 @@ class Item:
 @dataclass(frozen=True)
 class FrameUse:
     resize: Callable[[], Resize | None]
-    """What frames may be shrunk to just now."""
+    """Gives the size that frames may be shrunk to, or None if they must stay whole."""
     tiled: bool
     kept_whole: bool
     camera: Camera | None = None
@@ -70,7 +70,7 @@ def is_url(file: str) -> bool:
 
 
 def is_video(file: str) -> bool:
-    """By its suffix or, where that says nothing, by whether FFmpeg plays it."""
+    """Decides by the suffix or, if that is unknown, by whether FFmpeg can play the file."""
     suffix = Path(file).suffix.lower()
     return (
         is_url(file) or suffix in VIDEO_SUFFIXES or (suffix not in IMAGE_SUFFIXES and _plays(file))
@@ -91,7 +91,7 @@ def _plays(file: str) -> bool:
 
 
 def stamp_of(file: str, loaded: Mapping[str, bytes]) -> str | None:
-    """Changes when the input does. None for one that is not there."""
+    """A value that changes when the input does. None if the input is missing."""
     try:
         status = os.stat(file)  # noqa: PTH116
     except (OSError, ValueError):
@@ -122,7 +122,7 @@ def items_of(
 def _frames_of(
     file: str, stamp: str | None, done: Collection[int], use: FrameUse
 ) -> Generator[Item, None, str | None]:
-    """Returns a message if some frames were lost."""
+    """Yields a video's frames. Returns a message if some were lost."""
     with needs_extra("media"):
         from av.video.reformatter import VideoReformatter
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from boxcar.core.files import replacing
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2  # version 1 had neither the detector's identity nor the stamps
+FORMAT_VERSION = 2
 
 Entry = dict[str, Any]
 
@@ -48,12 +48,16 @@ class Journal:
         loaded: Mapping[str, bytes],
         discard: Callable[[Record], None],
     ) -> None:
-        """Keeps the last run's successes if `resume`. `discard` gets its other records."""
+        """Opens the journal.
+
+        With `resume` it keeps the last run's successes, and passes that run's other records to
+        `discard`.
+        """
         with replacing(self.path) as partial_path, partial_path.open("w", encoding="utf-8") as kept:
             kept.write(json.dumps(self._header) + "\n")
             if resume and self.path.exists():
-                self._check_header()
-                for entry in self._still_valid(whole_videos_only, loaded, discard):
+                entries = self._resumable_entries(loaded)
+                for entry in self._still_valid(entries, whole_videos_only, loaded, discard):
                     kept.write(json.dumps(entry) + "\n")
         self._file = self.path.open("a", encoding="utf-8", buffering=1)
 
@@ -83,18 +87,17 @@ class Journal:
 
     def _still_valid(
         self,
+        entries: Iterable[Entry],
         whole_videos_only: bool,
         loaded: Mapping[str, bytes],
         discard: Callable[[Record], None],
     ) -> Iterator[Entry]:
-        finished, written = self.finished_videos(), self.path.stat().st_mtime_ns
+        finished = self.finished_videos()
         stamp_now = lru_cache(maxsize=1)(partial(stamp_of, loaded=loaded))
         changed = set()
-        for entry in self._entries():
+        for entry in entries:
             file = entry.get("file") or entry["finished"]
             stamp = stamp_now(file)
-            if "stamp" not in entry:  # format 1, whose own time is all there is to go by
-                entry["stamp"] = None if _modified_after(file, written) else stamp
             if stamp not in (None, entry["stamp"]):
                 changed.add(file)
             torn_video = whole_videos_only and "frame" in entry and file not in finished
@@ -105,7 +108,8 @@ class Journal:
         if changed:
             log.info("Inputs that changed since are done again: %d.", len(changed))
 
-    def _check_header(self) -> None:
+    def _resumable_entries(self, loaded: Mapping[str, bytes]) -> Iterator[Entry]:
+        """The last run's entries. Raises unless it had these settings and this detector."""
         try:
             with self.path.open("rb") as file:
                 header = json.loads(file.readline())
@@ -121,22 +125,35 @@ class Journal:
                 f"The run being resumed had other settings: {json.dumps(before)}. "
                 "Use those, or leave out --resume."
             )
-        if "detector" not in header:
-            self._check_labels()
-        elif header["detector"] != self._header["detector"]:
+        if header["format_version"] < FORMAT_VERSION:
+            return migrate(self.path, self._entries, self._labels, loaded)
+        if header.get("detector") != self._header["detector"]:
             raise UsageError(_OTHER_DETECTOR)
+        return self._entries()
 
-    def _check_labels(self) -> None:
-        """For format 1, where only its class names can show that the detector has changed."""
-        names = dict(enumerate(self._labels))
-        for record in self.records():
-            for found in record.detections:
-                if names.get(found["class_id"], str(found["class_id"])) != found["label"]:
-                    raise UsageError(_OTHER_DETECTOR)
-        log.warning(
-            "An earlier boxcar began this run, and did not record its detector. The class names "
-            "match; if the weights have changed since, leave out --resume."
-        )
+
+def migrate(
+    path: Path,
+    entries: Callable[[], Iterator[Entry]],
+    labels: Sequence[str],
+    loaded: Mapping[str, bytes],
+) -> Iterator[Entry]:
+    """Lifts the entries of format 1, which had neither stamps nor the detector's identity.
+
+    Only the class names can show that the detector has changed, and only the journal's own time
+    that an input has.
+    """
+    names, written = dict(enumerate(labels)), path.stat().st_mtime_ns
+    for found in (found for entry in entries() for found in entry.get("detections", ())):
+        if names.get(found["class_id"], str(found["class_id"])) != found["label"]:
+            raise UsageError(_OTHER_DETECTOR)
+    log.warning(
+        "An earlier boxcar began this run, and did not record its detector. The class names "
+        "match; if the weights have changed since, leave out --resume."
+    )
+    for entry in entries():
+        file = entry.get("file") or entry["finished"]
+        yield entry | {"stamp": None if _modified_after(file, written) else stamp_of(file, loaded)}
 
 
 def _modified_after(file: str, time_ns: int) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from boxcar.batch.detect.record import Record
 
-_LONGEST = 60  # characters, of up to four bytes each
+_MAX_LENGTH = 60  # characters, of up to four bytes each
 _AS_A_FRAME = re.compile(r"_\d{6,}$")
 
 
@@ -21,7 +21,7 @@ class Names:
         self._labels = Counter(_plain(label).casefold() for label in set(labels))
 
     def of_picture(self, record: Record) -> str:
-        """Without a suffix, as a YOLO label goes by that. It is the input's, where it can be."""
+        """A unique name for the picture, without a suffix. It is the input's, if that is free."""
         stem = _plain(Path(file_name_of(record.file)).stem)
         video = _AS_A_FRAME.sub("", stem).casefold()
         if self._stems[stem.casefold()] > 1 or (video != stem.casefold() and video in self._stems):
@@ -34,12 +34,12 @@ class Names:
 
 
 def file_name_of(source: str) -> str:
-    """A camera's URL has no part to name files after, as its path may be a secret."""
+    """The name for an input's own files. A camera's is fixed, because its URL may be a secret."""
     return "camera" if "://" in source else Path(os.path.normpath(source)).name
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"[^\w .-]+", "_", text)[:_LONGEST].strip(" .") or "_"
+    return re.sub(r"[^\w .-]+", "_", text)[:_MAX_LENGTH].strip(" .") or "_"
 
 
 def _mark(text: str) -> str:

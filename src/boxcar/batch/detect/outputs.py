@@ -30,7 +30,7 @@ class Outputs:
     dataset_format: Literal["yolo", "coco"] | None = None
     crops: Path | None = None
     every: int | None = None
-    """Of a video's frames, for the dataset and the crops."""
+    """Only each nth frame of a video goes into the dataset and the crops."""
     blur: str | None = None
 
     def __post_init__(self) -> None:
@@ -49,7 +49,7 @@ class Outputs:
 
     @property
     def picture_settings(self) -> dict[str, object]:
-        """Those that are given, for a resumed run to be checked against."""
+        """The given settings for saved pictures, which a resumed run must repeat."""
         keys = ("dataset_format", "every", "blur")
         return {key: getattr(self, key) for key in keys if getattr(self, key)}
 
@@ -63,7 +63,7 @@ class Outputs:
 
     @property
     def journal(self) -> Path | None:
-        """Beside the first result file, or in the first folder."""
+        """The journal's path: beside the first result file, or in the first output folder."""
         for file in (self.jsonl, self.csv, self.coco):
             if file and not is_stream(file):
                 return file.with_name(f".{file.name}{_JOURNAL}")
@@ -79,7 +79,7 @@ class Outputs:
         """Refuses to write over an input or another output, then makes the folders."""
         resumes = resume and self.journal is not None and self.journal.exists()
         for key, folder in {"dataset": self.dataset, "crops": self.crops}.items():
-            # Labels get corrected by hand, and old pictures would mix with the new.
+            # A folder must be empty: people correct labels by hand, and old pictures would mix in.
             if folder and not resumes and (folder.is_file() or any(folder.glob("[!.]*"))):
                 raise UsageError(
                     f"{flag(key)} {folder} is not an empty folder. Name a new one, or add --resume "
@@ -90,7 +90,7 @@ class Outputs:
         for key, path in named.items():
             if path is None:
                 continue
-            # `--csv *.jpg` makes the first photo the output, and so no input.
+            # In `--csv *.jpg`, the shell makes the first photo the output.
             if path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES or path.is_dir():
                 raise UsageError(
                     f"{flag(key)} {path} names a picture or a folder. Name a new file."

@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from boxcar.batch.detect.record import Record
+from boxcar.core.arrays import Pixels
+from boxcar.core.errors import VideoError
+
+if TYPE_CHECKING:
+    from boxcar.vision.video.writer import VideoWriter
+
+
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import cv2
@@ -11,9 +22,7 @@ import numpy as np
 
 from boxcar.batch.detect.names import Names
 from boxcar.batch.detect.outputs import Outputs
-from boxcar.batch.detect.record import Record
 from boxcar.client.asynchronous import Description
-from boxcar.core.arrays import Pixels
 from boxcar.core.detections import Detections
 from boxcar.core.errors import RequestError, UsageError, quoted
 from boxcar.core.files import write_atomically
@@ -46,14 +55,17 @@ class Pictures:
         return bool(self.dataset or self._outputs.crops) and (record.frame or 0) % every == 0
 
     def hide(self, pixels: Pixels, found: Detections) -> tuple[Pixels, Detections]:
-        """The picture with those objects blurred, and the objects that can still be seen."""
+        """Returns the picture with `--blur`'s classes blurred, and the objects still visible."""
         hidden = np.isin(found.labels, self._hidden)
         return (blurred(pixels, found.boxes[hidden]) if hidden.any() else pixels), found[~hidden]
 
     def save(
         self, record: Record, pixels: Pixels, found: Detections, file: bytes | None
     ) -> str | None:
-        """`file` is the input, if these are its pixels. Returns their path in the dataset."""
+        """Saves the picture to the dataset and the crops, and returns its path in the dataset.
+
+        `file` is the input's content, if the pixels are unchanged.
+        """
         name = self._names.of_picture(record)
         for number, (label, box) in enumerate(zip(found.labels, found.boxes, strict=True)):
             if self._outputs.crops and (crop := cropped(pixels, box)).size:
@@ -92,7 +104,7 @@ def _encoded(pixels: Pixels, suffix: str) -> bytes:
 
 
 def _is_upright_jpeg(file: bytes) -> bool:
-    """Tools differ in whether they heed an EXIF rotation, so only these are copied as they are."""
+    """Whether it is a JPEG with no EXIF rotation. Tools differ in whether they heed one."""
     return file.startswith(b"\xff\xd8\xff") and orientation_of(jpeg.read_header(file).exif) == 1
 
 
@@ -109,3 +121,39 @@ def _classes_to_hide(typed: str, description: Description, options: Options) -> 
             "and blurred. Add it there."
         )
     return [description.labels[each] for each in ids]
+
+
+class AnnotatedVideo:
+    def __init__(self, path_for: Callable[[str], Path]) -> None:
+        self._path_for = path_for
+        self._writer: VideoWriter | None = None
+        self._error: VideoError | None = None
+
+    def add(self, record: Record, drawn: Pixels) -> None:
+        from boxcar.vision.video.writer import VideoWriter
+
+        if self._error:
+            return
+        if self._writer is None:
+            path = self._path_for(record.file)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._writer = VideoWriter(path, drawn.shape[1], drawn.shape[0])
+        try:
+            self._writer.add(drawn, record.time or 0)
+        except VideoError as error:
+            self._writer, self._error = None, error
+
+    def finish(self) -> str | None:
+        """Ends the current video. Returns a message if it could not be written."""
+        writer, error = self._writer, self._error
+        self._writer = self._error = None
+        try:
+            if writer:
+                writer.finish()
+        except VideoError as failure:
+            error = failure
+        return f"The annotated video cannot be written: {error}." if error else None
+
+    def abandon(self) -> None:
+        if self._writer:
+            self._writer.abandon()

@@ -19,7 +19,7 @@ class Record:
     detections: list[dict[str, Any]] = field(default_factory=list)
     error: str | None = None
     events: list[dict[str, Any]] | None = None
-    """Of zones and lines, where the run has any."""
+    """The frame's zone and line events. None if the run has no zones or lines."""
     picture: str | None = None
     """Its path within the run's dataset, if it is in one."""
 

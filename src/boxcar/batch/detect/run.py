@@ -17,11 +17,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boxcar.batch.detect import writers
-from boxcar.batch.detect.annotated_video import AnnotatedVideo
 from boxcar.batch.detect.inputs import FrameUse, Item, is_video, items_of
 from boxcar.batch.detect.journal import Journal
 from boxcar.batch.detect.outputs import Outputs
-from boxcar.batch.detect.pictures import Pictures
+from boxcar.batch.detect.pictures import AnnotatedVideo, Pictures
 from boxcar.batch.detect.record import FORMAT_VERSION, Record
 from boxcar.batch.detect.work import Detector
 from boxcar.client.served import ServedDetector
@@ -36,21 +35,21 @@ from boxcar.vision.tasks.registry import TASKS
 
 if TYPE_CHECKING:
     from boxcar.batch.detect.camera import Camera
-    from boxcar.batch.detect.following import Following
+    from boxcar.batch.detect.tracking import VideoTracker
     from boxcar.streams.stream import Stream
 
 log = logging.getLogger(__name__)
 
 _TILED_IMAGES_AT_ONCE = 2  # each is many requests already
 _CAMERA_FRAMES_AT_ONCE = 2  # more would only grow old
-_MOST_FRAME_BYTES = 128 * 2**20
+_MAX_FRAME_BYTES = 128 * 2**20
 
 Progress = Callable[[float, int | None], None]
 """Takes the files that are done, with a video's part as a fraction, and its frame."""
 
 
 @dataclass(frozen=True)
-class Plan:
+class DetectPlan:
     files: Sequence[str]
     model: str
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -61,19 +60,19 @@ class Plan:
     resume: bool = False
     tile: int | None = None
     loaded: Mapping[str, bytes] = field(default_factory=dict)
-    """Contents that are already in memory, such as standard input's."""
+    """The contents of inputs that are already in memory, such as standard input."""
     left_out: int = 0
     """How many files in its folders are neither images nor videos."""
     stream: Stream | None = None
-    """Has the tracking, zones and lines for its videos."""
+    """The settings for tracking, zones and lines in its videos."""
     camera: Camera | None = None
-    """Its name is then the only one of `files`."""
+    """The camera to read. Its name is then the only entry of `files`."""
 
 
 class Run:
-    """Made before any server is needed, so that a bad plan fails at once."""
+    """A run of `boxcar detect`. Making one checks the plan, before any server is needed."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: DetectPlan) -> None:
         self._plan = plan
         if plan.resume and plan.outputs.journal is None:
             raise UsageError("--resume needs an output to continue, such as --jsonl FILE.")
@@ -86,7 +85,7 @@ class Run:
             )
         if plan.camera and (plan.resume or plan.warmup):
             raise UsageError("--resume and --warmup need files, as a camera cannot be read twice.")
-        self._following: Following | None = None
+        self._tracker: VideoTracker | None = None
         if plan.tile or plan.outputs.saves_pictures:
             with needs_extra("media"):
                 from boxcar.vision.other_formats import lift_pillow_limit
@@ -111,7 +110,7 @@ class Run:
         served = ServedDetector(client)
         in_effect = served.description.options_for(plan.options)
         tiler = Tiler(client, plan.tile, plan.options, in_effect) if plan.tile else None
-        options = self._start_following(served).options if plan.stream else plan.options
+        options = self._start_tracking(served).options if plan.stream else plan.options
         most_bytes = served.description.max_image_bytes
         self._pictures = pictures = Pictures(
             plan.outputs, plan.files, served.description, in_effect
@@ -130,7 +129,7 @@ class Run:
             started = time.perf_counter()
             results = self._results(stack, detector, items_of(files, loaded, frames_done, use))
             try:
-                for item in self._following(results) if self._following else results:
+                for item in self._tracker(results) if self._tracker else results:
                     self._stop_at_a_switch(served)
                     self._keep(item, show)
                     done += item.record.frame is None
@@ -144,20 +143,21 @@ class Run:
             write_atomically(plan.outputs.metrics, json.dumps(metrics, indent=2) + "\n")
         return metrics
 
-    def _start_following(self, served: ServedDetector) -> Following:
-        from boxcar.batch.detect.following import Following
+    def _start_tracking(self, served: ServedDetector) -> VideoTracker:
+        from boxcar.batch.detect.tracking import VideoTracker
 
         plan = self._plan
         assert plan.stream is not None
-        self._following = Following(plan.stream, served.description, plan.options, bool(plan.tile))
-        self._writers.append(self._following.count)
-        return self._following
+        stream = replace(plan.stream, options=dict(plan.options), tile=plan.tile)
+        self._tracker = VideoTracker(stream, served.description)
+        self._writers.append(self._tracker.count)
+        return self._tracker
 
     def _open_outputs(
         self, stack: ExitStack, served: ServedDetector
     ) -> tuple[list[str], dict[str, set[int]]]:
         """Returns the files still to do, and the frames of them that are done."""
-        plan, outputs, following = self._plan, self._plan.outputs, self._following
+        plan, outputs, tracker = self._plan, self._plan.outputs, self._tracker
         stack.callback(self._video.abandon)
         if outputs.journal:
             settings = {
@@ -167,13 +167,13 @@ class Run:
                 "folders": [str(folder.resolve()) for folder in outputs.folders],
                 "inputs_under": self._places.root if outputs.folders else None,
                 **outputs.picture_settings,
-            } | (following.settings if following else {})
+            } | (tracker.settings if tracker else {})
             self._journal = journal = Journal(outputs.journal, settings, served)
             if plan.resume and not journal.path.exists():
                 log.info(
                     "There is no earlier run to resume, so this one starts from the beginning."
                 )
-            whole_videos_only = bool(outputs.annotate or following)
+            whole_videos_only = bool(outputs.annotate or tracker)
             journal.start(plan.resume, whole_videos_only, plan.loaded, self._discard)
             stack.callback(journal.close)
             if dataset := self._pictures.dataset:
@@ -184,7 +184,7 @@ class Run:
         elif outputs.coco:
             raise UsageError("--coco needs a regular file, because it is written last.")
         task = TASKS.get(served.description.task, Boxes())
-        csv = partial(writers.Csv, task=task, tracks=bool(following and following.tracks))
+        csv = partial(writers.Csv, task=task, tracks=bool(tracker and tracker.tracks))
         for path, writer in ((outputs.jsonl, writers.JsonLines), (outputs.csv, csv)):
             if path:
                 file = path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
@@ -228,7 +228,7 @@ class Run:
 
         def submit(item: Item) -> Future[Item]:
             nonlocal window
-            fitting = max(1, _MOST_FRAME_BYTES // max(1, item.held_bytes))
+            fitting = max(1, _MAX_FRAME_BYTES // max(1, item.held_bytes))
             window = min(2 * workers, fitting)
             draw, still = plan.outputs.annotate is not None, item.record.frame is None
             save_to = (
@@ -239,7 +239,9 @@ class Run:
         return stack.enter_context(closing(in_order(map(submit, items), lambda: window)))
 
     def _stop_at_a_switch(self, served: ServedDetector) -> None:
-        """Files must not hold the results of two detectors. Printed results get a warning."""
+        """Stops a run that writes files if another version has gone live, so that no file mixes
+        two.
+        """
         if self._journal and served.has_switched():
             raise ServerError(
                 "Another version of the detector went live, so the run stopped. Its outputs hold "
@@ -268,7 +270,7 @@ class Run:
             self.failed += 1
         else:
             self._latencies.append(item.seconds)
-        # Files of its own come before the journal, which would have them skipped on a resume.
+        # The record's own file is written before the journal, or a resume could skip it unwritten.
         if self._folder:
             self._folder(record)
         if self._journal:
@@ -301,5 +303,5 @@ class Run:
             "wall_seconds": round(seconds, 4),
             "images_per_second": round(len(self._latencies) / seconds, 2),
             "latency_ms": latency_summary(self._latencies),
-            **({"counts": self._following.totals()} if self._following else {}),
+            **({"counts": self._tracker.totals()} if self._tracker else {}),
         }

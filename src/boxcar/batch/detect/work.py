@@ -12,7 +12,7 @@ from boxcar.batch.detect.inputs import Item
 from boxcar.batch.detect.pictures import Pictures, save_picture
 from boxcar.client.sync import Client
 from boxcar.client.tiles import Tiler
-from boxcar.core.errors import BoxcarError, RequestError, ServerError, UnavailableError
+from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
 from boxcar.vision.images import as_payload, as_rgb
 
 
@@ -23,11 +23,14 @@ class Detector:
     tiler: Tiler | None
     max_bytes: int
     pictures: Pictures
-    followed: bool = False
-    """Whether stages come after it, which then do the drawing."""
+    is_tracked: bool = False
+    """Whether the frames are tracked afterwards. The tracker then draws them."""
 
     def __call__(self, item: Item, draw: bool = False, save_to: Path | None = None) -> Item:
-        """The item with its result. Only a server that is gone, or a full disk, ends the run."""
+        """Returns the item with its result or its error.
+
+        It raises only if the server is gone or the disk is full.
+        """
         if item.image is None:
             return item
         try:
@@ -41,8 +44,6 @@ class Detector:
             else:
                 found = self.client.detect(image, **self.options)
             seconds = time.perf_counter() - started
-            if item.size not in (None, found.size):
-                raise ServerError("An older build went live while this frame was on its way.")
             saves, record, shown = self.pictures.saves(item.record), item.record, found
             if draw or saves:
                 if item.whole:
@@ -55,7 +56,7 @@ class Detector:
                     record = replace(
                         record, picture=self.pictures.save(record, pixels, shown, file)
                     )
-            if self.followed:
+            if self.is_tracked:
                 plain = pixels if draw else None
                 return Item(record, None, item.stamp, plain, seconds, share=item.share, found=found)
             drawn = shown.draw(pixels) if draw else None
@@ -70,7 +71,7 @@ class Detector:
         return Item(record, None, item.stamp, drawn, seconds, share=item.share)
 
     def _small_enough(self, file: str) -> bytes:
-        """Refused here, a huge file costs neither memory nor an upload."""
+        """Reads the file, unless it is far past the server's limit."""
         try:
             size = Path(file).stat().st_size
         except (OSError, ValueError):

@@ -19,7 +19,7 @@ from boxcar.core.skeletons import skeleton_of
 from boxcar.vision.tasks.task import Task
 
 _CSV_COLUMNS = ("file", "frame", "label", "class_id", "score", "x1", "y1", "x2", "y2", "error")
-_LONGEST_NAME = 200
+_MAX_NAME = 200
 
 
 class JsonLines:
@@ -32,7 +32,7 @@ class JsonLines:
 
 
 class Csv:
-    """A row a detection. An image with none, or with an error, still gets one."""
+    """Writes one row for each detection. An image with none, or with an error, also gets one."""
 
     def __init__(self, file: IO[str], task: Task, tracks: bool = False) -> None:
         self._file, self._task = file, task
@@ -55,7 +55,7 @@ class Csv:
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts with one of these as a formula."""
+    """Escapes a cell that a spreadsheet would run as a formula."""
     return f"'{cell}" if cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in tuple("\t\r") else cell
 
 
@@ -67,7 +67,10 @@ class Places:
         self.root = root or os.path.commonpath(folders)
 
     def under(self, folder: Path, file: str, suffix: str, keep: Iterable[str] = ()) -> Path:
-        """`suffix` is added, unless the name ends in one of `keep`."""
+        """The path of an input's output in `folder`.
+
+        `suffix` is added, unless the name ends in one of `keep`.
+        """
         relative = Path(os.path.normpath(Path(file).absolute())).relative_to(self.root)
         relative = relative.with_name(file_name_of(file))
         name = relative.name
@@ -75,7 +78,7 @@ class Places:
         clashes = "." in relative.stem and Path(file).with_suffix("").is_file()
         if relative.suffix.lower() not in keep or clashes:
             name += suffix
-        if len(os.fsencode(name)) > _LONGEST_NAME:
+        if len(os.fsencode(name)) > _MAX_NAME:
             name = f"{name[:40]}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}{suffix}"
         return folder / relative.with_name(name)
 
@@ -157,7 +160,7 @@ def write_coco(
 
 
 def _as_annotated(row: dict[str, Any]) -> dict[str, Any]:
-    """Datasets give every object a `segmentation`, and put a point that is not labelled at 0."""
+    """The row as datasets have it: with a `segmentation`, and with unlabelled points at 0."""
     fields = {"segmentation": row.get("segmentation", [])}
     if "keypoints" in row:
         points = zip(*[iter(row["keypoints"])] * 3, strict=True)
@@ -166,7 +169,7 @@ def _as_annotated(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _keypoint_fields(count: int, labels: Sequence[str]) -> dict[str, Any]:
-    """Of a category. Its skeleton counts points from 1."""
+    """A COCO category's fields for keypoints. Its skeleton counts points from 1."""
     if skeleton := skeleton_of(count, labels):
         joints = [[a + 1, b + 1] for limb in skeleton.limbs for a, b in pairwise(limb)]
         return {"keypoints": skeleton.names, "skeleton": joints}

@@ -34,12 +34,12 @@ class Comparison:
     task_change: tuple[str, str] | None
     images: int = 0
     agreement: float | None = None
-    """None with no images, or where neither version finds anything in them."""
+    """How well the versions' boxes agree. None with no images, or if neither finds anything."""
     metric: str | None = None
     AP: Pair | None = None
-    """Over the annotated classes that both have."""
+    """Each version's AP, over the annotated classes that both have."""
     latency_ms: Pair | None = None
-    """Medians, for one image at a time."""
+    """Each version's median latency, for one image at a time."""
     refusals: list[str] = field(default_factory=list)
 
     @classmethod
@@ -68,7 +68,7 @@ class Comparison:
                 f"It loses {loss:.2f} AP, from {self.AP.live:.2f} to {self.AP.staged:.2f}, and "
                 f"--max-ap-loss is {most_loss:g}."
             )
-        # A better model disagrees too, so where AP has spoken there is no usual limit.
+        # A better model disagrees too, so with an AP there is no default limit on agreement.
         usual = 0 if self.AP else USUAL_AGREEMENT
         least = usual if limits.min_agreement is None else limits.min_agreement
         if least and self.agreement is None:

@@ -30,7 +30,7 @@ Advance = Callable[[], None]
 def measure_in_turns(
     comparison: Comparison, clients: Sequence[Client], files: Sequence[Path], advance: Advance
 ) -> None:
-    """Agreement and latency, as clients get them: with each version's own default options."""
+    """Measures agreement and latency, with each version's own default options."""
     seconds: tuple[list[float], list[float]] = ([], [])
     pairs, ids = [], dict[str, int]()
     for number, file in enumerate(files):
@@ -79,6 +79,6 @@ def measure_ap(
 
 
 def _rows(found: Detections, ids: dict[str, int]) -> Array:
-    """Classes are matched by name, as their ids may have changed."""
+    """Detections as rows, with ids by class name, because the versions' own ids may differ."""
     classes = [ids.setdefault(folded(label), len(ids)) for label in found.labels]
     return np.column_stack([found.boxes, found.scores, classes])

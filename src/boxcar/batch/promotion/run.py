@@ -13,7 +13,7 @@ from boxcar.batch.promotion.comparison import Comparison, Limits
 from boxcar.batch.promotion.measuring import measure_ap, measure_in_turns
 from boxcar.build.samples import spread_over
 from boxcar.client.address import Address
-from boxcar.client.following import wait_until_served
+from boxcar.client.rollout import wait_until_served
 from boxcar.client.sync import Client
 from boxcar.core.contract import STAGED_SUFFIX
 from boxcar.core.errors import UsageError, needs_extra
@@ -29,20 +29,20 @@ from boxcar.server.private import private_triton
 log = logging.getLogger(__name__)
 
 _LOAD_SECONDS = 1800
-_MOST_IN_TURNS = 200
+_MAX_IN_TURNS = 200
 
 Progress = Callable[[int], AbstractContextManager[Callable[[float, int | None], None]]]
 
 
 @dataclass(frozen=True)
-class Plan:
+class PromotionPlan:
     name: str
     limits: Limits
     images: Path | None = None
     annotations: Path | None = None
     labels: Path | None = None
     server: tuple[Address, Address] | None = None
-    """One that serves both versions. Without it, they run in a Triton of their own."""
+    """A running server that has both versions. If None, they run in a Triton of their own."""
 
     def __post_init__(self) -> None:
         limits = self.limits
@@ -58,8 +58,8 @@ class Plan:
                 raise UsageError(f"{flag} needs {other}.")
 
 
-def compare(repository: Repository, plan: Plan, progress: Progress) -> Comparison:
-    """The comparison goes into the staged version's history."""
+def compare(repository: Repository, plan: PromotionPlan, progress: Progress) -> Comparison:
+    """Compares the staged version with the live one, and records that in the history."""
     versions = repository.require(plan.name), repository.staged(plan.name)
     manifests = [repository.manifest(plan.name, version) for version in versions]
     comparison = Comparison.of(versions, *manifests)
@@ -75,7 +75,7 @@ def compare(repository: Repository, plan: Plan, progress: Progress) -> Compariso
 
 def _measure(
     repository: Repository,
-    plan: Plan,
+    plan: PromotionPlan,
     images: Path,
     comparison: Comparison,
     manifests: Sequence[Manifest],
@@ -87,7 +87,7 @@ def _measure(
             from boxcar.batch.evaluate.run import read_dataset
         dataset = read_dataset(plan.annotations, images, plan.labels, manifests[0].labels)
     files = [sample.path for sample in dataset.samples] if dataset else find_images(images)
-    in_turns, names = spread_over(files, _MOST_IN_TURNS), (plan.name, plan.name + STAGED_SUFFIX)
+    in_turns, names = spread_over(files, _MAX_IN_TURNS), (plan.name, plan.name + STAGED_SUFFIX)
     comparison.images = len(files if dataset else in_turns)
     versions = comparison.live, comparison.staged
     with ExitStack() as stack:
@@ -116,7 +116,7 @@ def _measure(
 
 @contextmanager
 def _own_server(repository: Repository, name: str, versions: Sequence[int]) -> Iterator[Address]:
-    """So that no queue of the live server counts as latency, and no client waits for the trial."""
+    """Serves both versions in a private Triton, apart from the live server's queues."""
     installation = Installation.find()
     gpu = GpuChoice(installation, None)
     if any(repository.manifest(name, version).device == "gpu" for version in versions):

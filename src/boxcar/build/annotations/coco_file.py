@@ -74,7 +74,7 @@ def _annotate(sample: Sample, entry: dict[str, Any], names: dict[str, str]) -> N
 
 
 def _holds(outer: Sequence[float], inner: Sequence[float]) -> bool:
-    """For boxes as COCO has them. The inner one is around points that were rounded."""
+    """Whether one COCO box contains another, allowing for rounding."""
     return all(
         -1 <= inner[axis] - outer[axis] <= outer[axis + 2] - inner[axis + 2] + 1 for axis in (0, 1)
     )
@@ -123,7 +123,7 @@ def _flag(value: object) -> bool:
 
 
 def _outline(entry: dict[str, Any]) -> Outline | None:
-    """None for what is no outline. Box AP needs none, and so must not fail on a poor one."""
+    """An annotation's outline, or None if it is missing or malformed. Box AP needs none."""
     outline: Any = entry.get("segmentation")
     with suppress(TypeError, ValueError, IndexError, KeyError):
         if isinstance(outline, dict):
@@ -156,7 +156,7 @@ def _named(known: dict[str, Any], entry: dict[str, Any], key: str) -> Any:
 
 
 def _id(value: object) -> str:
-    """The same for 7, 7.0 and "7"."""
+    """An id as text, so that 7, 7.0 and "7" are equal."""
     return str(value).strip().removesuffix(".0")
 
 

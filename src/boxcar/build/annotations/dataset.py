@@ -12,7 +12,8 @@ import numpy as np
 from boxcar.core.detections import coco_area
 from boxcar.core.options import folded
 
-_BODY_SHARE = 0.53  # of its box, on average in COCO. Keypoint AP measures by a body's area
+# A body fills this share of its box, on average in COCO. Keypoint AP needs a body's area.
+_BODY_SHARE = 0.53
 _DETECTIONS_PER_OBJECT = 3  # leaves room for false ones that score above the last true one
 
 Box = tuple[float, float, float, float]
@@ -36,7 +37,7 @@ class Sample:
     path: Path
     truths: list[Truth] = field(default_factory=list)
     size: tuple[int, int] | None = None
-    """As the annotations give it."""
+    """The image's width and height, if the annotations give them."""
 
 
 @dataclass
@@ -47,28 +48,31 @@ class Dataset:
 
     @property
     def objects(self) -> list[Truth]:
-        """All truths but the crowds, which are regions that AP ignores."""
+        """All truths except the crowds, which are regions that AP ignores."""
         return [truth for sample in self.samples for truth in sample.truths if not truth.crowd]
 
     def max_detections(self, usual: int) -> int:
-        """The limit for a request, under which no image's objects are cut off."""
+        """A `max_detections` that is high enough for the most crowded image."""
         most = max((len(sample.truths) for sample in self.samples), default=0)
         return max(usual, _DETECTIONS_PER_OBJECT * most)
 
     def max_scored(self, usual: int) -> int:
-        """Of one class in one image. It is COCO's usual number unless an image has more objects."""
+        """How many detections of one class in one image are scored.
+
+        It is COCO's usual number, unless an image has more objects.
+        """
         counts = (Counter(truth.name for truth in sample.truths) for sample in self.samples)
         most = max((count for each in counts for count in each.values()), default=0)
         return usual if most <= usual else _DETECTIONS_PER_OBJECT * most
 
     def in_pixels(self, truth: Truth, size: tuple[int, int]) -> list[float]:
-        """Its box, clipped to the picture as a detection's is."""
+        """A truth's box in pixels, clipped to the picture as a detection's is."""
         left, top, width, height = _scaled(truth.box, size if self.in_fractions else (1,))
         low, high = np.clip([(left, top), (left + width, top + height)], 0, size)
         return [*low.tolist(), *(high - low).tolist()]
 
     def as_coco(self, truth: Truth, size: tuple[int, int]) -> dict[str, Any]:
-        """All of an annotation but its ids."""
+        """A truth as a COCO annotation, without its ids."""
         box, scale = self.in_pixels(truth, size), size if self.in_fractions else (1, 1)
         row: dict[str, Any] = {"bbox": box, "iscrowd": int(truth.crowd)}
         if isinstance(truth.outline, list):
@@ -82,7 +86,7 @@ class Dataset:
         return row | {"area": truth.area or share * coco_area(row)}
 
     def classes_named(self, labels: Iterable[str]) -> dict[str, str]:
-        """The class for each label that has one. Case and spacing may differ."""
+        """Maps each label to the dataset's class of that name. Case and spacing may differ."""
         by_folded = {folded(name): name for name in self.classes}
         return {
             label: label if label in self.classes else by_folded[folded(label)]

@@ -19,14 +19,14 @@ FIGURES = ("AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large")
 
 @dataclass(frozen=True)
 class Scores:
-    """In points out of 100. None where there is no object to find."""
+    """COCO's figures, in points out of 100. One is None if there is no object to find."""
 
     overall: dict[str, float | None]
     by_class: dict[str, dict[str, float | None]]
     precision: Array
     """[IoU threshold, recall, class], in the order of `by_class`."""
     max_scored: int
-    """Detections of one class in one image."""
+    """How many detections of one class in one image were scored."""
 
 
 def score(

@@ -1,7 +1,7 @@
-"""Reading YOLO labels: a text file an image, a line an object.
+"""Reading YOLO labels, which have a text file for each image and a line for each object.
 
-A line is a class and then a box, an outline, or a box followed by keypoints. Trainers and
-video tools may add a confidence, a track's id, or both.
+A line is a class and then a box, an outline, or a box followed by keypoints. Trainers and video
+tools may add a confidence, a track's id, or both.
 """
 
 import logging
@@ -82,7 +82,7 @@ def read_yolo(
 
 
 def _labels_beside(images: Path) -> Path:
-    """By convention, the last `images` in the path becomes `labels`."""
+    """The folder of labels. By convention, the last `images` in the path becomes `labels`."""
     parts = list(images.absolute().parts)
     if "images" in parts:
         parts[len(parts) - 1 - parts[::-1].index("images")] = "labels"
@@ -111,7 +111,7 @@ def _numbers(line: str) -> list[float]:
 
 
 def _keypoint_shape(config: Path | None, lines: Sequence[_Line]) -> tuple[int, int]:
-    """How many keypoints follow a box, and of how many numbers. They look much like an outline."""
+    """How many keypoints follow each box, and how many numbers each has."""
     if config and (declared := _declared_keypoint_shape(config)):
         return declared
     counts = {len(line.numbers) - 4 for line in lines}
@@ -147,7 +147,10 @@ def _declared_keypoint_shape(config: Path) -> tuple[int, int] | None:
 
 
 def _end_in_track_ids(lines: Sequence[_Line]) -> bool:
-    """An outline may end at 0 or 1, on the picture's edge, but not in line after line."""
+    """Whether the lines end in track ids.
+
+    An outline's last number is seldom whole in every line.
+    """
     if not all(len(line.numbers) > 4 and line.numbers[-1].is_integer() for line in lines):
         return False
     return len(lines) > _MAX_ENDING_ON_AN_EDGE or any(line.numbers[-1] > 1 for line in lines)
@@ -158,7 +161,7 @@ def _nearly_all(truths: Iterable[bool]) -> bool:
 
 
 def _is_rotated_box(line: _Line) -> bool:
-    """Its diagonals share their middle."""
+    """Whether the line's four points form a parallelogram."""
     if not 8 <= len(line.numbers) <= 10:
         return False
     corners = np.reshape(line.numbers[:8], (4, 2))
@@ -203,7 +206,7 @@ def _truth(line: _Line, names: Names, keypoint_shape: tuple[int, int], tracked: 
 
 
 def _keypoints(numbers: list[float], per_point: int) -> list[float]:
-    """A third value is a visibility or a confidence. Without one, a missing point is at 0."""
+    """The keypoints as COCO has them. With two values for each, a missing point is at 0."""
     points = np.reshape(numbers, (-1, per_point))
     labelled = points[:, 2] >= SEEN if per_point == 3 else points.max(axis=1) > 0
     return list(np.column_stack([points[:, :2], 2 * labelled]).ravel().tolist())

@@ -1,7 +1,7 @@
 """A raw wire to Triton, written by hand for where the client's own CPU time is the cost.
 
 A measurement must not include its client, and the gateway shares its cores with the detector.
-`tools/wire_benchmark.py` compares each part with the tritonclient call that it replaces, and
+`benchmarks/overhead/wire.py` compares each part with the tritonclient call that it replaces, and
 docs/architecture.md has the figures.
 """
 

@@ -18,7 +18,7 @@ from boxcar.core.contract import IMAGE
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 CHUNKED = re.compile(rb"\r\ntransfer-encoding: *chunked", re.IGNORECASE)
 _CLOSING = re.compile(rb"\r\nconnection: *close", re.IGNORECASE)
-_MOST_HEAD_BYTES = 65536
+_MAX_HEAD_BYTES = 65536
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def exchange(connection: socket.socket, request: bytes) -> Reply:
     connection.sendall(request)
     received = _more(connection)
     while (end := received.find(b"\r\n\r\n")) < 0:
-        if len(received) > _MOST_HEAD_BYTES or not b"HTTP/".startswith(received[:5]):
+        if len(received) > _MAX_HEAD_BYTES or not b"HTTP/".startswith(received[:5]):
             raise ConnectionError("the reply is not HTTP")
         received += _more(connection)
     head, body = received[:end], received[end + 4 :]

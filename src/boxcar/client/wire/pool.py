@@ -8,19 +8,18 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from boxcar.client.address import Address
 from boxcar.client.control import unreachable
 from boxcar.client.wire.http import CHUNKED, Reply, content_length, image_request, inference_result
-from boxcar.core.detections import Detections
+from boxcar.core.contract import TIMING
+from boxcar.core.detections import Detections, detections_from
 from boxcar.core.errors import RequestTimeoutError
-from boxcar.core.results import detections_from
 from boxcar.core.timing import Timing
 
 _TIMEOUT = 120
-_MOST_IDLE = 256
-_KEPT_SECONDS = 30  # a Service balances by connection, so a new replica gets only new ones
+_MAX_IDLE = 256
+# A Kubernetes Service balances by connection, so a new replica gets only new connections.
+_KEPT_SECONDS = 30
 _BAD_GATEWAY = 502
 _CONNECT_SECONDS = 3
 # A host that drops packets is given up after 5 s, where the system would take minutes.
@@ -41,7 +40,7 @@ class _Connection(NamedTuple):
 
 class ConnectionPool:
     def __init__(self, address: Address, attempts: int = 1) -> None:
-        """More `attempts` are for replicas, where another can take over from one that died."""
+        """Several `attempts` suit replicas, where another can take over from one that died."""
         self._address, self._attempts = address, attempts
         self._tls = address.tls() if address.secure else None
         self._idle: list[_Connection] = []
@@ -54,8 +53,7 @@ class ConnectionPool:
         )
         described, tensors = inference_result(reply.checked())
         arrays = {name: tensor.to_array() for name, tensor in tensors.items()}
-        arrays["scores"], rest = np.split(arrays["scores"], [len(arrays["class_ids"])])
-        timing = Timing(*rest.tolist()) if len(rest) == len(Timing._fields) else None
+        timing = Timing(*arrays[TIMING].tolist()) if TIMING in arrays else None
         return Inference(detections_from(arrays, model), int(described["model_version"]), timing)
 
     async def _reply_to(self, request: bytes) -> Reply:
@@ -91,7 +89,7 @@ class ConnectionPool:
             raise
         finally:
             late.cancel()
-        if reply.closes or len(self._idle) >= _MOST_IDLE:
+        if reply.closes or len(self._idle) >= _MAX_IDLE:
             writer.close()
         else:
             self._idle.append(connection)

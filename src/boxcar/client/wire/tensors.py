@@ -10,8 +10,7 @@ import numpy as np
 from tritonclient.utils import deserialize_bytes_tensor, triton_to_np_dtype
 
 from boxcar.core.arrays import Array
-from boxcar.core.detections import Detections
-from boxcar.core.results import detections_from
+from boxcar.core.detections import Detections, detections_from
 
 
 @dataclass(frozen=True)

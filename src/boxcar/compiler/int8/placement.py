@@ -31,13 +31,16 @@ class _Quantiser:
     zero: Array
     axis: int
     readers: list[tuple[str, int]] = field(default_factory=list)
-    """A node's name, and which of its inputs."""
+    """Each node that reads it, by name, with the index of that input."""
     values: Array | None = None
-    """Of a weight."""
+    """The tensor's values, if it is a weight."""
 
 
 class Placement:
-    """A site is one quantised activation. A layer runs in INT8 if all the sites it reads are on."""
+    """The quantisers of a graph.
+
+    A site is one quantised activation. A layer runs in INT8 if all the sites that it reads are on.
+    """
 
     def __init__(
         self,
@@ -63,7 +66,7 @@ class Placement:
         return range(len(self._activations))
 
     def layers(self, sites: Collection[int]) -> set[str]:
-        """Those that run in INT8."""
+        """The names of the layers that run in INT8 when these sites are on."""
         return {name for name, own in self._sites_of.items() if own and own.issubset(sites)}
 
     def layers_reading(self, sites: Collection[int]) -> set[str]:
@@ -158,11 +161,11 @@ class Placement:
 
 
 def _unsigned(scale: Array, zero: Array) -> tuple[Array, Array]:
-    """The same grid. Where signed and unsigned meet, OpenVINO falls back to float."""
+    """The same quantisation as unsigned. OpenVINO uses float where signed and unsigned meet."""
     return scale, np.asarray(zero.astype(int) - np.iinfo(zero.dtype).min, np.uint8)
 
 
 def _signed(scale: Array, zero: Array) -> tuple[Array, Array]:
-    """TensorRT takes only symmetric activations, with one scale for all channels."""
+    """A symmetric quantisation with one scale for all channels. TensorRT takes no other."""
     reach = scale * (np.iinfo(zero.dtype).max - zero.astype(int))
     return np.asarray(reach.max() / 127, np.float32), np.zeros((), np.int8)

@@ -51,7 +51,9 @@ class ConvInputs:
         self._products = self._products + patches @ patches.swapaxes(1, 2)
 
     def round(self, weights: Array, scales: Array, limit: int) -> tuple[Array, Array]:
-        """Whole numbers of `scales` within ±`limit`, and what to add to each filter's bias."""
+        """Returns the weights as whole multiples of `scales` within ±`limit`, and what to add to
+        each filter's bias.
+        """
         shift = self._sums / self._count
         covariance = self._products.astype(float) / self._count - shift @ shift.swapaxes(1, 2)
         size = covariance.shape[1]
@@ -65,7 +67,7 @@ class ConvInputs:
 
 
 def _rounded(exact: Array, covariance: Array, limit: int) -> Array:
-    """Column by column, for [groups, filters, inputs]."""
+    """Rounds [groups, filters, inputs] column by column, and passes each error on to the rest."""
     carry = np.linalg.cholesky(np.linalg.inv(covariance)).swapaxes(1, 2)
     carry /= np.einsum("gii->gi", carry)[..., None].copy()
     values, size = exact.copy(), exact.shape[2]

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 # With YOLOX-nano, an agreement of 0.92 costs about half a point of AP, and 0.88 two points.
 AIM = 0.925
-_MOST_IN_FLOAT = 0.75
+_MAX_IN_FLOAT = 0.75
 _HELD_OUT = 4  # one image in this many
 _RANKING_IMAGES, _RANKING_SECONDS, _TUNING_IMAGES = 8, 120, 48
 _SEARCH_STEPS = 24
@@ -42,7 +42,7 @@ class Quantised(NamedTuple):
     layers: int
     held_out: int
     agreement: float | None
-    """On the held-out images; None where nothing is found in them."""
+    """The agreement with float on the held-out images. None if nothing is found in them."""
 
 
 def quantise(
@@ -54,7 +54,7 @@ def quantise(
     shapes: ShapeLikeness | None = None,
     lazy: LazyBoxes | None = None,
 ) -> Quantised:
-    """What `lazy` would replace stays in float: done at a few anchors, it is faster still."""
+    """Quantises the graph. Layers that `lazy` would replace stay in float, as that is faster."""
     model = _prepared(model)
     held_out = images[::_HELD_OUT]
     learnt = [image for index, image in enumerate(images) if index % _HELD_OUT]
@@ -86,7 +86,7 @@ def quantise(
     if first is not None and first < AIM:
         log.info("All in INT8, it agrees %.0f %%. Finding the sensitive layers.", first * 100)
         ranked = _most_harmful_first(placement, model, tuning, confidence, shapes)
-        most = max(1, math.floor(len(ranked) * _MOST_IN_FLOAT))
+        most = max(1, math.floor(len(ranked) * _MAX_IN_FLOAT))
         counts = sorted({round(count) for count in np.geomspace(1, most, _SEARCH_STEPS)})
         enough = cache(lambda count: (on_tuning(ranked[count:]) or 0) >= AIM)
         fewest_in_float = counts[bisect_left(counts, True, hi=len(counts) - 1, key=enough)]
@@ -107,7 +107,10 @@ def _most_harmful_first(
     confidence: float,
     shapes: ShapeLikeness | None,
 ) -> list[int]:
-    """Tries each site alone. A slow model gets fewer images, then neighbouring sites together."""
+    """Ranks the sites by trying each alone.
+
+    For a slow model it uses fewer images, and then tries neighbouring sites together.
+    """
     started = time.monotonic()
     expected = _simulated(model, images)
     runs = _RANKING_SECONDS * len(images) / (time.monotonic() - started) / 2

@@ -1,4 +1,4 @@
-"""Pyramid pooling takes maxima over 5, 9 and 13 cells. Each is a 5 of the one before."""
+"""Chaining pyramid pooling. A maximum over 9 or 13 cells is one over 5 of the pool before it."""
 
 import onnx_ir as ir
 from onnx_ir import Node, Value
@@ -32,7 +32,7 @@ class ChainPools(Pass):
 
 
 def _pool_radius(node: Node) -> int | None:
-    """Of a square max pool that keeps its input's size."""
+    """The radius of a square max pool that keeps its input's size. None for any other node."""
     if node.op_type != "MaxPool" or len(node.outputs) != 1:
         return None
     attributes = attributes_of(node)

@@ -12,7 +12,7 @@ from boxcar.graph.nodes import source_of
 
 
 class EveryCandidate(Pass):
-    """For one image a run. It reads the lowest wanted score from an input of the graph."""
+    """Reads the lowest wanted score from an input of the graph. It needs a batch of one."""
 
     def __init__(self, best_scores: str) -> None:
         """`best_scores` names the first output of the TopK that picks the candidates."""

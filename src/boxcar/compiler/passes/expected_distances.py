@@ -17,19 +17,19 @@ SIDES = 4
 class ExpectedDistances(NamedTuple):
     logits: Value
     distances: Value
-    """[1, 4, anchors]."""
+    """The four distances, [1, 4, anchors]."""
     bins: Array
-    """The distance that each stands for."""
+    """The distance that each bin stands for."""
 
     def of_rows(self, g: GraphBuilder, table: Value) -> Value:
-        """The same on a table with a row for each anchor."""
+        """Computes the distances from a table of bins that has a row for each anchor."""
         shares = g.op("Softmax", g.op("Reshape", table, [-1, len(self.bins)]), axis=1)
         weighted = g.reduce_sum(g.op("Mul", shares, self.bins), 1)
         return g.op("Reshape", weighted, [-1, SIDES])
 
 
 def expected_distances(graph: ir.Graph) -> ExpectedDistances | None:
-    """A softmax over the bins and a convolution that weighs them, if the graph has just one."""
+    """Finds the softmax over the bins and the convolution after it, if the graph has one pair."""
     found = []
     for node in graph:
         weights, readers = float_conv_weights(node), node.successors()
@@ -43,7 +43,10 @@ def expected_distances(graph: ir.Graph) -> ExpectedDistances | None:
 
 
 def answer_shape_readers(g: GraphBuilder, planes: Value, sides: Value) -> None:
-    """Exports size their anchors by the head's joined output, which would keep that computed."""
+    """Gives constants to the nodes that read the shape of the head's joined output.
+
+    Exports size their anchors by it, which would keep it from being removed.
+    """
     for joined in planes.consumers():
         if joined.op_type != "Concat" or attributes_of(joined)["axis"] != 1:
             continue

@@ -24,7 +24,7 @@ from boxcar.graph.nodes import (
 
 
 class _Channel(NamedTuple):
-    """image[source, y :: step_y, x :: step_x] * scale"""
+    """One channel in terms of the image: image[source, y :: step_y, x :: step_x] * scale."""
 
     source: int
     y: int = 0
@@ -35,7 +35,7 @@ class _Channel(NamedTuple):
 
 
 class FoldInput(Pass):
-    """For a rewritten graph. Anything that is not understood is left as it is."""
+    """Edits a rewritten graph. Anything that it does not understand is left as it is."""
 
     def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
         planes = pixel_planes(graph)

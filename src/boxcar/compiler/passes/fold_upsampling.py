@@ -46,7 +46,7 @@ class FoldUpsampling(NodePass):
 
 
 def _activated(summed: Value) -> Value:
-    """The result of a SiLU that alone reads this, or else this itself."""
+    """The output of the SiLU that alone reads this value, or else the value itself."""
     match sorted(summed.consumers(), key=lambda node: node.op_type):
         case [gated, gate] if (gated.op_type, gate.op_type) == ("Mul", "Sigmoid"):
             if list(gate.successors()) == [gated]:

@@ -14,7 +14,7 @@ from boxcar.graph.nodes import (
 
 
 class FreeBatch(Pass):
-    """It guesses which axis is the batch. Verification decides whether the guess was right."""
+    """Guesses which constants hold the batch size. Verification shows whether that was right."""
 
     def __init__(self, batch: int) -> None:
         self._batch = batch

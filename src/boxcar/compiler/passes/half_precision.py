@@ -17,8 +17,8 @@ OPSET_FOR_INT8 = 19  # the first whose Q/DQ nodes take FP16
 
 _QUANTISERS = ("DequantizeLinear", "QuantizeLinear")
 _ONLY_FIRST_INPUT = ("Resize", "Upsample")  # their scales must be FP32
-_LARGEST_HALF = float(np.finfo(np.float16).max)
-_SMALLEST_HALF = float(np.finfo(np.float16).smallest_subnormal)
+_MAX_HALF = float(np.finfo(np.float16).max)
+_MIN_HALF = float(np.finfo(np.float16).smallest_subnormal)
 
 
 class HalfPrecision(Pass):
@@ -42,7 +42,7 @@ class HalfPrecision(Pass):
             for index, value in floats.items():
                 if value not in halves:
                     is_scale = node.op_type in _QUANTISERS and index == 1
-                    halves[value] = _in_half(g, value, _SMALLEST_HALF if is_scale else None)
+                    halves[value] = _in_half(g, value, _MIN_HALF if is_scale else None)
                 node.replace_input_with(index, halves[value])
             for output in node.outputs:
                 if output.dtype == DataType.FLOAT:
@@ -53,12 +53,12 @@ class HalfPrecision(Pass):
 def _in_half(g: GraphBuilder, value: Value, lowest: float | None) -> Value:
     if value.const_value is None:
         return g.cast(value, DataType.FLOAT16)
-    weights = value.const_value.numpy().clip(lowest or -_LARGEST_HALF, _LARGEST_HALF)
+    weights = value.const_value.numpy().clip(lowest or -_MAX_HALF, _MAX_HALF)
     return g.constant(np.asarray(weights, np.float16))
 
 
 def _widened_for_readers(g: GraphBuilder, half: Value) -> Value:
-    """Gives every reader FP32 again. Those in the network switch back when their turn comes."""
+    """Casts an FP16 value to FP32 for its readers. Those in the network are switched back later."""
     uses = list(half.uses())
     widened = g.to_float(half)
     widened.dtype = DataType.FLOAT

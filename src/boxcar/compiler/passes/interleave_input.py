@@ -14,7 +14,7 @@ from boxcar.graph.nodes import (
 
 
 class InterleaveInput(Pass):
-    """The image becomes one channel, three times as wide. It follows `FoldInput`."""
+    """Makes the image one channel that is three times as wide. It must run after `FoldInput`."""
 
     def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
         planes = pixel_planes(graph)

@@ -35,14 +35,17 @@ Branch = list[Node]
 
 
 class LazyBoxes(Pass):
-    """For one image a run. It adds an input: the lowest score that needs a real box."""
+    """Adds an input for the lowest score that needs a real box. It needs a batch of one."""
 
     def __init__(self, scores: str, prototypes: str | None = None) -> None:
-        """They name the best score of every anchor, [1, anchors], and what is read everywhere."""
+        """`scores` names each anchor's best score, [1, anchors].
+
+        `prototypes` names a tensor that is needed whole, so what leads to it stays as it is.
+        """
         self._scores, self._prototypes = scores, prototypes
 
     def replaced(self, graph: ir.Graph) -> set[Node]:
-        """The nodes that it would make lazy."""
+        """The nodes that this pass would replace."""
         return {node for level in self._levels(graph) for branch in level for node in branch}
 
     def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
@@ -84,7 +87,7 @@ class LazyBoxes(Pass):
 
 
 def _box_branches(graph: ir.Graph, scores: Value) -> list[Branch]:
-    """Chains of convolutions and activations that leave the features which the scores need."""
+    """The chains of convolutions and activations that the scores do not depend on."""
     shared = upstream_of([scores])
     branches = []
     for first in graph:
@@ -104,7 +107,7 @@ def _box_branches(graph: ir.Graph, scores: Value) -> list[Branch]:
 
 
 def _as_joined(graph: ir.Graph, branches: list[Branch]) -> list[list[Branch]]:
-    """By level, in the order that the graph joins them in, which is that of the anchors."""
+    """Groups the branches by level, in the order of the anchors."""
     levels: dict[Value, list[Branch]] = {}
     for branch in branches:
         levels.setdefault(source_of(branch[0]), []).append(branch)
@@ -120,7 +123,7 @@ def _as_joined(graph: ir.Graph, branches: list[Branch]) -> list[list[Branch]]:
 
 
 def _binned(levels: list[list[Branch]], expected: ExpectedDistances | None) -> list[Branch]:
-    """Each level's branch that ends in the bins, so that they too are weighed only where wanted."""
+    """Each level's branch that ends in the bins, so that the bins are weighed lazily too."""
     if expected is None:
         return []
     read = upstream_of([expected.logits])
@@ -138,7 +141,7 @@ def _binned(levels: list[list[Branch]], expected: ExpectedDistances | None) -> l
 
 
 def _radius(node: Node) -> int | None:
-    """Of a plain float convolution that keeps its input's size."""
+    """The radius of a plain float convolution that keeps its input's size. None for any other."""
     if not (weights := float_conv_weights(node)):
         return None
     attributes = attributes_of(node)
@@ -152,7 +155,10 @@ def _radius(node: Node) -> int | None:
 
 
 def _sparse(g: GraphBuilder, branch: Branch, wanted: Value, sides: Value) -> tuple[Value, Value]:
-    """The branch's output where `wanted` is 1, and each cell's row in it. Tensors become tables."""
+    """Computes the branch only where `wanted` is 1.
+
+    Returns a table with a row for each such cell, and a map from cells to their rows.
+    """
     radii = [_radius(node) for node in branch]
     # Going backwards, each convolution widens the set of cells that are needed.
     masks = [g.op("Reshape", wanted, g.concat([1, 1], sides))]
@@ -182,7 +188,7 @@ def _sparse(g: GraphBuilder, branch: Branch, wanted: Value, sides: Value) -> tup
 
 
 def _numbered(g: GraphBuilder, mask: Value) -> Value:
-    """Each held cell's row in its table, from 1; 0 elsewhere."""
+    """Numbers the cells of a mask from 1, and gives the others 0."""
     running = g.op("CumSum", g.op("Reshape", mask, [-1]), 0)
     return g.op("Mul", g.op("Reshape", running, g.op("Shape", mask)), mask)
 
@@ -202,5 +208,5 @@ def _whole(g: GraphBuilder, numbers: Value, shape: Sequence[int]) -> Value:
 
 
 def _rows_at(g: GraphBuilder, table: Value, numbers: Value) -> Value:
-    """Row 0 is zeros, which is what a convolution's padding holds."""
+    """Gathers rows by number. Row 0 is zeros, which is what a convolution's padding holds."""
     return g.op("Gather", g.op("Pad", table, [1, 0, 0, 0]), numbers)

@@ -1,4 +1,4 @@
-"""A convolution whose output is split becomes one for each part. On a CPU a split is a copy."""
+"""Replacing a convolution and a split with a convolution for each part. A split is a copy."""
 
 from itertools import accumulate, pairwise
 

@@ -8,10 +8,10 @@ from boxcar.graph.builder import GraphBuilder
 
 
 class TransposeFloats(Pass):
-    """OpenVINO would transpose the bytes, only to transpose the floats back.
+    """Keeps OpenVINO from transposing the bytes, only to transpose the floats back.
 
     It cannot move a transpose past a Relu, which changes no pixel. The cast and the Relu work on
-    whole rows, as three values at a time they take a tenth of a small model's run.
+    whole rows, because with three values at a time they take a tenth of a small model's run.
     """
 
     def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:

@@ -1,4 +1,4 @@
-"""A 1×1 convolution takes its upsampled channels while they are still small."""
+"""Moving a 1×1 convolution before the upsampling that feeds it, where it has less to do."""
 
 import numpy as np
 from onnx_ir import Node
@@ -43,6 +43,6 @@ def _is_pointwise(conv: Node, kernel: Array) -> bool:
 
 
 def _is_nearest_by_scales(node: Node) -> bool:
-    """Scales, unlike sizes, suit any number of channels."""
+    """Whether it is a nearest-neighbour resize by scales, which suit any number of channels."""
     by_scales = node.op_type == "Resize" and len(node.inputs) == 3
     return by_scales and attributes_of(node).get("mode", "nearest") == "nearest"

@@ -20,7 +20,7 @@ from boxcar.families.layouts.write import LayoutWriter
 from boxcar.families.tail import Tail
 from boxcar.vision.tasks.pose import Pose
 
-_MOST_FRACTION = 4  # a box may overhang the input
+_MAX_FRACTION = 4  # a box may overhang the input
 
 
 class LaidOut(Family):
@@ -30,7 +30,7 @@ class LaidOut(Family):
 
     @abstractmethod
     def layouts(self) -> Iterator[Layout]:
-        """Those that the outputs' shapes allow, the likeliest first."""
+        """Yields the layouts that the outputs' shapes allow, the likeliest first."""
 
     @cached_property
     def layout(self) -> Layout:
@@ -72,7 +72,7 @@ class LaidOut(Family):
         return Recipe()
 
     def recipe(self) -> Recipe:
-        """The usual one, and whatever the graph itself says."""
+        """The family's usual recipe, changed by whatever the graph itself shows."""
         recipe = self.usual_recipe()
         if grid := self.layout.grid:
             recipe = replace(recipe, stride=max(grid.strides))
@@ -107,7 +107,7 @@ def needed_activation(values: Array) -> Activation:
 
 
 def likely_units(boxes: Array, usual: Units = "pixels") -> list[Units]:
-    """Both, the likelier first. `usual` goes first where a trial found no box."""
+    """Pixels and fractions, the likelier first. If the trial found no box, `usual` goes first."""
     if boxes.any():
-        usual = "fractions" if abs(boxes).max() < _MOST_FRACTION else "pixels"
+        usual = "fractions" if abs(boxes).max() < _MAX_FRACTION else "pixels"
     return [usual, "pixels" if usual == "fractions" else "fractions"]

@@ -25,7 +25,7 @@ class Finished(LaidOut):
         return [f"it gives finished detections, in {', '.join(filter(None, names))}"]
 
     def as_it_comes(self, short_side: int, squared: ResizeMode) -> Recipe:
-        """For a graph that resizes by itself, and so should get each image in its own shape."""
+        """The recipe for a graph that resizes by itself, and so gets each image in its shape."""
         mode: ResizeMode = "short-side" if self.follows_image() else squared
         return Recipe(mode, (short_side, short_side), padding=0)
 

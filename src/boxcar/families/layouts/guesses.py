@@ -10,13 +10,13 @@ from boxcar.families.layouts.family import likely_units
 from boxcar.families.layouts.layout import PLAIN_FORMATS, Field, Grid, Layout
 from boxcar.families.layouts.levels import heads
 
-_MOST_PARTS = 4
-_FEWEST_BIN_COLUMNS = 32
+_MAX_PARTS = 4
+_MIN_BIN_COLUMNS = 32
 
 
 def guesses(export: Export) -> Iterator[Layout]:
     for parts, grid in _tables(export):
-        for layout in _assignments(export, parts[:_MOST_PARTS]):
+        for layout in _assignments(export, parts[:_MAX_PARTS]):
             first_units = likely_units(table(export.outputs, layout.boxes))[0]
             for scored in _activations(export, layout):
                 if layout.boxes.width == 4:
@@ -28,7 +28,7 @@ def guesses(export: Export) -> Iterator[Layout]:
 
 
 def near_misses(layout: Layout) -> Iterator[Layout]:
-    """The same columns in other forms, as a slip in a contract would have them."""
+    """Yields the same columns in other forms, to catch a small mistake in a contract."""
     if layout.grid and layout.box_format != "yolov5":
         yield from _on_grid(layout)
     elif not layout.grid:
@@ -42,7 +42,7 @@ def near_misses(layout: Layout) -> Iterator[Layout]:
 
 
 def _tables(export: Export) -> Iterator[tuple[list[Field], Grid | None]]:
-    """Outputs that go row for row, the narrowest first, and the grid that those rows may be."""
+    """Yields outputs that have equally many rows, and the grid that those rows may be."""
     for per_cell in (1, 2):
         for head in heads(export, per_cell):
             if head.order != "in-columns":
@@ -61,7 +61,7 @@ def _tables(export: Export) -> Iterator[tuple[list[Field], Grid | None]]:
 
 
 def _assignments(export: Export, parts: list[Field]) -> Iterator[Layout]:
-    """Which columns may be the boxes, the scores and the rest."""
+    """Yields each way to assign the columns to the boxes, the scores and the rest."""
     count = next((name for name, values in export.outputs.items() if values.size == 1), None)
     for part in parts:
         if part.width in (6, 7):
@@ -74,7 +74,7 @@ def _assignments(export: Export, parts: list[Field]) -> Iterator[Layout]:
     for boxes, second in permutations(parts, 2):
         if boxes.width == 5 and second.width == 1:
             yield Layout(boxes.at(0, 4), boxes.at(4), class_ids=second, count=count, nms=False)
-        if boxes.width == 4 or (boxes.width >= _FEWEST_BIN_COLUMNS and boxes.width % 4 == 0):
+        if boxes.width == 4 or (boxes.width >= _MIN_BIN_COLUMNS and boxes.width % 4 == 0):
             for third in (each for each in parts if each.width == 1 and each != second):
                 if second.width == 1:
                     yield Layout(boxes, second, class_ids=third, count=count, nms=False)

@@ -19,11 +19,11 @@ Anchors = tuple[tuple[float, float], ...]
 
 @dataclass(frozen=True)
 class Field:
-    """Some columns of a table. The table is one output, or a level's after another's."""
+    """Some columns of a table. The table is one output, or several levels' outputs in turn."""
 
     outputs: tuple[str, ...]
     axes: str
-    """A letter an axis: B for the batch, C for the columns, and any other for rows."""
+    """One letter for each axis: B for the batch, C for the columns, and any other for rows."""
     start: int = 0
     stop: int = 1
 
@@ -47,7 +47,9 @@ class Grid:
     strides: tuple[int, ...]
     per_cell: int = 1
     order: AnchorOrder = "by-cell"
-    """All of an anchor's cells together, all of a cell's anchors, or those side by side."""
+    """How anchors are ordered: all of an anchor's cells together, all of a cell's anchors together,
+    or a cell's anchors side by side.
+    """
     centre: float = 0.5
     """Where in a cell distances start from."""
     anchors: Anchors = ()
@@ -71,16 +73,16 @@ class Layout:
     units: Units = "pixels"
     box_activation: Activation = "none"
     activation: Activation = "none"
-    """Of the scores and the objectness."""
+    """The activation of the scores and the objectness."""
     background: Background = "none"
     objectness: Field | None = None
     class_ids: Field | None = None
     keypoints: Field | None = None
-    """In the boxes' units: from the origin, or for distances from the cell."""
+    """The keypoints, in the boxes' units. They count from the cell if the boxes are distances."""
     keypoint_values: int = 2
-    """x and y, or with a confidence 3."""
+    """The values for each keypoint: 2, or 3 with a confidence."""
     image_index: Field | None = None
-    """For one table of the whole batch's rows."""
+    """The column that names each row's image, if the whole batch shares one table."""
     count: str | None = None
     """The output that says how many of an image's rows are real."""
     grid: Grid | None = None

@@ -17,9 +17,9 @@ _AXES = ("BNC", "BCN", "NC", "BCHW", "BHWC", "BAHWC", "BHWAC")
 class Head(NamedTuple):
     strides: tuple[int, ...]
     parts: list[Field]
-    """One for each output that a level has, the narrowest first. Scores win a tie."""
+    """One field for each output of a level, the narrowest first. In a tie, scores come first."""
     order: AnchorOrder | None
-    """None where the shapes do not show it."""
+    """The order of the anchors. None if the shapes do not show it."""
 
     @property
     def is_joined(self) -> bool:
@@ -63,7 +63,7 @@ def _strides_of(export: Export, sides: dict[str, int], per_cell: int) -> tuple[i
 
 
 def _sort_key(export: Export, field: Field) -> tuple[int, bool, float]:
-    """Most scores are near 0, and their logits far below it."""
+    """Orders a level's outputs. Scores are told by being near 0, or as logits far below it."""
     values = export.outputs[field.outputs[0]]
     return field.width, not are_fractions(values), float(values.mean())
 

@@ -67,13 +67,13 @@ class LayoutWriter:
         layout, g = self._layout, self._g
         assert layout.class_ids is not None
         scores = self._kept(self._activated(self._column(layout.scores), layout.activation))
-        # The last row is the filler, which an activation would bring to life.
+        # The last row is filler, and an activation must not give it a real score.
         last = g.to_float(g.op("Sub", g.sides(scores, 1), 1))
         real = g.op("And", g.op("Greater", scores, 0.0), g.op("Less", self._numbers(scores), last))
         return g.op("Where", real, scores, -1.0), self._column(layout.class_ids)
 
     def _kept(self, scores: Value) -> Value:
-        """Times the objectness, and -1 for the rows that are not this image's."""
+        """The scores times the objectness, with -1 for the rows that are not this image's."""
         layout, g = self._layout, self._g
         if layout.objectness:
             objectness = self._activated(self._column(layout.objectness), layout.activation)
@@ -94,7 +94,7 @@ class LayoutWriter:
         return self._g.op("Gather", self._table(field), 0, axis=2)
 
     def _table(self, field: Field) -> Value:
-        """[B, rows, the field's columns]."""
+        """A field's values as [B, rows, columns]."""
         g = self._g
         table = g.concat(*self._levels(field), axis=1)
         if self._layout.class_ids:  # a filler, because there may be no row at all

@@ -24,17 +24,18 @@ from boxcar.vision.nms import suppress
 from boxcar.vision.tasks.registry import TASKS
 
 SURE = 0.65
-"""A consistency that no other reading can clearly beat."""
+"""A consistency so high that no other reading can clearly beat it."""
 
 _SHRINK = 0.75  # so that a box which ignores the picture cannot match itself
-_CONFIDENT, _SAME_BOX, _MOST_ROWS = 0.25, 0.6, 300
-_DOUBT = 0.25  # worth that is never matched, so that one weak box proves little
+_CONFIDENT, _SAME_BOX, _MAX_ROWS = 0.25, 0.6, 300
+_DOUBT = 0.25  # added to the total weight, so that one weak box proves little
 _SCORE_SLACK = 0.02  # quantised outputs pass 1 by a step
 
 
 class Finding(NamedTuple):
     consistency: float = 0
-    """The share of confident boxes, by score, that the changed photos bring again."""
+    """The share of confident boxes, weighted by score, that are found again in the changed photos.
+    """
     fault: str | None = None
     """What shows that the reading is wrong, as a clause."""
 
@@ -48,7 +49,7 @@ class PhotoTrial:
     def of(self, reading: Reading) -> Finding:
         earned, possible, seen = 0.0, _DOUBT, [np.empty((0, 6))]
         export = reading.family.export
-        # Whatever the first run was fed, ids are ids.
+        # An output of ids holds whole numbers, whatever the trial run was fed.
         if fault := _fault_in_ids(_boxes(reading.family, export.outputs)):
             return Finding(fault=fault)
         for index in range(len(self._photos)):
@@ -62,7 +63,7 @@ class PhotoTrial:
             seen += [first, second]
             first, second = (_distinct(rows[rows[:, 4] >= _CONFIDENT]) for rows in (first, second))
             earned += _matched(first, _changed_back(second, export.width, export.height))
-            earned -= _matched(first, second)  # what stays put ignores the picture
+            earned -= _matched(first, second)  # a box that does not move ignores the picture
             possible += (first[:, 4] ** 3).sum() + (second[:, 4] ** 3).sum()
             if earned / possible >= SURE:
                 break
@@ -71,7 +72,7 @@ class PhotoTrial:
         return Finding(max(earned, 0) / possible)
 
     def _rows(self, reading: Reading, index: int, changed: bool) -> Array:
-        """At the size that the graph is known to run at. Readings that feed alike share a run."""
+        """One photo's rows under a reading. Readings that feed the graph alike share one run."""
         resize, recipe = replace(reading.resize, rectangular=False), reading.recipe
         key = (index, changed, resize.mode, resize.width, resize.height, resize.padding)
         fed = (*key, recipe.channel_order, recipe.mean, recipe.std)
@@ -91,7 +92,7 @@ def _boxes(family: Family, outputs: Mapping[str, Array]) -> Array:
 
 
 def _changed(pixels: Pixels, padding: int) -> Pixels:
-    """Mirrored, and shrunk into the bottom left corner."""
+    """The photo mirrored, and shrunk into the bottom left corner."""
     height, width = pixels.shape[:2]
     size = (round(width * _SHRINK), round(height * _SHRINK))
     changed = np.full_like(pixels, padding)
@@ -126,17 +127,17 @@ def _fault_in_ids(rows: Array) -> str | None:
 
 def _best(rows: Array) -> Array:
     rows = rows[rows[:, 4] > 0]
-    return np.asarray(rows[np.argsort(-rows[:, 4], kind="stable")[:_MOST_ROWS]], np.float64)
+    return np.asarray(rows[np.argsort(-rows[:, 4], kind="stable")[:_MAX_ROWS]], np.float64)
 
 
 def _are_not_boxes(rows: Array, width: int, height: int) -> bool:
-    """A box has a pixel in the picture each way, and is not many times its size."""
+    """Whether the rows cannot be boxes, as they miss the picture or are many times its size."""
     size = np.array([width, height])
     with np.errstate(invalid="ignore"):
         inside = rows[:, 2:4].clip(0, size) - rows[:, :2].clip(0, size)
         odd = ~((inside >= 1) & (rows[:, 2:4] - rows[:, :2] < 8 * size)).all(axis=1)
     confident = rows[:, 4] >= _CONFIDENT
-    # A model owes nothing to its doubtful rows, so those count only if nearly all are odd.
+    # Low-scoring rows may hold anything, so they count only if nearly all are odd.
     return bool(odd[confident].sum() > confident.sum() / 2 or odd.sum() > 0.95 * len(odd))
 
 
@@ -146,8 +147,11 @@ def _distinct(rows: Array) -> Array:
 
 
 def _matched(first: Array, second: Array) -> float:
-    """A box is worth its score cubed, so that stray ones matter little. A match earns as much of
-    that as the lower of the two scores allows."""
+    """The weight of the boxes that match.
+
+    A box weighs its score cubed, so that stray ones matter little. A match counts by the lower of
+    its two scores.
+    """
     same = (overlaps(first, second) > _SAME_BOX) & (first[:, 5:] == second[:, 5])
     lower = np.minimum(first[:, 4:5], second[:, 4]) * same
     return float(

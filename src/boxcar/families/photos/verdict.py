@@ -23,13 +23,16 @@ _OVERRIDE = "To serve it all the same, pass --no-verify."
 class Verdict(NamedTuple):
     reading: Reading
     consistency: float | None = None
-    """None where no photo confirms the reading."""
+    """The reading's consistency on the photos. None if no photo confirms it."""
     instead_of: Reading | None = None
     """The usual reading, where the photos overruled it."""
 
 
 def verdict_on(offered: Sequence[Reading], trials: Sequence[PhotoTrial], loaded: Loaded) -> Verdict:
-    """The first set of photos that confirms any reading decides. With none, the file must."""
+    """Chooses a reading by the first set of photos that confirms any.
+
+    If none does, the file's own evidence decides.
+    """
     faults: dict[Reading, str] = {}
     for trial in trials:
         findings = {
@@ -91,7 +94,7 @@ def _decided(offered: Sequence[Reading], findings: dict[Reading, Finding]) -> Ve
 
 
 def _rivals(offered: Sequence[Reading], loaded: Loaded) -> Iterator[Reading]:
-    """The likeliest first: the other pixel scale, and then other readings of the outputs."""
+    """Yields the readings to compare with: the other pixel scale, and then other outputs' forms."""
     inputs, overrides = loaded.inputs, loaded.export.overrides
     families: list[Family] = [reading.family for reading in offered]
     if overrides.sets_outputs:
@@ -103,7 +106,7 @@ def _rivals(offered: Sequence[Reading], loaded: Loaded) -> Iterator[Reading]:
         yield first
         usual = family.recipe()
         recipes = [usual, *family.other_recipes(), *map(usual.normalised_as, NORMALISATIONS)]
-        # Photos tell the scale alone. Means that share a scale are not rivals.
+        # Photos can tell only the scale, so means with the same scale are not compared.
         readings = (Reading.of(family, recipe, inputs, any_scale) for recipe in recipes)
         yield from (each for each in readings if each.recipe.is_scaled != first.recipe.is_scaled)
 

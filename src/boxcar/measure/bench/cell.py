@@ -19,11 +19,11 @@ class Cell:
     protocol: str
     concurrency: int
     built: Setting | None = None
-    """The setting with every choice made."""
+    """The setting that the build ended up with."""
     problem: str | None = None
     """Why it could not run, or why its figures do not count."""
     rates: list[float] = field(default_factory=list)
-    """Of each round."""
+    """The images a second in each round."""
     seconds: float = 0
     latencies: list[float] = field(default_factory=list)
     errors: Counter[str] = field(default_factory=Counter)
@@ -32,7 +32,7 @@ class Cell:
     peak_memory_mib: float | None = None
     gpu_memory_mib: int | None = None
     found: dict[int, Array] = field(default_factory=dict)
-    """By image."""
+    """The detections, by the image's number."""
     agreement: float | None = None
     differs: bool = False
 

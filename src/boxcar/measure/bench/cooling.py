@@ -21,7 +21,10 @@ class Cooling:
     timeout: float = 120
 
     def wait(self, read: Callable[[], Gpu | None], unloaded: bool) -> str | None:
-        """Returns a note if the GPU is still warm. Memory can fall only once it is `unloaded`."""
+        """Waits for the GPU to cool, and returns a note if it did not.
+
+        With `unloaded`, it also waits for its memory to be freed.
+        """
         deadline = time.monotonic() + self.timeout
         announced = False
         while gpu := read():

@@ -25,13 +25,13 @@ _WORDS = {
     "instances": (AUTO,),
     "concurrency": (),
 }
-_HIGHEST = {"max_batch": 1024, "instances": 256, "concurrency": 1024}
+_MAXIMA = {"max_batch": 1024, "instances": 256, "concurrency": 1024}
 AXES = tuple(_WORDS)
 
 
 @dataclass(frozen=True)
 class Setting:
-    """Of one server. None leaves the choice to the build."""
+    """The build settings of one server. None leaves the choice to the build."""
 
     backend: str | None = None
     precision: str | None = None
@@ -92,10 +92,10 @@ def _values(axis: str, text: str) -> list[Any]:
     for word in words:
         if word in _WORDS[axis]:
             values.append(None if word == AUTO else word)
-        elif re.fullmatch("[0-9]{1,4}", word) and 1 <= int(word) <= _HIGHEST.get(axis, 0):
+        elif re.fullmatch("[0-9]{1,4}", word) and 1 <= int(word) <= _MAXIMA.get(axis, 0):
             values.append(int(word))
         else:
-            numbers = [f"numbers from 1 to {_HIGHEST[axis]}"] if axis in _HIGHEST else []
+            numbers = [f"numbers from 1 to {_MAXIMA[axis]}"] if axis in _MAXIMA else []
             raise UsageError(
                 f"{flag(axis)} takes a list of {', '.join([*_WORDS[axis], *numbers])}; "
                 f"not {quoted(word)}."

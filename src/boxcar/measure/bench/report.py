@@ -35,9 +35,9 @@ class Report:
         return [cell for cell in self.cells if cell.latencies]
 
     def compare_detections(self) -> None:
-        """With the most typical cell of those in full precision, where there are any."""
+        """Compares each cell's detections with those of the most typical cell in full precision."""
         cells = [cell for cell in self.measured if not cell.is_reduced] or self.measured
-        # One cell a server is enough to vote, and keeps this quick in a large matrix.
+        # One cell for each server is enough to vote, and keeps this quick in a large matrix.
         voters = list({cell.setting: cell for cell in cells}.values())[:5]
         if not voters:
             return
@@ -49,7 +49,7 @@ class Report:
             cell.differs = cell.agreement is not None and cell.agreement < enough
 
     def best(self) -> Cell | None:
-        """The fastest that works, is within the latency budget, and gives the expected boxes."""
+        """The fastest cell that works, meets the latency budget, and gives the right boxes."""
         fit = [
             cell
             for cell in self.measured
@@ -68,7 +68,7 @@ class Report:
         return shlex.join(["boxcar", "serve", *filter(None, [self.model]), *_words(settings)])
 
     def conclusion(self) -> list[str]:
-        """Sentences; the `boxcar serve` line is apart."""
+        """Sentences on the best cell. `serve_line` gives its command."""
         best = self.best()
         if best is None:
             within = f" with a p95 of at most {self.max_p95_ms:g} ms" if self.max_p95_ms else ""

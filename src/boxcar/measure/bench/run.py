@@ -48,7 +48,7 @@ _UNSTEADY = 0.15
 
 
 @dataclass(frozen=True)
-class Plan:
+class BenchPlan:
     model: str | None
     running: Endpoints | None
     """A server to measure as it is, in place of the matrix's."""
@@ -64,7 +64,7 @@ class Plan:
 
 
 class Benchmark:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: BenchPlan) -> None:
         self._plan = plan
         self._requests: dict[int, int] = {}
         self._gpu: Gpu | None = None
@@ -82,7 +82,7 @@ class Benchmark:
         )
 
     def run(self) -> Report:
-        """Whatever ends it, the files hold every cell that was measured."""
+        """Measures every cell. However it ends, the files hold those that were measured."""
         report = self.report
         self._plan.output.mkdir(parents=True, exist_ok=True)
         if os.getloadavg()[0] > report.machine["cores"] / 2:
@@ -115,7 +115,8 @@ class Benchmark:
     def _run_cell(self, traffic: Traffic, cell: Cell) -> None:
         plan, clients = self._plan, cell.concurrency
         if clients not in self._requests:
-            # Set once, so that the cells which are compared do the very same work.
+            # The number of requests is set once, so that the cells which are compared do equal
+            # work.
             rate, images = traffic.rate(cell.protocol, clients, plan.seconds / 4), len(plan.images)
             wanted = max(round(rate * plan.seconds), 4 * clients)
             self._requests[clients] = round(wanted / images) * images if wanted > images else wanted

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from tabulate import tabulate
+
 from boxcar.core.contract import STEPS
 from boxcar.core.latency import supported_summary
 from boxcar.measure.bench.cell import Cell
@@ -91,8 +93,9 @@ def _figure(value: float | None, digits: int = 1) -> str:
 
 
 def _markdown_table(table: Sequence[Sequence[str]]) -> str:
-    rule = ["---" if column < TEXT_COLUMNS else "--:" for column in range(len(table[0]))]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (table[0], rule, *table[1:]))
+    head, *rows = table
+    alignment = ["left" if column < TEXT_COLUMNS else "right" for column in range(len(head))]
+    return tabulate(rows, head, "pipe", colalign=alignment if rows else None, disable_numparse=True)
 
 
 def _escaped(text: str) -> str:

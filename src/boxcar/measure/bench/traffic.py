@@ -20,18 +20,18 @@ from boxcar.core.image_files import find_images
 from boxcar.measure.bench.cell import Cell
 from boxcar.measure.load import Load, Send, run_load
 
-_MOST_IMAGES, _MOST_BYTES = 256, 256 * 2**20
-_QUIET_TURNS, _MOST_WARMING_TURNS = 3, 20
+_MAX_IMAGES, _MAX_BYTES = 256, 256 * 2**20
+_QUIET_TURNS, _MAX_WARMING_TURNS = 3, 20
 _MEMORY_SECONDS = 1.0  # reading it walks the page tables, which takes time from the server
 
 Images = Sequence[tuple[str, bytes]]
 
 
 def read_images(source: Path) -> Images:
-    """An even sample of a large folder, so that all of it stays in memory."""
+    """Reads the images. Of a large folder it takes an even sample, which fits in memory."""
     files = find_images(source)
-    files = files[:: math.ceil(len(files) / _MOST_IMAGES)]
-    files = files[:: max(1, math.ceil(sum(file.stat().st_size for file in files) / _MOST_BYTES))]
+    files = files[:: math.ceil(len(files) / _MAX_IMAGES)]
+    files = files[:: max(1, math.ceil(sum(file.stat().st_size for file in files) / _MAX_BYTES))]
     return [(file.name, file.read_bytes()) for file in files]
 
 
@@ -48,7 +48,9 @@ class Traffic:
         self._options, self._memory_mib = options, memory_mib
 
     def rate(self, protocol: str, clients: int, seconds: float) -> float:
-        """Sends ever more, until that takes `seconds` or every image has gone."""
+        """Measures the rate with ever more requests, until they take `seconds` or every image is
+        sent.
+        """
         requests = clients
         while True:
             refused: list[int] = []
@@ -60,10 +62,10 @@ class Traffic:
             requests *= 3
 
     def warm(self, clients: int, seconds: float, cpu_seconds: Callable[[], float]) -> None:
-        """A server goes on compiling for the shapes that it has just seen, one at a time."""
+        """Sends images until the server has stopped compiling for their shapes."""
         requests = max(clients, round(self.rate("http", clients, seconds) / 4))
         quiet_turns = 0
-        for turn in range(_MOST_WARMING_TURNS):
+        for turn in range(_MAX_WARMING_TURNS):
             self._run("http", clients, requests, {}, [], first=turn * requests)
             quiet_turns = 0 if _was_still_working(cpu_seconds) else quiet_turns + 1
             if quiet_turns == _QUIET_TURNS:
@@ -161,7 +163,7 @@ class Traffic:
 
 
 def _was_still_working(cpu_seconds: Callable[[], float]) -> bool:
-    """Waits until the server is idle, or for some seconds."""
+    """Waits until the server is idle, or for some seconds. Returns whether it was still busy."""
     for tick in range(100):
         used = cpu_seconds()
         time.sleep(0.1)

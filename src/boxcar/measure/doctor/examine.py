@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 from boxcar.backends.backend import Backend, GpuBackend
 from boxcar.backends.gpus.survey import Survey, survey
 from boxcar.backends.registry import BACKENDS
+from boxcar.build.settings import BuildSettings
 from boxcar.core.errors import BoxcarError, needs_extra
 from boxcar.core.files import sha256_of
 from boxcar.measure.doctor.facts import Facts
-from boxcar.measure.doctor.privacy import without_secrets
+from boxcar.streams.passwords import masked
 
 if TYPE_CHECKING:
     from boxcar.measure.doctor.trial import Trial
@@ -22,6 +25,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.IGNORECASE)
+_MIN_SECRET = 6  # a shorter value, such as 1 or true, is a switch
+_PATTERNS = {
+    r"hostname=\S+": "hostname=***",
+    r"\b(GPU|MIG)-[0-9a-f][0-9a-f-]*": r"\1-***",
+}
 
 
 @dataclass
@@ -35,8 +44,8 @@ class Finding:
     failure: str | None = None
 
 
-def examine(model: str | None, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The report, as plain values that are safe to publish."""
+def examine(model: str | None, settings: BuildSettings) -> dict[str, Any]:
+    """Makes the report, as plain values that are safe to publish."""
     path = _resolved(model) if model else None
     found = survey()
     facts = Facts.gather(found)
@@ -78,7 +87,7 @@ def _availability(backend: Backend, facts: Facts, found: Survey) -> Finding:
 
 
 def _try_model(
-    path: Path, settings: Mapping[str, Any], findings: Mapping[Backend, Finding]
+    path: Path, settings: BuildSettings, findings: Mapping[Backend, Finding]
 ) -> dict[str, Any]:
     described = {"file": path.name, "bytes": path.stat().st_size, "sha256": sha256_of(path)[:12]}
     try:
@@ -103,3 +112,30 @@ def is_healthy(report: Mapping[str, Any]) -> bool:
     unreadable = report["model"] and report["model"]["problem"]
     failed = unreadable or any(each["failure"] for each in backends)
     return any(each["available"] for each in backends) and not failed
+
+
+def without_secrets(report: Any, folders: Iterable[Path]) -> Any:
+    """Removes from a report what identifies its writer, and these folders from its paths."""
+    hidden = {
+        value: "***"
+        for name, value in os.environ.items()
+        if _SECRET_NAME.search(name) and len(value) >= _MIN_SECRET
+    }
+    hidden |= {f"{folder}/": "" for folder in folders if folder.name}
+    if (home := Path.home()).name:
+        hidden[f"{home}/"] = "~/"
+
+    def clean(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: clean(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(clean, value))
+        if isinstance(value, str):
+            value = masked(value)
+            for text in sorted(hidden, key=len, reverse=True):
+                value = value.replace(text, hidden[text])
+            for pattern, replacement in _PATTERNS.items():
+                value = re.sub(pattern, replacement, value)
+        return value
+
+    return clean(report)

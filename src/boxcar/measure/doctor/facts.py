@@ -35,7 +35,7 @@ class Triton:
 
 @dataclass(frozen=True)
 class Limits:
-    """None stands for no limit."""
+    """This process's limits. None stands for no limit."""
 
     open_files: int | None
     most_open_files: int | None
@@ -96,7 +96,7 @@ def _packages() -> dict[str, str]:
 
 
 def _started_triton() -> Triton:
-    """With the blank model, which shows that its Python backend works too."""
+    """Starts Triton with the blank model, which shows that its Python backend works too."""
     try:
         installation = Installation.find()
         with needs_extra("server"):
@@ -122,7 +122,7 @@ def _limit(value: int) -> int | None:
 
 
 def _memory_limit(machine_mib: int) -> int | None:
-    """Of the container. Where there is none, the file says "max", or more than the machine has."""
+    """The container's limit on memory, or None if it has none below the machine's."""
     mib = math.inf
     for path in map(Path, _MEMORY_LIMITS):
         with suppress(OSError, ValueError):

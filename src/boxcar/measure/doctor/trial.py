@@ -6,11 +6,10 @@ import io
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
@@ -36,7 +35,7 @@ from boxcar.server.api import Server, serve
 from boxcar.server.detector_check import run_detector
 
 _SECONDS = 2.0
-_MOST_CLIENTS = 64
+_MAX_CLIENTS = 64
 
 
 @dataclass(frozen=True)
@@ -44,24 +43,23 @@ class Trial:
     runs_on: str
     precision: str
     agreement: float | None
-    """With the untouched export, on real photos. None where it finds nothing in them."""
+    """The agreement with the untouched export on real photos. None if it finds nothing in them."""
     start_seconds: float
     latency_ms: float
-    """The median, for one client."""
+    """The median latency for one client."""
     clients: int
     images_per_second: float
 
 
 class Trials:
-    def __init__(self, model: Path, settings: Mapping[str, Any]) -> None:
+    def __init__(self, model: Path, settings: BuildSettings) -> None:
         """Raises `ModelError` for a file that no backend could serve."""
         self._model, self._settings = model, settings
-        self._checked = BuildSettings.of(settings)
         self.family = self._analysis("cpu").family.name
 
     def run(self, backend: Backend) -> Trial:
         chosen = {"backend": backend.name, "device": backend.device}
-        settings = {**self._settings, **chosen, "trt_accelerator": backend.trt_accelerator}
+        settings = {**self._settings.given(), **chosen, "trt_accelerator": backend.trt_accelerator}
         started = time.monotonic()
         with (
             tempfile.TemporaryDirectory(prefix="boxcar-doctor-") as root,
@@ -74,7 +72,7 @@ class Trials:
             address = private.address("http", private.http)  # the ingress keeps the steps closed
             (release,) = server._supervisor.releases.values()
             manifest = release.manifest
-            clients = min(max(2 * manifest.batching.max_batch, usable_cores()), _MOST_CLIENTS)
+            clients = min(max(2 * manifest.batching.max_batch, usable_cores()), _MAX_CLIENTS)
             alone, together = _timed(server, 1), _timed(server, clients)
 
             reference = Reference(manifest, partial(export_answer, self._analysis(backend.device)))
@@ -95,18 +93,18 @@ class Trials:
 
     def _analysis(self, device: Device) -> Analysis:
         with about(self._model):
-            settings, model = self._checked, load_model(self._model)
+            settings, model = self._settings, load_model(self._model)
             overrides, samples = overrides_of(settings, device), Samples.of(settings)
             return examine(self._model, model, settings, overrides, samples).analysis
 
 
 def _one_by_one(run: Callable[[Array], Array], batch: Array) -> list[Array]:
-    """A CPU's detector takes one image in each request."""
+    """Runs each image in a request of its own, as a CPU's detector needs."""
     return [run(image[None])[0] for image in batch]
 
 
 def _jpeg() -> bytes:
-    """As a camera sends it."""
+    """A built-in photo as a JPEG, such as a camera sends."""
     buffer = io.BytesIO()
     Image.open(io.BytesIO(photo_files()[-1])).convert("RGB").save(buffer, "JPEG", quality=90)
     return buffer.getvalue()

@@ -22,7 +22,7 @@ from boxcar.measure.open_loop import for_each_thread
 from boxcar.measure.probe.conditions import Condition
 
 Call = Callable[[], object]
-"""Raises OSError if the server is gone, and a BoxcarError if it refuses."""
+"""Sends one request. It raises OSError if the server is gone, and a BoxcarError if it refuses."""
 
 _TIMEOUT = 60
 _ECHO_SERVER = """
@@ -50,7 +50,7 @@ class Callers:
         self._stack = stack
 
     def echo(self, condition: Condition) -> Call:
-        """To another process on this machine, so it never includes the network."""
+        """A round trip to another process on this machine, which never includes the network."""
         address = self._stack.enter_context(_echo_server())
         message = struct.pack("<I", condition.payload) + bytes(condition.payload)
 

@@ -12,8 +12,8 @@ from boxcar.core.sizes import bytes_in
 
 PROTOCOLS = ("http-json", "http-binary", "grpc")
 CONNECTIONS = ("kept-alive", "new")
-_LARGEST_PAYLOAD = 60 * 10**6
-_LONGEST_GAP_MS = 10_000
+_MAX_PAYLOAD = 60 * 10**6
+_MAX_GAP_MS = 10_000
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def parse_values(key: str, text: str) -> list[Any]:
 
 def _gap(word: str) -> float | None:
     match = re.fullmatch(r"([0-9]+\.?[0-9]*) ?(ms)?", word)
-    return float(match[1]) if match and float(match[1]) <= _LONGEST_GAP_MS else None
+    return float(match[1]) if match and float(match[1]) <= _MAX_GAP_MS else None
 
 
 def _size(word: str) -> int | None:
@@ -69,4 +69,4 @@ def _size(word: str) -> int | None:
         size = bytes_in(word)
     except ValueError:
         return None
-    return size if 1 <= size <= _LARGEST_PAYLOAD else None
+    return size if 1 <= size <= _MAX_PAYLOAD else None

@@ -18,7 +18,10 @@ _TIMINGS = "%{http_code} %{time_connect} %{time_total}"
 
 @dataclass(frozen=True)
 class CurlBreakdown:
-    """Each part is measured by itself, so that their sum is a check on the total."""
+    """The parts of a curl call.
+
+    Each is measured by itself, so their sum is a check on the total.
+    """
 
     samples_ms: dict[str, list[float]]
 
@@ -28,7 +31,7 @@ class CurlBreakdown:
 
     @property
     def parts(self) -> dict[str, float]:
-        """Median milliseconds."""
+        """Each part's median, in milliseconds."""
         return {name: median(ms) for name, ms in self.samples_ms.items() if name != "total" and ms}
 
     def to_dict(self) -> dict[str, Any]:

@@ -32,7 +32,7 @@ _TIMES = (PREPROCESS_TIMES, DETECTOR_TIMES)  # sent again, they would count as e
 
 
 def inputs_of(address: Address, model: str) -> list[dict[str, Any]] | None:
-    """None where the server has no such model."""
+    """A model's inputs, or None if the server has no such model."""
     try:
         return list(control.call(address, f"/v2/models/{quote(model, safe='')}")["inputs"])
     except UnavailableError:
@@ -42,7 +42,7 @@ def inputs_of(address: Address, model: str) -> list[dict[str, Any]] | None:
 
 
 class BlankModel:
-    """Any model that takes one BYTES tensor will do."""
+    """The model that the blank rungs call. It may be any that takes one BYTES tensor."""
 
     def __init__(self, address: Address, name: str) -> None:
         inputs = inputs_of(address, name)
@@ -114,7 +114,7 @@ def step_rungs(
 
 
 def cpu_control() -> Series:
-    """Work that slows with the CPU, as a detector does and a socket does not."""
+    """A control that slows with the CPU, as a detector does and a socket does not."""
     noise = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
     encoded = cv2.imencode(".jpg", noise)[1]
     return Series(CPU_WORK, lambda: cv2.imdecode(encoded, cv2.IMREAD_COLOR))

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from boxcar.core.files import replacing
-from boxcar.core.latency import LEAST_SAMPLES
+from boxcar.core.latency import MIN_SAMPLES
 from boxcar.measure.probe.run import Report
 
 
@@ -24,9 +24,9 @@ def plot(report: Report, path: Path) -> None:
         low, p50, p90, p99, high = np.percentile(milliseconds, (0, 50, 90, 99, 100))
         first = row == 0
         axes.plot([low, high], [row] * 2, color="#b8c2cc", label="min to max" * first)
-        if len(milliseconds) >= LEAST_SAMPLES["p99"]:
+        if len(milliseconds) >= MIN_SAMPLES["p99"]:
             axes.plot([p50, p99], [row] * 2, color="#7fb2e5", linewidth=5, label="to p99" * first)
-        if len(milliseconds) >= LEAST_SAMPLES["p90"]:
+        if len(milliseconds) >= MIN_SAMPLES["p90"]:
             axes.plot([p50, p90], [row] * 2, color="#1f6fbf", linewidth=9, label="to p90" * first)
         axes.plot([p50], [row], "o", color="black", label="median" * first)
     axes.set_yticks(range(len(rows)), list(rows))

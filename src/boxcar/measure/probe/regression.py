@@ -28,7 +28,7 @@ TOLERANCE = 1.75
 _CONFIDENCE = 0.99
 _RESAMPLES = 2000
 _BLANK_RUNGS = (BLANK_RUNG, CHAIN, INGRESS)
-_FEWEST_ROUNDS = 5
+_MIN_ROUNDS = 5
 _QUIET_PERCENTILE = 25  # noise only ever adds time, so the faster samples say most
 # On a quiet machine a round's mean is 1.1 times that percentile, and with no core free 2 or more.
 _DISTURBED_RATIO, _MAX_DISTURBED_SHARE = 1.5, 0.25
@@ -68,7 +68,7 @@ class Baseline:
         return cls(report.condition, rounds)
 
     def check_scope(self, with_image: bool) -> None:
-        """Otherwise the check would pass without having compared the detector."""
+        """Raises unless this run and the baseline both have a detector, or neither has."""
         if with_image and ENSEMBLE not in self.rounds:
             raise UsageError(
                 "The baseline has no detector to compare with. Save a new one with --image."
@@ -134,13 +134,13 @@ def is_noisy(report: Report) -> bool:
 def compare(
     baseline: Rounds, now: Rounds, tolerance: float = TOLERANCE, noisy: bool = False
 ) -> list[Finding]:
-    """A finding for each rung that both have, but for the controls."""
+    """Returns a finding for each rung that both have, except for the controls."""
     findings = []
     for rung in (name for name in baseline if name in now and name not in (ECHO, LIVE, CPU_WORK)):
         controls = (ECHO, LIVE) if rung in _BLANK_RUNGS else (BLANK_RUNG, CPU_WORK)
         intervals = {control: _slowdown(baseline, now, rung, control) for control in controls}
         control = min(intervals, key=lambda name: intervals[name][0])
-        can_tell = not noisy and min(len(baseline[rung]), len(now[rung])) >= _FEWEST_ROUNDS
+        can_tell = not noisy and min(len(baseline[rung]), len(now[rung])) >= _MIN_ROUNDS
         outcome: Outcome = "too noisy to tell"
         if can_tell and all(low > tolerance for _, low, _ in intervals.values()):
             outcome = "regression"

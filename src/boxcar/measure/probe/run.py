@@ -16,7 +16,7 @@ from boxcar.client.status import supervised_status
 from boxcar.client.wire import infer_path
 from boxcar.core.contract import BLANK, DEFAULT_NAME, GRPC_PORT, HTTP_PORT, IMAGE
 from boxcar.core.errors import BoxcarError, ServerError, UsageError, needs_extra
-from boxcar.core.latency import LEAST_SAMPLES
+from boxcar.core.latency import MIN_SAMPLES
 from boxcar.measure.machine import describe_machine
 from boxcar.measure.probe import ladder
 from boxcar.measure.probe.callers import Callers, json_body
@@ -33,7 +33,7 @@ _CURL_RUNS = 25
 
 
 @dataclass(frozen=True)
-class Plan:
+class ProbePlan:
     model: str | None = None
     image: bytes | None = None
     values: Mapping[str, list[Any]] = field(default_factory=dict)
@@ -69,7 +69,7 @@ class Report:
 
     @property
     def target(self) -> Series:
-        """What budgets apply to."""
+        """The series that the latency budgets apply to."""
         target = self.fixed_rate or self.named(ladder.ENSEMBLE) or self.named(ladder.BLANK_RUNG)
         assert target is not None
         return target
@@ -113,7 +113,7 @@ def own_server(with_detector: bool) -> Iterator[Endpoints]:
         yield Endpoints(ports.address("http", ports.http), ports.address("grpc", ports.grpc))
 
 
-def probe(endpoints: Endpoints, plan: Plan) -> Report:
+def probe(endpoints: Endpoints, plan: ProbePlan) -> Report:
     address = endpoints.http
     about = control.call(address, "/v2")
     if not isinstance(about, dict) or "version" not in about:
@@ -205,7 +205,7 @@ def _is_this_machine(address: Address) -> bool:
     return False
 
 
-def _models(address: Address, plan: Plan) -> tuple[str, str]:
+def _models(address: Address, plan: ProbePlan) -> tuple[str, str]:
     """The blank model and the detector. With an image, `--model` may name either."""
     if plan.model and plan.image is not None:
         inputs = ladder.inputs_of(address, plan.model)
@@ -214,7 +214,7 @@ def _models(address: Address, plan: Plan) -> tuple[str, str]:
     return plan.model or BLANK, DEFAULT_NAME
 
 
-def _usable_values(endpoints: Endpoints, plan: Plan) -> tuple[dict[str, list[Any]], list[str]]:
+def _usable_values(endpoints: Endpoints, plan: ProbePlan) -> tuple[dict[str, list[Any]], list[str]]:
     values = {key: plan.values.get(key, usual) for key, usual in USUAL_VALUES.items()}
     if "grpc" not in values["protocol"] or (plan.ladder_only and values["protocol"][0] != "grpc"):
         return values, []
@@ -237,9 +237,9 @@ def _doubts(report: Report) -> Iterator[str]:
             f"Other traffic reached {', '.join(shared)} during the run. The server's share comes "
             "from the rounds without any, and is left out where those are under half."
         )
-    if (count := len(report.target.samples)) < LEAST_SAMPLES["p99"]:
+    if (count := len(report.target.samples)) < MIN_SAMPLES["p99"]:
         yield (
-            f"{report.target.name} has {count} samples, and a p99 needs {LEAST_SAMPLES['p99']}. "
+            f"{report.target.name} has {count} samples, and a p99 needs {MIN_SAMPLES['p99']}. "
             "Pass more --seconds. Until then, --max-p99-ms is held against the slowest."
         )
     for series in report.every_series:

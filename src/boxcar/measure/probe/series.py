@@ -16,7 +16,7 @@ from boxcar.core.latency import latency_summary, supported_summary
 from boxcar.measure.open_loop import at_fixed_rate
 from boxcar.measure.probe.callers import Call
 
-_MOST_FAILURES_IN_A_ROW = 5
+_MAX_FAILURES_IN_A_ROW = 5
 _WARM_UP = 20
 _NEGLIGIBLE_SHARE = 0.02  # so that one canary does not void a long block
 
@@ -26,16 +26,16 @@ class Series:
     name: str
     call: Call
     model: str | None = None
-    """Whose counters in Triton's statistics describe these requests."""
+    """The model whose counters in Triton's statistics describe these requests."""
     gap_ms: float = 0
     blocks: list[list[float]] = field(default_factory=list)
-    """Seconds for each success, a list for each round."""
+    """For each round, the seconds that each successful request took."""
     failed: int = 0
     last_error: str = ""
     server: Totals | None = None
-    """Triton's account of the blocks during which the model answered nobody else."""
+    """Triton's totals, over the blocks during which the model answered nobody else."""
     accounted_seconds: float = 0
-    """What the requests in those blocks took here."""
+    """The seconds that the client measured for those same blocks."""
     foreign: int = 0
     """Requests of others that the model answered during the remaining blocks."""
     started: float = field(default_factory=time.monotonic)
@@ -49,12 +49,12 @@ class Series:
         return latency_summary(self.samples)[name] or 0.0
 
     def supported(self, name: str) -> float | None:
-        """None for a percentile that there are too few samples for."""
+        """A percentile in milliseconds, or None if there are too few samples for it."""
         return supported_summary(self.samples)[name]
 
     @property
     def had_other_traffic(self) -> bool:
-        """More than the inferences with which `boxcar serve` checks its own health."""
+        """Whether others called the model, beyond the canaries that `boxcar serve` sends itself."""
         seconds = max(0, self.ended - self.started)  # a series with no model is never ended
         return self.foreign > 1 + seconds / CANARY_SECONDS
 
@@ -87,7 +87,7 @@ class Sampler:
         self._address = address
 
     def interleave(self, every: Sequence[Series], rounds: int, block: int, seconds: float) -> None:
-        """Short turns, so that a noisy moment hits them all. Slow ones take fewer samples."""
+        """Samples the series in short turns, so that a noisy moment hits them all alike."""
         for series in every:
             self.take(replace(series, blocks=[], gap_ms=0), _WARM_UP, 0.1)
         turn = seconds / rounds / len(every)
@@ -99,14 +99,14 @@ class Sampler:
                 break
 
     def take(self, series: Series, count: int, seconds: float) -> None:
-        """Adds a block."""
+        """Adds one block of samples to the series."""
         with self.counted(series) as block:
             deadline, failures = time.perf_counter() + seconds, series.failed
             while len(block) < count and (not block or time.perf_counter() < deadline):
                 if series.gap_ms:
                     time.sleep(series.gap_ms / 1e3)
                 self._attempt(series, block)
-                if series.failed - failures >= _MOST_FAILURES_IN_A_ROW and not block:
+                if series.failed - failures >= _MAX_FAILURES_IN_A_ROW and not block:
                     raise ServerError(f"Every request to {series.name} fails: {series.last_error}")
 
     def at_fixed_rate(self, series: Series, rate: float, seconds: float) -> None:
@@ -120,7 +120,7 @@ class Sampler:
 
     @contextmanager
     def counted(self, series: Series) -> Iterator[list[float]]:
-        """Yields a block to fill, and sets Triton's own account of it beside it."""
+        """Yields a block to fill, and records what Triton counted meanwhile."""
         block: list[float] = []
         before = self._totals(series)
         yield block

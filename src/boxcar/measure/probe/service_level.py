@@ -14,10 +14,9 @@ from urllib.parse import quote
 
 from boxcar.client import control, wire
 from boxcar.client.address import Address
-from boxcar.client.ports import check_port, port_at
 from boxcar.core.contract import DEFAULT_NAME
-from boxcar.core.errors import RequestError
-from boxcar.core.latency import LEAST_SAMPLES, latency_summary, supported_summary
+from boxcar.core.errors import BoxcarError, RequestError
+from boxcar.core.latency import MIN_SAMPLES, latency_summary, supported_summary
 from boxcar.measure.load import Send, run_load
 from boxcar.measure.machine import describe_machine
 from boxcar.measure.open_loop import Paced, at_fixed_rate, for_each_thread
@@ -26,11 +25,11 @@ from boxcar.vision.images import as_payload
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-_MOST_HELD_BYTES = 256 * 2**20
+_MAX_HELD_BYTES = 256 * 2**20
 _TIMEOUT = 60
 _SATURATING_CLIENTS = 16
-_PRECISION, _MOST_TRIALS = 1.07, 10
-_LOWEST_SHARE = 1 / 16  # of the rate that is tried first
+_PRECISION, _MAX_TRIALS = 1.07, 10
+_MIN_SHARE = 1 / 16  # of the rate that is tried first
 _HOPELESS_SHARE = 0.1
 
 
@@ -48,12 +47,12 @@ class Trial:
 
     @property
     def misses(self) -> list[str]:
-        """A request that fails is a miss, however quickly it did."""
+        """Describes each way in which the budget was missed. A failed request is always one."""
         paced, figures = self.paced, latency_summary(self.paced.latencies)
         total = len(paced.latencies) + len(paced.errors)
         misses = []
         for name, most in {"p50": self.budget.p50_ms, "p99": self.budget.p99_ms}.items():
-            name = name if len(paced.latencies) >= LEAST_SAMPLES.get(name, 1) else "max"
+            name = name if len(paced.latencies) >= MIN_SAMPLES.get(name, 1) else "max"
             if most and (figure := figures[name]) and figure > most:
                 misses.append(f"{name} is {figure:.1f} ms, over the budget of {most:g}")
         if paced.errors:
@@ -82,17 +81,15 @@ class Service:
     """A detector behind Triton's port or the gateway's, whichever the address is."""
 
     def __init__(self, address: Address, model: str | None, files: Sequence[Path]) -> None:
-        self.address, self.is_gateway = address, port_at(address) == "gateway"
-        if not self.is_gateway:
-            check_port(address)
+        self.address, self.is_gateway = address, _is_a_gateway(address)
         self._files, self._requests, held = files, list[bytes](), 0
         for file in files:
             self._requests.append(self._request(model, as_payload(file)))
-            if (held := held + len(self._requests[-1])) > _MOST_HELD_BYTES:
+            if (held := held + len(self._requests[-1])) > _MAX_HELD_BYTES:
                 break
 
     def warm(self, seconds: float) -> None:
-        """With each image, as far as the time goes. Raises for one that is refused."""
+        """Sends each image once, until the time is up. Raises if one is refused."""
         deadline = time.monotonic() + seconds
         with self._sender() as send:
             for number in range(len(self._requests)):
@@ -106,7 +103,7 @@ class Service:
                     break
 
     def trial(self, rate: float, total: int, budget: Budget, hasty: bool = False) -> Trial:
-        """With `hasty`, it stops sending once the budget cannot be met any more."""
+        """Runs one trial at this rate. With `hasty`, it stops once the budget cannot be met."""
         limit = (budget.p99_ms or math.inf) / 1e3
 
         def hopeless(paced: Paced) -> bool:
@@ -117,13 +114,13 @@ class Service:
             return Trial(rate, at_fixed_rate(send, rate, total, hopeless), budget)
 
     def search(self, seconds: float, budget: Budget) -> list[Trial]:
-        """By halving, from what the server gives clients that never pause."""
+        """Finds the highest rate within the budget, by halving from full throughput."""
         clients = _SATURATING_CLIENTS
         first = rate = 0.8 * run_load(self._sender, clients, 4 * clients).rate
         low, high, trials = 0.0, math.inf, list[Trial]()
-        while len(trials) < _MOST_TRIALS and rate > _LOWEST_SHARE * first:
+        while len(trials) < _MAX_TRIALS and rate > _MIN_SHARE * first:
             rate = float(f"{rate:.3g}")
-            total = max(LEAST_SAMPLES["p99"], round(rate * seconds))
+            total = max(MIN_SAMPLES["p99"], round(rate * seconds))
             trials.append(trial := self.trial(rate, total, budget, hasty=True))
             log.info("%g a second: %s.", rate, (trial.misses or ["met"])[0])
             low, high = (low, rate) if trial.misses else (rate, high)
@@ -157,3 +154,12 @@ class Service:
         with ExitStack() as stack:
             line = for_each_thread(stack, lambda: wire.HttpConnection(self.address, _TIMEOUT))
             yield lambda number: line().send(self._requests[number % len(self._requests)]).checked()
+
+
+def _is_a_gateway(address: Address) -> bool:
+    """Asks for /live, which only the gateway has."""
+    try:
+        control.exchange(address, "/live")
+    except BoxcarError:
+        return False
+    return True

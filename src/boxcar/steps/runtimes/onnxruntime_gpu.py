@@ -36,7 +36,10 @@ class SessionPlan:
 
     @classmethod
     def read(cls, folder: Path) -> SessionPlan:
-        """A bare Triton has none, and gets the one that needs no check."""
+        """Reads the plan.
+
+        A bare Triton has none, and gets the CUDA provider, which needs no check.
+        """
         path = folder / _PLAN_FILE
         return cls(**json.loads(path.read_bytes())) if path.exists() else cls()
 
@@ -54,7 +57,10 @@ def planned_session(graph: Path) -> Any:
 
 
 def gpu_session(graph: Path, provider: str, options: Mapping[str, str]) -> Any:
-    """Raises unless `provider` runs it. Left to itself, ONNX Runtime would go on with the CPU."""
+    """Opens a session, and raises unless `provider` runs it.
+
+    ONNX Runtime would use the CPU instead.
+    """
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 

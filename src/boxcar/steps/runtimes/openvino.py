@@ -21,8 +21,8 @@ from boxcar.core.contract import PIXELS
 from boxcar.steps.runtimes.onnxruntime import OnnxRuntime
 from boxcar.steps.runtimes.runtime import Runtime, Shape, feed
 
-_MOST_SHAPE_BYTES = 200e6  # a compiled shape holds its own weights and buffers
-_FEWEST_SHAPES = 2
+_MAX_SHAPE_BYTES = 200e6  # a compiled shape holds its own weights and buffers
+_MIN_SHAPES = 2
 _COMMON_AFTER, _HALF_LIFE = 4, 128
 # A process's first inference fills C++ statics and lets go of the GIL meanwhile. A second thread
 # would wait for those statics with the GIL held, and both would hang.
@@ -47,7 +47,7 @@ class OpenVino(Runtime):
         threads: int,
         precision: str = "fp32",
         callers: int = 1,
-        shapes: int = _FEWEST_SHAPES,
+        shapes: int = _MIN_SHAPES,
         stand_in: Callable[[], Runtime] | None = None,
     ) -> None:
         """It keeps up to `shapes` compiled. The others go to the `stand_in`, if there is one."""
@@ -65,7 +65,7 @@ class OpenVino(Runtime):
             self._model, size = self._core.read_model(str(graph)), graph.stat().st_size
         sides = list(self._model.input(PIXELS).get_partial_shape())[1:]
         rectangular = any(side.is_dynamic for side in sides)
-        self._room = min(shapes, int(_MOST_SHAPE_BYTES // size)) if rectangular else 0
+        self._room = min(shapes, int(_MAX_SHAPE_BYTES // size)) if rectangular else 0
         self._general: Runtime | _Compiled
         self._general = stand_in() if stand_in and self._room else self._compiled([1, *sides])
         self._special: dict[Shape, _Compiled] = {}
@@ -79,7 +79,7 @@ class OpenVino(Runtime):
         # OpenVINO's own general form makes kernels for each new shape, at ten images' cost.
         can_stand_in = precision == "fp32" and find_spec("onnxruntime")
         stand_in = partial(OnnxRuntime, graph, threads) if can_stand_in else None
-        shapes = max(_FEWEST_SHAPES, len(expected))
+        shapes = max(_MIN_SHAPES, len(expected))
         runtime = cls(graph, threads, precision, callers, shapes, stand_in)
         runtime._prepare(expected)
         return runtime
@@ -97,7 +97,10 @@ class OpenVino(Runtime):
             self._special = special
 
     def _prepare(self, shapes: Sequence[Shape]) -> None:
-        """Compiling one takes as long as ten images, which the first clients would wait for."""
+        """Compiles the expected shapes now.
+
+        Each takes as long as ten images, which clients would feel.
+        """
         streams = self._settings["NUM_STREAMS"]
         # On a failure, the general model runs them.
         with suppress(RuntimeError), ThreadPoolExecutor(streams) as pool:
@@ -164,7 +167,7 @@ class _Compiled:
 
 
 def _return_free_memory() -> None:
-    """Compiling leaves tens of MiB free in glibc's heaps, which would stay with the process."""
+    """Gives back the tens of MiB that compiling leaves free in glibc's heaps."""
     with suppress(AttributeError):  # another C library
         ctypes.CDLL(None).malloc_trim(0)
 

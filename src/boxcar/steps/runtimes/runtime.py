@@ -16,6 +16,7 @@ Shape = tuple[int, ...]
 
 # Photos of 4:3 and 3:2, an upright one, and video. With YOLO11n, each holds 60 MiB in OpenVINO.
 _USUAL_IMAGES = ((640, 480), (640, 427), (480, 640), (1920, 1080))
+_MAX_SIZES = 64
 
 
 class Runtime(ABC):
@@ -26,7 +27,7 @@ class Runtime(ABC):
     def serving(
         cls, graph: Path, threads: int, precision: str, callers: int, expected: Sequence[Shape]
     ) -> Runtime:
-        """For up to `callers` calls at once, each on `threads`, mostly of the `expected` shapes."""
+        """Makes a runtime for up to `callers` calls at once, mostly of the `expected` shapes."""
         return cls(graph, threads, precision)
 
     @abstractmethod
@@ -41,12 +42,20 @@ class Runtime(ABC):
 
 
 def usual_shapes(resize: Resize) -> list[Shape]:
-    """Of the input, the most common first."""
+    """The input shapes of common photos and video, the most common first."""
     placed = (resize.place(*size) for size in _USUAL_IMAGES)
     return list(dict.fromkeys((1, each.canvas_height, each.canvas_width, 3) for each in placed))
 
 
 def feed(names: Collection[str], pixels: Array, *floors: float) -> dict[str, Array]:
-    """For a graph whose inputs have these names."""
+    """The inputs for a graph that takes those with these names."""
     given = zip((FLOOR, MASK_FLOOR), floors, strict=True)
     return {PIXELS: pixels} | {k: np.array([v], np.float32) for k, v in given if k in names}
+
+
+def warm_up_batches(max_batch: int) -> list[int]:
+    """The batch sizes to run before serving, as a GPU is slow on the first of each.
+
+    The two ends come first, so that TensorRT's provider has then seen the whole range.
+    """
+    return list(dict.fromkeys([max_batch, *range(1, min(max_batch, _MAX_SIZES) + 1)]))

@@ -8,34 +8,35 @@ import ssl
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import SplitResult, unquote
 
-from paho.mqtt.client import Client, MQTTv5, MQTTv311
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
-
 from boxcar.core.errors import UsageError
-from boxcar.streams.sinks.network import split_url, trusting
-from boxcar.streams.sinks.sink import Message, Refusal, Sink, SinkUnavailableError
+from boxcar.core.settings import setting
+from boxcar.streams.replicas import Replica
+from boxcar.streams.sinks.network import (
+    CertificateFile,
+    Url,
+    certificate_setting,
+    split_url,
+    trusting,
+)
+from boxcar.streams.sinks.sink import Message, Refusal, Sink, SinkSettings, SinkUnavailableError
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
-_TIMEOUT, _KEEP_ALIVE_SECONDS, _LONGEST_PAUSE = 5.0, 15, 2
-_MOST_UNACKNOWLEDGED = 1024
+_TIMEOUT, _KEEP_ALIVE_SECONDS, _MAX_PAUSE = 5.0, 15, 2
+_MAX_UNACKNOWLEDGED = 1024
 _HEADER_BYTES = 16
 _TEMPORARY = ("Quota exceeded", "Unspecified error", "Implementation specific error")
 
 
-@dataclass(frozen=True)
-class MqttSettings:
-    url: str = field(repr=False)
-    prefix: str = "boxcar/"
-    protocol: str = "5"
-    certificate: Path | None = None
-    buffer: int = Sink.buffer
-    ordinal: int | None = None
-    """Among replicas, each of which has a status of its own."""
+class MqttSettings(SinkSettings):
+    sink_name = "mqtt"
+
+    url: Url = setting("Send the streams' events to this MQTT broker.", "URL", "", is_secret=True)
+    prefix: str = setting("The start of each topic.", "TEXT", "boxcar/")
+    protocol: Literal["5", "3.1.1"] = setting("The version of MQTT.", default="5")
+    certificate: CertificateFile | None = certificate_setting()
 
     @property
     def address(self) -> SplitResult:
@@ -58,21 +59,24 @@ class MqttSettings:
     def tls(self) -> ssl.SSLContext:
         return trusting(self.certificate, "--mqtt-certificate")
 
-    def open(self) -> MqttSink:
-        return MqttSink(self)
+    def open(self, replica: Replica) -> MqttSink:
+        return MqttSink(self, replica)
 
 
 class MqttSink(Sink):
-    """paho's thread connects, and sends again what a lost connection left unacknowledged."""
+    """Delivers through paho, whose thread connects and sends again what was not acknowledged."""
 
     name = "mqtt"
     title = "MQTT"
 
-    def __init__(self, settings: MqttSettings) -> None:
+    def __init__(self, settings: MqttSettings, replica: Replica) -> None:
+        from paho.mqtt.client import Client, MQTTv5, MQTTv311
+        from paho.mqtt.enums import CallbackAPIVersion
+
         self.buffer, self._prefix = settings.buffer, settings.prefix
         self._status_topic = f"{settings.prefix}status"
-        if settings.ordinal is not None:
-            self._status_topic += f"/{settings.ordinal}"
+        if replica.count > 1:
+            self._status_topic += f"/{replica.ordinal}"
         self._loop = asyncio.get_running_loop()
         self._fault: str | None = None
         self._tried = asyncio.Event()
@@ -91,8 +95,8 @@ class MqttSink(Sink):
         if address.scheme == "mqtts":
             client.tls_set_context(settings.tls())
         client.will_set(self._status_topic, "offline", qos=1, retain=True)
-        client.max_queued_messages_set(_MOST_UNACKNOWLEDGED)
-        client.reconnect_delay_set(1, _LONGEST_PAUSE)
+        client.max_queued_messages_set(_MAX_UNACKNOWLEDGED)
+        client.reconnect_delay_set(1, _MAX_PAUSE)
         client.on_connect = self._in_loop(self._connected)
         client.on_disconnect = self._in_loop(self._disconnected)
         client.on_publish = self._in_loop(self._acknowledged)
@@ -122,9 +126,11 @@ class MqttSink(Sink):
         self._client.disconnect()
 
     def _publish(self, message: Message) -> asyncio.Future[Refusal | None]:
+        from paho.mqtt.enums import MQTTErrorCode
+
         answer: asyncio.Future[Refusal | None] = self._loop.create_future()
         topic = f"{self._prefix}{message.stream}/events"
-        # The broker would drop the connection over it, again and again.
+        # The broker would drop the connection each time that a message too large is sent.
         if len(topic.encode()) + len(message.text) + _HEADER_BYTES > self._most_bytes:
             answer.set_result(Refusal(f"it takes {self._most_bytes} bytes at most", final=True))
             return answer
@@ -136,7 +142,7 @@ class MqttSink(Sink):
         return answer
 
     def _in_loop(self, handle: Callable[..., None]) -> Callable[..., None]:
-        def callback(_client: Client, _data: object, *arguments: Any) -> None:
+        def callback(_client: object, _data: object, *arguments: Any) -> None:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(handle, *arguments)
 
@@ -154,8 +160,8 @@ class MqttSink(Sink):
     def _disconnected(self, _flags: object, reason: Any, _properties: object) -> None:
         self._enter(self._fault or f"the connection was closed ({reason}).")
 
-    def _failed_to_connect(self, client: Client, data: object) -> None:
-        """paho gives no cause, but calls this while it handles the error."""
+    def _failed_to_connect(self, client: object, data: object) -> None:
+        """Reports the cause. paho passes none, but calls this while it handles the exception."""
         self._in_loop(self._enter)(client, data, f"cannot connect: {sys.exc_info()[1]}")
 
     def _enter(self, fault: str | None) -> None:

@@ -1,4 +1,4 @@
-"""A bounded buffer before a sink, which rides out its absence and counts what it takes."""
+"""A bounded buffer before a sink. It retries while the sink is away, and counts deliveries."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 
+from tenacity import AsyncRetrying, retry_if_result, wait_exponential
+
 from boxcar.streams.sinks.sink import Message, Refusal, Sink, SinkUnavailableError
 from boxcar.streams.tally import Tally
 
 log = logging.getLogger(__name__)
 
-_MOST_BUFFERED_BYTES = 64 * 2**20
-_RETRY_SECONDS, _LONGEST_PAUSE, _IDLE_SECONDS, _CLOSE_SECONDS = 0.5, 2, 5, 2
+_MAX_BUFFERED_BYTES = 64 * 2**20
+_PAUSES = wait_exponential(multiplier=0.5, max=2)
+_IDLE_SECONDS, _CLOSE_SECONDS = 5, 2
 
 
 @dataclass
@@ -69,22 +72,9 @@ class Outbox:
         await self.sink.close()
 
     async def _send_always(self) -> None:
-        # A batch may be empty, so that a wrong URL or a lost sink shows before an event is due.
-        pause = _RETRY_SECONDS
+        retrying = AsyncRetrying(wait=_PAUSES, retry=retry_if_result(bool))
         while True:
-            batch = [self._take_oldest() for _ in range(min(self.sink.batch, len(self._buffer)))]
-            self._on_their_way = len(batch)
-            unsent, reason = await self._send(batch)
-            self._on_their_way = 0
-            self._report(reason)
-            if reason:
-                self._buffer.extendleft(reversed(unsent))
-                self._bytes += sum(len(each.message.text) for each in unsent)
-                self._drop_oldest()
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
-                continue
-            pause = _RETRY_SECONDS
+            await retrying(self._send_oldest)
             if not self._buffer:
                 if self._closing:
                     return
@@ -92,6 +82,19 @@ class Outbox:
                 alarm = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._arrival.set)
                 await self._arrival.wait()
                 alarm.cancel()
+
+    async def _send_oldest(self) -> str | None:
+        """Sends one batch. Returns the reason, if some of it must be sent again."""
+        # A batch may be empty, so that a wrong URL or a lost sink shows before an event is due.
+        batch = [self._take_oldest() for _ in range(min(self.sink.batch, len(self._buffer)))]
+        self._on_their_way = len(batch)
+        unsent, reason = await self._send(batch)
+        self._on_their_way = 0
+        self._report(reason)
+        self._buffer.extendleft(reversed(unsent))
+        self._bytes += sum(len(each.message.text) for each in unsent)
+        self._drop_oldest()
+        return reason
 
     async def _send(self, batch: list[Delivery]) -> tuple[list[Delivery], str | None]:
         """Returns the events to send again later, and why."""
@@ -130,7 +133,7 @@ class Outbox:
         return oldest
 
     def _drop_oldest(self) -> None:
-        while len(self._buffer) > self.sink.buffer or self._bytes > _MOST_BUFFERED_BYTES:
+        while len(self._buffer) > self.sink.buffer or self._bytes > _MAX_BUFFERED_BYTES:
             self._lose(self._take_oldest())
 
     def _report(self, reason: str | None) -> None:

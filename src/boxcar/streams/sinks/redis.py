@@ -4,39 +4,46 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-
-import redis.asyncio as redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import NoPermissionError
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from boxcar.core.errors import UsageError
-from boxcar.streams.sinks.sink import Message, Refusal, Sink, SinkUnavailableError
+from boxcar.core.settings import ANY_CASE, setting
+from boxcar.streams.replicas import Replica
+from boxcar.streams.sinks.network import Url
+from boxcar.streams.sinks.sink import Message, Refusal, Sink, SinkSettings, SinkUnavailableError
+
+if TYPE_CHECKING:
+    from redis.asyncio import Redis
 
 _TIMEOUT = 5.0
 
 
-@dataclass(frozen=True)
-class RedisSettings:
-    url: str = field(repr=False)
-    mode: str = "stream"
-    prefix: str = "boxcar:"
-    length: int = 10_000
-    buffer: int = Sink.buffer
+class RedisSettings(SinkSettings):
+    sink_name = "redis"
+
+    url: Url = setting("Send the streams' events to this Redis.", "URL", "", is_secret=True)
+    mode: Annotated[Literal["stream", "pubsub"], ANY_CASE] = setting(
+        "Add them to a Redis Stream, or publish them.", default="stream"
+    )
+    prefix: str = setting("The start of each key, before the stream's id.", "TEXT", "boxcar:")
+    length: int = setting("How many events each Redis Stream keeps.", "N", 10_000, ge=1)
 
     def check(self) -> None:
         self.client()
 
-    def open(self) -> RedisSink:
+    def open(self, replica: Replica) -> RedisSink:
         return RedisSink(self)
 
-    def client(self) -> redis.Redis:
-        """It connects when first used."""
+    def client(self) -> Redis:
+        """Returns a client that connects when it is first used."""
+        from redis.asyncio import Redis, RedisError
+        from redis.asyncio.retry import Retry
+        from redis.backoff import NoBackoff
+
         try:
             if "@" in "".join(self.url.split("/")[3:]) and not self.url.startswith("unix:"):
                 raise ValueError  # the start of the password would be taken for a host
-            client: redis.Redis = redis.Redis.from_url(
+            client: Redis = Redis.from_url(
                 self.url if "://" in self.url else f"redis://{self.url}",
                 socket_timeout=_TIMEOUT,
                 socket_connect_timeout=_TIMEOUT,
@@ -44,7 +51,7 @@ class RedisSettings:
             )
             # This checks the URL's options.
             client.connection_pool.make_connection()  # type: ignore[no-untyped-call]
-        except (ValueError, TypeError, redis.RedisError):
+        except (ValueError, TypeError, RedisError):
             raise UsageError(
                 "--redis takes a URL like redis://:PASSWORD@HOST:6379/0. Percent-encode any / ? "
                 "or # in the password."
@@ -61,6 +68,8 @@ class RedisSink(Sink):
         self.buffer = settings.buffer
 
     async def deliver(self, batch: Sequence[Message]) -> Sequence[Refusal | None]:
+        from redis.exceptions import RedisError
+
         settings, pipeline = self._settings, self._client.pipeline(transaction=False)
         for stream, text, _ in batch:
             key = settings.prefix + stream
@@ -72,7 +81,7 @@ class RedisSink(Sink):
             pipeline.ping()
         try:
             replies = await pipeline.execute(raise_on_error=False)
-        except (redis.RedisError, OSError, asyncio.TimeoutError) as error:
+        except (RedisError, OSError, asyncio.TimeoutError) as error:
             raise SinkUnavailableError(str(error) or type(error).__name__) from error
         return [_refusal_in(reply) for reply in replies[: len(batch)]]
 
@@ -81,6 +90,8 @@ class RedisSink(Sink):
 
 
 def _refusal_in(reply: object) -> Refusal | None:
+    from redis.exceptions import NoPermissionError
+
     if not isinstance(reply, Exception):
         return None
     # The rest are temporary: out of memory, read-only, busy, or unable to save.

@@ -15,13 +15,13 @@ _KEEP_ALIVE_SECONDS = 10
 @dataclass(eq=False)
 class _Watcher:
     stream: str | None
-    """None for all of them."""
+    """The stream that it watches, or None for all of them."""
     backlog: deque[str]
     arrival: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class ServerSentEvents(Sink):
-    """It takes every event. A slow watcher loses its oldest ones, and holds up nobody."""
+    """A sink that takes every event. A slow watcher loses its oldest ones, and holds up nobody."""
 
     name = "watchers"
     title = "/events"

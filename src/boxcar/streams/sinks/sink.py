@@ -1,11 +1,20 @@
-"""What a place to send events must do: one delivery. `Outbox` does the rest."""
+"""What a place to send events must do: one delivery. `Outbox` does the rest.
+
+Commands list the sinks' flags before any extra is installed, so a sink imports its library late.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple
+
+from pydantic import model_validator
+
+from boxcar.core.errors import UsageError, flag
+from boxcar.core.settings import Settings, setting
+from boxcar.streams.replicas import Replica
 
 
 class Message(NamedTuple):
@@ -28,9 +37,9 @@ class SinkUnavailableError(Exception):
 
 class Sink(ABC):
     name: ClassVar[str]
-    """In its flag, in its metrics, and as the cause of the events that it loses."""
+    """Its name in its flag and its metrics, and the cause of the drops that it is counted for."""
     title: ClassVar[str]
-    """In messages."""
+    """Its name in messages."""
     buffer: int = 10_000
     """The most events that may wait for it."""
     batch: ClassVar[int] = 256
@@ -38,18 +47,37 @@ class Sink(ABC):
 
     @abstractmethod
     async def deliver(self, batch: Sequence[Message]) -> Sequence[Refusal | None]:
-        """Returns None for each message that it took. An empty batch only tests the connection."""
+        """Sends a batch.
+
+        Returns a refusal or None for each message. An empty batch tests the connection.
+        """
 
     @abstractmethod
     async def close(self) -> None: ...
 
 
-class SinkSettings(Protocol):
-    """A sink's flags. They are checked in `boxcar serve`, and opened in the gateway's process."""
+class SinkSettings(Settings):
+    """A sink's flags: `--NAME` is its URL, and `--NAME-SETTING` is each of the others."""
 
-    def __init__(self, url: str) -> None: ...
+    sink_name: ClassVar[str]
 
+    url: str = ""
+    buffer: int = setting("How many events are held while it is away.", "N", Sink.buffer, ge=1)
+
+    @classmethod
+    def flag_for(cls, key: str) -> str:
+        return flag(cls.sink_name if key == "url" else f"{cls.sink_name}_{key}")
+
+    @model_validator(mode="after")
+    def _check_url_is_given(self) -> SinkSettings:
+        if not self.url and (others := sorted(self.model_fields_set - {"url"})):
+            raise UsageError(f"{self.flag_for(others[0])} goes with {self.flag_for('url')} URL.")
+        return self
+
+    @abstractmethod
     def check(self) -> None:
-        """Raises UsageError, without connecting."""
+        """Raises `UsageError` for settings that cannot work. It does not connect."""
 
-    def open(self) -> Sink: ...
+    @abstractmethod
+    def open(self, replica: Replica) -> Sink:
+        """Makes the sink, in the gateway's own process."""

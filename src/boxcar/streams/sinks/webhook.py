@@ -7,27 +7,31 @@ import base64
 import hmac
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-
-import aiohttp
 
 from boxcar.core.errors import UsageError
-from boxcar.streams.sinks.network import split_url, trusting
-from boxcar.streams.sinks.sink import Message, Refusal, Sink, SinkUnavailableError
+from boxcar.core.settings import setting
+from boxcar.streams.replicas import Replica
+from boxcar.streams.sinks.network import (
+    CertificateFile,
+    Url,
+    certificate_setting,
+    split_url,
+    trusting,
+)
+from boxcar.streams.sinks.sink import Message, Refusal, Sink, SinkSettings, SinkUnavailableError
 
 _TIMEOUT = 10.0
 _ENCODED_SECRET = "whsec_"
 _ABOUT_THE_EVENT = (400, 409, 410, 413, 422)
-_MOST_SERVER_ERRORS = 20  # in a row for one event, which may be what breaks the receiver
+_MAX_SERVER_ERRORS = 20  # in a row for one event, which may be what breaks the receiver
 
 
-@dataclass(frozen=True)
-class WebhookSettings:
-    url: str = field(repr=False)
-    secret: str | None = field(default=None, repr=False)
-    certificate: Path | None = None
-    buffer: int = Sink.buffer
+class WebhookSettings(SinkSettings):
+    sink_name = "webhook"
+
+    url: Url = setting("Post each of the streams' events to this URL.", "URL", "", is_secret=True)
+    secret: str | None = setting("Sign each request with this.", "TEXT", is_secret=True)
+    certificate: CertificateFile | None = certificate_setting()
 
     def check(self) -> None:
         if split_url(self.url, ("http", "https")) is None:
@@ -52,7 +56,7 @@ class WebhookSettings:
             raise UsageError("--webhook-secret takes some text, or whsec_ and a key in base64.")
         return key
 
-    def open(self) -> WebhookSink:
+    def open(self, replica: Replica) -> WebhookSink:
         return WebhookSink(self)
 
 
@@ -62,6 +66,8 @@ class WebhookSink(Sink):
     batch = 1  # in turn, so that a `left` never overtakes its `entered`
 
     def __init__(self, settings: WebhookSettings) -> None:
+        import aiohttp
+
         self.buffer, self._url, self._key = settings.buffer, settings.url, settings.key()
         self._server_errors = "", 0
         trusted = trusting(settings.certificate, "--webhook-certificate")
@@ -78,6 +84,8 @@ class WebhookSink(Sink):
         await self._session.close()
 
     async def _post(self, message: Message) -> int:
+        import aiohttp
+
         headers = {"webhook-id": message.id, "webhook-timestamp": str(int(time.time()))}
         if self._key:
             signed = ".".join([*headers.values(), message.text]).encode()
@@ -102,6 +110,6 @@ class WebhookSink(Sink):
         last, errors = self._server_errors
         errors = (errors if last == message.id else 0) + (status == 500)
         self._server_errors = message.id, errors
-        final = status in _ABOUT_THE_EVENT or errors >= _MOST_SERVER_ERRORS
+        final = status in _ABOUT_THE_EVENT or errors >= _MAX_SERVER_ERRORS
         advice = ", and no redirect is followed" if 300 <= status < 400 else ""
         return Refusal(f"it answers {status}{advice}", final)

@@ -23,23 +23,23 @@ _IN_SEGMENTS = ("hls", "dash")
 
 
 class Recorded(NamedTuple):
-    """A recording's frame. Each is wanted, so each is decoded as it is read."""
+    """A recording's frame. All are wanted, so each is decoded as it is read."""
 
     frame: Frame | None
-    """None where it is damaged."""
+    """The decoded frame, or None if it is damaged."""
     at: float
-    """In seconds of the system's clock."""
+    """When it was read, in seconds of the system's clock."""
     position: float
-    """In seconds from the recording's start."""
+    """Its seconds from the recording's start."""
 
 
 class Connection:
-    """To a live source."""
+    """One connection to a live source."""
 
     def __init__(self, video: Video) -> None:
         self.video = video
         self.blind_since = math.inf
-        """Since when pictures were wanted and none came, on the monotonic clock."""
+        """When decoding began to give no pictures, on the monotonic clock."""
 
 
 class Live(NamedTuple):
@@ -49,16 +49,17 @@ class Live(NamedTuple):
     at: float
     """When it was due, in seconds of the system's clock."""
     seconds: float
-    """The same on the monotonic clock, which nobody sets."""
+    """The same time on the monotonic clock."""
     connection: Connection
 
 
 def capture(
     source: Source, tls: Tls, stopping: threading.Event, threads: int = 1
 ) -> Iterator[Recorded | Live]:
-    """Ends with a recording, or when told to. Any other end is a `VideoError`.
+    """Yields a source's frames until a recording ends or `stopping` is set.
 
-    Streams are decoded side by side, so each gets one thread. With 0, FFmpeg chooses.
+    Any other end is a `VideoError`. `threads` is 1 for streams, which are decoded side by side.
+    With 0, FFmpeg chooses.
     """
     with (
         tls.ffmpeg_options(source) as options,
@@ -108,7 +109,7 @@ def _live(video: Video, stopping: threading.Event) -> Iterator[Live]:
 
 
 class CaptureClock:
-    """When each packet was due here. The times rise, whatever the camera's own clock does.
+    """Dates each packet by when it was due here. The times rise, whatever the camera's clock does.
 
     A packet that was already in the socket is dated by the camera's stamps, which shows a backlog.
     """
@@ -118,7 +119,7 @@ class CaptureClock:
         self._due = -math.inf
 
     def due(self, stamp: float | None, asked: float, now: float) -> float:
-        """The packet was asked for at `asked`, and came at `now`."""
+        """Dates a packet that was asked for at `asked`, and came at `now`."""
         step = 0 if stamp is None or self._stamp is None else stamp - self._stamp
         # A packet that had to be waited for is fresh, whatever the camera's clock has drifted to.
         fresh = now - asked > max(step / 2, 0.01) or not 0 < step <= MAX_STEP_OF_BROADCASTS

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import random
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
+
+from tenacity import Retrying, retry_if_result, wait_random_exponential
+from tenacity.wait import wait_base
 
 from boxcar.core.errors import VideoError
 from boxcar.streams.sources.capture import Live, Recorded, capture
@@ -19,9 +21,30 @@ from boxcar.streams.tally import State, Tally
 
 log = logging.getLogger(__name__)
 
-_FIRST_PAUSE, _LONGEST_PAUSE, _STEADY_SECONDS = 0.5, 10.0, 10.0
+_PAUSES = wait_random_exponential(multiplier=0.5, min=0.25, max=10)
+_STEADY_SECONDS = 10
 _RECORDED_AHEAD = 4
-_MOST_UNANNOUNCED = 16
+_MAX_UNANNOUNCED = 16
+
+
+def keep_restarting(run: Callable[[], bool], stopping: threading.Event, pauses: wait_base) -> None:
+    """Calls `run` until it returns True or `stopping` is set.
+
+    The pauses between the calls grow, and start over after a call that lasted a while.
+    """
+
+    def attempt() -> str:
+        started = time.monotonic()
+        if stopping.is_set() or run():
+            return "done"
+        return "steady" if time.monotonic() - started > _STEADY_SECONDS else "brief"
+
+    def sleep(seconds: float) -> None:
+        stopping.wait(seconds)
+
+    retrying = Retrying(sleep, wait=pauses, retry=retry_if_result(lambda ran: ran == "brief"))
+    while retrying(attempt) != "done":
+        pass
 
 
 class _Change(NamedTuple):
@@ -39,7 +62,10 @@ class Reader:
     ) -> None:
         """`take` gets each frame, and `changed` follows a new state. Both run in the event loop."""
         self.awaited = True
-        """While it is not, frames gather until `collect`, as waking the loop is costly."""
+        """Whether the loop waits for a frame.
+
+        If not, frames gather until `collect`, which saves waking it.
+        """
         self._gathered: deque[Recorded | Live | _Change] = deque()
         self._stream, self._tally, self._take = stream, tally, take
         self._changed = changed
@@ -47,7 +73,12 @@ class Reader:
         self._room = threading.Semaphore(_RECORDED_AHEAD)
         self._stopping = threading.Event()
         tally.state, tally.source_error = "connecting", None
-        threading.Thread(target=self._read, name=f"stream {stream.id}", daemon=True).start()
+        threading.Thread(
+            target=keep_restarting,
+            args=(self._read, self._stopping, _PAUSES),
+            name=f"stream {stream.id}",
+            daemon=True,
+        ).start()
 
     def collect(self) -> None:
         while self._gathered and not self._stopping.is_set():
@@ -60,41 +91,37 @@ class Reader:
             self._take(item)
 
     def make_room(self) -> None:
-        """For one more of a recording's frames."""
+        """Lets the thread read one more of a recording's frames."""
         self._room.release()
 
     def stop(self) -> None:
-        """At once. The thread ends by itself, when its source next answers or times out."""
+        """Returns at once. The thread ends by itself, when its source next answers or times out."""
         self._stopping.set()
         self._room.release()
 
-    def _read(self) -> None:
-        stream, pause = self._stream, _FIRST_PAUSE
-        while not self._stopping.is_set():
-            started, recorded = time.monotonic(), stream.source.kind == "file"
-            try:
-                for captured in capture(stream.source, stream.tls, self._stopping):
-                    recorded = isinstance(captured, Recorded)
-                    if recorded:
-                        self._room.acquire()
-                        self._stopping.wait(stream.period - (time.monotonic() - started))
-                        started = time.monotonic()
-                    self._tell(captured)
-            except Exception as error:  # noqa: BLE001  # another kind's message could hold the URL
-                reason = str(error) if isinstance(error, VideoError) else type(error).__name__
-            else:
-                return self._tell(_Change("finished", None))
-            if recorded:  # starting again would repeat its events
-                return self._tell(_Change("failed", reason))
-            self._tell(_Change("reconnecting", reason))
-            pause = _FIRST_PAUSE if time.monotonic() - started > _STEADY_SECONDS else pause
-            self._stopping.wait(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, _LONGEST_PAUSE)
-        return None
+    def _read(self) -> bool:
+        """Reads the source once. Returns False if it is a live one, and was lost."""
+        stream, told_at = self._stream, time.monotonic()
+        recorded = stream.source.kind == "file"
+        try:
+            for captured in capture(stream.source, stream.tls, self._stopping):
+                recorded = isinstance(captured, Recorded)
+                if recorded:
+                    self._room.acquire()
+                    self._stopping.wait(stream.period - (time.monotonic() - told_at))
+                    told_at = time.monotonic()
+                self._tell(captured)
+        except Exception as error:  # noqa: BLE001  # another kind's message could hold the URL
+            reason = str(error) if isinstance(error, VideoError) else type(error).__name__
+            # Reading a recording again would repeat its events.
+            self._tell(_Change("failed" if recorded else "reconnecting", reason))
+            return recorded
+        self._tell(_Change("finished", None))
+        return True
 
     def _tell(self, item: Recorded | Live | _Change) -> None:
         self._gathered.append(item)
-        if self.awaited or isinstance(item, _Change) or len(self._gathered) >= _MOST_UNANNOUNCED:
+        if self.awaited or isinstance(item, _Change) or len(self._gathered) >= _MAX_UNANNOUNCED:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self.collect)
 

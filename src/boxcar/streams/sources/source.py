@@ -21,12 +21,14 @@ _NETWORK = f"a URL that starts with {', '.join(SCHEMES[:-1])} or {SCHEMES[-1]}"
 class Source:
     kind: SourceKind
     location: str = field(repr=False)
-    """With its secrets."""
+    """The URL or the path, with its secrets."""
     shown: str
 
     @classmethod
     def of_network(cls, url: str, typed: str | None = None) -> Source:
-        """For a caller who may not reach this machine's files, devices or variables."""
+        """Reads a source that must be a network URL, for callers who may not reach this machine's
+        files.
+        """
         scheme, mark, rest = url.strip().partition("://")
         if not mark or scheme.lower() not in SCHEMES:
             raise UsageError(
@@ -51,7 +53,7 @@ class Source:
 
     @classmethod
     def of_file_entry(cls, typed: str, folder: Path) -> Source:
-        """Paths start from `folder`."""
+        """Reads a source from the streams file. A relative path starts from `folder`."""
         typed = typed.strip()
         login = re.match(r"\w+://[^/]*@", typed)
         end = login.end() if login else 0
@@ -69,7 +71,7 @@ class Source:
 
 
 def expanded(text: str, escape: bool = False) -> str:
-    """With each ${VAR} replaced, and $${ as ${."""
+    """Replaces each ${VAR} with that variable's value, and $${ with ${."""
 
     def value_of(match: re.Match[str]) -> str:
         name = match[1]

@@ -25,12 +25,15 @@ _HANDSHAKE_SECONDS = 3
 @dataclass(frozen=True)
 class Tls:
     certificate: str | None
-    """In PEM. It takes the place of the system's authorities."""
+    """A certificate in PEM, to trust in place of the system's authorities."""
     verify: bool
 
     @contextmanager
     def ffmpeg_options(self, source: Source) -> Iterator[dict[str, str]]:
-        """Options for any URL, as a plain one may redirect. Explains a failure in the block."""
+        """Yields FFmpeg's TLS options, and explains a failure in the block that TLS caused.
+
+        Every URL gets them, because a plain one may redirect.
+        """
         with self._trusted_file() as trusted:
             options = {"tls_verify": str(int(self.verify)), "ca_file": trusted}
             if self.verify and (name := self._own_name(source, trusted)):
@@ -76,7 +79,9 @@ class Tls:
 
 
 def certificates_in(text: str) -> str:
-    """The certificates alone, so that a key kept in the same file is never shown or stored."""
+    """Keeps only the certificates of a PEM text, so that a key beside them is never shown or
+    stored.
+    """
     try:
         found = [ssl.PEM_cert_to_DER_cert(match[0]) for match in _PEM.finditer(text)]
         pem = "".join(map(ssl.DER_cert_to_PEM_cert, found))

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from boxcar.streams.stages.settings import StageSettings
 from boxcar.streams.stages.stage import Occurrence
+from boxcar.streams.stream import Stream
 
 ZONE_EVENTS = ("entered", "left", "dwelling")
 
@@ -23,12 +23,12 @@ class Counts:
             else:
                 self._counts["lines", event["line"], event["direction"]] += 1
 
-    def keep_only(self, settings: StageSettings) -> None:
+    def keep_only(self, settings: Stream) -> None:
         for kind, name, what in list(self._counts):
             if name not in getattr(settings, kind):
                 del self._counts[kind, name, what]
 
-    def to_dict(self, settings: StageSettings) -> dict[str, Any]:
+    def to_dict(self, settings: Stream) -> dict[str, Any]:
         zones = {
             name: {kind: self._counts["zones", name, kind] for kind in ZONE_EVENTS}
             for name, zone in settings.zones.items()

@@ -12,18 +12,15 @@ from PIL import Image, ImageDraw, ImageFont
 
 from boxcar.core.arrays import Pixels
 from boxcar.streams.stages.plane import Point
-from boxcar.streams.stages.settings import StageSettings
 from boxcar.streams.stages.stage import Scene
-from boxcar.vision.draw import draw
-from boxcar.vision.fonts import font_for
+from boxcar.streams.stream import Stream
+from boxcar.vision.draw import draw, font_for
 
 _ZONE, _IGNORED, _LINE = (0, 200, 255), (170, 170, 170), (255, 120, 200)
 _FILL_OPACITY = 36
 
 
-def draw_scene(
-    pixels: Pixels, scene: Scene, settings: StageSettings, counts: Mapping[str, Any]
-) -> Pixels:
+def draw_scene(pixels: Pixels, scene: Scene, settings: Stream, counts: Mapping[str, Any]) -> Pixels:
     """`counts` are as `Counts.to_dict` gives them."""
     image = Image.fromarray(pixels).copy()
     for name, zone in settings.zones.items():

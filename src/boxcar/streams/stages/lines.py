@@ -68,7 +68,7 @@ class LineWatcher(Stage):
         return []
 
     def _close(self, track_id: int) -> list[Occurrence]:
-        """What crosses and is gone at once, as through a door, has crossed."""
+        """Counts the pending crossing of a track that has ended, as at a door."""
         path = self._paths.pop(track_id, None)
         return self._count(path) if path and path.net and path.was_clear else []
 

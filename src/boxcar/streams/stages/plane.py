@@ -16,7 +16,7 @@ def turn(start: Point, end: Point, point: Point) -> float:
 
 
 def segments_cross(a: Point, b: Point, c: Point, d: Point) -> bool:
-    """Touching is not crossing."""
+    """Whether two segments cross. Touching does not count."""
     return turn(a, b, c) * turn(a, b, d) < 0 and turn(c, d, a) * turn(c, d, b) < 0
 
 
@@ -35,5 +35,5 @@ class Polygon:
         self._corners = np.array(corners, np.float32)
 
     def depth(self, point: Point) -> float:
-        """The distance to its outline, which is negative outside."""
+        """A point's distance to the outline. It is negative outside."""
         return float(cv2.pointPolygonTest(self._corners, point, True))

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, with_config
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, with_config
 
 from boxcar.core.errors import UsageError, quoted
 from boxcar.core.options import OptionReader, Options, as_parameters, truth
+from boxcar.streams.setting_fields import FROM_TEXT, NO_OTHER_KEYS, takes
 from boxcar.streams.stages.plane import Point, area_of, segments_cross
 
-_MOST_SHAPES, _MOST_CORNERS, _LONGEST_NAME = 32, 64, 64
+_MAX_SHAPES, _MAX_CORNERS, _MAX_NAME = 32, 64, 64
 _UNSURE = (0.2, 0.5)
 
 
@@ -47,6 +48,10 @@ def _class_names(value: Any) -> Any:
     return [each if isinstance(each, dict | list) else str(each) for each in names]
 
 
+def _truth(value: Any, info: ValidationInfo) -> bool:
+    return truth(str(info.field_name), value)
+
+
 def _anchor(value: Any) -> str:
     return str(value).strip().lower().replace("centre", "center")
 
@@ -54,85 +59,92 @@ def _anchor(value: Any) -> str:
 def _named(shapes: Any) -> Any:
     if not isinstance(shapes, dict):
         return shapes
-    if len(shapes) > _MOST_SHAPES:
-        raise UsageError(f"a stream takes at most {_MOST_SHAPES} zones, and as many lines.")
+    if len(shapes) > _MAX_SHAPES:
+        raise UsageError(f"a stream takes at most {_MAX_SHAPES} zones, and as many lines.")
     for name in shapes:
-        if not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
-            raise UsageError(f"the name {quoted(name)} is not 1 to {_LONGEST_NAME} characters.")
+        if not (name.strip() and name.isprintable() and len(name) <= _MAX_NAME):
+            raise UsageError(f"the name {quoted(name)} is not 1 to {_MAX_NAME} characters.")
     return {name: without_nulls(shape) for name, shape in shapes.items()}
 
 
 def without_nulls(settings: Any) -> Any:
-    """A setting that is left empty has its default."""
+    """Removes the settings that were left empty, so that they take their defaults."""
     if not isinstance(settings, dict):
         return settings
     return {key: value for key, value in settings.items() if value is not None}
 
 
-_Number = BeforeValidator(str)  # read from its text, or `true` would count as 1
-_Fraction = Annotated[float, Field(ge=0, le=1), _Number]
-_Seconds = Annotated[float, Field(gt=0, le=30 * 86_400), _Number]
+_Fraction = Annotated[float, Field(ge=0, le=1), FROM_TEXT]
+_Seconds = Annotated[float, Field(gt=0, le=30 * 86_400), FROM_TEXT]
 _Point = tuple[_Fraction, _Fraction]
 _Classes = Annotated[tuple[str, ...], BeforeValidator(_class_names)]
+Truth = Annotated[bool, BeforeValidator(_truth)]
 Anchor = Annotated[Literal["center", "bottom"], BeforeValidator(_anchor)]
-_STRICT = ConfigDict(extra="forbid")
+_IN_FRACTIONS = "in fractions of the picture from 0 to 1"
+_CLASSES, _ANCHOR = "class names, like [person, car]", "center or bottom"
 
 
-@with_config(_STRICT)
+@with_config(NO_OTHER_KEYS)
 @dataclass(frozen=True)
 class Tracking:
-    patience: Annotated[float, Field(ge=0, le=30), _Number] = 2.0
+    patience: Annotated[float, Field(ge=0, le=30), FROM_TEXT] = takes(
+        "a number of seconds up to 30, like 2", 2.0
+    )
     """Seconds for which an object keeps its track with no score above the threshold."""
-    confidence: _Fraction = 0.1
+    confidence: _Fraction = takes("a score from 0 to 1, like 0.1", 0.1)
     """The lowest score that a track follows meanwhile."""
 
 
-@with_config(_STRICT)
+@with_config(NO_OTHER_KEYS)
 @dataclass(frozen=True)
 class Zone:
     polygon: Annotated[
         tuple[_Point, ...],
-        Field(min_length=3, max_length=_MOST_CORNERS),
+        Field(min_length=3, max_length=_MAX_CORNERS),
         AfterValidator(_outline),
-    ]
-    classes: _Classes = ()
-    dwell: _Seconds | None = None
-    anchor: Anchor = "center"
-    ignore: Annotated[bool, BeforeValidator(lambda value: truth("ignore", value))] = False
+    ] = takes(f"3 to {_MAX_CORNERS} corners {_IN_FRACTIONS}, like [[0, 0], [0.5, 0], [0.5, 1]]")
+    classes: _Classes = takes(_CLASSES, ())
+    dwell: _Seconds | None = takes("a number of seconds above 0, like 30", None)
+    anchor: Anchor = takes(_ANCHOR, "center")
+    ignore: Truth = takes("true or false", False)
 
     def __post_init__(self) -> None:
         if self.ignore and self.dwell:
             raise UsageError("nothing dwells in a zone that is ignored. Leave one of the two out.")
 
 
-@with_config(_STRICT)
+@with_config(NO_OTHER_KEYS)
 @dataclass(frozen=True)
 class Line:
-    points: Annotated[tuple[_Point, _Point], AfterValidator(_segment)]
-    classes: _Classes = ()
-    anchor: Anchor = "center"
+    points: Annotated[tuple[_Point, _Point], AfterValidator(_segment)] = takes(
+        f"two points {_IN_FRACTIONS}, like [[0, 0.5], [1, 0.5]]"
+    )
+    classes: _Classes = takes(_CLASSES, ())
+    anchor: Anchor = takes(_ANCHOR, "center")
 
     @property
     def directions(self) -> tuple[str, str]:
-        """Across it, as seen in the picture."""
+        """The names of the two directions across the line, as seen in the picture."""
         (x1, y1), (x2, y2) = self.points
         return ("up", "down") if abs(x2 - x1) >= abs(y2 - y1) else ("left", "right")
 
 
-@with_config(_STRICT)
+@with_config(NO_OTHER_KEYS)
 @dataclass(frozen=True)
 class Collecting:
     unsure: Annotated[
         tuple[_Fraction, _Fraction] | None,
         BeforeValidator(_band_or_truth),
         AfterValidator(_band),
-    ] = None
+    ] = takes("true, or the scores to keep from and to, like [0.2, 0.5]", None)
     """Keeps a frame with a score between these two."""
-    classes: _Classes = ()
-    random: _Fraction = 0
+    classes: _Classes = takes(_CLASSES, ())
+    random: _Fraction = takes("a share of the frames from 0 to 1, like 0.01", 0)
     """The share of frames to keep, whatever they show."""
-    every: Annotated[float, Field(ge=0.1, le=30 * 86_400), _Number] = 10.0
-    """The least seconds between two frames that are kept."""
+    every: Annotated[float, Field(ge=0.1, le=30 * 86_400), FROM_TEXT] = takes(
+        "a number of seconds, 0.1 or more", 10.0
+    )
+    """The shortest time between two frames that are kept, in seconds."""
 
     def __post_init__(self) -> None:
         if not (self.unsure or self.classes or self.random):
@@ -141,17 +153,6 @@ class Collecting:
 
 Zones = Annotated[dict[str, Zone], BeforeValidator(_named)]
 Lines = Annotated[dict[str, Line], BeforeValidator(_named)]
-
-
-class StageSettings(Protocol):
-    @property
-    def track(self) -> Tracking | None: ...
-    @property
-    def zones(self) -> dict[str, Zone]: ...
-    @property
-    def lines(self) -> dict[str, Line]: ...
-    @property
-    def collect(self) -> Collecting | None: ...
 
 
 def labels_of(classes: Sequence[str], labels: Sequence[str]) -> frozenset[str]:

@@ -26,18 +26,18 @@ class Scene:
     passes: NDArray[np.bool_]
     """Which of `found` meet the stream's thresholds. The rest are never published."""
     track_ids: list[int | None] | None = None
-    """Row for row with `found`."""
+    """The track of each row of `found`. None if the stream does not track."""
     seen: list[Track] = field(default_factory=list)
     """The tracks that this frame shows."""
     lost: list[Track] = field(default_factory=list)
-    """Those that end with it."""
+    """The tracks that end with this frame."""
     events: list[Occurrence] = field(default_factory=list)
     keep: str | None = None
     """The rule by which the frame is worth training on."""
 
     @property
     def fractions(self) -> NDArray[np.float32]:
-        """The boxes in fractions of the picture, so that its size may change."""
+        """The boxes in fractions of the picture, which stay valid if the picture's size changes."""
         return self.found.boxes / np.array(2 * self.found.size, np.float32)
 
     @property
@@ -51,7 +51,7 @@ class Scene:
         return [each for each, passes in zip(self.track_ids, self.passes, strict=True) if passes]
 
     def to_dict(self) -> dict[str, Any]:
-        """As `Detections.to_dict`, with each one's track."""
+        """Like `Detections.to_dict`, with each detection's `track_id`."""
         content = self.published.to_dict()
         for entry, track_id in zip(
             content["detections"], self.published_track_ids or (), strict=False

@@ -28,7 +28,10 @@ class Track:
         self.sure_at, self.unsure_frames = seconds, 0
         """When it was last seen above the stream's threshold, and the frames since."""
         self.is_confirmed = False
-        """A box in a frame or two is more often a mistake than an object."""
+        """Whether it has lasted.
+
+        A box in only a frame or two is more often a mistake than an object.
+        """
         self._sure_sightings = 1
         self._votes = {label: score}
         self._velocity = [0.0] * 4
@@ -76,7 +79,10 @@ class Track:
         self._vote(label, score, elapsed)
 
     def confirm(self, others: Iterable[Track]) -> None:
-        """Once it has lasted. One that lies within another may be a piece of that, and waits."""
+        """Confirms the track once it has lasted.
+
+        One within another may be a piece of it, and waits.
+        """
         age, sightings = self.seen_at - self._began, self._sure_sightings
         if sightings >= _SIGHTINGS_TO_CONFIRM or (sightings > 1 and age >= _SECONDS_TO_CONFIRM):
             self.is_confirmed = age >= _SECONDS_FOR_A_PIECE or not any(map(self._is_in, others))
@@ -94,7 +100,9 @@ class Track:
         return shared > _SHARE_OF_A_PIECE * self.size**2
 
     def _vote(self, label: str, score: float, elapsed: float) -> None:
-        """Its label is the one that it had most of late, so that a flicker does not change it."""
+        """Updates its label to the one that it had most lately, so that a flicker does not change
+        it.
+        """
         votes, fading = self._votes, 0.5 ** (elapsed / _VOTE_HALF_LIFE)
         for each in votes:
             votes[each] *= fading

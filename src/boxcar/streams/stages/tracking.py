@@ -19,11 +19,12 @@ from boxcar.streams.stages.track import Track
 
 _SURE_IOU, _UNSURE_IOU, _WIDENED_IOU = 0.3, 0.4, 0.3
 _TWIN_IOU = 0.7
-_OTHER_CLASS, _MISSED = 0.7, 0.9  # what either leaves of a match's claim
-_WIDENING, _MOST_WIDENING = 2.0, 1.0
-_LEAST_MISSES = 3
-_LONGEST_GAP = 30.0  # seconds with no frame, after which what stands in a place is another object
-_MOST_TRACKS = 1000
+# A match's score is multiplied by these if its class differs, or if its track was missed.
+_OTHER_CLASS, _MISSED = 0.7, 0.9
+_WIDENING, _MAX_WIDENING = 2.0, 1.0
+_MIN_MISSES = 3
+_MAX_GAP = 30.0  # seconds with no frame, after which what stands in a place is another object
+_MAX_TRACKS = 1000
 
 
 class Tracker(Stage):
@@ -34,7 +35,7 @@ class Tracker(Stage):
         self._seconds = 0.0
 
     def __call__(self, scene: Scene) -> None:
-        if abs(scene.seconds - self._seconds) > _LONGEST_GAP:
+        if abs(scene.seconds - self._seconds) > _MAX_GAP:
             scene.lost, self._tracks, self._seconds = self._tracks, [], scene.seconds
         self._seconds = now = max(self._seconds, scene.seconds)
         found, fractions, sure = scene.found, scene.fractions, scene.passes.tolist()
@@ -70,19 +71,19 @@ class Tracker(Stage):
         kept: list[Track] = []
         lost: list[Track] = []
         for track in sorted(self._tracks, key=attrgetter("misses")):
-            too_many = track.misses and len(kept) >= _MOST_TRACKS
+            too_many = track.misses and len(kept) >= _MAX_TRACKS
             (lost if too_many or self._is_lost(track) else kept).append(track)
         self._tracks = kept
         return lost
 
     def _is_lost(self, track: Track) -> bool:
-        # Frames count too, as an object is not missed while no frame comes.
-        if track.unsure_frames < _LEAST_MISSES:
+        # The wait is counted in frames too, because an object is not missed while no frame comes.
+        if track.unsure_frames < _MIN_MISSES:
             return False
         # A low score may come from the background, so it does not extend the wait.
         if self._seconds - track.sure_at > self.settings.patience:
             return True
-        is_missed = track.misses >= _LEAST_MISSES
+        is_missed = track.misses >= _MIN_MISSES
         return is_missed and (not track.is_confirmed or track.has_gone_out(self._seconds))
 
     def _match(self, scene: Scene, fractions: Array, rows: list[int]) -> dict[int, Track]:
@@ -106,14 +107,14 @@ class Tracker(Stage):
             if any(each and row not in pairs for row, each in enumerate(sure)):
                 spread = np.array([track.uncertainty(now) for track in tracks])
                 wide = _widened_overlaps(
-                    expected, boxes, (_WIDENING * spread).clip(0, _MOST_WIDENING)
+                    expected, boxes, (_WIDENING * spread).clip(0, _MAX_WIDENING)
                 )
                 pairs.update(_best_first(wide * claims, (wide > _WIDENED_IOU) & sure, pairs))
         return {rows[column]: tracks[index] for column, index in pairs.items()}
 
 
 def _best_first(claims: Array, allowed: Array, taken: dict[int, int]) -> Iterator[tuple[int, int]]:
-    """Pairs of a column and a row, each used once, that `taken` does not hold yet."""
+    """Yields pairs of a column and a row, the best first, and uses each only once."""
     used_columns, used_rows = set(taken), set(taken.values())
     rows, columns = allowed.nonzero()
     order = np.argsort(-claims[rows, columns], kind="stable")

@@ -22,7 +22,7 @@ class _Visit:
     last_inside: float
     away_since: float | None = None
     label: str | None = None
-    """As it entered. None until then."""
+    """The object's label when it entered. None until then."""
     has_dwelt: bool = False
 
 

@@ -30,7 +30,10 @@ class Snapshots(Store):
         self._unwritten: dict[str, asyncio.Task[None]] = {}
 
     def add(self, event_id: str, draw: Callable[[], Pixels], tally: Tally) -> str | None:
-        """Returns its path on the gateway at once, so that no event waits for the disk."""
+        """Queues a picture, and returns its path on the gateway at once.
+
+        No event waits for the disk.
+        """
         name = f"{event_id}.jpg"
         if (task := self._queue(partial(self._write, name, draw), tally)) is None:
             return None

@@ -18,7 +18,7 @@ from boxcar.streams.tally import Tally
 
 log = logging.getLogger(__name__)
 
-_MOST_WAITING = 16  # each holds a decoded frame
+_MAX_WAITING = 16  # each holds a decoded frame
 _CLOSE_SECONDS = 2
 _BLOCK = 4096
 
@@ -27,17 +27,20 @@ _BLOCK = 4096
 class Folder:
     path: Path
     quota: int
-    """In bytes."""
+    """The most bytes that its files may take."""
 
 
 class Store:
     name: ClassVar[str]
-    """In its flags and its metrics."""
+    """Its name in its flags and its metrics."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.used: int | None = None
-        """Bytes. The folder is measured before the first write."""
+        """The bytes that its files take.
+
+        None until the folder is measured, before the first write.
+        """
         self._thread = ThreadPoolExecutor(1, self.name)
         self._waiting: set[asyncio.Task[None]] = set()
 
@@ -46,8 +49,11 @@ class Store:
             await asyncio.wait(self._waiting, timeout=_CLOSE_SECONDS)
 
     def _queue(self, write: Callable[[], str], tally: Tally) -> asyncio.Task[None] | None:
-        """`write` returns what became of the frame. None if the disk is too far behind."""
-        if len(self._waiting) >= _MOST_WAITING:
+        """Queues a write, which returns what became of the frame.
+
+        Returns None if the queue is full.
+        """
+        if len(self._waiting) >= _MAX_WAITING:
             tally.stored[self.name]["busy"] += 1
             return None
         task = asyncio.create_task(self._counted(write, tally))
@@ -70,7 +76,7 @@ class Store:
 
 
 def on_disk(size: int) -> int:
-    """A file takes whole blocks, so a quota also bounds the number of files."""
+    """The bytes that a file takes in whole blocks, so that a quota also bounds the file count."""
     return max(1, -(-size // _BLOCK)) * _BLOCK
 
 

@@ -20,14 +20,14 @@ from boxcar.core.errors import FileError
 from boxcar.core.files import write_atomically
 from boxcar.streams.event import Event
 from boxcar.streams.stores.store import Folder, Store, as_jpeg, on_disk
-from boxcar.streams.stream import MOST_STREAMS
+from boxcar.streams.stream import MAX_STREAMS
 from boxcar.streams.tally import Tally
 from boxcar.vision.video.frame import Frame
 from boxcar.vision.yolo_dataset import DESCRIPTION_FILE, IMAGES, LABELS, description_of, labels_of
 
 _QUALITY = 95
 _REMEMBERED, _CELLS = 32, (64, 36)
-_LEAST_CHANGE, _LEAST_CELLS = 16, 4  # in grey levels, and the cells that must change by that
+_MIN_CHANGE, _MIN_CELLS = 16, 4  # in grey levels, and the cells that must change by that
 
 
 class _Place(NamedTuple):
@@ -81,9 +81,12 @@ class TrainingFrames(Store):
         self.used += size
 
     def _recent_at(self, place: _Place) -> deque[Array]:
-        """At first from the disk, so that a restart adds no duplicate."""
+        """The frames kept lately.
+
+        They are first read from disk, so that a restart adds no duplicate.
+        """
         if place not in self._recent:
-            if len(self._recent) >= MOST_STREAMS:
+            if len(self._recent) >= MAX_STREAMS:
                 del self._recent[next(iter(self._recent))]
             kept = sorted((place.dataset / IMAGES).glob(f"{glob.escape(place.stream)}@*.jpg"))
             read = (cv2.imdecode(np.fromfile(path, np.uint8), 1) for path in kept[-_REMEMBERED:])
@@ -97,5 +100,5 @@ def _cells(bgr: Array) -> Array:
 
 
 def _are_alike(cells: Array, others: Array) -> bool:
-    changed = cv2.absdiff(cells, others).max(axis=2) > _LEAST_CHANGE
-    return int(np.count_nonzero(changed)) < _LEAST_CELLS
+    changed = cv2.absdiff(cells, others).max(axis=2) > _MIN_CHANGE
+    return int(np.count_nonzero(changed)) < _MIN_CELLS

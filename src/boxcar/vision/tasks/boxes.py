@@ -98,6 +98,6 @@ def scale_to(image: Image, detections: Detections) -> Array:
 
 
 def box_corners(annotation: Annotation) -> Array:
-    """[4, 2], in order around its upright box."""
+    """An annotation's upright box as four corners in order, [4, 2]."""
     left, top, width, height = annotation["bbox"]
     return np.asarray(np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (width, height) + (left, top))

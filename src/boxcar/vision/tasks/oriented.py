@@ -40,7 +40,9 @@ class Oriented(Boxes):
         return detections.corners is not None
 
     def suppress(self, rows: Sequence[Row], options: Options, aliases: Aliases) -> Sequence[Row]:
-        """As these models are validated: by ProbIoU, and against every better box, kept or not."""
+        """Runs NMS as these models are validated: by ProbIoU, and against every better box, kept or
+        not.
+        """
         if len(rows) < 2:
             return rows
         groups = np.array([0 if options.agnostic_nms else aliases.get(r[5], r[5]) for r in rows])
@@ -123,7 +125,7 @@ class Oriented(Boxes):
 
 
 def _corners(rows: Array) -> Array:
-    """[N, 4, 2], in order around each box."""
+    """Each box's corners in order around it, [N, 4, 2]."""
     centres, sizes = (rows[:, :2] + rows[:, 2:4]) / 2, rows[:, 2:4] - rows[:, :2]
     x, y = np.moveaxis(sizes[:, None] * _AROUND, 2, 0)
     cos, sin = np.cos(rows[:, _ANGLE, None]), np.sin(rows[:, _ANGLE, None])
@@ -161,7 +163,7 @@ def _iou(first: Array, second: Array, second_is_crowd: bool = False) -> float:
 
 
 def _quadrilateral(annotation: Annotation) -> Array:
-    """Its four corners, or else the least rotated box around its mask, outline or box."""
+    """An annotation's four corners, or else the smallest rotated box around its shape."""
     match annotation.get("segmentation"):
         case {"counts": counts, "size": [height, _]}:
             mask, left, top = rle.cropped(counts, height)

@@ -7,7 +7,7 @@ from boxcar.vision.tasks.pose import Pose
 from boxcar.vision.tasks.segment import Segment
 from boxcar.vision.tasks.task import Task
 
-# Boxes stay last, as they describe every result.
+# Boxes come last, because they match every result.
 TASKS: dict[str, Task] = {task.name: task for task in (Segment(), Pose(), Oriented(), Boxes())}
 
 

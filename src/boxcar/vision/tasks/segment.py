@@ -16,9 +16,8 @@ from boxcar.core.detections import Detections
 from boxcar.core.geometry import Geometry
 from boxcar.core.options import Options
 from boxcar.core.prototypes import Prototypes, prototypes_in, without_prototypes
-from boxcar.vision.masks import mask_edges, weighted
+from boxcar.vision.masks import mask_edges, outline_of, weighted
 from boxcar.vision.nms import Row
-from boxcar.vision.outline import outline_of
 from boxcar.vision.tasks.boxes import Boxes, box_corners, scale_to
 from boxcar.vision.tasks.task import Annotation, Colour
 

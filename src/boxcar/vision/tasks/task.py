@@ -1,4 +1,4 @@
-"""What a kind of result must say about itself."""
+"""The interface of a task, which is one kind of result."""
 
 from __future__ import annotations
 
@@ -22,14 +22,17 @@ Annotation = Mapping[str, Any]
 
 
 class Task(ABC):
-    """A row of its candidates is x1, y1, x2, y2, score, class id, and then columns of its own."""
+    """A kind of result.
+
+    A row of its candidates is x1, y1, x2, y2, score, class id and its own columns.
+    """
 
     name: ClassVar[str]
     metric: ClassVar[str]
     """What its AP is called: "mask" for mask AP."""
     coco_iou_type: ClassVar[str]
     coco_max_detections: ClassVar[int] = 100
-    """Of one class in one image, that COCO's own figures score."""
+    """How many detections of one class in one image COCO's own figures score."""
     csv_columns: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
@@ -84,7 +87,7 @@ class Task(ABC):
 
     @abstractmethod
     def csv_cells(self, found: Mapping[str, Any]) -> tuple[object, ...]:
-        """For `csv_columns`, from one entry of `Detections.to_dict`."""
+        """The cells for `csv_columns`, from one entry of `Detections.to_dict`."""
 
     @abstractmethod
     def yolo_numbers(self, detections: Detections, row: int) -> Sequence[float]:
@@ -95,7 +98,10 @@ class Task(ABC):
         """Whether an object of a dataset has the shape that the task's AP measures."""
 
     def coco_truths(self, truths: Sequence[Annotation], found: Detections) -> list[Annotation]:
-        """As the evaluator needs them. Raises `FileError` if `found` cannot be compared."""
+        """The truths as the evaluator needs them.
+
+        Raises `FileError` if `found` cannot be compared.
+        """
         return list(truths)
 
     def coco_settings(self, found: Detections) -> dict[str, Any]:

@@ -16,8 +16,7 @@ from boxcar.core.arrays import Array, ChannelOrder, Pixels
 from boxcar.core.errors import VideoError
 from boxcar.core.rle import Size
 from boxcar.vision.picture import Picture, upright_size
-from boxcar.vision.video.tone_mapping import HLG, PQ, tone_mapped
-from boxcar.vision.video.yuv import YCGCO, from_yuv
+from boxcar.vision.video.colour import HLG, PQ, YCGCO, from_yuv, tone_mapped
 
 # Colour matrices, by their numbers in ITU-T H.273.
 _UNSPECIFIED, _BT2020 = 2, 9
@@ -45,7 +44,7 @@ class Frame:
 
     @cached_property
     def size(self) -> Size:
-        """Upright, with square pixels."""
+        """The frame's size once it is upright and has square pixels."""
         return upright_size(*self._square_size, self._orientation)
 
     def pixels(
@@ -55,9 +54,10 @@ class Frame:
         size: Size | None = None,
         antialias: bool = True,
     ) -> Pixels:
-        """Upright, and at `size` or else its own. A `reformatter` that is kept saves its set-up.
+        """The upright pixels, at `size` or else at the frame's own.
 
-        Without `antialias` it is sampled as OpenCV's bilinear resize samples.
+        A `reformatter` that is kept saves its set-up. Without `antialias`, the frame is sampled as
+        OpenCV's bilinear resize samples.
         """
         stored = upright_size(*(size or self.size), self._orientation)
         reformatter = reformatter or VideoReformatter()
@@ -106,7 +106,10 @@ class Frame:
 
     @cached_property
     def _orientation(self) -> int:
-        """Phones store video sideways or mirrored, with a matrix that says how to show it."""
+        """The EXIF orientation for the frame's display matrix.
+
+        Phones store video sideways or mirrored.
+        """
         # `side_data` would tie the frame into a cycle, which holds its pixels until a collection.
         stored = SideDataContainer(self.decoded).get("DISPLAYMATRIX")  # type: ignore[call-arg]
         if stored is None:

@@ -23,7 +23,7 @@ OPEN_SECONDS, STALL_SECONDS = 10.0, 5.0
 _USUAL_RATE = 25
 _WIDEST_PIXEL = 8  # a ratio beyond this is a broken tag
 _DURATION_SLACK = 1.0
-# Without `file`, so that a playlist cannot name one of this machine's.
+# The protocols that a URL may use. `file` is not one, so that a playlist cannot name local files.
 _NETWORK = "tcp,udp,rtp,srtp,tls,crypto,http,https,httpproxy,rtmp,rtmps"
 _OPTIONS: dict[SourceKind, dict[str, str]] = {
     "network": {"protocol_whitelist": _NETWORK, "rtsp_transport": "tcp", "fpsprobesize": "0"},
@@ -41,16 +41,19 @@ _NOT_VIDEO_FORMATS = ("image2", "_pipe", "tty", "bin", "adf", "idf", "ico")
 class RecordedFrame(NamedTuple):
     number: int
     time: float
-    """Seconds into the video, at which a player shows it."""
+    """The seconds into the video at which a player shows it."""
     frame: Frame | None
-    """None where it is too damaged to decode."""
+    """The frame, or None if it is too damaged to decode."""
 
 
 @contextmanager
 def open_video(
     location: str, kind: SourceKind = "file", options: Mapping[str, str] | None = None
 ) -> Iterator[Video]:
-    """FFmpeg's errors within the block become a `VideoError`, which never holds the location."""
+    """Opens a video.
+
+    FFmpeg's errors in the block become a `VideoError`, which never holds the URL.
+    """
     # Absolute, so that a name with a colon is not taken for a protocol.
     path = Path(location).absolute() if kind == "file" else None
     try:
@@ -70,7 +73,7 @@ def open_video(
 
 
 def holds_video(file: str) -> bool:
-    """For a file whose name does not say."""
+    """Whether FFmpeg finds a video in a file whose name does not say."""
     try:
         with open_video(file) as video:
             return not video.container.format.name.endswith(_NOT_VIDEO_FORMATS)
@@ -91,7 +94,10 @@ class Video:
             raise VideoError("FFmpeg has no decoder for it; convert it to H.264")
         self.stream = decodable[0]
         self.codec = self.stream.codec_context
-        """It outlives the container, so a frame can be decoded while its source closes."""
+        """The decoder.
+
+        It outlives the container, so a frame can be decoded while its source closes.
+        """
         # The container's pixel shape wins over the codec's, which can change with the picture.
         declared = self.stream.sample_aspect_ratio
         self._declared_aspect = declared if declared != self.codec.sample_aspect_ratio else None
@@ -132,16 +138,22 @@ class Video:
         )
 
     def share_before(self, seconds: float) -> float:
-        """Of a recording, from 0 to 1. A raw stream does not say how long it is, and gives 0."""
+        """How far into the recording this time is, from 0 to 1.
+
+        It is 0 if the length is not known.
+        """
         return min(max(seconds / self._duration, 0), 1) if self._duration > 0 else 0
 
     @property
     def _duration(self) -> float:
-        """In seconds, as the container declares it."""
+        """The length in seconds, as the container declares it."""
         return (self.container.duration or 0) / av.time_base
 
     def _in_display_order(self) -> Iterator[tuple[float | None, Frame | None]]:
-        """The decoder reorders frames, so a lost one waits here until its turn to be shown."""
+        """Yields stamps and frames in the order shown.
+
+        A lost frame is None, in its proper place.
+        """
         lost: list[float] = []
         stamps, shown = DisplayStamps(), -math.inf
         for packet in self._packets():
@@ -163,7 +175,10 @@ class Video:
             yield stamp, None
 
     def _packets(self) -> Iterator[av.Packet[Any]]:
-        """The video's. Sound that outlasts the picture counts towards the duration."""
+        """Yields the video's packets.
+
+        Sound that outlasts the picture counts towards the duration.
+        """
         for packet in self.container.demux():
             if packet.pts is not None:
                 end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
@@ -172,7 +187,10 @@ class Video:
                 yield packet
 
     def _ended_early(self) -> bool:
-        """For a download, whose bytes cannot be looked at again."""
+        """Whether a download ended before its declared length.
+
+        Its bytes cannot be checked afterwards.
+        """
         return self._path is None and self._demuxed_until < self._duration - _DURATION_SLACK
 
 

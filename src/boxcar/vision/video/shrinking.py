@@ -17,7 +17,7 @@ from boxcar.vision.video.frame import Frame
 class Shrunk(NamedTuple):
     bgr: Pixels
     size: Size
-    """Of the frame, which is what the answer will be in."""
+    """The whole frame's size, which the answer will be in."""
 
     @property
     def is_whole(self) -> bool:
@@ -30,7 +30,10 @@ class Shrunk(NamedTuple):
 def shrink(
     frame: Frame, resize: Resize | None, reformatter: VideoReformatter | None = None
 ) -> Shrunk:
-    """It stays whole without a `resize`, and where the detector would enlarge it."""
+    """Shrinks a frame to the detector's input.
+
+    It stays whole with no `resize`, or if it is smaller.
+    """
     width, height = frame.size
     if resize is not None:
         placed = resize.place(width, height)

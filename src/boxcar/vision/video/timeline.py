@@ -19,7 +19,7 @@ _STEPS_REMEMBERED = 5
 
 
 class Timeline:
-    """Times that always rise. They follow the stamps wherever those make sense."""
+    """Gives frames times that always rise, and follow their stamps wherever those make sense."""
 
     def __init__(self, period: float, max_step: float, start: float | None = None) -> None:
         """`start` is the stamp of time 0, if the container states one."""
@@ -30,7 +30,10 @@ class Timeline:
         self._stamp: float | None = None
 
     def time_of(self, stamp: float | None, following: float | None = None) -> float:
-        """For each frame in turn. The `following` frame's stamp shows up a stray one."""
+        """The next frame's time.
+
+        The `following` frame's stamp shows whether this one's is a stray.
+        """
         if self._time is None:
             self._time = self._first(stamp)
         else:
@@ -59,7 +62,7 @@ class Timeline:
         return last + period
 
     def _step_to(self, stamp: float | None, last: float) -> float | None:
-        """None if the stamp cannot be that of a later frame."""
+        """The seconds from the last stamp to this one. None if it cannot be a later frame's."""
         step = math.nan if stamp is None else stamp + self._offset - last
         return step if 1e-5 < step <= self._max_step else None
 

@@ -1,6 +1,6 @@
 // Masks, keypoints and rotated boxes, on one canvas under the labels.
 
-const LONGEST_SIDE = 1280;
+const MAX_SIDE = 1280;
 const SEEN = 0.5;
 const COCO_POINTS = 17;
 const LIMBS = [[3, 1, 0, 2, 4], [5, 6, 12, 11, 5], [9, 7, 5], [10, 8, 6], [15, 13, 11], [16, 14, 12]];
@@ -69,7 +69,7 @@ export function shapesOf(detections, width, height, colourOf) {
   const key = Object.keys(PAINTERS).find((name) => detections[0]?.[name]);
   if (!key) return [];
   const canvas = document.createElement("canvas");
-  const scale = LONGEST_SIDE / Math.max(width, height);
+  const scale = MAX_SIDE / Math.max(width, height);
   [canvas.width, canvas.height] = [width, height].map((side) => Math.ceil(side * scale));
   const pen = canvas.getContext("2d");
   pen.scale(canvas.width / width, canvas.height / height);

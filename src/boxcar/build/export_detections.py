@@ -6,11 +6,10 @@ import numpy as np
 
 from boxcar.core.arrays import Array
 from boxcar.core.contract import BOX_COLUMNS
-from boxcar.core.detections import Detections
+from boxcar.core.detections import Detections, detections_from
 from boxcar.core.geometry import Resize
 from boxcar.core.options import Options
 from boxcar.core.prototypes import without_prototypes
-from boxcar.core.results import detections_from
 from boxcar.families.analysis import Analysis
 from boxcar.families.reading import Reading
 from boxcar.graph.session import RunError

@@ -4,13 +4,11 @@ import time
 from contextlib import suppress
 
 from boxcar.client.address import Address
-from boxcar.client.ports import explaining_ports
-from boxcar.client.status import supervised_status
+from boxcar.client.status import Notice, supervised_status
 from boxcar.core.errors import ServerError, UnavailableError
-from boxcar.core.notices import Notice
 
 _LOOK_SECONDS = 0.2
-_NOTICED_SECONDS = 15  # a server acts on files that have stood still for two of its looks
+_NOTICED_SECONDS = 15  # a server acts on files once they have been unchanged for two seconds
 _RETRIED_SECONDS = 5
 
 
@@ -21,12 +19,12 @@ class _RestartingError(UnavailableError):
 def wait_until_served(
     address: Address, name: str, version: int, fingerprint: str, timeout: float
 ) -> None:
-    """Raises `ServerError` with the server's own reason, if it will not.
+    """Returns once the server has answered a real inference with this version.
 
-    A server says that it serves a version only after a real inference with it.
+    Raises `ServerError` with the server's own reason if it cannot load it.
     """
     first = None
-    with explaining_ports(address), suppress(_RestartingError):
+    with suppress(_RestartingError):
         first = _notices(address).get(name)
     started = last_busy = time.monotonic()
     while (now := time.monotonic()) < started + timeout:

@@ -11,12 +11,11 @@ from fastapi import Request
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from boxcar.core.contract import SMALLEST_TILE
+from boxcar.core.contract import MIN_TILE_SIDE
 from boxcar.core.errors import RequestError, ServerError, UsageError, quoted
 from boxcar.core.options import OPTION_NAMES, folded
 from boxcar.gateway.detectors import Detector, Detectors
-from boxcar.streams.detecting import Answer
-from boxcar.streams.tiling import with_tiles
+from boxcar.streams.detector_access import Answer, tiled_answer
 from boxcar.vision.images import as_rgb
 
 ANSWER_HEADERS = ("Boxcar-Model", "Boxcar-Model-Version", "Boxcar-Image-Size", "Server-Timing")
@@ -25,11 +24,11 @@ _DECODED_AT_ONCE = 2
 _LOOK_FOR_CLIENT_SECONDS = 0.25
 
 
-class Detecting:
+class DetectHandler:
     def __init__(self, detectors: Detectors) -> None:
         self._detectors = detectors
         self.decoding = asyncio.Semaphore(_DECODED_AT_ONCE)
-        """For whatever holds a whole decoded picture."""
+        """Limits how many whole decoded pictures are held at once."""
 
     def detector(self, name: str | None, route: str) -> Detector:
         if not (self._detectors.served or self._detectors.are_away):
@@ -42,7 +41,7 @@ class Detecting:
     async def __call__(
         self, request: Request, detector: Detector, image: bytes, options: dict[str, str]
     ) -> tuple[Answer, dict[str, str]]:
-        """The answer, and the headers that describe it."""
+        """Detects in the image. Returns the answer, and the headers that describe it."""
         request.state.model, started = detector.name, time.perf_counter()
         try:
             work = self._answer(request, detector, image, options)
@@ -72,11 +71,11 @@ class Detecting:
             return await send(image)
         whole, pixels = await send(image), partial(asyncio.to_thread, as_rgb, image)
         async with self.decoding:
-            return await with_tiles(whole, side, pixels, send, detector.description, options)
+            return await tiled_answer(whole, side, pixels, send, detector.description, options)
 
 
 def options_in(pairs: Iterable[tuple[str, str]], own: Collection[str]) -> dict[str, str]:
-    """Triton judges the values. Names are checked here, as some would command Triton itself."""
+    """Checks the options' names, as some would command Triton itself. Triton checks the values."""
     known = {folded(name): name for name in (*OPTION_NAMES, "tile", *own)}
     options: dict[str, str] = {}
     for given, value in pairs:
@@ -93,15 +92,15 @@ def options_in(pairs: Iterable[tuple[str, str]], own: Collection[str]) -> dict[s
 
 def _tile_side(text: str) -> int:
     digits = text.strip()
-    if not (digits.isdecimal() and len(digits) < 10 and int(digits) >= SMALLEST_TILE):
+    if not (digits.isdecimal() and len(digits) < 10 and int(digits) >= MIN_TILE_SIDE):
         raise RequestError(
-            f"tile is a side in pixels, {SMALLEST_TILE} or more, not {quoted(text)}."
+            f"tile is a side in pixels, {MIN_TILE_SIDE} or more, not {quoted(text)}."
         )
     return int(digits)
 
 
 async def _while_connected(request: Request, work: Awaitable[Answer]) -> Answer:
-    """Gives up when the client does. That closes the connection to Triton, which then does too."""
+    """Awaits the work, and cancels it if the client leaves. The ingress then drops the request."""
     task = asyncio.ensure_future(work)
     try:
         while not (await asyncio.wait([task], timeout=_LOOK_FOR_CLIENT_SECONDS))[0]:

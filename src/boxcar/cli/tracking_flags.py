@@ -16,7 +16,7 @@ from boxcar.core.errors import UsageError, needs_extra, quoted
 if TYPE_CHECKING:
     from boxcar.streams.stream import Stream
 
-following_flags: Callable[[Any], Any] = together(
+tracking_flags: Callable[[Any], Any] = together(
     click.option("--track", is_flag=True, help="Give each object in a video a track_id."),
     click.option(
         "--zone", multiple=True, metavar="NAME=X,Y,X,Y,X,Y", help="Count visits to a polygon."
@@ -33,7 +33,10 @@ following_flags: Callable[[Any], Any] = together(
 
 
 def stream_from(flags: dict[str, Any]) -> Stream | None:
-    """Takes its own out of `flags`. None where nothing is to be followed."""
+    """Removes the tracking flags from `flags`, and returns them as a stream's settings.
+
+    Returns None if none was given.
+    """
     track, zones, lines, dwell = map(flags.pop, ("track", "zone", "line", "dwell"))
     file, name = flags.pop("streams"), flags.pop("stream")
     if name and not file:
@@ -81,7 +84,7 @@ def _shapes(flag: str, typed: Sequence[str]) -> dict[str, list[list[str]]]:
 
 
 def _stored(file: Path, name: str | None) -> Stream:
-    """With the changes in the overlay beside it, which has what was drawn on the page."""
+    """Reads one stream from a streams file, with the changes in the overlay beside it."""
     from boxcar.streams.overlay import Overlay, overlay_beside
     from boxcar.streams.streams_file import StreamsFile
 

@@ -1,0 +1,76 @@
+"""Running a run's videos through the pipeline that a stream has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from boxcar.batch.detect.inputs import Item
+from boxcar.batch.detect.record import Record
+from boxcar.client.asynchronous import Description
+from boxcar.streams.pipeline import Pipeline
+from boxcar.streams.stages.counts import Counts
+from boxcar.streams.stages.drawing import draw_scene
+from boxcar.streams.stream import Stream
+
+
+class VideoTracker:
+    def __init__(self, stream: Stream, description: Description) -> None:
+        """`stream` has the run's options. Raises `UsageError` for a class the detector lacks."""
+        self._stream, self._description = stream, description
+        stream.check_classes(description.labels, description.options_for(stream.options).classes)
+        self._start_video()
+        self.tracks = stream.tracking is not None
+        self._totals: dict[str, Counts] = {}
+        self.options = (self._thresholds or stream).parameters
+        """The options to send, which ask for the low scores that tracks follow."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {key: self._stream.to_dict()[key] for key in ("track", "zones", "lines")}
+
+    def __call__(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Yields the items with their tracks and events.
+
+        Each frame is held back until the next, because the last one also carries the events of the
+        video's end.
+        """
+        held: list[Item] = []
+        for item in items:
+            if item.found is not None:
+                yield from held
+                held = [self._tracked(item)]
+                continue
+            if item.record.frame is None:
+                if closing := self._pipeline.end():
+                    events = [*(held[0].record.events or ()), *closing]
+                    held[0] = replace(held[0], record=replace(held[0].record, events=events))
+                self._start_video()
+                yield from (*held, item)
+                held = []
+            elif held:
+                held.append(item)
+            else:
+                yield item
+
+    def count(self, record: Record) -> None:
+        if record.events is not None:
+            self._totals.setdefault(record.file, Counts()).add(record.events)
+
+    def totals(self) -> dict[str, Any]:
+        """Each video's counts."""
+        return {file: counts.to_dict(self._stream) for file, counts in self._totals.items()}
+
+    def _start_video(self) -> None:
+        self._pipeline = Pipeline(self._stream)
+        self._thresholds = self._pipeline.thresholds(self._description)
+
+    def _tracked(self, item: Item) -> Item:
+        assert item.found is not None
+        scene = self._pipeline(item.found, item.record.time or 0, self._thresholds)
+        events = scene.events if self._stream.counts_objects else None
+        record, drawn = replace(item.record, events=events, **scene.to_dict()), item.drawn
+        if drawn is not None:
+            drawn = draw_scene(drawn, scene, self._stream, self._pipeline.counts())
+        return replace(item, record=record, drawn=drawn)

@@ -1,0 +1,62 @@
+"""Where a server listens, and how its public ports are run."""
+
+from __future__ import annotations
+
+import math
+
+from pydantic import model_validator
+
+from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
+from boxcar.core.cores import usable_cores
+from boxcar.core.errors import UsageError, flag
+from boxcar.core.settings import ByteCount, Key, Settings, Text, setting
+from boxcar.server.ports import LOCALHOST, MAX_PORT, Ports
+
+_CORES_A_PROCESS = 16
+MAX_PROTOBUF_BYTES = 2**31 - 1
+
+
+class ServerSettings(Settings):
+    repository: Text | None = setting("Serve this repository. A MODEL is built into it.", "DIR")
+    host: str = setting("The address to listen on.", "ADDRESS", LOCALHOST)
+    http_port: int = setting("For HTTP. 0 picks a free port.", "N", HTTP_PORT, ge=0, le=MAX_PORT)
+    grpc_port: int = setting("For gRPC.", "N", GRPC_PORT, ge=0, le=MAX_PORT)
+    metrics_port: int = setting("For Prometheus.", "N", METRICS_PORT, ge=0, le=MAX_PORT)
+    gpu: int | None = setting("The GPU to use.", "N", default_text="that with most free memory")
+    start_timeout: float = setting("Wait this many seconds for Triton to start.", "S", 300, gt=0)
+    inference_key: Key | None = setting(
+        "Require this key on the HTTP and gRPC ports.", "KEY", is_secret=True
+    )
+    max_request_bytes: ByteCount = setting(
+        "The largest request to a model of your own.",
+        "SIZE",
+        256 * 2**20,
+        default_text="256 MiB",
+        ge=1,
+        le=MAX_PROTOBUF_BYTES,
+    )
+    ingress_processes: int | None = setting(
+        "How many processes the ingress has.",
+        "N",
+        default_text=f"one for {_CORES_A_PROCESS} cores",
+        ge=1,
+        le=64,
+    )
+    direct: bool = setting("Give Triton the ports, with no ingress in front.", default=False)
+
+    @model_validator(mode="after")
+    def _check_direct(self) -> ServerSettings:
+        for key in ("inference_key", "ingress_processes"):
+            if self.direct and getattr(self, key) is not None:
+                raise UsageError(f"{flag(key)} needs the ingress, which --direct leaves out.")
+        return self
+
+    @property
+    def ports(self) -> Ports:
+        return Ports(self.host, self.http_port, self.grpc_port, self.metrics_port)
+
+    @property
+    def process_count(self) -> int:
+        """How many processes the ingress has. With `direct`, one still serves the metrics port."""
+        usual = 1 if self.direct else math.ceil(usable_cores() / _CORES_A_PROCESS)
+        return self.ingress_processes or usual
