@@ -24,8 +24,8 @@ from tests.support.scenes import scene
 
 RELEASE = "99234cc"
 COMMANDS = {name: cli.boxcar.get_command(None, name) for name in cli.boxcar.list_commands(None)}
-# Of pytest, pip, Docker, exporters and the benchmarks.
-OTHERS_FLAGS = set()
+# Those of pip, Docker, an exporter and pytest.
+OTHERS_FLAGS = {"--constraint", "--profile", "--end2end", "--boxcar-url", "--boxcar-save-baselines"}
 
 
 @pytest.fixture(scope="module")

@@ -156,12 +156,12 @@ class _Verifier:
 
     def pictures(self, resize: Resize) -> list[Pixels]:
         """A picture of each shape, and a blank one if the number of rows depends on the picture."""
-        first, *others = [*self._telling(resize), canvas(resize)]
+        first, second, *_ = [*self._telling(resize), canvas(resize), canvas(resize)]
         sizes = (_PHOTO, _PORTRAIT, _SLIVER) if resize.rectangular else (_PHOTO,)
         if self._analysis.family.nms:
             pictures = [first, *(_made_up(resize, size, 1) for size in sizes)]
         else:
-            pictures = [first, *(canvas(resize, size, others[0]) for size in sizes[1:])]
+            pictures = [first, *(canvas(resize, size, second) for size in sizes[1:])]
         if self._analysis.family.export.operators & SELECTING_OPERATORS:
             with suppress(RunError):
                 self._expected(empty := np.full_like(first, resize.padding))
