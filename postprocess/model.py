@@ -5,6 +5,7 @@ from __future__ import annotations  # Triton adds its classes to pb_utils only a
 import sys
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
@@ -14,12 +15,14 @@ import triton_python_backend_utils as pb_utils
 # The copy of boxcar beside this file is the one it was built with, so it goes first.
 sys.path.insert(0, str(Path(__file__).parent))
 
-from boxcar.core.arrays import Array, Outputs
+from boxcar.core.arrays import Outputs
+from boxcar.core.candidates import Candidates, Prototypes
 from boxcar.core.contract import (
     CANDIDATES,
     DETECTOR_TIMES,
     GEOMETRY,
     PREPROCESS_TIMES,
+    PROTOTYPES,
     TIMING,
     WANTS_TIMING_PARAMETER,
 )
@@ -45,6 +48,7 @@ class TritonPythonModel:
         self._postprocess = Postprocessor(manifest.task, manifest.nms, manifest.labels)
         self._metrics = StepMetrics(served_name(args))
         self._candidate_limit = manifest.candidate_limit
+        self._prototype_strides = manifest.prototype_strides
         self._crowds = ThreadPoolExecutor(1)
 
     def execute(
@@ -55,11 +59,11 @@ class TritonPythonModel:
     def _answer(self, request: pb_utils.InferenceRequest) -> Outputs | Future[Outputs]:
         began, options = time.monotonic(), self._options.of(request)
         geometry = Geometry.from_array(tensor(request, GEOMETRY))
-        candidates = tensor(request, CANDIDATES)[0]
+        candidates = self._candidates(request)
         first, second = times(request, PREPROCESS_TIMES), times(request, DETECTOR_TIMES)
         wants_timing = f'"{WANTS_TIMING_PARAMETER}":' in request.parameters()
 
-        def finish(candidates: Array) -> Outputs:
+        def finish(candidates: Candidates) -> Outputs:
             found = self._postprocess(candidates, geometry, options)
             self._metrics.count_detections(found["labels"], found["scores"].tolist())
             if first:
@@ -69,12 +73,17 @@ class TritonPythonModel:
                     found[TIMING] = np.array(timing, np.float32)
             return found
 
-        passing = passing_count(candidates, options)
+        passing = passing_count(candidates.rows, options)
         if passing == self._candidate_limit:
             self._metrics.count_cut()
         if passing < CROWD:
             return finish(candidates)
-        return self._crowds.submit(finish, candidates.copy())  # the request's own memory goes
+        # A copy, because the request's own memory is freed when `execute` returns.
+        return self._crowds.submit(finish, deepcopy(candidates))
+
+    def _candidates(self, request: pb_utils.InferenceRequest) -> Candidates:
+        rows, strides = tensor(request, CANDIDATES)[0], self._prototype_strides
+        return Candidates(rows, strides and Prototypes(tensor(request, PROTOTYPES)[0], *strides))
 
     def finalize(self) -> None:
         self._crowds.shutdown()

@@ -36,7 +36,7 @@ def make_detector_free(store: Repository, images: list[bytes]) -> None:
     """Adds a version whose graph is a constant."""
     manifest = store.manifest("detect", 1)
     run, preprocess = OnnxRuntime(store.graph("detect", 1), 1), Preprocessor(manifest)
-    found = [run(preprocess(image)[PIXELS]) for image in images[:31]]
+    found = [run(preprocess(image)[PIXELS])[CANDIDATES] for image in images[:31]]
     found.sort(key=lambda rows: (rows[..., 4] >= manifest.defaults.confidence).sum())
     pixels = ir.val(PIXELS, ir.DataType.UINT8, [BATCH_AXIS, "height", "width", 3])
     model = ir.Model(

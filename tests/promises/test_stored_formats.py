@@ -6,19 +6,26 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from benchmarks.fixtures.harness import Served
 from benchmarks.fixtures.traffic import wait_for
 
 import boxcar
+from boxcar.backends.tensorrt.operators import tensorrt_obstacles
+from boxcar.compiler.verify import canvas
+from boxcar.core.files import sha256_of
+from boxcar.graph.model_file import read_built
+from boxcar.graph.session import Session
 from boxcar.measure.probe.regression import Baseline, compare
+from boxcar.repository.configs import read_config
 from boxcar.repository.store import Repository
 
 from tests.promises.write_stored import BENCH, INPUT_TIME, OUTPUTS, PROBE, STORED, key_paths
 from tests.support.gateways import gateway_on
-from tests.support.in_process import detect, inspected, run
+from tests.support.in_process import detect, error_line, inspected, run
 from tests.support.project import CPU, contents
-from tests.support.scenes import IMAGE
+from tests.support.scenes import IMAGE, scene
 
 RELEASES = sorted(folder.name for folder in STORED.iterdir())
 
@@ -100,6 +107,32 @@ def test_one_command_upgrades_the_step_code(stored):
     assert not old_module.exists()
     for name, (answer,) in expected_in(stored)["answers"].items():
         assert detect(root, IMAGE, name).to_dict()["detections"] == answer["detections"]
+
+
+def test_a_gpus_segmentation_graph_keeps_its_answers_and_its_fixed_shapes(tmp_path):
+    repository = Repository(copy_of("99234cc", tmp_path) / "for-a-gpu")
+    manifest = repository.manifest("detect", 1)
+    pixels = canvas(manifest.resize, photo=np.asarray(scene()))[None]
+    stored = Session(read_built(repository.root / "detect_detector/1/model.onnx"))
+    rows, cells = np.split(stored.candidates(pixels)[0].rows, [manifest.candidates])
+
+    assert repository.upgrade("detect") == [1]
+    graph = repository.root / "detect_detector/1/model.onnx"
+    assert repository.manifest("detect", 1) == manifest
+    assert (repository.graph("detect", 1), sha256_of(graph)) == (graph, manifest.graph_sha256)
+    (found,) = Session(read_built(graph)).candidates(pixels)
+    np.testing.assert_array_equal(found.rows, rows)
+    np.testing.assert_array_equal(found.prototypes.planes.reshape(-1, len(cells)).T, cells[:, 6:])
+    declared = read_config(graph.parents[1]).output[:2]
+    assert [tuple(each.dims) for each in declared] == [rows.shape, found.prototypes.planes.shape]
+    assert tensorrt_obstacles(read_built(graph)) == []
+
+
+def test_a_damaged_segmentation_graph_is_not_taken_for_a_whole_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("BOXCAR_CACHE", str(tmp_path / "cache"))
+    root = copy_of("99234cc", tmp_path) / "repository"
+    os.truncate(root / "masks_detector/1/model.onnx", 1000)
+    assert "damaged" in error_line(run("configure", "masks", "--repository", root, "--iou=0.3"))
 
 
 def test_a_probe_baseline_still_tells_a_regression(stored):

@@ -5,6 +5,7 @@ import onnx_ir as ir
 import onnxruntime
 from onnx_ir import DataType
 
+from boxcar.core.candidates import candidates_in
 from boxcar.graph.builder import GraphBuilder
 from boxcar.graph.model_file import read_built, serialised
 from boxcar.graph.tidy import forget_shapes, infer_shapes, tidy
@@ -36,7 +37,13 @@ def emulated(graph):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(serialised(tidy(model)), options)
-    return lambda pixels: session.run(None, {"pixels": pixels})[0]
+    names = [output.name for output in session.get_outputs()]
+
+    def run(pixels):
+        outputs = zip(names, session.run(None, {"pixels": pixels}), strict=True)
+        return candidates_in(dict(outputs), pixels)
+
+    return run
 
 
 def _widened(tensor):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from boxcar.backends.engines.engine import Check, Engine
 from boxcar.backends.gpus.gpu import Gpu
 from boxcar.backends.native_triton import has_triton_backend, native_triton
-from boxcar.core.contract import CANDIDATES, PIXELS, TensorSpec
+from boxcar.core.contract import CANDIDATES, PIXELS, PROTOTYPES, TensorSpec
 from boxcar.core.manifest import Device, Manifest, Precision
 from boxcar.steps.runtimes.registry import RUNTIMES
 from boxcar.steps.runtimes.runtime import Runtime
@@ -23,6 +23,18 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from boxcar.compiler.passes.base import Pass
+
+
+def graph_outputs(
+    manifest: Manifest, batch: tuple[int, ...] = (), fixed: bool = False
+) -> list[TensorSpec]:
+    """The outputs of a detector's graph. If `fixed`, they have the lengths of a full-size input."""
+    rows = manifest.candidates if fixed else -1
+    outputs = [TensorSpec(CANDIDATES, "FP32", (*batch, rows, manifest.columns))]
+    if manifest.prototypes:
+        dims = manifest.prototypes if fixed else (manifest.prototypes[0], -1, -1)
+        outputs.append(TensorSpec(PROTOTYPES, "FP32", (*batch, *dims)))
+    return outputs
 
 
 class Backend(ABC):
@@ -41,7 +53,7 @@ class Backend(ABC):
         return self.name
 
     @abstractmethod
-    def config(self, manifest: Manifest, columns: int) -> dict[str, Any]:
+    def config(self, manifest: Manifest) -> dict[str, Any]:
         """The fields of the detector's `config.pbtxt` that depend on the backend."""
 
     @abstractmethod
@@ -68,14 +80,14 @@ class CpuBackend(Backend):
     def passes(self, folded_input: bool) -> Sequence[Pass]:
         """Edits that help this library alone. `folded_input` says whether `FoldInput` applied."""
 
-    def config(self, manifest: Manifest, columns: int) -> dict[str, Any]:
+    def config(self, manifest: Manifest) -> dict[str, Any]:
         pixels = TensorSpec(PIXELS, "UINT8", (-1, -1, 3))
         return {
             "backend": "python",
             "max_batch_size": manifest.batching.max_batch,
             # Ragged, so that images of different shapes share a batch.
             "input": [pixels.to_config() | {"allow_ragged_batch": True}],
-            "output": [TensorSpec(CANDIDATES, "FP32", (-1, columns)).to_config()],
+            "output": [spec.to_config() for spec in graph_outputs(manifest)],
             "instance_group": [{"kind": "KIND_CPU", "count": manifest.batching.instances}],
         }
 
@@ -101,16 +113,16 @@ class GpuBackend(Backend):
     def configure(self, config: Any, graph: Path, manifest: Manifest, engine: Engine) -> None:
         """Edits the detector's config, so that Triton loads this engine."""
 
-    def config(self, manifest: Manifest, columns: int) -> dict[str, Any]:
+    def config(self, manifest: Manifest) -> dict[str, Any]:
         max_batch, resize = manifest.batching.max_batch, manifest.resize
         # Triton wants a dynamic first axis of any model that batches, so a batch of 1 is spelt out.
         batch = (1,) if max_batch == 1 else ()
         pixels = TensorSpec(PIXELS, "UINT8", (*batch, resize.height, resize.width, 3))
-        candidates = TensorSpec(CANDIDATES, "FP32", (*batch, manifest.candidates, columns))
+        outputs = graph_outputs(manifest, batch, fixed=True)
         return {
             "max_batch_size": 0 if batch else max_batch,
             "input": [pixels.to_config()],
-            "output": [candidates.to_config()],
+            "output": [spec.to_config() for spec in outputs],
         }
 
 
@@ -119,10 +131,10 @@ class TritonGpuBackend(GpuBackend):
 
     platform: ClassVar[str]
 
-    def config(self, manifest: Manifest, columns: int) -> dict[str, Any]:
+    def config(self, manifest: Manifest) -> dict[str, Any]:
         instances = [{"kind": "KIND_GPU", "count": manifest.batching.instances}]
         own = {"platform": self.platform, "instance_group": instances}
-        return super().config(manifest, columns) | own
+        return super().config(manifest) | own
 
     def missing(self) -> str | None:
         if native_triton() is None:

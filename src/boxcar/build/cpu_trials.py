@@ -7,9 +7,9 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-import numpy as np
 import onnx_ir as ir
 
 from boxcar.backends.backend import Backend, CpuBackend
@@ -22,9 +22,9 @@ from boxcar.compiler.pipeline import FEWER_COPIES, edited
 from boxcar.compiler.rewrite import Rewritten
 from boxcar.compiler.verify import FP16, Tolerance, agrees, canvas, tolerance_for
 from boxcar.core.arrays import Array
+from boxcar.core.candidates import Candidates
 from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
 from boxcar.core.errors import ModelError, one_line
-from boxcar.core.prototypes import without_prototypes
 from boxcar.graph.model_file import serialised
 from boxcar.steps.runtimes.runtime import Runtime
 
@@ -56,7 +56,7 @@ class CpuTrials:
         self._verified, self._confidence = verified, confidence
         self._threads = min(usable_cores(), CORES_PER_IMAGE) if is_heavy(verified) else 1
         self._reference = self.loaded(REFERENCE, verified.model)
-        self._expected: dict[bytes, Array] = {}
+        self._expected: dict[bytes, Candidates] = {}
 
     def fastest(self, backends: Sequence[Backend]) -> CpuGraph:
         """The fastest of the CPU's backends among these that give the verified graph's answers."""
@@ -95,19 +95,20 @@ class CpuTrials:
             pictures = [picture[None] for picture in self._verified.pictures]
             with suppress(ModelError):
                 trial = self.loaded(backend, faster, precision)
-                return self._checked(trial, pictures, lambda each: dense.runtime(each)[0], FP16)
+                return self._checked(trial, pictures, dense.runtime.candidates, FP16)
         return dense
 
     def with_optional_masks(self, graph: CpuGraph, precision: str = "fp32") -> ir.Model:
         """The graph with `OptionalMasks`, if it has masks and gives the same answers that way."""
-        if not self._verified.prototype_cells:
+        if not self._verified.prototypes:
             return graph.model
         pictures = [picture[None] for picture in self._verified.pictures]
         with suppress(Exception):  # the runtimes' errors share no narrower base
             model = edited(graph.model, [OptionalMasks()]) or graph.model
-            run = self.loaded(graph.backend, model, precision).runtime
+            run = self.loaded(graph.backend, model, precision).runtime.candidates
             tolerance = tolerance_for(model) if precision == "fp32" else FP16
-            if all(agrees(run(each)[0], graph.runtime(each)[0], tolerance) for each in pictures):
+            expected = graph.runtime.candidates
+            if all(agrees(run(each), expected(each), tolerance) for each in pictures):
                 return model
         log.info("Its prototypes are computed even for requests that leave masks out.")
         return graph.model
@@ -166,35 +167,35 @@ class CpuTrials:
             yield model
         yield dense
 
-    def _expected_for(self, pixels: Array) -> Array:
+    def _expected_for(self, pixels: Array) -> Candidates:
         if (key := pixels.tobytes()) not in self._expected:
-            self._expected[key] = self._reference.runtime(pixels)[0]
+            self._expected[key] = self._reference.runtime.candidates(pixels)
         return self._expected[key]
 
     def _checked(
         self,
         graph: CpuGraph,
         pictures: list[Array],
-        expected_for: Callable[[Array], Array],
+        expected_for: Callable[[Array], Candidates],
         tolerance: Tolerance,
     ) -> CpuGraph:
         if len(pictures) > 1:
             graph.runtime.specialise(pictures[0].shape)  # so that both of its forms are tried
         for pixels in pictures:
             expected = expected_for(pixels)
-            trials = [(0.0, len(expected))]
+            scores = expected.rows[:, 4]
+            trials = [(0.0, len(scores))]
             if len(graph.model.graph.inputs) > 1:
-                rows = min(_LAZY_TRIAL_ROWS, int((expected[:, 4] >= 0).sum()))
-                trials.append((float(expected[rows - 1, 4]) * (1 - tolerance.score), rows))
+                rows = min(_LAZY_TRIAL_ROWS, int((scores >= 0).sum()))
+                trials.append((float(scores[rows - 1]) * (1 - tolerance.score), rows))
             for floor, rows in trials:
                 try:
-                    found = graph.runtime(pixels, floor)[0]
+                    found = graph.runtime.candidates(pixels, floor)
                 except Exception as error:
                     reason = one_line(error)
                     raise ModelError(
                         f"{graph.backend.name} cannot run the graph ({reason})."
                     ) from error
-                candidates = len(without_prototypes(found))
-                if not agrees(np.delete(found, slice(rows, candidates), 0), expected, tolerance):
+                if not agrees(replace(found, rows=found.rows[:rows]), expected, tolerance):
                     raise ModelError(f"{graph.backend.name} does not give the graph's own answers.")
         return graph

@@ -104,7 +104,7 @@ def check_bf16(
         log.warning("BF16 moves boxes and scores. Pass --calibration DIR to see by how much.")
         return None
     images = calibration.inputs(verified.resize)
-    pairs = ((reduced(pixels)[0], full(pixels)[0]) for pixels in images)
+    pairs = ((reduced.candidates(pixels), full.candidates(pixels)) for pixels in images)
     agreed = agreement(pairs, confidence, verified.task.likeness)
     _judge("bf16", agreed, f"{len(images)} images")
     return agreed

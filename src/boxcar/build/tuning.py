@@ -33,7 +33,7 @@ def fit_batching(settings: BuildSettings, device: Device, rewritten: Rewritten) 
 
 
 def fix_batch_at_one(model: ir.Model) -> None:
-    for port in (model.graph.inputs[0], model.graph.outputs[0]):
+    for port in (model.graph.inputs[0], *model.graph.outputs):
         port.shape = ir.Shape([1, *(port.shape or ())[1:]])
 
 

@@ -12,7 +12,7 @@ from boxcar.compiler.passes.fold_input import FoldInput
 from boxcar.compiler.passes.free_batch import FreeBatch
 from boxcar.compiler.pipeline import SHORTCUTS
 from boxcar.core.arrays import Pixels
-from boxcar.core.contract import BATCH_AXIS, BOX_COLUMNS, CANDIDATES, PIXELS
+from boxcar.core.contract import BATCH_AXIS, BOX_COLUMNS, CANDIDATES, MASK_AXES, PIXELS, PROTOTYPES
 from boxcar.core.geometry import Resize
 from boxcar.families.analysis import Analysis
 from boxcar.families.channels import Channels
@@ -29,8 +29,8 @@ class Rewritten:
     resize: Resize
     task: Task
     candidates: int
-    prototype_cells: int
-    """The rows that follow the candidates, at the full size."""
+    prototype_shape: tuple[int, int, int] | None
+    """A segmentation model's number of prototypes, and their height and width at the full size."""
     columns: int
     batches: bool
     """Whether the batch axis is dynamic."""
@@ -42,7 +42,7 @@ class Rewritten:
     anchor_scores: str | None
     """The name of a dense head's best score at every anchor."""
     prototypes: str | None
-    """The name of a segmentation model's."""
+    """The name of a segmentation model's prototypes."""
     pictures: Sequence[Pixels] = ()
     """Those that it was verified on, for checking later edits."""
 
@@ -77,9 +77,14 @@ def rewrite(
     tail = Tail(g, outputs, Channels(g, trace=shortcuts), batch, size, resize.rectangular)
     candidates = analysis.family.write_tail(tail)
     columns = BOX_COLUMNS + analysis.family.own_columns()
-    rows: int | str = tail.candidates + tail.prototype_cells
-    rows = "boxcar_rows" if tail.prototype_cells and resize.rectangular else rows
-    g.output(candidates, CANDIDATES, [batch_axis, rows, columns])
+    g.output(candidates, CANDIDATES, [batch_axis, tail.candidates, columns])
+    prototypes, prototype_shape = None, None
+    if name := analysis.family.prototypes_output():
+        prototypes = tail.output(name)
+        _, count, height, width = analysis.family.export.outputs[name].shape
+        prototype_shape = count, height, width
+        grid = MASK_AXES if resize.rectangular else (height, width)
+        g.output(prototypes, PROTOTYPES, [batch_axis, count, *grid])
     for value in graph.inputs:
         value.replace_all_uses_with(feeds[str(value.name)])
     graph.inputs.clear()
@@ -95,14 +100,14 @@ def rewrite(
         resize,
         TASKS[analysis.family.task],
         tail.candidates,
-        tail.prototype_cells,
+        prototype_shape,
         columns,
         batches,
         shortcuts,
         folded,
         _name_of(tail.best_scores),
         _name_of(tail.anchor_scores),
-        _name_of(tail.prototypes),
+        _name_of(prototypes),
     )
 
 

@@ -11,10 +11,10 @@ import onnx_ir as ir
 
 from boxcar.compiler.rewrite import Rewritten, rewrite
 from boxcar.core.arrays import Array, Pixels
-from boxcar.core.contract import BOX_COLUMNS, CANDIDATES, PIXELS
+from boxcar.core.candidates import Candidates, Prototypes
+from boxcar.core.contract import BOX_COLUMNS
 from boxcar.core.errors import ModelError
 from boxcar.core.geometry import Resize
-from boxcar.core.prototypes import Prototypes, prototypes_in, without_prototypes
 from boxcar.families.analysis import Analysis
 from boxcar.families.export import SELECTING_OPERATORS
 from boxcar.families.photos.built_in import built_in_photos, stretched
@@ -44,11 +44,14 @@ def tolerance_for(model: ir.Model) -> Tolerance:
     return FP16 if half else FP32
 
 
-def agrees(candidates: Array, expected: Array, tolerance: Tolerance) -> bool:
-    """Whether `candidates`, best first, are the best rows of `expected`."""
-    if not _same_prototypes(prototypes_in(candidates), prototypes_in(expected), tolerance):
-        return False
-    candidates, expected = without_prototypes(candidates), expected[expected[:, 4] >= 0]
+def agrees(found: Candidates, expected: Candidates, tolerance: Tolerance) -> bool:
+    """Whether `found` has the best rows of `expected`, best first, and the same prototypes."""
+    same_prototypes = _same_prototypes(found.prototypes, expected.prototypes, tolerance)
+    return same_prototypes and _same_rows(found.rows, expected.rows, tolerance)
+
+
+def _same_rows(candidates: Array, expected: Array, tolerance: Tolerance) -> bool:
+    expected = expected[expected[:, 4] >= 0]
     expected = expected[np.argsort(-expected[:, 4], kind="stable")][: 4 * len(candidates)]
     found = candidates[candidates[:, 4] >= 0]
     if len(found) != min(len(candidates), len(expected)):
@@ -76,10 +79,10 @@ def _same_prototypes(
 ) -> bool:
     if found is None or expected is None:
         return found is expected
-    if (found.values.shape, *found[1:]) != (expected.values.shape, *expected[1:]):
+    if (found.planes.shape, *found[1:]) != (expected.planes.shape, *expected[1:]):
         return False
-    error = np.linalg.norm(found.values - expected.values)
-    return bool(error <= tolerance.score * np.linalg.norm(expected.values))
+    error = np.linalg.norm(found.planes - expected.planes)
+    return bool(error <= tolerance.score * np.linalg.norm(expected.planes))
 
 
 def verified_rewrite(analysis: Analysis) -> Rewritten:
@@ -129,18 +132,18 @@ def _made_up(resize: Resize, image_size: tuple[int, int], seed: int) -> Pixels:
     return trial_picture(placed.canvas_width, placed.canvas_height, seed)
 
 
-def export_answer(analysis: Analysis, picture: Pixels) -> Array:
+def export_answer(analysis: Analysis, picture: Pixels) -> Candidates:
     """The untouched export's candidates for a picture, fed and decoded in numpy."""
     outputs = analysis.session.run(analysis.inputs.feed(picture, analysis.recipe))
     height, width = picture.shape[:2]
-    return analysis.family.decode(outputs, width, height)
+    return analysis.family.candidates(outputs, width, height)
 
 
 class _Verifier:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
         self._tolerance = tolerance_for(analysis.model)
-        self._answers: dict[bytes, Array] = {}
+        self._answers: dict[bytes, Candidates] = {}
 
     def takes_rectangles(self) -> bool:
         """Whether it runs at other shapes.
@@ -184,9 +187,9 @@ class _Verifier:
         telling: list[Pixels] = []
         for photo in chain(self._analysis.photos, made_up):
             with suppress(RunError):
-                answer = self._expected(picture := canvas(resize, photo=photo))
-                if len(without_prototypes(answer)) and not any(
-                    np.array_equal(answer, self._expected(each)) for each in telling
+                rows = self._expected(picture := canvas(resize, photo=photo)).rows
+                if len(rows) and not any(
+                    np.array_equal(rows, self._expected(each).rows) for each in telling
                 ):
                     telling.append(picture)
             if len(telling) == 2:
@@ -194,13 +197,13 @@ class _Verifier:
         return telling
 
     def _equal(self, session: Session, pictures: list[Pixels]) -> bool:
-        batch = session.run({PIXELS: np.stack(pictures)})[CANDIDATES]
+        batch = session.candidates(np.stack(pictures))
         return len(batch) == len(pictures) and all(
             agrees(candidates, self._expected(picture), self._tolerance)
             for candidates, picture in zip(batch, pictures, strict=True)
         )
 
-    def _expected(self, picture: Pixels) -> Array:
+    def _expected(self, picture: Pixels) -> Candidates:
         key = picture.tobytes()
         if key not in self._answers:
             self._answers[key] = export_answer(self._analysis, picture)

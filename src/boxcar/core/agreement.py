@@ -5,26 +5,28 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from boxcar.core.arrays import Array
-from boxcar.core.prototypes import without_prototypes
+from boxcar.core.candidates import Candidates
 
-ShapeLikeness = Callable[[Array, Array, tuple[Array, Array]], Array]
+ShapeLikeness = Callable[[Array, Array, tuple[Candidates, Candidates]], Array]
 """A task's `likeness`."""
 
 
 def agreement(
-    pairs: Iterable[tuple[Array, Array]], confidence: float = 0, shapes: ShapeLikeness | None = None
+    pairs: Iterable[tuple[Candidates, Candidates]],
+    confidence: float = 0,
+    shapes: ShapeLikeness | None = None,
 ) -> float | None:
     """Returns a number from 0 to 1, or None if neither side finds anything.
 
-    A pair is one image's rows of x1, y1, x2, y2, score and class id, from each side. Each row of at
-    least `confidence` earns its best match's IoU times the ratio of their scores. Rows count by
-    their score, so that a doubtful one matters less. With `shapes`, a row earns no more than its
-    mask, keypoints or rotation are alike.
+    A pair is one image's candidates from each side. Each row of at least `confidence` earns its
+    best match's IoU times the ratio of their scores. Rows count by their score, so that a doubtful
+    one matters less. With `shapes`, a row earns no more than its mask, keypoints or rotation are
+    alike.
     """
     earned = possible = 0.0
     for first, second in pairs:
         for sources in ((first, second), (second, first)):
-            rows, others = map(without_prototypes, sources)
+            rows, others = (each.rows for each in sources)
             rows = rows[rows[:, 4] >= max(confidence, 1e-9)]
             alike = _likeness(rows, others)
             best = alike.max(axis=1, initial=0)

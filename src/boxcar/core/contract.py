@@ -39,6 +39,7 @@ PIXELS = "pixels"
 GEOMETRY = "geometry"
 CANDIDATES = "candidates"  # rows of x1, y1, x2, y2, score, class id and the task's own; best first
 BOX_COLUMNS = 6
+PROTOTYPES = "prototypes"  # [prototypes, height, width], from a segmentation model only
 # Readings of the monotonic clock, for `Timing`. The first step's are from the arrival, and from
 # before and after decoding. The detector's are from before and after inference, with the batch's
 # size.
@@ -46,6 +47,7 @@ PREPROCESS_TIMES, DETECTOR_TIMES = "preprocess_times", "detector_times"
 FLOOR = "boxcar_floor"  # a CPU graph's input for the lowest score that is wanted
 MASK_FLOOR = "boxcar_mask_floor"  # its input for the lowest score that needs a mask
 BATCH_AXIS = "boxcar_batch"
+MASK_AXES = ("boxcar_mask_height", "boxcar_mask_width")
 
 # The ensemble's config carries its class names and default options under this parameter, as JSON.
 DESCRIPTION = "boxcar"

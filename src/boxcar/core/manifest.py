@@ -68,12 +68,21 @@ class Manifest:
     task: str = BOXES_TASK
     columns: int = BOX_COLUMNS
     """The number of values in a row of candidates."""
+    prototypes: tuple[int, int, int] | None = None
+    """A segmentation model's number of prototypes, and their height and width at the full size."""
     candidate_limit: int | None = None
     """The most candidates that the graph gives, if an image can have more."""
     whole_in_tensorrt: bool = False
     """Whether TensorRT is known to take every operator of the graph."""
     built_by: str | None = None
     """The boxcar that made its graph, if that is known."""
+
+    @property
+    def prototype_strides(self) -> tuple[float, float] | None:
+        """The width and height of a prototype's cell, in the input's pixels."""
+        if self.prototypes is None:
+            return None
+        return self.resize.width / self.prototypes[2], self.resize.height / self.prototypes[1]
 
     def write(self, directory: Path) -> None:
         stored = {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -98,6 +107,7 @@ class Manifest:
                 "limits": Limits(**stored["limits"]),
                 "defaults": Options.of(stored["defaults"]),
                 "labels": tuple(stored["labels"]),
+                "prototypes": tuple(stored.get("prototypes") or ()) or None,
             }
             return cls(**stored | nested)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

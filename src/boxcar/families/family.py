@@ -10,6 +10,7 @@ from typing import ClassVar, Literal
 from onnx_ir import Value
 
 from boxcar.core.arrays import Array, ChannelOrder
+from boxcar.core.candidates import Candidates, Prototypes
 from boxcar.core.contract import BOXES_TASK
 from boxcar.core.geometry import Resize, ResizeMode
 from boxcar.families.export import Export
@@ -98,7 +99,16 @@ class Family(ABC):
 
     @abstractmethod
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
-        """The first image's candidates in any order, in numpy. It verifies the tail."""
+        """The first image's rows of candidates in any order, in numpy. It verifies the tail."""
+
+    def prototypes_output(self) -> str | None:
+        """The name of the export's output that holds mask prototypes, [B, prototypes, H, W]."""
+        return None
+
+    def candidates(self, outputs: Mapping[str, Array], width: int, height: int) -> Candidates:
+        name = self.prototypes_output()
+        prototypes = Prototypes.of(outputs[name][0], width, height) if name else None
+        return Candidates(self.decode(outputs, width, height), prototypes)
 
     def own_columns(self) -> int:
         """How many columns the task adds to a row of candidates."""

@@ -6,7 +6,6 @@ import numpy as np
 from onnx_ir import Value
 
 from boxcar.core.arrays import Array
-from boxcar.core.prototypes import prototype_rows
 from boxcar.families.rfdetr import RfDetr
 from boxcar.families.tail import Tail
 from boxcar.vision.tasks.segment import Segment
@@ -33,11 +32,13 @@ class RfDetrSegment(RfDetr):
     def write_tail(self, tail: Tail) -> Value:
         g, found = tail.graph, super().write_tail(tail)
         weights = g.to_float(g.op("Equal", g.unsqueeze(tail.picked, 2), range(self.queries)))
-        return tail.with_prototypes(g.concat(found, weights), _MASKS, self.export.outputs)
+        return g.concat(found, weights)
 
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
         found = super().decode(outputs, width, height)
         best = np.argsort(-found[:, 4], kind="stable")[: 4 * self.queries]
         weights = np.eye(self.queries)[best // self.classes()]
-        prototypes = prototype_rows(outputs[_MASKS][0], width, height)
-        return np.vstack([np.hstack([found[best], weights]), prototypes])
+        return np.hstack([found[best], weights])
+
+    def prototypes_output(self) -> str:
+        return _MASKS

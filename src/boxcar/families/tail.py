@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 
 from onnx_ir import Value
 
-from boxcar.core.arrays import Array
-from boxcar.core.prototypes import MARK
 from boxcar.families.channels import Channels
 from boxcar.graph.builder import GraphBuilder
 
@@ -29,9 +27,6 @@ class Tail:
     rectangular: bool
     candidates: int = 0
     """K, once the tail is written."""
-    prototype_cells: int = 0
-    """The rows that follow those K, at the trial's size."""
-    prototypes: Value | None = None
     picked: Value = field(init=False)
     """Which of the export's rows the K are, [B, K]."""
     best_scores: Value | None = None
@@ -94,15 +89,6 @@ class Tail:
             return points
         padded = g.op("Pad", g.op("Reshape", points, [0, 0, -1, 2]), [0] * 7 + [1], 1.0)
         return g.op("Reshape", padded, [0, 0, -1])
-
-    def with_prototypes(self, found: Value, output: str, trial: Mapping[str, Array]) -> Value:
-        """Appends an output [B, prototypes, H, W] as rows. See `core.prototypes`."""
-        g, planes = self.graph, self.output(output)
-        self.prototypes, self.prototype_cells = planes, trial[output][0, 0].size
-        cells = g.op("Transpose", g.op("Reshape", planes, [0, 0, -1]), perm=[0, 2, 1])
-        header = g.concat(g.to_float(g.concat(g.sides(planes, 3, 2), self.size)), [MARK, 0.0])
-        headers = g.op("Expand", header, g.concat(g.sides(cells, 0, 1), [1]))
-        return g.concat(found, g.concat(headers, cells), axis=1)
 
     def best(self, scores: Value, count: int, may_be_fewer: bool) -> tuple[Value, Value]:
         g = self.graph

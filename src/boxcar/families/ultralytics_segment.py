@@ -1,13 +1,6 @@
 """Ultralytics segmentation: mask weights after each row, and prototypes as a second output."""
 
-from collections.abc import Mapping
-
-import numpy as np
-from onnx_ir import Value
-
 from boxcar.core.arrays import Array
-from boxcar.core.prototypes import prototype_rows
-from boxcar.families.tail import Tail
 from boxcar.families.ultralytics_shapes import UltralyticsWithShapes
 from boxcar.vision.tasks.segment import Segment
 
@@ -22,20 +15,11 @@ class UltralyticsSegment(UltralyticsWithShapes):
         return ranks == [3, 4] and self.fits_shape(*self.shape[1:])
 
     def further(self) -> int:
-        return int(self.export.outputs[self._prototypes].shape[1])
+        return int(self.export.outputs[self.prototypes_output()].shape[1])
 
     def further_look_right(self, values: Array) -> bool:
-        rows, columns = self.export.outputs[self._prototypes].shape[2:]
+        rows, columns = self.export.outputs[self.prototypes_output()].shape[2:]
         return bool(rows * self.export.width == columns * self.export.height)
 
-    def with_shapes(self, tail: Tail, found: Value, further: Value) -> Value:
-        found = super().with_shapes(tail, found, further)
-        return tail.with_prototypes(found, self._prototypes, self.export.outputs)
-
-    def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
-        prototypes = prototype_rows(outputs[self._prototypes][0], width, height)
-        return np.vstack([super().decode(outputs, width, height), prototypes])
-
-    @property
-    def _prototypes(self) -> str:
+    def prototypes_output(self) -> str:
         return next(name for name, values in self.export.outputs.items() if values.ndim == 4)

@@ -7,6 +7,8 @@ import onnx_ir as ir
 from numpy.typing import DTypeLike
 
 from boxcar.core.arrays import Array
+from boxcar.core.candidates import Candidates, candidates_in
+from boxcar.core.contract import PIXELS
 from boxcar.core.cores import usable_cores
 from boxcar.core.errors import ModelError, one_line
 from boxcar.graph.model_file import serialised
@@ -36,3 +38,7 @@ class Session:
             for name, value in zip(names, values, strict=True)
             if isinstance(value, np.ndarray) and value.dtype.kind in "fiub"
         }
+
+    def candidates(self, pixels: Array) -> list[Candidates]:
+        """Each image's candidates, from a graph that boxcar has rewritten."""
+        return candidates_in(self.run({PIXELS: pixels}), pixels)

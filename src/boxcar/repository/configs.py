@@ -11,11 +11,11 @@ from typing import Any
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as schema
 
+from boxcar.backends.backend import graph_outputs
 from boxcar.backends.registry import backend_of
 from boxcar.core.contract import (
     BLANK,
     BLANK_ENSEMBLE,
-    CANDIDATES,
     DESCRIPTION,
     DETECTOR_TIMES,
     GEOMETRY,
@@ -63,7 +63,7 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
         _detector(manifest),
         schema.ModelConfig(
             name=postprocess,
-            input=[_tensor(CANDIDATES, "FP32", 1, -1, manifest.columns), _GEOMETRY],
+            input=[*(spec.to_config() for spec in graph_outputs(manifest, (1,))), _GEOMETRY],
             output=_outputs(manifest),
             **_python(batching.postprocess_instances),
         ),
@@ -114,7 +114,7 @@ def can_share_configs(first: Sequence[Config], second: Sequence[Config]) -> bool
     shared = ("platform", "input", "optimization")
     same_engine = all(getattr(mine, field) == getattr(theirs, field) for field in shared)
     fits_batch = not mine.platform or mine.max_batch_size == theirs.max_batch_size
-    same_outputs = mine.output[:1] == theirs.output[:1] and first[2].output == second[2].output
+    same_outputs = mine.output == theirs.output and first[2].output == second[2].output
     return same_engine and fits_batch and same_outputs
 
 
@@ -171,7 +171,7 @@ def _outputs(manifest: Manifest) -> list[dict[str, Any]]:
 
 
 def _detector(manifest: Manifest) -> Config:
-    fields = backend_of(manifest).config(manifest, manifest.columns)
+    fields = backend_of(manifest).config(manifest)
     batching = manifest.batching
     delay = round(batching.max_queue_delay_ms * 1000) if batching.max_batch > 1 else 0
     fields["dynamic_batching"] = {
@@ -192,10 +192,11 @@ def _ensemble(manifest: Manifest, version: int) -> Config:
         "resize": asdict(manifest.resize),
         "at_once": manifest.batching.instances * manifest.batching.max_batch,
     }
+    found = [spec.name for spec in graph_outputs(manifest)]
     wiring: Mapping[str, tuple[Sequence[str], Sequence[str]]] = {
         "preprocess": ([IMAGE], [PIXELS, GEOMETRY]),
-        "detector": ([PIXELS], [CANDIDATES]),
-        "postprocess": ([CANDIDATES, GEOMETRY], [each["name"] for each in _outputs(manifest)]),
+        "detector": ([PIXELS], found),
+        "postprocess": ([*found, GEOMETRY], [each["name"] for each in _outputs(manifest)]),
     }
     steps = [
         {

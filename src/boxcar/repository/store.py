@@ -34,7 +34,7 @@ from boxcar.repository.configs import (
     read_config,
 )
 from boxcar.repository.history import Entry, History, now
-from boxcar.repository.migration import migrate
+from boxcar.repository.migration import migrate, migrated_graph
 from boxcar.repository.step_code import (
     LIBRARY_FOLDER,
     entry_code,
@@ -61,7 +61,7 @@ class Repository:
     def stamp(self, name: str, version: int) -> Stamp:
         """Changes whenever a version's graph or manifest does, or its build is repeated."""
         return stamp_of(
-            [self.graph(name, version), self.root / name / str(version) / MANIFEST_FILE]
+            [self._stored_graph(name, version), self.root / name / str(version) / MANIFEST_FILE]
         )
 
     def own_models(self) -> list[str]:
@@ -95,10 +95,14 @@ class Repository:
         return sorted(int(path.parent.name) for path in manifests if path.parent.name.isdecimal())
 
     def manifest(self, name: str, version: int) -> Manifest:
-        lift = partial(migrate, self.graph(name, version))
+        lift = partial(migrate, self._stored_graph(name, version))
         return Manifest.read(self.root / name / str(version), lift)
 
     def graph(self, name: str, version: int) -> Path:
+        """The graph that `manifest` describes."""
+        return migrated_graph(self._stored_graph(name, version))
+
+    def _stored_graph(self, name: str, version: int) -> Path:
         return self.root / step_name(name, "detector") / str(version) / GRAPH_FILE
 
     def history(self, name: str) -> History:
@@ -321,22 +325,24 @@ class Repository:
         history.write(self.root / name)
 
     def _write_step_code(self, name: str, staging: Path) -> list[int]:
-        """Gives each outdated version today's code and manifest, and returns those versions."""
+        """Brings each outdated version up to today's format and code. Returns those versions."""
         outdated = self.outdated(name)
         for version in outdated:
-            manifest = self.manifest(name, version)
+            manifest, stored = self.manifest(name, version), self._stored_graph(name, version)
+            if (graph := self.graph(name, version)) != stored:
+                write_atomically(stored, graph.read_bytes())
+            for model in models_of(name):
+                (self.root / model / str(version)).mkdir(parents=True, exist_ok=True)
+                manifest.write(self.root / model / str(version))
+            # The code goes last, so that an upgrade which is killed is done again.
             for step in python_steps(manifest):
                 folder = self.root / step_name(name, step) / str(version)
                 fresh = staging / f"code-{step}-{version}"
                 write_files(fresh, step_files(step))
-                folder.mkdir(parents=True, exist_ok=True)
                 with suppress(FileNotFoundError):
                     (folder / LIBRARY_FOLDER).rename(fresh / "replaced")
                 for part in (LIBRARY_FOLDER, *own_files(step)):
                     (fresh / part).replace(folder / part)
-            for model in models_of(name):
-                with suppress(FileNotFoundError):
-                    manifest.write(self.root / model / str(version))
         return outdated
 
     def _write_configs(self, configs: list[Config]) -> None:

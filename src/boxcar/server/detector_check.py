@@ -11,7 +11,8 @@ from boxcar.backends.gpus.gpu import Gpu
 from boxcar.client import wire
 from boxcar.client.address import Address
 from boxcar.core.arrays import Array
-from boxcar.core.contract import CANDIDATES, PIXELS
+from boxcar.core.candidates import Candidates, candidates_in
+from boxcar.core.contract import PIXELS
 from boxcar.core.errors import BoxcarError, ServerError
 from boxcar.server.copies import Release
 from boxcar.server.installation import Installation
@@ -43,7 +44,7 @@ def detector_check(release: Release, installation: Installation, gpu: Gpu) -> Ch
 
 def run_detector(
     address: Address, model: str, batch: Array, options: Mapping[str, str] | None = None
-) -> Array:
+) -> list[Candidates]:
     """The candidates that the detector's step gives for these pixels."""
     pixels = wire.RawTensor(PIXELS, "UINT8", list(batch.shape), batch.tobytes())
     request = wire.binary_request(address, model, [pixels], options)
@@ -52,4 +53,5 @@ def run_detector(
             reply = connection.send(request).checked()
     except (BoxcarError, OSError) as error:
         raise ServerError(f"it fails to run: {error}") from error
-    return wire.output_tensors(reply)[CANDIDATES].to_array()
+    outputs = {name: tensor.to_array() for name, tensor in wire.output_tensors(reply).items()}
+    return candidates_in(outputs, batch)

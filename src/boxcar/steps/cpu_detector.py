@@ -32,10 +32,10 @@ Job = Callable[[], tuple[Array, Options]]
 """Gives a request's pixels and options, or raises."""
 
 
-def timed(candidates: Array, started: float, batch: int) -> Outputs:
-    """A request's outputs, just after its inference."""
-    times = np.array([(started, time.monotonic(), batch)] * len(candidates))
-    return {CANDIDATES: candidates, DETECTOR_TIMES: times}
+def timed(found: Outputs, started: float, batch: int) -> Outputs:
+    """A request's outputs with their times. Call it just after the inference."""
+    times = np.array([(started, time.monotonic(), batch)] * len(found[CANDIDATES]))
+    return found | {DETECTOR_TIMES: times}
 
 
 class CpuDetector:

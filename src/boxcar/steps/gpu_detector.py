@@ -3,13 +3,14 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from boxcar.core.arrays import Array, Outputs
 from boxcar.core.cache import locked
-from boxcar.core.contract import CANDIDATES, PIXELS
+from boxcar.core.contract import PIXELS
 from boxcar.core.errors import RequestError
 from boxcar.core.manifest import GRAPH_FILE, LOCK_FILE, Manifest
 from boxcar.steps.cpu_detector import Job, timed
@@ -27,6 +28,7 @@ class GpuDetector:
         # Instances start together, and share the engine's files.
         with locked(directory / LOCK_FILE):
             self._session = planned_session(directory / GRAPH_FILE)
+            self._outputs = [each.name for each in self._session.get_outputs()]
             for batch in warm_up_batches(self._max_batch):
                 self._run(np.zeros((batch, *self._image_shape), np.uint8))
 
@@ -45,8 +47,8 @@ class GpuDetector:
             for future in images:
                 future.set_exception(error)
         else:
-            for future, candidates in zip(images, found, strict=True):
-                future.set_result(timed(candidates, started, len(batch)))
+            for future, outputs in zip(images, found, strict=True):
+                future.set_result(timed(outputs, started, len(batch)))
         return futures
 
     def close(self) -> None:
@@ -57,14 +59,16 @@ class GpuDetector:
             raise RequestError("These pixels are not of a size that the detector was built for.")
         return pixels
 
-    def _run_together(self, requests: Sequence[Array]) -> list[Array]:
+    def _run_together(self, requests: Sequence[Array]) -> list[Outputs]:
         if not requests:
             return []
         stacked = requests[0] if len(requests) == 1 else np.concatenate(requests)
         # While two versions run side by side, Triton batches for both by the newer one's limit.
         starts = range(0, len(stacked), self._max_batch)
-        found = np.concatenate([self._run(stacked[at : at + self._max_batch]) for at in starts])
-        return np.split(found, np.cumsum([len(pixels) for pixels in requests[:-1]], dtype=int))
+        runs = [self._run(stacked[at : at + self._max_batch]) for at in starts]
+        whole = dict(zip(self._outputs, map(np.concatenate, zip(*runs, strict=True)), strict=True))
+        bounds = pairwise(accumulate(map(len, requests), initial=0))
+        return [{name: each[start:end] for name, each in whole.items()} for start, end in bounds]
 
-    def _run(self, pixels: Array) -> Array:
-        return np.asarray(self._session.run([CANDIDATES], {PIXELS: pixels})[0])
+    def _run(self, pixels: Array) -> list[Array]:
+        return list(self._session.run(None, {PIXELS: pixels}))

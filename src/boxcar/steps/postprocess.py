@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from boxcar.core.arrays import Array
+from boxcar.core.candidates import Candidates
 from boxcar.core.geometry import Geometry
 from boxcar.core.options import Options
 from boxcar.vision.nms import Row, aliases_in, suppress_aliases
@@ -27,7 +28,9 @@ class Postprocessor:
         self._labels = {index: label.encode() for index, label in enumerate(labels)}
         self._aliases = aliases_in(labels)
 
-    def __call__(self, candidates: Array, geometry: Geometry, options: Options) -> dict[str, Array]:
+    def __call__(
+        self, candidates: Candidates, geometry: Geometry, options: Options
+    ) -> dict[str, Array]:
         rows, shapes = self._best(candidates, geometry, options)
         ids = [int(row[5]) for row in rows]
         # A graph that picks classes itself does not say how many it has, so names can run out.
@@ -40,16 +43,18 @@ class Postprocessor:
         }
 
     def _best(
-        self, candidates: Array, geometry: Geometry, options: Options
+        self, candidates: Candidates, geometry: Geometry, options: Options
     ) -> tuple[Sequence[Row], dict[str, Array]]:
         """The rows to return, and their shapes.
 
         It looks at more candidates only if too few are kept.
         """
-        passing, count = passing_count(candidates, options), max(CROWD, options.max_detections)
+        passing = passing_count(candidates.rows, options)
+        count = max(CROWD, options.max_detections)
         while True:
             is_all = count >= passing
-            rows = self._suppressed(_wanted(candidates[: min(count, passing)], options), options)
+            wanted = _wanted(candidates.rows[: min(count, passing)], options)
+            rows = self._suppressed(wanted, options)
             if is_all or len(rows) >= options.max_detections:
                 rows, shapes = self._task.to_image(rows, geometry, options, candidates)
                 if is_all or len(rows) == options.max_detections:

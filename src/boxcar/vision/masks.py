@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxcar.core.arrays import Array
+from boxcar.core.candidates import Prototypes
 from boxcar.core.geometry import Box, Geometry
-from boxcar.core.prototypes import Prototypes
 
 _NO_EDGES = np.zeros(0, np.int64)
 # At twice the size, an outline runs a quarter of a pixel inside the mask's edge. That gives the
@@ -29,7 +29,7 @@ def mask_edges(prototypes: Prototypes, weights: Array, box: Box, geometry: Geome
     left, top, right, bottom = map(math.ceil, box)
     if left >= right or top >= bottom:
         return _NO_EDGES
-    rows, columns = prototypes.values.shape[:2]
+    rows, columns = prototypes.planes.shape[1:]
     sides = (
         (geometry.scale_x, geometry.offset_x, geometry.width, prototypes.stride_x, columns),
         (geometry.scale_y, geometry.offset_y, geometry.height, prototypes.stride_y, rows),
@@ -46,7 +46,7 @@ def mask_edges(prototypes: Prototypes, weights: Array, box: Box, geometry: Geome
         across.between(np.arange(left, right)),
         down.between(ys),
     )
-    logits = weighted(prototypes.values[y_cells, x_cells], weights)
+    logits = weighted(prototypes.planes[:, y_cells, x_cells], weights)
     at_bends = np.ascontiguousarray(_mixed(logits, y_lower, y_share).T)
     values = _mixed(at_bends, x_lower, x_share)
 
@@ -60,12 +60,12 @@ def mask_edges(prototypes: Prototypes, weights: Array, box: Box, geometry: Geome
     return np.asarray((column + left) * geometry.height + crossing.astype(np.int64))
 
 
-def weighted(values: Array, weights: Array) -> Array:
+def weighted(planes: Array, weights: Array) -> Array:
     """The prototypes' weighted sum. It skips weights of 0, which is all but one in some models."""
     used = np.flatnonzero(weights)
     if len(used) == 1:
-        return np.asarray(values[..., used[0]] * weights[used[0]])
-    return np.asarray(values @ weights)
+        return np.asarray(planes[used[0]] * weights[used[0]])
+    return np.asarray(weights @ planes.transpose(1, 0, 2))
 
 
 class _Axis:

@@ -9,7 +9,6 @@ import boxcar
 from boxcar.backends.engines.graphs import write_in_half
 from boxcar.backends.engines.reference import Reference
 from boxcar.compiler.network import precision_of
-from boxcar.families.tail import MAX_CANDIDATES
 from boxcar.graph.builder import GraphBuilder
 from boxcar.graph.model_file import read_built, serialised
 from boxcar.graph.nodes import constant_operands
@@ -89,7 +88,8 @@ def test_wrong_masks_in_right_boxes_fail(shared, for_tensorrt):
 
     def upside_down(batch):
         found = run(batch)
-        found[:, MAX_CANDIDATES:] = found[:, : MAX_CANDIDATES - 1 : -1]
+        for each in found:
+            each.prototypes.planes[:] = each.prototypes.planes[:, ::-1].copy()
         return found
 
     with pytest.raises(boxcar.ServerError, match="with the ONNX graph's, not 93%"):

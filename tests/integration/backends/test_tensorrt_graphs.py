@@ -24,10 +24,10 @@ def assert_sound_in_half(graph, manifest, photo=None):
     assert tensorrt_obstacles(half) == tensorrt_obstacles(full)
     kernels = {constant_of(node.inputs[1]).dtype for node in half.graph if node.op_type == "Conv"}
     assert kernels == {np.dtype(np.float16)}
-    pixels = {"pixels": canvas(manifest.resize, photo=photo)[None]}
-    found, expected = (Session(each).run(pixels)["candidates"][0] for each in (half, full))
+    pixels = canvas(manifest.resize, photo=photo)[None]
+    found, expected = (Session(each).candidates(pixels)[0] for each in (half, full))
     assert agrees(found, expected, FP16)
-    return found
+    return found.rows
 
 
 @pytest.mark.parametrize("family", tiny.FAMILY_MODELS)

@@ -8,6 +8,7 @@ from PIL import Image
 
 import boxcar
 from boxcar.core.agreement import agreement
+from boxcar.core.candidates import Candidates
 from boxcar.families.trial_picture import trial_picture
 from boxcar.graph.model_file import read_built
 from boxcar.graph.session import Session
@@ -45,9 +46,9 @@ def test_boxes_are_right_down_to_the_floor_and_skipped_below_it(size, built, exp
     run = RUNTIMES[built.manifest("detect", 1).backend](graph, 1)
     expected = exports_own(export, pixels)
     for rows in (len(expected), 25, 1):
-        found = run(pixels[None], expected[rows - 1, 4] - 1e-5)[0]
-        assert agreement([(found[:rows], expected[:rows])]) > 0.9999
-    assert agreement([(found[: len(expected)], expected)]) < 0.99
+        found = run.candidates(pixels[None], expected[rows - 1, 4] - 1e-5).rows
+        assert agreement([(Candidates(found[:rows]), Candidates(expected[:rows]))]) > 0.9999
+    assert agreement([(Candidates(found), Candidates(expected))]) < 0.99
 
 
 def test_a_class_with_a_lower_threshold_gets_real_boxes(built):
@@ -64,6 +65,6 @@ def test_openvino_follows_the_common_shapes_within_its_bound(export, tmp_path):
     run = RUNTIMES["openvino"](graph, 1, shapes=1)
     for size in ((128, 96), (96, 128)):
         pixels = trial_picture(*size, seed=3)[None]
-        general = run(pixels)[0]
-        wait_for(lambda: run(pixels).size and list(run._special) == [pixels.shape])  # noqa: B023
-        assert agreement([(run(pixels)[0], general)]) > 0.9999
+        general = run.candidates(pixels)
+        wait_for(lambda: run(pixels) and list(run._special) == [pixels.shape])  # noqa: B023
+        assert agreement([(run.candidates(pixels), general)]) > 0.9999

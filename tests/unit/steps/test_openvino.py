@@ -40,4 +40,4 @@ def test_a_rare_shape_gives_the_same_through_the_stand_in(tiny_repository):
     assert isinstance(served._general, OnnxRuntime) and list(served._special) == [usual]
     own = openvino.OpenVino(graph, 1, shapes=0)
     for pixels in (np.asarray(scene())[None, :rows] for rows in (128, 192)):
-        assert agreement([(served(pixels)[0], own(pixels)[0])], 0.25) > 0.9999
+        assert agreement([(served.candidates(pixels), own.candidates(pixels))], 0.25) > 0.9999

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from boxcar.core.candidates import Candidates
 from boxcar.core.geometry import Geometry
 from boxcar.core.options import Options
 from boxcar.steps.postprocess import Postprocessor
@@ -22,7 +23,9 @@ def crowd(task, objects=1200, copies=4):
 
 def boxes_in(task, rows, **options):
     postprocess = Postprocessor(task, True, ["thing"])
-    return postprocess(rows, Geometry(1, 1, 0, 0, SIDE, SIDE), Options(**options))["boxes"]
+    return postprocess(Candidates(rows), Geometry(1, 1, 0, 0, SIDE, SIDE), Options(**options))[
+        "boxes"
+    ]
 
 
 @pytest.mark.parametrize("task", ["detect", "oriented"])

@@ -9,10 +9,10 @@ from faster_coco_eval.core import mask as coco_mask
 import boxcar
 from boxcar.core import rle
 from boxcar.core.agreement import agreement
+from boxcar.core.candidates import Candidates, Prototypes
 from boxcar.core.detections import detections_from
 from boxcar.core.geometry import Geometry
 from boxcar.core.options import Options
-from boxcar.core.prototypes import prototype_rows
 from boxcar.steps.postprocess import Postprocessor
 from boxcar.vision.tasks.registry import TASKS
 
@@ -21,8 +21,12 @@ from tests.support.scenes import scene
 SAME = Geometry(1, 1, 0, 0, 256, 256)
 
 
+def candidates_of(rows):
+    return rows if isinstance(rows, Candidates) else Candidates(np.float32(rows))
+
+
 def found_in(task, rows, geometry=SAME, labels=("a", "b"), **options):
-    tensors = Postprocessor(task, True, labels)(np.float32(rows), geometry, Options(**options))
+    tensors = Postprocessor(task, True, labels)(candidates_of(rows), geometry, Options(**options))
     return detections_from(tensors, "test")
 
 
@@ -50,7 +54,7 @@ def test_rle_is_cocos(seed):
 
 def with_masks(boxes, planes, side=128):
     rows = [[*box, 0.9, 0, 1, 0.5] for box in boxes]
-    return np.vstack([rows, prototype_rows(planes, side, side)])
+    return Candidates(np.float32(rows), Prototypes.of(np.float32(planes), side, side))
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -72,7 +76,7 @@ def test_a_mask_is_the_enlarged_logits_within_its_box(seed):
 def test_300_masks_of_12_megapixels_take_little_memory():
     y, x = np.mgrid[-1:1:160j, -1:1:160j]
     planes = np.float32([0.7 - x**2 - y**2, 0 * x])
-    candidates = np.float32(with_masks([[0, 0, 640, 640]] * 300, planes, 640))
+    candidates = with_masks([[0, 0, 640, 640]] * 300, planes, 640)
     tracemalloc.start()
     found = found_in("segment", candidates, Geometry(0.16, 0.16, 0, 80, 4000, 3000), iou=1)
     peak = tracemalloc.get_traced_memory()[1]
@@ -145,6 +149,6 @@ def test_corners_are_not_clipped_but_their_hull_is():
     ],
 )
 def test_agreement_sees_a_wrong_shape_in_a_right_box(task, right, wrong):
-    right, wrong, likeness = np.float32(right), np.float32(wrong), TASKS[task].likeness
+    right, wrong, likeness = candidates_of(right), candidates_of(wrong), TASKS[task].likeness
     assert agreement([(right, right)], 0.2, likeness) == pytest.approx(1, abs=1e-3)
     assert agreement([(right, wrong)], 0.2, likeness) < 0.5

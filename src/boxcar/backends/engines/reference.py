@@ -11,7 +11,7 @@ import numpy as np
 
 from boxcar.core.agreement import agreement
 from boxcar.core.arrays import Array, Pixels
-from boxcar.core.contract import CANDIDATES, PIXELS
+from boxcar.core.candidates import Candidates
 from boxcar.core.errors import ServerError
 from boxcar.core.geometry import Resize
 from boxcar.core.manifest import Manifest, Precision
@@ -30,24 +30,24 @@ _IN_INT8 = 0.6
 # that a model of other objects finds in these photos.
 _MIN_ROWS = 200
 
-Run = Callable[[Array], Iterable[Array]]
+Run = Callable[[Array], Iterable[Candidates]]
 """From a batch of pixels to each image's candidates."""
 
 
 class Reference:
-    def __init__(self, manifest: Manifest, answer: Callable[[Pixels], Array]) -> None:
+    def __init__(self, manifest: Manifest, answer: Callable[[Pixels], Candidates]) -> None:
         """`answer` gives the right candidates for one image."""
         self._max_batch = manifest.batching.max_batch
         self._shapes = TASKS[manifest.task].likeness
         self._photos = photos(manifest.resize)
         self._expected = [answer(photo) for photo in self._photos]
-        best_first = -np.sort(-np.concatenate([rows[:, 4] for rows in self._expected]))
+        best_first = -np.sort(-np.concatenate([each.rows[:, 4] for each in self._expected]))
         self.confidence = float(best_first[:_MIN_ROWS].min(initial=manifest.defaults.confidence))
 
     @classmethod
     def of_graph(cls, graph: Path, manifest: Manifest) -> Reference:
         session = Session(read_built(graph))
-        return cls(manifest, lambda photo: session.run({PIXELS: photo[None]})[CANDIDATES][0])
+        return cls(manifest, lambda photo: session.candidates(photo[None])[0])
 
     def judge(self, run: Run, precision: Precision) -> float | None:
         """Returns how well `run` agrees with the reference, or None if neither finds anything.
@@ -76,13 +76,14 @@ class Reference:
                 )
         return agreed
 
-    def _run(self, run: Run, batch: Sequence[Pixels]) -> list[Array]:
+    def _run(self, run: Run, batch: Sequence[Pixels]) -> list[Candidates]:
         found = list(run(np.stack(batch)))
         if len(found) != len(batch):
             raise ServerError(f"it gives {len(found)} answers for a batch of {len(batch)}")
-        rows = np.concatenate(found)
+        rows = np.concatenate([each.rows for each in found])
         counted = ~(rows[:, 4] < self.confidence)  # a score that is NaN counts too
-        if not np.isfinite(rows[counted]).all():
+        planes = [each.prototypes.planes for each in found if each.prototypes]
+        if not all(np.isfinite(values).all() for values in (rows[counted], *planes)):
             raise ServerError("its answers hold NaN or infinity, as after an overflow")
         return found
 

@@ -36,11 +36,11 @@ class OnnxRuntimeInGpuStep(GpuBackend):
     precisions = ("fp16", "fp32")
     runs_in_step = True
 
-    def config(self, manifest: Manifest, columns: int) -> dict[str, Any]:
+    def config(self, manifest: Manifest) -> dict[str, Any]:
         # The step does its own copying to the GPU, so to Triton it is on the CPU.
         instances = [{"kind": "KIND_CPU", "count": manifest.batching.instances}]
         own = {"backend": "python", "instance_group": instances}
-        return super().config(manifest, columns) | own
+        return super().config(manifest) | own
 
     def missing(self) -> str | None:
         try:

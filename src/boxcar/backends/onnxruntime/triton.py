@@ -22,8 +22,8 @@ class OnnxRuntimeOnGpu(TritonGpuBackend):
     platform = "onnxruntime_onnx"
     precisions: ClassVar[tuple[Precision, ...]] = ("fp32",)
 
-    def config(self, manifest: Manifest, columns: int) -> dict[str, Any]:
-        fields = super().config(manifest, columns)
+    def config(self, manifest: Manifest) -> dict[str, Any]:
+        fields = super().config(manifest)
         (pixels,) = fields["input"]
         sample = {"data_type": pixels["data_type"], "dims": pixels["dims"], "random_data": True}
         warm_up = [
@@ -59,13 +59,13 @@ class OnnxRuntimeWithTensorRt(OnnxRuntimeOnGpu):
     def label(self) -> str:
         return "onnxruntime-trt"
 
-    def config(self, manifest: Manifest, columns: int) -> dict[str, Any]:
+    def config(self, manifest: Manifest) -> dict[str, Any]:
         parameters = {"precision_mode": manifest.precision.upper(), **tensorrt_profile(manifest)}
         accelerators = {
             "gpu_execution_accelerator": [{"name": "tensorrt", "parameters": parameters}]
         }
         optimization = {"execution_accelerators": accelerators}
-        return super().config(manifest, columns) | {"optimization": optimization}
+        return super().config(manifest) | {"optimization": optimization}
 
     def configure(self, config: Any, graph: Path, manifest: Manifest, engine: Engine) -> None:
         if engine.library == WITH_CUDA:

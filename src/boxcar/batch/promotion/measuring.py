@@ -14,6 +14,7 @@ from boxcar.batch.promotion.comparison import Comparison, Pair
 from boxcar.client.sync import Client
 from boxcar.core.agreement import agreement
 from boxcar.core.arrays import Array
+from boxcar.core.candidates import Candidates
 from boxcar.core.detections import Detections
 from boxcar.core.errors import ModelError, RequestError
 from boxcar.core.options import folded
@@ -45,7 +46,7 @@ def measure_in_turns(
                 raise RequestError(f"{file}: {error}") from error
             seconds[side].append(time.perf_counter() - started)
             rows[side] = _rows(found, ids)
-        pairs.append((rows[0], rows[1]))
+        pairs.append((Candidates(rows[0]), Candidates(rows[1])))
         advance()
     agreed = agreement(pairs)
     comparison.agreement = None if agreed is None else round(agreed, 4)

@@ -18,7 +18,7 @@ from boxcar.compiler.passes.lazy_boxes import LazyBoxes
 from boxcar.compiler.verify import FP16, tolerance_for
 from boxcar.core.agreement import ShapeLikeness, agreement
 from boxcar.core.arrays import Array
-from boxcar.core.contract import CANDIDATES, PIXELS
+from boxcar.core.candidates import Candidates
 from boxcar.core.cores import usable_cores
 from boxcar.core.errors import ModelError, one_line
 from boxcar.graph.model_file import in_opset, serialised
@@ -62,12 +62,12 @@ def quantise(
     spared = lazy.replaced(model.graph) if lazy else ()
     placement = Placement(model, learnt, for_gpu, full_range, spared)
 
-    def as_served(graph: ir.Model, inputs: Sequence[Array]) -> list[Array]:
+    def as_served(graph: ir.Model, inputs: Sequence[Array]) -> list[Candidates]:
         if for_gpu:
             return _simulated(graph, inputs)
         try:
             run = OpenVino(serialised(graph), usable_cores())
-            return [run(pixels)[0] for pixels in inputs]
+            return [run.candidates(pixels) for pixels in inputs]
         except RuntimeError as error:
             raise ModelError(f"OpenVINO cannot run it in INT8 ({one_line(error)}).") from error
 
@@ -114,7 +114,7 @@ def _most_harmful_first(
     started = time.monotonic()
     expected = _simulated(model, images)
     runs = _RANKING_SECONDS * len(images) / (time.monotonic() - started) / 2
-    found = [int((rows[:, 4] >= confidence).sum()) for rows in expected]
+    found = [int((each.rows[:, 4] >= confidence).sum()) for each in expected]
     count = int(np.clip(runs / len(placement.sites), 2, _RANKING_IMAGES))
     busiest = np.argsort(found, kind="stable")[-count:]
     inputs, expected = [images[i] for i in busiest], [expected[i] for i in busiest]
@@ -129,9 +129,9 @@ def _most_harmful_first(
     return [site for group in sorted(groups, key=kept) for site in group]
 
 
-def _simulated(model: ir.Model, images: Sequence[Array]) -> list[Array]:
+def _simulated(model: ir.Model, images: Sequence[Array]) -> list[Candidates]:
     session = Session(model)
-    return [session.run({PIXELS: pixels})[CANDIDATES][0] for pixels in images]
+    return [session.candidates(pixels)[0] for pixels in images]
 
 
 def _prepared(model: ir.Model) -> ir.Model:

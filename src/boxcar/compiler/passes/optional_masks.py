@@ -8,32 +8,31 @@ import onnx_ir as ir
 from onnx_ir import DataType, Node
 
 from boxcar.compiler.passes.base import Pass
-from boxcar.core.contract import MASK_FLOOR
+from boxcar.core.contract import MASK_AXES, MASK_FLOOR
 from boxcar.graph.builder import GraphBuilder
-from boxcar.graph.nodes import operands_of, source_of, upstream_of
+from boxcar.graph.nodes import source_of, upstream_of
 
 
 class OptionalMasks(Pass):
     """For one image a run. It adds an input: the lowest score that needs a mask."""
 
     def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
-        output = graph.outputs[0]
+        found, output = graph.outputs
         last = output.producer()
         assert last is not None and output.shape is not None
-        joined = source_of(last).producer()
-        assert joined is not None
-        found, prototypes = operands_of(joined)
+        prototypes, (batch, count) = source_of(last), output.shape[:2]
         only_theirs = upstream_of([prototypes]) - upstream_of([found])
 
         floor = ir.val(MASK_FLOOR, DataType.FLOAT, [1])
         graph.inputs.append(floor)
         best = g.op("Gather", g.op("Reshape", found, [-1]), [4])
-        filler = ir.tensor(np.full((1, 1, int(str(output.shape[2]))), -1, np.float32))
+        dummy = ir.tensor(np.zeros((1, int(str(count)), 1, 1), np.float32))
         branches = {
             "then_branch": _branch("masks", graph, [n for n in graph if n in only_theirs]),
-            "else_branch": _branch("no_masks", graph, [ir.node("Constant", [], {"value": filler})]),
+            "else_branch": _branch("no_masks", graph, [ir.node("Constant", [], {"value": dummy})]),
         }
-        joined.replace_input_with(1, g.op("If", g.op("Not", g.op("Less", best, floor)), **branches))
+        last.replace_input_with(0, g.op("If", g.op("Not", g.op("Less", best, floor)), **branches))
+        output.shape = ir.Shape([batch, count, *MASK_AXES])
         return True
 
 

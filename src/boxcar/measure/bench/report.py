@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from boxcar.core.agreement import agreement
+from boxcar.core.candidates import Candidates
 from boxcar.core.errors import flag
 from boxcar.measure.bench.cell import Cell
 
@@ -93,7 +94,7 @@ class Report:
 
 def _agreement(cell: Cell, other: Cell) -> float | None:
     shared = sorted(cell.found.keys() & other.found.keys())[:_COMPARED_IMAGES]
-    return agreement((cell.found[image], other.found[image]) for image in shared)
+    return agreement((Candidates(cell.found[at]), Candidates(other.found[at])) for at in shared)
 
 
 def _words(settings: Mapping[str, Any]) -> Sequence[str]:

@@ -23,6 +23,7 @@ from boxcar.client import wire
 from boxcar.client.address import Address, Endpoints
 from boxcar.compiler.verify import export_answer
 from boxcar.core.arrays import Array
+from boxcar.core.candidates import Candidates
 from boxcar.core.cores import usable_cores
 from boxcar.core.errors import ServerError
 from boxcar.core.manifest import Device
@@ -98,7 +99,7 @@ class Trials:
             return examine(self._model, model, settings, overrides, samples).analysis
 
 
-def _one_by_one(run: Callable[[Array], Array], batch: Array) -> list[Array]:
+def _one_by_one(run: Callable[[Array], list[Candidates]], batch: Array) -> list[Candidates]:
     """Runs each image in a request of its own, as a CPU's detector needs."""
     return [run(image[None])[0] for image in batch]
 

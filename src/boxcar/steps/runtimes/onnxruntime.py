@@ -4,9 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from boxcar.core.arrays import Array
+from boxcar.core.arrays import Array, Outputs
 from boxcar.core.contract import BATCH_AXIS
 from boxcar.steps.runtimes.runtime import Runtime, feed
 
@@ -15,9 +13,11 @@ class OnnxRuntime(Runtime):
     def __init__(self, graph: Path | bytes, threads: int, precision: str = "fp32") -> None:
         self._session = onnxruntime_session(graph, threads, serving=True)
         self._inputs = {each.name for each in self._session.get_inputs()}
+        self._outputs = [each.name for each in self._session.get_outputs()]
 
-    def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Array:
-        return np.asarray(self._session.run(None, feed(self._inputs, pixels, floor, mask_floor))[0])
+    def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Outputs:
+        values = self._session.run(None, feed(self._inputs, pixels, floor, mask_floor))
+        return dict(zip(self._outputs, values, strict=True))
 
 
 def onnxruntime_session(graph: Path | bytes, threads: int, serving: bool = False) -> Any:

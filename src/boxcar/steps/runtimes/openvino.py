@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from boxcar.core.arrays import Array
-from boxcar.core.contract import PIXELS
+from boxcar.core.arrays import Array, Outputs
+from boxcar.core.contract import CANDIDATES, PIXELS, PROTOTYPES
 from boxcar.steps.runtimes.onnxruntime import OnnxRuntime
 from boxcar.steps.runtimes.runtime import Runtime, Shape, feed
 
@@ -84,7 +84,7 @@ class OpenVino(Runtime):
         runtime._prepare(expected)
         return runtime
 
-    def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Array:
+    def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Outputs:
         if self._room:
             self._count(pixels.shape)
         return self._special.get(pixels.shape, self._general)(pixels, floor, mask_floor)
@@ -143,9 +143,11 @@ class _Compiled:
     def __init__(self, model: Any) -> None:
         self._model = model
         self._inputs = {name for each in model.inputs for name in each.get_names()}
+        # OpenVINO gives a tensor the names of those that were fused into it, too.
+        self._outputs = (CANDIDATES, PROTOTYPES)[: len(model.outputs)]
         self._idle: list[Any] = []
 
-    def __call__(self, pixels: Array, floor: float, mask_floor: float) -> Array:
+    def __call__(self, pixels: Array, floor: float, mask_floor: float) -> Outputs:
         inputs = feed(self._inputs, pixels, floor, mask_floor)
         if not _HAS_RUN.is_set():
             with _FIRST_RUN:
@@ -155,13 +157,14 @@ class _Compiled:
                     return found
         return self._infer(inputs)
 
-    def _infer(self, inputs: dict[str, Array]) -> Array:
+    def _infer(self, inputs: dict[str, Array]) -> Outputs:
         try:
             request = self._idle.pop()
         except IndexError:
             request = self._model.create_infer_request()
         try:
-            return np.asarray(request.infer(inputs, share_inputs=True)[0])
+            values = request.infer(inputs, share_inputs=True).values()
+            return dict(zip(self._outputs, values, strict=True))
         finally:
             self._idle.append(request)
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from boxcar.core.arrays import Array
+from boxcar.core.arrays import Array, Outputs
+from boxcar.core.candidates import Candidates, candidates_in
 from boxcar.core.contract import FLOOR, MASK_FLOOR, PIXELS
 from boxcar.core.geometry import Resize
 
@@ -31,11 +32,15 @@ class Runtime(ABC):
         return cls(graph, threads, precision)
 
     @abstractmethod
-    def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Array:
-        """Candidates that score under `floor` may be left out, or have dummy boxes.
+    def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Outputs:
+        """The graph's outputs by name, for a batch of one image.
 
-        If they all score under `mask_floor`, the prototypes may be left out.
+        Candidates that score under `floor` may be left out, or have dummy boxes. If they all score
+        under `mask_floor`, the prototypes may be dummies.
         """
+
+    def candidates(self, pixels: Array, floor: float = 0) -> Candidates:
+        return candidates_in(self(pixels, floor), pixels)[0]
 
     def specialise(self, shape: Shape) -> None:  # noqa: B027
         """Prepares a faster form for this input shape now, if the library has one."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from boxcar.core.arrays import Array
+from boxcar.core.candidates import Candidates
 from boxcar.core.contract import BOX_COLUMNS, BOXES_TASK, TensorSpec
 from boxcar.core.detections import Detections
 from boxcar.core.geometry import Box, Geometry
@@ -35,7 +36,7 @@ class Boxes(Task):
         return suppress(rows, options.iou, options.agnostic_nms, aliases)
 
     def to_image(
-        self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Array
+        self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Candidates
     ) -> tuple[Sequence[Row], dict[str, Array]]:
         kept: list[Row] = []
         sides: list[float] = []
@@ -51,7 +52,7 @@ class Boxes(Task):
     def upright(self, candidates: Array) -> Array:
         return candidates[:, :BOX_COLUMNS]
 
-    def likeness(self, rows: Array, others: Array, sources: tuple[Array, Array]) -> Array:
+    def likeness(self, rows: Array, others: Array, sources: tuple[Candidates, Candidates]) -> Array:
         return np.ones(len(rows))
 
     def draw(

@@ -12,6 +12,7 @@ import numpy as np
 
 from boxcar.core import rle
 from boxcar.core.arrays import Array
+from boxcar.core.candidates import Candidates
 from boxcar.core.contract import BOX_COLUMNS, TensorSpec
 from boxcar.core.detections import Detections
 from boxcar.core.geometry import Box, Geometry
@@ -56,7 +57,7 @@ class Oriented(Boxes):
         return [rows[index] for index in np.flatnonzero(~beaten)]
 
     def to_image(
-        self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Array
+        self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Candidates
     ) -> tuple[Sequence[Row], dict[str, Array]]:
         rows, shapes = super().to_image(rows, geometry, options, candidates)
         corners = geometry.points_in_image(_corners(np.reshape(rows, (-1, _ANGLE + 1))))
@@ -66,7 +67,7 @@ class Oriented(Boxes):
         corners = _corners(candidates)
         return np.hstack([corners.min(axis=1), corners.max(axis=1), candidates[:, 4:BOX_COLUMNS]])
 
-    def likeness(self, rows: Array, others: Array, sources: tuple[Array, Array]) -> Array:
+    def likeness(self, rows: Array, others: Array, sources: tuple[Candidates, Candidates]) -> Array:
         pairs = zip(_corners(rows), _corners(others), strict=True)
         return np.array([_iou(first, second) for first, second in pairs])
 

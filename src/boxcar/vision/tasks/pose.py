@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from boxcar.core.arrays import Array
+from boxcar.core.candidates import Candidates
 from boxcar.core.contract import BOX_COLUMNS, TensorSpec
 from boxcar.core.detections import SEEN, Detections, is_visible
 from boxcar.core.errors import FileError
@@ -42,15 +43,15 @@ class Pose(Boxes):
         return detections.keypoints is not None
 
     def to_image(
-        self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Array
+        self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Candidates
     ) -> tuple[Sequence[Row], dict[str, Array]]:
         rows, shapes = super().to_image(rows, geometry, options, candidates)
-        points = _points(np.reshape(rows, (len(rows), candidates.shape[1])))
+        points = _points(np.reshape(rows, (len(rows), candidates.rows.shape[1])))
         points[..., :2] = geometry.points_in_image(points[..., :2])
         limits = (geometry.width, geometry.height, 1)
         return rows, shapes | {"keypoints": points.clip(0, limits).astype(np.float32)}
 
-    def likeness(self, rows: Array, others: Array, sources: tuple[Array, Array]) -> Array:
+    def likeness(self, rows: Array, others: Array, sources: tuple[Candidates, Candidates]) -> Array:
         """COCO's keypoint similarity, with the surer points counting more."""
         first, second = _points(rows), _points(others)
         areas = abs((rows[:, 2:4] - rows[:, :2]).prod(axis=1, keepdims=True)) + 1

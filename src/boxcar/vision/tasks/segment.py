@@ -11,11 +11,11 @@ import numpy as np
 
 from boxcar.core import rle
 from boxcar.core.arrays import Array
+from boxcar.core.candidates import Candidates, Prototypes
 from boxcar.core.contract import BOX_COLUMNS, TensorSpec
 from boxcar.core.detections import Detections
 from boxcar.core.geometry import Geometry
 from boxcar.core.options import Options
-from boxcar.core.prototypes import Prototypes, prototypes_in, without_prototypes
 from boxcar.vision.masks import mask_edges, outline_of, weighted
 from boxcar.vision.nms import Row
 from boxcar.vision.tasks.boxes import Boxes, box_corners, scale_to
@@ -40,12 +40,12 @@ class Segment(Boxes):
         return detections.masks is not None
 
     def to_image(
-        self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Array
+        self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Candidates
     ) -> tuple[Sequence[Row], dict[str, Array]]:
         rows, shapes = super().to_image(rows, geometry, options, candidates)
         masks = [b""] * len(rows)
         if options.masks and rows:
-            prototypes, size = prototypes_in(candidates), (geometry.width, geometry.height)
+            prototypes, size = candidates.prototypes, (geometry.width, geometry.height)
             assert prototypes is not None
             weights = np.array(rows, np.float32)[:, BOX_COLUMNS:]
             masks = [
@@ -54,19 +54,16 @@ class Segment(Boxes):
             ]
         return rows, shapes | {"masks": np.array(masks, object)}
 
-    def upright(self, candidates: Array) -> Array:
-        return super().upright(without_prototypes(candidates))
-
-    def likeness(self, rows: Array, others: Array, sources: tuple[Array, Array]) -> Array:
+    def likeness(self, rows: Array, others: Array, sources: tuple[Candidates, Candidates]) -> Array:
         """The masks' IoU within the first's box, at the prototypes' own size."""
-        first, second = map(prototypes_in, sources)
-        if first is None or second is None or first.values.shape != second.values.shape:
+        first, second = (each.prototypes for each in sources)
+        if first is None or second is None or first.planes.shape != second.planes.shape:
             return np.zeros(len(rows))
         ious = []
         for row, other in zip(rows, others, strict=True):
-            cells = _cells_under(row, first)
+            down, across = _cells_under(row, first)
             mine, theirs = (
-                weighted(prototypes.values[cells], each[BOX_COLUMNS:]) > 0
+                weighted(prototypes.planes[:, down, across], each[BOX_COLUMNS:]) > 0
                 for prototypes, each in ((first, row), (second, other))
             )
             ious.append(((mine & theirs).sum() + 1) / ((mine | theirs).sum() + 1))

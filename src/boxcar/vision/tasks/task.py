@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from boxcar.core.arrays import Array
+from boxcar.core.candidates import Candidates
 from boxcar.core.contract import TensorSpec
 from boxcar.core.detections import Detections
 from boxcar.core.geometry import Geometry
@@ -49,7 +50,7 @@ class Task(ABC):
 
     @abstractmethod
     def to_image(
-        self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Array
+        self, rows: Sequence[Row], geometry: Geometry, options: Options, candidates: Candidates
     ) -> tuple[Sequence[Row], dict[str, Array]]:
         """The first `max_detections` rows that lie in the image, and their shapes in its pixels.
 
@@ -61,7 +62,7 @@ class Task(ABC):
         """The candidates as upright boxes, scores and class ids, and nothing else."""
 
     @abstractmethod
-    def likeness(self, rows: Array, others: Array, sources: tuple[Array, Array]) -> Array:
+    def likeness(self, rows: Array, others: Array, sources: tuple[Candidates, Candidates]) -> Array:
         """From 0 to 1, how alike the task's own columns are in each row and its counterpart.
 
         `sources` are the candidates that each side is from.
