@@ -1,6 +1,7 @@
 import logging
 import os
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -148,13 +149,27 @@ def gateway(triton, tiny_model, tmp_path_factory):
         yield running
 
 
+@contextmanager
+def built_once(name, tmp_path_factory):
+    """A folder that all workers share. The first builds in it, and the others find that done."""
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    root.mkdir(exist_ok=True)
+    with locked(root):
+        yield root / "repository"
+
+
+@pytest.fixture(scope="session")
+def yolo11n_repository(shared, tmp_path_factory):
+    with built_once("yolo11n", tmp_path_factory) as root:
+        return boxcar.build(shared / "models/yolo11n.onnx", root)
+
+
 @pytest.fixture(scope="session")
 def trained_server(triton, shared, tmp_path_factory):
     """The trained nano models, named as their golden files are."""
-    base, models = tmp_path_factory.getbasetemp(), shared / "models"
-    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"
-    root.mkdir(exist_ok=True)
-    with locked(root.parent):  # the first worker builds them, and the others find them built
+    models = shared / "models"
+    with built_once("trained", tmp_path_factory) as root:
         boxcar.build(models / "nano_v8.onnx", root, name="nano_v8")
         square = {"name": "nano_v8_square", "square": True, "backend": "openvino"}
         boxcar.build(models / "nano_v8.onnx", root, **square)

@@ -18,9 +18,18 @@ from tests.support.project import CPU, FREE, ROOT
 pytestmark = pytest.mark.slow
 
 
-def test_golden_boxes_of_the_default_model(triton, shared):
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tuning, "usable_cores", lambda: 2)
+        root = boxcar.build(repository=tmp_path_factory.mktemp("default"), **CPU)
+    yield root
+    shutil.rmtree(root)
+
+
+def test_golden_boxes_of_the_default_model(triton, shared, built):
     count = None if os.environ.get("ALL_GOLDEN") else 5  # all of them take minutes
-    with boxcar.serve(**FREE, **CPU) as server:
+    with boxcar.serve(repository=built, **FREE) as server:
         assert golden_share(boxcar.Client(server.url), shared, "detr", count, 0.05, 2) >= 0.98
 
 
@@ -38,16 +47,9 @@ def test_starts_a_server_when_none_answers(triton, tmp_path):
     }
 
 
-def test_the_committed_repository_is_what_build_writes(tmp_path, monkeypatch):
+def test_the_committed_repository_is_what_build_writes(built):
     """For the default model on two cores. To refresh it, run `boxcar build` on such a machine."""
-    monkeypatch.setattr(tuning, "usable_cores", lambda: 2)
-    root = boxcar.build(repository=tmp_path / "built", size=256, **CPU)  # small, to be quick
     committed = ROOT / "model_repository"
-    tracked = [*root.glob("*/config.pbtxt"), root / "blank/1/model.py"]
-    assert {folder.name for folder in committed.iterdir()} == {
-        folder.name for folder in root.iterdir()
-    }
-    for path in tracked:
-        full_size = path.read_text().replace(": 256,", ": 800,").replace(": 427,", ": 1333,")
-        assert full_size == (committed / path.relative_to(root)).read_text()
-    shutil.rmtree(root)
+    assert {each.name for each in committed.iterdir()} == {each.name for each in built.iterdir()}
+    for path in [*built.glob("*/config.pbtxt"), built / "blank/1/model.py"]:
+        assert path.read_text() == (committed / path.relative_to(built)).read_text()

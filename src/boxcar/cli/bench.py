@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from boxcar.backends.registry import BACKENDS
 from boxcar.build.settings import BuildSettings, OptionSettings, ReadingSettings
 from boxcar.cli.flags import Command, json_flag, positive, settings_flags
 from boxcar.cli.output import log, print_json, print_table, printable, start_logging
@@ -16,7 +15,7 @@ from boxcar.core.errors import UsageError, flag, needs_extra
 from boxcar.core.options import OPTION_NAMES
 from boxcar.measure.bench import tables
 from boxcar.measure.bench.cooling import Cooling
-from boxcar.measure.bench.matrix import AXES, SERVER_AXES, Matrix
+from boxcar.measure.bench.matrix import AXES, LABELS, SERVER_AXES, Matrix
 from boxcar.measure.bench.run import JSON_FILE, Benchmark, BenchPlan
 from boxcar.measure.bench.traffic import read_images
 from boxcar.measure.probe.run import endpoints_of
@@ -36,8 +35,13 @@ def _axis(axis: str, help: str, usual: str) -> Callable[[Command], Command]:
 
 @click.command("bench")
 @click.argument("model", required=False)
-@click.option("--images", required=True, type=click.Path(exists=True, path_type=Path))
-@_axis("backend", "What runs the graph.", ",".join(each.label for each in BACKENDS))
+@click.option(
+    "--images",
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="The images to send.",
+)
+@_axis("backend", f"What runs the graph: {', '.join(LABELS)}.", "all")
 @_axis("precision", "The number formats.", "auto; with --calibration, int8 too")
 @_axis("batching", "Whether the detector batches.", "on,off")
 @_axis("max_batch", "The largest batches, with batching on.", "auto")
@@ -45,20 +49,31 @@ def _axis(axis: str, help: str, usual: str) -> Callable[[Command], Command]:
 @_axis("protocol", "How the clients call.", "http,grpc")
 @_axis("concurrency", "The numbers of clients.", "1, then 2 and 8 for each core")
 @click.option("--url", metavar="URL", help="Measure this running server, as it is.")
-@click.option("--grpc-url", metavar="URL", help="[default: port 8001, beside HTTP on 8000]")
-@_number("--seconds", 3, "S", "Roughly, for each cell.")
+@click.option(
+    "--grpc-url", metavar="URL", help="Its gRPC port.  [default: port 8001, beside HTTP on 8000]"
+)
+@_number("--seconds", 3, "S", "Roughly how long each cell takes.")
 @_number("--rounds", 1, "N", "Times to go through the matrix.", click.IntRange(1))
-@click.option("--max-p95-ms", type=positive, metavar="MS", help="The best must be within this.")
+@click.option(
+    "--max-p95-ms", type=positive, metavar="MS", help="The best cell's p95 must be within this."
+)
 @click.option(
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="For the JSON, the Markdown and the plot.  [default: bench-DATE-TIME]",
+    help="Write the report and its plot here.  [default: bench-DATE-TIME]",
 )
-@click.option("--gpu", type=int, metavar="N", help="[default: the one with most free memory]")
+@click.option(
+    "--gpu", type=int, metavar="N", help="The GPU to use.  [default: that with most free memory]"
+)
 @_number("--cool-celsius", Cooling.celsius, "N", "Between cells, wait for a GPU to reach this.")
-@_number("--cool-memory", Cooling.memory_percent, "PERCENT", "And this, between servers.")
-@_number("--cool-timeout", Cooling.timeout, "S", "But no longer than this.")
+@_number(
+    "--cool-memory",
+    Cooling.memory_percent,
+    "PERCENT",
+    "Between servers, wait for this GPU memory use.",
+)
+@_number("--cool-timeout", Cooling.timeout, "S", "Wait for the GPU no longer than this.")
 @settings_flags(
     BuildSettings,
     "settings",

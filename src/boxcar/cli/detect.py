@@ -58,17 +58,30 @@ def _path(flag: str, help: str, metavar: str = "FILE") -> Callable[[Any], Any]:
 @_path("--output-dir", "Write a JSON file for each image.", "DIR")
 @_path("--annotate", "Write pictures and videos with their boxes.", "DIR")
 @_path("--dataset", "Write the pictures and their labels, to train on.", "DIR")
-@click.option("--dataset-format", type=choice("yolo", "coco"), help="[default: yolo]")
+@click.option(
+    "--dataset-format", type=choice("yolo", "coco"), help="The dataset's format.  [default: yolo]"
+)
 @_path("--crops", "Write each object as a picture, in a folder for its class.", "DIR")
-@click.option("--every", type=click.IntRange(1), metavar="N", help="Save each Nth frame in those.")
+@click.option(
+    "--every", type=click.IntRange(1), metavar="N", help="Save only each Nth frame of a video."
+)
 @click.option("--blur", metavar="A,B", help="Hide these classes in every picture that is written.")
 @click.option(
-    "--duration", type=positive, metavar="S", help="Of a camera.  [default: until Ctrl-C]"
+    "--duration",
+    type=positive,
+    metavar="S",
+    help="Read a camera for this long.  [default: until Ctrl-C]",
 )
 @_path("--metrics", "Write counts, speed and latency.")
 @click.option("--resume", is_flag=True, help="Continue the run that wrote these outputs.")
 @concurrency_flag
-@click.option("--warmup", type=click.IntRange(0), default=0, metavar="N", help="Untimed requests.")
+@click.option(
+    "--warmup",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Leave this many images out of --metrics.",
+)
 @click.option("--preload", is_flag=True, help="Read every image before timing starts.")
 @json_flag
 def detect_command(

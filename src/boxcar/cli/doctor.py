@@ -19,7 +19,7 @@ Report = Mapping[str, Any]
 @reading_flags
 @json_flag
 def doctor_command(model: str | None, as_json: bool, settings: BuildSettings) -> int:
-    """Report on the GPUs, Triton and each backend, in a form for a bug report.
+    """Report on the GPUs, Triton and each backend.
 
     With MODEL, also serve it on each backend that is available, check its answers and time it.
     """

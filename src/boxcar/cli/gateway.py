@@ -41,7 +41,7 @@ def gateway_command(
     as_json: bool,
     **sinks: SinkSettings,
 ) -> None:
-    """Run the gateway alone, for the Triton at --url or for replicas behind it."""
+    """Run the gateway alone, for the Triton at --url."""
     triton = target.address().for_rest()
     gateway = new_gateway(gateway_settings, sinks.values(), server.host)
     try:

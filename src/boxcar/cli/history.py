@@ -20,7 +20,7 @@ _Described = dict[str, Any]
 @repository_flag
 @json_flag
 def history_command(name: str | None, repository: str, as_json: bool) -> None:
-    """List the versions of a detector, or of all: their sources, results and times live."""
+    """List a detector's versions, or every detector's."""
     store = opened(repository)
     names = [name] if name else list(store.detectors())
     if not names:

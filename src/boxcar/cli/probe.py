@@ -41,19 +41,26 @@ _file = click.Path(path_type=Path)
 @click.option(
     "--find-rate", is_flag=True, help="With --images: the highest rate within --max-p99-ms."
 )
-@click.option("--protocol", metavar="A,B", help="[default: http-json,http-binary,grpc]")
-@click.option("--connection", metavar="A,B", help="[default: kept-alive,new]")
+@click.option(
+    "--protocol", metavar="A,B", help="How to call.  [default: http-json,http-binary,grpc]"
+)
+@click.option("--connection", metavar="A,B", help="How to connect.  [default: kept-alive,new]")
 @click.option(
     "--gap", "gap_ms", metavar="MS,MS", help="Idle time before a request.  [default: 0,100]"
 )
-@click.option("--payload", metavar="A,B", help="[default: 16,100kB,2MB]")
+@click.option("--payload", metavar="A,B", help="The sizes to send.  [default: 16,100kB,2MB]")
 @click.option("--cold/--no-cold", default=True, help="Time the first request apart.")
 @click.option("--curl/--no-curl", default=True, help="Time a real curl process.")
 @click.option(
     "--rate", type=positive, metavar="N", help="Also send N a second, timed from when due."
 )
 @click.option(
-    "--seconds", type=positive, default=5, show_default=True, metavar="S", help="Of each part."
+    "--seconds",
+    type=positive,
+    default=5,
+    show_default=True,
+    metavar="S",
+    help="The time for each part.",
 )
 @plot_flag
 @click.option(
@@ -68,7 +75,7 @@ _file = click.Path(path_type=Path)
     default=regression.TOLERANCE,
     show_default=True,
     metavar="X",
-    help="Slowdown allowed.",
+    help="The slowdown that --check allows.",
 )
 @click.option("--max-p50-ms", type=positive, metavar="MS", help="Exit 1 above this median.")
 @click.option("--max-p99-ms", type=positive, metavar="MS", help="Exit 1 above this p99.")

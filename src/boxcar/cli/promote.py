@@ -30,23 +30,34 @@ def _between(low: float, high: float) -> Any:
 @click.command("promote")
 @click.argument("name")
 @repository_flag
-@click.option("--images", type=_existing, metavar="DIR", help="To compare answers and latency on.")
-@click.option("--annotations", type=_existing, metavar="FILE", help="Theirs, to compare AP.")
+@click.option(
+    "--images", type=_existing, metavar="DIR", help="Compare answers and latency on these."
+)
+@click.option(
+    "--annotations", type=_existing, metavar="FILE", help="The images' labels, to compare AP."
+)
 @click.option("--labels", type=_existing, metavar="FILE", help="Class names for YOLO labels.")
 @click.option(
     "--max-ap-loss",
     type=_between(-100, 100),
     metavar="POINTS",
-    help=f"[default: {USUAL_AP_LOSS:g}]",
+    help=f"The most AP that may be lost.  [default: {USUAL_AP_LOSS:g}]",
 )
 @click.option(
     "--min-agreement",
     type=_between(0, 1),
     metavar="0..1",
-    help=f"[default: {USUAL_AGREEMENT:g}, and none with --annotations]",
+    help=f"The least agreement.  [default: {USUAL_AGREEMENT:g}, and none with --annotations]",
 )
-@click.option("--max-slowdown", type=positive, metavar="X", help="Of latency.  [default: none]")
-@click.option("--allow-class-changes", is_flag=True, help="Lost or renumbered ones, or a new task.")
+@click.option(
+    "--max-slowdown",
+    type=positive,
+    metavar="X",
+    help="The most that latency may grow.  [default: none]",
+)
+@click.option(
+    "--allow-class-changes", is_flag=True, help="Allow lost or renumbered classes, or a new task."
+)
 @click.option("--on-server", is_flag=True, help="Compare on the running server, not a private one.")
 @click.option("--dry-run", is_flag=True, help="Compare, and leave it staged.")
 @wait_flags
@@ -60,7 +71,7 @@ def promote_command(
     as_json: bool,
     **flags: Any,
 ) -> int:
-    """Make a staged version live, unless it is worse than the live one."""
+    """Make a staged version live, unless it is worse."""
     start_logging()
     store = opened(repository)
     from boxcar.batch.promotion.run import PromotionPlan, compare

@@ -46,7 +46,7 @@ def build_command(
     settings: BuildSettings,
     as_json: bool,
 ) -> None:
-    """Write a detector into a model repository, for any Triton to load.
+    """Write a detector into a model repository.
 
     MODEL is an ONNX file, or hf:OWNER/REPO[/FILE]. Without one, DETR-ResNet-50 is downloaded.
     The serving settings and default options that were chosen for the live version are kept.
@@ -79,7 +79,7 @@ def configure_command(
     settings: ServingSettings,
     as_json: bool,
 ) -> None:
-    """Change a built detector's serving settings or default options, as a new version."""
+    """Change a detector's settings, as a new version."""
     start_logging()
     store = opened(repository)
     from boxcar.build.configuring import configure
@@ -93,7 +93,7 @@ def configure_command(
 @repository_flag
 @json_flag
 def upgrade_command(repository: str, as_json: bool) -> None:
-    """Give a repository this boxcar's step code, for a bare Triton to run.
+    """Bring a repository up to date, for a bare Triton.
 
     `boxcar serve` needs no upgrade, as it always runs its own steps.
     """
@@ -118,7 +118,7 @@ def upgrade_command(repository: str, as_json: bool) -> None:
 def rollback_command(
     name: str, repository: str, to: int | None, waiting: Waiting, as_json: bool
 ) -> None:
-    """Go back to a version of a detector that was live. A running server follows."""
+    """Go back to a version that was live. A running server follows."""
     start_logging()
     store = opened(repository)
     version = store.roll_back(name, to)
@@ -131,7 +131,7 @@ def rollback_command(
 @repository_flag
 @json_flag
 def remove_command(name: str, repository: str, as_json: bool) -> None:
-    """Delete a detector, with all its versions, from a repository.
+    """Delete a detector, with all its versions.
 
     NAME.staged withdraws only the staged version.
     """

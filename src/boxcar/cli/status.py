@@ -17,7 +17,7 @@ _CHECK_SECONDS = 60
 @click.option("--check", is_flag=True, help="Also run an image through every detector, or fail.")
 @json_flag
 def status_command(target: Target, check: bool, as_json: bool) -> None:
-    """Show a server's models, versions, precisions, batch sizes and mean times."""
+    """Show a server's models, and how each fares."""
     address = target.address().for_rest()
     models = with_waiting(address, [with_engine(address, each) for each in server_status(address)])
     if check:

@@ -36,14 +36,16 @@ def plans_of(graph, manifest, folder):
     return sizes
 
 
+@pytest.mark.parametrize("precision", ["fp16", thorough("fp32")])
 @pytest.mark.parametrize("family", sorted(FAMILIES.keys() - tiny.TENSORRT_OBSTACLES.keys()))
-def test_every_family_builds(family, for_tensorrt, tmp_path):
+def test_every_family_builds(family, precision, for_tensorrt, tmp_path):
     graph, manifest = for_tensorrt(tiny.FAMILY_MODELS[family](tmp_path / "m.onnx"))
-    assert (manifest.backend, manifest.batching.max_batch) == (
-        "tensorrt",
-        1 if family == "scrfd" else 16,
-    )
-    assert list(plans_of(graph, manifest, tmp_path)) == ["FP16", "FP32"]
+    max_batch = 1 if family == "scrfd" else 16
+    assert (manifest.backend, manifest.batching.max_batch) == ("tensorrt", max_batch)
+    engines = {each.precision: each for each in engines_for("TensorRT", manifest.precision, "fp32")}
+    assert list(engines) == ["fp16", "fp32"]
+    build_plan(graph, max_batch, ANY_GPU, engines[precision], tmp_path)
+    assert (tmp_path / "model.plan").stat().st_size
 
 
 def test_trained_models_build(trained, tmp_path):

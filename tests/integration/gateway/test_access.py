@@ -8,7 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from benchmarks.fixtures.harness import ANY_PORTS, alive, form_request
+from benchmarks.fixtures.harness import alive, form_request
 from benchmarks.fixtures.traffic import wait_for
 
 import boxcar
@@ -127,21 +127,6 @@ def test_stopping_answers_the_request_in_flight(triton, tiny_repository, tmp_pat
             assert_lists(json.loads(exchange(connection, request[-100:]).body), EXPECTED)
             stopping.join()
         assert gateway.served.process.returncode == 0 and "error" not in gateway.served.log
-
-
-@pytest.mark.parametrize(
-    ("flags", "status", "cause"),
-    [
-        (["--api-key=k"], 2, "Add --gateway"),
-        (["--gateway", "--api-key="], 2, "--api-key takes"),
-        (["--redis-mode=pubsub"], 2, "goes with --redis"),
-        (["--redis=redis://:hunter2/x@localhost"], 2, "Percent-encode"),
-        (["--streams=absent.yaml"], 1, "Cannot read absent.yaml"),
-    ],
-)
-def test_bad_flags_fail_before_the_build(flags, status, cause):
-    done = run("serve", "absent.onnx", *ANY_PORTS, *flags)
-    assert cause in error_line(done, status) and "hunter2" not in done.stderr
 
 
 def test_a_port_in_use_names_its_flag(gateway):

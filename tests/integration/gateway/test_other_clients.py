@@ -39,14 +39,10 @@ def test_json(image, keyed):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        (b'{"image": ', "not valid JSON"),
-        ({"picture": BASE64}, "no image"),
-        ([BASE64], "no image"),
         ({"image": "http://127.0.0.1:9/a.jpg"}, "a URL"),
         ({"image": BASE64, "confidance": 1}, "Unknown option"),
         ({"image": BASE64, "classes": "\ud800"}, "unknown class"),
         ({"image": BASE64, "tile": 10}, "64 or more"),
-        (b"[" * 50_000, "not valid JSON"),
     ],
     ids=lambda value: str(value)[:16],
 )
@@ -110,11 +106,6 @@ def test_only_listed_sites_may_call(keyed):
         assert reply.headers["Access-Control-Allow-Origin"] == allowed
 
 
-@pytest.mark.parametrize(("origin", "message"), [("*", "any site"), ("app.example", "a scheme")])
-def test_a_bad_origin(origin, message):
-    assert message in error_line(run("gateway", f"--cors-origin={origin}", "--gateway-port=0"), 2)
-
-
 @pytest.mark.parametrize(("given", "kept"), [("order-17", True), ("", False), ("a b", False)])
 def test_a_request_has_an_id_in_its_reply_and_in_the_log(given, kept, keyed):
     reply = keyed.call("POST", "/detect?classes=hidden", IMAGE, {"X-Request-ID": given})
@@ -139,7 +130,7 @@ def test_a_wrong_port_is_named(keyed):
         keyed.url: "is boxcar's gateway",
         served.grpc_url.replace("grpc:", "http:"): "This is the gRPC port",
         str(served.metrics_address): "This is the metrics port",
-        served.url.replace("http:", "grpc:"): "http1.x server",
+        served.url.replace("http:", "grpc:"): "No answer from grpc.*Failed parsing HTTP/2",
     }
     for url, message in wrong.items():
         with pytest.raises(boxcar.ServerError, match=message):

@@ -24,6 +24,7 @@ from boxcar.client.statistics import totals_of
 from boxcar.client.wire.tensors import detections_in
 
 from tests.support.in_process import run
+from tests.support.project import thorough
 from tests.support.scenes import EXPECTED, assert_finds, encoded, oriented, scene
 
 INFER = "/v2/models/detect/infer"
@@ -134,7 +135,8 @@ def test_status(server, client, photo):
     assert "mean batch" in run("status", "--url", server.url).stdout
 
 
-def test_a_photo_in_every_format_and_orientation(trained_server, shared):
+@pytest.mark.parametrize("orientations", [[1, 6], thorough([2, 3, 4, 5, 7, 8])])
+def test_a_photo_in_every_format_and_orientation(orientations, trained_server, shared):
     client = boxcar.Client(trained_server.url, "nano_v8")
     photo = Image.open(shared / "data/coco/images/000000000139.jpg")
     lossless = {"PNG": {}, "TIFF": {}, "WEBP": {"lossless": True, "method": 0}}
@@ -144,7 +146,7 @@ def test_a_photo_in_every_format_and_orientation(trained_server, shared):
     files = [
         (name, oriented(photo, n, name, **options))
         for name, options in (lossless | lossy).items()
-        for n in range(1, 9)
+        for n in orientations
     ]
     for name, data in [*files, ("BMP", encoded(photo, "BMP")), ("GIF", encoded(photo, "GIF"))]:
         # Saving with loss changes the picture, so there the clean one is what Pillow reads back.

@@ -19,8 +19,10 @@ def test_golden_boxes(name, trained_server, shared):
     )
 
 
-def test_yolo11n_on_its_tuned_path_with_a_camera(triton, shared, rtsp, redis, tmp_path):
-    root = boxcar.build(shared / "models/yolo11n.onnx", tmp_path / "r")
+def test_yolo11n_on_its_tuned_path_with_a_camera(
+    triton, yolo11n_repository, shared, rtsp, redis, tmp_path
+):
+    root = yolo11n_repository
     graph = onnx.load(root / "detect_detector/1/model.onnx").graph
     assert [each.name for each in graph.input] == ["pixels", "boxcar_floor"]  # its lazy box branch
     dense = ("/model.23/dfl/Softmax", "/model.23/Concat", "/model.23/Concat_6")

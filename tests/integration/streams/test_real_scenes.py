@@ -15,9 +15,9 @@ import boxcar
 
 from tests.support.gateways import gateway_on
 from tests.support.in_process import run
-from tests.support.project import FREE
+from tests.support.project import FREE, thorough
 
-pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("triton")]
+pytestmark = pytest.mark.usefixtures("triton")
 
 VISITS = [7, 19, 24, 44, 52, 69, 76, 86, 93, 119, 124, 135]
 TABLE = {"polygon": [[0.4, 0.1], [0.8, 0.1], [0.8, 1], [0.4, 1]], "classes": ["person"]}
@@ -25,11 +25,6 @@ SETTINGS = {
     "visits": {"zones": {"table": TABLE}},
     "cars": {"lines": {"middle": {"points": [[0, 0.5], [1, 0.5]]}}},
 }
-
-
-@pytest.fixture(scope="module")
-def repository(shared, tmp_path_factory):
-    return boxcar.build(shared / "models/yolo11n.onnx", tmp_path_factory.mktemp("yolo11n"))
 
 
 def recoded(source, target, step=1, still_frames=0):
@@ -55,25 +50,26 @@ def assert_right(name, timed):
     print(name, [round(seconds, 1) for seconds, _ in timed])
 
 
-@pytest.mark.parametrize("step", [1, 5])
+@pytest.mark.parametrize("step", [thorough(1), 5])
 @pytest.mark.parametrize("name", SETTINGS)
-def test_a_recording(repository, shared, name, step, tmp_path):
+def test_a_recording(yolo11n_repository, shared, name, step, tmp_path):
     video = shared / f"data/video/{name}.mp4"
     video = recoded(video, tmp_path / "few.mp4", step) if step > 1 else video
     (tmp_path / "s.yaml").write_text(
         json.dumps([{"id": "a", "source": str(video)} | SETTINGS[name]])
     )
-    with boxcar.serve(repository=repository, **FREE) as server:
+    with boxcar.serve(repository=yolo11n_repository, **FREE) as server:
         done = run("detect", video, "--streams", tmp_path / "s.yaml", "--url", server.url, "--json")
     records = json.loads(done.stdout)
     assert_right(name, [(record["time"], each) for record in records for each in record["events"]])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "fps", "seconds", "outage"), [("visits", 10, 139, 40), ("cars", 12.5, 16, 0)]
 )
 def test_a_camera_while_the_broker_is_away_for_20_s(
-    repository, shared, rtsp, name, fps, seconds, outage, tmp_path
+    yolo11n_repository, shared, rtsp, name, fps, seconds, outage, tmp_path
 ):
     lead = 4  # seconds, in which the stream connects
     video = recoded(shared / f"data/video/{name}.mp4", tmp_path / "a.mp4", 1, round(lead * fps))
@@ -83,7 +79,7 @@ def test_a_camera_while_the_broker_is_away_for_20_s(
         broker.subscribed() as heard,
         webhook_receiver() as receiver,
         gateway_on(
-            repository,
+            yolo11n_repository,
             f"--mqtt={broker.url()}",
             f"--webhook={receiver.url}",
             f"--streams-overlay={tmp_path}/changes.json",

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import hmac
 import subprocess
-from dataclasses import replace
 
 import pytest
 from benchmarks.fixtures.cameras import USER
@@ -46,16 +45,16 @@ def test_mqtt_over_tls_with_a_login(program, tmp_path):
     with Mosquitto(certificate=pem) as broker, broker.subscribed() as heard:
         settings = MqttSettings(url=broker.url(), prefix="site/", certificate=pem)
         for protocol in ("5", "3.1.1"):
-            assert deliver(replace(settings, protocol=protocol), [MESSAGE]) == [[None]]
+            assert deliver(settings.updated(protocol=protocol), [MESSAGE]) == [[None]]
         expected = {
             "site/status": ["online", "offline"] * 2,
             "site/gate/events": [MESSAGE.text] * 2,
         }
         wait_for(lambda: heard == expected, 10)
         with pytest.raises(SinkUnavailableError, match="certificate verify failed"):
-            deliver(replace(settings, certificate=None), [])
+            deliver(settings.updated(certificate=None), [])
         with pytest.raises(SinkUnavailableError, match=r"Not authorized\. Check the login"):
-            deliver(replace(settings, url=broker.url("wrong")), [])
+            deliver(settings.updated(url=broker.url("wrong")), [])
 
 
 def test_what_the_broker_will_never_take_holds_up_nothing(program, tmp_path):

@@ -1,12 +1,14 @@
 """Trained segmentation, pose and oriented-box models give what Ultralytics gives."""
 
 import json
+import shutil
 
 import numpy as np
 import onnx
 import pytest
 from benchmarks.fixtures.harness import Served
 from benchmarks.fixtures.matching import shapes_agreement
+from faster_coco_eval import COCO, COCOeval_faster
 from PIL import Image
 
 import boxcar
@@ -15,7 +17,7 @@ from boxcar.repository.store import Repository
 from boxcar.vision.decode import decode
 
 from tests.support.in_process import run
-from tests.support.project import thorough
+from tests.support.project import FREE, thorough
 from tests.support.scenes import encoded, oriented
 
 pytestmark = pytest.mark.slow
@@ -63,6 +65,43 @@ def test_average_precision(name, annotations, metric, expected, served, shared):
     done = run("eval", "--url", served.url, "--model", name, *flags, "--json")
     (result,) = json.loads(done.stdout)["models"]
     assert (result["metric"], result["AP"]) == (metric, pytest.approx(expected, abs=0.3))
+
+
+@pytest.fixture(scope="module")
+def golden_mask_ap(shared):
+    """That of Ultralytics' own masks, which go down to a score of 0.2."""
+    truth = COCO(str(shared / "data/coco/instances_masks.json"))
+    golden = json.loads((shared / "golden/yolov8n_seg.json").read_text())
+    ids = {each["name"]: each["id"] for each in truth.cats.values()}
+    found = [
+        {"image_id": image["id"], "category_id": ids[label], "score": score}
+        | {"segmentation": {"size": [image["height"], image["width"]], "counts": counts}}
+        for image in truth.imgs.values()
+        for label, score, *_, counts in golden[image["file_name"]]
+    ]
+    evaluation = COCOeval_faster(truth, truth.loadRes(found), "segm")
+    evaluation.run()
+    return 100 * evaluation.stats[0]
+
+
+def mask_ap(url, name, shared):
+    coco = shared / "data/coco"
+    flags = ("--annotations", coco / "instances_masks.json", "--images", coco / "images")
+    done = run("eval", "--url", url, "--model", name, *flags, "--confidence=0.2", "--json")
+    return json.loads(done.stdout)["models"][0]["AP"]
+
+
+def test_mask_ap_of_the_surer_objects(served, shared, golden_mask_ap):
+    assert golden_mask_ap > 15
+    assert mask_ap(served.url, "yolov8n_seg", shared) == pytest.approx(golden_mask_ap, abs=0.1)
+
+
+def test_int8_from_sixteen_photos_loses_at_most_one_point(triton, shared, golden_mask_ap, tmp_path):
+    for photo in sorted((shared / "data/calibration").glob("*.jpg"))[:16]:
+        shutil.copy(photo, tmp_path)
+    int8 = {"precision": "int8", "calibration": tmp_path}
+    with boxcar.serve(shared / "models/yolov8n_seg.onnx", **int8, **FREE) as server:
+        assert mask_ap(server.url, "detect", shared) >= golden_mask_ap - 1
 
 
 @pytest.mark.parametrize("name", MODELS)

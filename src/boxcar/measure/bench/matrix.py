@@ -15,6 +15,7 @@ from boxcar.core.manifest import PRECISIONS
 
 AUTO = "auto"
 _BACKENDS = {backend.label: backend for backend in BACKENDS}
+LABELS = tuple(_BACKENDS)
 SERVER_AXES = ("backend", "precision", "batching", "max_batch", "instances")
 _WORDS = {
     "backend": (AUTO, *_BACKENDS),
