@@ -1,7 +1,12 @@
 """Serves each model that benchmarks/exporters made, and compares it with its exporter.
 
 Each is recognised without flags. It is then served again with red and blue swapped, which must
-fail the same comparison: otherwise the comparison proves nothing.
+fail the same comparison: otherwise the comparison proves nothing. To make the models:
+
+\b
+  python3 -m venv exporters && exporters/bin/pip install -r benchmarks/exporters/requirements.txt
+  exporters/bin/python benchmarks/exporters/export.py COCO_IMAGES exports
+  exporters/bin/python benchmarks/exporters/published.py COCO_IMAGES exports scrfd scrfd.onnx
 """
 
 import json
