@@ -82,14 +82,14 @@ def own_repository(tiny_repository, tmp_path):
     return Path(shutil.copytree(tiny_repository, tmp_path / "repository"))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(triton, tiny_repository):
-    """Shared, so tests must leave it as they found it."""
+    """A file's tests share it, and leave it as they found it. An idle one would slow the rest."""
     with Served("--repository", tiny_repository) as served:
         yield served
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def client(server):
     with boxcar.Client(server.url) as connected:
         yield connected
@@ -137,7 +137,7 @@ def rtsp(program):
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def gateway(triton, tiny_model, tmp_path_factory):
     """With no key and no streams, and a second detector whose labels would be markup."""
     folder = tmp_path_factory.mktemp("gateway")
@@ -165,7 +165,7 @@ def yolo11n_repository(shared, tmp_path_factory):
         return boxcar.build(shared / "models/yolo11n.onnx", root)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def trained_server(triton, shared, tmp_path_factory):
     """The trained nano models, named as their golden files are."""
     models = shared / "models"

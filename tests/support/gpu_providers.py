@@ -37,6 +37,9 @@ class GpuSession:
     def get_providers(self):
         return [*self.providers, CPU]
 
+    def get_outputs(self):
+        return self.session.get_outputs()
+
     def disable_fallback(self):
         pass
 

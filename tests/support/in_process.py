@@ -13,6 +13,7 @@ from boxcar.build.settings import BuildSettings
 from boxcar.core.detections import detections_from
 from boxcar.repository.store import Repository
 
+from tests.support.forked import run_forked
 from tests.support.scenes import NAMES
 
 
@@ -52,9 +53,13 @@ def detect(root, image, name="detect", **parameters):
 
 
 def run(*arguments, python=sys.executable, **options):
-    """The command line, as a user runs it."""
-    command = [python, "-m", "boxcar", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, **{"text": True, "timeout": 240} | options)
+    """The command line, as a user runs it. It gets a new interpreter if the options need one."""
+    arguments, options = list(map(str, arguments)), {"timeout": 240} | options
+    if python == sys.executable and options.keys() <= {"cwd", "timeout"}:
+        done = run_forked(arguments, **options)
+    else:
+        command = [python, "-m", "boxcar", *arguments]
+        done = subprocess.run(command, capture_output=True, **{"text": True} | options)
     assert "Traceback" not in str(done.stderr), done.stderr
     return done
 

@@ -12,6 +12,7 @@ from boxcar.backends.tensorrt.plans import provide_plan
 
 from tests.support.emulated_fp16 import emulated
 from tests.support.gpu_machines import ANY_GPU
+from tests.support.project import thorough
 
 pytestmark = pytest.mark.usefixtures("real_builder")
 
@@ -80,7 +81,7 @@ def test_nothing_is_served_or_kept_when_every_plan_fails(server, tmp_path):
     assert not list(tmp_path.glob("cache/engines/*/*"))
 
 
-@pytest.mark.parametrize("name", ["files/model.plan", "receipt.json"])
+@pytest.mark.parametrize("name", ["files/model.plan", thorough("receipt.json")])
 def test_a_damaged_cache_is_built_again(name, server, log):
     server.start()
     server.cached(name).write_bytes(server.cached(name).read_bytes()[:-9])

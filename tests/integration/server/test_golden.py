@@ -1,6 +1,7 @@
 """Trained models give the boxes that their families' own code gives."""
 
 import json
+import os
 
 import onnx
 import pytest
@@ -11,11 +12,14 @@ import boxcar
 from tests.support.gateways import serving
 from tests.support.golden import golden_share
 
+IMAGES = None if os.environ.get("ALL_GOLDEN") else 60
+
 
 @pytest.mark.parametrize("name", ["nano_v8", "nano_v8_square", "yolox_nano"])
 def test_golden_boxes(name, trained_server, shared):
     assert (
-        golden_share(boxcar.Client(trained_server.url, name), shared, name, None, 0.01, 0.5) >= 0.99
+        golden_share(boxcar.Client(trained_server.url, name), shared, name, IMAGES, 0.01, 0.5)
+        >= 0.99
     )
 
 
@@ -33,5 +37,5 @@ def test_yolo11n_on_its_tuned_path_with_a_camera(
         serving(root, tmp_path, streams, f"--redis={redis.url}") as gateway,
     ):
         client = boxcar.Client(gateway.served.url)
-        assert golden_share(client, shared, "yolo11n", None, 0.01, 0.5) >= 0.99
+        assert golden_share(client, shared, "yolo11n", IMAGES, 0.01, 0.5) >= 0.99
         wait_for(lambda: '"person"' in json.dumps(redis.events("door")))

@@ -27,7 +27,7 @@ class Site(NamedTuple):
 
 @pytest.fixture
 def site(triton, tiny_repository, rtsp, redis, video, tmp_path):
-    """Two cameras that run, and one with a wrong password."""
+    """Two cameras that run, and one with a wrong password, which is named as the cause."""
     streams = [
         {"id": "gate", "source": rtsp.url("gate", "${PASS}"), "metadata": PLACE},
         {"id": "yard", "source": rtsp.url("yard"), "options": {"classes": ["blue"]}, **ZONE},
@@ -42,6 +42,7 @@ def site(triton, tiny_repository, rtsp, redis, video, tmp_path):
         )
         for name in cameras:
             wait_for_more(gateway, name)
+        wait_for(lambda: "401" in (gateway.status("locked")["error"] or ""))
         reconnects = gateway.status("gate")["reconnects"]
         yield Site(gateway, cameras)
 
@@ -76,11 +77,6 @@ def test_an_event_describes_its_frame(site, redis):
         **{"width": 256, "height": 256, "position": None},
         "metadata": PLACE | {"admin": "http://***@h/"},
     }
-
-
-def test_a_wrong_password_is_named_as_the_cause(site):
-    wait_for(lambda: site.gateway.status("locked")["error"])
-    assert "401" in site.gateway.status("locked")["error"]
 
 
 def test_a_camera_dies_and_returns_at_another_size(site, rtsp, redis, tmp_path):

@@ -50,8 +50,10 @@ def assert_right(name, timed):
     print(name, [round(seconds, 1) for seconds, _ in timed])
 
 
-@pytest.mark.parametrize("step", [thorough(1), 5])
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [("visits", 5), thorough("visits", 1), thorough("cars", 5), thorough("cars", 1)],
+)
 def test_a_recording(yolo11n_repository, shared, name, step, tmp_path):
     video = shared / f"data/video/{name}.mp4"
     video = recoded(video, tmp_path / "few.mp4", step) if step > 1 else video
