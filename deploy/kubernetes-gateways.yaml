@@ -46,7 +46,7 @@ spec:
       volumes:
         - name: streams
           configMap: {name: boxcar-streams}
-  volumeClaimTemplates: # each one's overlay, snapshots and collected frames
+  volumeClaimTemplates: # each one's overlay, event store, snapshots and collected frames
     - metadata: {name: cache}
       spec:
         accessModes: [ReadWriteOnce]

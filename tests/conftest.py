@@ -165,6 +165,13 @@ def yolo11n_repository(shared, tmp_path_factory):
         return boxcar.build(shared / "models/yolo11n.onnx", root)
 
 
+@pytest.fixture(scope="session")
+def nano_repository(shared, tmp_path_factory):
+    """A trained detector that is as quick as can be."""
+    with built_once("nano", tmp_path_factory) as root:
+        return boxcar.build(shared / "models/nano_v8.onnx", root, size=256, backend="onnxruntime")
+
+
 @pytest.fixture(scope="module")
 def trained_server(triton, shared, tmp_path_factory):
     """The trained nano models, named as their golden files are."""

@@ -27,6 +27,8 @@ from benchmarks.fixtures.recordings import change, statuses, streaming
 from benchmarks.fixtures.traffic import wait_for
 from boxcar.client.asynchronous import Description
 from boxcar.streams.detector_access import Answer
+from boxcar.streams.event_store.retention import Retention
+from boxcar.streams.event_store.store import EventStore
 from boxcar.streams.intake import Taken
 from boxcar.streams.publisher import Publisher
 from boxcar.streams.reporter import Outputs, Reporter, Result
@@ -106,8 +108,10 @@ async def follow_memory(
     quota = 16 * 2**20
     snapshots = Snapshots(Folder(video.with_name("snapshots"), quota))
     collected = TrainingFrames(Folder(video.with_name("collected"), quota))
+    publisher = Publisher([], EventStore(video.with_name("events.sqlite3"), Retention(1, quota)))
+    await publisher.open()
     reporter = Reporter(
-        Stream.of(given, Source.of_network), Outputs(Publisher([]), snapshots, collected)
+        Stream.of(given, Source.of_network), Outputs(publisher, snapshots, collected)
     )
     thresholds = reporter.pipeline.thresholds(description)
     assert thresholds is not None
@@ -122,6 +126,7 @@ async def follow_memory(
             visits = reporter.status()["zones"]["left"]["entered"]
             mebibytes = psutil.Process().memory_info().rss / 2**20
             click.echo(f"{number + 1} frames, {visits} visits: {mebibytes:.1f} MiB")
+    await publisher.close()
 
 
 @click.command(help=__doc__)

@@ -64,6 +64,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Events of {{ $labels.stream }} do not reach {{ $labels.cause }}."
+      - alert: BoxcarStoreFails
+        expr: boxcar_store_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The event store is not being written. Its disk may be full."
       - alert: BoxcarScoresDrift
         expr: >-
           abs(

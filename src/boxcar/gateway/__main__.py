@@ -20,6 +20,8 @@ from boxcar.gateway.app import Connection, make_app
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.process import Setup
 from boxcar.ingress.peers import Peers
+from boxcar.streams.event_store.retention import Retention
+from boxcar.streams.event_store.store import EventStore
 from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import Overlay
 from boxcar.streams.publisher import Publisher
@@ -50,9 +52,12 @@ async def _serve(setup: Setup, listener: socket.socket, orphaned: threading.Even
     with suppress(OSError):
         overlay.remove_leftovers()
     async with Detectors(setup.triton, setup.is_remote) as detectors:
-        publisher = Publisher([sink.open(setup.replica) for sink in setup.sinks])
+        retention = Retention(setup.settings.events_days, setup.settings.events_quota * 2**20)
+        sinks = [sink.open(setup.replica) for sink in setup.sinks]
+        publisher = Publisher(sinks, EventStore(setup.event_store, retention))
         stores = Snapshots(setup.snapshots), TrainingFrames(setup.training_frames)
         streams = Streams(overlay, detectors, Outputs(publisher, *stores), setup.replica)
+        await streams.start()
         peers = Peers()
         config = uvicorn.Config(
             make_app(setup.settings, detectors, streams),
@@ -68,7 +73,9 @@ async def _serve(setup: Setup, listener: socket.socket, orphaned: threading.Even
         )
         server = uvicorn.Server(config)
         serving = asyncio.create_task(server.serve([listener]))
-        while not (orphaned.is_set() or serving.done() or server.should_exit):
+        while not (
+            orphaned.is_set() or serving.done() or server.should_exit or publisher.has_crashed
+        ):
             if server.started:
                 _tell_supervisor("")
             peers.time_out()

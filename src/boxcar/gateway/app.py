@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
@@ -28,6 +28,8 @@ from boxcar.gateway.detect_handler import ANSWER_HEADERS, DetectHandler
 from boxcar.gateway.detect_routes import detect_routes
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.guard import Guard
+from boxcar.gateway.history_routes import history_routes
+from boxcar.gateway.parameters import refuse_unknown_parameters
 from boxcar.gateway.replies import error_reply, reply_for
 from boxcar.gateway.settings import GatewaySettings
 from boxcar.gateway.stream_routes import stream_routes
@@ -47,12 +49,14 @@ def make_app(settings: GatewaySettings, detectors: Detectors, streams: Streams) 
         version=version("boxcar"),
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},
+        dependencies=[Depends(refuse_unknown_parameters)],
     )
     uploads = Uploads()
     handler = DetectHandler(detectors)
     app.include_router(detect_routes(detectors, handler, uploads))
     app.include_router(deepstack_routes(handler, uploads, settings.api_key))
     app.include_router(stream_routes(streams, detectors, uploads, settings.may_edit))
+    app.include_router(history_routes(streams))
     openapi.complete(app)
     for kind in (BoxcarError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, reply_for)
@@ -60,7 +64,7 @@ def make_app(settings: GatewaySettings, detectors: Detectors, streams: Streams) 
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
-        return error_reply(400, f"{first['loc'][-1]}: {first['msg']}.")
+        return error_reply(400, f"{first['loc'][1]}: {first['msg']}.")
 
     html = (_PAGE / "index.html").read_text(encoding="utf-8")
     marks = " data-keyed" * bool(settings.api_key) + " data-editable" * settings.may_edit
@@ -78,7 +82,7 @@ def make_app(settings: GatewaySettings, detectors: Detectors, streams: Streams) 
             settings.cors_origin,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=[*ANSWER_HEADERS, ID_HEADER, "Retry-After"],
+            expose_headers=[*ANSWER_HEADERS, ID_HEADER, "Retry-After", "ETag", "Link"],
         )
     return AccessLog(guarded, detectors.latencies, settings.access_log)
 

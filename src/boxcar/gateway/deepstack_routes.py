@@ -14,6 +14,7 @@ from boxcar.gateway import openapi
 from boxcar.gateway.detect_handler import DetectHandler, options_in
 from boxcar.gateway.detectors import Detector
 from boxcar.gateway.guard import DEEPSTACK
+from boxcar.gateway.parameters import reads_options
 from boxcar.gateway.replies import json_reply, outcome_of
 from boxcar.gateway.upload import Uploads
 
@@ -64,11 +65,13 @@ def deepstack_routes(handler: DetectHandler, known: Uploads, key: str | None) ->
             return json_reply({"success": False, "error": message}, status, headers)
 
     @router.post(f"{DEEPSTACK}detection", **openapi.DEEPSTACK)
+    @reads_options
     async def deepstack(request: Request) -> Response:
         """As DeepStack answers, from the only detector or the one named detect."""
         return await answer(request, None)
 
     @router.post(f"{DEEPSTACK}custom/{{name}}", **openapi.DEEPSTACK)
+    @reads_options
     async def deepstack_with_model(request: Request, name: str) -> Response:
         """The same, from the named detector."""
         return await answer(request, name)

@@ -12,6 +12,7 @@ from boxcar.core.errors import RequestError, quoted
 from boxcar.gateway import openapi
 from boxcar.gateway.detect_handler import DetectHandler, options_in
 from boxcar.gateway.detectors import Detectors
+from boxcar.gateway.parameters import reads_options
 from boxcar.gateway.replies import RETRY, json_reply
 from boxcar.gateway.upload import Uploads
 
@@ -36,11 +37,13 @@ def detect_routes(detectors: Detectors, handler: DetectHandler, uploads: Uploads
             return Response(picture, headers=headers, media_type=f"image/{wanted}")
 
     @router.post("/detect", **openapi.DETECT)
+    @reads_options
     async def detect(request: Request) -> Response:
         """The objects in one image, best first, from the only detector or the one named detect."""
         return await answer(request, None)
 
     @router.post("/models/{name}/detect", **openapi.DETECT)
+    @reads_options
     async def detect_with_model(request: Request, name: str) -> Response:
         """The same, from the named detector."""
         return await answer(request, name)

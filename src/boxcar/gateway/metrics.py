@@ -30,6 +30,7 @@ _SERIES = {
 class _Snapshot:
     def __init__(self, streams: Streams) -> None:
         self._outboxes = streams.outputs.publisher.outboxes
+        self._store = streams.outputs.publisher.store
         self._statuses: dict[str, dict[str, Any]] = {
             name: runner.reporter.status() | {"up": runner.tally.up}
             for name, runner in streams.runners.items()
@@ -44,12 +45,23 @@ class _Snapshot:
             yield family
         yield from self._by_cause()
         yield from self._by_place()
+        yield from self._of_store()
         for outbox in self._outboxes:
             prefix = f"boxcar_{outbox.sink.name}"
             yield GaugeMetricFamily(f"{prefix}_up", "1 while it answers", outbox.error is None)
             yield GaugeMetricFamily(f"{prefix}_buffered", "Events waiting", outbox.buffered)
             yield CounterMetricFamily(f"{prefix}_delivered", "Events taken", outbox.delivered)
             yield CounterMetricFamily(f"{prefix}_dropped", "Events lost", outbox.dropped)
+
+    def _of_store(self) -> Iterator[Metric]:
+        store = self._store
+        yield GaugeMetricFamily("boxcar_store_up", "1 while it is written", store.error is None)
+        yield GaugeMetricFamily("boxcar_store_bytes", "The event store's size", store.used)
+        labels = ["what", "cause"]
+        dropped = CounterMetricFamily("boxcar_store_dropped", "Rows given up", labels=labels)
+        for key, count in store.dropped.items():
+            dropped.add_metric(key, count)
+        yield dropped
 
     def _by_cause(self) -> Iterator[Metric]:
         dropped = _counter("stream_frames_dropped", "Frames with no event", "cause")

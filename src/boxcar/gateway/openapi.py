@@ -145,7 +145,13 @@ DEEPSTACK: dict[str, Any] = {
 }
 
 _CAMERA = {"source": "rtsp://camera.example/main", "options": {"confidence": 0.5}}
-_EDIT_ERRORS = _errors({400: "A setting is bad.", 403: "Editing is off."})
+_EDIT_ERRORS = _errors(
+    {
+        400: "A setting is bad.",
+        403: "Editing is off.",
+        412: "It is not as If-Match or If-None-Match says.",
+    }
+)
 
 PUT_STREAM: dict[str, Any] = {
     "openapi_extra": {"requestBody": _stream_body(_CAMERA)},

@@ -39,6 +39,7 @@ class Setup:
     replica: Replica
     streams: Mapping[str, Stream]
     overlay: Path
+    event_store: Path
     snapshots: Folder
     training_frames: Folder
 

@@ -19,7 +19,7 @@ ANY_ORIGIN = "*"
 _USUAL_PORTS = {"http": 80, "https": 443}
 # These settings turn the gateway on. A container's image sets others for every server.
 _IMPLY_A_GATEWAY = frozenset(
-    {"gateway_host", "gateway_port", "streams", "cors_origin"}
+    {"gateway_host", "gateway_port", "streams", "cors_origin", "events_days", "events_quota"}
     | {"snapshots_dir", "snapshots_quota", "collect_dir", "collect_quota"}
 )
 
@@ -88,6 +88,10 @@ class GatewaySettings(Settings):
     ordinal: int | None = setting(
         "Which of them this is, from 0.", "N", default_text="the end of the host's name", ge=0
     )
+    events_days: float = setting(
+        "How long events are kept. Their counts stay.", "DAYS", 90, gt=0, le=36_500
+    )
+    events_quota: int = setting("The most that the event store may take.", "MIB", 2048, ge=1)
     snapshots_dir: _Folder | None = setting(
         "Where events' pictures are kept.", "DIR", default_text="beside the overlay"
     )

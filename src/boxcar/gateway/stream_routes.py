@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
+import asyncio
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
-from boxcar.core.errors import UsageError
+from boxcar.core.errors import UsageError, VideoError
 from boxcar.gateway import openapi
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.metrics import metrics_reply
-from boxcar.gateway.replies import json_reply
+from boxcar.gateway.replies import RETRY, json_reply
 from boxcar.gateway.upload import FORM_BYTES, Uploads
 from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import strict_json
 from boxcar.streams.passwords import shown
+from boxcar.streams.previews import first_picture
 from boxcar.streams.stores import snapshots
+
+_PICTURES_AT_ONCE = 2
 
 
 def stream_routes(
     streams: Streams, detectors: Detectors, uploads: Uploads, may_edit: bool
 ) -> APIRouter:
-    router = APIRouter()
+    router, publisher = APIRouter(), streams.outputs.publisher
+    opening = asyncio.Semaphore(_PICTURES_AT_ONCE)
 
     def existing(name: str) -> str:
         if name not in streams.runners:
@@ -48,40 +54,69 @@ def stream_routes(
         except ValueError as error:
             raise UsageError(f"The body is not valid JSON: {error}.") from None
 
+    async def described(name: str, status: int = 200) -> Response:
+        tag = {"ETag": f'"{streams.revision(name)}"', "Cache-Control": "no-store"}
+        reply = json_reply(streams.describe(name), status, tag)
+        await publisher.saved()  # its counts tell of events
+        return reply
+
     @router.get("/streams")
     async def list_streams() -> Response:
         """Every stream's settings and status."""
-        return json_reply([streams.describe(name) for name in streams.runners])
+        reply = json_reply([streams.describe(name) for name in streams.runners])
+        await publisher.saved()
+        return reply
 
     @router.get("/streams/{id}")
     async def get_stream(id: str) -> Response:
-        """One stream's settings and status. Secrets in its source are masked."""
-        return json_reply(streams.describe(existing(id)))
+        """One stream's settings and status. Secrets in its source are masked.
+
+        Send its ETag back as If-Match, and a change is refused if another has come first.
+        """
+        return await described(existing(id))
 
     @router.put("/streams/{id}", **openapi.PUT_STREAM)
     async def put_stream(request: Request, id: str) -> Response:
         """Adds a stream, or replaces its settings. The change outlasts a restart."""
-        new = await streams.put(id, await edit_in(request), detectors.labels())
-        return json_reply(streams.describe(id), 201 if new else 200)
+        given = await edit_in(request)
+        new = await streams.put(id, given, detectors.labels(), partial(_check_revision, request))
+        return await described(id, 201 if new else 200)
 
     @router.patch("/streams/{id}", **openapi.PATCH_STREAM)
     async def patch_stream(request: Request, id: str) -> Response:
         """Changes only the settings that are given. Objects are merged, and null removes."""
-        given = await edit_in(request)
-        await streams.patch(existing(id), given, detectors.labels())
-        return json_reply(streams.describe(id))
+        given, check = await edit_in(request), partial(_check_revision, request)
+        await streams.patch(existing(id), given, detectors.labels(), check)
+        return await described(id)
 
     @router.delete("/streams/{id}", status_code=204)
-    async def delete_stream(id: str) -> Response:
-        """Stops a stream for good, also one from the streams file."""
+    async def delete_stream(request: Request, id: str) -> Response:
+        """Stops a stream for good, also one from the streams file. Its history stays."""
         require_editing()
-        await streams.delete(existing(id))
+        await streams.delete(existing(id), partial(_check_revision, request))
         return Response(status_code=204)
 
-    @router.get("/streams/{id}/events")
-    async def recent_events(id: str) -> Response:
-        """The latest events of its zones and lines, the newest first."""
-        return json_reply(list(reversed(streams.runners[existing(id)].reporter.recent)))
+    @router.post("/streams/{id}/replay")
+    async def replay_stream(id: str) -> Response:
+        """Plays a recording from its start. What it shows is counted again."""
+        require_editing()
+        streams.runners[existing(id)].replay()
+        return await described(id)
+
+    @router.get("/streams/{id}/picture", response_class=Response)
+    async def picture(id: str) -> Response:
+        """A small JPEG to draw on. It opens the source for one frame, also of a paused stream."""
+        require_editing()
+        stream = streams.runners[existing(id)].stream
+        if opening.locked():
+            raise HTTPException(503, "Other pictures are being fetched. Try again shortly.", RETRY)
+        try:
+            async with opening:
+                jpeg = await asyncio.to_thread(first_picture, stream)
+        except Exception as error:  # noqa: BLE001  # another kind's message could hold the URL
+            reason = str(error) if isinstance(error, VideoError) else type(error).__name__
+            raise HTTPException(502, f"Cannot read {stream.source.shown}: {reason}.") from None
+        return Response(jpeg, headers={"Cache-Control": "no-store"}, media_type="image/jpeg")
 
     @router.get(f"{snapshots.ROUTE}/{{name}}", response_class=Response)
     async def snapshot(name: str) -> Response:
@@ -96,15 +131,29 @@ def stream_routes(
     @router.get("/events", response_class=StreamingResponse)
     async def watch_events(stream: str | None = None, preview: bool = False) -> Response:
         """Server-sent events. With `preview`, a few a second, each with its frame as a JPEG."""
-        watched = streams.outputs.publisher.watch(
-            None if stream is None else existing(stream), preview
-        )
+        watchers = publisher.previews.watchers if preview else publisher.watchers
+        watched = watchers.watch(None if stream is None else existing(stream))
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         return StreamingResponse(watched, headers=headers, media_type="text/event-stream")
 
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """Latencies and the streams' metrics, for Prometheus."""
-        return metrics_reply(streams, detectors.latencies)
+        reply = metrics_reply(streams, detectors.latencies)
+        await publisher.saved()
+        return reply
 
     return router
+
+
+def _check_revision(request: Request, revision: str | None) -> None:
+    """Applies If-Match and If-None-Match to the revision of the stream that would be changed."""
+
+    def names_it(header: str) -> bool:
+        tags = {tag.strip().removeprefix("W/").strip('"') for tag in header.split(",")}
+        return revision is not None and not tags.isdisjoint({"*", revision})
+
+    if (expected := request.headers.get("if-match")) and not names_it(expected):
+        raise HTTPException(412, "The stream has been changed since you read it. Read it again.")
+    if names_it(request.headers.get("if-none-match", "")):
+        raise HTTPException(412, "There is a stream with this id already. Choose another.")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
+import os
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,6 +15,7 @@ from tenacity import wait_chain, wait_exponential, wait_none
 
 from boxcar.client.address import Address
 from boxcar.client.status import described_detectors
+from boxcar.core.cache import cache_directory
 from boxcar.core.errors import ServerError, UnavailableError, UsageError
 from boxcar.gateway.process import GatewayProcess, Setup
 from boxcar.gateway.settings import GatewaySettings, is_loopback
@@ -106,6 +110,7 @@ class Gateway:
             replica,
             overlay.base,
             overlay.path,
+            self._event_store(),
             self._folder("snapshots", settings.snapshots_dir, settings.snapshots_quota),
             self._folder("collect", settings.collect_dir, settings.collect_quota),
         )
@@ -151,6 +156,19 @@ class Gateway:
 
     def _folder(self, name: str, path: Path | None, mebibytes: int) -> Folder:
         """A store's folder. By default it is beside the overlay, where this server may write."""
+        return Folder((path or self._beside_overlay(name)).absolute(), mebibytes * 2**20)
+
+    def _event_store(self) -> Path:
+        """It is beside the overlay, or in the cache if the streams file's folder is read-only."""
+        path = self._beside_overlay("events.sqlite3")
+        if path.parent.is_dir() and not os.access(path.parent, os.W_OK):
+            with suppress(OSError):
+                own = hashlib.sha256(bytes(path)).hexdigest()[:8]
+                path = cache_directory("events") / f"{own}.{path.name}"
+                if self._overlay.streams():
+                    log.info("The overlay's folder is read-only, so events are kept in %s.", path)
+        return path
+
+    def _beside_overlay(self, ending: str) -> Path:
         overlay = self._overlay.path
-        path = path or overlay.with_name(f"{overlay.stem.removesuffix('.overlay')}.{name}")
-        return Folder(path.absolute(), mebibytes * 2**20)
+        return overlay.with_name(f"{overlay.stem.removesuffix('.overlay')}.{ending}")

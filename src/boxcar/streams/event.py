@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
+from boxcar.streams.event_store.times import iso_time
 from boxcar.streams.stages.stage import Scene
 from boxcar.streams.stream import Stream
 
@@ -24,19 +24,23 @@ class Event(NamedTuple):
     """Whether the objects are an earlier frame's, as nothing has moved since."""
 
     def to_dict(self) -> dict[str, Any]:
-        captured_at = datetime.fromtimestamp(self.captured_at, timezone.utc)
-        events = [{"id": f"{self.id}-{n}", **each} for n, each in enumerate(self.scene.events, 1)]
         return {
             "schema_version": SCHEMA_VERSION,
             "id": self.id,
             "stream": self.stream.id,
             "frame": self.frame,
-            "captured_at": captured_at.isoformat(timespec="milliseconds"),
+            "captured_at": iso_time(self.captured_at),
             "position": self.position,
             "model": self.model,
             "model_version": self.version,
             **self.scene.to_dict(),
-            **({"events": events} if self.stream.counts_objects else {}),
+            **({"events": self.scene.events} if self.stream.counts_objects else {}),
             **({"still": self.still} if self.stream.motion else {}),
             "metadata": self.stream.metadata,
         }
+
+
+def with_id(event: dict[str, Any], id: str) -> dict[str, Any]:
+    """The event under this id. Each of its `events` gets an id that is made from it."""
+    numbered = [{"id": f"{id}-{n}", **each} for n, each in enumerate(event["events"], 1)]
+    return event | {"id": id, "events": numbered}

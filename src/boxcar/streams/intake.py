@@ -30,9 +30,12 @@ class Taken(NamedTuple):
 
 class Intake:
     def __init__(
-        self, stream: Stream, tally: Tally, decoding: Decoding, lost: Callable[[], None]
+        self, stream: Stream, tally: Tally, decoding: Decoding, lost: Callable[[], None], skip: int
     ) -> None:
-        """`lost` is called each time that a camera fails to give frames."""
+        """`lost` is called each time that a camera fails to give frames.
+
+        A recording's first `skip` frames are passed over.
+        """
         self._lost = lost
         self._period, self._tally, self._decoding = stream.period, tally, decoding
         self._recorded: deque[Taken] = deque()
@@ -41,7 +44,7 @@ class Intake:
         self._unsettled = 0
         self._due = self._asked_at = 0.0
         self._wanted = 0  # how many live frames within `max_fps` have come since the last was taken
-        self._reader = Reader(stream, tally, self._add, self._state_changed)
+        self._reader = Reader(stream, tally, self._add, self._state_changed, skip)
 
     async def wait(self) -> bool:
         """Waits until there is a frame to take. Returns False once a recording has no more."""
@@ -113,7 +116,7 @@ class Intake:
             self._reader.make_room()
         else:
             at, position = captured.at, captured.position
-            self._recorded.append(Taken(captured.frame, number, at, position, position))
+            self._recorded.append(Taken(captured.frame, captured.number, at, position, position))
         self._arrival.set()
 
     def _add_live(self, live: Live, number: int) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from boxcar.core.errors import FileError, UsageError
@@ -12,12 +14,14 @@ from boxcar.streams.detector_access import Detectors, Turns
 from boxcar.streams.overlay import Overlay
 from boxcar.streams.passwords import shown
 from boxcar.streams.replicas import Replica
-from boxcar.streams.reporter import Outputs, Reporter
+from boxcar.streams.reporter import Outputs, Reporter, close_visits_left_open
 from boxcar.streams.runner import Runner, Shared
-from boxcar.streams.stream import MAX_STREAMS
+from boxcar.streams.stream import MAX_STREAMS, Stream
 
 Labels = Mapping[str, Sequence[str]]
 """The class names of each served detector."""
+Precondition = Callable[[str | None], None]
+"""Gets a stream's revision just before it is changed, and raises to refuse the change."""
 
 _ALONE = Replica()
 
@@ -31,7 +35,28 @@ class Streams:
         self._overlay, self.outputs = overlay, outputs
         self._shared = Shared(detectors, Turns(), Decoding())
         self._editing = asyncio.Lock()
+
+    async def start(self) -> None:
+        """Starts the streams. A gateway that has none makes no event store."""
+        publisher = self.outputs.publisher
+        if self._wanted() or (publisher.outboxes and publisher.store.database.path.exists()):
+            await self._open_store()
         self._follow()
+
+    async def has_history(self, name: str) -> bool:
+        """Whether a stream of this id runs here, or ever did."""
+        publisher = self.outputs.publisher
+        if not publisher.is_open and publisher.store.database.path.exists():
+            async with self._editing:
+                await self._open_store()
+        return name in self.runners or name in publisher.states
+
+    def revision(self, name: str) -> str | None:
+        """A hash of a stream's settings, or None if there is no such stream."""
+        if name not in self.runners:
+            return None
+        settings = json.dumps(self.runners[name].stream.to_dict(), sort_keys=True)
+        return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
     def describe(self, name: str) -> dict[str, Any]:
         reporter = self.runners[name].reporter
@@ -49,9 +74,10 @@ class Streams:
             f"{self._replica.ordinal}. Call that one."
         )
 
-    async def put(self, name: str, given: Any, labels: Labels) -> bool:
+    async def put(self, name: str, given: Any, labels: Labels, check: Precondition) -> bool:
         """Adds or replaces a stream. Returns whether it is new."""
         async with self._editing:
+            check(self.revision(name))
             new = name not in self.runners
             if new and (elsewhere := self.elsewhere(name)):
                 raise UsageError(elsewhere)
@@ -59,18 +85,21 @@ class Streams:
                 raise UsageError(f"One server takes at most {MAX_STREAMS} streams. Delete one.")
             changed = self._overlay.with_stream(name, given)
             changed.stream(name).check(labels)
+            await self._open_store()
             await self._adopt(changed)
             return new
 
-    async def patch(self, name: str, given: Any, labels: Labels) -> None:
+    async def patch(self, name: str, given: Any, labels: Labels, check: Precondition) -> None:
         async with self._editing:
+            check(self.revision(name))
             changed = self._overlay.with_patch(name, given)
             if given.keys() != {"paused"}:  # also a stream that fails can be paused
                 changed.stream(name).check(labels)
             await self._adopt(changed)
 
-    async def delete(self, name: str) -> None:
+    async def delete(self, name: str, check: Precondition) -> None:
         async with self._editing:
+            check(self.revision(name))
             await self._adopt(self._overlay.without(name))
 
     async def close(self) -> None:
@@ -78,6 +107,11 @@ class Streams:
             runner.stop()
             runner.reporter.end()
         await asyncio.gather(*(output.close() for output in self.outputs))
+
+    async def _open_store(self) -> None:
+        if not self.outputs.publisher.is_open:
+            await self.outputs.publisher.open()
+            close_visits_left_open(self.outputs.publisher)
 
     async def _adopt(self, overlay: Overlay) -> None:
         """Writes the overlay, and only then applies it, so that a restart runs the same streams."""
@@ -91,13 +125,16 @@ class Streams:
         self._overlay = overlay
         self._follow()
 
-    def _follow(self) -> None:
+    def _wanted(self) -> dict[str, Stream]:
         # One that was added here stays here, as no other replica knows of it.
-        wanted = {
+        return {
             name: stream
             for name, stream in self._overlay.streams().items()
             if name not in self._overlay.base or not self.elsewhere(name)
         }
+
+    def _follow(self) -> None:
+        wanted = self._wanted()
         old = self.runners
         self.runners = {}
         self._shared.decoding.streams = sum(not stream.paused for stream in wanted.values())
@@ -109,4 +146,4 @@ class Streams:
                 self.runners[name] = Runner(Reporter(stream, self.outputs), self._shared)
         for runner in old.values():
             runner.stop()
-            runner.reporter.end()
+            runner.reporter.rewind()

@@ -14,7 +14,7 @@ from boxcar.core.detections import Detections
 from boxcar.core.errors import RequestError, UsageError
 from boxcar.core.options import Options, folded
 from boxcar.streams.stages.collecting import Collector
-from boxcar.streams.stages.counts import Counts
+from boxcar.streams.stages.counts import Counts, Series, renames, shapes_of
 from boxcar.streams.stages.ignoring import IgnoredArea
 from boxcar.streams.stages.lines import LineWatcher
 from boxcar.streams.stages.settings import Tracking
@@ -24,6 +24,7 @@ from boxcar.streams.stages.zones import ZoneWatcher
 from boxcar.streams.stream import Stream
 
 _MAX_UNSURE = 100
+_USUAL_SIZE = (16, 9)  # until a frame has come
 
 
 class Thresholds:
@@ -52,20 +53,47 @@ class Thresholds:
 
 
 class Pipeline:
-    def __init__(self, stream: Stream) -> None:
-        self._counts, self._tracker = Counts(), Tracker(Tracking())
-        self._stages: dict[Hashable, Stage] = {}
+    def __init__(
+        self,
+        stream: Stream,
+        counts: Counts | None = None,
+        directions: Mapping[str, tuple[str, str]] | None = None,
+        next_track_id: int = 1,
+    ) -> None:
+        """The other arguments are where an earlier run of this stream left off."""
+        self._counts, self._tracker = counts or Counts(), Tracker(Tracking(), next_track_id)
+        self._stages: dict[Hashable, Stage] = {
+            ("line", name): LineWatcher(name, line, (directions or {}).get(name))
+            for name, line in stream.lines.items()
+        }
+        self._size = _USUAL_SIZE
+        self._is_paused = False
+        self._seconds = self._paused_seconds = 0.0
+        self.stream = stream
         self.adopt(stream)
 
     def adopt(self, stream: Stream) -> list[Occurrence]:
-        """Keeps each stage whose settings are the same. Returns the events that end the others."""
+        """Takes new settings. Returns the events that end the zones and lines which are gone.
+
+        One that is moved or renamed goes on, with its visits and its counts.
+        """
+        old = self._stages
+        for rename in renames(shapes_of(self.stream), shapes_of(stream)):
+            old[rename.place, rename.new] = old.pop((rename.place, rename.old))
+            self._counts.rename(rename)
         wanted: dict[Hashable, Callable[[], Stage]] = {}
         zones, tracking, collect = stream.zones.items(), stream.tracking, stream.collect
         wanted |= {zone: partial(IgnoredArea, zone) for _, zone in zones if zone.ignore}
         if tracking:
             self._tracker.settings, wanted[Tracker] = tracking, lambda: self._tracker
-        wanted |= {each: partial(ZoneWatcher, *each) for each in zones if not each[1].ignore}
-        wanted |= {each: partial(LineWatcher, *each) for each in stream.lines.items()}
+        for name, zone in ((name, zone) for name, zone in zones if not zone.ignore):
+            wanted["zone", name] = partial(ZoneWatcher, name, zone)
+            if isinstance(kept := old.get(("zone", name)), ZoneWatcher):
+                kept.change(name, zone)
+        for name, line in stream.lines.items():
+            wanted["line", name] = partial(LineWatcher, name, line)
+            if isinstance(kept := old.get(("line", name)), LineWatcher):
+                kept.change(name, line)
         if collect:
             wanted[collect] = partial(Collector, collect)
         floors = [tracking.confidence] if tracking else []
@@ -73,13 +101,29 @@ class Pipeline:
         # Between tiles, an unsure piece could be merged into a box that is published.
         self._floor = None if stream.tile else min(floors, default=None)
 
-        self.stream, old = stream, self._stages
+        self.stream = stream
         self._labels: Sequence[str] | None = None
         self._thresholds: tuple[Description, Thresholds] | None = None
         self._stages = {key: old.pop(key) if key in old else make() for key, make in wanted.items()}
-        events = self._counted([event for stage in old.values() for event in stage.end()])
-        self._counts.keep_only(stream)
-        return events
+        return self._counted([event for stage in old.values() for event in stage.end()])
+
+    @property
+    def next_track_id(self) -> int:
+        return self._tracker.next_id
+
+    @property
+    def totals(self) -> Mapping[Series, int]:
+        return self._counts.totals
+
+    @property
+    def directions(self) -> dict[str, tuple[str, str]]:
+        """Those of each line that has seen a frame."""
+        watchers = {name: self._stages["line", name] for name in self.stream.lines}
+        return {
+            name: each.directions
+            for name, each in watchers.items()
+            if isinstance(each, LineWatcher) and each.directions
+        }
 
     def thresholds(self, description: Description) -> Thresholds | None:
         """The lower thresholds to detect with, or None if no stage needs any.
@@ -109,18 +153,37 @@ class Pipeline:
     ) -> Scene:
         """Runs one frame through the stages. `thresholds` are those that it was detected with."""
         passes = thresholds.passed_by(found) if thresholds else np.ones(len(found), bool)
-        scene = Scene(seconds, found, passes)
+        if self._is_paused:  # the stages' clock stands still in a pause
+            self._paused_seconds += seconds - self._seconds
+        self._is_paused, self._seconds, self._size = False, seconds, found.size
+        scene = Scene(seconds - self._paused_seconds, found, passes)
         for stage in self._stages.values():
             stage(scene)
         self._counted(scene.events)
         return scene
 
+    def pause(self) -> None:
+        """Call when a camera is let go. Its visits stay open, as their objects may stay."""
+        self._is_paused = True
+        for stage in self._stages.values():
+            stage.pause()
+
     def end(self) -> list[Occurrence]:
         """Call when the frames stop, so that every `entered` gets its `left`."""
+        self._seconds = self._paused_seconds = 0.0
         return self._counted([event for stage in self._stages.values() for event in stage.end()])
 
+    def open_visits(self) -> list[Occurrence]:
+        """The `left` that each visit would get if the frames stopped now."""
+        zones = (each for each in self._stages.values() if isinstance(each, ZoneWatcher))
+        return [event for zone in zones for event in zone.open_visits()]
+
     def counts(self) -> dict[str, Any]:
-        return self._counts.to_dict(self.stream)
+        likely = {name: line.directions_in(self._size) for name, line in self.stream.lines.items()}
+        counts = self._counts.to_dict(self.stream, likely | self.directions)
+        for zone in counts["zones"].values() if self._is_paused else ():
+            zone["occupancy"] = 0  # nobody is seen
+        return counts
 
     def _counted(self, events: list[Occurrence]) -> list[Occurrence]:
         self._counts.add(events)

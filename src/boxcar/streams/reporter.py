@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import secrets
-import time
-from collections import deque
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -12,19 +10,21 @@ import numpy as np
 
 from boxcar.client.asynchronous import Description
 from boxcar.streams.detector_access import Answer
-from boxcar.streams.event import Event
+from boxcar.streams.event import Event, with_id
+from boxcar.streams.event_store.times import iso_time
 from boxcar.streams.intake import Taken
 from boxcar.streams.pipeline import Pipeline, Thresholds
 from boxcar.streams.publisher import Publisher
+from boxcar.streams.stages.counts import Counts, renames, shapes_of
 from boxcar.streams.stages.drawing import draw_scene
 from boxcar.streams.stages.stage import Occurrence, Scene
 from boxcar.streams.stores.snapshots import Snapshots
 from boxcar.streams.stores.training_frames import TrainingFrames
 from boxcar.streams.stream import Stream
+from boxcar.streams.stream_state import Progress, StreamState, identity_of
 from boxcar.streams.tally import Tally
-from boxcar.vision.video.frame import Frame
 
-_RECENT_EVENTS = 50
+_RESERVED_TRACK_IDS = 100  # the store knows of them before they are used, so none is used twice
 
 
 class Outputs(NamedTuple):
@@ -40,32 +40,73 @@ class Result(NamedTuple):
     """The thresholds that it was detected with, if the stages wanted lower scores."""
 
 
-class Reporter:
-    """Turns a stream's answers into events.
+def close_visits_left_open(publisher: Publisher) -> None:
+    """Publishes a `left` for each visit that was open when an earlier run was killed."""
+    for stream, state in publisher.states.items():
+        if state.closing:
+            closing, counts = (
+                with_id(state.closing, f"{secrets.token_hex(6)}-1"),
+                Counts(state.counts),
+            )
+            counts.add(closing["events"])
+            changes = {"closing": None, "counts": list(counts.totals.items())}
+            changes["last_event"] = closing["events"][-1]["id"]
+            publisher.remember(stream, state.model_copy(update=changes).model_copy)
+            publisher.publish(closing, None)
 
-    It outlives changes, so that tracks and counts do too.
-    """
+
+class Reporter:
+    """Turns a stream's answers into events. Its state outlives changes and restarts."""
 
     def __init__(self, stream: Stream, outputs: Outputs) -> None:
-        self.tally, self.pipeline, self._outputs = Tally(), Pipeline(stream), outputs
-        self.recent: deque[dict[str, Any]] = deque(maxlen=_RECENT_EVENTS)
+        self.tally, self._outputs, self._publisher = Tally(), outputs, outputs.publisher
+        state = self._publisher.state_of(stream.id)
+        counts, directions = Counts(state.counts), dict(state.directions)
+        for rename in renames(state.shapes, shapes_of(stream)):  # as in an edited streams file
+            counts.rename(rename)
+            self._publisher.rename(stream.id, rename)
+            if rename.place == "line" and rename.old in directions:
+                directions[rename.new] = directions.pop(rename.old)
+        self.pipeline = Pipeline(stream, counts, directions, state.next_track_id)
+        self._reserved_to, self._last_event = state.next_track_id, state.last_event
+        self._progress = state.progress and state.progress.model_copy()
         self._run, self._numbers = secrets.token_hex(6), count(1)
         self._last: Event | None = None
+        self._seen_at: dict[int, float] = {}
+        """When each track was last seen, on the system's clock."""
+        self._remember()
 
     @property
     def stream(self) -> Stream:
         return self.pipeline.stream
 
+    def progress(self) -> Progress:
+        """How far its source has been played. A camera stays at the start."""
+        identity = identity_of(self.stream.source)
+        if self._progress is None or self._progress.recording != identity:
+            self._progress = Progress(recording=identity)
+        return self._progress
+
+    def rewind(self) -> None:
+        self.end()
+        self._progress = None
+        self._publisher.write_first()
+
     def adopt(self, stream: Stream) -> None:
+        for rename in renames(shapes_of(self.stream), shapes_of(stream)):
+            self._publisher.rename(stream.id, rename)
         self._close(self.pipeline.adopt(stream))
 
-    def end(self) -> None:
+    def end(self, is_finished: bool = False) -> None:
         """Call when its frames stop, so that every `entered` gets its `left`."""
         self._close(self.pipeline.end())
+        self._seen_at.clear()
+        self._reserved_to = self.pipeline.next_track_id
+        if is_finished and self._progress:
+            self._progress.is_finished = True
 
     def status(self) -> dict[str, Any]:
-        last_event = self.recent[-1]["id"] if self.recent else None
-        return self.tally.to_dict() | self.pipeline.counts() | {"last_event": last_event}
+        return self.tally.to_dict() | self.pipeline.counts() | {"last_event": self._last_event}
 
     def report(self, taken: Taken, result: Result, still: bool) -> None:
         """Publishes one frame's event. Raises `RequestError` if a stage names an unknown class."""
@@ -73,43 +114,88 @@ class Reporter:
         self.pipeline.use_labels(description.labels)
         scene = self.pipeline(found, taken.seconds, thresholds)
         self.tally.answered(taken.at, still)
+        self._advance(taken, scene)
         place = taken.number, taken.at, taken.position
-        self._last = event = Event(self._id(), self.stream, *place, scene, model, version, still)
+        event = Event(self._id_for(taken, scene), self.stream, *place, scene, model, version, still)
+        self._last, snapshot = event, None
+        if scene.events:
+            scene.events = with_id({"events": self._dated(scene.events)}, event.id)["events"]
+            self._last_event = scene.events[-1]["id"]
+        for track in scene.lost:
+            self._seen_at.pop(track.id, None)
         if scene.events and self.stream.snapshots:
-            self._add_snapshot(event, taken.frame)
+            counts = self.pipeline.counts()
+            snapshot = self._outputs.snapshots.add(
+                event,
+                lambda: draw_scene(taken.frame.pixels(), scene, event.stream, counts),
+                self.tally,
+            )
         if scene.keep and version == description.version:  # else its class names are not known
             self._outputs.training_frames.add(event, taken.frame, description, self.tally)
         if scene.events or self.stream.publish == "frames":
-            self._publish(event, self.tally)
+            self._publisher.publish(event.to_dict(), self.tally, snapshot)
         else:
             self.tally.quiet += 1
-        self._outputs.publisher.previews.offer(event, taken.frame)
+        self._publisher.previews.offer(event, taken.frame)
+
+    def _advance(self, taken: Taken, scene: Scene) -> None:
+        """Brings its state up to this frame."""
+        self._seen_at |= {track.id: taken.at for track in scene.seen if not track.unsure_frames}
+        if self.pipeline.next_track_id > self._reserved_to:
+            self._reserved_to = self.pipeline.next_track_id + _RESERVED_TRACK_IDS
+            self._publisher.write_first()
+        if taken.position is not None and self._progress:
+            if not self._progress.frames:  # the store must know the play before its ids are told
+                self._publisher.write_first()
+            self._progress.frames = taken.number + 1
+        if taken.position is not None or scene.track_ids is not None:
+            self._remember()
+
+    def _id_for(self, taken: Taken, scene: Scene) -> str:
+        """After a kill, a recording's last frames are detected again, and keep their ids.
+
+        One with events gets a new id, or a receiver that had it without them would skip it.
+        """
+        if taken.position is not None and self._progress and not scene.events:
+            return f"{self._progress.play}-{taken.number + 1}"
+        return f"{self._run}-{next(self._numbers)}"
+
+    def _dated(self, events: list[Occurrence]) -> list[Occurrence]:
+        """Gives each visit that was cut short the time at which its object was last seen."""
+        return [
+            each | {"captured_at": iso_time(self._seen_at[each["track_id"]])}
+            if each.get("cut")
+            else each
+            for each in events
+        ]
 
     def _close(self, events: list[Occurrence]) -> None:
-        """Publishes the events that end visits.
+        if closing := self._closing(events):
+            closing = with_id(closing, f"{self._run}-{next(self._numbers)}")
+            self._last_event = closing["events"][-1]["id"]
+            self._publisher.publish(closing, None)
+        self._remember()
 
-        They belong to no frame, so the tally leaves them out.
-        """
-        if events and (last := self._last):
-            nothing = Scene(
-                last.scene.seconds, last.scene.found[:0], np.ones(0, bool), events=events
-            )
-            closing = last._replace(id=self._id(), captured_at=time.time(), scene=nothing)
-            self._publish(closing._replace(still=False), Tally())
+    def _closing(self, events: list[Occurrence]) -> dict[str, Any] | None:
+        """The event that ends these visits. It repeats the last frame, without its objects."""
+        if not (events and (last := self._last)):
+            return None
+        nothing = Scene(last.scene.seconds, last.scene.found[:0], np.ones(0, bool))
+        seen_at = max(self._seen_at[each["track_id"]] for each in events)
+        closing = last._replace(captured_at=seen_at, scene=nothing, still=False)
+        return closing.to_dict() | {"events": self._dated(events)}
 
-    def _publish(self, event: Event, tally: Tally) -> None:
-        content = event.to_dict()
-        self._outputs.publisher.publish(content, tally)
-        when = {key: content[key] for key in ("captured_at", "position")}
-        self.recent.extend(each | when for each in content.get("events", ()))
+    def _remember(self) -> None:
+        self._publisher.remember(self.stream.id, self._state)
 
-    def _add_snapshot(self, event: Event, frame: Frame) -> None:
-        scene, counts = event.scene, self.pipeline.counts()
-        path = self._outputs.snapshots.add(
-            event.id, lambda: draw_scene(frame.pixels(), scene, event.stream, counts), self.tally
+    def _state(self) -> StreamState:
+        has_played = self._progress and self._progress.frames
+        return StreamState(
+            next_track_id=self._reserved_to,
+            counts=list(self.pipeline.totals.items()),
+            shapes=shapes_of(self.stream),
+            directions=self.pipeline.directions,
+            last_event=self._last_event,
+            closing=self._closing(self.pipeline.open_visits()),
+            progress=self._progress.model_copy() if self._progress and has_played else None,
         )
-        for each in scene.events:
-            each["snapshot"] = path
-
-    def _id(self) -> str:
-        return f"{self._run}-{next(self._numbers)}"

@@ -18,6 +18,7 @@ from boxcar.core.errors import (
     RequestError,
     ServerError,
     UnavailableError,
+    UsageError,
     VideoError,
 )
 from boxcar.streams.decoding import Decoding
@@ -72,9 +73,18 @@ class Runner:
             return
         if not stream.is_read_as(old):
             self.stop()
-            if self._is_recording or (stream.source, stream.model) != (old.source, old.model):
+            if (stream.source, stream.model) != (old.source, old.model):
                 self.reporter.end()
+            self._is_recording &= stream.source == old.source
         self.reporter.adopt(stream)
+        self._pause_or_play()
+
+    def replay(self) -> None:
+        """Plays a recording from its start."""
+        if not (self.stream.source.kind == "file" or self.reporter.progress().frames):
+            raise UsageError("Only a recording can be played again, and this stream is live.")
+        self.stop()
+        self.reporter.rewind()
         self._pause_or_play()
 
     def stop(self) -> None:
@@ -96,14 +106,19 @@ class Runner:
             self._playing.clear()
             if not self._is_recording:
                 self.stop()
-                self.reporter.end()
+                self.reporter.pipeline.pause()
             return
         self._playing.set()
         if self._worker is None:
-            self.tally.detector_error, self.tally.failing = None, False
-            self._is_recording = stream.source.kind == "file"
+            progress, tally = self.reporter.progress(), self.tally
+            tally.detector_error, tally.failing = None, False
+            self._is_recording = stream.source.kind == "file" or progress.frames > 0
+            if progress.is_finished:
+                tally.state, tally.source_error = "finished", None
+                return
             self._gate = MotionGate(stream.motion) if stream.motion else None
-            self._intake = Intake(stream, self.tally, self._shared.decoding, self._camera_lost)
+            decoding, skip = self._shared.decoding, progress.frames
+            self._intake = Intake(stream, tally, decoding, self._camera_lost, skip)
             self._worker = asyncio.create_task(self._work())
             self._worker.add_done_callback(self._report_a_crash)
 
@@ -142,7 +157,7 @@ class Runner:
             if not self._is_recording:
                 await sent
         await asyncio.gather(*self._sent)
-        self.reporter.end()
+        self.reporter.end(is_finished=self.tally.state == "finished")
 
     async def _next(self, description: Description | None) -> _Prepared | None:
         if (taken := await self._intake.take()) is None:

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 from boxcar.streams.sinks.registry import SINKS
 
-Cause = Literal["rate_cap", "busy", "damaged", "detector"]
+Cause = Literal["rate_cap", "busy", "damaged", "detector", "store"]
 State = Literal["connecting", "running", "reconnecting", "finished", "failed"]
 
 _RATE_SECONDS = 5.0

@@ -8,22 +8,15 @@ from itertools import combinations
 
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import boxcar
 from boxcar.repository.store import Repository
 
-from tests.support.browser import QUIET, give
+from tests.support.browser import give
 from tests.support.gateways import MARKUP, assert_lists, gateway_on
 from tests.support.project import CPU
 from tests.support.scenes import EXPECTED, encoded, scene
-
-
-@pytest.fixture(scope="module")
-def browser(program):
-    expect.set_options(timeout=20_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
 
 
 @pytest.fixture
@@ -253,7 +246,8 @@ def test_a_zone_drawn_on_the_page_gives_an_event_and_outlasts_faults(
         gateway.process().kill()
         expect(card.locator("h3")).to_have_text("lobby running")
         expect(page.locator("#notice")).to_be_empty()
-        expect(card.locator(".counts")).to_have_text(f"{MARKUP[0]}: 1 now, 1 entered")
+        expect(card.locator(".counts")).to_have_text(f"{MARKUP[0]}: 1 now, 2 entered")
+        expect(card.locator(".recent li").nth(1)).to_contain_text("cut short")
         (zone,) = gateway.get("/streams/lobby").json["zones"].values()
         assert zone["polygon"][2] == pytest.approx([0.6, 0.95], abs=0.01)
 

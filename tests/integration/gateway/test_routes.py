@@ -130,7 +130,8 @@ def test_openapi_describes_every_route_and_its_page_loads_nothing_from_elsewhere
     assert set(paths) == {
         *("/detect", "/models/{name}/detect", "/models", "/ready", "/live"),
         *("/streams", "/streams/{id}", "/events", "/metrics"),
-        *("/streams/{id}/events", "/snapshots/{name}"),
+        *("/streams/{id}/events", "/streams/{id}/counts", "/snapshots/{name}"),
+        *("/streams/{id}/replay", "/streams/{id}/picture"),
         *("/v1/vision/detection", "/v1/vision/custom/{name}"),
     }
     named = {each["name"] for each in paths["/models/{name}/detect"]["post"]["parameters"]}

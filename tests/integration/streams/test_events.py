@@ -49,6 +49,7 @@ def test_a_cameras_events_reach_each_sink_through_the_others_absence(
             wait_for(lambda: len(set(heard["boxcar/yard/events"])) > len(receiver.posts))
             receiver.status = 200
             assert gateway.call("PATCH", "/streams/yard", {"paused": True}).status == 200
+            is_inside = gateway.get("/streams/yard/events").json[0]["type"] == "entered"
             metrics = lambda: gateway.get("/metrics").body.decode()  # noqa: E731
             wait_for(lambda: metrics().count("_buffered 0.0") == 2)
             posted = [post.body.decode() for post in receiver.posts]
@@ -56,12 +57,14 @@ def test_a_cameras_events_reach_each_sink_through_the_others_absence(
 
             entries, status = entries_in(receiver.events("yard")), gateway.status("yard")
             count = status["zones"]["door"]["entered"]
-            assert [each["type"] for each in entries] == ["entered", "left"] * count
+            assert [each["type"] for each in entries] == (["entered", "left"] * count)[
+                : 2 * count - is_inside
+            ]
             assert len({each["id"] for each in entries}) == len(entries)
             assert status["quiet"] > status["published"] and status["pending"] == 0
             assert status["dropped"]["mqtt"] == status["dropped"]["webhook"] == 0
             series = 'boxcar_zone_events_total{stream="yard",type="left",zone="door"}'
-            assert f"{series} {count}.0" in metrics()
+            assert f"{series} {count - is_inside}.0" in metrics()
             assert gateway.get("/streams/yard/events").json[0]["id"] == entries[-1]["id"]
             snapshot = entries[0]["snapshot"]
             assert Image.open(io.BytesIO(gateway.get(snapshot).body)).size == (256, 256)
@@ -73,7 +76,8 @@ def test_a_cameras_events_reach_each_sink_through_the_others_absence(
             said = len(heard["boxcar/status"])
             gateway.process().kill()
             wait_for(lambda: heard["boxcar/status"][said:] == ["offline", "online"])
-            assert gateway.status("yard")["state"] == "paused"
+            status = gateway.status("yard")
+            assert (status["state"], status["zones"]["door"]["left"]) == ("paused", count)
             assert "s3cret" not in gateway.served.log and "hunter2" not in gateway.served.log
 
 

@@ -3,7 +3,9 @@
 import asyncio
 import base64
 import hmac
+import signal
 import subprocess
+from email.utils import formatdate
 
 import pytest
 from benchmarks.fixtures.cameras import USER
@@ -12,7 +14,6 @@ from benchmarks.fixtures.traffic import wait_for
 
 from boxcar.core.errors import UsageError
 from boxcar.streams.replicas import Replica
-from boxcar.streams.sinks import webhook
 from boxcar.streams.sinks.mqtt import MqttSettings
 from boxcar.streams.sinks.sink import Message, SinkUnavailableError
 from boxcar.streams.sinks.webhook import WebhookSettings
@@ -76,16 +77,45 @@ def test_a_webhook_is_signed(secret, key):
     assert (headers["webhook-id"], body.decode()) == ("a-1", MESSAGE.text)
 
 
-def test_which_of_a_webhooks_refusals_are_final(monkeypatch):
-    monkeypatch.setattr(webhook, "_MAX_SERVER_ERRORS", 2)
+def test_mqtt_keeps_to_the_brokers_receive_maximum(program):
+    async def unanswered():
+        sink = MqttSettings(url=broker.url()).open(Replica())
+        await sink.deliver([])
+        broker.process.send_signal(signal.SIGSTOP)
+        sending = asyncio.create_task(sink.deliver([MESSAGE] * 30))
+        await asyncio.sleep(0.3)
+        sent = len(sink._connection._client._out_messages)
+        broker.process.send_signal(signal.SIGCONT)
+        assert await sending == [None] * 30
+        await sink.close()
+        return sent
+
+    program("mosquitto")
+    with Mosquitto("max_inflight_messages 3") as broker:
+        assert asyncio.run(unanswered()) == 3
+
+
+@pytest.mark.parametrize("header", ["120", formatdate(4e9, usegmt=True), "soon", "-5"])
+def test_a_webhooks_retry_after_is_heeded_up_to_an_hour(header):
     with webhook_receiver() as receiver:
-        for receiver.status, finals in {
-            400: [True, True],
-            500: [False, True],
-            **{status: [False, False] for status in (302, 401, 404, 429, 503)},
-        }.items():
-            refusals = deliver(WebhookSettings(url=receiver.url), [MESSAGE], [MESSAGE])
-            assert [each.final for (each,) in refusals] == finals
+        receiver.status, receiver.headers = 429, {"Retry-After": header}
+        ((refusal,),) = deliver(WebhookSettings(url=receiver.url), [MESSAGE])
+    assert refusal.retry_after == {"120": 120, "soon": 0, "-5": 0}.get(header, 3600)
+
+
+def test_a_webhook_that_is_gone_gets_nothing_more():
+    with webhook_receiver() as receiver:
+        receiver.status = 410
+        with pytest.raises(SinkUnavailableError, match="410 Gone"):
+            deliver(WebhookSettings(url=receiver.url), [MESSAGE], [MESSAGE])
+    assert receiver.requests == 1
+
+
+def test_which_of_a_webhooks_refusals_are_final():
+    with webhook_receiver() as receiver:
+        for receiver.status in (400, 302, 401, 404, 429, 500, 503):
+            refusals = deliver(WebhookSettings(url=receiver.url), *[[MESSAGE]] * 40)
+            assert {each.final for (each,) in refusals} == {receiver.status == 400}
     with pytest.raises(SinkUnavailableError) as caught:
         deliver(WebhookSettings(url=receiver.url), [MESSAGE])
     assert "hunter2" not in str(caught.value)

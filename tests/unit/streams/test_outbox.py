@@ -1,66 +1,78 @@
-"""The buffering, retrying and counting that every sink gets."""
+"""The waiting, retrying and counting that every sink gets."""
 
 import asyncio
+import random
+import time
 
 import pytest
-from tenacity import wait_none
 
-from boxcar.streams.sinks import outbox as outbox_module
-from boxcar.streams.sinks.outbox import Delivery, Outbox
-from boxcar.streams.sinks.sink import Message, Refusal, Sink, SinkUnavailableError
+from boxcar.streams.sinks.sink import Refusal
 from boxcar.streams.tally import Tally
 
-
-class ListSink(Sink):
-    name, title, buffer = "list", "The list", 3
-
-    def __init__(self, away_for=0, refuses=None):
-        self.taken, self._away_for, self._refuses = [], away_for, refuses
-
-    async def deliver(self, batch):
-        if self._away_for:
-            self._away_for -= 1
-            raise SinkUnavailableError("away")
-        self.taken += [message.text for message in batch if message.text != self._refuses]
-        return [Refusal("no", final=True) if m.text == self._refuses else None for m in batch]
-
-    async def close(self):
-        pass
+from tests.support.publishing import ListSink, frame_event, never, publishing, until
 
 
-@pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    monkeypatch.setattr(outbox_module, "_PAUSES", wait_none())
+def publish(publisher, ids, tally=None):
+    tally = tally or Tally()
+    for id in ids:
+        publisher.publish(frame_event(id), tally)
+    return tally
 
 
-def tally_after(texts, *sinks):
-    async def send():
-        tally, outboxes = Tally(), [Outbox(sink) for sink in sinks]
-        for text in texts:
-            delivery = Delivery(Message("gate", text, text), tally, len(sinks))
-            for outbox in outboxes:
-                outbox.add(delivery)
-        await asyncio.gather(*(outbox.close() for outbox in outboxes))
-        return tally
-
-    return asyncio.run(send())
-
-
-def test_events_wait_in_order_while_the_sink_is_away():
-    sink = ListSink(away_for=4)
-    assert (tally_after("abc", sink).published, sink.taken) == (3, list("abc"))
+async def test_events_wait_for_a_sink_across_a_restart(tmp_path):
+    present, away = ListSink("a"), ListSink("b", is_away=True)
+    async with publishing(tmp_path, present, away) as publisher:
+        assert publish(publisher, "xyz").published == 0
+    away.is_away = False
+    async with publishing(tmp_path, present, away) as publisher:
+        tally = publish(publisher, "w")
+    async with publishing(tmp_path, present, away):
+        await asyncio.sleep(0.05)
+    assert (present.ids, away.ids, tally.published) == (list("xyzw"), list("xyzw"), 1)
 
 
-def test_a_full_buffer_drops_the_oldest():
-    sink = ListSink()
-    assert (tally_after("abcde", sink).dropped["list"], sink.taken) == (2, list("cde"))
+async def test_they_also_wait_through_a_run_without_that_sink(tmp_path, log):
+    async with publishing(tmp_path, ListSink("mqtt", is_away=True)) as publisher:
+        publish(publisher, "xy")
+    async with publishing(tmp_path, new := ListSink("redis")) as publisher:
+        publish(publisher, "z")
+    async with publishing(tmp_path, back := ListSink("mqtt")):
+        await until(lambda: back.ids == list("xy"))
+    assert new.ids == ["z"] and "2 events wait in the store until the server runs" in log.text
 
 
-def test_a_final_refusal_holds_up_nothing():
-    sink = ListSink(refuses="b")
-    assert (tally_after("abc", sink).dropped["list"], sink.taken) == (1, list("ac"))
+async def test_a_full_buffer_drops_the_oldest(tmp_path, log):
+    async with publishing(tmp_path, sink := ListSink(buffer=3)) as publisher:
+        tally = publish(publisher, "abcde")
+    assert (tally.dropped["list"], sink.ids) == (2, list("cde"))
+    assert "its buffer is full" in log.text
 
 
-def test_an_event_counts_once_across_sinks():
-    tally = tally_after("abc", ListSink(refuses="b"), ListSink(refuses="b"), ListSink())
-    assert (tally.published, tally.dropped["list"]) == (2, 1)
+async def test_a_final_refusal_holds_up_nothing_and_counts_once_across_sinks(tmp_path):
+    sinks = [ListSink(name, refusals={"b": never()}) for name in "pq"]
+    async with publishing(tmp_path, *sinks, ListSink()) as publisher:
+        tally = publish(publisher, "abc")
+    assert (tally.published, tally.dropped.total(), sinks[0].ids) == (2, 1, list("ac"))
+
+
+async def test_a_sink_is_left_alone_for_as_long_as_it_asks_and_the_order_holds(tmp_path):
+    sink, started = ListSink(refusals={"b": [Refusal("busy", retry_after=0.3)]}), time.monotonic()
+    async with publishing(tmp_path, sink) as publisher:
+        publish(publisher, "abc")
+        await until(lambda: "b" in sink.ids)
+    assert time.monotonic() - started >= 0.3 and sink.ids[-2:] == list("bc")
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_whenever_sinks_are_away_each_gets_every_event_once_and_in_order(seed, tmp_path):
+    chance, sinks, tally = random.Random(seed), [ListSink(name) for name in "pqr"], Tally()
+    async with publishing(tmp_path, *sinks) as publisher:
+        for number in range(1500):
+            publisher.publish(frame_event(number, *["entered"] * (chance.random() < 0.02)), tally)
+            if chance.random() < 0.03:
+                chance.choice(sinks).is_away ^= True
+                await asyncio.sleep(chance.random() / 50)
+        for sink in sinks:
+            sink.is_away = False
+        await until(lambda: tally.published == 1500)
+    assert [sink.ids for sink in sinks] == [list(map(str, range(1500)))] * 3

@@ -1,8 +1,12 @@
 """A stream's frames, with a stand-in for the detector."""
 
 import asyncio
+import shutil
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from itertools import repeat
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from boxcar.core.errors import ServerError, UnavailableError
 from boxcar.streams import runner
@@ -10,12 +14,16 @@ from boxcar.streams.detector_access import Answer
 from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import Overlay
 from boxcar.streams.pipeline import Pipeline
-from boxcar.streams.publisher import Publisher
 from boxcar.streams.reporter import Outputs
 from boxcar.streams.sources.source import Source
+from boxcar.streams.stores.snapshots import Snapshots
+from boxcar.streams.stores.store import Folder
+from boxcar.streams.stores.training_frames import TrainingFrames
 from boxcar.vision.images import as_rgb
 
-from tests.support.stages import description_of, detections, stream_of
+from tests.support.gateways import write_video
+from tests.support.publishing import ListSink, publisher_at, until
+from tests.support.stages import LABELS, description_of, detections, stream_of
 
 
 class JustSwitched:
@@ -32,18 +40,33 @@ class JustSwitched:
         return Answer(detections([], (256, 256)), "detect", 2)
 
 
-def status_after(video, detectors, **settings):
-    async def play():
-        clip = replace(stream_of(**settings), source=Source("file", str(video), "clip"))
-        overlay = Overlay(video.with_suffix(".json"), {"yard": clip}, {})
-        streams = Streams(overlay, detectors, Outputs(Publisher([]), None, None))
-        while True:
-            await asyncio.sleep(0.01)
-            status = streams.describe("yard")["status"]
-            if status["state"] in ("finished", "failed") and not status["pending"]:
-                return status
+@asynccontextmanager
+async def playing(video, detectors, folder, *sinks, **settings):
+    clip = replace(stream_of(**settings), source=Source("file", str(video), "clip"))
+    overlay = Overlay(folder / "overlay.json", {"yard": clip}, {})
+    stores = Snapshots(Folder(folder, 0)), TrainingFrames(Folder(folder, 0))
+    streams = Streams(overlay, detectors, Outputs(publisher_at(folder, *sinks), *stores))
+    await streams.start()
+    yield streams
+    await streams.close()
 
-    return asyncio.run(asyncio.wait_for(play(), 30))
+
+async def final_status(streams):
+    def status():
+        return streams.describe("yard")["status"]
+
+    await until(lambda: status()["state"] in ("finished", "failed") and not status()["pending"])
+    await asyncio.sleep(0.01)
+    return status()
+
+
+def status_after(video, detectors, **settings):
+    async def play(folder):
+        async with playing(video, detectors, folder, **settings) as streams:
+            return await final_status(streams)
+
+    with TemporaryDirectory() as folder:
+        return asyncio.run(play(Path(folder)))
 
 
 def test_a_frame_shrunk_for_the_old_version_is_sent_again_whole(video):
@@ -88,3 +111,27 @@ def test_a_recording_moves_on_from_a_frame_that_always_fails(video, monkeypatch)
 def test_a_recording_waits_for_a_detector_that_is_away(video, monkeypatch):
     monkeypatch.setattr(runner, "_DETECTOR_PAUSE", 0)
     assert status_after(video, Failing(repeat(UnavailableError("away"), 200)))["published"] == 20
+
+
+async def test_a_recording_goes_on_where_it_was_and_plays_again_only_when_asked(video, tmp_path):
+    sink, detectors = ListSink(), Recording()
+    async with playing(video, detectors, tmp_path, sink, max_fps=50) as streams:
+        await until(lambda: len(sink.events) >= 3)
+        await streams.patch("yard", {"options": {"iou": 0.5}}, {"detect": LABELS}, lambda _: None)
+        await until(lambda: len(sink.events) >= 9)
+    assert len(sink.events) < 20
+    for _ in ("the rest", "nothing"):
+        async with playing(shutil.copy(video, tmp_path), detectors, tmp_path, sink) as streams:
+            status = await final_status(streams)
+    assert [event["frame"] for event in sink.events] == list(range(20)) and status["read"] == 0
+    async with playing(video, detectors, tmp_path, sink) as streams:
+        streams.runners["yard"].replay()
+        await final_status(streams)
+    assert len(set(sink.ids)) == len(sink.ids) == 40
+
+
+async def test_another_file_under_the_same_name_plays_from_its_start(tmp_path):
+    for frames in (5, 7):
+        clip = write_video(tmp_path / "clip.mp4", frames)
+        async with playing(clip, Recording(), tmp_path) as streams:
+            assert (await final_status(streams))["published"] == frames

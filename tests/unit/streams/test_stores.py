@@ -83,8 +83,11 @@ def test_each_tasks_shapes_are_in_its_labels(tmp_path):
 def test_snapshots_keep_to_their_quota_and_to_their_own_files(tmp_path):
     async def add(numbers):
         store = Snapshots(Folder(tmp_path, 3 * 4096))
-        paths = [store.add(f"{'a' * 12}-{n}", lambda: picture(0), tally) for n in numbers]
-        return [await store.read(name) for name in (paths[-1].rpartition("/")[2], "mine.jpg")]
+        for number in numbers:
+            name, scene = f"{'a' * 12}-{number}", Scene(0, FOUND, np.ones(1, bool))
+            event = Event(name, stream_of(), number, 0, None, scene, "detect", 1, False)
+            await store.add(event, lambda: picture(0), tally)
+        return [await store.read(each) for each in (f"{name}.jpg", "mine.jpg")]
 
     tally = Tally()
     (tmp_path / "mine.jpg").write_text("a user's own")

@@ -108,7 +108,7 @@ def test_a_change_closes_only_its_own_zones_visits():
     zones = {"all": {"polygon": EVERYWHERE}, **DOOR["zones"]}
     pipeline, counts, found = pipeline_of(zones=zones), Counts(), detections([thing(0.8)])
     counts.add(events_in(pipeline(found, n / 10) for n in range(5)))
-    assert counts.to_dict(stream_of(**DOOR))["zones"]["door"]["occupancy"] == 1
+    assert counts.to_dict(stream_of(**DOOR), {})["zones"]["door"]["occupancy"] == 1
     assert [(e["zone"], e["cut"]) for e in pipeline.adopt(stream_of(**DOOR))] == [("all", True)]
     assert pipeline(found, 0.5).events == []
     assert [(e["zone"], e["seconds"]) for e in pipeline.end()] == [("door", 0.5)]
@@ -155,3 +155,81 @@ def test_a_background_with_a_low_score_keeps_no_visit_open(label):
     (entered, _), (left, at) = [(each, scene.seconds) for scene in scenes for each in scene.events]
     assert (entered["type"], left["type"], left["seconds"]) == ("entered", "left", 3)
     assert at == pytest.approx(5.1)
+
+
+def through(*steps, **settings):
+    """A step is a list of frames, new settings, or the seconds of a pause."""
+    pipeline, events, seconds = pipeline_of(**settings), [], 0
+    for step in steps:
+        if isinstance(step, dict):
+            events += pipeline.adopt(stream_of(**step))
+            pipeline.use_labels(LABELS)
+        elif isinstance(step, list):
+            for things in step:
+                events += pipeline(detections(things), seconds := seconds + 0.1, USUAL).events
+        else:
+            pipeline.pause()
+            seconds += step
+    return [each.get("direction", each["type"]) for each in events], events, pipeline
+
+
+def standing(x, y=0.5):
+    return [[thing(x, y)]] * 10
+
+
+def door_from(x, name="door", **more):
+    return {"zones": {name: {"polygon": [[x, 0], [1, 0], [1, 1], [x, 1]], **more}}}
+
+
+def gate_at(x, name="gate"):
+    return {"lines": {name: {"points": [[x, 0], [x, 1]]}}}
+
+
+@pytest.mark.parametrize(
+    "change", [door_from(0.4), door_from(0.5, dwell=60), door_from(0.5, "hall"), 3, 9000], ids=str
+)
+def test_a_change_or_a_pause_counts_nobody_again(change):
+    kinds, events, pipeline = through(standing(0.8), change, standing(0.8), GONE, **door_from(0.5))
+    (counts,) = pipeline.counts()["zones"].values()
+    assert (kinds, counts["entered"], counts["left"]) == (["entered", "left"], 1, 1)
+    assert events[1]["seconds"] == pytest.approx(1.9, abs=0.11) and "cut" not in events[1]
+
+
+def test_a_visit_says_under_which_name_it_began():
+    _, (_, left), _ = through(standing(0.8), door_from(0.5, "hall"), GONE, **door_from(0.5))
+    assert (left["zone"], left["entered_as"]) == ("hall", "door")
+
+
+def test_a_zone_that_is_deleted_and_drawn_again_has_its_counts():
+    *_, pipeline = through(standing(0.8), GONE, {}, door_from(0.3), **door_from(0.5))
+    assert pipeline.counts()["zones"]["door"]["entered"] == 1
+
+
+def test_a_zone_moved_onto_one_who_has_left_does_not_count_them_again():
+    steps = standing(0.7), walk(0.7, 0.3, 20), standing(0.3), door_from(0.1), standing(0.3)
+    assert through(*steps, **door_from(0.5))[0] == ["entered", "left"]
+
+
+def test_one_who_moves_in_a_pause_is_the_same_and_crosses_no_line_unseen():
+    settings = door_from(0) | gate_at(0.5)
+    assert through(standing(0.15), 5, standing(0.85), **settings)[0] == ["entered"]
+
+
+def test_one_who_goes_in_a_pause_is_cut_and_the_paused_zone_claims_nobody():
+    assert through(standing(0.8), 5, **DOOR)[2].counts()["zones"]["door"]["occupancy"] == 0
+    assert through(standing(0.8), 5, GONE, **DOOR)[1][1]["cut"]
+
+
+@pytest.mark.parametrize("moved", [gate_at(0.1), gate_at(0.7), gate_at(0.3, "bar")], ids=str)
+def test_a_line_that_is_moved_or_renamed_counts_nobody_again(moved):
+    steps = walk(0.15, 0.5, 20), moved, walk(0.5, 0.9, 20)
+    kinds, _, pipeline = through(*steps, **gate_at(0.3))
+    assert (kinds, *pipeline.counts()["lines"].values()) == (["right"], {"left": 0, "right": 1})
+
+
+def test_directions_are_judged_in_pixels_and_outlast_a_move():
+    """The picture is twice as wide as it is tall."""
+    down = [[thing(0.5, y)] for y in np.linspace(0.2, 0.8, 20)]
+    sloping, steep = ({"lines": {"a": {"points": [[x, 0.1], [1 - x, 0.9]]}}} for x in (0.2, 0.4))
+    assert through(down, GONE, steep, down, **sloping)[0] == ["down", "down"]
+    assert through(down, **steep)[0] == ["left"]

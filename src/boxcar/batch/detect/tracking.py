@@ -23,6 +23,7 @@ class VideoTracker:
         self._start_video()
         self.tracks = stream.tracking is not None
         self._totals: dict[str, Counts] = {}
+        self._directions: dict[str, dict[str, tuple[str, str]]] = {}
         self.options = (self._thresholds or stream).parameters
         """The options to send, which ask for the low scores that tracks follow."""
 
@@ -57,10 +58,16 @@ class VideoTracker:
     def count(self, record: Record) -> None:
         if record.events is not None:
             self._totals.setdefault(record.file, Counts()).add(record.events)
+            size, lines = (record.width or 1, record.height or 1), self._stream.lines.items()
+            if record.file not in self._directions:
+                self._directions[record.file] = {name: at.directions_in(size) for name, at in lines}
 
     def totals(self) -> dict[str, Any]:
         """Each video's counts."""
-        return {file: counts.to_dict(self._stream) for file, counts in self._totals.items()}
+        return {
+            file: counts.to_dict(self._stream, self._directions[file])
+            for file, counts in self._totals.items()
+        }
 
     def _start_video(self) -> None:
         self._pipeline = Pipeline(self._stream)

@@ -16,6 +16,7 @@ from boxcar.batch.detect.record import FORMAT_VERSION, Record
 from boxcar.core.detections import coco_area, coco_row
 from boxcar.core.files import replacing, write_atomically
 from boxcar.core.skeletons import skeleton_of
+from boxcar.core.spreadsheet import as_text
 from boxcar.vision.tasks.task import Task
 
 _CSV_COLUMNS = ("file", "frame", "label", "class_id", "score", "x1", "y1", "x2", "y2", "error")
@@ -42,21 +43,16 @@ class Csv:
         self._rows.writerow((*_CSV_COLUMNS, *task.csv_columns, *self._tracked))
 
     def __call__(self, record: Record) -> None:
-        start, error = (_as_text(record.file), record.frame), _as_text(record.error or "")
+        start, error = (as_text(record.file), record.frame), as_text(record.error or "")
         for found in record.detections:
-            box = (_as_text(found["label"]), found["class_id"], found["score"], *found["box"])
+            box = (as_text(found["label"]), found["class_id"], found["score"], *found["box"])
             cells = self._task.csv_cells(found)
-            own = (_as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+            own = (as_text(cell) if isinstance(cell, str) else cell for cell in cells)
             self._rows.writerow((*start, *box, error, *own, *(found[key] for key in self._tracked)))
         if not record.detections:
             blanks = [""] * len((*self._task.csv_columns, *self._tracked))
             self._rows.writerow((*start, *[""] * 7, error, *blanks))
         self._file.flush()
-
-
-def _as_text(cell: str) -> str:
-    """Escapes a cell that a spreadsheet would run as a formula."""
-    return f"'{cell}" if cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in tuple("\t\r") else cell
 
 
 class Places:

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-
-from boxcar.streams.sinks.sink import Message, Refusal, Sink
 
 _KEEP_ALIVE_SECONDS = 10
 
@@ -20,25 +18,20 @@ class _Watcher:
     arrival: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class ServerSentEvents(Sink):
-    """A sink that takes every event. A slow watcher loses its oldest ones, and holds up nobody."""
-
-    name = "watchers"
-    title = "/events"
+class ServerSentEvents:
+    """A slow watcher loses its oldest events, and holds up nobody."""
 
     def __init__(self, backlog: int) -> None:
         self._backlog = backlog
         self._watchers: set[_Watcher] = set()
         self._closed = False
 
-    async def deliver(self, batch: Sequence[Message]) -> Sequence[Refusal | None]:
-        for stream, text, _ in batch:
-            for watcher in self.watchers_of(stream):
-                watcher.backlog.append(text)
-                watcher.arrival.set()
-        return [None] * len(batch)
+    def send(self, stream: str, text: str) -> None:
+        for watcher in self.watchers_of(stream):
+            watcher.backlog.append(text)
+            watcher.arrival.set()
 
-    async def close(self) -> None:
+    def close(self) -> None:
         self._closed = True
         for watcher in self._watchers:
             watcher.arrival.set()

@@ -29,6 +29,8 @@ class Refusal:
     reason: str
     final: bool = False
     """Whether sending it again would not help, and would only hold up other streams' events."""
+    retry_after: float = 0
+    """The seconds for which the sink has asked to be left alone."""
 
 
 class SinkUnavailableError(Exception):
@@ -40,8 +42,8 @@ class Sink(ABC):
     """Its name in its flag and its metrics, and the cause of the drops that it is counted for."""
     title: ClassVar[str]
     """Its name in messages."""
-    buffer: int = 10_000
-    """The most events that may wait for it."""
+    buffer: int | None = None
+    """The most events that may wait for it. The store's limits hold too."""
     batch: ClassVar[int] = 256
     """The most events in one delivery."""
 
@@ -49,7 +51,8 @@ class Sink(ABC):
     async def deliver(self, batch: Sequence[Message]) -> Sequence[Refusal | None]:
         """Sends a batch.
 
-        Returns a refusal or None for each message. An empty batch tests the connection.
+        Returns a refusal or None for each message, and may stop after a refusal that is not final.
+        An empty batch tests the connection.
         """
 
     @abstractmethod
@@ -62,7 +65,9 @@ class SinkSettings(Settings):
     sink_name: ClassVar[str]
 
     url: str = ""
-    buffer: int = setting("How many events are held while it is away.", "N", Sink.buffer, ge=1)
+    buffer: int | None = setting(
+        "How many events may wait for it.", "N", default_text="all that the store holds", ge=1
+    )
 
     @classmethod
     def flag_for(cls, key: str) -> str:

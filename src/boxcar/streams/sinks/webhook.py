@@ -7,6 +7,8 @@ import base64
 import hmac
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 
 from boxcar.core.errors import UsageError
 from boxcar.core.settings import setting
@@ -20,10 +22,12 @@ from boxcar.streams.sinks.network import (
 )
 from boxcar.streams.sinks.sink import Message, Refusal, Sink, SinkSettings, SinkUnavailableError
 
-_TIMEOUT = 10.0
+_TIMEOUT = 30.0  # Standard Webhooks advises 15 to 30 s
 _ENCODED_SECRET = "whsec_"
-_ABOUT_THE_EVENT = (400, 409, 410, 413, 422)
-_MAX_SERVER_ERRORS = 20  # in a row for one event, which may be what breaks the receiver
+_ABOUT_THE_EVENT = (400, 409, 413, 422)
+_GONE = 410
+_MAX_RETRY_AFTER = 3600
+_SWITCHED_OFF = "it answered 410 Gone, so nothing more is sent until the server is started again"
 
 
 class WebhookSettings(SinkSettings):
@@ -69,7 +73,7 @@ class WebhookSink(Sink):
         import aiohttp
 
         self.buffer, self._url, self._key = settings.buffer, settings.url, settings.key()
-        self._server_errors = "", 0
+        self._is_gone = False
         trusted = trusting(settings.certificate, "--webhook-certificate")
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=trusted),
@@ -78,12 +82,14 @@ class WebhookSink(Sink):
         )
 
     async def deliver(self, batch: Sequence[Message]) -> Sequence[Refusal | None]:
-        return [self._refusal(message, await self._post(message)) for message in batch]
+        if self._is_gone:
+            raise SinkUnavailableError(_SWITCHED_OFF)
+        return [await self._post(message) for message in batch]
 
     async def close(self) -> None:
         await self._session.close()
 
-    async def _post(self, message: Message) -> int:
+    async def _post(self, message: Message) -> Refusal | None:
         import aiohttp
 
         headers = {"webhook-id": message.id, "webhook-timestamp": str(int(time.time()))}
@@ -95,7 +101,7 @@ class WebhookSink(Sink):
             async with self._session.post(
                 self._url, data=message.text, headers=headers, allow_redirects=False
             ) as reply:
-                return reply.status
+                return self._refusal(reply.status, reply.headers.get("Retry-After", ""))
         except asyncio.TimeoutError:
             raise SinkUnavailableError(f"no answer came in {_TIMEOUT:g} s") from None
         except aiohttp.ClientConnectorError as error:
@@ -104,12 +110,24 @@ class WebhookSink(Sink):
             # Their messages hold the URL, which is often the secret.
             raise SinkUnavailableError(f"the request failed ({type(error).__name__})") from None
 
-    def _refusal(self, message: Message, status: int) -> Refusal | None:
+    def _refusal(self, status: int, retry_after: str) -> Refusal | None:
         if 200 <= status < 300:
             return None
-        last, errors = self._server_errors
-        errors = (errors if last == message.id else 0) + (status == 500)
-        self._server_errors = message.id, errors
-        final = status in _ABOUT_THE_EVENT or errors >= _MAX_SERVER_ERRORS
+        if status == _GONE:
+            self._is_gone = True
+            return Refusal(_SWITCHED_OFF)
+        wait = min(_seconds_in(retry_after), _MAX_RETRY_AFTER)
         advice = ", and no redirect is followed" if 300 <= status < 400 else ""
-        return Refusal(f"it answers {status}{advice}", final)
+        return Refusal(
+            f"it answers {status}{advice}", status in _ABOUT_THE_EVENT and not wait, wait
+        )
+
+
+def _seconds_in(retry_after: str) -> float:
+    """Reads a Retry-After header, which has a number of seconds or a date."""
+    if retry_after.strip().isdecimal():
+        return float(retry_after)
+    date = parsedate_tz(retry_after)
+    with suppress(ValueError, OverflowError):
+        return max(0, mktime_tz(date) - time.time()) if date else 0
+    return 0

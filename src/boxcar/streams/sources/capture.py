@@ -31,6 +31,8 @@ class Recorded(NamedTuple):
     """When it was read, in seconds of the system's clock."""
     position: float
     """Its seconds from the recording's start."""
+    number: int
+    """Its place in the recording, from 0."""
 
 
 class Connection:
@@ -80,7 +82,7 @@ def _is_recording(source: Source, video: Video) -> bool:
 
 def _recorded(video: Video) -> Iterator[Recorded]:
     for recorded in video.recorded_frames():
-        yield Recorded(recorded.frame, time.time(), recorded.time)
+        yield Recorded(recorded.frame, time.time(), recorded.time, recorded.number)
 
 
 def _live(video: Video, stopping: threading.Event) -> Iterator[Live]:

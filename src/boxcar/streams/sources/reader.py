@@ -59,8 +59,12 @@ class Reader:
         tally: Tally,
         take: Callable[[Recorded | Live], None],
         changed: Callable[[], None],
+        skip: int,
     ) -> None:
-        """`take` gets each frame, and `changed` follows a new state. Both run in the event loop."""
+        """`take` gets each frame, and `changed` follows a new state. Both run in the event loop.
+
+        A recording's first `skip` frames are passed over.
+        """
         self.awaited = True
         """Whether the loop waits for a frame.
 
@@ -68,7 +72,7 @@ class Reader:
         """
         self._gathered: deque[Recorded | Live | _Change] = deque()
         self._stream, self._tally, self._take = stream, tally, take
-        self._changed = changed
+        self._changed, self._skip = changed, skip
         self._loop = asyncio.get_running_loop()
         self._room = threading.Semaphore(_RECORDED_AHEAD)
         self._stopping = threading.Event()
@@ -106,7 +110,9 @@ class Reader:
         try:
             for captured in capture(stream.source, stream.tls, self._stopping):
                 recorded = isinstance(captured, Recorded)
-                if recorded:
+                if isinstance(captured, Recorded):
+                    if captured.number < self._skip:
+                        continue
                     self._room.acquire()
                     self._stopping.wait(stream.period - (time.monotonic() - told_at))
                     told_at = time.monotonic()

@@ -18,44 +18,62 @@ _SECONDS_TO_CROSS = 0.2
 @dataclass
 class _Path:
     track: Track
-    point: Point
-    beyond: bool
+    point: Point | None = None
+    """Where it was last seen. None if its side of the line must be found anew."""
+    beyond: bool = False
     """Whether `point` is below the line, or right of it."""
     net: int = 0
     """Passes through the segment that are not counted yet: +1 down or right, -1 back."""
     clear_since: float | None = None
     was_clear: bool = False
     """Whether it has ever been well away from the line."""
+    counted: str | None = None
+    """The direction in which it was last counted."""
+    may_repeat: bool = True
+    """False once the line has moved or its stream has paused, which could count it again."""
 
 
 class LineWatcher(Stage):
-    def __init__(self, name: str, line: Line) -> None:
+    def __init__(self, name: str, line: Line, directions: tuple[str, str] | None = None) -> None:
         self._name, self._line = name, line
-        flat = line.directions[0] == "up"
-        self._start, self._end = sorted(line.points, key=lambda at: at[0] if flat else -at[1])
-        self._length = math.dist(*line.points)
+        self.directions = directions
+        """They are named at the first frame, and stay the same when the line is moved."""
         self._paths: dict[int, _Path] = {}
+
+    def change(self, name: str, line: Line) -> None:
+        if (line.points, line.anchor) != (self._line.points, self._line.anchor):
+            self.pause()
+        self._name, self._line = name, line
+
+    def pause(self) -> None:
+        for path in self._paths.values():
+            path.point, path.may_repeat = None, False
 
     def use_labels(self, labels: Sequence[str]) -> None:
         self._labels = labels_of(self._line.classes, labels)
 
     def __call__(self, scene: Scene) -> None:
+        self.directions = self.directions or self._line.directions_in(scene.found.size)
+        is_flat = self.directions[0] == "up"
+        start, end = sorted(self._line.points, key=lambda at: at if is_flat else (-at[1], at[0]))
         for lost in scene.lost:
             scene.events += self._close(lost.id)
         for track in scene.seen:
-            scene.events += self._follow(track)
+            scene.events += self._follow(track, start, end)
 
     def end(self) -> list[Occurrence]:
         return [event for track_id in list(self._paths) for event in self._close(track_id)]
 
-    def _follow(self, track: Track) -> list[Occurrence]:
+    def _follow(self, track: Track, start: Point, end: Point) -> list[Occurrence]:
         point = anchor_of(track.box, self._line.anchor)
-        offset = turn(self._start, self._end, point) / self._length
+        offset = turn(start, end, point) / math.dist(start, end)
         if (path := self._paths.get(track.id)) is None:
-            path = self._paths[track.id] = _Path(track, point, offset > 0)
+            path = self._paths[track.id] = _Path(track)
+        if path.point is None:
+            path.point, path.beyond = point, offset > 0
         if (offset > 0) != path.beyond:
             path.beyond, path.clear_since = offset > 0, None
-            if turn(path.point, point, self._start) * turn(path.point, point, self._end) <= 0:
+            if turn(path.point, point, start) * turn(path.point, point, end) <= 0:
                 path.net += 1 if path.beyond else -1
         path.point = point
         if abs(offset) <= _MARGIN * track.size:
@@ -74,10 +92,11 @@ class LineWatcher(Stage):
 
     def _count(self, path: _Path) -> list[Occurrence]:
         track = path.track
-        if not track.is_confirmed:
+        if not (track.is_confirmed and self.directions):
             return []
-        direction, path.net = self._line.directions[path.net > 0], 0
-        if self._labels and track.label not in self._labels:
+        direction, path.net = self.directions[path.net > 0], 0
+        is_repeat, path.counted = direction == path.counted and not path.may_repeat, direction
+        if is_repeat or (self._labels and track.label not in self._labels):
             return []
         event = {"type": "crossed", "line": self._name, "track_id": track.id}
         return [event | {"label": track.label, "direction": direction}]

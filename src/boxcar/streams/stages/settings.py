@@ -122,11 +122,11 @@ class Line:
     classes: _Classes = takes(_CLASSES, ())
     anchor: Anchor = takes(_ANCHOR, "center")
 
-    @property
-    def directions(self) -> tuple[str, str]:
-        """The names of the two directions across the line, as seen in the picture."""
+    def directions_in(self, size: tuple[int, int]) -> tuple[str, str]:
+        """The names of the two directions across the line, as seen in a picture of this size."""
         (x1, y1), (x2, y2) = self.points
-        return ("up", "down") if abs(x2 - x1) >= abs(y2 - y1) else ("left", "right")
+        is_flat = abs(x2 - x1) * size[0] >= abs(y2 - y1) * size[1]
+        return ("up", "down") if is_flat else ("left", "right")
 
 
 @with_config(NO_OTHER_KEYS)

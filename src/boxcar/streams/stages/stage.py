@@ -68,6 +68,9 @@ class Stage(ABC):
     def __call__(self, scene: Scene) -> None:
         """Adds to the scene. Scenes come in the order of their frames."""
 
+    def pause(self) -> None:  # noqa: B027
+        """Is told that objects may move unseen before the next scene."""
+
     def end(self) -> list[Occurrence]:
         """Closes what is still open, as no more frames will come."""
         return []

@@ -21,7 +21,7 @@ _SHARE_OF_A_PIECE, _SECONDS_FOR_A_PIECE = 0.8, 1.0
 
 class Track:
     def __init__(self, id: int, box: Box, label: str, score: float, seconds: float) -> None:
-        self.id, self.box, self.label = id, list(box), label
+        self.id, self.label = id, label
         self.seen_at = self._began = seconds
         self.misses = 0
         """Frames since it was last seen."""
@@ -32,9 +32,14 @@ class Track:
 
         A box in only a frame or two is more often a mistake than an object.
         """
+        self.is_adrift = False
+        """Whether it has not been seen since its stream was paused, and so could be anywhere."""
         self._sure_sightings = 1
         self._votes = {label: score}
-        self._velocity = [0.0] * 4
+        self._start_at(box)
+
+    def _start_at(self, box: Box) -> None:
+        self.box, self._velocity = list(box), [0.0] * 4
         self._course = 0.0, 0.0  # the centre's velocity, averaged over a longer time
         self._covariance = _MEASUREMENT_VARIANCE, 0.0, _FIRST_VELOCITY_VARIANCE
 
@@ -60,6 +65,9 @@ class Track:
         return float(self._covariance_after(seconds - self.seen_at)[0] ** 0.5)
 
     def see(self, box: Box, label: str, score: float, sure: bool, seconds: float) -> None:
+        if self.is_adrift:
+            self._start_at(box)
+            self.is_adrift = False
         elapsed, expected = seconds - self.seen_at, self.expected(seconds)
         place, both, speed = self._covariance_after(elapsed)
         total = place + _MEASUREMENT_VARIANCE

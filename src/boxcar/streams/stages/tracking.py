@@ -6,7 +6,6 @@ It goes by timestamps, takes a box of any class, and reaches further for a track
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import count
 from operator import attrgetter
 
 import numpy as np
@@ -28,10 +27,9 @@ _MAX_TRACKS = 1000
 
 
 class Tracker(Stage):
-    def __init__(self, settings: Tracking) -> None:
-        self.settings = settings
+    def __init__(self, settings: Tracking, next_id: int = 1) -> None:
+        self.settings, self.next_id = settings, next_id
         self._tracks: list[Track] = []
-        self._ids = count(1)
         self._seconds = 0.0
 
     def __call__(self, scene: Scene) -> None:
@@ -52,7 +50,8 @@ class Tracker(Stage):
             if row in matched:
                 matched[row].see(boxes[row], labels[row], scores[row], sure[row], now)
             elif sure[row]:
-                matched[row] = Track(next(self._ids), boxes[row], labels[row], scores[row], now)
+                matched[row] = Track(self.next_id, boxes[row], labels[row], scores[row], now)
+                self.next_id += 1
                 self._tracks.append(matched[row])
         owners = (matched.get(twins.get(row, row)) for row in range(len(found)))
         scene.track_ids = [owner.id if owner else None for owner in owners]
@@ -62,6 +61,10 @@ class Tracker(Stage):
             if not track.is_confirmed:
                 track.confirm(self._tracks)
         scene.lost += lost
+
+    def pause(self) -> None:
+        for track in self._tracks:
+            track.is_adrift = track.is_confirmed
 
     def end(self) -> list[Occurrence]:
         self._tracks, self._seconds = [], 0.0
@@ -110,6 +113,10 @@ class Tracker(Stage):
                     expected, boxes, (_WIDENING * spread).clip(0, _MAX_WIDENING)
                 )
                 pairs.update(_best_first(wide * claims, (wide > _WIDENED_IOU) & sure, pairs))
+            if any(track.is_adrift for track in tracks):  # the nearest of its class is taken for it
+                adrift = np.array([[track.is_adrift] for track in tracks])
+                distances = abs(expected[:, None] - boxes).sum(axis=2)
+                pairs.update(_best_first(-distances, same & sure & adrift, pairs))
         return {rows[column]: tracks[index] for column, index in pairs.items()}
 
 

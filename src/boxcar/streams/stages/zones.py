@@ -23,6 +23,8 @@ class _Visit:
     away_since: float | None = None
     label: str | None = None
     """The object's label when it entered. None until then."""
+    zone: str | None = None
+    """The zone's name when it entered."""
     has_dwelt: bool = False
 
 
@@ -30,25 +32,47 @@ class ZoneWatcher(Stage):
     def __init__(self, name: str, zone: Zone) -> None:
         self._name, self._zone, self._polygon = name, zone, Polygon(zone.polygon)
         self._visits: dict[int, _Visit] = {}
+        self._visitors: set[int] = set()
+        """The tracks that have entered before."""
+        self._passed_over: set[int] = set()
+        """Earlier visitors that the zone may have been moved onto. They must go out first."""
+
+    def change(self, name: str, zone: Zone) -> None:
+        """Takes new settings. Its visits go on."""
+        if (zone.polygon, zone.anchor) != (self._zone.polygon, self._zone.anchor):
+            self._passed_over = self._visitors - self._visits.keys()
+        self._name, self._zone, self._polygon = name, zone, Polygon(zone.polygon)
 
     def use_labels(self, labels: Sequence[str]) -> None:
         self._labels = labels_of(self._zone.classes, labels)
 
     def __call__(self, scene: Scene) -> None:
         for lost in scene.lost:
-            scene.events += self._close(lost.id)
+            cut = {"cut": True} if lost.is_adrift else {}
+            scene.events += [event | cut for event in self._close(lost.id)]
+            self._visitors.discard(lost.id)
+            self._passed_over.discard(lost.id)
         for track in scene.seen:
             if track.id in self._visits or not self._labels or track.label in self._labels:
                 scene.events += self._follow(track)
 
+    def open_visits(self) -> list[Occurrence]:
+        """The `left` that each visit would get if the frames stopped now."""
+        entered = (visit for visit in self._visits.values() if visit.label is not None)
+        return [self._event("left", visit) | {"cut": True} for visit in entered]
+
     def end(self) -> list[Occurrence]:
-        return [event | {"cut": True} for id in list(self._visits) for event in self._close(id)]
+        events = self.open_visits()
+        self._visits, self._visitors, self._passed_over = {}, set(), set()
+        return events
 
     def _follow(self, track: Track) -> list[Occurrence]:
         now, visit = track.seen_at, self._visits.get(track.id)
         depth = self._polygon.depth(anchor_of(track.box, self._zone.anchor))
         if visit is None:
             if depth < 0:
+                self._passed_over.discard(track.id)
+            if depth < 0 or track.id in self._passed_over:
                 return []
             visit = self._visits[track.id] = _Visit(track.id, now, now)
         margin = _MARGIN * track.size
@@ -58,7 +82,8 @@ class ZoneWatcher(Stage):
             settled = depth > margin or now - visit.since >= _SECONDS_TO_ENTER
             if not (settled and track.is_confirmed):
                 return []
-            visit.label, visit.last_inside = track.label, now
+            visit.label, visit.zone, visit.last_inside = track.label, self._name, now
+            self._visitors.add(track.id)
             return [self._event("entered", visit)]
         if depth < -margin:
             visit.away_since = now if visit.away_since is None else visit.away_since
@@ -79,4 +104,5 @@ class ZoneWatcher(Stage):
     def _event(self, kind: str, visit: _Visit) -> Occurrence:
         event: dict[str, Any] = {"type": kind, "zone": self._name, "track_id": visit.track_id}
         spent = {} if kind == "entered" else {"seconds": round(visit.last_inside - visit.since, 2)}
-        return event | {"label": visit.label} | spent
+        renamed = {} if visit.zone == self._name else {"entered_as": visit.zone}
+        return event | {"label": visit.label} | spent | renamed

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import re
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 from boxcar.core.arrays import Pixels
 from boxcar.core.errors import FileError
 from boxcar.core.files import write_atomically
+from boxcar.streams.event import Event
 from boxcar.streams.stores.store import Folder, Store, as_jpeg, on_disk
 from boxcar.streams.tally import Tally
 from boxcar.vision.bitmap import swap_red_and_blue
@@ -27,29 +28,34 @@ class Snapshots(Store):
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
         self._files: deque[tuple[str, int]] = deque()
-        self._unwritten: dict[str, asyncio.Task[None]] = {}
 
-    def add(self, event_id: str, draw: Callable[[], Pixels], tally: Tally) -> str | None:
-        """Queues a picture, and returns its path on the gateway at once.
+    def add(
+        self, event: Event, draw: Callable[[], Pixels], tally: Tally
+    ) -> asyncio.Task[None] | None:
+        """Queues a frame's picture. Its events' `snapshot` is null unless that gets written."""
+        name, events = f"{event.id}.jpg", event.scene.events
 
-        No event waits for the disk.
-        """
-        name = f"{event_id}.jpg"
-        if (task := self._queue(partial(self._write, name, draw), tally)) is None:
-            return None
-        self._unwritten[name] = task
-        task.add_done_callback(lambda _: self._unwritten.pop(name))
-        return f"{ROUTE}/{name}"
+        def write() -> str:
+            self._write(name, draw)
+            for each in events:
+                each["snapshot"] = f"{ROUTE}/{name}"
+            return "kept"
+
+        for each in events:
+            each["snapshot"] = None
+        return self._queue(write, tally)
+
+    def has(self, path: str) -> bool:
+        """Whether the picture that an event names is still kept."""
+        return os.path.exists(self.folder.path / path.rpartition("/")[2])  # noqa: PTH110
 
     async def read(self, name: str) -> bytes | None:
-        if name in self._unwritten:
-            await asyncio.shield(self._unwritten[name])
         if _OWN_NAME.fullmatch(name):
             with suppress(OSError):
                 return await asyncio.to_thread((self.folder.path / name).read_bytes)
         return None
 
-    def _write(self, name: str, draw: Callable[[], Pixels]) -> str:
+    def _write(self, name: str, draw: Callable[[], Pixels]) -> None:
         folder, jpeg = self.folder, as_jpeg(swap_red_and_blue(draw()), _QUALITY)
         size = on_disk(len(jpeg))
         if size > folder.quota:
@@ -59,10 +65,9 @@ class Snapshots(Store):
         while self.used + size > folder.quota:
             (folder.path / self._files[0][0]).unlink(missing_ok=True)
             self.used -= self._files.popleft()[1]
-        write_atomically(folder.path / name, jpeg, durable=False)
+        write_atomically(folder.path / name, jpeg)
         self._files.append((name, size))
         self.used += size
-        return "kept"
 
     def _measured(self) -> int:
         own = (path for path in self.folder.path.iterdir() if _OWN_NAME.fullmatch(path.name))

@@ -18,15 +18,14 @@ export async function request(url, { signal, seconds, ...options }) {
   const json = () => body.text().then(JSON.parse);
   if (reply.ok) return { headers: reply.headers, body, json };
   const { error } = await json().catch(() => ({}));
-  throw Object.assign(new Error(error ?? `The server answered ${reply.status}.`), { passing: reply.status >= 500 });
+  throw Object.assign(new Error(error ?? `The server answered ${reply.status}.`), { passing: reply.status >= 500, status: reply.status });
 }
 
 export const getJson = async (path) => (await request(urlOf(path), { seconds: 4 })).json();
 
-export async function patchStream(id, changes) {
-  const options = { method: "PATCH", body: JSON.stringify(changes), seconds: 10 };
-  return (await request(urlOf(`streams/${encodeURIComponent(id)}`), options)).json();
-}
+export const streamPath = (id, more = "") => `streams/${encodeURIComponent(id)}${more}`;
+
+export const namesIn = (text) => text.split(",").map((each) => each.trim()).filter(Boolean);
 
 export function element(tag, text = "", className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });

@@ -1,6 +1,7 @@
 // Drawing and changing one stream's zones and lines on its live picture.
-import { element, patchStream } from "./common.js";
+import { element, namesIn, request, streamPath, urlOf } from "./common.js";
 import { drawPlaces, placesOf } from "./places.js";
+import { changeStream, readStream } from "./settings.js";
 
 const dialog = document.getElementById("editor");
 const form = dialog.querySelector("form");
@@ -12,21 +13,28 @@ const HINTS = {
   zones: "Click the picture at each corner, in order around the zone. Drag a corner to move it.",
   lines: "Click the picture at both ends of the line. Drag an end to move it.",
 };
+const TOO_FEW = { zones: "A zone needs at least three corners.", lines: "A line needs two ends." };
 let stream = null;
 let draft = null;
 let saved = null; // the place that the draft is a copy of
+let untouched = ""; // the draft as it began
 
 const fraction = (value) => Number(Math.max(0, Math.min(1, value)).toFixed(4));
 const isSaved = ({ group, name }) => group === saved?.group && name === saved.name;
+const typed = () => JSON.stringify([draft?.points, ...new FormData(form)]);
+const isUnsaved = () => Boolean(draft) && typed() !== untouched;
+const mayDropDraft = () => !isUnsaved() || confirm("Drop what you have drawn? It is not saved.");
 
 function pointOf({ clientX, clientY }) {
   const { left, top, width, height } = picture.getBoundingClientRect();
   return [(clientX - left) / width, (clientY - top) / height].map(fraction);
 }
 
+// Every change to the draft comes here, so it also clears the error that the last save had.
 function showPoints() {
+  $(".problem").textContent = "";
   const others = placesOf(stream).filter((place) => !isSaved(place));
-  drawPlaces(picture, draft ? [...others, { ...draft, ignore: fields.ignore.checked, edited: true }] : others);
+  drawPlaces(picture, draft ? [...others, { ...draft, name: fields.name.value, ignore: fields.ignore.checked, edited: true }] : others);
   const points = draft?.points ?? [];
   if ($(".handles").children.length !== points.length) $(".handles").replaceChildren(...points.map(handleFor));
   points.forEach(([x, y], index) => Object.assign($(".handles").children[index].style, { left: `${100 * x}%`, top: `${100 * y}%` }));
@@ -60,7 +68,6 @@ function edit(place, isNew = false) {
   draft = place && structuredClone(place);
   saved = isNew ? null : place;
   form.hidden = !place;
-  $(".problem").textContent = "";
   $(".hint").textContent = HINTS[place?.group] ?? "Add a zone or a line, or pick one to change.";
   if (place) {
     fields.name.value = place.name;
@@ -71,10 +78,12 @@ function edit(place, isNew = false) {
     fields.delete.hidden = isNew;
     for (const part of form.querySelectorAll(".of-zones")) part.hidden = place.group !== "zones";
   }
+  untouched = typed();
   showPoints();
 }
 
 function startNew(group, word) {
+  if (!mayDropDraft()) return;
   let number = 1;
   while (Object.hasOwn(stream[group], `${word} ${number}`)) number += 1;
   edit({ group, name: `${word} ${number}`, points: [] }, true);
@@ -82,7 +91,7 @@ function startNew(group, word) {
 
 function showSettings() {
   const buttons = placesOf(stream).map((place) =>
-    Object.assign(element("button", place.name, place.group), { type: "button", onclick: () => edit(place) }),
+    Object.assign(element("button", place.name, place.group), { type: "button", onclick: () => mayDropDraft() && edit(place) }),
   );
   $("#places").replaceChildren(...buttons);
   $("#snapshots").checked = stream.snapshots;
@@ -92,10 +101,12 @@ function showSettings() {
 
 async function change(patch) {
   try {
-    stream = await patchStream(stream.id, patch);
+    stream = await changeStream(stream, patch);
     $(".problem").textContent = "";
     return true;
   } catch (error) {
+    stream = error.latest ?? stream;
+    showPoints();
     $(".problem").textContent = error.message;
     return false;
   } finally {
@@ -107,17 +118,25 @@ form.onsubmit = async (event) => {
   event.preventDefault();
   const { group, points } = draft;
   const name = fields.name.value.trim();
-  if (points.length < (group === "zones" ? 3 : 2)) return ($(".problem").textContent = HINTS[group]);
-  if (name !== saved?.name && Object.hasOwn(stream[group], name)) return ($(".problem").textContent = "That name is taken.");
+  const refuse = (reason) => ($(".problem").textContent = reason);
+  if (points.length < (group === "zones" ? 3 : 2)) return refuse(`${TOO_FEW[group]} This one has ${points.length}.`);
+  if (!name) return refuse("Give it a name.");
+  if (name !== saved?.name && Object.hasOwn(stream[group], name)) return refuse("That name is taken.");
+  // The server knows a new name by its unchanged points, so the name goes first and alone.
+  if (saved && name !== saved.name && Object.hasOwn(stream[group], saved.name)) {
+    if (!(await change({ [group]: { [saved.name]: null, [name]: stream[group][saved.name] } }))) return;
+  }
+  saved &&= { ...saved, name };
   const ignore = fields.ignore.checked;
   const own = group === "zones" ? { polygon: points, ignore, dwell: (!ignore && fields.dwell.value) || null } : { points };
-  const classes = fields.classes.value.split(",").map((each) => each.trim()).filter(Boolean);
-  const renamed = saved ? { [saved.name]: null } : {};
-  if (await change({ [group]: { ...renamed, [name]: { ...own, classes, anchor: fields.anchor.value } } })) edit(null);
+  if (await change({ [group]: { [name]: { ...own, classes: namesIn(fields.classes.value), anchor: fields.anchor.value } } })) edit(null);
+  else if (!saved && Object.hasOwn(stream[group], name)) refuse("Not saved: that name has just been taken, such as in another tab.");
 };
-fields.delete.onclick = async () => (await change({ [saved.group]: { [saved.name]: null } })) && edit(null);
-fields.cancel.onclick = () => edit(null);
-fields.ignore.onchange = showPoints;
+fields.delete.onclick = async () => {
+  if (confirm(`Delete ${saved.name}? Its counts stay in the history.`) && (await change({ [saved.group]: { [saved.name]: null } }))) edit(null);
+};
+fields.cancel.onclick = () => mayDropDraft() && edit(null);
+form.oninput = showPoints;
 fields.undo.onclick = () => {
   draft.points.pop();
   showPoints();
@@ -131,17 +150,42 @@ $("#new-zone").onclick = () => startNew("zones", "zone");
 $("#new-line").onclick = () => startNew("lines", "line");
 $("#track").onchange = ({ target }) => change({ track: target.checked });
 $("#snapshots").onchange = ({ target }) => change({ snapshots: target.checked });
-$("#close").onclick = () => dialog.close();
+$("#close").onclick = () => mayDropDraft() && dialog.close();
+// A browser lets a page refuse `cancel` only once, so the key itself is stopped.
+dialog.onkeydown = (event) => event.key === "Escape" && !mayDropDraft() ? event.preventDefault() : undefined;
+addEventListener("beforeunload", (event) => dialog.open && isUnsaved() && event.preventDefault());
+
+const image = picture.querySelector("img");
+image.onload = () => {
+  picture.style.setProperty("--aspect", image.naturalWidth / image.naturalHeight);
+  image.hidden = false;
+  $(".no-picture").textContent = "";
+};
+
+async function fetchPicture(id) {
+  $(".no-picture").textContent = "Fetching a picture…";
+  const isWanted = () => stream.id === id && image.hidden;
+  try {
+    const { body } = await request(urlOf(streamPath(id, "/picture")), { seconds: 40 });
+    if (isWanted()) image.src = URL.createObjectURL(body);
+  } catch ({ message }) {
+    if (isWanted()) $(".no-picture").textContent = `There is no picture to draw on. ${message}`;
+  }
+}
 
 export const editedPicture = (id) => (dialog.open && stream.id === id ? picture : null);
 
 // `live` is the picture on the stream's card, which stands in until the next frame.
-export function openEditor(settings, live) {
-  stream = settings;
-  $("h2").textContent = `Zones and lines of ${stream.id}`;
+export async function openEditor(id, live) {
+  stream = await readStream(id);
+  $("h2").textContent = `Zones and lines of ${id}`;
   picture.style.setProperty("--aspect", live.style.getPropertyValue("--aspect") || 16 / 9);
-  picture.querySelector("img").src = live.querySelector("img").src || "data:,";
   picture.querySelector(".boxes").replaceChildren();
+  URL.revokeObjectURL(image.src);
+  image.hidden = true;
+  $(".no-picture").textContent = "";
+  if (live.hidden) fetchPicture(id);
+  else image.src = live.querySelector("img").src;
   showSettings();
   edit(null);
   dialog.showModal();

@@ -1,4 +1,4 @@
-// A stream's zones and lines: as a list, on its picture, and in words.
+// A stream's zones and lines: as a list, on its picture, and as counts.
 import { element } from "./common.js";
 
 export const placesOf = ({ zones, lines }) => [
@@ -15,6 +15,15 @@ export function drawPlaces(picture, places) {
     return shape;
   });
   svg.replaceChildren(...shapes);
+  picture.querySelector(".names").replaceChildren(...places.filter(({ points }) => points.length).map(nameOf));
+}
+
+// It stands by the corner that is nearest the top left, and within the picture.
+function nameOf({ name, group, points, ignore }) {
+  const [x, y] = points.reduce((best, point) => (point[0] + point[1] < best[0] + best[1] ? point : best));
+  const label = element("span", name, `${group} ${ignore ? "ignored" : ""}`);
+  Object.assign(label.style, { left: `${100 * x}%`, top: `${100 * y}%`, translate: `${x > 0.7 ? -100 : 0}% ${y > 0.1 ? -100 : 0}%` });
+  return label;
 }
 
 export function countsOf({ zones, lines }) {
@@ -23,14 +32,4 @@ export function countsOf({ zones, lines }) {
     ...Object.entries(zones).map(([name, { occupancy, entered }]) => `${name}: ${occupancy} now, ${entered} entered`),
     ...Object.entries(lines).map(([name, counts]) => `${name}: ${ways(counts).join(", ")}`),
   ].map((text) => element("li", text));
-}
-
-export function inWords({ type, label, track_id, zone, line, direction, seconds }) {
-  const deeds = {
-    entered: `entered ${zone}`,
-    left: `left ${zone} after ${Math.round(seconds)} s`,
-    dwelling: `has been in ${zone} for ${Math.round(seconds)} s`,
-    crossed: `crossed ${line}, going ${direction}`,
-  };
-  return `${label} #${track_id} ${deeds[type]}`;
 }

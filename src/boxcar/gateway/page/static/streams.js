@@ -1,7 +1,11 @@
 // The live streams: pictures and boxes come together in events, and the rest is polled.
-import { drawBoxes, element, getJson, patchStream, urlOf } from "./common.js";
+import { openCamera } from "./camera.js";
+import { drawBoxes, element, getJson, request, streamPath, urlOf } from "./common.js";
 import { editedPicture, openEditor } from "./editor.js";
-import { countsOf, drawPlaces, inWords, placesOf } from "./places.js";
+import { eventItem } from "./events.js";
+import { openHistory } from "./history.js";
+import { countsOf, drawPlaces, placesOf } from "./places.js";
+import { pauseStream } from "./settings.js";
 
 const STALE_SECONDS = 5;
 const EVENTS_SHOWN = 12;
@@ -31,35 +35,44 @@ function showFrame({ stream, preview, detections, width, height }) {
   write(card, "seen", [...counts].map(([label, count]) => `${count} ${label}`).join(", ") || "Nothing found");
 }
 
-function eventItem(event) {
-  const item = element("li");
-  if (event.snapshot) {
-    const link = Object.assign(element("a"), { href: urlOf(`.${event.snapshot}`), target: "_blank" });
-    link.append(Object.assign(element("img"), { src: link.href, alt: "Snapshot", loading: "lazy", onerror: () => link.remove() }));
-    item.append(link);
-  }
-  item.append(element("span", `${new Date(event.captured_at).toLocaleTimeString()} ${inWords(event)}`));
-  return Object.assign(item, { eventId: event.id });
+async function showRecent(card, { id, status, zones, lines }) {
+  const [items, mark] = [part(card, "recent"), JSON.stringify([status.last_event, Object.keys(zones), Object.keys(lines)])];
+  if (card.recentMark === mark) return;
+  const recent = await getJson(streamPath(id, `/events?limit=${EVENTS_SHOWN}`)).catch(() => null);
+  if (!recent) return;
+  const known = new Map([...items.children].map((item) => [item.eventId, item]));
+  const itemFor = (event) => {
+    const [old, fresh] = [known.get(event.id), eventItem(event)];
+    return old?.textContent === fresh.textContent ? old : fresh; // its picture does not flicker
+  };
+  items.replaceChildren(...recent.map(itemFor));
+  card.recentMark = mark;
 }
 
-async function showRecent(card, { id, status }) {
-  const items = part(card, "recent");
-  if ((items.firstElementChild?.eventId ?? null) === status.last_event) return;
-  const recent = await getJson(`streams/${encodeURIComponent(id)}/events`).catch(() => null);
-  const known = new Map([...items.children].map((item) => [item.eventId, item]));
-  if (recent) items.replaceChildren(...recent.slice(0, EVENTS_SHOWN).map((event) => known.get(event.id) ?? eventItem(event)));
+// An action's error stays until the next action, or until the server answers again.
+async function act(card, action) {
+  write(card, "refusal", "");
+  try {
+    await action();
+  } catch ({ message, passing, status }) {
+    write(card, "refusal", message);
+    card.awaitsServer = passing && !status;
+  }
 }
 
 function newCard(id) {
   const card = document.getElementById("stream").content.firstElementChild.cloneNode(true);
   card.querySelector("img").alt = `The latest frame of ${id}`;
   write(card, "name", id);
-  part(card, "actions").hidden = !("editable" in document.body.dataset);
-  part(card, "edit").onclick = () => openEditor(card.stream, part(card, "picture"));
-  part(card, "pause").onclick = async () => {
-    write(card, "refusal", "");
-    await patchStream(id, { paused: !card.stream.paused }).then(showStream, ({ message }) => write(card, "refusal", message));
+  const replay = () => request(urlOf(streamPath(id, "/replay")), { method: "POST", seconds: 10 });
+  const actions = {
+    history: () => openHistory(id),
+    edit: () => openEditor(id, part(card, "picture")),
+    settings: () => openCamera(id),
+    pause: async () => showStream(await pauseStream(id, !card.stream.paused)),
+    replay: () => confirm(`Play ${id} again? What it shows will be counted again.`) && replay(),
   };
+  for (const [name, action] of Object.entries(actions)) part(card, name).onclick = () => act(card, action);
   cards.set(id, card);
   list.append(card);
   return card;
@@ -90,6 +103,8 @@ function showStream(stream) {
   write(card, "health", [rate, ...lag, `${dropped} dropped`, `${reconnects} reconnects`].join(" · "));
   write(card, "problem", error ?? "");
   write(card, "pause", stream.paused ? "Resume" : "Pause");
+  part(card, "replay").hidden = state !== "finished";
+  if (card.awaitsServer) write(card, "refusal", "");
   part(card, "counts").replaceChildren(...countsOf(stream.status));
   drawPlaces(part(card, "picture"), placesOf(stream));
   showRecent(card, stream);
@@ -115,7 +130,7 @@ function showAll(streams) {
   for (const [id, card] of cards) {
     if (!streams.some((stream) => stream.id === id) && cards.delete(id)) card.remove();
   }
-  note.replaceChildren(...(streams.length ? [] : ["None yet. Start the server with ", element("code", "--streams streams.yaml"), "."]));
+  note.replaceChildren(...(streams.length ? [] : [`None yet. ${"editable" in document.body.dataset ? "Add a camera, or start" : "Start"} the server with `, element("code", "--streams streams.yaml"), "."]));
 }
 
 function showNoAnswer() {
@@ -133,4 +148,5 @@ async function poll() {
   setTimeout(poll, 1000);
 }
 
+document.getElementById("add-camera").onclick = () => openCamera(null);
 poll();

@@ -1,0 +1,26 @@
+// An event of a zone or a line, as an item of a list.
+import { element, urlOf } from "./common.js";
+
+function inWords({ type, label, track_id, zone, line, direction, seconds, cut }) {
+  const deeds = {
+    entered: `entered ${zone}`,
+    left: cut ? `was last seen in ${zone} after ${Math.round(seconds)} s. The visit was cut short, as watching stopped` : `left ${zone} after ${Math.round(seconds)} s`,
+    dwelling: `has been in ${zone} for ${Math.round(seconds)} s`,
+    crossed: `crossed ${line}, going ${direction}`,
+  };
+  return `${label} #${track_id} ${deeds[type]}`;
+}
+
+export function eventItem(event) {
+  const item = element("li");
+  if (event.snapshot) {
+    const link = Object.assign(element("a"), { href: urlOf(`.${event.snapshot}`), target: "_blank" });
+    link.append(Object.assign(element("img"), { src: link.href, alt: "Snapshot", loading: "lazy", onerror: () => link.remove() }));
+    item.append(link);
+  }
+  const when = new Date(event.captured_at).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+  const words = element("span");
+  words.append(Object.assign(element("time", when), { dateTime: event.captured_at }), ` ${inWords(event)}`);
+  item.append(words);
+  return Object.assign(item, { eventId: event.id });
+}

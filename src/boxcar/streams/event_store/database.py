@@ -1,0 +1,189 @@
+"""The event store's file: its format, its one thread, and what happens when it is unusable."""
+
+from __future__ import annotations
+
+import asyncio
+import fcntl
+import logging
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from boxcar.core.errors import FileError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+QUARTER_MS = 15 * 60_000  # counts are kept by this, as some time zones are not whole hours
+_CHECKED_BYTES = 64 * 2**20  # a larger file takes too long to check at each start
+_LOCK_SECONDS = 20  # a gateway whose server was killed takes a while to stop
+
+_SCHEMA = f"""
+BEGIN;
+-- One kind of event at one place. `place` is 'zone' or 'line', and `kind` is a type or a direction.
+CREATE TABLE series (
+    id INTEGER PRIMARY KEY, stream TEXT NOT NULL, place TEXT NOT NULL, name TEXT NOT NULL,
+    kind TEXT NOT NULL
+);
+CREATE INDEX series_by_name ON series (stream, place, name, kind);
+-- Times are milliseconds since 1970. `number` orders the events of one time, and `rest` is JSON.
+CREATE TABLE events (
+    series INTEGER, at INTEGER, number INTEGER, rest TEXT NOT NULL, PRIMARY KEY (series, at, number)
+) WITHOUT ROWID;
+CREATE TABLE counts (
+    series INTEGER, at INTEGER, count INTEGER NOT NULL, PRIMARY KEY (series, at)
+) WITHOUT ROWID;
+-- What a sink has not taken yet. Its lowest `number` is that sink's position.
+CREATE TABLE waiting (
+    sink TEXT NOT NULL, number INTEGER NOT NULL, at INTEGER NOT NULL, has_events INTEGER NOT NULL,
+    stream TEXT NOT NULL, id TEXT NOT NULL, text TEXT NOT NULL, UNIQUE (sink, number)
+);
+CREATE TABLE streams (id TEXT PRIMARY KEY, state TEXT NOT NULL);
+CREATE TABLE totals (events INTEGER NOT NULL, waiting_bytes INTEGER NOT NULL);
+INSERT INTO totals VALUES (0, 0);
+CREATE TRIGGER more_waits AFTER INSERT ON waiting
+    BEGIN UPDATE totals SET waiting_bytes = waiting_bytes + length(new.text); END;
+CREATE TRIGGER less_waits AFTER DELETE ON waiting
+    BEGIN UPDATE totals SET waiting_bytes = waiting_bytes - length(old.text); END;
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class StoreError(FileError):
+    """The store could not be read or written just now."""
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.unusable: str | None = None
+        """Why the file could not be opened. The store is then in memory."""
+        self.replacements = 0
+        """How often a damaged file was set aside."""
+        self._thread = ThreadPoolExecutor(1, "event store")
+        self._resources = ExitStack()
+
+    async def open(self) -> None:
+        """Raises `FileError` if the file is another server's, or a newer boxcar's."""
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._open)
+
+    async def run(self, job: Callable[[sqlite3.Connection], T]) -> T:
+        """Runs jobs one at a time, in the order of the calls. Raises `StoreError`."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, job)
+
+    async def close(self) -> None:
+        await self.run(sqlite3.Connection.close)
+        self._resources.close()
+
+    def _open(self) -> None:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._lock()
+            self._connect()
+        except (OSError, sqlite3.Error) as error:
+            self._use_memory(error)
+        except FileError:
+            self._resources.close()
+            raise
+
+    def _lock(self) -> None:
+        lock = self._resources.enter_context(
+            self.path.with_name(f".{self.path.name}.lock").open("a")
+        )
+        retrying = Retrying(
+            retry=retry_if_exception_type(BlockingIOError),
+            wait=wait_fixed(0.1),
+            stop=stop_after_delay(_LOCK_SECONDS),
+            reraise=True,
+        )
+        try:
+            retrying(fcntl.flock, lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FileError(
+                f"Another server uses {self.path}. Stop it, or give this one a --streams-overlay "
+                "of its own."
+            ) from None
+
+    def _connect(self) -> None:
+        self.path.touch(0o600)
+        self._connection = sqlite3.connect(self.path)
+        try:
+            self._check()
+            _prepare(self._connection)
+        except sqlite3.DatabaseError as error:
+            if not _is_damage(error):
+                raise
+            self._set_aside(error)
+
+    def _check(self) -> None:
+        (version,) = self._connection.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise FileError(f"{self.path} is from a newer boxcar. Upgrade boxcar to use it.")
+        tables = {name for (name,) in self._connection.execute("SELECT name FROM sqlite_master")}
+        if (version or tables) and not (version and "series" in tables):
+            raise sqlite3.DatabaseError("it is not boxcar's")
+        if self.path.stat().st_size <= _CHECKED_BYTES:
+            (verdict,) = self._connection.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != "ok":
+                raise sqlite3.DatabaseError("database disk image is malformed")
+
+    def _run(self, job: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            return job(self._connection)
+        except sqlite3.Error as error:
+            if _is_damage(error):
+                try:
+                    self._set_aside(error)
+                except (OSError, sqlite3.Error) as cause:
+                    self._use_memory(cause)
+            raise StoreError(f"The event store, {self.path}, fails: {error}.") from error
+
+    def _set_aside(self, damage: sqlite3.Error) -> None:
+        """Renames the files before it closes them, as closing would write to them."""
+        self.replacements += 1
+        aside = self.path.with_name(f"{self.path.name}.damaged-{time.time_ns() // 10**6}")
+        for ending in ("-wal", "-shm", ""):
+            with suppress(FileNotFoundError):
+                Path(f"{self.path}{ending}").rename(f"{aside}{ending}")
+        self._connection.close()
+        log.error(
+            "The event store is damaged (%s). It is kept whole as %s, and a new one is started. "
+            "sqlite3's .recover command may get its events back.",
+            damage,
+            aside,
+        )
+        self.path.touch(0o600)
+        self._connection = _prepare(sqlite3.connect(self.path))
+
+    def _use_memory(self, error: Exception) -> None:
+        self.unusable = (
+            f"Events are kept only in memory, as {self.path} cannot be opened "
+            f"({getattr(error, 'strerror', None) or error}). Put that right, and restart."
+        )
+        log.error("%s", self.unusable)
+        self._connection = _prepare(sqlite3.connect(":memory:"))
+
+
+def _prepare(connection: sqlite3.Connection) -> sqlite3.Connection:
+    is_new = not connection.execute("PRAGMA user_version").fetchone()[0]
+    if is_new:
+        connection.execute("PRAGMA auto_vacuum = FULL")  # the file shrinks when rows are deleted
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute(f"PRAGMA journal_size_limit = {4 * 2**20}")
+    if is_new:
+        connection.executescript(_SCHEMA)
+    return connection
+
+
+def _is_damage(error: sqlite3.Error) -> bool:
+    """Python raises this class itself, and no subclass, for a corrupt file."""
+    return type(error) is sqlite3.DatabaseError

@@ -1,0 +1,106 @@
+"""Keeping the event store within its limits of age and size."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from sqlite3 import Connection
+from typing import NamedTuple
+
+_ROWS_AT_ONCE = 200
+_MAX_SECONDS = 0.05  # for one call, so that new events do not wait. The next call goes on
+_WAITING_SHARE = 0.25  # of the quota. Past it, what waits for sinks goes before any stored event
+_OLDEST_WAITING = "SELECT rowid, sink, number, stream, at FROM waiting {} ORDER BY rowid LIMIT ?"
+
+
+class Lost(NamedTuple):
+    """An event that a sink will never get."""
+
+    sink: str
+    number: int
+    stream: str
+
+
+@dataclass
+class Removed:
+    rows: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By the table, and by the limit: `age` or `size`."""
+    lost: list[Lost] = field(default_factory=list)
+    is_complete: bool = False
+
+
+@dataclass(frozen=True)
+class Retention:
+    days: float
+    quota: int
+    """In bytes."""
+
+    def apply(self, database: Connection) -> Removed:
+        removed, deadline = Removed(), time.monotonic() + _MAX_SECONDS
+        oldest = round(1000 * (time.time() - self.days * 86_400))
+        with database:
+            while not removed.is_complete and time.monotonic() < deadline:
+                if used_bytes(database) > self.quota and self._make_room(database, removed):
+                    continue
+                removed.is_complete = not _expire(database, oldest, removed)
+        return removed
+
+    def _make_room(self, database: Connection, removed: Removed) -> bool:
+        (waiting_bytes,) = database.execute("SELECT waiting_bytes FROM totals").fetchone()
+        if waiting_bytes > _WAITING_SHARE * self.quota:
+            for condition in ("WHERE NOT has_events", ""):
+                rows = database.execute(_OLDEST_WAITING.format(condition), (_ROWS_AT_ONCE,))
+                if _drop_waiting(database, rows.fetchall(), "size", removed):
+                    return True
+        return any(_drop_oldest(database, table, "size", removed) for table in ("events", "counts"))
+
+
+def used_bytes(database: Connection) -> int:
+    pages, free, size = (
+        database.execute(f"PRAGMA {name}").fetchone()[0]
+        for name in ("page_count", "freelist_count", "page_size")
+    )
+    return int((pages - free) * size)
+
+
+def _expire(database: Connection, oldest: int, removed: Removed) -> bool:
+    waiting = database.execute(_OLDEST_WAITING.format(""), (_ROWS_AT_ONCE,))
+    expired = [row for row in waiting if row[-1] < oldest]
+    return _drop_waiting(database, expired, "age", removed) or _drop_oldest(
+        database, "events", "age", removed, oldest
+    )
+
+
+def _drop_waiting(
+    database: Connection, rows: list[tuple[int, str, int, str, int]], limit: str, removed: Removed
+) -> bool:
+    database.executemany("DELETE FROM waiting WHERE rowid = ?", (row[:1] for row in rows))
+    removed.lost += (Lost(*row[1:4]) for row in rows)
+    removed.rows += Counter({("waiting", limit): len(rows)})
+    return bool(rows)
+
+
+def _drop_oldest(
+    database: Connection, table: str, limit: str, removed: Removed, before: int = 2**62
+) -> bool:
+    """Deletes some of the oldest rows from before this time. Returns whether there were any."""
+    starts = database.execute(
+        f"SELECT id, (SELECT min(at) FROM {table} WHERE series = id) AS start FROM series"
+        " WHERE start < ? ORDER BY start LIMIT ?",
+        (before, _ROWS_AT_ONCE),
+    ).fetchall()
+    if not starts:
+        return False
+    # Every series is cut at one time, so that what is left of a period is whole.
+    times = f"SELECT at FROM {table} WHERE series = ? AND at < ? ORDER BY at LIMIT ?"
+    last = before - 1
+    for series, start in starts:
+        if start <= last:
+            own = database.execute(times, (series, before, _ROWS_AT_ONCE)).fetchall()
+            last = min(last, own[-1][0]) if len(own) == _ROWS_AT_ONCE or limit == "size" else last
+    removed.rows[table, limit] += database.executemany(
+        f"DELETE FROM {table} WHERE series = ? AND at <= ?",
+        ((series, last) for series, start in starts if start <= last),
+    ).rowcount
+    return True
