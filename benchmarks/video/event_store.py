@@ -35,7 +35,7 @@ from boxcar.streams.event_store.database import QUARTER_MS, Database
 
 _AT_ONCE, _ZONES, _DAYS, _REPEATS = 4, 4, 80, 30
 _WHOLE = [[0, 0], [1, 0], [1, 1], [0, 1]]
-_COUNTING = {
+_COUNTING: dict[str, dict[str, Any]] = {
     "zones": {f"zone{number}": {"polygon": _WHOLE, "dwell": 3} for number in range(_ZONES)},
     "lines": {"middle": {"points": [[0, 0.5], [1, 0.5]]}},
 }
@@ -142,9 +142,8 @@ def time_queries(server: Served, video: Path, events: int, folder: Path) -> None
             fill(own / "streams.events.sqlite3", count)
         with gateway(server, own, streams) as running:
             address = Address.parse(running.gateway_url)
-            click.echo(
-                f"With {count:,} events, in {sum(f.stat().st_size for f in own.iterdir()) >> 20} MiB:"
-            )
+            size = sum(file.stat().st_size for file in own.iterdir())
+            click.echo(f"With {count:,} events, in {size / 2**20:.0f} MiB:")
             for query in queries:
                 times = []
                 for _ in range(_REPEATS):
