@@ -160,12 +160,12 @@ def time_queries(server: Served, video: Path, events: int, folder: Path) -> None
 @click.command(help=__doc__)
 @click.argument("model", type=click.Path(exists=True, path_type=Path))
 @click.argument("video", type=click.Path(exists=True, path_type=Path))
-@click.option("--before", default="99234cc", show_default=True)
+@click.option("--before", metavar="COMMIT", help="Without it, only the queries are timed.")
 @click.option("--rounds", default=11, show_default=True, help="For the throughput.")
 @click.option("--events", default=10_000_000, show_default=True, help="For the queries.")
-def main(model: Path, video: Path, before: str, rounds: int, events: int) -> None:
+def main(model: Path, video: Path, before: str | None, rounds: int, events: int) -> None:
     with tempfile.TemporaryDirectory() as folder, Served(model) as server:
-        if rounds:
+        if before:
             compare_throughput(server, video, before, rounds, Path(folder))
         if events:
             time_queries(server, video, events, Path(folder))

@@ -149,7 +149,7 @@ class Publisher:
             for outbox in (each for each in self.outboxes if each.buffered):
                 log.warning("%d events %s --%s.", outbox.buffered, fate, outbox.sink.name)
             if self._changes:
-                log.error("The last events of zones and lines could not be stored.")
+                log.error("The store lacks the last %d frames' events.", len(self._changes))
             await self.store.database.close()
 
     async def _write_always(self) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import secrets
 from itertools import count
 from typing import Any, NamedTuple
@@ -44,10 +46,9 @@ def close_visits_left_open(publisher: Publisher) -> None:
     """Publishes a `left` for each visit that was open when an earlier run was killed."""
     for stream, state in publisher.states.items():
         if state.closing:
-            closing, counts = (
-                with_id(state.closing, f"{secrets.token_hex(6)}-1"),
-                Counts(state.counts),
-            )
+            # Its id is the same at each start, in case the store cannot record that it was sent.
+            digest = hashlib.sha256(json.dumps(state.closing).encode()).hexdigest()
+            closing, counts = with_id(state.closing, f"{digest[:12]}-1"), Counts(state.counts)
             counts.add(closing["events"])
             changes = {"closing": None, "counts": list(counts.totals.items())}
             changes["last_event"] = closing["events"][-1]["id"]

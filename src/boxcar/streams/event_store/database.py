@@ -178,7 +178,9 @@ def _prepare(connection: sqlite3.Connection) -> sqlite3.Connection:
     if is_new:
         connection.execute("PRAGMA auto_vacuum = FULL")  # the file shrinks when rows are deleted
     connection.execute("PRAGMA journal_mode = WAL")
-    connection.execute(f"PRAGMA journal_size_limit = {4 * 2**20}")
+    # The log is kept short, or on a nearly full disk it would leave no room to be emptied into.
+    connection.execute("PRAGMA wal_autocheckpoint = 100")
+    connection.execute(f"PRAGMA journal_size_limit = {2**19}")
     if is_new:
         connection.executescript(_SCHEMA)
     return connection

@@ -77,6 +77,8 @@ function showCounts(all) {
   for (const { direction, type, count } of rows) totals.set(direction ?? type, (totals.get(direction ?? type) ?? 0) + count);
   $(".legend").replaceChildren(...[...totals].map(([kind, count]) => element("span", `${count} ${kind}`)));
   $(".chart").replaceChildren(...starts.map((at, index) => barFor(rows.filter(({ start }) => start === at), starts[index + 1] ?? span().until, highest)));
+  const last = [...dialog.querySelectorAll(".columns i")].findLast(({ dataset }) => dataset.count);
+  last?.scrollIntoView({ block: "nearest", inline: "center" }); // a phone shows only a part
   if (places.size) return listAll();
   $("h3").textContent = "Nothing is counted yet. Draw a zone or a line first.";
   $(".events").replaceChildren();
