@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from ruamel.yaml import YAML, ScalarNode
@@ -10,7 +11,7 @@ from ruamel.yaml.error import YAMLError
 
 # Word processors and web pages put these in place of quotes and spaces. YAML takes them for text.
 _CURLY_QUOTES = ("\u2018", "\u201c", "\u201e")
-_ODD_SPACES = ("\xa0", "\u200b", "\u202f")
+_ODD_SPACES = "\xa0\u200b\u202f"
 
 
 class Unquoted(str):
@@ -42,8 +43,8 @@ def yaml_documents(text: str) -> list[Any]:
     """
     lines = [line.rstrip() for line in text.split("\n")]  # the parser refuses a tab at the end
     for number, text_line in enumerate(lines):
-        if text_line.lstrip(" ").startswith(_ODD_SPACES):
-            raise YamlError(number, "it has a no-break space. Indent with plain spaces.")
+        if re.match(rf" *(- +)?(\w+:)?[{_ODD_SPACES}]", text_line):
+            raise YamlError(number, "it has a no-break space. Use plain spaces.")
     yaml = YAML()
     yaml.Constructor = _TextConstructor
     try:

@@ -93,6 +93,7 @@ def test_shared_settings_devices_and_no_streams(read):
         (CAMERA + "  id: b", 3, "given twice"),
         (CAMERA + "\tmodel: b", 3, "Indent with spaces"),
         (CAMERA + "\xa0\xa0model: b", 3, "no-break space"),
+        (CAMERA + "  model:\xa0b", 3, "no-break space"),
         (CAMERA + "  model: “b”", 3, "curly quote"),
         (f"```yaml\n{CAMERA}```", 1, "not valid YAML"),
         (CAMERA + "- id: b", 3, "no source"),
