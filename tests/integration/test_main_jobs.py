@@ -1,4 +1,4 @@
-"""Each main job once, briefly. CI runs all of this file on the oldest Python and packages."""
+"""Each main job once, briefly. CI runs this file only on the oldest Python and packages."""
 
 import json
 
@@ -13,6 +13,8 @@ from tests.support.gateways import assert_lists, serving
 from tests.support.in_process import run
 from tests.support.scenes import EXPECTED, assert_finds, encoded, scene, write_calibration
 from tests.support.tiny_models import outlier_layers
+
+pytestmark = pytest.mark.thorough
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +86,13 @@ def test_a_cameras_events_reach_redis(served):
     assert_lists(served.redis.events("gate")[0]["detections"], EXPECTED, score=0.05)
 
 
-@pytest.mark.thorough
+def test_history(served):
+    query = "since=2026-01-01T00:00:00Z&type=entered&type=left&tz=Europe/Paris"
+    assert served.get(f"/streams/gate/events?{query}").json == []
+    assert served.get("/streams/gate/counts?by=day&format=csv").body.startswith(b"start,zone")
+    assert "no parameter" in served.get("/streams/gate/events?from=1").refused(400)
+
+
 def test_int8(tmp_path):
     model = outlier_layers(tmp_path / "m.onnx", harmful=[1])  # so that the search runs too
     flags = ["--precision=int8", "--calibration", write_calibration(tmp_path / "images"), "--json"]
@@ -92,6 +100,5 @@ def test_int8(tmp_path):
     assert json.loads(done.stdout)["agreement"] > 0.9
 
 
-@pytest.mark.thorough
 def test_the_default_model():
     assert json.loads(run("inspect", "--size=256", "--json").stdout)["family"] == "detr"

@@ -7,7 +7,11 @@ from boxcar.repository.store import Repository
 
 from tests.support.project import missing, thorough
 
-TRAINED = ["yolo11n", "nano_v8", "yolox_nano", thorough("zoo/deimv2_atto"), "zoo/yolov5n_fp16"]
+TRAINED = [
+    "yolo11n",
+    "zoo/yolov5n_fp16",
+    *map(thorough, ["nano_v8", "yolox_nano", "zoo/deimv2_atto"]),
+]
 
 
 @pytest.fixture(scope="session")

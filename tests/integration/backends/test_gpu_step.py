@@ -86,6 +86,7 @@ def test_an_engine_that_mixes_up_a_batch_is_not_served(tiny_model, tmp_path):
         Served(tiny_model, "--max-batch=2", "--precision=fp32", **machine)
 
 
+@pytest.mark.thorough
 def test_the_old_version_is_watched_while_a_new_engine_is_prepared(tiny_model, tmp_path):
     settings = {"backend": "onnxruntime-gpu", "instances": 1}
     root = boxcar.build(tiny_model, tmp_path / "r", max_batch=2, **settings)

@@ -91,6 +91,7 @@ def test_a_graph_that_does_not_batch_builds(tiny_model, for_tensorrt, tmp_path):
     ]
 
 
+@pytest.mark.thorough
 def test_a_small_int8_graph_builds(for_tensorrt, tmp_path):
     model = tiny.outlier_layers(tmp_path / "m.onnx", harmful=[])
     built = for_tensorrt(

@@ -13,6 +13,7 @@ from boxcar.vision.video.writer import VideoWriter
 
 from tests.support import tiny_models as tiny
 from tests.support.in_process import error_line, run
+from tests.support.project import thorough
 from tests.support.scenes import SQUARES, encoded, scene
 
 
@@ -175,7 +176,7 @@ def test_a_killed_run_resumes_to_the_same_results(detect, server, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("scheme", "victim"), [("url", "tritonserver"), ("grpc_url", "detect_postprocess")]
+    ("scheme", "victim"), [("url", "tritonserver"), thorough("grpc_url", "detect_postprocess")]
 )
 def test_a_server_restart_loses_no_image(scheme, victim, triton, tiny_repository, tmp_path):
     many_files(tmp_path, 600)

@@ -11,29 +11,37 @@ import boxcar
 from tests.support import trained_cuts as cuts
 from tests.support.golden import ZOO, golden_share
 from tests.support.in_process import run
+from tests.support.project import thorough
 
 pytestmark = pytest.mark.slow
 
 IMAGES = 25
+IN_CI = (
+    "deimv2_atto",
+    "picodet_s_320",
+    "ultraface_rfb320",
+    "yolov5_lite_undecoded",
+    "v8",
+    "unknown",
+)
 QUICK = {"backend": "onnxruntime", "instances": 1}  # the tiny models try both runtimes
 
 
 @pytest.fixture(scope="module")
-def served(triton, shared, tmp_path_factory):
+def served(triton, shared, request, tmp_path_factory):
     folder, models = tmp_path_factory.mktemp("zoo"), shared / "models"
-    for name in ZOO:
-        boxcar.build(models / f"zoo/{name}.onnx", folder / "r", name=name, **QUICK)
     nano, yolov5 = models / "nano_v8.onnx", models / "zoo/yolov5n_fp16.onnx"
-    unknown = cuts.with_unknown_outputs(nano, folder / "unknown.onnx")
-    assert run("inspect", unknown, "--write-contract", folder / "draft.yaml").returncode == 0
-    made = {
-        cuts.cut_at_last_convolutions(models / "yolo11n.onnx", folder / "v8.onnx", (64, 80)): {},
-        cuts.cut_at_last_convolutions(yolov5, folder / "v5.onnx", (255,)): {},
-        cuts.with_efficient_nms(nano, folder / "plugin.onnx"): {},
-        unknown: {"contract": folder / "draft.yaml"},
+    made = {name: models / f"zoo/{name}.onnx" for name in ZOO} | {
+        "v8": cuts.cut_at_last_convolutions(models / "yolo11n.onnx", folder / "v8.onnx", (64, 80)),
+        "v5": cuts.cut_at_last_convolutions(yolov5, folder / "v5.onnx", (255,)),
+        "plugin": cuts.with_efficient_nms(nano, folder / "plugin.onnx"),
+        "unknown": cuts.with_unknown_outputs(nano, folder / "unknown.onnx"),
     }
-    for model, settings in made.items():
-        boxcar.build(model, folder / "r", name=model.stem, **QUICK, **settings)
+    draft = folder / "draft.yaml"
+    assert run("inspect", made["unknown"], "--write-contract", draft).returncode == 0
+    for name in made if "thorough" in request.config.getoption("markexpr") else IN_CI:
+        contract = draft if name == "unknown" else None
+        boxcar.build(made[name], folder / "r", name=name, contract=contract, **QUICK)
     with Served("--repository", folder / "r") as running:
         yield running
 
@@ -43,7 +51,7 @@ def found_by(served, name, paths):
     return {path.name: each for path, each in zip(paths, found, strict=True)}
 
 
-@pytest.mark.parametrize("name", ZOO)
+@pytest.mark.parametrize("name", [each if each in IN_CI else thorough(each) for each in ZOO])
 def test_the_zoos_rule_with_no_flags(name, served, shared):
     golden = dict(
         list(json.loads((shared / f"golden/zoo/{name}.json").read_text()).items())[:IMAGES]
@@ -59,12 +67,13 @@ def test_the_zoos_rule_with_no_flags(name, served, shared):
 
 
 @pytest.mark.parametrize(
-    ("name", "golden"), [("v8", "yolo11n"), ("plugin", "nano_v8"), ("unknown", "nano_v8")]
+    ("name", "golden"), [("v8", "yolo11n"), thorough("plugin", "nano_v8"), ("unknown", "nano_v8")]
 )
 def test_other_forms_give_what_ultralytics_gives(name, golden, served, shared):
     assert golden_share(boxcar.Client(served.url, name), shared, golden, IMAGES, 0.01, 0.5) >= 0.99
 
 
+@pytest.mark.thorough
 def test_a_cut_yolov5_gives_what_its_own_decoding_gives(served, shared):
     paths = sorted((shared / "data/coco/images").glob("*.jpg"))[:10]
     cut, whole = (

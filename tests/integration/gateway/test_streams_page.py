@@ -12,7 +12,9 @@ from tests.support.gateways import MARKUP, serving
 from tests.support.history import write_history
 from tests.support.stages import EVERYWHERE, RIGHT_HALF
 
-TZ = ZoneInfo("Asia/Kolkata")
+# Neither is a whole number of hours from UTC. It takes one in which midnight is not near.
+ZONES = map(ZoneInfo, ("Asia/Kolkata", "Pacific/Marquesas"))
+TZ = next(zone for zone in ZONES if datetime.now(zone).hour < 22)
 TODAY = datetime.now(TZ).date()
 YESTERDAY = TODAY - timedelta(days=1)
 ZONE = MARKUP[0]
@@ -97,7 +99,8 @@ def test_the_chart_and_older_events(open_tab):
     expect(bars).to_have_count(30)
     with page.expect_download() as download:
         history.get_by_text("CSV").click()
-    assert f"{YESTERDAY}T00:00:00+05:30,{ZONE},,entered,,60" in download.value.path().read_text()
+    midnight = datetime.combine(YESTERDAY, time(), TZ).isoformat()
+    assert f"{midnight},{ZONE},,entered,,60" in download.value.path().read_text()
 
 
 def test_a_camera_is_added_tuned_and_removed(open_tab, site, rtsp):

@@ -80,6 +80,7 @@ def test_other_traffic_is_noticed(server, photo):
     assert "Other traffic reached detect" in done.stderr
 
 
+@pytest.mark.thorough
 def test_the_watchdog_is_not_other_traffic(triton, tiny_repository, faults, photo):
     """The detector is slow, so that the watchdog's inference is sure to fall into a turn."""
     faults.add("detect_detector", "execute", 0.2)

@@ -55,6 +55,7 @@ def test_a_switch_loads_the_new_detector_once_and_the_old_not_again(
     assert faults.reached("detect_detector", "initialize") == [1, 2]
 
 
+@pytest.mark.thorough
 def test_repeating_the_build_retries_a_version_that_failed(own_repository, build_second, faults):
     faults.add("detect_detector", "initialize", "fail", version=2)
     with Served("--repository", own_repository) as served:
@@ -94,6 +95,7 @@ def test_a_late_failure_in_a_switch_leaves_a_whole_version(
             assert len(client.detect(IMAGE)) == objects
 
 
+@pytest.mark.thorough
 def test_a_slower_version_gets_a_stall_limit_of_its_own(
     own_repository, build_second, faults, monkeypatch, log
 ):

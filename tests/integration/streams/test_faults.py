@@ -18,6 +18,7 @@ from tests.support import tiny_models as tiny
 from tests.support import videos
 from tests.support.gateways import assert_lists, http_source, serving, wait_for_more
 from tests.support.in_process import run
+from tests.support.project import thorough
 from tests.support.scenes import EXPECTED
 
 pytestmark = pytest.mark.usefixtures("triton")
@@ -75,7 +76,7 @@ def test_a_version_without_the_filtered_class_takes_the_stream_down(
 
 
 @pytest.mark.parametrize(
-    ("setting", "refusing", "usual"), [("maxmemory", 1, 0), ("min-replicas-to-write", 1, 0)]
+    ("setting", "refusing", "usual"), [("maxmemory", 1, 0), thorough("min-replicas-to-write", 1, 0)]
 )
 def test_events_wait_while_redis_refuses_writes(
     setting, refusing, usual, tiny_repository, redis, video, tmp_path

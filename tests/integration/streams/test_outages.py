@@ -108,6 +108,7 @@ def test_redis_dies_and_returns(site, redis):
     assert_every_frame_is_counted(site, redis)
 
 
+@pytest.mark.thorough
 def test_triton_dies_and_returns(site, redis):
     gateway = site.gateway
     reconnects = gateway.status("gate")["reconnects"]
