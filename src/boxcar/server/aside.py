@@ -13,7 +13,8 @@ T = TypeVar("T")
 
 class Aside:
     def __init__(self) -> None:
-        self._outcomes: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        # Not a SimpleQueue, which waits for ever if the process is held up past the timeout.
+        self._outcomes: queue.Queue[Callable[[], None]] = queue.Queue()
 
     def run(self, work: Callable[[], T], done: Callable[[T | Exception], None]) -> None:
         """Runs `work` in a thread. The loop later calls `done` with its result or its failure."""
