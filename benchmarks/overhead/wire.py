@@ -1,7 +1,8 @@
 """The CPU time of each part of the raw wire, over that of the library call that it replaces."""
 
+import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -12,10 +13,12 @@ import numpy as np
 import tritonclient.grpc
 import tritonclient.http
 
+import boxcar
 from benchmarks.fixtures.harness import Served, spread
 from boxcar.client import wire
 from boxcar.client.address import Address
 from boxcar.client.wire.grpc import GrpcConnection, grpc_request
+from boxcar.client.wire.pool import ConnectionPool
 
 _REQUESTS = 30
 
@@ -51,6 +54,21 @@ def over_grpc(server: Served, image: bytes, stack: ExitStack) -> tuple[Turn, Tur
     return ours, with_tritonclient(tritonclient.grpc, address, image, stack)
 
 
+def with_asyncio(server: Served, image: bytes, stack: ExitStack) -> tuple[Turn, Turn]:
+    loop = stack.enter_context(closing(asyncio.new_event_loop()))
+    pool, client = ConnectionPool(server.address), boxcar.AsyncClient(server.url)
+    stack.callback(lambda: loop.run_until_complete(client.close()))
+
+    def turn_of(call: Callable[[], Awaitable[object]]) -> Turn:
+        async def send_all() -> None:
+            for _ in range(_REQUESTS):
+                await call()
+
+        return lambda: loop.run_until_complete(send_all())
+
+    return turn_of(lambda: pool.infer("detect", image, {})), turn_of(lambda: client.detect(image))
+
+
 def cpu_ms(turn: Turn) -> float:
     started = time.process_time()
     turn()
@@ -62,7 +80,7 @@ def cpu_ms(turn: Turn) -> float:
 @click.argument("photo", type=click.Path(exists=True, path_type=Path))
 @click.option("--rounds", type=click.IntRange(3), default=15, show_default=True)
 def main(model: Path, photo: Path, rounds: int) -> None:
-    parts = {"HTTP": over_http, "gRPC": over_grpc}
+    parts = {"HTTP": over_http, "gRPC": over_grpc, "asyncio": with_asyncio}
     with Served(model) as server:
         for name, connect in parts.items():
             with ExitStack() as stack:

@@ -13,9 +13,9 @@ from typing import Any
 from boxcar.client.address import Address
 from boxcar.client.asynchronous import Description
 from boxcar.client.canary import send_canary
-from boxcar.client.session import InferenceSession
 from boxcar.client.statistics import totals_of
 from boxcar.client.status import described_detectors, supervised_status
+from boxcar.client.wire.pool import ConnectionPool
 from boxcar.core.contract import UNKNOWN_MODEL, WANTS_TIMING_PARAMETER, without_staged
 from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
 from boxcar.core.options import Options
@@ -52,7 +52,7 @@ class Detectors:
         self.latencies = Latencies()
         self.served: dict[str, Detector] = {}
         self.are_away = False
-        self._triton = InferenceSession(address, _REMOTE_ATTEMPTS if is_remote else 1)
+        self._triton = ConnectionPool(address, _REMOTE_ATTEMPTS if is_remote else 1)
         self._check: asyncio.Task[str | None] | None = None
 
     async def __aenter__(self) -> Detectors:
@@ -62,7 +62,6 @@ class Detectors:
 
     async def __aexit__(self, *_: object) -> None:
         self._follower.cancel()
-        await self._triton.close()
 
     def named(self, name: str | None) -> Detector:
         return self.served[served_model(name, list(self.labels()))]

@@ -15,10 +15,8 @@ from boxcar.client.control import error_text, refusal
 from boxcar.client.wire.tensors import RawTensor
 from boxcar.core.contract import IMAGE
 
-JSON_LENGTH = "Inference-Header-Content-Length"
-_JSON_LENGTH = re.compile(rf"\r\n{JSON_LENGTH}: *(\d+)".encode(), re.IGNORECASE)
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
-_CHUNKED = re.compile(rb"\r\ntransfer-encoding: *chunked", re.IGNORECASE)
+CHUNKED = re.compile(rb"\r\ntransfer-encoding: *chunked", re.IGNORECASE)
 _CLOSING = re.compile(rb"\r\nconnection: *close", re.IGNORECASE)
 _MAX_HEAD_BYTES = 65536
 
@@ -58,12 +56,14 @@ def infer_path(model: str) -> str:
     return f"/v2/models/{quote(model, safe='')}/infer"
 
 
-def binary_body(
+def binary_request(
+    address: Address,
+    model: str,
     tensors: list[RawTensor],
     parameters: Mapping[str, Any] | None = None,
     request_id: str | None = None,
-) -> tuple[bytes, dict[str, str]]:
-    """The body and headers of an inference with binary tensors both ways."""
+) -> bytes:
+    """An inference with binary tensors both ways, as tritonclient sends it."""
     inputs = [
         {"name": t.name, "datatype": t.datatype, "shape": t.shape}
         | {"parameters": {"binary_data_size": len(t.content)}}
@@ -71,44 +71,48 @@ def binary_body(
     ]
     described = {"inputs": inputs, "parameters": {"binary_data_output": True, **(parameters or {})}}
     head = json.dumps(described | {"id": request_id} if request_id else described).encode()
-    headers = {"Content-Type": "application/octet-stream", JSON_LENGTH: str(len(head))}
-    return b"".join([head, *(tensor.content for tensor in tensors)]), headers
-
-
-def binary_request(
-    address: Address,
-    model: str,
-    tensors: list[RawTensor],
-    parameters: Mapping[str, Any] | None = None,
-) -> bytes:
-    return http_request(address, infer_path(model), *binary_body(tensors, parameters))
+    headers = {
+        "Content-Type": "application/octet-stream",
+        "Inference-Header-Content-Length": len(head),
+    }
+    body = b"".join([head, *(tensor.content for tensor in tensors)])
+    return http_request(address, infer_path(model), body, headers)
 
 
 def image_request(
-    address: Address, model: str, image: bytes, parameters: Mapping[str, Any] | None = None
+    address: Address,
+    model: str,
+    image: bytes,
+    parameters: Mapping[str, Any] | None = None,
+    request_id: str | None = None,
 ) -> bytes:
-    return binary_request(address, model, [RawTensor.of_bytes(IMAGE, image)], parameters)
+    return binary_request(
+        address, model, [RawTensor.of_bytes(IMAGE, image)], parameters, request_id
+    )
 
 
 def output_tensors(reply: Reply) -> dict[str, RawTensor]:
-    match = _JSON_LENGTH.search(reply.head)
-    return inference_result(reply.body, match[1].decode() if match else None)[1]
+    return inference_result(reply)[1]
 
 
-def inference_result(
-    body: bytes | bytearray, json_length: str | None
-) -> tuple[dict[str, Any], dict[str, RawTensor]]:
-    """The JSON and the tensors of a reply to `binary_body`, whose header gives `json_length`."""
-    at = int(json_length or len(body))
-    described, tensors = json.loads(body[:at]), {}
+def inference_result(reply: Reply) -> tuple[dict[str, Any], dict[str, RawTensor]]:
+    """The JSON and the tensors of a reply to `binary_request`."""
+    match = re.search(rb"\r\ninference-header-content-length: *(\d+)", reply.head, re.IGNORECASE)
+    at = int(match[1]) if match else len(reply.body)
+    described, tensors = json.loads(reply.body[:at]), {}
     for output in described["outputs"]:
         size = output.get("parameters", {}).get("binary_data_size", 0)
-        content = bytes(body[at : at + size])
+        content = bytes(reply.body[at : at + size])
         tensors[output["name"]] = RawTensor(
             output["name"], output["datatype"], output["shape"], content
         )
         at += size
     return described, tensors
+
+
+def content_length(head: bytes) -> int | None:
+    match = _LENGTH.search(head)
+    return int(match[1]) if match else None
 
 
 def open_socket(address: Address, timeout: float) -> socket.socket:
@@ -129,10 +133,10 @@ def exchange(connection: socket.socket, request: bytes) -> Reply:
     head, body = received[:end], received[end + 4 :]
     if not head[9:12].isdigit():
         raise ConnectionError("the reply is not HTTP")
-    if length := _LENGTH.search(head):
-        return Reply(int(head[9:12]), head, read_exactly(connection, int(length[1]), body))
+    if (length := content_length(head)) is not None:
+        return Reply(int(head[9:12]), head, read_exactly(connection, length, body))
     return Reply(
-        int(head[9:12]), head, _dechunked(connection, body) if _CHUNKED.search(head) else b""
+        int(head[9:12]), head, _dechunked(connection, body) if CHUNKED.search(head) else b""
     )
 
 
