@@ -9,16 +9,15 @@ from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
-from starlette.exceptions import HTTPException
 
 from boxcar.core.errors import RequestError, quoted
 from boxcar.core.spreadsheet import as_text
 from boxcar.gateway.parameters import moment, time_zone
 from boxcar.gateway.replies import json_reply
+from boxcar.gateway.stream_routes import no_such_stream
 from boxcar.streams.event_store.queries import Cursor, counts_between, newest_events, stored_series
 from boxcar.streams.event_store.times import Period, milliseconds_of, period_starts
 from boxcar.streams.manager import Streams
-from boxcar.streams.passwords import shown
 from boxcar.streams.stages.counts import ZONE_EVENTS, Series
 
 _MAX_EVENTS, _MAX_PERIODS, _MAX_ROWS = 1000, 10_000, 100_000
@@ -40,8 +39,7 @@ def history_routes(streams: Streams) -> APIRouter:
     async def series_of(stream: str) -> tuple[dict[Series, list[int]], list[Series]]:
         """A stream's series with their ids, and those of its present zones and lines."""
         if not await streams.has_history(stream):
-            none = f"There is no stream {shown(stream)}. GET /streams lists them."
-            raise HTTPException(404, streams.elsewhere(stream) or none)
+            raise no_such_stream(streams, stream)
         await publisher.saved()
         stored = await database.run(partial(stored_series, stream))
         runner = streams.runners.get(stream)
@@ -106,11 +104,11 @@ def history_routes(streams: Streams) -> APIRouter:
             series: await database.run(partial(counts_between, ids, edges))
             for series, ids in wanted.items()
         }
+        listed = {series: own for series, own in table.items() if series in present or any(own)}
         rows = [
             {"start": start, **series.fields, "count": own[at]}
             for at, start in enumerate(each.isoformat() for each in starts[:-1])
-            for series, own in table.items()
-            if series in present or any(own)
+            for series, own in listed.items()
         ]
         wants_csv = "text/csv" in request.headers.get("accept", "")
         return (

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
-from boxcar.core.errors import UsageError, VideoError
+from boxcar.core.errors import UsageError
 from boxcar.gateway import openapi
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.metrics import metrics_reply
@@ -20,6 +20,7 @@ from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import strict_json
 from boxcar.streams.passwords import shown
 from boxcar.streams.previews import first_picture
+from boxcar.streams.sources.reader import why_unreadable
 from boxcar.streams.stores import snapshots
 
 _PICTURES_AT_ONCE = 2
@@ -33,8 +34,7 @@ def stream_routes(
 
     def existing(name: str) -> str:
         if name not in streams.runners:
-            none = f"There is no stream {shown(name)}. GET /streams lists them."
-            raise HTTPException(404, streams.elsewhere(name) or none)
+            raise no_such_stream(streams, name)
         return name
 
     def require_editing() -> None:
@@ -113,9 +113,8 @@ def stream_routes(
         try:
             async with opening:
                 jpeg = await asyncio.to_thread(first_picture, stream)
-        except Exception as error:  # noqa: BLE001  # another kind's message could hold the URL
-            reason = str(error) if isinstance(error, VideoError) else type(error).__name__
-            raise HTTPException(502, f"Cannot read {stream.source.shown}: {reason}.") from None
+        except Exception as error:  # noqa: BLE001
+            raise HTTPException(502, why_unreadable(stream.source, error)) from None
         return Response(jpeg, headers={"Cache-Control": "no-store"}, media_type="image/jpeg")
 
     @router.get(f"{snapshots.ROUTE}/{{name}}", response_class=Response)
@@ -144,6 +143,11 @@ def stream_routes(
         return reply
 
     return router
+
+
+def no_such_stream(streams: Streams, name: str) -> HTTPException:
+    none = f"There is no stream {shown(name)}. GET /streams lists them."
+    return HTTPException(404, streams.elsewhere(name) or none)
 
 
 def _check_revision(request: Request, revision: str | None) -> None:

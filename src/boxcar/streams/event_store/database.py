@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import fcntl
 import logging
 import sqlite3
 import time
@@ -15,6 +14,7 @@ from typing import TypeVar
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
+from boxcar.core.cache import locked
 from boxcar.core.errors import FileError
 
 log = logging.getLogger(__name__)
@@ -96,9 +96,8 @@ class Database:
             raise
 
     def _lock(self) -> None:
-        lock = self._resources.enter_context(
-            self.path.with_name(f".{self.path.name}.lock").open("a")
-        )
+        lock = self.path.with_name(f".{self.path.name}.lock")
+        lock.touch()
         retrying = Retrying(
             retry=retry_if_exception_type(BlockingIOError),
             wait=wait_fixed(0.1),
@@ -106,7 +105,7 @@ class Database:
             reraise=True,
         )
         try:
-            retrying(fcntl.flock, lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            retrying(lambda: self._resources.enter_context(locked(lock, wait=False)))
         except BlockingIOError:
             raise FileError(
                 f"Another server uses {self.path}. Stop it, or give this one a --streams-overlay "

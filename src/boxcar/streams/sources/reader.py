@@ -16,6 +16,7 @@ from tenacity.wait import wait_base
 
 from boxcar.core.errors import VideoError
 from boxcar.streams.sources.capture import Live, Recorded, capture
+from boxcar.streams.sources.source import Source
 from boxcar.streams.stream import Stream
 from boxcar.streams.tally import State, Tally
 
@@ -47,9 +48,15 @@ def keep_restarting(run: Callable[[], bool], stopping: threading.Event, pauses: 
         pass
 
 
+def why_unreadable(source: Source, error: Exception) -> str:
+    # Another kind's message could hold the URL.
+    reason = str(error) if isinstance(error, VideoError) else type(error).__name__
+    return f"Cannot read {source.shown}: {reason.rstrip('.')}."
+
+
 class _Change(NamedTuple):
     state: State
-    reason: str | None
+    error: str | None
 
 
 class Reader:
@@ -117,10 +124,10 @@ class Reader:
                     self._stopping.wait(stream.period - (time.monotonic() - told_at))
                     told_at = time.monotonic()
                 self._tell(captured)
-        except Exception as error:  # noqa: BLE001  # another kind's message could hold the URL
-            reason = str(error) if isinstance(error, VideoError) else type(error).__name__
+        except Exception as error:  # noqa: BLE001
+            message = why_unreadable(stream.source, error)
             # Reading a recording again would repeat its events.
-            self._tell(_Change("failed" if recorded else "reconnecting", reason))
+            self._tell(_Change("failed" if recorded else "reconnecting", message))
             return recorded
         self._tell(_Change("finished", None))
         return True
@@ -131,9 +138,8 @@ class Reader:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self.collect)
 
-    def _enter(self, state: State, reason: str | None) -> None:
+    def _enter(self, state: State, error: str | None) -> None:
         tally, stream = self._tally, self._stream
-        error = reason and f"Cannot read {stream.source.shown}: {reason.rstrip('.')}."
         tally.reconnects += state == "reconnecting"
         if (state, error) != (tally.state, tally.source_error):
             level = logging.WARNING if error else logging.INFO
