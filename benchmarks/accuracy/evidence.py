@@ -14,8 +14,7 @@ from boxcar.families.analysis import analyse
 from boxcar.families.family import NORMALISATIONS
 from boxcar.families.overrides import Overrides
 from boxcar.families.photos.built_in import built_in_photos
-from boxcar.families.photos.trial import PhotoTrial
-from boxcar.families.photos.verdict import CONFIRMED
+from boxcar.families.photos.trial import CONFIRMED, PhotoTrial
 from boxcar.families.reading import Reading
 from boxcar.graph.model_file import load_model
 from boxcar.vision.images import as_rgb

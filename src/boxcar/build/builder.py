@@ -38,7 +38,7 @@ from boxcar.core.cores import usable_cores
 from boxcar.core.errors import ModelError, UsageError
 from boxcar.core.files import sha256_of
 from boxcar.core.manifest import GRAPH_FILE, Device, Limits, Manifest, Precision
-from boxcar.core.options import Options, as_parameters
+from boxcar.core.options import as_parameters
 from boxcar.families.analysis import about
 from boxcar.families.loaded import has_dets
 from boxcar.families.overrides import Overrides
@@ -190,9 +190,7 @@ def _compile(job: _Job, graph: Path) -> Manifest:
     examination = examine(job.path, job.model, settings, job.overrides, job.samples)
     analysis, labels = examination.analysis, examination.labels
     family = analysis.family
-    defaults = serving.default_options(
-        settings, labels.names, Options(confidence=family.confidence)
-    )
+    defaults = serving.default_options(settings, labels.names, family.default_options())
     log.info(
         "Building %s, of the %s family, for the %s.", job.path.name, family.name, job.device.upper()
     )

@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from boxcar.build.label_file import read_structured
 from boxcar.core.errors import FileError
 from boxcar.families.layouts.contract import FORMAT_VERSION, Contract
-from boxcar.families.layouts.layout import Field, Layout
+from boxcar.families.layouts.contract_keys import keys_of
+from boxcar.families.layouts.layout import Layout
 from boxcar.families.reading import Reading
 
 
@@ -46,35 +47,16 @@ def contract_text(layout: Layout, reading: Reading, remarks: list[str], guessed:
             "mean": ", ".join(f"{level:g}/255" for level in _distinct(recipe.mean)),
             "std": ", ".join(f"{level:g}/255" for level in _distinct(recipe.std)),
         },
-        "boxes": _columns(layout.boxes)
-        | {"format": layout.box_format, "units": layout.units, "activation": layout.box_activation},
-        "scores": _columns(layout.scores)
-        | {"activation": layout.activation, "background": layout.background},
-        "objectness": layout.objectness and _columns(layout.objectness),
-        "class_ids": layout.class_ids and _columns(layout.class_ids),
-        "keypoints": layout.keypoints
-        and _columns(layout.keypoints) | {"values": layout.keypoint_values},
-        "image_index": layout.image_index and _columns(layout.image_index),
-        "count": layout.count,
-        "grid": layout.grid and vars(layout.grid),
-        "nms": layout.nms,
+        **keys_of(layout),
     }
     lines = [f"# {' '.join(remark.split())}" for remark in remarks]
     for key, value in sections.items():
         if isinstance(value, dict):
             lines.append(f"{key}:")
-            lines += [
-                f"  {'# ' * (k in guessed)}{k}: {_text(v)}" for k, v in value.items() if v != ()
-            ]
+            lines += [f"  {'# ' * (k in guessed)}{k}: {_text(v)}" for k, v in value.items()]
         elif value is not None:
             lines.append(f"{key}: {_text(value)}")
     return "\n".join(lines) + "\n"
-
-
-def _columns(field: Field) -> dict[str, Any]:
-    last = f"-{field.stop - 1}" if field.width > 1 else ""
-    output = field.outputs if len(field.outputs) > 1 else field.outputs[0]
-    return {"output": output, "axes": field.axes, "columns": f"{field.start}{last}"}
 
 
 def _distinct(levels: tuple[float, ...]) -> tuple[float, ...]:

@@ -13,7 +13,8 @@ from boxcar.build.recipe_search import Tried, best_by_ap
 from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
 from boxcar.families.analysis import Analysis, analyse
-from boxcar.families.family import Open
+from boxcar.families.family import Family, Open
+from boxcar.families.layouts.family import LaidOut
 from boxcar.families.overrides import Overrides
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,10 @@ class Examination:
         said = ["--family chose it"] if family.export.overrides.family else family.evidence()
         if consistency is None:
             return said
-        return [*said, f"{consistency:.0%} of its boxes come again in mirrored, shrunken photos"]
+        said.append(f"{consistency:.0%} of its boxes come again in mirrored, shrunken photos")
+        if (scatter := self.analysis.verdict.scatter) is not None:
+            said.append(f"the rows that see one object agree to within {scatter:.1%} of its size")
+        return said
 
     def assumptions(self) -> dict[Open, str]:
         analysis = self.analysis
@@ -48,7 +52,7 @@ class Examination:
             "resize": resize.mode,
             "channel order": recipe.channel_order.upper(),
             "mean": recipe.input_text(),
-            "anchors": "YOLOv5's",
+            "anchors": _anchors_text(analysis.family),
         }
         return {what: value for what, value in values.items() if what in analysis.assumed}
 
@@ -93,3 +97,8 @@ def examine(
         return Examination(analysis, labels, [])
     chosen, tried = best_by_ap(analysis, samples.dataset, labels)
     return Examination(chosen, labels, tried)
+
+
+def _anchors_text(family: Family) -> str:
+    grid = family.layout.grid if isinstance(family, LaidOut) else None
+    return " ".join(f"{x:g},{y:g}" for x, y in grid.anchors) if grid else ""

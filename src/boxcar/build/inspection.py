@@ -25,7 +25,6 @@ from boxcar.core.errors import FileError, UsageError
 from boxcar.core.files import write_atomically
 from boxcar.core.geometry import Resize
 from boxcar.core.manifest import Limits
-from boxcar.core.options import Options
 from boxcar.families.analysis import Analysis, about
 from boxcar.families.family import Open
 from boxcar.families.inputs import dims_text
@@ -113,7 +112,7 @@ def _draw(examination: Examination, resize: Resize, samples: Samples, drawing: P
     if drawing.exists() and any(map(drawing.samefile, samples.files)):
         raise UsageError(f"--draw {drawing} would write over a sample. Name another file.")
     picture = picture_in(file) if file else decode(photo_files()[0], Limits())
-    options = Options(confidence=analysis.family.confidence)
+    options = analysis.family.default_options()
     names = examination.labels.names
     found = detected(analysis, analysis.verdict.reading, resize, picture, names, options)
     drawn = swap_red_and_blue(draw(picture.pixels, found))

@@ -31,6 +31,8 @@ def labels_for(family: Family, given: str | PathLike[str] | None) -> Labels:
             names, source = read_label_file(Path(given).expanduser()), str(given)
     elif stored := export.literal("names"):
         names, source = names_from(stored), "the model's metadata"
+    elif listed := export.metadata.get("character", "").strip():  # as Paddle's tools write it
+        names, source = dict(enumerate(map(str.strip, listed.splitlines()))), "the model's metadata"
     elif export.config.get("id2label"):
         names, source = names_from(export.config), "config.json"
     else:
@@ -40,7 +42,7 @@ def labels_for(family: Family, given: str | PathLike[str] | None) -> Labels:
         classes = len(stored)
     if family.first_class:
         names = _with_background(names, source, classes)
-    return Labels(_one_a_class(names, source, classes, family.has_background_class), source)
+    return Labels(_one_a_class(names, source, family, classes), source)
 
 
 def _with_background(names: Names, source: str, classes: int | None) -> Names:
@@ -57,8 +59,8 @@ def _with_background(names: Names, source: str, classes: int | None) -> Names:
     return {0: _BACKGROUND} | {class_id + 1: name for class_id, name in names.items()}
 
 
-def _one_a_class(names: Names, source: str, classes: int | None, spare: bool) -> tuple[str, ...]:
-    span = max(names) + 1
+def _one_a_class(names: Names, source: str, family: Family, classes: int | None) -> tuple[str, ...]:
+    span, spare = max(names) + 1, family.has_background_class
     if min(names) == 1 and span - 1 == len(names) and classes in (len(names), None):
         raise ModelError(
             f"{source} numbers its classes from 1, but the model numbers them from 0. "
@@ -70,5 +72,7 @@ def _one_a_class(names: Names, source: str, classes: int | None, spare: bool) ->
         fix = "Pass --labels with one name for each class"
         if classes in (80, 91):
             fix += ", or --labels coco if it was trained on COCO"
+        if family.export.overrides.contract:
+            fix += ", or correct the columns of the contract's scores"
         raise ModelError(f"it has {classes} classes but {source} has {has}. {fix}.")
     return tuple(names.get(class_id, str(class_id)) for class_id in range(classes or span))

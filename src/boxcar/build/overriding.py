@@ -16,7 +16,7 @@ _MIN_LARGEST_ANCHOR = 20  # a model's own `anchors` tensor is in strides, and st
 
 
 def overrides_of(settings: BuildSettings, device: Device) -> Overrides:
-    contract = None
+    contract, unset = None, {}
     if settings.contract is not None:
         path = Path(settings.contract).expanduser()
         contract = read_contract(path)
@@ -38,6 +38,7 @@ def overrides_of(settings: BuildSettings, device: Device) -> Overrides:
         std=settings.levels("std"),
         anchors=() if settings.anchors is None else _anchors(settings.anchors),
         verify=not settings.no_verify,
+        from_contract=frozenset(unset),
     )
 
 

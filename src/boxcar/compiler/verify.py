@@ -109,9 +109,21 @@ def verified_rewrite(analysis: Analysis) -> Rewritten:
     if not verifier.equal_alone(Session(rewritten.model), resize):
         raise ModelError(
             f"rewritten as {analysis.family.name}, it does not give the export's own answers. "
-            "Check --family, and that the graph has no random operators such as Dropout."
+            f"{_likely_cause(analysis)}"
         )
     return replace(rewritten, pictures=verifier.pictures(resize))
+
+
+def _likely_cause(analysis: Analysis) -> str:
+    overrides, picture = analysis.family.export.overrides, canvas(analysis.resize)
+    first, second = (export_answer(analysis, picture).rows for _ in range(2))
+    if not np.array_equal(first, second, equal_nan=True):
+        return "Its answers differ from run to run. Export it in evaluation mode, without Dropout."
+    if overrides.contract:
+        return "The contract is at fault: check its axes, columns and activations."
+    if overrides.family:
+        return f"It may not be a {analysis.family.name}. `boxcar inspect MODEL` says what it is."
+    return "Please report it, with the names and shapes of its outputs."
 
 
 def canvas(

@@ -12,16 +12,19 @@ import onnx_ir as ir
 from boxcar.core.arrays import Pixels
 from boxcar.core.errors import FileError, ModelError, UsageError
 from boxcar.core.geometry import Resize
+from boxcar.families.advice import advice
+from boxcar.families.contracted import Contracted
+from boxcar.families.export import outputs_text
 from boxcar.families.family import Family, Open, Recipe
 from boxcar.families.inputs import Inputs
+from boxcar.families.layouts.family import Anchored
 from boxcar.families.loaded import Loaded
 from boxcar.families.overrides import Overrides
 from boxcar.families.photos.built_in import built_in_photos
 from boxcar.families.photos.trial import PhotoTrial
 from boxcar.families.photos.verdict import Verdict, verdict_on
 from boxcar.families.reading import Reading
-from boxcar.families.registry import offered
-from boxcar.families.yolov5_undecoded import YoloV5Undecoded
+from boxcar.families.registry import named, recognised
 from boxcar.graph.nodes import constant_of, source_of
 from boxcar.graph.session import Session
 
@@ -68,18 +71,18 @@ def analyse(
     check_can_hold_scores(model)
     loaded = Loaded(path, model, overrides, samples)
     inputs = loaded.inputs
-    families = [loaded.at_own_size(family) for family in offered(loaded.export)]
-    if overrides.anchors and not any(isinstance(each, YoloV5Undecoded) for each in families):
+    photo_sets = filter(len, (samples, built_in_photos()))
+    trials = [PhotoTrial(loaded.session, inputs, photos) for photos in photo_sets]
+    families = [loaded.at_own_size(family) for family in _offered(loaded, trials)]
+    if overrides.anchors and not any(isinstance(each, Anchored) for each in families):
         raise UsageError(
-            f"--anchors is for {YoloV5Undecoded.name}, and this is read as {families[0].name}. "
+            f"--anchors is for undecoded heads, and this is read as {families[0].name}. "
             "Leave it out; a contract has anchors of its own."
         )
     for lacking in filter(None, (family.lacks() for family in families)):
         raise ModelError(lacking)
     readings = [Reading.of(family, family.recipe(), inputs, overrides) for family in families]
-    photo_sets = filter(len, (samples, built_in_photos()) if overrides.verify else ())
-    trials = [PhotoTrial(loaded.session, inputs, photos) for photos in photo_sets]
-    verdict = verdict_on(readings, trials, loaded)
+    verdict = verdict_on(readings, trials if overrides.verify else (), loaded)
 
     assumed = verdict.reading.family.left_open()
     if verdict.instead_of or len(readings) > 1:  # no convention is known to hold for this file
@@ -93,6 +96,33 @@ def analyse(
     assumed -= {what for what, by in settled.items() if by}
     photos = (*samples, *built_in_photos())
     return Analysis(model, loaded.session, inputs, verdict, frozenset(assumed), photos)
+
+
+def _offered(loaded: Loaded, trials: Sequence[PhotoTrial]) -> list[Family]:
+    """The family that the user chose, or else those that are recognised. Raises if none is."""
+    export, overrides = loaded.export, loaded.export.overrides
+    if overrides.contract:
+        return [Contracted(export)]
+    if not overrides.family:
+        if families := recognised(export):
+            return families
+        fault = f"its outputs ({outputs_text(export)}) match no detector family"
+    elif not (family := named(overrides.family)(export)).fits():
+        fault = f"its outputs ({outputs_text(export)}) do not fit {family.name}"
+    elif overrides.verify and export.task not in (None, family.task) and not _is_cut_down(family):
+        fault = (
+            f"its metadata says that its task is {export.task}, and {family.name} is for "
+            f"{family.task}"
+        )
+    else:
+        return [family]
+    raise ModelError(f"{fault}. {advice(loaded, trials)}")
+
+
+def _is_cut_down(family: Family) -> bool:
+    """A graph that was cut down to its boxes keeps its metadata, but then the names add up."""
+    names = family.export.literal("names")
+    return isinstance(names, dict | list) and len(names) == family.classes()
 
 
 def check_can_hold_scores(model: ir.Model) -> None:

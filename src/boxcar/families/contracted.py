@@ -1,15 +1,26 @@
 """Any other detector, as a contract file describes it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from boxcar.core.errors import ModelError, quoted
 from boxcar.families.export import Export, outputs_text, shape_text
-from boxcar.families.layouts.contract import Columns, Contract
+from boxcar.families.layouts.contract import Columns, Contract, Points
 from boxcar.families.layouts.decode import table
 from boxcar.families.layouts.family import LaidOut
 from boxcar.families.layouts.guesses import near_misses
-from boxcar.families.layouts.layout import PLAIN_FORMATS, Field, Grid, Layout
+from boxcar.families.layouts.landmarks import FROM_THE_CORNER, YOLOV5_FACE, YOLOV7_POSE, Measure
+from boxcar.families.layouts.layout import (
+    PLAIN_FORMATS,
+    USUAL_VARIANCES,
+    BoxFormat,
+    Field,
+    Grid,
+    Keypoints,
+    Layout,
+    Variances,
+)
 
 _USUAL_AXES = {1: "N", 2: "NC", 3: "BNC", 4: "BCHW", 5: "BAHWC"}
 
@@ -53,13 +64,16 @@ def layout_of(contract: Contract, export: Export) -> Layout:
         background=contract.scores.background,
         objectness=others.get("objectness"),
         class_ids=others.get("class_ids"),
-        keypoints=others.get("keypoints"),
-        keypoint_values=contract.keypoints.values if contract.keypoints else 2,
+        combination=contract.objectness.combination if contract.objectness else "product",
+        variances=_variances(contract),
         image_index=others.get("image_index"),
         count=contract.count,
         grid=grid,
         nms=not contract.class_ids if contract.nms is None else contract.nms,
     )
+    if contract.keypoints:
+        points = _keypoints(contract.keypoints, others["keypoints"], layout)
+        layout = replace(layout, keypoints=points)
     _check_widths(layout, others)
     rows = len(table(export.outputs, boxes, folded))
     for key, field in others.items():
@@ -79,11 +93,56 @@ def _grid(contract: Contract) -> Grid | None:
         raise _unsuited("boxes", f"the units of {box_format} are {' or '.join(units)}")
     if cells is None:
         return None
-    needed = 2 * cells.per_cell * len(cells.strides) if box_format == "yolov5" else 0
+    per_cell = cells.per_cell * len(cells.strides) if len(cells.per_cell) == 1 else cells.per_cell
+    if len(per_cell) != len(cells.strides):
+        raise _unsuited("grid", "per_cell takes one number, or one for each stride")
+    if cells.order == "in-columns" and len(set(per_cell)) > 1:
+        raise _unsuited("grid", "in-columns needs the same per_cell at every stride")
+    needed = 2 * sum(per_cell) if box_format in ("yolov5", "priors") else 0
     if len(cells.anchors) != needed:
         raise _unsuited("grid", f"anchors needs {needed} numbers, not {len(cells.anchors)}")
     anchors = tuple(zip(cells.anchors[::2], cells.anchors[1::2], strict=True))
-    return Grid(cells.strides, cells.per_cell, cells.order, cells.centre, anchors)
+    order = cells.order or ("by-cell" if box_format == "priors" else "by-anchor")
+    return Grid(cells.strides, per_cell, order, cells.centre, anchors, cells.spacing)
+
+
+def _variances(contract: Contract) -> Variances:
+    match contract.boxes.variances, contract.boxes.format:
+        case (), _:
+            return USUAL_VARIANCES
+        case (centre, size), "priors":
+            return centre, centre, size, size
+        case (x, y, width, height), "priors":
+            return x, y, width, height
+    raise _unsuited("boxes", "variances takes two numbers or four, and is for the format priors")
+
+
+def _keypoints(given: Points, field: Field, layout: Layout) -> Keypoints:
+    """What the contract leaves out follows the convention of the boxes' format."""
+    grid = layout.grid
+    usual: dict[BoxFormat, Measure] = {
+        "yolov5": YOLOV5_FACE if given.units in (None, "anchors") else YOLOV7_POSE,
+        "yolox": FROM_THE_CORNER,
+        "priors": ("anchors", layout.variances[0], grid.centre if grid else 0),
+    }
+    units, scale, centre = usual.get(
+        layout.box_format, (layout.units, 1, grid.centre if grid else 0)
+    )
+    allowed = (
+        ["pixels", "strides", *["anchors"] * bool(grid.anchors)]
+        if grid
+        else ["pixels", "fractions"]
+    )
+    if given.units not in (None, *allowed):
+        raise _unsuited(
+            "keypoints", f"with {layout.box_format} boxes, units is {' or '.join(allowed)}"
+        )
+    if given.centre is not None and grid is None:
+        raise _unsuited("keypoints", "centre needs a grid")
+    centre = centre if given.centre is None else given.centre
+    return Keypoints(
+        field, given.values, given.units or units, given.scale or scale, centre, given.activation
+    )
 
 
 def _field(key: str, given: Columns, export: Export, boxes: Field | None, folded: int) -> Field:
@@ -123,15 +182,13 @@ def _check_widths(layout: Layout, others: dict[str, Field]) -> None:
     for key, field in others.items():
         if field.width != 1 and key != "keypoints" and (key != "scores" or layout.class_ids):
             raise _unsuited(key, f"it has {field.width} columns, not one. Set columns")
-    if layout.keypoints and layout.keypoints.width % layout.keypoint_values:
-        raise _unsuited("keypoints", f"{layout.keypoints.width} columns are no whole points")
-    if layout.keypoints and layout.box_format in ("yolov5", "yolox"):
-        raise _unsuited("keypoints", f"they do not go with {layout.box_format} boxes")
+    if (points := layout.keypoints) and points.field.width % points.values:
+        raise _unsuited("keypoints", f"{points.field.width} columns are no whole points")
     first, stop = layout.class_columns()
     if first >= stop:
         raise _unsuited("scores", "its one column cannot be the background")
-    if layout.activation == "softmax" and (layout.objectness or layout.scores.width == 1):
-        raise _unsuited("scores", "a softmax needs several columns, and no objectness")
+    if layout.activation == "softmax" and layout.scores.width == 1:
+        raise _unsuited("scores", "a softmax needs several columns")
     if layout.class_ids and (layout.grid or layout.background == "last"):
         raise _unsuited("class_ids", "it goes with neither a grid nor a last background")
     used = {"boxes": layout.boxes, **others}

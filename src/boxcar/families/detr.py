@@ -4,6 +4,7 @@ from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.families import rows
+from boxcar.families.export import Export
 from boxcar.families.family import IMAGENET, Open, Recipe
 from boxcar.families.queries import QueryFamily, with_preprocessor
 from boxcar.families.tail import Tail
@@ -26,9 +27,7 @@ class Detr(QueryFamily):
         return [self.ports(), "the graph does not select and sample queries as RT-DETR's does"]
 
     def recipe(self) -> Recipe:
-        stride = _YOLOS_PATCH if self.export.first_kernel == _YOLOS_PATCH else 1
-        usual = Recipe("short-side", (800, 800), stride, antialias=True).normalised_as(IMAGENET)
-        return with_preprocessor(usual, self.export.preprocessor)
+        return detr_recipe(self.export)
 
     def left_open(self) -> set[Open]:
         return set()
@@ -43,3 +42,9 @@ class Detr(QueryFamily):
 
     def score(self, boxes: Array, logits: Array) -> Array:
         return rows.best_class(boxes, rows.softmax(logits)[:, :-1])
+
+
+def detr_recipe(export: Export) -> Recipe:
+    stride = _YOLOS_PATCH if export.first_kernel == _YOLOS_PATCH else 1
+    usual = Recipe("short-side", (800, 800), stride, antialias=True).normalised_as(IMAGENET)
+    return with_preprocessor(usual, export.preprocessor)

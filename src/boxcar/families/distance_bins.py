@@ -2,18 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 
+from boxcar.core.arrays import Array
+from boxcar.families.columns import are_quiet
 from boxcar.families.export import are_fractions
 from boxcar.families.family import IMAGENET, Open, Recipe
-from boxcar.families.layouts.decode import table
+from boxcar.families.layouts.decode import activated, table
 from boxcar.families.layouts.family import LaidOut, needed_activation
-from boxcar.families.layouts.layout import Field, Grid, Layout
+from boxcar.families.layouts.landmarks import IN_STRIDES, measured, offset_points, splits
+from boxcar.families.layouts.layout import Field, Grid, Keypoints, Layout
 from boxcar.families.layouts.levels import Head, heads
 
+# The usual numbers of columns for the four sides.
 _NANODET, _YOLOV8, _GFL = 4 * 8, 4 * 16, 4 * 17
-_MAX_USUAL_SCORE = 0.25
+_MIN_COLUMNS, _MAX_COLUMNS = 4 * 2, 4 * 33
+
+_Roles = tuple[Field, Field, Keypoints | None]
+"""The bins, the scores, and perhaps keypoints."""
 
 
 class DistanceBins(LaidOut):
@@ -21,76 +29,102 @@ class DistanceBins(LaidOut):
 
     def layouts(self) -> Iterator[Layout]:
         for head in heads(self.export):
-            for boxes, scores in self._splits(head):
-                # Of these, only NanoDet-Plus measures from a cell's corner.
-                plus = len(head.parts) == 1 and boxes.width == _NANODET and len(head.strides) > 3
-                yield Layout(
-                    boxes,
-                    scores,
-                    "bins",
-                    "strides",
-                    activation=needed_activation(table(self.export.outputs, scores)),
-                    grid=Grid(head.strides, centre=0 if plus else 0.5),
-                )
+            every = self._joined(head.parts[0]) if len(head.parts) == 1 else self._apart(head)
+            for boxes, scores, points in sorted(every, key=self._unlikeliness):
+                activation = needed_activation(self._table(scores))
+                layout = Layout(boxes, scores, "bins", "strides", activation=activation)
+                for centre in (0, 0.5) if _is_nanodet_plus(layout, head.strides) else (0.5, 0):
+                    grid = Grid.regular(head.strides, centre=centre)
+                    for form in (
+                        [measured(points, each) for each in IN_STRIDES] if points else [None]
+                    ):
+                        yield replace(layout, grid=grid, keypoints=form)
 
     def evidence(self) -> list[str]:
         layout = self.layout
         assert layout.grid is not None
-        bins, scores = self.trial(layout.boxes), self.trial(layout.scores, layout.activation)
-        # A column that is high in most cells is no class, and one of scores is no bin.
-        like_scores = np.mean([are_fractions(column) for column in bins.T]) > 0.5
-        if np.median(scores, axis=0).max() > _MAX_USUAL_SCORE or like_scores:
+        if not self._behave(layout.boxes, layout.scores):
             return []
+        holds = f"{layout.scores.width} scores, and 4 sides of {layout.boxes.width // 4} bins"
+        points = f", and {layout.keypoints.count} keypoints" if layout.keypoints else ""
         return [
             f"its outputs have a row for each cell at strides {layout.grid.strides}",
-            f"a row holds {layout.scores.width} scores, and 4 sides of {bins.shape[1] // 4} bins",
+            f"a row holds {holds}{points}",
         ]
 
     def usual_recipe(self) -> Recipe:
         layout = self.layout
         assert layout.grid is not None
-        if layout.boxes.width == _YOLOV8:
+        stretched = replace(IMAGENET, resize="stretch", size=(416, 416))
+        if _is_nanodet_plus(layout, layout.grid.strides):
+            return stretched.in_order("bgr")
+        if layout.boxes.width == _YOLOV8 or layout.keypoints or self._is_from_ultralytics():
             return Recipe()
         if layout.boxes.width == _GFL:
             return replace(IMAGENET, resize="top-left")
-        stretched = replace(IMAGENET, resize="stretch", size=(416, 416))
-        if layout.grid.centre == 0:
-            return stretched.in_order("bgr")
         if "paddle" in self.export.producer.lower() or len(layout.grid.strides) > 3:
             return stretched
         return replace(stretched, resize="letterbox", padding=0).in_order("bgr")
 
     def left_open(self) -> set[Open]:
-        if self.export.metadata.get("author") == "Ultralytics":
-            return {"size"}
-        return super().left_open()
+        return {"size"} if self._is_from_ultralytics() else super().left_open()
 
-    def _splits(self, head: Head) -> Iterator[tuple[Field, Field]]:
-        """Yields each way to divide a head's columns into the bins and the scores."""
+    def unproven(self) -> str | None:
+        layout = self.layout
+        if _is_usual(layout.boxes) or are_fractions(self.trial(layout.scores)):
+            return None
+        return "its columns do not show which are bins and which are scores"
+
+    def _joined(self, row: Field) -> Iterator[_Roles]:
+        """Yields each way to divide one output's columns, with the bins first or last."""
+        for width in range(_MIN_COLUMNS, min(row.width, _MAX_COLUMNS + 1), 4):
+            start = row.stop - width
+            yield row.at(start, row.stop), row.at(0, start), None
+            boxes, rest = row.at(0, width), row.at(width, row.stop)
+            yield boxes, rest, None
+            if _is_usual(boxes) and not self._behave(boxes, rest):
+                yield from ((boxes, *each) for each in splits(self.export, rest) if each[0].width)
+
+    def _apart(self, head: Head) -> Iterator[_Roles]:
+        """Yields each way to give a level's outputs their roles."""
         parts = head.parts
-        if len(parts) == 1:
-            both, outputs = parts[0], self.export.outputs
-            for bins in (_NANODET, _GFL):
-                scores = both.at(0, both.stop - bins)
-                if scores.width > 0 and are_fractions(table(outputs, scores)):
-                    yield both.at(scores.stop, both.stop), scores
-            if both.width > _YOLOV8:
-                yield both.at(0, _YOLOV8), both.at(_YOLOV8, both.stop)
-            if both.width > _NANODET:
-                yield both.at(both.stop - _NANODET, both.stop), both.at(0, both.stop - _NANODET)
         if len(parts) == 3 and any(self._is_sum(parts[0], other) for other in parts[1:]):
             parts = parts[1:]
-        if len(parts) == 2:
-            pairs = [(parts[1], parts[0]), (parts[0], parts[1])]
-            for boxes, scores in sorted(pairs, key=lambda pair: self._are_fractions(pair[0])):
-                if boxes.width in (_NANODET, _YOLOV8, _GFL):
-                    yield boxes, scores
+        for boxes, scores, *rest in permutations(parts[::-1]) if len(parts) <= 3 else ():
+            if boxes.width % 4 == 0 and _MIN_COLUMNS <= boxes.width <= _MAX_COLUMNS:
+                for points in offset_points(self.export, rest[0]) if rest else [None]:
+                    yield boxes, scores, points
 
-    def _are_fractions(self, field: Field) -> bool:
-        return are_fractions(table(self.export.outputs, field))
+    def _unlikeliness(self, roles: _Roles) -> tuple[bool, bool, bool, bool]:
+        boxes, scores, _ = roles
+        is_raw = not are_fractions(self._table(scores))
+        is_yolov8 = boxes.width == _YOLOV8 and boxes.start == 0
+        return not self._behave(boxes, scores), is_raw, not _is_usual(boxes), not is_yolov8
+
+    def _behave(self, boxes: Field, scores: Field) -> bool:
+        """Whether every score is low in most cells, and no column of the bins is a score."""
+        values = self._table(scores)
+        has_score = any(map(are_fractions, self._table(boxes).T))
+        return not has_score and are_quiet(activated(values, needed_activation(values)))
+
+    def _is_from_ultralytics(self) -> bool:
+        return self.export.metadata.get("author") == "Ultralytics"
 
     def _is_sum(self, total: Field, scores: Field) -> bool:
         """Whether an output is each cell's sum of scores, which Rockchip's exports add."""
-        summed = table(self.export.outputs, scores).sum(axis=1, keepdims=True)
-        given = table(self.export.outputs, total)
-        return self._are_fractions(scores) and np.allclose(given, summed.clip(0, 1), atol=0.05)
+        values = self._table(scores)
+        summed = values.sum(axis=1, keepdims=True).clip(0, 1)
+        return are_fractions(values) and np.allclose(self._table(total), summed, atol=0.05)
+
+    def _table(self, field: Field) -> Array:
+        return table(self.export.outputs, field)
+
+
+def _is_usual(boxes: Field) -> bool:
+    return boxes.width in (_NANODET, _YOLOV8, _GFL)
+
+
+def _is_nanodet_plus(layout: Layout, strides: tuple[int, ...]) -> bool:
+    """It has its scores and then its bins in one output. It measures from a cell's corner."""
+    is_joined = layout.boxes.outputs == layout.scores.outputs and layout.scores.start == 0
+    return is_joined and len(strides) > 3 and layout.boxes.width != _GFL

@@ -18,7 +18,7 @@ SELECTING_OPERATORS = frozenset({"NonMaxSuppression", "NonZero"})
 
 _ULTRALYTICS_TASKS = {task: task for task in ("detect", "segment", "pose", "classify")}
 _ULTRALYTICS_TASKS["obb"] = "oriented"
-_STRIDE_SETS = (
+STRIDE_SETS = (
     (8, 16, 32),
     (8, 16, 32, 64),
     (4, 8, 16, 32),
@@ -50,6 +50,8 @@ class Export:
     cut_nms: Mapping[str, Any] | None
     """The attributes of an NMS plugin that was cut off, so that its inputs are the outputs."""
     fixed_size: bool
+    declared_rows: int | None
+    """The length that the first output declares for its second axis, if it is fixed."""
     inner_size: tuple[int, int] | None
     """The width and height that the graph itself stretches its input to."""
     integer_outputs: frozenset[str]
@@ -79,7 +81,7 @@ class Export:
 
     def strides_for(self, cells: float) -> tuple[int, ...] | None:
         """The feature map strides that would give this many grid cells."""
-        for strides in _STRIDE_SETS:
+        for strides in STRIDE_SETS:
             if cells == sum(
                 math.ceil(self.width / s) * math.ceil(self.height / s) for s in strides
             ):

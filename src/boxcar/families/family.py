@@ -13,9 +13,13 @@ from boxcar.core.arrays import Array, ChannelOrder
 from boxcar.core.candidates import Candidates, Prototypes
 from boxcar.core.contract import BOXES_TASK
 from boxcar.core.geometry import Resize, ResizeMode
+from boxcar.core.options import Options
 from boxcar.families.export import Export
 from boxcar.families.overrides import Triple
 from boxcar.families.tail import Tail
+
+FACE_IOU = 0.4
+"""The NMS threshold of face detectors and SSDs. At the usual one, a face keeps two boxes."""
 
 Open = Literal["size", "resize", "channel order", "mean", "anchors"]
 
@@ -101,6 +105,19 @@ class Family(ABC):
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
         """The first image's rows of candidates in any order, in numpy. It verifies the tail."""
 
+    def class_scores(self, outputs: Mapping[str, Array]) -> Array | None:
+        """The columns that `decode` takes for classes, row for row with it. None if there are none.
+
+        Photos check that they behave as scores.
+        """
+        return None
+
+    def iou(self) -> float:
+        return Options.iou
+
+    def default_options(self) -> Options:
+        return Options(confidence=self.confidence, iou=self.iou())
+
     def prototypes_output(self) -> str | None:
         """The name of the export's output that holds mask prototypes, [B, prototypes, H, W]."""
         return None
@@ -134,6 +151,10 @@ class Family(ABC):
 
     def lacks(self) -> str | None:
         """What the user must give before the outputs can be decoded, as a message."""
+        return None
+
+    def unproven(self) -> str | None:
+        """Why this reading must not be served unless photos confirm it, as a clause."""
         return None
 
     def describe(self) -> str:

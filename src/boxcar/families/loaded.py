@@ -19,11 +19,11 @@ from boxcar.families.photos.built_in import built_in_photos, stretched
 from boxcar.families.trial_picture import trial_picture
 from boxcar.graph.model_file import json_beside
 from boxcar.graph.nms_plugin import cut_nms_plugin
-from boxcar.graph.nodes import attributes_of, constant_of, operands_of, source_of
+from boxcar.graph.nodes import attributes_of, channels_of, constant_of, operands_of, source_of
 from boxcar.graph.session import RunError, Session
 from boxcar.graph.tidy import infer_shapes
 
-_FIRST_GUESSES = ((640, 640), (448, 448), (800, 800))
+_FIRST_GUESSES = ((640, 640), (448, 448), (800, 800), (320, 320), (416, 416), (512, 512))
 
 
 class Loaded:
@@ -34,11 +34,14 @@ class Loaded:
         cut_nms = cut_nms_plugin(model)
         self.inputs = inputs = Inputs.of(model)
         if inputs.takes_bytes and overrides.sets_scale:
-            raise UsageError("The model's input is UINT8, so it takes no --mean or --std.")
+            raise UsageError(
+                f"The model's input is UINT8. Leave out {overrides.place_of('mean', 'std')}."
+            )
         self.session = Session(model)
+        declared_rows = channels_of(model.graph.outputs[0])
         infer_shapes(model)
         metadata = dict(model.metadata_props)
-        self.known_size = _known_size(inputs, metadata, overrides.size)
+        self.known_size = _known_size(inputs, metadata, overrides)
         outputs = model.graph.outputs
         untried = Export(
             metadata=metadata,
@@ -49,6 +52,7 @@ class Loaded:
             producer=model.producer_name or "",
             cut_nms=cut_nms,
             fixed_size=any(inputs.fixed_sides),
+            declared_rows=declared_rows,
             inner_size=_inner_size(model, inputs),
             integer_outputs=frozenset(
                 str(value.name) for value in outputs if value.dtype and value.dtype.is_integer()
@@ -95,20 +99,21 @@ class Loaded:
                         break
             if tried:
                 return tried
-        raise ModelError(
-            f"it does not run at {sizes[0][0]}x{sizes[0][1]}. Pass the size that it was exported "
-            f"for as --size; most detectors need a multiple of 32. {failure}"
-        )
+        fix = "Export it again, as its graph is broken."
+        if not all(self.inputs.fixed_sides):
+            place = export.overrides.place_of("size")
+            fix = f"Set {place} to the size that it was exported for; most need a multiple of 32."
+        raise ModelError(f"it does not run at {sizes[0][0]}x{sizes[0][1]}. {fix} {failure}")
 
 
 def _known_size(
-    inputs: Inputs, metadata: dict[str, str], asked: tuple[int, int] | None
+    inputs: Inputs, metadata: dict[str, str], overrides: Overrides
 ) -> tuple[int, int] | None:
-    width, height = inputs.fixed_sides
+    (width, height), asked = inputs.fixed_sides, overrides.size
     if asked and (width or asked[0], height or asked[1]) != asked:
         raise UsageError(
-            f"The model's input is fixed at {width or '?'}x{height or '?'}. Leave out --size, or "
-            "export it again at that size or with dynamic axes."
+            f"The model's input is fixed at {width or '?'}x{height or '?'}. Leave out "
+            f"{overrides.place_of('size')}, or export it again at that size or with dynamic axes."
         )
     if side := width or height:
         return asked or (width or side, height or side)

@@ -27,6 +27,16 @@ class Overrides:
     anchors: Anchors = ()
     verify: bool = True
     """Whether photos may overrule the reading."""
+    from_contract: frozenset[str] = frozenset()
+    """The settings above that the contract's `input` gave, and no flag."""
+
+    def place_of(self, *keys: str) -> str:
+        """Where the user gave these settings, for a message."""
+        given = [key for key in keys if getattr(self, key) is not None] or keys
+        return " and ".join(
+            f"the contract's input.{key}" if key in self.from_contract else f"--{key}"
+            for key in given
+        )
 
     @property
     def sets_outputs(self) -> bool:

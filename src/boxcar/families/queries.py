@@ -16,6 +16,8 @@ from boxcar.families.family import Family, Open, Recipe
 from boxcar.families.overrides import Triple
 from boxcar.families.tail import Tail
 
+DETR_QUERIES = 100
+
 
 class QueryFamily(Family):
     """Scores are a sigmoid of the logits, and the best pairs of query and class are kept."""

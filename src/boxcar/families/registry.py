@@ -1,16 +1,17 @@
 """The list of families, and telling which of them an export may belong to."""
 
 from boxcar.core.contract import BOXES_TASK
-from boxcar.core.errors import ModelError, UsageError, nearest, quoted
+from boxcar.core.errors import UsageError, nearest, quoted
 from boxcar.families.class_first_rows import ClassFirstRows
-from boxcar.families.contracted import Contracted
+from boxcar.families.deformable_detr import DeformableDetr
 from boxcar.families.detr import Detr
 from boxcar.families.distance_bins import DistanceBins
 from boxcar.families.efficient_nms import EfficientNms
-from boxcar.families.export import SELECTING_OPERATORS, Export, outputs_text
+from boxcar.families.export import Export
 from boxcar.families.family import Family
 from boxcar.families.layouts.family import LaidOut
 from boxcar.families.mmdeploy import MmDeploy
+from boxcar.families.prior_boxes import PriorBoxes
 from boxcar.families.rfdetr import RfDetr
 from boxcar.families.rfdetr_segment import RfDetrSegment
 from boxcar.families.rtdetr import RtDetr
@@ -25,10 +26,12 @@ from boxcar.families.ultralytics_pose import UltralyticsPose
 from boxcar.families.ultralytics_raw import UltralyticsRaw
 from boxcar.families.ultralytics_rtdetr import UltralyticsRtDetr
 from boxcar.families.ultralytics_segment import UltralyticsSegment
+from boxcar.families.yolo_landmarks import YoloLandmarks
 from boxcar.families.yolov5 import YoloV5
 from boxcar.families.yolov5_undecoded import YoloV5Undecoded
 from boxcar.families.yolov7_end2end import YoloV7EndToEnd
 from boxcar.families.yolox import Yolox
+from boxcar.families.yunet import YuNet
 
 _ALL: tuple[type[Family], ...] = (
     UltralyticsRaw,
@@ -41,10 +44,14 @@ _ALL: tuple[type[Family], ...] = (
     TransformersRtDetr,
     RfDetr,
     Detr,
+    DeformableDetr,
     DistanceBins,
     YoloV5Undecoded,
     Ssd,
     Scrfd,
+    YuNet,
+    PriorBoxes,
+    YoloLandmarks,
     ClassFirstRows,
     Torchvision,
     MmDeploy,
@@ -57,11 +64,7 @@ _ALL: tuple[type[Family], ...] = (
 )
 FAMILIES = {family.name: family for family in _ALL}
 
-_SHAPE_OUTPUTS = {"masks", "pred_masks", "detection_masks", "keypoints"}
-USE_A_CONTRACT = (
-    "Describe its outputs with --contract FILE; `boxcar inspect MODEL --write-contract FILE` "
-    "writes a first draft. See docs/contracts.md."
-)
+SHAPE_OUTPUTS = {"masks", "pred_masks", "detection_masks", "keypoints"}
 
 
 def recognised(export: Export) -> list[Family]:
@@ -72,68 +75,20 @@ def recognised(export: Export) -> list[Family]:
     return [family for family in families if not isinstance(family, LaidOut)] or families
 
 
-def offered(export: Export) -> list[Family]:
-    """The family that the user chose, or else those that are recognised.
-
-    Raises if there is none.
-    """
-    overrides = export.overrides
-    if overrides.contract:
-        return [Contracted(export)]
-    if overrides.family:
-        family = _as_chosen(export, overrides.family)
-        # A graph that was cut down to its boxes keeps its metadata, but then the names add up.
-        names = export.literal("names")
-        is_cut_down = isinstance(names, dict | list) and len(names) == family.classes()
-        if overrides.verify and export.task not in (None, family.task) and not is_cut_down:
-            raise ModelError(
-                f"its metadata says that its task is {export.task}, and {family.name} is for "
-                f"{family.task}. Leave out --family."
-            )
-        return [family]
-    if families := recognised(export):
-        return families
-    seen = f"its outputs ({outputs_text(export)}) match no detector family."
-    if kind := _resembled(export):
-        seen += f" It looks like {kind}. Otherwise:"
-    raise ModelError(f"{seen} {USE_A_CONTRACT}")
-
-
-def _suits_task(family: Family) -> bool:
-    """Whether the family gives the export's task.
-
-    It must not drop masks or keypoints in silence.
-    """
-    export = family.export
-    has_shapes = bool(_SHAPE_OUTPUTS & export.outputs.keys())
-    return export.task in (None, family.task) and not (has_shapes and family.task == BOXES_TASK)
-
-
-def _as_chosen(export: Export, name: str) -> Family:
+def named(name: str) -> type[Family]:
     name = name.strip().lower()
     if name not in FAMILIES:
         raise UsageError(
             f"Unknown family {quoted(name)}. The nearest is {nearest(name, FAMILIES)}; "
             f"the families are {', '.join(FAMILIES)}."
         )
-    family = FAMILIES[name](export)
-    if not family.fits():
-        raise ModelError(
-            f"its outputs ({outputs_text(export)}) do not fit {name}. Leave out --family."
-        )
-    return family
+    return FAMILIES[name]
 
 
-def _resembled(export: Export) -> str | None:
-    """Names the kind of model that a file resembles, when no family fits it."""
-    # Rows of detections have a number that the picture decides, and come from a selection.
-    selects = export.operators & {*SELECTING_OPERATORS, "TopK"}
-    table = export.only_output(2)
-    if export.task == "classify" or (table and len(table[1]) == 1 and not selects):
-        return "a classifier, which finds no objects"
-    if export.only_output(4) and not selects:
-        return "a semantic segmentation model or a backbone, which finds no objects"
-    ranks = sorted(values.ndim for values in export.outputs.values())
-    if _SHAPE_OUTPUTS & export.outputs.keys() or ranks == [3, 4]:
-        return "a segmentation or pose model in a form that docs/models.md does not list"
-    return None
+def _suits_task(family: Family) -> bool:
+    """Whether the family gives the export's task, and so drops no masks or keypoints."""
+    export = family.export
+    if family.task == BOXES_TASK:
+        return export.task in (None, BOXES_TASK) and not SHAPE_OUTPUTS & export.outputs.keys()
+    # Forks that add landmarks often still call their task detection.
+    return export.task in (None, family.task, *[BOXES_TASK] * isinstance(family, LaidOut))

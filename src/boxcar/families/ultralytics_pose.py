@@ -9,6 +9,7 @@ from onnx_ir import Value
 from boxcar.core.arrays import Array
 from boxcar.core.contract import BOX_COLUMNS
 from boxcar.families import rows
+from boxcar.families.columns import follows
 from boxcar.families.export import are_fractions
 from boxcar.families.tail import Tail
 from boxcar.families.ultralytics_shapes import UltralyticsWithShapes
@@ -24,7 +25,9 @@ class UltralyticsPose(UltralyticsWithShapes):
         return self._points * self._values
 
     def further_look_right(self, values: Array) -> bool:
-        return self.export.spans_input(values[:, 0]) or (not self.nms and values[:, 0].max() > 1)
+        if not self.nms:
+            return bool(values[:, 0].max() > 1)
+        return all(follows(x, self.table[:, 0]) for x in values[:, :: self._values].T)
 
     def own_columns(self) -> int:
         return 3 * self._points

@@ -50,5 +50,8 @@ class UltralyticsRtDetr(OneOutputFamily):
             return np.hstack([boxes, queries[:, 4:]])
         return rows.best_class(boxes, queries[:, 4:])
 
+    def class_scores(self, outputs: Mapping[str, Array]) -> Array | None:
+        return None if self._ranked() else outputs[self.output][0, :, 4:]
+
     def _ranked(self) -> bool:
         return self.shape[2] == 6 and are_ids(self.trial[..., 5])

@@ -86,6 +86,9 @@ class UltralyticsWithShapes(OneOutputFamily):
     def with_shapes(self, tail: Tail, found: Value, further: Value) -> Value:
         return tail.graph.concat(found, further)
 
+    def class_scores(self, outputs: Mapping[str, Array]) -> Array | None:
+        return outputs[self.output][0, 4 : -self.further()].T if self.nms else None
+
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
         table, further = outputs[self.output][0], self.further()
         if self.nms:

@@ -1,14 +1,19 @@
-"""YOLOv5 and YOLOv7 without NMS: [B, anchors, 5 + classes], boxes in pixels."""
+"""YOLOv5 and YOLOv7 without NMS: [B, anchors, 5 + classes], with decoded boxes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.families import rows
+from boxcar.families.columns import are_scores
 from boxcar.families.export import are_fractions, shape_text
-from boxcar.families.family import OneOutputFamily
+from boxcar.families.family import Family, OneOutputFamily
+from boxcar.families.layouts.layout import Units
+from boxcar.families.layouts.levels import decoded_units
 from boxcar.families.tail import Tail
+from boxcar.families.ultralytics_raw import UltralyticsRaw
 
 
 class YoloV5(OneOutputFamily):
@@ -19,18 +24,30 @@ class YoloV5(OneOutputFamily):
         return columns > 5
 
     def evidence(self) -> list[str]:
-        if not (self.export.spans_input(self.trial[..., 0]) and are_fractions(self.trial[..., 4:])):
+        if not (self.units and are_fractions(self.trial[..., 4:])):
             return []
         if self.export.operators & {"TopK", "NonMaxSuppression"}:
             return []
-        for per_cell in (3, 1):
-            if strides := self.export.strides_for(self.shape[1] / per_cell):
-                return [
-                    f"{self.output} is {shape_text(self.trial)}: "
-                    f"{per_cell} per cell at strides {strides}",
-                    "each row holds a box in pixels, objectness and class scores",
-                ]
-        return []
+        if UltralyticsRaw(self.export).evidence():
+            return []
+        if self.units == "fractions" and not are_scores(self.trial[0, :, 5:]):
+            return []  # they are keypoints, in fractions too
+        per_cell, strides = next(self._grids())
+        return [
+            f"{self.output} is {shape_text(self.trial)}: {per_cell} per cell at strides {strides}",
+            f"each row holds a box in {self.units}, objectness and class scores",
+        ]
+
+    @cached_property
+    def units(self) -> Units | None:
+        """The units of its boxes. None if they are not decoded, or its rows are no grid's."""
+        for _, strides in self._grids():
+            return decoded_units(self.export, self.trial[0], strides)
+        return None
+
+    def variants(self) -> list[Family]:
+        """A YOLOv8 whose axes were swapped has the same shape, but no objectness."""
+        return [UltralyticsRaw(self.export)] if self.export.strides_for(self.shape[1]) else []
 
     def classes(self) -> int:
         return self.shape[2] - 5
@@ -52,6 +69,9 @@ class YoloV5(OneOutputFamily):
         scores = anchors[:, 4:5] * (anchors[:, 5:] if self._trains_class_scores() else 1)
         return rows.best_class(rows.corners(self._decode_boxes(anchors, width, height)), scores)
 
+    def class_scores(self, outputs: Mapping[str, Array]) -> Array:
+        return outputs[self.output][0, :, 5:]
+
     def _trains_class_scores(self) -> bool:
         """Whether the class scores mean anything.
 
@@ -59,8 +79,15 @@ class YoloV5(OneOutputFamily):
         """
         return self.classes() > 1
 
+    def _grids(self) -> Iterator[tuple[int, tuple[int, ...]]]:
+        for per_cell in (3, 1):
+            if strides := self.export.strides_for(self.shape[1] / per_cell):
+                yield per_cell, strides
+
     def _boxes(self, tail: Tail) -> Value:
-        return tail.channels.take(tail.outputs[self.output], 0, 4, channels_last=True)
+        boxes = tail.channels.take(tail.outputs[self.output], 0, 4, channels_last=True)
+        return tail.in_pixels(boxes) if self.units == "fractions" else boxes
 
     def _decode_boxes(self, anchors: Array, width: int, height: int) -> Array:
-        return anchors[:, :4]
+        boxes = anchors[:, :4]
+        return rows.in_pixels(boxes, width, height) if self.units == "fractions" else boxes

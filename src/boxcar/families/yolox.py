@@ -7,6 +7,7 @@ from boxcar.core.arrays import Array
 from boxcar.families.export import are_fractions, shape_text
 from boxcar.families.family import IMAGENET, Recipe
 from boxcar.families.tail import Tail
+from boxcar.families.ultralytics_raw import UltralyticsRaw
 from boxcar.families.yolov5 import YoloV5
 
 
@@ -19,7 +20,9 @@ class Yolox(YoloV5):
     def evidence(self) -> list[str]:
         if not are_fractions(self.trial[..., 4:]) or "TopK" in self.export.operators:
             return []
-        box = "a box in pixels" if self._decoded() else "grid offsets and log sizes"
+        if UltralyticsRaw(self.export).evidence():
+            return []
+        box = f"a box in {self.units}" if self.units else "grid offsets and log sizes"
         return [
             f"{self.output} is {shape_text(self.trial)}: 1 per cell at strides {self._strides()}",
             f"each row holds {box}, objectness and class scores",
@@ -38,12 +41,9 @@ class Yolox(YoloV5):
     def _strides(self) -> tuple[int, ...]:
         return self.export.strides_for(self.shape[1]) or ()
 
-    def _decoded(self) -> bool:
-        return self.export.spans_input(self.trial[..., 0])
-
     def _boxes(self, tail: Tail) -> Value:
         g, raw = tail.graph, super()._boxes(tail)
-        if self._decoded():
+        if self.units:
             return raw
         levels = []
         for stride in self._strides():
@@ -57,8 +57,8 @@ class Yolox(YoloV5):
         return g.op("Mul", g.concat(centres, g.op("Exp", g.slice(raw, 2, 4))), g.slice(cells, 2, 3))
 
     def _decode_boxes(self, anchors: Array, width: int, height: int) -> Array:
-        if self._decoded():
-            return anchors[:, :4]
+        if self.units:
+            return super()._decode_boxes(anchors, width, height)
         cells = np.array(
             [
                 (x, y, stride)

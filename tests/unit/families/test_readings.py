@@ -42,7 +42,7 @@ def end2end(path, boxes=1.0, scores=1.0, class_ids=0.0):
 )
 def test_a_reading_that_cannot_be_right_is_refused(fault, said, path):
     end2end(path, **fault)
-    with pytest.raises(boxcar.ModelError, match=f"{said}.*Leave out --family.*--no-verify"):
+    with pytest.raises(boxcar.ModelError, match=f"{said}.*--no-verify"):
         inspected(path, family="ultralytics-end2end")
     assert inspected(path, family="ultralytics-end2end", no_verify=True)
 
@@ -55,7 +55,7 @@ def test_boxes_that_ignore_the_picture_confirm_nothing(path, log):
 def test_a_detector_is_not_called_a_classifier(path):
     m = TinyGraph()
     m.save(path, rows=m.g.concat(*heads.selected(m)[1:]))
-    with pytest.raises(boxcar.ModelError, match=r"rows \[N, 6\].*--contract") as refusal:
+    with pytest.raises(boxcar.ModelError, match=r"rows \[N, 6\].*--write-contract") as refusal:
         inspected(path)
     assert "classifier" not in str(refusal.value)
 
@@ -98,7 +98,7 @@ def test_anchors(anchors, path, log):
         anchors.write_text(anchors.read_text() + "  - [1,1, 50,70, 1,1]\n")
     assert_finds(detect(built(path, anchors=anchors), IMAGE))
     assert "assume the anchors" not in log.text
-    assert inspected(path).assumed == {"anchors": "YOLOv5's"}
+    assert inspected(path).assumed["anchors"].startswith("10,13 16,30")
 
 
 @pytest.mark.parametrize(

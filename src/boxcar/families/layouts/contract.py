@@ -15,6 +15,9 @@ from boxcar.families.layouts.layout import (
     AnchorOrder,
     Background,
     BoxFormat,
+    Combination,
+    KeypointUnits,
+    Spacing,
     Units,
 )
 
@@ -46,6 +49,7 @@ def _axes(value: Any) -> str:
 
 _WORD = BeforeValidator(lambda value: str(value).strip().lower().replace("_", "-"))
 _NUMBERS = BeforeValidator(_numbers)
+_Positive = Annotated[float, Limited(gt=0)]
 
 
 class _Section(BaseModel):
@@ -77,6 +81,7 @@ class Boxes(Columns):
     format: Annotated[BoxFormat, _WORD]
     units: Annotated[Units, _WORD] | None = None
     activation: Annotated[Literal["none", "sigmoid"], _WORD] = "none"
+    variances: Annotated[tuple[_Positive, ...], _NUMBERS] = ()
 
 
 class Scores(Columns):
@@ -84,18 +89,27 @@ class Scores(Columns):
     background: Annotated[Background, _WORD] = "none"
 
 
-class Keypoints(Columns):
+class Objectness(Columns):
+    combination: Annotated[Combination, _WORD] = "product"
+
+
+class Points(Columns):
     values: Annotated[int, Limited(ge=2, le=3)]
+    units: Annotated[KeypointUnits, _WORD] | None = None
+    scale: _Positive | None = None
+    centre: Annotated[float, Limited(ge=-1, le=1)] | None = None
+    activation: Annotated[Literal["none", "sigmoid"], _WORD] = "none"
 
 
 class Cells(_Section):
     strides: Annotated[
         tuple[Annotated[int, Limited(ge=1, le=4096)], ...], _NUMBERS, Limited(min_length=1)
     ]
-    per_cell: Annotated[int, Limited(ge=1, le=64)] = 1
-    order: Annotated[AnchorOrder, _WORD] = "by-anchor"
+    per_cell: Annotated[tuple[Annotated[int, Limited(ge=1, le=64)], ...], _NUMBERS] = (1,)
+    order: Annotated[AnchorOrder, _WORD] | None = None
     centre: Annotated[float, Limited(ge=0, le=1)] = 0.5
-    anchors: Annotated[tuple[Annotated[float, Limited(gt=0)], ...], _NUMBERS] = ()
+    anchors: Annotated[tuple[_Positive, ...], _NUMBERS] = ()
+    spacing: Annotated[Spacing, _WORD] = "strides"
 
 
 class Input(_Section):
@@ -112,9 +126,9 @@ class Input(_Section):
 class Contract(_Section):
     boxes: Boxes
     scores: Scores
-    objectness: Columns | None = None
+    objectness: Objectness | None = None
     class_ids: Columns | None = None
-    keypoints: Keypoints | None = None
+    keypoints: Points | None = None
     image_index: Columns | None = None
     count: str | None = None
     grid: Cells | None = None

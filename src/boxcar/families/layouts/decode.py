@@ -1,13 +1,12 @@
 """A layout's candidates in numpy. It mirrors `write`, which is verified against it."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from boxcar.core.arrays import Array
 from boxcar.families import rows
-from boxcar.families.layouts.layout import Activation, Field, Grid, Layout
+from boxcar.families.layouts.layout import Activation, Field, Grid, Keypoints, Layout
 
 
 def table(outputs: Mapping[str, Array], field: Field, folded: int = 1) -> Array:
@@ -25,15 +24,17 @@ def decoded(layout: Layout, outputs: Mapping[str, Array], width: int, height: in
     def read(field: Field) -> Array:
         return table(outputs, field, layout.folded)
 
-    scores = activated(read(layout.scores), layout.activation)
+    scores = class_scores(layout, outputs)
     if layout.objectness:
-        scores = scores * activated(read(layout.objectness), layout.activation)
-    first, stop = layout.class_columns()
+        objectness = activated(read(layout.objectness), layout.objectness_activation)
+        is_mean = layout.combination == "geometric-mean"
+        scores = np.sqrt(scores * objectness.clip(0, 1)) if is_mean else scores * objectness
     boxes = _boxes(layout, activated(read(layout.boxes), layout.box_activation), width, height)
-    found = rows.best_class(boxes, scores[:, first:stop])
-    found[:, 5] += first
-    if layout.keypoints:
-        found = np.hstack([found, _keypoints(layout, read(layout.keypoints), width, height)])
+    found = rows.best_class(boxes, scores)
+    found[:, 5] += layout.class_columns()[0]
+    if points := layout.keypoints:
+        raw = read(points.field)
+        found = np.hstack([found, _keypoints(points, layout.grid, raw, width, height)])
     real = np.ones(len(found), bool)
     if layout.class_ids:
         found[:, 5:6] = read(layout.class_ids)
@@ -45,25 +46,32 @@ def decoded(layout: Layout, outputs: Mapping[str, Array], width: int, height: in
     return found.compress(real, axis=0)
 
 
+def class_scores(layout: Layout, outputs: Mapping[str, Array]) -> Array:
+    """Each row's score for each class, without the background or the objectness."""
+    first, stop = layout.class_columns()
+    return activated(table(outputs, layout.scores, layout.folded), layout.activation)[:, first:stop]
+
+
 def activated(values: Array, activation: Activation) -> Array:
     if activation == "none":
         return values
     return rows.sigmoid(values) if activation == "sigmoid" else rows.softmax(values)
 
 
-def grid_cells(grid: Grid, width: int, height: int) -> Array:
-    """Each row's column, row, stride, and anchor's width and height."""
+def grid_cells(grid: Grid, width: int, height: int) -> list[Array]:
+    """Three pairs for each row: its cell's column and row, that cell's size, and its anchor's."""
     levels = []
-    for level, stride in enumerate(grid.strides):
-        sides = (math.ceil(height / stride), math.ceil(width / stride))
+    for stride, anchors in grid.levels():
+        columns, lines = grid.sides(stride, width, height)
         if grid.order == "by-anchor":
-            anchor, y, x = np.indices((grid.per_cell, *sides)).reshape(3, -1)
+            anchor, y, x = np.indices((len(anchors), lines, columns)).reshape(3, -1)
         else:
-            y, x, anchor = np.indices((*sides, grid.per_cell)).reshape(3, -1)
-        anchors = np.array(grid.anchors or [(0, 0)] * (len(grid.strides) * grid.per_cell))
-        sizes = anchors[level * grid.per_cell + anchor]
-        levels.append(np.column_stack([x, y, np.full(len(x), stride), sizes]))
-    return np.concatenate(levels)
+            y, x, anchor = np.indices((lines, columns, len(anchors))).reshape(3, -1)
+        cell = (width / columns, height / lines) if grid.spacing == "even" else (stride, stride)
+        levels.append(
+            np.column_stack([x, y, np.tile(cell, (len(x), 1)), np.array(anchors)[anchor]])
+        )
+    return np.hsplit(np.concatenate(levels), 3)
 
 
 def _boxes(layout: Layout, raw: Array, width: int, height: int) -> Array:
@@ -79,27 +87,32 @@ def _boxes(layout: Layout, raw: Array, width: int, height: int) -> Array:
 
 
 def _on_grid(layout: Layout, grid: Grid, raw: Array, width: int, height: int) -> Array:
-    places, strides, anchors = np.hsplit(grid_cells(grid, width, height), [2, 3])
+    places, strides, anchors = grid_cells(grid, width, height)
     if layout.box_format == "yolov5":
         centres = (raw[:, :2] * 2 - 0.5 + places) * strides
         return rows.corners(np.hstack([centres, (raw[:, 2:] * 2) ** 2 * anchors]))
     if layout.box_format == "yolox":
-        return rows.corners(np.hstack([raw[:, :2] + places, np.exp(raw[:, 2:])]) * strides)
+        centres = (raw[:, :2] + places) * strides
+        return rows.corners(np.hstack([centres, np.exp(raw[:, 2:]) * strides]))
+    centres = (places + grid.centre) * strides
+    if layout.box_format == "priors":
+        offsets, sizes = np.hsplit(raw * layout.variances, 2)
+        return rows.corners(np.hstack([centres + offsets * anchors, np.exp(sizes) * anchors]))
     if layout.box_format == "bins":
         shares = rows.softmax(raw.reshape(len(raw), 4, -1))
         raw = shares @ np.arange(shares.shape[-1])
-    distances = raw * strides if layout.units == "strides" else raw
-    centres = (places + grid.centre) * strides
+    distances = raw * np.tile(strides, 2) if layout.units == "strides" else raw
     return np.hstack([centres - distances[:, :2], centres + distances[:, 2:]])
 
 
-def _keypoints(layout: Layout, raw: Array, width: int, height: int) -> Array:
-    flat = rows.keypoints(raw, layout.keypoint_values).copy()
-    places = flat.reshape(len(flat), flat.shape[1] // 3, 3)[..., :2]
-    if layout.grid:
-        cells = grid_cells(layout.grid, width, height)[:, None]
-        places *= cells[..., 2:3] if layout.units == "strides" else 1
-        places += (cells[..., :2] + layout.grid.centre) * cells[..., 2:3]
-    elif layout.units == "fractions":
-        places *= (width, height)
-    return flat
+def _keypoints(form: Keypoints, grid: Grid | None, raw: Array, width: int, height: int) -> Array:
+    points = rows.keypoints(raw, form.values).reshape(len(raw), form.count, 3)
+    places = points[..., :2] * form.scale
+    if grid:
+        cells, strides, anchors = (each[:, None] for each in grid_cells(grid, width, height))
+        unit = {"strides": strides, "anchors": anchors}.get(form.units, 1)
+        places = places * unit + (cells + form.centre) * strides
+    elif form.units == "fractions":
+        places = places * (width, height)
+    confidences = activated(points[..., 2:], form.activation)
+    return np.reshape(np.concatenate([places, confidences], axis=2), (len(raw), 3 * form.count))

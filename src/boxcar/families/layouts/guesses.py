@@ -1,57 +1,118 @@
 """Layouts that an unknown export's shapes allow, for photos to choose among."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, permutations
+from itertools import accumulate, permutations, product
 
+from boxcar.core.arrays import Array
+from boxcar.families.columns import follows
 from boxcar.families.export import Export, are_fractions
 from boxcar.families.layouts.decode import table
 from boxcar.families.layouts.family import likely_units
-from boxcar.families.layouts.layout import PLAIN_FORMATS, Field, Grid, Layout
+from boxcar.families.layouts.landmarks import (
+    FROM_A_PRIOR,
+    IN_STRIDES,
+    YOLOV5_FACE,
+    decoded_points,
+    decoded_rows,
+    measured,
+    offset_points,
+)
+from boxcar.families.layouts.layout import (
+    PLAIN_FORMATS,
+    AnchorOrder,
+    Field,
+    Grid,
+    Layout,
+    PlainFormat,
+    Units,
+)
 from boxcar.families.layouts.levels import heads
 
 _MAX_PARTS = 4
-_MIN_BIN_COLUMNS = 32
+_MIN_BIN_COLUMNS = 8
+_MIN_ROWS_TO_TELL = 30
+_PLAIN_UNITS: tuple[Units, ...] = ("pixels", "fractions")
 
 
 def guesses(export: Export) -> Iterator[Layout]:
     for parts, grid in _tables(export):
+        for row in (part for part in parts if part.width > 4):
+            units = likely_units(table(export.outputs, row.at(0, 4)))[0]
+            yield from filter(None, [decoded_rows(export, row, units)])
         for layout in _assignments(export, parts[:_MAX_PARTS]):
-            first_units = likely_units(table(export.outputs, layout.boxes))[0]
+            boxes = table(export.outputs, layout.boxes)
             for scored in _activations(export, layout):
-                if layout.boxes.width == 4:
-                    yield from (
-                        replace(scored, box_format=f, units=first_units) for f in PLAIN_FORMATS
-                    )
-                if grid and not layout.class_ids:
-                    yield from _on_grid(replace(scored, grid=grid))
+                for box_format in _plain_formats(boxes) if layout.boxes.width == 4 else ():
+                    plain = replace(scored, box_format=box_format, units=likely_units(boxes)[0])
+                    yield _with_keypoints(export, plain, parts)
+                for each in _on_grid(replace(scored, grid=grid)) if grid else ():
+                    if not layout.class_ids:
+                        yield _with_keypoints(export, each, parts)
 
 
 def near_misses(layout: Layout) -> Iterator[Layout]:
     """Yields the same columns in other forms, to catch a small mistake in a contract."""
-    if layout.grid and layout.box_format != "yolov5":
-        yield from _on_grid(layout)
-    elif not layout.grid:
-        for box_format in PLAIN_FORMATS:
-            yield replace(layout, box_format=box_format, units="pixels")
-            yield replace(layout, box_format=box_format, units="fractions")
+    grid, points = layout.grid, layout.keypoints
+    if grid is None:
+        for box_format, units in product(PLAIN_FORMATS, _PLAIN_UNITS):
+            yield replace(layout, box_format=box_format, units=units)
+        if points:
+            yield from (replace(layout, keypoints=replace(points, units=u)) for u in _PLAIN_UNITS)
+    else:
+        if not grid.anchors:
+            yield from _on_grid(layout)
+        if max(grid.per_cell) > 1 and grid.order != "in-columns":
+            other: AnchorOrder = "by-cell" if grid.order == "by-anchor" else "by-anchor"
+            yield replace(layout, grid=replace(grid, order=other))
+        if points:
+            measures = (*IN_STRIDES, *(YOLOV5_FACE, FROM_A_PRIOR) * bool(grid.anchors))
+            yield from (replace(layout, keypoints=measured(points, each)) for each in measures)
     yield replace(layout, activation="sigmoid" if layout.activation == "none" else "none")
     if layout.box_format == "yolov5":
         yield replace(layout, box_activation="none", activation="none")
         yield replace(layout, box_activation="sigmoid", activation="sigmoid")
 
 
+def _plain_formats(boxes: Array) -> Sequence[PlainFormat]:
+    """The likeliest first. A second corner moves with the first, and a size does not."""
+    are_sizes = len(boxes) > _MIN_ROWS_TO_TELL and not follows(boxes[:, 2], boxes[:, 0])
+    return PLAIN_FORMATS[::-1] if are_sizes else PLAIN_FORMATS
+
+
+def _with_keypoints(export: Export, layout: Layout, parts: list[Field]) -> Layout:
+    """The layout with an output that it leaves over as its keypoints, if that behaves so."""
+    used = (layout.boxes, layout.scores, layout.objectness, layout.class_ids)
+    for part in parts:
+        if any(each and each.outputs == part.outputs for each in used):
+            continue
+        if layout.grid:
+            for points in offset_points(export, part):
+                form = measured(points, ("strides", 1, layout.grid.centre))
+                return replace(layout, keypoints=form)
+        elif own := decoded_points(export, part, table(export.outputs, layout.boxes)):
+            return replace(layout, keypoints=replace(own, units=layout.units))
+    return layout
+
+
 def _tables(export: Export) -> Iterator[tuple[list[Field], Grid | None]]:
     """Yields outputs that have equally many rows, and the grid that those rows may be."""
     for per_cell in (1, 2):
-        for head in heads(export, per_cell):
+        for head in heads(export, per_cell, fewest=1):
             if head.order != "in-columns":
-                yield head.parts, Grid(head.strides, per_cell, head.order or "by-cell")
+                yield (
+                    head.parts,
+                    Grid.regular(head.strides, per_cell, order=head.order or "by-cell"),
+                )
     outputs = {name: values for name, values in export.outputs.items() if values.size != 1}
     batched = any(values.ndim > 2 for values in outputs.values())
     by_rows: dict[int, list[Field]] = {}
     for name, values in outputs.items():
-        forms = {2: ["BN"], 3: ["BNC", "BCN"], 4: ["BNAC"]} if batched else {1: ["N"], 2: ["NC"]}
+        forms = (
+            {2: ["BN"], 3: ["BNC", "BCN"], 4: ["BNAC", "BCHW"]}
+            if batched
+            else {1: ["N"], 2: ["NC"]}
+        )
         for axes in forms.get(values.ndim, ()):
             width = values.shape[axes.index("C")] if "C" in axes else 1
             if width:

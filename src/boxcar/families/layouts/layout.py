@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, get_args
+from itertools import islice
+from typing import Any, Literal, get_args
 
 PlainFormat = Literal["xyxy", "yxyx", "xywh", "cxcywh"]
-GridFormat = Literal["distances", "bins", "yolov5", "yolox"]
+GridFormat = Literal["distances", "bins", "yolov5", "yolox", "priors"]
 BoxFormat = Literal[PlainFormat, GridFormat]
 PLAIN_FORMATS: tuple[PlainFormat, ...] = get_args(PlainFormat)
 Units = Literal["pixels", "fractions", "strides"]
+KeypointUnits = Literal[Units, "anchors"]
 Activation = Literal["none", "sigmoid", "softmax"]
 Background = Literal["none", "first", "last"]
 AnchorOrder = Literal["by-anchor", "by-cell", "in-columns"]
 Anchors = tuple[tuple[float, float], ...]
+Spacing = Literal["strides", "whole-cells", "even"]
+Combination = Literal["product", "geometric-mean"]
+Variances = tuple[float, float, float, float]
+USUAL_VARIANCES: Variances = (0.1, 0.1, 0.2, 0.2)
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,8 @@ class Grid:
     """The feature map cells that a dense head's rows stand for, row by row and level by level."""
 
     strides: tuple[int, ...]
-    per_cell: int = 1
+    per_cell: tuple[int, ...]
+    """The number of rows for a cell, at each stride."""
     order: AnchorOrder = "by-cell"
     """How anchors are ordered: all of an anchor's cells together, all of a cell's anchors together,
     or a cell's anchors side by side.
@@ -54,14 +62,57 @@ class Grid:
     """Where in a cell distances start from."""
     anchors: Anchors = ()
     """Widths and heights in pixels, `per_cell` for each stride."""
+    spacing: Spacing = "strides"
+    """What happens where a stride does not divide the input: the last cell overhangs it, or is
+    left out, or all cells shrink to fit.
+    """
+
+    @classmethod
+    def regular(cls, strides: tuple[int, ...], per_cell: int = 1, **rest: Any) -> Grid:
+        """A grid with the same number of rows for a cell at every stride."""
+        return cls(strides, (per_cell,) * len(strides), **rest)
 
     @property
     def folded(self) -> int:
         """How many rows lie side by side in an output's columns."""
-        return self.per_cell if self.order == "in-columns" else 1
+        return self.per_cell[0] if self.order == "in-columns" else 1
+
+    def levels(self) -> Iterator[tuple[int, Anchors]]:
+        """Yields each stride with its anchors. A grid without anchors gets sizes of 0."""
+        anchors = iter(self.anchors or [(0.0, 0.0)] * sum(self.per_cell))
+        for stride, count in zip(self.strides, self.per_cell, strict=True):
+            yield stride, tuple(islice(anchors, count))
+
+    def rounding(self, stride: int) -> int:
+        """What to add to a side in pixels, before it is divided by the stride and rounded down."""
+        return 0 if self.spacing == "whole-cells" else stride - 1
+
+    def sides(self, stride: int, width: int, height: int) -> tuple[int, int]:
+        """A level's numbers of columns and rows."""
+        return (width + self.rounding(stride)) // stride, (height + self.rounding(stride)) // stride
 
     def rows(self, width: int, height: int) -> int:
-        return self.per_cell * sum(cells_at(stride, width, height) for stride in self.strides)
+        levels = zip(self.strides, self.per_cell, strict=True)
+        return sum(count * math.prod(self.sides(stride, width, height)) for stride, count in levels)
+
+
+@dataclass(frozen=True)
+class Keypoints:
+    """A point is `scale` times its values, in `units`. On a grid it counts from its cell."""
+
+    field: Field
+    values: int = 2
+    """The values for each point: 2, or 3 with a confidence."""
+    units: KeypointUnits = "pixels"
+    scale: float = 1
+    centre: float = 0
+    """Where in a cell the points count from."""
+    activation: Activation = "none"
+    """The activation of the confidences."""
+
+    @property
+    def count(self) -> int:
+        return self.field.width // self.values
 
 
 @dataclass(frozen=True)
@@ -73,24 +124,29 @@ class Layout:
     units: Units = "pixels"
     box_activation: Activation = "none"
     activation: Activation = "none"
-    """The activation of the scores and the objectness."""
+    """The activation of the scores. A sigmoid also applies to the objectness."""
     background: Background = "none"
     objectness: Field | None = None
+    combination: Combination = "product"
+    """How the objectness and a class's score make one score."""
     class_ids: Field | None = None
-    keypoints: Field | None = None
-    """The keypoints, in the boxes' units. They count from the cell if the boxes are distances."""
-    keypoint_values: int = 2
-    """The values for each keypoint: 2, or 3 with a confidence."""
+    keypoints: Keypoints | None = None
     image_index: Field | None = None
     """The column that names each row's image, if the whole batch shares one table."""
     count: str | None = None
     """The output that says how many of an image's rows are real."""
     grid: Grid | None = None
+    variances: Variances = USUAL_VARIANCES
+    """What the four offsets from a prior box are multiplied by."""
     nms: bool = True
 
     @property
     def folded(self) -> int:
         return self.grid.folded if self.grid else 1
+
+    @property
+    def objectness_activation(self) -> Activation:
+        return "sigmoid" if self.activation == "sigmoid" else "none"
 
     def class_columns(self) -> tuple[int, int]:
         """The scores' columns without the background's. Their numbers are the class ids."""

@@ -7,8 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from boxcar.core.arrays import Array
+from boxcar.families.columns import follows
 from boxcar.families.export import Export, are_fractions
-from boxcar.families.layouts.layout import AnchorOrder, Field, cells_at
+from boxcar.families.layouts.decode import grid_cells
+from boxcar.families.layouts.layout import AnchorOrder, Field, Grid, Units, cells_at
 
 _STRIDES = (4, 8, 16, 32, 64, 128)
 _AXES = ("BNC", "BCN", "NC", "BCHW", "BHWC", "BAHWC", "BHWAC")
@@ -26,8 +29,11 @@ class Head(NamedTuple):
         return len(self.parts[0].outputs) == 1
 
 
-def heads(export: Export, per_cell: int = 1) -> Iterator[Head]:
-    """Each way to read all the outputs as one head, with this many rows for a cell."""
+def heads(export: Export, per_cell: int = 1, fewest: int = 2) -> Iterator[Head]:
+    """Each way to read all the outputs as one head, with this many rows for a cell.
+
+    It has at least `fewest` levels.
+    """
     ranks = {values.ndim for values in export.outputs.values()}
     for axes in (axes for axes in _AXES if ranks == {len(axes)}):
         levels: dict[tuple[int, ...], list[Field]] = defaultdict(list)
@@ -37,7 +43,7 @@ def heads(export: Export, per_cell: int = 1) -> Iterator[Head]:
             strides = () if sides["C"] % folded else _strides_of(export, sides, per_cell)
             levels[strides].append(Field((name,), axes, 0, sides["C"] // folded))
         every_stride = tuple(stride for strides in sorted(levels) for stride in strides)
-        if () in levels or len(every_stride) < 2 or len(set(every_stride)) < len(every_stride):
+        if () in levels or len(every_stride) < fewest or len(set(every_stride)) < len(every_stride):
             continue
         ordered = [
             sorted(levels[strides], key=lambda field: _sort_key(export, field))
@@ -49,6 +55,19 @@ def heads(export: Export, per_cell: int = 1) -> Iterator[Head]:
                 for part in zip(*ordered, strict=True)
             ]
             yield Head(every_stride, parts, _order_of(axes, per_cell))
+
+
+def decoded_units(export: Export, boxes: Array, strides: tuple[int, ...]) -> Units | None:
+    """The units of a head's boxes, if they are decoded. Then they follow their cells down."""
+    if export.spans_input(boxes[:, 0]):
+        return "pixels"
+    per_cell = len(boxes) // Grid.regular(strides).rows(export.width, export.height)
+    for order in ("by-anchor", "by-cell"):
+        grid = Grid.regular(strides, per_cell, order=order)
+        places, sizes, _ = grid_cells(grid, export.width, export.height)
+        if follows(boxes[:, 1], places[:, 1] * sizes[:, 1]):
+            return "fractions"
+    return None
 
 
 def _strides_of(export: Export, sides: dict[str, int], per_cell: int) -> tuple[int, ...]:

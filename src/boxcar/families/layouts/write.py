@@ -6,10 +6,8 @@ import numpy as np
 from onnx_ir import Value
 
 from boxcar.core.arrays import Array
-from boxcar.families.layouts.layout import Activation, Field, Grid, Layout
+from boxcar.families.layouts.layout import Activation, Anchors, Field, Grid, Keypoints, Layout
 from boxcar.families.tail import MAX_CANDIDATES, Tail
-
-_CELL_COLUMNS = 5
 
 
 class LayoutWriter:
@@ -32,22 +30,20 @@ class LayoutWriter:
             g.concat(found, self._keypoints(layout.keypoints, rows)) if layout.keypoints else found
         )
 
-    def _keypoints(self, field: Field, rows: Value) -> Value:
-        layout, tail, g = self._layout, self._tail, self._g
-        raw = tail.keypoints(
-            tail.rows_at(self._table(field), rows, field.width), layout.keypoint_values
-        )
-        points = g.op("Reshape", raw, [0, 0, -1, 3])
-        places = g.slice(points, 0, 2)
-        if layout.grid:
-            cells = g.unsqueeze(g.op("Gather", self._cells(layout.grid), rows), 2)
-            strides = g.slice(cells, 2, 3)
-            centres = g.op("Add", g.slice(cells, 0, 2), float(layout.grid.centre))
-            places = g.op("Mul", places, strides) if layout.units == "strides" else places
-            places = g.op("Add", places, g.op("Mul", centres, strides))
-        elif layout.units == "fractions":
+    def _keypoints(self, form: Keypoints, rows: Value) -> Value:
+        grid, tail, g = self._layout.grid, self._tail, self._g
+        raw = tail.rows_at(self._table(form.field), rows, form.field.width)
+        points = g.op("Reshape", tail.keypoints(raw, form.values), [0, 0, -1, 3])
+        places = g.op("Mul", g.slice(points, 0, 2), float(form.scale))
+        if grid:
+            cells, strides, anchors = (g.unsqueeze(each, 2) for each in self._cells_at(grid, rows))
+            unit = {"strides": strides, "anchors": anchors}.get(form.units)
+            origins = g.op("Mul", g.op("Add", cells, float(form.centre)), strides)
+            places = g.op("Add", places if unit is None else g.op("Mul", places, unit), origins)
+        elif form.units == "fractions":
             places = g.op("Mul", places, g.to_float(tail.size))
-        return g.op("Reshape", g.concat(places, g.slice(points, 2)), [0, 0, -1])
+        confidences = self._activated(g.slice(points, 2), form.activation)
+        return g.op("Reshape", g.concat(places, confidences), [0, 0, -1])
 
     def _dense_scores(self) -> tuple[Value, Value]:
         layout, g = self._layout, self._g
@@ -76,8 +72,12 @@ class LayoutWriter:
         """The scores times the objectness, with -1 for the rows that are not this image's."""
         layout, g = self._layout, self._g
         if layout.objectness:
-            objectness = self._activated(self._column(layout.objectness), layout.activation)
-            scores = g.op("Mul", scores, objectness)
+            column = self._column(layout.objectness)
+            objectness = self._activated(column, layout.objectness_activation)
+            if layout.combination == "geometric-mean":
+                scores = g.op("Sqrt", g.op("Mul", scores, g.op("Clip", objectness, 0.0, 1.0)))
+            else:
+                scores = g.op("Mul", scores, objectness)
         if layout.image_index:
             images = g.unsqueeze(g.count_to(self._tail.batch), 1)
             own = g.op("Equal", self._column(layout.image_index), images)
@@ -138,41 +138,49 @@ class LayoutWriter:
 
     def _on_grid(self, grid: Grid, raw: Value, rows: Value) -> Value:
         layout, g = self._layout, self._g
-        cells = g.op("Gather", self._cells(grid), rows)
-        places, strides, anchors = (g.slice(cells, *part) for part in ((0, 2), (2, 3), (3, 5)))
+        places, strides, anchors = self._cells_at(grid, rows)
         if layout.box_format == "yolov5":
             doubled = g.op("Mul", raw, 2.0)
             centres = g.op("Add", g.op("Sub", g.slice(doubled, 0, 2), 0.5), places)
             sizes = g.op("Mul", g.op("Pow", g.slice(doubled, 2, 4), 2.0), anchors)
             return self._tail.corners(g.concat(g.op("Mul", centres, strides), sizes))
+        both_strides = g.concat(strides, strides)
         if layout.box_format == "yolox":
             centres, sizes = g.op("Add", g.slice(raw, 0, 2), places), g.op("Exp", g.slice(raw, 2))
-            return self._tail.corners(g.op("Mul", g.concat(centres, sizes), strides))
+            return self._tail.corners(g.op("Mul", g.concat(centres, sizes), both_strides))
+        centres = g.op("Mul", g.op("Add", places, float(grid.centre)), strides)
+        if layout.box_format == "priors":
+            scaled = g.op("Mul", raw, [float(each) for each in layout.variances])
+            centres = g.op("Add", centres, g.op("Mul", g.slice(scaled, 0, 2), anchors))
+            sizes = g.op("Mul", g.op("Exp", g.slice(scaled, 2)), anchors)
+            return self._tail.corners(g.concat(centres, sizes))
         if layout.box_format == "bins":
             bins = layout.boxes.width // 4
             shares = self._activated(g.op("Reshape", raw, [0, 0, 4, bins]), "softmax")
             raw = g.reduce_sum(g.op("Mul", shares, np.arange(bins, dtype=np.float32)), 3)
-        distances = g.op("Mul", raw, strides) if layout.units == "strides" else raw
-        centres = g.op("Mul", g.op("Add", places, float(grid.centre)), strides)
+        distances = g.op("Mul", raw, both_strides) if layout.units == "strides" else raw
         outwards = g.op("Mul", distances, [-1.0, -1.0, 1.0, 1.0])
         return g.op("Add", g.concat(centres, centres), outwards)
 
-    def _cells(self, grid: Grid) -> Value:
-        """Each row's column, row, stride, and anchor's width and height."""
-        g, levels = self._g, []
-        own = np.zeros((len(grid.strides), grid.per_cell, _CELL_COLUMNS), np.float32)
-        own[..., 2] = np.array(grid.strides)[:, None]
-        if grid.anchors:
-            own[..., 3:] = np.reshape(grid.anchors, (-1, grid.per_cell, 2))
-        unit = np.eye(_CELL_COLUMNS, dtype=np.float32)
-        for stride, of_level in zip(grid.strides, own, strict=True):
-            sides = g.op("Div", g.op("Add", self._tail.size, stride - 1), stride)
-            x = g.op("Mul", g.unsqueeze(g.count_to(g.slice(sides, 0, 1)), 0, 2), unit[0])
-            y = g.op("Mul", g.unsqueeze(g.count_to(g.slice(sides, 1, 2)), 1, 2), unit[1])
-            places = g.op("Add", x, y)
-            if grid.order == "by-anchor":
-                level = g.op("Add", places, of_level[:, None, None])
-            else:
-                level = g.op("Add", g.unsqueeze(places, 2), of_level)
-            levels.append(g.op("Reshape", level, [-1, _CELL_COLUMNS]))
-        return g.concat(*levels, axis=0)
+    def _cells_at(self, grid: Grid, rows: Value) -> list[Value]:
+        """What `grid_cells` gives, for these rows."""
+        g = self._g
+        levels = [self._level_of(grid, stride, anchors) for stride, anchors in grid.levels()]
+        cells = g.op("Gather", g.concat(*levels, axis=0), rows)
+        return [g.slice(cells, start, start + 2) for start in (0, 2, 4)]
+
+    def _level_of(self, grid: Grid, stride: int, anchors: Anchors) -> Value:
+        g, unit = self._g, np.eye(6, dtype=np.float32)
+        sides = g.op("Div", g.op("Add", self._tail.size, grid.rounding(stride)), stride)
+        x = g.op("Mul", g.unsqueeze(g.count_to(g.slice(sides, 0, 1)), 0, 2), unit[0])
+        y = g.op("Mul", g.unsqueeze(g.count_to(g.slice(sides, 1, 2)), 1, 2), unit[1])
+        cell = g.constant([float(stride)] * 2)
+        if grid.spacing == "even":
+            cell = g.op("Div", g.to_float(self._tail.size), g.to_float(sides))
+        places = g.op("Add", g.op("Add", x, y), g.concat([0.0, 0.0], cell, [0.0, 0.0]))
+        sizes = np.pad(np.array(anchors, np.float32), ((0, 0), (4, 0)))
+        if grid.order == "by-anchor":
+            level = g.op("Add", places, sizes[:, None, None])
+        else:
+            level = g.op("Add", g.unsqueeze(places, 2), sizes)
+        return g.op("Reshape", level, [-1, 6])

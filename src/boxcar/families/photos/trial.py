@@ -6,6 +6,7 @@ reading does is to find the same objects again when the photo is mirrored, shrun
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,14 +16,19 @@ import numpy as np
 
 from boxcar.core.agreement import overlaps
 from boxcar.core.arrays import Array, Pixels
+from boxcar.families.columns import are_scores
 from boxcar.families.family import Family
 from boxcar.families.inputs import Inputs
 from boxcar.families.photos.built_in import fitted
+from boxcar.families.photos.scatter import disagreements, typical
 from boxcar.families.reading import Reading
 from boxcar.graph.session import RunError, Session
 from boxcar.vision.nms import suppress
+from boxcar.vision.tasks.pose import Pose
 from boxcar.vision.tasks.registry import TASKS
 
+# docs/performance.md has the measurements behind these.
+CONFIRMED = 0.4
 SURE = 0.65
 """A consistency so high that no other reading can clearly beat it."""
 
@@ -38,6 +44,7 @@ class Finding(NamedTuple):
     """
     fault: str | None = None
     """What shows that the reading is wrong, as a clause."""
+    finds_objects: bool = False
 
 
 class PhotoTrial:
@@ -54,10 +61,12 @@ class PhotoTrial:
             return Finding(fault=fault)
         for index in range(len(self._photos)):
             try:
-                views = [self._rows(reading, index, changed) for changed in (False, True)]
+                runs = [self._run(reading, index, changed) for changed in (False, True)]
             except RunError:
                 continue  # some graphs with NMS inside fail when they find nothing
-            if fault := _fault_in(np.concatenate(views)):
+            views = [_boxes(reading.family, outputs) for outputs in runs]
+            fault = _fault_in(np.concatenate(views))
+            if fault := fault or _fault_in_classes(reading.family, runs[0], views[0]):
                 return Finding(fault=fault)
             first, second = (_best(rows) for rows in views)
             seen += [first, second]
@@ -69,10 +78,23 @@ class PhotoTrial:
                 break
         if _are_not_boxes(np.concatenate(seen), export.width, export.height):
             return Finding(fault="most of its boxes are empty, inside out or outside the picture")
-        return Finding(max(earned, 0) / possible)
+        return Finding(max(earned, 0) / possible, finds_objects=possible > 2 * _DOUBT)
 
-    def _rows(self, reading: Reading, index: int, changed: bool) -> Array:
-        """One photo's rows under a reading. Readings that feed the graph alike share one run."""
+    def scatter(self, reading: Reading) -> float | None:
+        """How far the rows that see one object disagree on it. None if there is no object."""
+        export, spreads = reading.family.export, []
+        for index in range(len(self._photos)):
+            with contextlib.suppress(RunError):
+                first, second = (
+                    _outlines(reading.family, self._run(reading, index, changed))
+                    for changed in (False, True)
+                )
+                back = _changed_back(second, export.width, export.height)
+                spreads += disagreements(first, back)
+        return typical(spreads)
+
+    def _run(self, reading: Reading, index: int, changed: bool) -> Mapping[str, Array]:
+        """One photo's outputs. Readings that feed the graph alike share one run."""
         resize, recipe = replace(reading.resize, rectangular=False), reading.recipe
         key = (index, changed, resize.mode, resize.width, resize.height, resize.padding)
         fed = (*key, recipe.channel_order, recipe.mean, recipe.std)
@@ -82,13 +104,21 @@ class PhotoTrial:
                 _changed(pixels, resize.padding) if changed else pixels, recipe
             )
             self._outputs[fed] = self._session.run(feed, np.float32)
-        return _boxes(reading.family, self._outputs[fed])
+        return self._outputs[fed]
 
 
 def _boxes(family: Family, outputs: Mapping[str, Array]) -> Array:
     with np.errstate(all="ignore"):
         candidates = family.decode(outputs, family.export.width, family.export.height)
         return TASKS[family.task].upright(candidates)
+
+
+def _outlines(family: Family, outputs: Mapping[str, Array]) -> Array:
+    """The confident rows, best first: the box, the score, the class id, and any keypoints."""
+    with np.errstate(all="ignore"):
+        rows = family.decode(outputs, family.export.width, family.export.height)
+    rows = _best(rows if family.task == Pose.name else TASKS[family.task].upright(rows))
+    return rows.compress((rows[:, 4] >= _CONFIDENT) & (abs(rows) < 1e5).all(axis=1), axis=0)
 
 
 def _changed(pixels: Pixels, padding: int) -> Pixels:
@@ -103,7 +133,9 @@ def _changed(pixels: Pixels, padding: int) -> Pixels:
 def _changed_back(rows: Array, width: int, height: int) -> Array:
     back = rows.copy()
     back[:, [2, 0]] = width - rows[:, [0, 2]] / _SHRINK
-    back[:, [1, 3]] = height - (height - rows[:, [1, 3]]) / _SHRINK
+    back[:, 6::3] = width - rows[:, 6::3] / _SHRINK
+    for y in (np.s_[:, [1, 3]], np.s_[:, 7::3]):
+        back[y] = height - (height - rows[y]) / _SHRINK
     return back
 
 
@@ -114,6 +146,16 @@ def _fault_in(rows: Array) -> str | None:
     if (abs(scores - 0.5) > 0.5 + _SCORE_SLACK).any():
         return f"its scores run from {scores.min():.3g} to {scores.max():.3g}, not from 0 to 1"
     return _fault_in_ids(rows)
+
+
+def _fault_in_classes(family: Family, outputs: Mapping[str, Array], rows: Array) -> str | None:
+    """Columns that are no scores are middling together, both on objects and on the background."""
+    scores = family.class_scores(outputs)
+    if scores is None or len(scores) != len(rows):
+        return None
+    if are_scores(scores) or are_scores(scores[np.argsort(-rows[:, 4])[:_MAX_ROWS]]):
+        return None
+    return "several of its classes score about a half in most rows, so those columns are no scores"
 
 
 def _fault_in_ids(rows: Array) -> str | None:

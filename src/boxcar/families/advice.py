@@ -1,0 +1,53 @@
+"""What to tell a user whose export cannot be read, by what would really help."""
+
+from collections.abc import Sequence
+
+from boxcar.families.export import SELECTING_OPERATORS, Export
+from boxcar.families.loaded import Loaded
+from boxcar.families.photos.guessing import best_guess
+from boxcar.families.photos.trial import PhotoTrial
+from boxcar.families.registry import SHAPE_OUTPUTS, named, recognised
+
+_DRAFT = "`boxcar inspect MODEL --write-contract FILE`"
+_MIN_STRIDE_OF_BOXES = 8
+
+
+def advice(loaded: Loaded, trials: Sequence[PhotoTrial]) -> str:
+    """The next step, after the reading that the flags or the file gave has failed."""
+    export, overrides = loaded.export, loaded.export.overrides
+    if overrides.contract:
+        return "Correct the contract."
+    if overrides.family:
+        chosen = named(overrides.family)
+        if others := [each.name for each in recognised(export) if type(each) is not chosen]:
+            return f"It reads as {' or '.join(others)}. Leave out --family."
+    if kind := _resembled(export):
+        return f"It looks like {kind}."
+    guesses = [guess for trial in trials if (guess := best_guess(loaded, trial))]
+    if any(guess.is_borne_out for guess in guesses):
+        instead = ", in place of --family" if overrides.family else ""
+        return f"Photos bear out another reading. {_DRAFT} writes it, for --contract{instead}."
+    if guesses and not any(guess.finds_objects for guess in guesses):
+        return (
+            f"It finds nothing in the photos. Run {_DRAFT} with --sample and photos of its "
+            "objects, to see whether a contract can describe it."
+        )
+    return (
+        "boxcar found no reading that holds on photos. Export it with its boxes decoded, unless "
+        "its form is one that docs/contracts.md lists."
+    )
+
+
+def _resembled(export: Export) -> str | None:
+    """Names the kind of model that a file resembles, if it is one that no contract describes."""
+    # Rows of detections have a number that the picture decides, and come from a selection.
+    selects = export.operators & {*SELECTING_OPERATORS, "TopK"}
+    table, planes = export.only_output(2), export.only_output(4)
+    if export.task == "classify" or (table and len(table[1]) == 1 and not selects):
+        return "a classifier, which finds no objects"
+    if planes and planes[1].shape[2] > export.height / _MIN_STRIDE_OF_BOXES and not selects:
+        return "a semantic segmentation model, which finds no objects"
+    ranks = sorted(values.ndim for values in export.outputs.values())
+    if (SHAPE_OUTPUTS - {"keypoints"}) & export.outputs.keys() or ranks == [3, 4]:
+        return "an instance segmentation model, in a form that docs/models.md does not list"
+    return None

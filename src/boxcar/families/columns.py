@@ -1,0 +1,47 @@
+"""Telling what the columns of a table hold, by how they behave."""
+
+import numpy as np
+
+from boxcar.core.arrays import Array
+
+_LOW, _HIGH = 0.25, 0.9
+_MAX_TOTAL = 1.5  # two classes that tie make 1, and two points about 2
+_MIN_CORRELATION = 0.8
+_MAX_USUAL_OFFSET, _MIN_OFFSET_SPREAD = 3.5, 0.01
+
+
+def are_scores(scores: Array) -> bool:
+    """Whether columns of values from 0 to 1 behave as the scores of classes.
+
+    A row is sure of its class, or of several, or divides a score of 1 among a few. Other values,
+    such as a landmark's offsets after a sigmoid, are all about a half at once.
+    """
+    return favour_one_class(scores * (scores < _HIGH))
+
+
+def favour_one_class(scores: Array) -> bool:
+    """Whether the scores of most rows add up to about 1 at most. Low ones are not counted."""
+    totals = (scores * (scores > _LOW)).sum(axis=1)
+    return not len(scores) or bool(np.median(totals) <= _MAX_TOTAL)
+
+
+def are_quiet(scores: Array) -> bool:
+    """Whether each column is low in most rows, as a score is where there is no object."""
+    return bool((np.median(scores, axis=0) <= _LOW).all())
+
+
+def follows(column: Array, coordinate: Array) -> bool:
+    """Whether a column moves with a coordinate from row to row. A score does not."""
+    with np.errstate(all="ignore"):
+        return bool(np.corrcoef(column, coordinate)[0, 1] > _MIN_CORRELATION)
+
+
+def are_offsets(values: Array) -> bool:
+    """Whether each column varies around 0, as the offset of a point from its cell does."""
+    is_near = abs(np.median(values, axis=0)) < _MAX_USUAL_OFFSET
+    return bool((is_near & (values.std(axis=0) > _MIN_OFFSET_SPREAD)).all())
+
+
+def coordinates_of(points: Array, values: int) -> Array:
+    """The columns of x and y, of a table with this many values for each point."""
+    return points[:, np.arange(points.shape[1]) % values < 2]
