@@ -1,12 +1,17 @@
 # boxcar on NVIDIA's Triton image, for a GPU. Dockerfile.cpu is the small one for a CPU.
+# 26.07 needs driver 580 or later, and compute capability 7.5 or more.
 ARG TRITON_TAG=26.07
 FROM nvcr.io/nvidia/tritonserver:${TRITON_TAG}-py3
 
 COPY . /opt/boxcar
 # A plan loads only in the TensorRT that built it, so the bindings must be of the image's version.
 # They come without libraries, and use the image's own. Its Python backend is built for numpy 1.
-RUN python3 -m pip install --no-cache-dir --break-system-packages --constraint /opt/boxcar/constraints.txt \
-      "/opt/boxcar[build,gateway,int8,plot]" "numpy<2" \
+# The virtual environment leaves alone the packages that apt installed, which pip cannot replace.
+# Triton's Python steps take their packages from the first python3 on PATH.
+ENV PATH=/opt/venv/bin:$PATH
+RUN /usr/bin/python3 -m venv --without-pip /opt/venv \
+ && /usr/bin/python3 -m pip --python /opt/venv/bin/python install --no-cache-dir \
+      --constraint /opt/boxcar/constraints.txt pip "/opt/boxcar[build,gateway,int8,plot]" "numpy<2" \
       "tensorrt-cu${CUDA_VERSION%%.*}-bindings==$(echo "$TRT_VERSION" | cut -d. -f1-3).*" \
  && python3 -m boxcar.backends.tensorrt.builder version
 

@@ -35,31 +35,44 @@ x-boxcar: &boxcar
     timeout: 70s
     start_period: 30m
 
+x-gpu: &gpu
+  profiles: [gpu]
+  image: boxcar:gpu
+  deploy:
+    resources:
+      reservations:
+        devices:
+          - driver: nvidia
+            count: all
+            capabilities: [gpu]
+
 services:
-  gpu:
-    <<: *boxcar
-    profiles: [gpu]
-    image: boxcar:gpu
+  # It runs once. If the GPU or its driver is too old, it says so, and the server is never started.
+  gpu-check:
+    <<: *gpu
     pull_policy: build
     build:
       context: .
       args:
         TRITON_TAG: ${TRITON_TAG:-26.07}
+    restart: "no"
+    shm_size: 1g
+    command: [doctor, --require, gpu]
+    healthcheck: {disable: true}
+
+  gpu:
+    <<: [*gpu, *boxcar]
+    pull_policy: never # it is the image that gpu-check builds
     command: [serve, --device, gpu]
-    deploy:
-      resources:
-        reservations:
-          devices:
-            - driver: nvidia
-              count: all
-              capabilities: [gpu]
+    depends_on:
+      gpu-check: {condition: service_completed_successfully}
+      redis: {condition: service_started}
 
   cpu:
     <<: *boxcar
     profiles: [cpu]
     image: boxcar:cpu
     pull_policy: build
-    platform: linux/amd64
     build:
       context: .
       dockerfile: Dockerfile.cpu

@@ -12,7 +12,7 @@ from boxcar.backends.gpus.gpu import Gpu
 
 from tests.support.project import ROOT, missing
 
-T4, L4, A100 = (f"GPU-{digit * 8}-0000-0000-0000-000000000000" for digit in "abc")
+T4, L4, A100, V100 = (f"GPU-{digit * 8}-0000-0000-0000-000000000000" for digit in "abce")
 SMALL_SLICE, LARGE_SLICE = (f"MIG-{digit * 8}-0000-5000-8000-000000000000" for digit in "12")
 ANY_GPU = Gpu(0, T4, "Tesla T4", "570.86.15")
 
@@ -24,6 +24,8 @@ class Device(NamedTuple):
     uuid: str | None
     free_mib: int | None = None
     total_mib: int | None = None
+    capability: int | None = None
+    """Such as 89 for 8.9."""
     is_slice: bool = False
 
 
@@ -36,7 +38,7 @@ class Machine(NamedTuple):
 
 
 PLAIN = Machine(
-    "570.86.15", [Device("Tesla T4", T4, 900, 15360), Device("NVIDIA L4", L4, 22000, 23034)]
+    "570.86.15", [Device("Tesla T4", T4, 900, 15360, 75), Device("NVIDIA L4", L4, 22000, 23034, 89)]
 )
 MIG = Machine(
     "550.54.15",
@@ -46,13 +48,14 @@ MIG = Machine(
         Device("NVIDIA A100-SXM4-40GB MIG 3g.20gb", LARGE_SLICE, 19930, 19968, is_slice=True),
     ],
 )
+OLD = Machine("535.183.01", [Device("Tesla V100", V100, 16000, 16384, 70), PLAIN.devices[0]])
 JETSON = Machine(None, [Device("Orin (nvgpu)", None)])
 MISMATCHED = PLAIN._replace(status=18)
 
 _LIBNVML = """
 #include <string.h>
 enum { NOT_SUPPORTED = 3, NOT_FOUND = 6 };
-typedef struct { const char *name, *uuid; long free, total; } Device;
+typedef struct { const char *name, *uuid; long free, total, capability; } Device;
 static Device devices[] = {DEVICES};
 static int text(char *to, const char *from) { return from ? !strcpy(to, from) : NOT_SUPPORTED; }
 int nvmlInitWithFlags(int flags) { return STATUS; }
@@ -69,6 +72,10 @@ int nvmlDeviceGetMemoryInfo(Device *device, long *memory) {
   memory[0] = device->total << 20, memory[1] = device->free << 20;
   return device->total ? 0 : NOT_SUPPORTED;
 }
+int nvmlDeviceGetCudaComputeCapability(Device *device, int *major, int *minor) {
+  *major = device->capability / 10, *minor = device->capability % 10;
+  return device->capability ? 0 : NOT_SUPPORTED;
+}
 int nvmlDeviceGetMaxMigDeviceCount(Device *device, int *count) { *count = 7; return 0; }
 int nvmlDeviceGetMigDeviceHandleByIndex(Device *device, int at, Device **slice) {
   *slice = devices + BOARDS + at;
@@ -79,11 +86,15 @@ _LIBCUDA = """
 #include <string.h>
 int cuInit(unsigned flags) { return STATUS; }
 int cuGetErrorName(int status, const char **name) { *name = "CUDA_ERROR_NO_DEVICE"; return 0; }
-int cuDriverGetVersion(int *version) { *version = 11040; return 0; }
+int cuDriverGetVersion(int *version) { *version = VERSION; return 0; }
 int cuDeviceGetCount(int *count) { *count = 1; return 0; }
 int cuDeviceGet(int *device, int number) { *device = number; return 0; }
 int cuDeviceGetName(char *name, int length, int device) { strncpy(name, NAME, length); return 0; }
 int cuDeviceGetUuid(char *id, int device) { memset(id, 0, 16); memset(id, UUID, 4); return 0; }
+int cuDeviceGetAttribute(int *value, int which, int device) {
+  *value = which == 75 ? 8 : 7;
+  return 0;
+}
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = 8UL << 30; return 0; }
 """
 
@@ -95,7 +106,7 @@ def libnvml(folder, machine):
         return json.dumps(value or 0)
 
     (folder / "nvml.c").write_text(_LIBNVML)
-    devices = ",".join(f"{{{','.join(map(literal, each[:4]))}}}" for each in machine.devices)
+    devices = ",".join(f"{{{','.join(map(literal, each[:5]))}}}" for each in machine.devices)
     boards = sum(not each.is_slice for each in machine.devices)
     values = [f"-DDEVICES={devices}", f"-DBOARDS={boards}", f"-DSTATUS={machine.status}"]
     gcc = shutil.which("gcc") or missing("needs the program gcc")
@@ -104,10 +115,11 @@ def libnvml(folder, machine):
     return {"LD_LIBRARY_PATH": str(folder)}
 
 
-def libcuda(folder, gcc, name="Orin", uuid_byte=0xDD, status=0):
+def libcuda(folder, gcc, name="Orin", uuid_byte=0xDD, status=0, version=11040):
     """A driver that offers one device. Returns the variables that make it found."""
     (folder / "cuda.c").write_text(_LIBCUDA)
     values = [f'-DNAME="{name}"', f"-DUUID={uuid_byte}", f"-DSTATUS={status}"]
+    values.append(f"-DVERSION={version}")
     command = [gcc, "-shared", "-fPIC", *values, "-o", "libcuda.so.1", "cuda.c"]
     subprocess.run(command, cwd=folder, check=True)
     return {"LD_LIBRARY_PATH": str(folder)}

@@ -2,7 +2,7 @@
 
 Sessions and batches are recorded as JSON lines in the file that PROVIDERS_RECORD names. With
 PROVIDERS_FAULT=fp16, a session in FP16 swaps its channels. With `batch`, every row of a batch gets
-the first image.
+the first image. With `cudnn`, the trial's convolution fails.
 """
 
 import json
@@ -29,10 +29,9 @@ class GpuSession:
                 "Failed with error: libnvinfer.so.10: cannot open shared object file"
             )
         self.session = RealSession(graph, options, providers=[CPU])
-        flagged = self.providers.get(TENSORRT, {}).get("trt_fp16_enable") == "True"
-        self.half = flagged or graph.endswith("half.onnx")
-        if not graph.endswith("sigmoid.onnx"):
-            record(providers=self.providers, half=self.half)
+        self.half = graph.endswith("half.onnx")  # as in TensorRT 11, no flag makes it so
+        if not graph.endswith("trial.onnx"):
+            record(providers=self.providers, half=self.half, graph=graph)
 
     def get_providers(self):
         return [*self.providers, CPU]
@@ -44,8 +43,14 @@ class GpuSession:
         pass
 
     def run(self, names, feed):
+        if "pixels" not in feed:
+            if os.environ.get("PROVIDERS_FAULT") == "cudnn":
+                raise RuntimeError(
+                    "CUDNN failure 5003: CUDNN_STATUS_EXECUTION_FAILED_CUDART ; GPU=0"
+                )
+            return self.session.run(names, feed)
         pixels = feed["pixels"]
-        record(batch=len(pixels))
+        record(batch=len(pixels), device=self.providers[CUDA]["device_id"])
         time.sleep(0.02)  # so that requests gather
         if self.half and os.environ.get("PROVIDERS_FAULT") == "fp16":
             pixels = pixels[..., ::-1].copy()

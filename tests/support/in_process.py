@@ -23,7 +23,8 @@ def load_step(root, model, version=1):
     spec.loader.exec_module(module)
     sys.path[:] = path
     step = module.TritonPythonModel()
-    step.initialize({"model_repository": str(root / model), "model_version": str(version)})
+    place = {"model_repository": str(root / model), "model_version": str(version)}
+    step.initialize(place | {"model_instance_name": f"{model}_0_0"})
     return step
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -104,14 +104,20 @@ class GpuBackend(Backend):
 
     @abstractmethod
     def prepare(self, graph: Path, manifest: Manifest, gpu: Gpu, check: Check) -> Engine:
-        """Puts a checked engine beside the graph, or raises `ServerError`."""
+        """Puts a checked engine for this kind of GPU beside the graph, or raises `ServerError`."""
 
     @abstractmethod
     def libraries(self, gpu: Gpu) -> str:
         """Names its libraries and their versions. Raises `ServerError` if they do not start."""
 
-    def configure(self, config: Any, graph: Path, manifest: Manifest, engine: Engine) -> None:
-        """Edits the detector's config, so that Triton loads this engine."""
+    @abstractmethod
+    def configure(
+        self, config: Any, graph: Path, manifest: Manifest, engines: Mapping[Gpu, Engine]
+    ) -> None:
+        """Edits the detector's config, so that Triton loads these engines.
+
+        Triton sees just these GPUs, in this order. Each gets the manifest's instances.
+        """
 
     def config(self, manifest: Manifest) -> dict[str, Any]:
         max_batch, resize = manifest.batching.max_batch, manifest.resize
@@ -135,6 +141,12 @@ class TritonGpuBackend(GpuBackend):
         instances = [{"kind": "KIND_GPU", "count": manifest.batching.instances}]
         own = {"platform": self.platform, "instance_group": instances}
         return super().config(manifest) | own
+
+    def configure(
+        self, config: Any, graph: Path, manifest: Manifest, engines: Mapping[Gpu, Engine]
+    ) -> None:
+        (group,) = config.instance_group
+        group.count, group.gpus[:] = manifest.batching.instances, range(len(engines))
 
     def missing(self) -> str | None:
         if native_triton() is None:

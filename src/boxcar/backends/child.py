@@ -5,9 +5,13 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 
 from boxcar.core.errors import ServerError
+
+MAX_SECONDS = 3600
 
 
 class ChildError(ServerError):
@@ -32,6 +36,9 @@ def run_module(
             command, stdout=subprocess.PIPE, stderr=errors, text=True, env=os.environ | environment
         ) as child,
     ):
+        started, deadline = time.monotonic(), threading.Timer(MAX_SECONDS, child.kill)
+        deadline.daemon = True
+        deadline.start()
         try:
             for line in child.stdout or ():
                 if on_line:
@@ -39,6 +46,10 @@ def run_module(
         except BaseException:
             child.kill()
             raise
+        finally:
+            deadline.cancel()
+        if time.monotonic() - started >= MAX_SECONDS:
+            raise ChildError(f"it did not end within {MAX_SECONDS // 60} minutes", 1)
         if child.wait():
             errors.seek(0)
             raise ChildError(errors.read(), child.returncode)

@@ -7,7 +7,7 @@ import click
 
 from boxcar.backends.gpus.gpu import VISIBLE_DEVICES, Gpu
 from boxcar.build.settings import BuildSettings
-from boxcar.cli.flags import json_flag, model_argument, reading_flags
+from boxcar.cli.flags import choice, json_flag, model_argument, reading_flags
 from boxcar.cli.output import print_json, print_table, start_logging
 from boxcar.measure.doctor.examine import examine, is_healthy
 
@@ -17,8 +17,11 @@ Report = Mapping[str, Any]
 @click.command("doctor")
 @model_argument
 @reading_flags
+@click.option("--require", type=choice("cpu", "gpu"), help="Fail unless this device can serve.")
 @json_flag
-def doctor_command(model: str | None, as_json: bool, settings: BuildSettings) -> int:
+def doctor_command(
+    model: str | None, require: str | None, as_json: bool, settings: BuildSettings
+) -> int:
     """Report on the GPUs, Triton and each backend.
 
     With MODEL, also serve it on each backend that is available, check its answers and time it.
@@ -29,7 +32,7 @@ def doctor_command(model: str | None, as_json: bool, settings: BuildSettings) ->
         print_json(report)
     else:
         print_table([*_machine_rows(report), *_backend_rows(report)], text_columns=2)
-    return 0 if is_healthy(report) else 1
+    return 0 if is_healthy(report, require) else 1
 
 
 def _machine_rows(report: Report) -> Iterator[tuple[str, str]]:

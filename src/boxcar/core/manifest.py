@@ -18,7 +18,7 @@ FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "model.onnx"
 LOCK_FILE = "instances.lock"  # beside the graph, for the detector's processes to lock
-ENGINE_FOLDER = "engine"  # beside a served graph, for the engine that was made for one GPU
+ENGINE_FOLDER = "engine"  # beside a served graph, with a folder for each kind of GPU
 
 Migration = Callable[[dict[str, Any], int], dict[str, Any]]
 """Lifts a stored manifest, which has this format version, to today's format."""

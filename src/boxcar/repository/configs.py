@@ -111,7 +111,7 @@ def without_queue_limit(config: Config) -> Config:
 def can_share_configs(first: Sequence[Config], second: Sequence[Config]) -> bool:
     """Whether two versions of a detector can both run under the configs of either's steps."""
     mine, theirs = first[1], second[1]
-    shared = ("platform", "input", "optimization")
+    shared = ("platform", "input", "optimization", "default_model_filename", "cc_model_filenames")
     same_engine = all(getattr(mine, field) == getattr(theirs, field) for field in shared)
     fits_batch = not mine.platform or mine.max_batch_size == theirs.max_batch_size
     same_outputs = mine.output == theirs.output and first[2].output == second[2].output

@@ -7,13 +7,13 @@ configs.
 
 from __future__ import annotations
 
-import copy
 import hashlib
 import io
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,11 +21,12 @@ from typing import BinaryIO
 
 from boxcar.backends.backend import GpuBackend
 from boxcar.backends.engines.engine import Engine
+from boxcar.backends.gpus.gpu import Gpu
 from boxcar.backends.registry import backend_of
 from boxcar.core.contract import BLANK, STAGED_SUFFIX, STEPS, step_name
 from boxcar.core.errors import ModelError, ServerError
 from boxcar.core.files import sha256_of
-from boxcar.core.manifest import GRAPH_FILE, Manifest
+from boxcar.core.manifest import GRAPH_FILE, PRECISIONS, Manifest
 from boxcar.repository import configs, step_code
 from boxcar.repository.configs import Config
 from boxcar.repository.store import Repository, models_of, write_files
@@ -67,14 +68,20 @@ class Release:
         deciding = (self.manifest.graph_sha256, self.manifest.resize, self.manifest.precision)
         return hashlib.sha256(repr(deciding).encode()).hexdigest()[:16]
 
-    def running(self, engine: Engine, device: str) -> Release:
-        """This release as served with an engine, whose precision may not be the one asked for."""
-        own = copy.deepcopy(self.configs)
-        if isinstance(backend := backend_of(self.manifest), GpuBackend):
-            backend.configure(own[1], self.graph, self.manifest, engine)
-        manifest = replace(self.manifest, precision=engine.precision)
-        runs_on = f"{engine.library} on {device}"
-        return replace(self, manifest=manifest, configs=own, runs_on=runs_on)
+    def running(self, engines: Mapping[Gpu, Engine]) -> Release:
+        """This release as served on these GPUs, whose precision may not be the one asked for."""
+        backend, batching = backend_of(self.manifest), self.manifest.batching
+        assert isinstance(backend, GpuBackend)
+        in_all = replace(batching, instances=batching.instances * len(engines))
+        manifest = replace(self.manifest, batching=in_all)
+        own = configs.detector_configs(manifest, self.version)
+        backend.configure(own[1], self.graph, self.manifest, engines)
+        precision = max((engine.precision for engine in engines.values()), key=PRECISIONS.index)
+        counts = Counter(f"{engine.library} on {gpu.name}" for gpu, engine in engines.items())
+        runs_on = " and ".join(text + f" (x{n})" * (n > 1) for text, n in counts.items())
+        return replace(
+            self, manifest=replace(manifest, precision=precision), configs=own, runs_on=runs_on
+        )
 
     def numbered_apart_from(self, other: Release) -> Release:
         """Renumbers the steps if they clash with the other's, as after a build is copied over

@@ -1,7 +1,7 @@
 """Running the check of an engine in a private Triton, which no client can reach."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -23,11 +23,12 @@ log = logging.getLogger(__name__)
 _BUILD_SECONDS = 1800  # ONNX Runtime builds its TensorRT engines as it loads
 
 
-def detector_check(release: Release, installation: Installation, gpu: Gpu) -> Check:
+def detector_check(release: Release, installation: Installation, gpus: Sequence[Gpu]) -> Check:
+    """The check of one engine, on each model of GPU among those that will share it."""
     reference = Reference.of_graph(release.graph, release.manifest)
 
-    def check(engine: Engine) -> None:
-        trial = release.running(engine, gpu.name)
+    def check_on(gpu: Gpu, engine: Engine) -> None:
+        trial = release.running({gpu: engine})
         with private_triton(
             installation,
             lambda _, mirror: mirror.write_detector(trial),
@@ -38,6 +39,10 @@ def detector_check(release: Release, installation: Installation, gpu: Gpu) -> Ch
             agreed = reference.judge(run, engine.precision)
         if agreed is not None:
             log.info("Its detections agree %.1f%% with the ONNX graph's.", 100 * agreed)
+
+    def check(engine: Engine) -> None:
+        for gpu in {gpu.name: gpu for gpu in gpus}.values():
+            check_on(gpu, engine)
 
     return check
 

@@ -1,78 +1,117 @@
-"""Which GPU a server uses, and getting a detector ready for its device."""
+"""Which GPUs a server uses, and getting a detector ready for its device."""
 
 import logging
+from dataclasses import replace
+from functools import cached_property
 
 from boxcar.backends.backend import Backend, CpuBackend, GpuBackend
 from boxcar.backends.engines.engine import Engine
-from boxcar.backends.gpus.gpu import NO_GPU, Gpu
-from boxcar.backends.gpus.survey import Survey, survey, visible_gpus
+from boxcar.backends.gpus.gpu import Gpu, showing
+from boxcar.backends.gpus.survey import Survey, survey
 from boxcar.backends.onnxruntime.gpu_step import how_to_install
 from boxcar.backends.registry import BACKENDS, backend_of
 from boxcar.core.errors import ServerError
 from boxcar.server.copies import Release
 from boxcar.server.installation import Installation
+from boxcar.server.settings import ALL_GPUS
 
 log = logging.getLogger(__name__)
 
 _ON_CPU = "To serve on the CPU, build with --device cpu."
 
 
-def pick_gpu(found: Survey, asked: int | None) -> Gpu:
+def pick_gpus(found: Survey, asked: str | None) -> list[Gpu]:
+    """The GPUs that `--gpu` names, or else the one with most room."""
     if not found.gpus:
+        in_docker = "In Docker, pass --gpus all and install the NVIDIA Container Toolkit. "
         raise ServerError(
-            f"A GPU is asked for, but {found.problem}. In Docker, pass --gpus all and install the "
-            f"NVIDIA Container Toolkit. {_ON_CPU}"
+            f"A GPU is asked for, but {found.problem}. {in_docker * (not found.too_old)}{_ON_CPU}"
         )
-    if fitting := [gpu for gpu in found.gpus if asked in (None, gpu.number)]:
+    if asked is None:
+        return [max(found.gpus, key=_room)]
+    numbers = (
+        [gpu.number for gpu in found.gpus] if asked == ALL_GPUS else map(int, asked.split(","))
+    )
+    chosen = [_numbered(found, number) for number in dict.fromkeys(numbers)]
+    if len(chosen) > 1 and (sliced := [gpu for gpu in chosen if gpu.is_slice]):
+        raise ServerError(
+            f"GPU {sliced[0].number} is cut into MIG slices, and a process that uses one can use "
+            "no other GPU. Run a server for each, with one number as --gpu."
+        )
+    return chosen
+
+
+def _numbered(found: Survey, number: int) -> Gpu:
+    if why := found.too_old.get(number):
+        raise ServerError(f"GPU {number} is asked for, but {why}.")
+    if fitting := [gpu for gpu in found.gpus if gpu.number == number]:
         return max(fitting, key=_room)
     listed = ", ".join(f"{gpu.number} ({gpu.name})" for gpu in found.gpus)
-    raise ServerError(f"There is no GPU {asked}. Pass one of these as --gpu: {listed}.")
+    raise ServerError(f"There is no GPU {number}. Pass one of these as --gpu: {listed}.")
 
 
 def _room(gpu: Gpu) -> int:
     return (gpu.total_mib or 0) if gpu.free_mib is None else gpu.free_mib
 
 
-class GpuChoice:
-    """The GPU that a server uses. It is chosen once, when the first detector needs one."""
+def _size(gpu: Gpu) -> int:
+    return gpu.total_mib or 0
 
-    def __init__(self, installation: Installation, asked: int | None) -> None:
+
+class GpuChoice:
+    """The GPUs that a server uses. They are chosen once, when the first detector needs one."""
+
+    def __init__(self, installation: Installation, asked: str | None) -> None:
         self._installation = installation
         self._asked = asked
-        self.chosen: Gpu | None = None
+        self.chosen: list[Gpu] = []
         self._launched = False
 
-    def require(self, backend: Backend | None = None) -> Gpu:
-        gpu = self.chosen or pick_gpu(survey(), self._asked)
+    @cached_property
+    def _found(self) -> Survey:
+        return survey()
+
+    def require(self, backend: Backend | None = None) -> list[Gpu]:
+        gpus = self.chosen or pick_gpus(self._found, self._asked)
         if backend and (reason := backend.missing()):
             raise ServerError(reason)
-        if self.chosen is None:
+        if not self.chosen:
             if self._launched:
                 raise ServerError("This server was started without a GPU. Start it again.")
-            log.info("Using GPU %d: %s.", gpu.number, gpu)
-            self.chosen = gpu
-        return gpu
+            for why in self._found.too_old.values() if self._asked == ALL_GPUS else ():
+                log.warning("Leaving out a GPU, as %s.", why)
+            for gpu in gpus:
+                log.info("Using GPU %d: %s.", gpu.number, gpu)
+            self.chosen = gpus
+        return gpus
 
     def prepare(self, release: Release) -> Release:
-        """Builds and checks the release's engine if it needs one, and returns it as it will be
-        served.
-        """
-        manifest = release.manifest
-        backend = backend_of(manifest)
+        """Builds and checks the release's engines if it needs any. Returns it as it is served."""
+        backend = backend_of(release.manifest)
         if isinstance(backend, CpuBackend):
-            engine, device = Engine(backend.library, manifest.precision), "the CPU"
-        else:
-            from boxcar.server.detector_check import detector_check
+            engine = Engine(backend.library, release.manifest.precision)
+            log.info("%s runs with %s, on the CPU.", release.name, engine)
+            return replace(release, runs_on=f"{engine.library} on the CPU")
 
-            assert isinstance(backend, GpuBackend)
-            gpu = self.require(backend)
-            check = detector_check(release, self._installation, gpu)
-            engine, device = backend.prepare(release.graph, manifest, gpu, check), gpu.name
-        log.info("%s runs with %s, on %s.", release.name, engine, device)
-        return release.running(engine, device)
+        from boxcar.server.detector_check import detector_check
+
+        assert isinstance(backend, GpuBackend)
+        gpus, engines = self.require(backend), {}
+        for kind in dict.fromkeys(gpu.kind for gpu in gpus):
+            # An engine that is built on the smallest GPU of its kind fits on the others.
+            alike = sorted((gpu for gpu in gpus if gpu.kind == kind), key=_size)
+            check = detector_check(release, self._installation, alike)
+            engines[kind] = backend.prepare(release.graph, release.manifest, alike[0], check)
+        for gpu in gpus:
+            log.info("%s runs with %s, on %s.", release.name, engines[gpu.kind], gpu.name)
+        return release.running({gpu: engines[gpu.kind] for gpu in gpus})
 
     def warn_if_unused(self) -> None:
-        if self.chosen or not (gpus := visible_gpus()):
+        if self.chosen:
+            return
+        if not (gpus := self._found.gpus):
+            if self._found.too_old:
+                log.warning("No GPU is in use, as %s.", self._found.problem)
             return
         advice = "`boxcar serve MODEL --device gpu` would use it"
         if all(backend.missing() for backend in BACKENDS if backend.device == "gpu"):
@@ -82,10 +121,10 @@ class GpuChoice:
         log.warning("The GPU (%s) is not in use. %s", max(gpus, key=_room).name, advice)
 
     def environment(self, shares_triton: bool) -> dict[str, str]:
-        """The variables that show Triton only the chosen GPU, unless users' own models may need
-        more.
+        """The variables that show Triton only the chosen GPUs.
+
+        If none was chosen, users' own models get all that there are.
         """
         self._launched = True
-        if self.chosen:
-            return self.chosen.environment
-        return {} if shares_triton else dict(NO_GPU)
+        has_any = self._found.gpus or self._found.too_old
+        return {} if shares_triton and has_any and not self.chosen else showing(self.chosen)

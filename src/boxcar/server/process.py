@@ -16,6 +16,7 @@ from urllib.parse import quote
 
 import psutil
 
+from boxcar.backends.gpus.gpu import VISIBLE_DEVICES
 from boxcar.client import control
 from boxcar.client.address import Address
 from boxcar.client.statistics import read_activity
@@ -31,8 +32,9 @@ _KEY_HEADER = "control-key"
 log = logging.getLogger("boxcar.triton")
 
 _PREFIX = re.compile(r'([IWE])\d{4} [\d:.]+ +\d+ \S+\] "?(.*?)"?$')
-# Triton logs these on every machine without a GPU, and for every damaged upload.
-_HARMLESS = re.compile(r"CUDA|cuda|pinned memory|Pinned memory|Corrupt JPEG|libpng|\[ WARN")
+_ABOUT_AN_UPLOAD = re.compile(r"Corrupt JPEG|libpng|\[ WARN")
+# Triton logs these whenever it sees no GPU. If it uses one, they are real faults.
+_ABOUT_NO_GPU = re.compile(r"cuda|pinned memory", re.IGNORECASE)
 
 
 class TritonProcess:
@@ -84,7 +86,8 @@ class TritonProcess:
             start_new_session=True,  # Ctrl-C reaches boxcar alone, which stops things in order
         )
         assert self._reaper.stdout is not None
-        self.log = TritonLog(self._reaper.stdout)
+        uses_gpu = (environment or {}).get(VISIBLE_DEVICES) != ""
+        self.log = TritonLog(self._reaper.stdout, uses_gpu)
 
     def is_running(self) -> bool:
         return self._reaper.poll() is None
@@ -162,7 +165,8 @@ class TritonProcess:
 
 
 class TritonLog:
-    def __init__(self, output: IO[bytes]) -> None:
+    def __init__(self, output: IO[bytes], uses_gpu: bool) -> None:
+        self._harmless = [_ABOUT_AN_UPLOAD] if uses_gpu else [_ABOUT_AN_UPLOAD, _ABOUT_NO_GPU]
         self._errors: deque[str] = deque(maxlen=50)
         self._last: deque[str] = deque(maxlen=3)
         self.passes_errors_on = False
@@ -187,9 +191,8 @@ class TritonLog:
                 match = _PREFIX.match(line)
                 level, message = match.groups() if match else ("", line)
                 self._last.append(message)
-                failed = level == "E" and (
-                    "failed to load" in message or not _HARMLESS.search(message)
-                )
+                is_harmless = any(pattern.search(message) for pattern in self._harmless)
+                failed = level == "E" and ("failed to load" in message or not is_harmless)
                 if failed:
                     self._errors.append(message)
                 log.log(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -16,12 +16,12 @@ from boxcar.client.address import Address
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE
 from boxcar.core.cores import usable_cores
 from boxcar.ingress.messages import Route, Settings, State
-from boxcar.server.copies import Copy, PlainModel, Release
+from boxcar.server.copies import PlainModel, Release
 from boxcar.server.ingresses import Ingresses
 from boxcar.server.ports import LOCALHOST, Ports, listen
 from boxcar.server.presence import Presence
 from boxcar.server.process import TritonProcess
-from boxcar.server.settings import MAX_PROTOBUF_BYTES, ServerSettings
+from boxcar.server.settings import ServerSettings
 from boxcar.server.slots import Prepared, Slot
 
 for _module in ("h2", "httptools", "imagesize", "uvloop"):  # the ingress's own process needs them
@@ -89,12 +89,6 @@ class Public:
 
     def overdue_since(self, model: str) -> float:
         return self._ingresses.overdue_since(model) if self._ingresses else math.inf
-
-    def largest_for_triton(self, served: Iterable[Copy]) -> int:
-        if not self._settings.direct:
-            return MAX_PROTOBUF_BYTES
-        detectors = (_largest_request(each) for each in served if isinstance(each, Release))
-        return max(self._settings.max_request_bytes, *detectors, 0)
 
     def tell(self, slots: Mapping[str, Slot], triton_is_up: bool, restarts: int) -> None:
         ingresses = self._ingresses

@@ -21,6 +21,7 @@ from boxcar.server.loading import Loader
 from boxcar.server.mirror import Mirror
 from boxcar.server.process import TritonProcess
 from boxcar.server.public import Public
+from boxcar.server.settings import MAX_PROTOBUF_BYTES
 from boxcar.server.watchdog import Processes
 
 _RECLAIM_SECONDS = 30  # under a steady flow of large images, shared memory only grows again
@@ -47,7 +48,8 @@ class Run:
         # Completing configs starts every step twice, and only users' own models may need it.
         flags = [] if takes_own_models else ["--disable-auto-complete-config"]
         if not installation.embedded and installation.has_flag("--http-max-input-size"):
-            flags.append(f"--http-max-input-size={public.largest_for_triton(served)}")
+            # It is fixed at the launch, and a later version may take larger images.
+            flags.append(f"--http-max-input-size={MAX_PROTOBUF_BYTES}")
         environment = gpu.environment(takes_own_models)
         self.triton = TritonProcess(
             installation, mirror.root, copies.scratch, public.triton, flags, environment

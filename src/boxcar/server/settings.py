@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import math
+import re
+from typing import Annotated
 
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
 from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
 from boxcar.core.cores import usable_cores
-from boxcar.core.errors import UsageError, flag
+from boxcar.core.errors import UsageError, flag, quoted
 from boxcar.core.settings import ByteCount, Key, Settings, Text, setting
 from boxcar.server.ports import LOCALHOST, MAX_PORT, Ports
 
 _CORES_A_PROCESS = 16
+ALL_GPUS = "all"
 MAX_PROTOBUF_BYTES = 2**31 - 1
+
+
+def _checked_gpus(text: str) -> str:
+    words = re.split(r"[\s,]+", text.strip(" ,").lower())
+    if words != [ALL_GPUS] and not all(re.fullmatch("[0-9]{1,4}", word) for word in words):
+        raise UsageError(
+            f"--gpu takes numbers as nvidia-smi gives them, like 0,1, or all; not {quoted(text)}."
+        )
+    return ",".join(words)
 
 
 class ServerSettings(Settings):
@@ -22,7 +34,9 @@ class ServerSettings(Settings):
     http_port: int = setting("For HTTP. 0 picks a free port.", "N", HTTP_PORT, ge=0, le=MAX_PORT)
     grpc_port: int = setting("For gRPC.", "N", GRPC_PORT, ge=0, le=MAX_PORT)
     metrics_port: int = setting("For Prometheus.", "N", METRICS_PORT, ge=0, le=MAX_PORT)
-    gpu: int | None = setting("The GPU to use.", "N", default_text="that with most free memory")
+    gpu: Annotated[Text, AfterValidator(_checked_gpus)] | None = setting(
+        "The GPUs to use.", "N[,N...]|all", default_text="the one with most free memory"
+    )
     start_timeout: float = setting("Wait this many seconds for Triton to start.", "S", 300, gt=0)
     inference_key: Key | None = setting(
         "Require this key on the HTTP and gRPC ports.", "KEY", is_secret=True

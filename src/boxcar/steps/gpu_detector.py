@@ -21,13 +21,13 @@ from boxcar.steps.runtimes.runtime import warm_up_batches
 class GpuDetector:
     """Runs the images of all the requests in a batch as one tensor."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, instance: str) -> None:
         manifest = Manifest.read(directory)
         self._max_batch = manifest.batching.max_batch
         self._image_shape = (manifest.resize.height, manifest.resize.width, 3)
         # Instances start together, and share the engine's files.
         with locked(directory / LOCK_FILE):
-            self._session = planned_session(directory / GRAPH_FILE)
+            self._session = planned_session(directory / GRAPH_FILE, instance)
             self._outputs = [each.name for each in self._session.get_outputs()]
             for batch in warm_up_batches(self._max_batch):
                 self._run(np.zeros((batch, *self._image_shape), np.uint8))

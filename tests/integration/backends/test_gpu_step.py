@@ -61,6 +61,33 @@ def test_a_gpu_is_used_unasked_with_tensorrt_fp16_and_batches(tiny_model, progra
         assert max(take_record(tmp_path)[1]) == 4
 
 
+def test_each_gpu_runs_the_engine_of_its_own_kind(tiny_model, tmp_path):
+    flags = ("--gpu=all", "--max-batch=2", "--instances=1")
+    with Served(tiny_model, *flags, **gpu_machine(tmp_path)) as served:
+        record = tmp_path / "record.jsonl"
+        sessions = [json.loads(line) for line in record.read_text().splitlines() if "graph" in line]
+        record.unlink()
+        with boxcar.Client(served.url) as client:
+            for found in client.detect_many([IMAGE] * 40):
+                assert_finds(found)
+    assert {json.loads(line)["device"] for line in record.read_text().splitlines()} == {"0", "1"}
+    both = f"{machines.T4},{machines.L4}"
+    assert {
+        (each["gpus"], each["providers"][CUDA]["device_id"], each["graph"].split("/")[-2])
+        for each in sessions
+    } == {
+        (machines.T4, "0", "7.5"),
+        (machines.L4, "0", "8.9"),
+        (both, "0", "7.5"),
+        (both, "1", "8.9"),
+    }
+
+
+def test_a_cudnn_that_cannot_run_a_convolution_stops_the_start(tiny_model, tmp_path):
+    with pytest.raises(RuntimeError, match=r"does not start: CUDNN failure.*too old"):
+        Served(tiny_model, **gpu_machine(tmp_path, PROVIDERS_FAULT="cudnn"))
+
+
 def test_a_fall_back_is_stated_everywhere_and_remembered(tiny_model, tmp_path):
     machine = gpu_machine(tmp_path, PROVIDERS_FAULT="fp16")
     runs_on = "ONNX Runtime's CUDA provider on NVIDIA L4"
@@ -106,7 +133,7 @@ def test_each_request_of_a_batch_gets_its_own_rows_or_its_own_error(
     tiny_model, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(
-        gpu_detector, "planned_session", lambda graph: onnxruntime_session(graph, 1)
+        gpu_detector, "planned_session", lambda graph, _: onnxruntime_session(graph, 1)
     )
     root = boxcar.build(tiny_model, tmp_path, backend="onnxruntime-gpu", max_batch=2)
     step = load_step(root, "detect_detector")

@@ -38,7 +38,7 @@ def test_the_step_itself_refuses_the_cpu(real_onnxruntime_gpu, tiny_model):
     """As on a bare Triton. ONNX Runtime raises nothing here, and would run on the CPU."""
     code = (
         "import pathlib, sys; from boxcar.steps.runtimes.onnxruntime_gpu import planned_session;"
-        "planned_session(pathlib.Path(sys.argv[1]))"
+        "planned_session(pathlib.Path(sys.argv[1]), '')"
     )
     environment = machines.environment_of(real_onnxruntime_gpu, {"CUDA_VISIBLE_DEVICES": ""})
     command = [sys.executable, "-c", code, tiny_model]

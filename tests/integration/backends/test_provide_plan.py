@@ -36,7 +36,7 @@ class Starts:
         """The precision served, and those built. Plans in `wrong` swap their channels."""
         shutil.rmtree(release := self.folder / "release", ignore_errors=True)
         release.mkdir()
-        self.plan = release / "model.plan"
+        self.plan = release / "engine/any/model.plan"
 
         def check(engine):
             assert self.plan.stat().st_size > 1e6

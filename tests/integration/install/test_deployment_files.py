@@ -1,6 +1,7 @@
 """The files that users deploy with."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from boxcar.backends.gpus.gpu import NO_GPU
 from boxcar.cli import boxcar as command_group
 from boxcar.client import control
 
@@ -22,14 +24,19 @@ def test_compose_accepts_each_profile(profile, program):
     services = json.loads(
         subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout
     )["services"]
+    service = builder = services[profile]
+    if profile == "gpu":  # a GPU that is too old stops this one, which is never restarted
+        builder = services.pop("gpu-check")
+        assert service["depends_on"]["gpu-check"]["condition"] == "service_completed_successfully"
+        assert (builder["restart"], builder["image"]) == ("no", service["image"])
+        assert run(*builder["command"], env=os.environ | NO_GPU).returncode == 1
     assert set(services) == {profile, "redis"}
-    service = services[profile]
     assert {port["host_ip"] for each in services.values() for port in each["ports"]} == {
         "127.0.0.1"
     }
     assert 5000 in [port["target"] for port in service["ports"]]
     assert service["environment"]["BOXCAR_REDIS"] == "redis://redis:6379"
-    assert (ROOT / service["build"]["dockerfile"]).exists()
+    assert (ROOT / builder["build"]["dockerfile"]).exists()
     assert ("deploy" in service) == (profile == "gpu")
 
 

@@ -2,7 +2,8 @@ import pytest
 
 import boxcar
 from boxcar.backends.gpus.survey import survey
-from boxcar.server.gpu import pick_gpu
+from boxcar.server.gpu import pick_gpus
+from boxcar.server.settings import ServerSettings
 
 from tests.support import gpu_machines as machines
 from tests.support.gpu_machines import A100, JETSON, L4, LARGE_SLICE, MIG, PLAIN, SMALL_SLICE, T4
@@ -20,6 +21,15 @@ def machine(tmp_path, monkeypatch, program):
         return survey()
 
     return install
+
+
+def picked(found, asked):
+    return pick_gpus(found, ServerSettings.of({"gpu": asked}).gpu)
+
+
+def pick_gpu(found, asked):
+    (gpu,) = picked(found, asked)
+    return gpu
 
 
 def uuids(found):
@@ -85,3 +95,55 @@ def test_without_nvml_the_driver_is_asked(machine):
 def test_a_broken_driver_is_named(machine):
     with pytest.raises(boxcar.ServerError, match=r"version mismatch.*CUDA_ERROR_NO_DEVICE"):
         pick_gpu(machine(machines.MISMATCHED), None)
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"), [("1, 0,", [L4, T4]), ("ALL", [T4, L4]), ([0, 0], [T4])]
+)
+def test_several_gpus(asked, expected, machine):
+    assert [gpu.uuid for gpu in picked(machine(PLAIN), asked)] == expected
+
+
+@pytest.mark.parametrize("asked", ["0-1", "cuda:0", "all,1", "-1", ""])
+def test_other_names_for_gpus_are_refused(asked):
+    with pytest.raises(boxcar.UsageError, match="like 0,1, or all"):
+        ServerSettings.of({"gpu": asked})
+
+
+def test_a_slice_goes_with_no_other_gpu(machine):
+    found = machine(MIG._replace(devices=[MIG.devices[0], PLAIN.devices[0], *MIG.devices[1:]]))
+    with pytest.raises(boxcar.ServerError, match="GPU 0 is cut into MIG slices"):
+        picked(found, "all")
+
+
+@pytest.fixture
+def in_the_image(monkeypatch):
+    monkeypatch.setattr("boxcar.backends.gpus.requirements.native_triton", lambda: "tritonserver")
+    monkeypatch.setenv("CUDA_VERSION", "13.2.1")
+
+
+def test_a_gpu_that_is_too_old_for_the_image_is_left_out(machine, in_the_image):
+    found = machine(machines.OLD._replace(driver="580.65.06"))
+    assert [gpu.uuid for gpu in picked(found, "all")] == [T4]
+    with pytest.raises(boxcar.ServerError, match=r"V100\) has compute capability 7\.0.*TRITON_TAG"):
+        picked(found, 0)
+
+
+def test_a_driver_that_is_too_old_for_the_image_is_named(machine, in_the_image):
+    with pytest.raises(boxcar.ServerError, match=r"driver is 570\.86\.15.*needs 580") as refusal:
+        picked(machine(PLAIN, cuda={"version": 12080}), None)
+    assert "Container Toolkit" not in str(refusal.value)
+
+
+def test_the_images_own_driver_library_makes_up_for_an_old_driver(machine, in_the_image):
+    assert uuids(machine(PLAIN, cuda={"version": 13020})) == [T4, L4]
+
+
+@pytest.mark.parametrize(("cudnn", "count"), [("9.29.0.40", 1), ("9.10.2.21", 2)])
+def test_newer_cudnns_leave_out_volta(cudnn, count, machine, tmp_path, monkeypatch):
+    (record := tmp_path / f"nvidia_cudnn_cu12-{cudnn}.dist-info").mkdir()
+    (record / "METADATA").write_text(f"Name: nvidia-cudnn-cu12\nVersion: {cudnn}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    found = machine(machines.OLD)
+    assert len(found.gpus) == count
+    assert count == 2 or "pip install 'nvidia-cudnn-cu12<9.11'" in found.too_old[0]

@@ -29,8 +29,11 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         directory = version_directory(args)
         manifest = Manifest.read(directory)
-        on_gpu = manifest.device == "gpu"
-        self._detector = GpuDetector(directory) if on_gpu else CpuDetector(directory)
+        self._detector = (
+            GpuDetector(directory, args["model_instance_name"])
+            if manifest.device == "gpu"
+            else CpuDetector(directory)
+        )
         self._options = RequestOptions(manifest)
 
     def execute(

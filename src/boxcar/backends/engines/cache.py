@@ -13,7 +13,7 @@ from boxcar.core.cache import cache_entry
 from boxcar.core.files import sha256_of, write_atomically
 from boxcar.core.manifest import Manifest
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FILES, _RECEIPT = "files", "receipt.json"
 
 

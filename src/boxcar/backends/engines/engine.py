@@ -1,11 +1,14 @@
 """The library and precision that run a detector. On a GPU, a check decides which."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from boxcar.core.manifest import Precision
+from boxcar.backends.gpus.gpu import Gpu
+from boxcar.core.manifest import ENGINE_FOLDER, Precision
+
+HALF_GRAPH = "half.onnx"
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,21 @@ class Attempt(NamedTuple):
 
 Check = Callable[[Engine], None]
 """Runs the engine whose files are in place, and raises ServerError unless its answers are right."""
+
+
+def engine_folder(graph: Path, gpu: Gpu) -> Path:
+    return graph.parent / ENGINE_FOLDER / gpu.kind
+
+
+def load_from_engines(config: Any, graph: Path, gpus: Iterable[Gpu], file: str) -> None:
+    """Has one of Triton's own backends load this file of each GPU's engine."""
+    for gpu in gpus:
+        link = graph.with_name(f"{gpu.kind}-{file}")
+        link.unlink(missing_ok=True)
+        link.symlink_to((engine_folder(graph, gpu) / file).relative_to(graph.parent))
+        config.default_model_filename = link.name
+        if gpu.capability:
+            config.cc_model_filenames[gpu.capability] = link.name
 
 
 def engines_for(library: str, asked: Precision, own: Precision) -> list[Engine]:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from boxcar.backends.engines import cache
 from boxcar.backends.engines.cache import Outcome
-from boxcar.backends.engines.engine import Attempt, Check, Engine
+from boxcar.backends.engines.engine import Attempt, Check, Engine, engine_folder
 from boxcar.backends.gpus.gpu import Gpu
 from boxcar.core.cache import locked
 from boxcar.core.errors import BoxcarError, ServerError
-from boxcar.core.manifest import ENGINE_FOLDER, Manifest
+from boxcar.core.manifest import Manifest
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def provide_engine(
 
     `libraries` names the versions that build it, and is part of the cache's key.
     """
-    name, folder = manifest.name, graph.with_name(ENGINE_FOLDER)
+    name, folder = manifest.name, engine_folder(graph, gpu)
     entry = cache.entry_for(graph, manifest, gpu, libraries)
     with locked(entry):  # replicas that share the volume build it once
         if outcome := _from_cache(name, entry, folder, check):
@@ -80,7 +80,7 @@ def _first_that_passes(
 
 def _emptied(folder: Path) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+    folder.mkdir(parents=True)
     return folder
 
 

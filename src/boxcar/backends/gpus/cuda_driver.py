@@ -9,6 +9,8 @@ import json
 import sys
 import uuid
 
+_MAJOR, _MINOR = 75, 76  # the attributes of the compute capability
+
 
 def main() -> None:
     try:
@@ -34,6 +36,9 @@ def main() -> None:
         call("cuDeviceGetName", name, len(name), device)
         call("cuDeviceGetUuid", identity, device)
         call("cuDeviceTotalMem_v2", ctypes.byref(total), device)
+        major, minor = ctypes.c_int(), ctypes.c_int()
+        call("cuDeviceGetAttribute", ctypes.byref(major), _MAJOR, device)
+        call("cuDeviceGetAttribute", ctypes.byref(minor), _MINOR, device)
         devices.append(
             {
                 "number": number,
@@ -41,6 +46,7 @@ def main() -> None:
                 "name": name.value.decode(),
                 "driver": f"for CUDA {version.value // 1000}.{version.value % 1000 // 10}",
                 "total_mib": total.value // 2**20,
+                "capability": f"{major.value}.{minor.value}",
             }
         )
     print(json.dumps(devices))

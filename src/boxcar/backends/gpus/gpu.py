@@ -1,5 +1,6 @@
 """One device that CUDA can run on: a whole GPU, or a MIG slice of one."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
@@ -18,12 +19,22 @@ class Gpu(NamedTuple):
     free_mib: int | None = None
     total_mib: int | None = None
     celsius: int | None = None
+    capability: str | None = None
+    """Its compute capability, such as 8.9."""
+
+    @property
+    def kind(self) -> str:
+        """GPUs of one kind share an engine. Triton can tell them only by compute capability."""
+        return self.capability or "any"
+
+    @property
+    def is_slice(self) -> bool:
+        return self.uuid.startswith("MIG-")
 
     @property
     def environment(self) -> dict[str, str]:
         """The variables that make a process see only this GPU."""
-        has_uuid = self.uuid.startswith(("GPU-", "MIG-"))
-        return {VISIBLE_DEVICES: self.uuid if has_uuid else str(self.number)}
+        return showing([self])
 
     @property
     def used_mib(self) -> int | None:
@@ -35,3 +46,9 @@ class Gpu(NamedTuple):
         if self.free_mib is not None and self.total_mib:
             return f"{self.name}, with {self.free_mib} of {self.total_mib} MiB free"
         return f"{self.name}, with {self.total_mib} MiB" if self.total_mib else self.name
+
+
+def showing(gpus: Iterable[Gpu]) -> dict[str, str]:
+    """The variables that make a process see only these GPUs, numbered from 0 in this order."""
+    names = (g.uuid if g.uuid.startswith(("GPU-", "MIG-")) else str(g.number) for g in gpus)
+    return {VISIBLE_DEVICES: ",".join(names)}

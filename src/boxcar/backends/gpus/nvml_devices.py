@@ -22,6 +22,7 @@ def _optional(query: Callable[..., Any], *arguments: object) -> Any:
 
 def _described(device: object, number: int, board: object) -> dict[str, Any]:
     memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, device)
+    capability = _optional(pynvml.nvmlDeviceGetCudaComputeCapability, board)
     return {
         "number": number,
         "uuid": _optional(pynvml.nvmlDeviceGetUUID, device) or "",
@@ -30,6 +31,7 @@ def _described(device: object, number: int, board: object) -> dict[str, Any]:
         "free_mib": memory and memory.free // 2**20,
         "total_mib": memory and memory.total // 2**20,
         "celsius": _optional(pynvml.nvmlDeviceGetTemperature, board, pynvml.NVML_TEMPERATURE_GPU),
+        "capability": capability and "{}.{}".format(*capability),
     }
 
 

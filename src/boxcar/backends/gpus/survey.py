@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from boxcar.backends.gpus.gpu import VISIBLE_DEVICES, Gpu
+from boxcar.backends.gpus.requirements import shortfall
 from boxcar.core.errors import ServerError, quoted
 
 
@@ -25,6 +28,8 @@ class Survey(NamedTuple):
     gpus: list[Gpu]
     problem: str | None = None
     """A clause that says why there are none."""
+    too_old: Mapping[int, str] = {}
+    """For the number of each GPU that was left out as too old, a clause that says why."""
 
 
 def visible_gpus() -> list[Gpu]:
@@ -32,6 +37,20 @@ def visible_gpus() -> list[Gpu]:
 
 
 def survey() -> Survey:
+    found = _visible()
+    too_old = {gpu.number: why for gpu in found.gpus if (why := shortfall(gpu, _offered_cuda))}
+    usable = [gpu for gpu in found.gpus if gpu.number not in too_old]
+    return Survey(usable, None if usable else next(iter(too_old.values()), found.problem), too_old)
+
+
+def _offered_cuda() -> int:
+    try:
+        return int(re.findall("[0-9]+", _ask_cuda()[0].driver)[0])
+    except ServerError:
+        return 0
+
+
+def _visible() -> Survey:
     try:
         boards = _ask_nvml()
     except ServerError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import platform
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import distributions
@@ -13,20 +14,20 @@ from typing import Any
 
 from boxcar.backends.backend import GpuBackend
 from boxcar.backends.child import ChildError, run_module
-from boxcar.backends.engines.engine import Attempt, Check, Engine, engines_for
+from boxcar.backends.engines.engine import HALF_GRAPH, Attempt, Check, Engine, engines_for
 from boxcar.backends.gpus.gpu import Gpu
 from boxcar.backends.onnxruntime.providers import WITH_CUDA, WITH_TENSORRT, tensorrt_profile
 from boxcar.core.errors import ServerError
 from boxcar.core.manifest import Manifest
-from boxcar.steps.runtimes.onnxruntime_gpu import CUDA, TENSORRT, SessionPlan
+from boxcar.steps.runtimes.onnxruntime_gpu import CUDA, TENSORRT, Placement, SessionPlan
 
 log = logging.getLogger(__name__)
 
-_HALF_GRAPH = "half.onnx"
 _GET_TENSORRT = "For TensorRT, which is faster, run: pip install 'tensorrt-cu12-libs<11'"
 _FIXES = {
     r"libnv(infer|onnxparser)": _GET_TENSORRT,
     r"libcu\w+\.so": "To get CUDA's libraries, run: pip install 'onnxruntime-gpu[cuda,cudnn]'",
+    r"CUDNN_STATUS_(ARCH|EXECUTION_FAILED|NOT_SUPP)|no kernel image": "The GPU may be too old.",
     r"driver version is insufficient": "Install NVIDIA's driver, 525 or later.",
 }
 
@@ -65,16 +66,20 @@ class OnnxRuntimeInGpuStep(GpuBackend):
         libraries, has_tensorrt = _providers(gpu)
         log.log(logging.INFO if has_tensorrt else logging.WARNING, "Found %s", libraries)
         asked, own = manifest.precision, precision_of(read_built(graph))
-        attempts = [
-            Attempt(engine, partial(_plan_for_tensorrt, manifest, engine))
-            for engine in engines_for(WITH_TENSORRT, asked, own)
-            if has_tensorrt
+        engines = [
+            *(engines_for(WITH_TENSORRT, asked, own) if has_tensorrt else ()),
+            *engines_for(WITH_CUDA, "fp32" if own == "int8" else asked, own),
         ]
-        attempts += [
-            Attempt(engine, partial(_plan_for_cuda, graph, engine))
-            for engine in engines_for(WITH_CUDA, "fp32" if own == "int8" else asked, own)
-        ]
+        attempts = [Attempt(each, partial(_write_plan, graph, manifest, each)) for each in engines]
         return provide_engine(graph, manifest, gpu, libraries, attempts, check)
+
+    def configure(
+        self, config: Any, graph: Path, manifest: Manifest, engines: Mapping[Gpu, Engine]
+    ) -> None:
+        del config.instance_group[:]
+        for number, gpu in enumerate(engines):
+            name = Placement(number, gpu.kind).group_name(config.name)
+            config.instance_group.add(name=name, kind="KIND_CPU", count=manifest.batching.instances)
 
 
 def how_to_install() -> str:
@@ -85,21 +90,19 @@ def how_to_install() -> str:
     return f"In the boxcar checkout, run: {command}"
 
 
-def _plan_for_tensorrt(manifest: Manifest, engine: Engine, folder: Path) -> None:
-    # The provider's network is weakly typed, so FP16 is a flag and not a graph.
-    options = {
-        "trt_fp16_enable": str(engine.half or engine.precision == "fp16"),
-        "trt_int8_enable": str(engine.precision == "int8"),
-    }
-    SessionPlan(TENSORRT, options | tensorrt_profile(manifest)).write(folder)
-
-
-def _plan_for_cuda(graph: Path, engine: Engine, folder: Path) -> None:
+def _write_plan(graph: Path, manifest: Manifest, engine: Engine, folder: Path) -> None:
     from boxcar.backends.engines.graphs import write_in_half
 
     plan = SessionPlan(CUDA)
+    if engine.library == WITH_TENSORRT:
+        # TensorRT 10 takes its precision from these flags, and 11 only from the graph.
+        flags = {
+            "trt_fp16_enable": str(engine.half or engine.precision == "fp16"),
+            "trt_int8_enable": str(engine.precision == "int8"),
+        }
+        plan = SessionPlan(TENSORRT, flags | tensorrt_profile(manifest))
     if engine.half:
-        plan = replace(plan, graph=write_in_half(graph, folder / _HALF_GRAPH).name)
+        plan = replace(plan, graph=write_in_half(graph, folder / HALF_GRAPH).name)
     plan.write(folder)
 
 

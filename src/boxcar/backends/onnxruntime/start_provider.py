@@ -1,22 +1,35 @@
-"""Starts one of ONNX Runtime's GPU providers on a trivial graph, and prints what it runs on.
+"""Starts one of ONNX Runtime's GPU providers on one convolution, and prints what it runs on.
 
 Its argument is the provider's name. The reason for a failure goes to stderr.
 """
 
 import ctypes
 import sys
+import tempfile
 from pathlib import Path
 
+import numpy as np
+import onnx
+import onnx.parser
 import psutil
 
 from boxcar.steps.runtimes.onnxruntime_gpu import TENSORRT, gpu_session
 
+# A convolution, because cuDNN finds out only as it runs one that it does not support the GPU.
+_TRIAL = """
+<ir_version: 8, opset_import: ["": 13]>
+trial (float[1, 1, 8, 8] x) => (float[1, 1, 7, 7] y) <float[1, 1, 2, 2] w = {1, 2, 3, 4}> {
+    y = Conv(x, w)
+}
+"""
+
 
 def main(provider: str) -> None:
     import onnxruntime
-    from onnxruntime.datasets import get_example
 
-    gpu_session(Path(get_example("sigmoid.onnx")), provider, {})
+    with tempfile.TemporaryDirectory() as scratch:
+        onnx.save(onnx.parser.parse_model(_TRIAL), graph := Path(scratch, "trial.onnx"))
+        gpu_session(graph, provider, {}).run(None, {"x": np.ones((1, 1, 8, 8), np.float32)})
     library = f"TensorRT {_tensorrt_version()}" if provider == TENSORRT else "CUDA"
     print(f"ONNX Runtime {onnxruntime.__version__} with {library}")
 

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import shutil
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from boxcar.backends.backend import TritonGpuBackend
-from boxcar.backends.engines.engine import Attempt, Check, Engine, engines_for
+from boxcar.backends.engines.engine import (
+    HALF_GRAPH,
+    Attempt,
+    Check,
+    Engine,
+    engine_folder,
+    engines_for,
+    load_from_engines,
+)
 from boxcar.backends.gpus.gpu import Gpu
 from boxcar.backends.native_triton import native_triton_build
 from boxcar.backends.onnxruntime.providers import WITH_CUDA, WITH_TENSORRT, tensorrt_profile
 from boxcar.core.contract import PIXELS
-from boxcar.core.manifest import ENGINE_FOLDER, Manifest, Precision
+from boxcar.core.errors import ServerError
+from boxcar.core.manifest import Manifest, Precision
 from boxcar.steps.runtimes.runtime import warm_up_batches
 
 _HEURISTIC_SEARCH = "1"  # cuDNN's exhaustive one takes seconds for every batch size
@@ -39,7 +51,10 @@ class OnnxRuntimeOnGpu(TritonGpuBackend):
         from boxcar.graph.model_file import read_built
 
         engines = self._engines(manifest.precision, precision_of(read_built(graph)))
-        attempts = [Attempt(engine) for engine in engines]  # Triton builds them as it loads
+        # Triton builds an engine as it loads. TensorRT 11 takes FP16 only from the graph.
+        attempts = [
+            Attempt(each, partial(_write_half, graph) if each.half else None) for each in engines
+        ]
         return provide_engine(graph, manifest, gpu, self.libraries(gpu), attempts, check)
 
     def libraries(self, gpu: Gpu) -> str:
@@ -67,22 +82,41 @@ class OnnxRuntimeWithTensorRt(OnnxRuntimeOnGpu):
         optimization = {"execution_accelerators": accelerators}
         return super().config(manifest) | {"optimization": optimization}
 
-    def configure(self, config: Any, graph: Path, manifest: Manifest, engine: Engine) -> None:
+    def configure(
+        self, config: Any, graph: Path, manifest: Manifest, engines: Mapping[Gpu, Engine]
+    ) -> None:
+        super().configure(config, graph, manifest, engines)
+        (first, engine), *others = engines.items()
+        if unlike := [(gpu, each) for gpu, each in others if each != engine]:
+            raise ServerError(
+                f"{first.name} needs {engine}, and {unlike[0][0].name} needs {unlike[0][1]}. One "
+                "Triton cannot run both. Name GPUs of one kind as --gpu."
+            )
         if engine.library == WITH_CUDA:
             config.optimization.ClearField("execution_accelerators")
             return
-        # The provider names an engine by its graph's nodes and not by their weights, so two
-        # versions must never share a folder.
-        folder = str(graph.with_name(ENGINE_FOLDER))
+        if engine.half:
+            load_from_engines(config, graph, engines, HALF_GRAPH)
+        # The provider names an engine by its GPU and its graph's nodes, and not by their weights.
+        # So all GPUs can share a folder, and two versions never must.
+        folder = engine_folder(graph, first)
+        for other in {engine_folder(graph, gpu) for gpu, _ in others} - {folder}:
+            shutil.copytree(other, folder, dirs_exist_ok=True)
         for accelerator in config.optimization.execution_accelerators.gpu_execution_accelerator:
             if accelerator.name == "tensorrt":
                 accelerator.parameters.update(
                     precision_mode=engine.precision.upper(),
                     trt_engine_cache_enable="1",
-                    trt_engine_cache_path=folder,
+                    trt_engine_cache_path=str(folder),
                 )
 
     def _engines(self, asked: Precision, own: Precision) -> list[Engine]:
         # Triton sets one precision flag, so INT8 cannot have FP16 beside it.
         on_tensorrt = engines_for(WITH_TENSORRT, "fp32" if own == "int8" else asked, own)
         return on_tensorrt + super()._engines(asked, own)
+
+
+def _write_half(graph: Path, folder: Path) -> None:
+    from boxcar.backends.engines.graphs import write_in_half
+
+    write_in_half(graph, folder / HALF_GRAPH)

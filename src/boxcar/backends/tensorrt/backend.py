@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from boxcar.backends.backend import Backend, TritonGpuBackend
-from boxcar.backends.engines.engine import Check, Engine
+from boxcar.backends.engines.engine import Check, Engine, load_from_engines
 from boxcar.backends.gpus.gpu import Gpu
 from boxcar.backends.onnxruntime.triton import OnnxRuntimeWithTensorRt
 from boxcar.backends.tensorrt.bindings import GET_BINDINGS, has_bindings
@@ -56,3 +57,11 @@ class TensorRt(TritonGpuBackend):
         from boxcar.backends.tensorrt.plans import provide_plan
 
         return provide_plan(graph, manifest, gpu, check)
+
+    def configure(
+        self, config: Any, graph: Path, manifest: Manifest, engines: Mapping[Gpu, Engine]
+    ) -> None:
+        from boxcar.backends.tensorrt.plans import PLAN_FILE
+
+        super().configure(config, graph, manifest, engines)
+        load_from_engines(config, graph, engines, PLAN_FILE)

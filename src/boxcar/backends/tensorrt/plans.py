@@ -6,13 +6,14 @@ from functools import partial
 from pathlib import Path
 
 from boxcar.backends.child import ChildError, run_module
-from boxcar.backends.engines.engine import Attempt, Check, Engine, engines_for
+from boxcar.backends.engines.engine import HALF_GRAPH, Attempt, Check, Engine, engines_for
 from boxcar.backends.engines.graphs import write_in_half
 from boxcar.backends.engines.provide import provide_engine
 from boxcar.backends.gpus.gpu import Gpu
+from boxcar.backends.gpus.requirements import TURING, is_older
 from boxcar.compiler.network import precision_of
 from boxcar.core.errors import ServerError
-from boxcar.core.manifest import ENGINE_FOLDER, Manifest
+from boxcar.core.manifest import Manifest
 from boxcar.graph.model_file import read_built
 
 log = logging.getLogger(__name__)
@@ -23,9 +24,11 @@ _BUILDER = "boxcar.backends.tensorrt.builder"
 
 def provide_plan(graph: Path, manifest: Manifest, gpu: Gpu, check: Check) -> Engine:
     """Puts a checked plan beside the graph."""
-    link = graph.with_name(PLAN_FILE)
-    link.unlink(missing_ok=True)
-    link.symlink_to(Path(ENGINE_FOLDER, PLAN_FILE))
+    if is_older(gpu, TURING):
+        raise ServerError(
+            f"{gpu.name} has compute capability {gpu.capability}, and TensorRT needs 7.5 or more. "
+            "Build with --backend onnxruntime --device gpu."
+        )
     attempts = [
         Attempt(engine, partial(build_plan, graph, manifest.batching.max_batch, gpu, engine))
         for engine in engines_for("TensorRT", manifest.precision, precision_of(read_built(graph)))
@@ -50,7 +53,7 @@ def build_plan(graph: Path, max_batch: int, gpu: Gpu, engine: Engine, folder: Pa
             log.info("TensorRT: %s", line)
 
     with tempfile.TemporaryDirectory(prefix="boxcar-plan-") as scratch:
-        source = write_in_half(graph, Path(scratch, "half.onnx")) if engine.half else graph
+        source = write_in_half(graph, Path(scratch, HALF_GRAPH)) if engine.half else graph
         try:
             run_module(_BUILDER, [source, folder / PLAN_FILE, max_batch], gpu.environment, show)
         except ChildError as error:

@@ -148,7 +148,7 @@ class Benchmark:
             counts = (manifest.batching.max_batch, manifest.batching.instances)
             for cell in cells:
                 cell.built = Setting(backend, manifest.precision, *counts)
-            self._gpu = supervisor.gpu.chosen or self._gpu
+            self._gpu = next(iter(supervisor.gpu.chosen), self._gpu)
             endpoints = Endpoints(Address.parse(server.url), Address.parse(server.grpc_url))
             self._note_version(endpoints.http)
 

@@ -71,16 +71,16 @@ def _resolved(model: str) -> Path:
 def _availability(backend: Backend, facts: Facts, found: Survey) -> Finding:
     reasons = [backend.missing()]
     if backend.device == "gpu" and not found.gpus:
-        reasons.insert(0, "There is no GPU.")
+        reasons.insert(0, "The GPU is too old." if found.too_old else "There is no GPU.")
     if facts.triton.problem:
         reasons.insert(0, "There is no working Triton.")
     detail = " ".join(filter(None, reasons))
     available = not detail
     if available and isinstance(backend, GpuBackend):
-        from boxcar.server.gpu import pick_gpu
+        from boxcar.server.gpu import pick_gpus
 
         try:
-            detail = backend.libraries(pick_gpu(found, None))
+            detail = backend.libraries(pick_gpus(found, None)[0])
         except BoxcarError as error:
             available, detail = False, str(error)
     return Finding(backend.label, backend.device, available, detail)
@@ -106,9 +106,9 @@ def _try_model(
     return described | {"family": trials.family, "problem": None}
 
 
-def is_healthy(report: Mapping[str, Any]) -> bool:
-    """Whether something can serve, and nothing that was tried has failed."""
-    backends = report["backends"]
+def is_healthy(report: Mapping[str, Any], device: str | None = None) -> bool:
+    """Whether something can serve on this device or any, and nothing that was tried has failed."""
+    backends = [each for each in report["backends"] if device in (None, each["device"])]
     unreadable = report["model"] and report["model"]["problem"]
     failed = unreadable or any(each["failure"] for each in backends)
     return any(each["available"] for each in backends) and not failed

@@ -5,11 +5,12 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from boxcar.core.errors import ServerError
 from boxcar.core.manifest import ENGINE_FOLDER
@@ -36,16 +37,30 @@ class SessionPlan:
 
     @classmethod
     def read(cls, folder: Path) -> SessionPlan:
-        """Reads the plan.
-
-        A bare Triton has none, and gets the CUDA provider, which needs no check.
-        """
-        path = folder / _PLAN_FILE
-        return cls(**json.loads(path.read_bytes())) if path.exists() else cls()
+        return cls(**json.loads((folder / _PLAN_FILE).read_bytes()))
 
 
-def planned_session(graph: Path) -> Any:
-    folder = graph.with_name(ENGINE_FOLDER)
+class Placement(NamedTuple):
+    """The GPU that an instance runs on. It travels in the name of the instance's group."""
+
+    number: int
+    """CUDA's number for it, in Triton's process."""
+    kind: str
+
+    def group_name(self, model: str) -> str:
+        return f"{model}_gpu{self.number}_{self.kind}"
+
+    @classmethod
+    def of_instance(cls, name: str) -> Placement | None:
+        found = re.search(r"_detector_gpu([0-9]+)_([^_]+)(_[0-9]+)?$", name)
+        return cls(int(found[1]), found[2]) if found else None
+
+
+def planned_session(graph: Path, instance: str) -> Any:
+    placement = Placement.of_instance(instance)
+    if placement is None:  # a bare Triton gets the CUDA provider, which needs no check
+        return gpu_session(graph, CUDA, {})
+    folder = graph.parent / ENGINE_FOLDER / placement.kind
     plan = SessionPlan.read(folder)
     options = dict(plan.options)
     if plan.provider == TENSORRT:
@@ -53,10 +68,11 @@ def planned_session(graph: Path) -> Any:
             "trt_engine_cache_enable": "True",
             "trt_engine_cache_path": str(folder.resolve()),
         }
-    return gpu_session(folder / plan.graph if plan.graph else graph, plan.provider, options)
+    graph = folder / plan.graph if plan.graph else graph
+    return gpu_session(graph, plan.provider, options, placement.number)
 
 
-def gpu_session(graph: Path, provider: str, options: Mapping[str, str]) -> Any:
+def gpu_session(graph: Path, provider: str, options: Mapping[str, str], device: int = 0) -> Any:
     """Opens a session, and raises unless `provider` runs it.
 
     ONNX Runtime would use the CPU instead.
@@ -76,8 +92,9 @@ def gpu_session(graph: Path, provider: str, options: Mapping[str, str]) -> Any:
     settings.intra_op_num_threads = 1  # the cores are for decoding
     providers = {provider: dict(options)}
     providers[CUDA] = _CUDA_OPTIONS | providers.get(CUDA, {})
+    placed = [(name, own | {"device_id": str(device)}) for name, own in providers.items()]
     session = onnxruntime.InferenceSession(
-        str(graph), settings, providers=list(providers.items()), enable_fallback=0
+        str(graph), settings, providers=placed, enable_fallback=0
     )
     session.disable_fallback()
     if session.get_providers()[0] != provider:
