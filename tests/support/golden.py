@@ -7,13 +7,17 @@ from benchmarks.fixtures.matching import agreement, rows_of
 ZOO = {
     "deimv2_atto": "rtdetr",
     "nanodet_m_320": "distance-bins",
+    "nanodet_plus_3_bins": "distance-bins",
     "picodet_s_320": "distance-bins",
     "ultraface_rfb320": "ssd",
     "yolo26n_int8": "ultralytics-end2end",
+    "yolov5_face": "yolo-landmarks",
+    "yolov5_face_undecoded": "yolov5-undecoded",
     "yolov5_lite_undecoded": "yolov5-undecoded",
     "yolov5n_fp16": "yolov5",
     "yolov9n_wholebody25_post": "class-first-rows",
     "yolox_nano_legacy": "yolox",
+    "yunet": "yunet",
 }
 
 

@@ -112,6 +112,50 @@ def scrfd(path, batched=True):
     return m.save(path, **outputs)
 
 
+def yunet(path):
+    """It finds red squares alone."""
+    m, outputs = TinyGraph(classes=1), {}
+    for stride in (8, 16, 32):
+        scores = m.level(stride, RAW, bgr=True)[0]
+        parts = {
+            "cls": m.filled(scores, 1.0),
+            "obj": scores,
+            "bbox": columns(m, scores, 0.5, 0.5, 0, 0),
+            "kps": columns(m, scores, *[0.5] * 10),
+        }
+        outputs |= {f"{name}_{stride}": m.turned(part) for name, part in parts.items()}
+    return m.save(path, **outputs)
+
+
+def prior_boxes(path):
+    """As UltraFace before its decoding. Only the first prior of stride 32, of 64 pixels, finds."""
+    m, offsets, shares = TinyGraph(), [], []
+    g, shrink = m.g, np.log(CELL / 64) / 0.2
+    for stride, count in ((8, 3), (16, 2), (32, 2), (64, 3)):
+        scores = m.level(stride, ((127,) * 3, (128,) * 3))[0]
+        background = g.op("Max", g.op("Sub", 1.0, g.op("ReduceSum", scores, [1])), 0.0)
+        idle = [columns(m, scores, 1, 0, 0, 0)] * (count - 1)
+        rows = m.turned(g.concat(background, scores, *idle, axis=1))
+        shares.append(g.op("Reshape", rows, [0, -1, 4]))
+        rows = m.turned(columns(m, scores, *[0, 0, shrink, shrink] * count))
+        offsets.append(g.op("Reshape", rows, [0, -1, 4]))
+    return m.save(path, scores=g.concat(*shares, axis=1), boxes=g.concat(*offsets, axis=1))
+
+
+def yolo_landmarks(path, order="bokc", values=2, axes="BNC", fractions=False):
+    """`order` is that of the box, objectness, keypoints and classes. The points are two corners."""
+    m = TinyGraph()
+    g = m.g
+    boxes, scores = m.cells((8, 16, 32))
+    boxes = g.op("Div", boxes, float(SIDE)) if fractions else boxes
+    corners, sure = m.corners(boxes), [m.filled(g.slice(boxes, 0, 1), 1.0)] * (values - 2)
+    points = g.concat(g.slice(corners, 0, 2), *sure, g.slice(corners, 2, 4), *sure)
+    best = m.best(scores)[0]
+    classes = g.op("Div", scores, best) if "o" in order else scores
+    rows = g.concat(*({"b": boxes, "o": best, "k": points, "c": classes}[each] for each in order))
+    return m.save(path, output=rows if axes == "BNC" else m.turned(rows))
+
+
 def selected(m, threshold=0.005, **normalising):
     """The image, class id, score and corners of what passes NMS, each [N, columns]."""
     g = m.g

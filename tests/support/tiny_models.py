@@ -144,6 +144,15 @@ def transformers_rtdetr(path):
     return m.save(path, logits=m.logits(scores), pred_boxes=m.g.op("Div", boxes, float(SIDE)))
 
 
+def deformable_detr(path):
+    """With no config.json."""
+    m = TinyGraph("pixel_values", batch="batch")
+    boxes, scores = m.cells([CELL], normal=IMAGENET)
+    mask = m.g.op("ReduceMin", m.add_input("pixel_mask", SIDE, SIDE), axes=[1, 2])
+    logits = m.logits(m.g.op("Mul", scores, mask))
+    return m.save(path, logits=logits, pred_boxes=m.g.op("Div", boxes, float(SIDE)))
+
+
 def rfdetr(path):
     m = TinyGraph("input")
     boxes, scores = m.cells([CELL], normal=IMAGENET)
@@ -185,6 +194,10 @@ FAMILY_MODELS = {
     "yolov5-undecoded five axes": partial(heads.yolov5_undecoded, form="five axes"),
     "ssd": heads.ssd,
     "scrfd": partial(heads.scrfd, batched=False),
+    "yunet": heads.yunet,
+    "prior-boxes": heads.prior_boxes,
+    "yolo-landmarks": heads.yolo_landmarks,
+    "deformable-detr": deformable_detr,
     "class-first-rows": heads.class_first_rows,
     "torchvision": heads.torchvision,
     "mmdeploy": heads.mmdeploy,

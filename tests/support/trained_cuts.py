@@ -59,6 +59,15 @@ def with_unknown_outputs(source, path):
     return _saved(model, path, {"where": g.concat(corner, sizes), "what": logits})
 
 
+def with_boxes_as_fractions(source, path, side=416):
+    """As Ultralytics exports for quantising, at one fixed size."""
+    model = load_model(source)
+    g, boxes, scores = _boxes_and_scores(model)
+    model.graph.inputs[0].shape = ir.Shape([1, 3, side, side])
+    rows = g.concat(g.op("Div", boxes, float(side)), scores)
+    return _saved(model, path, {"output0": g.op("Transpose", rows, perm=[0, 2, 1])})
+
+
 def taking_bgr(source, path):
     model = load_model(source)
     (image,), g = model.graph.inputs, GraphBuilder(model)

@@ -16,7 +16,7 @@ def build(
 ) -> Path:
     """Writes a detector into a Triton model repository, and returns the repository's path.
 
-    `model` is an ONNX file, `hf:OWNER/REPO[/FILE]`, or None for DETR-ResNet-50. `settings` are
+    `model` is what `boxcar build` takes as MODEL, or None for DETR-ResNet-50. `settings` are
     the flags of `boxcar build`, with underscores: `name="cars"`, `max_batch=8`. With `stage=True`,
     clients do not get the new version until `boxcar promote` makes it live.
     """

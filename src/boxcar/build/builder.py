@@ -79,7 +79,7 @@ class _Job:
             self.samples.digest(),
             labels.read_bytes() if labels.is_file() else self.settings.labels,
             self.calibration and list(self.calibration.files),
-            self.settings.model_dump(exclude={*_FILE_SETTINGS, "reset"}),
+            self.settings.model_dump(exclude={*_FILE_SETTINGS, "reset", "exporter_python"}),
             self.device,
             backends_allowed(self.settings, self.device)[0].label,
             usable_cores(),
@@ -109,7 +109,7 @@ def build_into(
     live = _live_version(repository, settings.name)
     kept = {} if live is None or settings.reset else _kept_settings(live, settings, device)
     settings = settings.updated(**kept)
-    path = resolve_model(model)
+    path = resolve_model(model, settings.exporter_python)
     with about(path):
         export = load_model(path)
         job = _Job(path, export, settings, device, precision, calibration, overrides, samples)
@@ -145,9 +145,16 @@ def build_into(
 def _entry(model: str | os.PathLike[str] | None, job: _Job, manifest: Manifest) -> Entry:
     given = job.settings.model_dump(exclude={"name", "reset"}, exclude_defaults=True)
     results = {key: getattr(manifest, key) for key in _RESULTS} | {"classes": len(manifest.labels)}
-    is_file = model is not None and Path(model).expanduser().exists()
-    source = str(job.path.absolute() if is_file else model or "the default model")
-    return Entry(0, None, source, sha256_of(job.path), as_parameters(given), results)
+    local = None if model is None else Path(model).expanduser().absolute()
+    source = str(local if local and local.exists() else model or "the default model")
+    return Entry(
+        0,
+        None,
+        source,
+        sha256_of(local if local and local.is_file() else job.path),
+        as_parameters(given),
+        results,
+    )
 
 
 class _Live(NamedTuple):

@@ -65,7 +65,7 @@ def inspect_model(
 ) -> Inspection:
     """Examines a model. With `drawing`, it also writes the first sample there, with its boxes."""
     overrides, samples = overrides_of(settings, "cpu"), Samples.of(settings)
-    path = resolve_model(model)
+    path = resolve_model(model, settings.exporter_python)
     with about(path):
         examination = examine(path, load_model(path), settings, overrides, samples)
         analysis, labels = examination.analysis, examination.labels
@@ -101,7 +101,7 @@ def write_draft(model: str | PathLike[str] | None, settings: BuildSettings, file
     if file.exists():
         raise UsageError(f"{file} is there already. Remove it, or name another file.")
     overrides, samples = overrides_of(settings, "cpu"), Samples.of(settings)
-    path = resolve_model(model)
+    path = resolve_model(model, settings.exporter_python)
     with about(path):
         draft = draft_contract(path, load_model(path), overrides, samples)
     _write(file, draft.encode())

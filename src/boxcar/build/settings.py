@@ -105,6 +105,9 @@ class ReadingSettings(Settings):
         "Photos of the model's objects, to check its boxes on.", "PATH", (), separator=os.pathsep
     )
     annotations: Text | None = setting("The samples' labels, to choose a recipe by AP.", "FILE")
+    exporter_python: Text | None = setting(
+        "The Python that exports a checkpoint.", "PATH", default_text="the first on PATH that can"
+    )
     no_verify: bool = setting("Build even if the photos contradict the reading.", default=False)
 
     @model_validator(mode="after")

@@ -14,6 +14,8 @@ from google.protobuf.message import DecodeError
 from huggingface_hub import errors as hub_errors
 from safetensors.numpy import load_file
 
+from boxcar.build.checkpoints.exporters import exporter_for
+from boxcar.build.checkpoints.exporting import exported
 from boxcar.build.detr_graph import WRITER_VERSION, detr_graph
 from boxcar.core.cache import cache_directory, locked
 from boxcar.core.errors import ModelError, UsageError, one_line, quoted
@@ -24,11 +26,16 @@ log = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 _USUAL_FILES = ("model.onnx", "onnx/model.onnx")
+_CHECKPOINTS = (".pt", ".pth", ".ckpt")
 _HUB_SECONDS = 10
 _CONFIGS = ("config.json", "preprocessor_config.json")
 
 
-def resolve_model(model: str | PathLike[str] | None) -> Path:
+def resolve_model(model: str | PathLike[str] | None, python: str | None = None) -> Path:
+    """The model's ONNX file. `python` is the interpreter that exports a checkpoint.
+
+    A checkpoint can run code, so it must be a local one that `model` itself names.
+    """
     if model is None or model == f"hf:{DEFAULT_MODEL}":
         return _default_model()
     if isinstance(model, str) and model.startswith("hf:"):
@@ -36,6 +43,10 @@ def resolve_model(model: str | PathLike[str] | None) -> Path:
     path = Path(model).expanduser()
     if path.is_dir():
         found = sorted(str(file.relative_to(path)) for file in path.glob("*.onnx"))
+        if not found and (exporter := exporter_for(path)):
+            return exported(path.resolve(), exporter, python)
+        if not found and (checkpoint := min(path.glob("*.pt*"), default=None)):
+            raise ModelError(f"{path} holds no .onnx file. Name its checkpoint: {checkpoint}")
         return path / _only_onnx(found, str(path))
     if not path.is_file():
         hint = "Check the path."
@@ -44,7 +55,8 @@ def resolve_model(model: str | PathLike[str] | None) -> Path:
         elif re.fullmatch(r"[\w.-]+/[\w-]+", str(model)):
             hint = f"For a Hugging Face model, write hf:{model}."
         raise ModelError(f"There is no file {model}. {hint}")
-    return path.absolute()
+    exporter = exporter_for(path)
+    return exported(path.absolute(), exporter, python) if exporter else path.absolute()
 
 
 def _default_model() -> Path:
@@ -67,6 +79,11 @@ def _from_hub(reference: str) -> Path:
     if match is None:
         raise UsageError(f"Write a hub model as hf:OWNER/REPO[/FILE], not {quoted(reference)}.")
     repo, file = match.groups()
+    if file and file.endswith(_CHECKPOINTS):
+        raise UsageError(
+            f"{file} is a checkpoint, and loading one can run its author's code. If you trust it, "
+            "download it, and pass the local file."
+        )
     with _hub_failures(repo):
         listed, offline = _files_in(repo)
         file = file or _only_onnx([name for name in listed if name.endswith(".onnx")], f"hf:{repo}")
@@ -96,7 +113,8 @@ def _files_in(repo: str) -> tuple[list[str], bool]:
 
 def _only_onnx(files: list[str], where: str) -> str:
     if not files:
-        raise ModelError(f"{where} holds no .onnx file. Export the model to ONNX first.")
+        fix = "Download it, and pass its checkpoint or folder." if where.startswith("hf:") else ""
+        raise ModelError(f"{where} holds no .onnx file. {fix or 'Export the model to ONNX first.'}")
     usual = [file for file in files if file in _USUAL_FILES]
     if len(usual or files) > 1:
         raise ModelError(

@@ -130,7 +130,7 @@ def _plan(settings: BuildSettings, flags: dict[str, Any]) -> BenchPlan:
     elif grpc_url:
         raise UsageError("--grpc-url goes with --url.")
     else:
-        _check_model(model)
+        _check_model(model, settings)
     return BenchPlan(
         model=model,
         running=endpoints_of(url, grpc_url) if url else None,
@@ -144,8 +144,8 @@ def _plan(settings: BuildSettings, flags: dict[str, Any]) -> BenchPlan:
     )
 
 
-def _check_model(model: str | None) -> None:
+def _check_model(model: str | None, settings: BuildSettings) -> None:
     """Finds the model now, so that a wrong path is one error and not one for each server."""
     with needs_extra("server"):
         from boxcar.build.sources import resolve_model
-    resolve_model(model)
+    resolve_model(model, settings.exporter_python)

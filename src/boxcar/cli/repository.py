@@ -48,7 +48,8 @@ def build_command(
 ) -> None:
     """Write a detector into a model repository.
 
-    MODEL is an ONNX file, or hf:OWNER/REPO[/FILE]. Without one, DETR-ResNet-50 is downloaded.
+    MODEL is an ONNX file, a checkpoint, a pipeline's YAML file, or hf:OWNER/REPO[/FILE]. Without
+    one, DETR-ResNet-50 is downloaded.
     The serving settings and default options that were chosen for the live version are kept.
     """
     start_logging()

@@ -56,8 +56,8 @@ def serve_command(
 ) -> None:
     """Build if needed, start Triton, and keep it serving.
 
-    MODEL is an ONNX file, or hf:OWNER/REPO[/FILE]. With neither MODEL nor --repository,
-    DETR-ResNet-50 is downloaded.
+    MODEL is an ONNX file, a checkpoint, a pipeline's YAML file, or hf:OWNER/REPO[/FILE]. With
+    neither MODEL nor --repository, DETR-ResNet-50 is downloaded.
     """
     start_logging(log_format, verbose)
     gateway = None

@@ -6,7 +6,7 @@ from boxcar.core.arrays import Array
 
 _LOW, _HIGH = 0.25, 0.9
 _MAX_TOTAL = 1.5  # two classes that tie make 1, and two points about 2
-_MIN_CORRELATION = 0.8
+_MIN_CORRELATION, _MIN_ROWS = 0.8, 16
 _MAX_USUAL_OFFSET, _MIN_OFFSET_SPREAD = 3.5, 0.01
 
 
@@ -30,10 +30,23 @@ def are_quiet(scores: Array) -> bool:
     return bool((np.median(scores, axis=0) <= _LOW).all())
 
 
-def follows(column: Array, coordinate: Array) -> bool:
-    """Whether a column moves with a coordinate from row to row. A score does not."""
+def follows(columns: Array, coordinate: Array) -> Array:
+    """Whether a column, or each of several, moves with a coordinate from row to row.
+
+    A score does not.
+    """
     with np.errstate(all="ignore"):
-        return bool(np.corrcoef(column, coordinate)[0, 1] > _MIN_CORRELATION)
+        own, other = columns - columns.mean(axis=0), coordinate - coordinate.mean()
+        correlations = other @ own / (np.linalg.norm(other) * np.linalg.norm(own, axis=0))
+        return np.asarray(correlations > _MIN_CORRELATION)
+
+
+def point_columns(values: Array, boxes: Array) -> list[int]:
+    """The columns that hold a decoded point's x, and have its y next to them."""
+    if len(values) < _MIN_ROWS:
+        return []
+    pairs = follows(values[:, :-1], boxes[:, 0]) & follows(values[:, 1:], boxes[:, 1])
+    return list(map(int, np.flatnonzero(pairs)))
 
 
 def are_offsets(values: Array) -> bool:

@@ -6,7 +6,8 @@ from boxcar.core.arrays import Array
 from boxcar.families import rows
 from boxcar.families.export import Export
 from boxcar.families.family import IMAGENET, Open, Recipe
-from boxcar.families.queries import QueryFamily, with_preprocessor
+from boxcar.families.inputs import MASK
+from boxcar.families.queries import DETR_QUERIES, QueryFamily, with_preprocessor
 from boxcar.families.tail import Tail
 
 _MODEL_TYPES = ("detr", "yolos", "table-transformer")
@@ -24,6 +25,9 @@ class Detr(QueryFamily):
             return []
         if self.ends_in_no_object():
             return [self.ports(), "most queries choose the last class, which means no object"]
+        # Its relatives with a mask and other numbers of queries score each class apart.
+        if MASK in self.export.inputs and self.queries != DETR_QUERIES:
+            return []
         return [self.ports(), "the graph does not select and sample queries as RT-DETR's does"]
 
     def recipe(self) -> Recipe:

@@ -14,7 +14,7 @@ class TransformersRtDetr(QueryFamily):
         if model_type := self.export.config.get("model_type"):
             said = f"config.json says {model_type}"
             return [self.ports(), said] if model_type in _MODEL_TYPES else []
-        if MASK in self.export.inputs and not self.selects_queries():
+        if MASK in self.export.inputs:
             return []
         if self.selects_queries():
             return [self.ports(), "the graph selects its queries, and samples features for them"]

@@ -27,7 +27,7 @@ class UltralyticsPose(UltralyticsWithShapes):
     def further_look_right(self, values: Array) -> bool:
         if not self.nms:
             return bool(values[:, 0].max() > 1)
-        return all(follows(x, self.table[:, 0]) for x in values[:, :: self._values].T)
+        return bool(follows(values[:, :: self._values], self.table[:, 0]).all())
 
     def own_columns(self) -> int:
         return 3 * self._points

@@ -11,7 +11,7 @@ from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.families import rows
-from boxcar.families.columns import are_scores
+from boxcar.families.columns import point_columns
 from boxcar.families.export import are_fractions, shape_text
 from boxcar.families.family import OneOutputFamily
 from boxcar.families.layouts.layout import Units
@@ -30,7 +30,7 @@ class UltralyticsRaw(OneOutputFamily):
         export, scores = self.export, self.class_scores(self.export.outputs)
         if not (self._units and are_fractions(scores)):
             return []
-        if self._units == "fractions" and not are_scores(scores):
+        if self._units == "fractions" and point_columns(scores, self._table(export.outputs)):
             return []  # they are keypoints, in fractions too
         # An oriented box's angle can pass for a score, but is joined on after boxes and scores.
         if export.joined_parts > 2 and export.metadata.get("task") != "detect":

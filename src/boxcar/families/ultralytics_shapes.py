@@ -51,7 +51,8 @@ class UltralyticsWithShapes(OneOutputFamily):
         if self.nms:
             sound = self.export.spans_input(table[:, 0]) and are_fractions(table[:, 4:-further])
         else:
-            sound = are_fractions(table[:, 4]) and are_ids(table[:, 5])
+            is_dense = any(self.export.strides_for(len(table) / count) for count in (1, 3))
+            sound = are_fractions(table[:, 4]) and are_ids(table[:, 5]) and not is_dense
         if not (sound and (self.export.task or self.further_look_right(table[:, -further:]))):
             return []
         form = "a column for each cell" if self.nms else "finished detections"

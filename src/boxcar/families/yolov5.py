@@ -7,7 +7,7 @@ from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.families import rows
-from boxcar.families.columns import are_scores
+from boxcar.families.columns import point_columns
 from boxcar.families.export import are_fractions, shape_text
 from boxcar.families.family import Family, OneOutputFamily
 from boxcar.families.layouts.layout import Units
@@ -30,7 +30,7 @@ class YoloV5(OneOutputFamily):
             return []
         if UltralyticsRaw(self.export).evidence():
             return []
-        if self.units == "fractions" and not are_scores(self.trial[0, :, 5:]):
+        if self.units == "fractions" and point_columns(self.trial[0, :, 4:], self.trial[0]):
             return []  # they are keypoints, in fractions too
         per_cell, strides = next(self._grids())
         return [

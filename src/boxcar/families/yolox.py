@@ -7,7 +7,6 @@ from boxcar.core.arrays import Array
 from boxcar.families.export import are_fractions, shape_text
 from boxcar.families.family import IMAGENET, Recipe
 from boxcar.families.tail import Tail
-from boxcar.families.ultralytics_raw import UltralyticsRaw
 from boxcar.families.yolov5 import YoloV5
 
 
@@ -20,7 +19,7 @@ class Yolox(YoloV5):
     def evidence(self) -> list[str]:
         if not are_fractions(self.trial[..., 4:]) or "TopK" in self.export.operators:
             return []
-        if UltralyticsRaw(self.export).evidence():
+        if self.units and not super().evidence():
             return []
         box = f"a box in {self.units}" if self.units else "grid offsets and log sizes"
         return [

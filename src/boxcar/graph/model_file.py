@@ -23,10 +23,11 @@ _NOT_ONNX = [
     (rb"version https://git-lfs", "a Git LFS pointer, not the model. Run `git lfs pull`."),
     (
         rb"PK\x03\x04.{0,200}(data\.pkl|/data/|constants\.pkl)|\x80[\x02-\x05]",
-        f"a PyTorch checkpoint. {_EXPORT_IT}; for Ultralytics: yolo export model=FILE format=onnx",
+        "a PyTorch checkpoint that is truncated, very old, or not a local file. Copy it again, or "
+        "export it to ONNX.",
     ),
     (rb"PK\x03\x04|\x1f\x8b", "an archive. Unpack it, and pass the .onnx file inside."),
-    (rb'.{4}\0\0\0\0\{"', f"a safetensors file, which holds weights but no graph. {_EXPORT_IT}."),
+    (rb'.{4}\0\0\0\0\{"', "a safetensors file, with no graph. Pass its transformers folder."),
     (rb"....TFL3", f"a TensorFlow Lite model. {_EXPORT_IT}."),
     (rb"ftrt|ptrt|..\0\0\{\"", "a TensorRT engine. Pass the ONNX file that it was built from."),
     (rb"\s*<(!doctype|html)", "a web page, as a failed download leaves. Download the raw file."),

@@ -34,12 +34,12 @@ def test_recognised_and_right(family, backend, path):
     assert (found.family, found.batches) == (family.split()[0], family not in NO_BATCH_AXIS)
     assert found.tensorrt_obstacles == tiny.TENSORRT_OBSTACLES.get(family, [])
     labels, expected = {}, EXPECTED
-    if family == "scrfd":
+    if family in ("scrfd", "yunet"):
         labels, expected = {"labels": None}, [("0", *EXPECTED[0][1:])]
     root = built(path, backend=backend, **labels)
     detections = detect(root, encoded(scene()))
     assert task_of(detections).name == found.task
-    assert_finds_shapes(detections, expected)
+    (assert_finds if family == "yolo-landmarks" else assert_finds_shapes)(detections, expected)
 
 
 @pytest.mark.parametrize(

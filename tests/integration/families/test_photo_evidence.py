@@ -8,6 +8,8 @@ import pytest
 from PIL import Image
 
 import boxcar
+from boxcar.build.inspection import write_draft
+from boxcar.build.settings import BuildSettings
 from boxcar.families.analysis import analyse
 from boxcar.families.overrides import Overrides
 from boxcar.families.registry import FAMILIES
@@ -17,9 +19,9 @@ from boxcar.vision.images import as_rgb
 from tests.support import trained_cuts as cuts
 from tests.support.golden import ZOO
 from tests.support.in_process import error_line, inspected, run
-from tests.support.project import thorough
+from tests.support.project import replace_in, thorough
 
-TRAINED = {f"zoo/{name}": family for name, family in ZOO.items()}
+TRAINED = {f"zoo/{name}": family for name, family in ZOO.items() if "3_bins" not in name}
 TRAINED |= {"yolo11n": "ultralytics", "nano_v8": "ultralytics", "yolox_nano": "yolox"}
 
 TRAINED |= {"yolov8n_seg": "ultralytics-segment", "nano_obb": "ultralytics-obb"}
@@ -84,6 +86,27 @@ def test_a_model_of_other_objects_is_confirmed_by_samples(models, photos, monkey
     assert not inspected(models("nano_v8")).confirmed
     assert "--sample" in log.text
     assert inspected(models("nano_v8"), sample=photos).confirmed
+
+
+def test_wrong_priors_are_refused(models):
+    sides = (12, 24, 48, 96, 192, 384)  # three quarters of its own
+    with pytest.raises(boxcar.ModelError, match="its anchors are not those given"):
+        inspected(models("zoo/retinaface"), anchors=[(side, side) for side in sides], size=320)
+
+
+def test_anchors_that_no_photo_proves_are_not_served(models, monkeypatch):
+    blank = [np.full((300, 400, 3), level, np.uint8) for level in (90, 140)]
+    monkeypatch.setattr("boxcar.families.analysis.built_in_photos", lambda: blank)
+    with pytest.raises(boxcar.ModelError, match=r"relative to anchors.*--sample.*--anchors"):
+        inspected(models("zoo/retinaface"), size=320)
+
+
+def test_a_contract_with_the_wrong_origin_is_told_the_right_one(models, tmp_path):
+    model, contract = models("zoo/picodet_s_320"), tmp_path / "contract.yaml"
+    write_draft(model, BuildSettings(), contract)
+    replace_in(contract, "centre: 0.5", "centre: 0")
+    with pytest.raises(boxcar.ModelError, match=r"grid\.centre: 0\.5\. Correct the contract"):
+        inspected(model, contract=contract)
 
 
 def test_a_graph_with_nms_inside_is_shown_to_batch(models):

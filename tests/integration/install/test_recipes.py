@@ -16,7 +16,7 @@ from tests.support import tiny_models as tiny
 from tests.support.project import ROOT
 from tests.support.scenes import scene
 
-NAMES = ["person", "cat", "car"]
+NAMES = ["person", "truck", "car"]
 # What each must have printed by its end.
 RECIPES = {
     "from-training": "['person' 'car']",

@@ -100,7 +100,15 @@ def test_a_changed_contract_is_built_again(model):
 
 @pytest.mark.parametrize(
     "family",
-    ["distance-bins", "yolov5-undecoded planes", "ssd", "tensorflow", "class-first-rows"],
+    [
+        "distance-bins",
+        "yolov5-undecoded planes",
+        "ssd",
+        "prior-boxes",
+        "yolo-landmarks",
+        "tensorflow",
+        "class-first-rows",
+    ],
 )
 def test_the_draft_of_a_known_family_reads_it_alike(family, tmp_path):
     model = tiny.FAMILY_MODELS[family](tmp_path / "model.onnx")
@@ -132,6 +140,12 @@ def test_distances_in_pixels_and_yolox_offsets(tmp_path):
     ]:
         contract = written(model, text.replace("FORMAT", form))
         assert_finds(detect(built(model, contract=contract, labels=None), IMAGE), [("0", 0.9, box)])
+
+
+def test_a_contract_that_fails_verification_is_blamed(model, monkeypatch):
+    monkeypatch.setattr("boxcar.families.tail.Tail.in_pixels", lambda self, boxes: boxes)
+    with pytest.raises(boxcar.ModelError, match=r"own answers\. The contract is at fault"):
+        built(model, contract=written(model, CONTRACT))
 
 
 def test_keypoints(tmp_path):

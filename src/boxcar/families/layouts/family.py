@@ -137,7 +137,8 @@ class Anchored(LaidOut):
         )
 
     def unproven(self) -> str | None:
-        if self.export.overrides.anchors:
+        grids = [each.grid for each in self.layouts() if each.grid]
+        if len({grid.anchors[:1] for grid in grids}) == 1:  # given, or the only ones of this shape
             return None
         return "its boxes are relative to anchors, which the file does not hold"
 

@@ -10,6 +10,7 @@ from boxcar.families.columns import (
     coordinates_of,
     favour_one_class,
     follows,
+    point_columns,
 )
 from boxcar.families.export import Export, are_fractions
 from boxcar.families.layouts.decode import activated, table
@@ -24,7 +25,7 @@ from boxcar.families.layouts.layout import (
     Units,
 )
 
-_MIN_POINTS, _MIN_ROWS = 2, 8
+_MIN_POINTS = 2
 _MIN_TRAINED_SCORE = 0.9
 
 # How heads measure a point from its cell: the units, the scale, and where in the cell it starts.
@@ -67,14 +68,7 @@ def decoded_rows(export: Export, row: Field, units: Units) -> Layout | None:
 
 def decoded_points(export: Export, rest: Field, boxes: Array) -> Keypoints | None:
     """The points among these columns, which are the pairs that move with the box."""
-    values = table(export.outputs, rest)
-    if len(values) < _MIN_ROWS:
-        return None
-    starts = [
-        column
-        for column in range(rest.width - 1)
-        if follows(values[:, column], boxes[:, 0]) and follows(values[:, column + 1], boxes[:, 1])
-    ]
+    starts = point_columns(table(export.outputs, rest), boxes)
     if len(starts) < _MIN_POINTS or (step := starts[1] - starts[0]) not in (2, 3):
         return None
     stop = starts[0] + step * len(starts)

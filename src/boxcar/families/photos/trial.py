@@ -16,7 +16,7 @@ import numpy as np
 
 from boxcar.core.agreement import overlaps
 from boxcar.core.arrays import Array, Pixels
-from boxcar.families.columns import are_scores
+from boxcar.families.columns import are_scores, point_columns
 from boxcar.families.family import Family
 from boxcar.families.inputs import Inputs
 from boxcar.families.photos.built_in import fitted
@@ -149,10 +149,15 @@ def _fault_in(rows: Array) -> str | None:
 
 
 def _fault_in_classes(family: Family, outputs: Mapping[str, Array], rows: Array) -> str | None:
-    """Columns that are no scores are middling together, both on objects and on the background."""
+    """Finds a point's columns among the classes.
+
+    Decoded, they move with the box. Otherwise they are middling together, on objects and off them.
+    """
     scores = family.class_scores(outputs)
     if scores is None or len(scores) != len(rows):
         return None
+    if point_columns(scores, rows[:, :2] + rows[:, 2:4]):
+        return "two of its classes move with the box, so those columns are no scores"
     if are_scores(scores) or are_scores(scores[np.argsort(-rows[:, 4])[:_MAX_ROWS]]):
         return None
     return "several of its classes score about a half in most rows, so those columns are no scores"

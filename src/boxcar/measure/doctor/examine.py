@@ -46,7 +46,7 @@ class Finding:
 
 def examine(model: str | None, settings: BuildSettings) -> dict[str, Any]:
     """Makes the report, as plain values that are safe to publish."""
-    path = _resolved(model) if model else None
+    path = _resolved(model, settings) if model else None
     found = survey()
     facts = Facts.gather(found)
     findings = {backend: _availability(backend, facts, found) for backend in BACKENDS}
@@ -62,10 +62,10 @@ def examine(model: str | None, settings: BuildSettings) -> dict[str, Any]:
     return public
 
 
-def _resolved(model: str) -> Path:
+def _resolved(model: str, settings: BuildSettings) -> Path:
     with needs_extra("server"):
         from boxcar.build.sources import resolve_model
-    return resolve_model(model).absolute()
+    return resolve_model(model, settings.exporter_python).absolute()
 
 
 def _availability(backend: Backend, facts: Facts, found: Survey) -> Finding:

@@ -1,0 +1,1 @@
+"""Exporting a training checkpoint as ONNX, with the user's own framework."""
