@@ -1,7 +1,11 @@
-"""Triton's entry for the last step: filter, suppress and label one image's candidates."""
+"""Triton's entry for the last step: filter, suppress and label one image's candidates.
+
+In a pipeline, it then has the second stages look at the objects.
+"""
 
 from __future__ import annotations  # Triton adds its classes to pb_utils only after this import
 
+import json
 import sys
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,6 +25,7 @@ from boxcar.core.contract import (
     CANDIDATES,
     DETECTOR_TIMES,
     GEOMETRY,
+    IMAGE,
     PREPROCESS_TIMES,
     PROTOTYPES,
     TIMING,
@@ -28,6 +33,7 @@ from boxcar.core.contract import (
 )
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
+from boxcar.core.second_stage import LOOK_AT_PARAMETER
 from boxcar.core.timing import Timing
 from boxcar.steps.metrics import StepMetrics
 from boxcar.steps.postprocess import CROWD, Postprocessor, passing_count
@@ -50,6 +56,12 @@ class TritonPythonModel:
         self._candidate_limit = manifest.candidate_limit
         self._prototype_strides = manifest.prototype_strides
         self._crowds = ThreadPoolExecutor(1)
+        self._pipeline = None
+        if manifest.then:
+            from boxcar.steps.pipeline_step import PipelineStep
+
+            version = int(args["model_version"])
+            self._pipeline = PipelineStep(served_name(args), version, manifest, self._metrics)
 
     def execute(
         self, requests: list[pb_utils.InferenceRequest]
@@ -62,9 +74,14 @@ class TritonPythonModel:
         candidates = self._candidates(request)
         first, second = times(request, PREPROCESS_TIMES), times(request, DETECTOR_TIMES)
         wants_timing = f'"{WANTS_TIMING_PARAMETER}":' in request.parameters()
+        if pipeline := self._pipeline:
+            payload = tensor(request, IMAGE)[0]
+            look_at = str(json.loads(request.parameters() or "{}").get(LOOK_AT_PARAMETER, ""))
 
         def finish(candidates: Candidates) -> Outputs:
             found = self._postprocess(candidates, geometry, options)
+            if pipeline:
+                found = pipeline(found, payload, look_at, options.masks)
             self._metrics.count_detections(found["labels"], found["scores"].tolist())
             if first:
                 timing = Timing.of(first, second, began, time.monotonic())
@@ -76,10 +93,11 @@ class TritonPythonModel:
         passing = passing_count(candidates.rows, options)
         if passing == self._candidate_limit:
             self._metrics.count_cut()
-        if passing < CROWD:
+        if passing < CROWD and not pipeline:
             return finish(candidates)
         # A copy, because the request's own memory is freed when `execute` returns.
-        return self._crowds.submit(finish, deepcopy(candidates))
+        work = partial(finish, deepcopy(candidates))
+        return pipeline.start(work) if pipeline else self._crowds.submit(work)
 
     def _candidates(self, request: pb_utils.InferenceRequest) -> Candidates:
         rows, strides = tensor(request, CANDIDATES)[0], self._prototype_strides
@@ -87,4 +105,6 @@ class TritonPythonModel:
 
     def finalize(self) -> None:
         self._crowds.shutdown()
+        if self._pipeline:
+            self._pipeline.close()
         self._metrics.close()

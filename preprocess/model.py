@@ -12,6 +12,7 @@ import triton_python_backend_utils as pb_utils
 sys.path.insert(0, str(Path(__file__).parent))
 
 from boxcar.core.contract import IMAGE
+from boxcar.core.geometry import Region
 from boxcar.core.manifest import Manifest
 from boxcar.steps.first_step import FirstStep
 from boxcar.steps.requests import (
@@ -36,9 +37,9 @@ class TritonPythonModel:
     ) -> list[pb_utils.InferenceResponse | None]:
         return [respond(each, partial(self._step, partial(self._image, each))) for each in requests]
 
-    def _image(self, request: pb_utils.InferenceRequest) -> tuple[bytes, float]:
-        self._options.of(request)  # a bad option is refused before the image costs anything
-        return tensor(request, IMAGE)[0], arrival_of(request)
+    def _image(self, request: pb_utils.InferenceRequest) -> tuple[bytes, Region, float]:
+        options = self._options.of(request)  # a bad one is refused before the image costs anything
+        return tensor(request, IMAGE)[0], options.region, arrival_of(request)
 
     def finalize(self) -> None:
         self._step.close()

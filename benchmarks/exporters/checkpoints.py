@@ -90,6 +90,11 @@ def transformers_case(prefix: str, folder: Path, images: list[Path], _: Path) ->
         model = getattr(hf, f"{prefix}ForObjectDetection")(config)
         heads = getattr(model, "class_embed", None) or [model.class_labels_classifier]
         spread_scores(model, heads, images, 800, -5)
+        # Scores depend on the input's shape, so the best few are raised on a real one.
+        sample = getattr(hf, f"{prefix}ImageProcessorPil")()(
+            Image.open(images[0]), return_tensors="pt"
+        )
+        heads[-1].bias.data -= model.eval()(**sample).logits.detach().quantile(0.98)
     model.save_pretrained(path := folder / "checkpoint-100")
     getattr(hf, f"{prefix}ImageProcessorPil")().save_pretrained(path)
     processor = getattr(hf, f"{prefix}ImageProcessorPil").from_pretrained(path)

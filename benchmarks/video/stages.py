@@ -25,7 +25,7 @@ from benchmarks.fixtures.cameras import Redis
 from benchmarks.fixtures.harness import Served, spread
 from benchmarks.fixtures.recordings import change, statuses, streaming
 from benchmarks.fixtures.traffic import wait_for
-from boxcar.client.asynchronous import Description
+from boxcar.client.description import Description
 from boxcar.streams.detector_access import Answer
 from boxcar.streams.event_store.retention import Retention
 from boxcar.streams.event_store.store import EventStore
@@ -113,13 +113,14 @@ async def follow_memory(
     reporter = Reporter(
         Stream.of(given, Source.of_network), Outputs(publisher, snapshots, collected)
     )
-    thresholds = reporter.pipeline.thresholds(description)
-    assert thresholds is not None
+    asking = reporter.pipeline.asking(description)
+    assert asking.thresholds is not None
     for number in range(frames):
         lap, index = divmod(number, len(seen))
         found = seen[index][: 0 if lap % 3 == 0 else None]  # so that tracks end and begin
-        result = Result(Answer(found, "detect", 1), description, thresholds)
-        reporter.report(Taken(frame, number, time.time(), number / _FPS), result, still=False)
+        result = Result(Answer(found, "detect", 1), description, asking)
+        with reporter.reporting(Taken(frame, number, time.time(), number / _FPS), result, False):
+            pass
         await asyncio.sleep(0)
         if (number + 1) % (frames // _PARTS) == 0:
             await asyncio.gather(snapshots.close(), collected.close())

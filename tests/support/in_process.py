@@ -10,6 +10,7 @@ import triton_python_backend_utils as pb_utils
 import boxcar
 from boxcar.build.inspection import inspect_model
 from boxcar.build.settings import BuildSettings
+from boxcar.core.contract import OWN_TENSORS
 from boxcar.core.detections import detections_from
 from boxcar.repository.store import Repository
 
@@ -31,7 +32,7 @@ def load_step(root, model, version=1):
 def request(parameters=None, **tensors):
     inputs = [pb_utils.Tensor(name, values) for name, values in tensors.items()]
     return pb_utils.InferenceRequest(
-        model_name="", inputs=inputs, requested_output_names=[], parameters=parameters
+        model_name="", inputs=inputs, requested_output_names=[*OWN_TENSORS], parameters=parameters
     )
 
 

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from boxcar.client.asynchronous import Description
+from boxcar.client.description import Description
 from boxcar.core.detections import Detections
 from boxcar.core.geometry import Resize
 from boxcar.core.options import Options

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -15,11 +16,12 @@ from boxcar.core.geometry import Resize
 from boxcar.core.image_files import find_images
 from boxcar.core.manifest import Limits
 from boxcar.vision.decode import decode
+from boxcar.vision.picture import Picture
 from boxcar.vision.resize import fit
 
 log = logging.getLogger(__name__)
 
-MIN_IMAGES, _MAX_IMAGES = 16, 128
+MIN_IMAGES, MAX_IMAGES = 16, 128
 
 
 @dataclass(frozen=True)
@@ -33,19 +35,20 @@ class Calibration:
         if not path.is_dir():
             raise UsageError(f"--calibration {folder} is not a folder. Pass one of typical images.")
         files = find_images(path)
-        sample = filter(Path.is_file, files[:: math.ceil(len(files) / _MAX_IMAGES)])
+        sample = filter(Path.is_file, files[:: math.ceil(len(files) / MAX_IMAGES)])
         by_content = {hashlib.sha256(file.read_bytes()).hexdigest(): file for file in sample}
         _require_enough(len(by_content))
         return cls(dict(sorted(by_content.items())))
 
-    def inputs(self, resize: Resize) -> list[Array]:
-        images = []
+    def pictures(self, resize: Resize | None = None) -> Iterator[Picture]:
         for file in self.files.values():
             try:
-                picture = decode(file.read_bytes(), Limits(), resize, stretch=True)
-                images.append(fit(picture, resize)[0][None])
+                yield decode(file.read_bytes(), Limits(), resize, stretch=True)
             except RequestError as error:
                 log.warning("Leaving out %s: %s", file, error)
+
+    def inputs(self, resize: Resize) -> list[Array]:
+        images = [fit(picture, resize)[0][None] for picture in self.pictures(resize)]
         _require_enough(len(images))
         return images
 

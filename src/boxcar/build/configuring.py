@@ -41,9 +41,9 @@ def configure(
             raise UsageError(f"{name} has these settings already, so there is nothing to stage.")
         log.info("%s has these settings already.", name)
         return live
-    source = repository.graph(name, live)
-    if not source.is_file() or old.graph_sha256 != sha256_of(source):
-        raise ModelError(f"{source} is missing or damaged. Run `boxcar build` again.")
+    source, graphs = repository.graph(name, live), repository.stage_graphs(name, live)
+    if damaged := repository.damaged_graph(name, live):
+        raise ModelError(f"{damaged} is missing or damaged. Run `boxcar build` again.")
     if old.device == "gpu" and old.batching.max_batch == 1 < new.batching.max_batch:
         raise UsageError(
             f"The graph of {name} was built for one image at a time. To batch, run `boxcar build` "
@@ -58,6 +58,6 @@ def configure(
             (source := Path(scratch, GRAPH_FILE)).write_bytes(serialised(model))
         record = replace(entry, settings=flags, comparisons=[], live=[])
         new = replace(new, fingerprint=fingerprint, graph_sha256=sha256_of(source))
-        version = repository.add(new, source, record, stage)
+        version = repository.add(new, source, record, stage, graphs)
     log.info("Changed from version %d: %s.", live, changes)
     return version

@@ -12,14 +12,18 @@ from boxcar.build.labels import Labels, labels_for
 from boxcar.build.recipe_search import Tried, best_by_ap
 from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
+from boxcar.core.contract import BOXES_TASK
 from boxcar.families.analysis import Analysis, analyse
 from boxcar.families.family import Family, Open
 from boxcar.families.layouts.family import LaidOut
 from boxcar.families.overrides import Overrides
+from boxcar.families.second_stages.analysis import analyse_as
+from boxcar.families.second_stages.kind import Kind
 
 log = logging.getLogger(__name__)
 
 _PROVING_AP = 10
+_KEYS = "give its entry the keys size, resize, channel_order, mean and std."
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,11 @@ class Examination:
 
     def warn(self) -> None:
         verdict, overrides = self.analysis.verdict, self.analysis.family.export.overrides
+        listed = "; ".join(f"the {what}, {value}" for what, value in self.assumptions().items())
+        if isinstance(self.analysis.family, Kind):
+            if listed:
+                log.warning("It had to assume %s. If it was trained otherwise, %s", listed, _KEYS)
+            return
         if verdict.instead_of:
             log.warning(
                 "The photos contradict %s. They bear out %s, so that is taken.",
@@ -84,14 +93,22 @@ class Examination:
             fixes = [f"--{what}" for what in ("size", "anchors") if what in assumed]
             if len(fixes) < len(assumed):
                 fixes.append("--sample DIR --annotations FILE to choose by AP")
-            listed = "; ".join(f"the {what}, {value}" for what, value in assumed.items())
             log.warning("It had to assume %s. If in doubt, pass %s.", listed, ", and ".join(fixes))
 
 
 def examine(
-    path: Path, model: ir.Model, settings: BuildSettings, overrides: Overrides, samples: Samples
+    path: Path,
+    model: ir.Model,
+    settings: BuildSettings,
+    overrides: Overrides,
+    samples: Samples,
+    task: str = BOXES_TASK,
 ) -> Examination:
-    analysis = analyse(path, model, overrides, list(samples.photos.values()))
+    """`task` is as a pipeline's file names it."""
+    if task == BOXES_TASK:
+        analysis = analyse(path, model, overrides, list(samples.photos.values()))
+    else:
+        analysis = analyse_as(task, path, model, overrides)
     labels = labels_for(analysis.family, settings.labels)
     if samples.dataset is None:
         return Examination(analysis, labels, [])

@@ -21,6 +21,7 @@ from boxcar.build.settings import BuildSettings
 from boxcar.build.sources import resolve_model
 from boxcar.compiler.rewrite import Rewritten, rewrite
 from boxcar.compiler.verify import verified_rewrite
+from boxcar.core.contract import BOXES_TASK
 from boxcar.core.errors import FileError, UsageError
 from boxcar.core.files import write_atomically
 from boxcar.core.geometry import Resize
@@ -29,6 +30,7 @@ from boxcar.families.analysis import Analysis, about
 from boxcar.families.family import Open
 from boxcar.families.inputs import dims_text
 from boxcar.families.photos.built_in import photo_files
+from boxcar.families.second_stages.kind import Kind
 from boxcar.graph.model_file import load_model
 from boxcar.vision.bitmap import swap_red_and_blue
 from boxcar.vision.decode import decode
@@ -49,6 +51,7 @@ class Inspection:
     resize: str
     rectangular: bool
     batches: bool
+    columns: int
     classes: int | None
     labels: tuple[str, ...]
     labels_from: str
@@ -61,13 +64,20 @@ class Inspection:
 
 
 def inspect_model(
-    model: str | PathLike[str] | None, settings: BuildSettings, drawing: Path | None = None
+    model: str | PathLike[str] | None,
+    settings: BuildSettings,
+    drawing: Path | None = None,
+    task: str = BOXES_TASK,
+    output: str | None = None,
 ) -> Inspection:
-    """Examines a model. With `drawing`, it also writes the first sample there, with its boxes."""
+    """Examines a model. With `drawing`, it also writes the first sample there, with its boxes.
+
+    `task` and `output` are a second stage's.
+    """
     overrides, samples = overrides_of(settings, "cpu"), Samples.of(settings)
     path = resolve_model(model, settings.exporter_python)
     with about(path):
-        examination = examine(path, load_model(path), settings, overrides, samples)
+        examination = examine(path, load_model(path, output), settings, overrides, samples, task)
         analysis, labels = examination.analysis, examination.labels
         rewritten = verified_rewrite(analysis)
     examination.warn()
@@ -86,6 +96,7 @@ def inspect_model(
         resize=rewritten.resize.mode,
         rectangular=rewritten.resize.rectangular,
         batches=rewritten.batches,
+        columns=rewritten.columns,
         classes=len(labels.names) if named else analysis.family.classes(),
         labels=labels.names if named else (),
         labels_from=labels.source,
@@ -141,7 +152,7 @@ def _changes(analysis: Analysis, rewritten: Rewritten) -> list[str]:
     return [
         f"it takes UINT8 RGB pixels, and makes {analysis.recipe.input_text()} of them itself",
         *(f"it computes {port.name} itself" for port in analysis.inputs.others),
-        f"it gives {candidates}, {nms}",
+        *([] if isinstance(analysis.family, Kind) else [f"it gives {candidates}, {nms}"]),
         batch,
         _shape_text(rewritten.resize),
     ]

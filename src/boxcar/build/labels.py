@@ -1,6 +1,7 @@
 """Which names a detector's classes get."""
 
 import re
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,9 @@ from typing import NamedTuple
 from boxcar.build.coco import COCO_80, COCO_91
 from boxcar.build.label_file import Names, names_from, read_label_file
 from boxcar.core.errors import ModelError
+from boxcar.core.text_file import read_text
 from boxcar.families.family import Family
+from boxcar.families.second_stages.kind import Kind
 
 NO_SOURCE = "class ids"
 _BACKGROUND = "N/A"
@@ -21,9 +24,13 @@ class Labels(NamedTuple):
     source: str
 
 
-def labels_for(family: Family, given: str | PathLike[str] | None) -> Labels:
+def labels_for(family: Family, given: str | PathLike[str] | tuple[str, ...] | None) -> Labels:
     classes, export = family.classes(), family.export
-    if given is not None:
+    if isinstance(family, Kind) and (own := family.names(lambda: _lines_in(given))):
+        return Labels(own, "the model" if given is None else "its labels")
+    if isinstance(given, tuple):
+        names, source = names_from(list(given)), "the list of labels"
+    elif given is not None:
         if str(given).lower() == "coco" and not Path(given).is_file():
             sparse = classes == 91 or (classes is None and family.first_class)
             names, source = dict(enumerate(COCO_91 if sparse else COCO_80)), "COCO"
@@ -35,14 +42,28 @@ def labels_for(family: Family, given: str | PathLike[str] | None) -> Labels:
         names, source = dict(enumerate(map(str.strip, listed.splitlines()))), "the model's metadata"
     elif export.config.get("id2label"):
         names, source = names_from(export.config), "config.json"
+    elif export.config.get("label_names"):  # as timm writes them
+        names, source = names_from(export.config["label_names"]), "config.json"
     else:
-        return Labels(tuple(map(str, range(classes or _IDS_WHERE_UNCOUNTED))), NO_SOURCE)
+        return Labels(ids_as_names(classes), NO_SOURCE)
 
     if classes is None and given is not None and (stored := export.literal("names")):
         classes = len(stored)
     if family.first_class:
         names = _with_background(names, source, classes)
     return Labels(_one_a_class(names, source, family, classes), source)
+
+
+def ids_as_names(classes: int | None) -> tuple[str, ...]:
+    return tuple(map(str, range(classes or _IDS_WHERE_UNCOUNTED)))
+
+
+def _lines_in(given: str | PathLike[str] | tuple[str, ...] | None) -> Sequence[str] | None:
+    """The names just as they are listed. A reader's may be digits, signs and a space."""
+    if given is None or isinstance(given, tuple):
+        return given
+    lines = read_text(Path(given).expanduser()).split("\n")
+    return [line.strip() or line[:1] for line in lines if line]
 
 
 def _with_background(names: Names, source: str, classes: int | None) -> Names:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from boxcar.backends.registry import BACKEND_NAMES
-from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, DEFAULT_NAME, STEPS
+from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, DEFAULT_NAME, is_step
 from boxcar.core.errors import UsageError, quoted
 from boxcar.core.geometry import ResizeMode
 from boxcar.core.manifest import Batching, Device, Limits, Precision
@@ -23,7 +23,7 @@ def _checked_name(name: str) -> str:
         raise UsageError(
             f"The name {quoted(name)} cannot stand in a URL. Use letters, digits, '.', '_' and '-'."
         )
-    if name in (BLANK, BLANK_ENSEMBLE) or name.endswith(tuple(f"_{step}" for step in STEPS)):
+    if name in (BLANK, BLANK_ENSEMBLE) or is_step(name):
         raise UsageError(f"The name {name} is one that boxcar gives its own models. Pick another.")
     return name
 
@@ -52,6 +52,8 @@ class OptionSettings(Settings):
     class_confidence: Text | None = setting("Thresholds for single classes.", "A=0.5,B=0.3")
     agnostic_nms: bool | None = setting("Suppress across classes.")
     masks: bool | None = setting("Whether a segmentation model makes masks.", has_negative=True)
+    region: Text | None = setting("Detect only in this part, in fractions.", "X1,Y1,X2,Y2")
+    min_size: Text | None = setting("Drop boxes whose shorter side has fewer pixels.", "N")
 
 
 class ServingSettings(OptionSettings):
@@ -91,7 +93,9 @@ class ReadingSettings(Settings):
         "The input size, where the graph leaves it open.", "N|WxH"
     )
     square: bool = setting("Always pad to the full input size.", default=False)
-    labels: Text | None = setting("Class names: a text, JSON or YAML file, or 'coco'.", "FILE")
+    labels: tuple[str, ...] | Text | None = setting(
+        "Class names: a text, JSON or YAML file, or 'coco'.", "FILE", union_mode="left_to_right"
+    )
     family: str | None = setting("How to read the outputs, where boxcar cannot tell.", "NAME")
     resize: Annotated[ResizeMode, ANY_CASE] | None = setting("How an image is fitted to the input.")
     channel_order: Annotated[Literal["rgb", "bgr"], ANY_CASE] | None = setting(

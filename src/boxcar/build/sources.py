@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from huggingface_hub import errors as hub_errors
 from safetensors.numpy import load_file
 
+from boxcar.build.api import is_pipeline
 from boxcar.build.checkpoints.exporters import exporter_for
 from boxcar.build.checkpoints.exporting import exported
 from boxcar.build.detr_graph import WRITER_VERSION, detr_graph
@@ -40,6 +41,8 @@ def resolve_model(model: str | PathLike[str] | None, python: str | None = None) 
         return _default_model()
     if isinstance(model, str) and model.startswith("hf:"):
         return _from_hub(model)
+    if is_pipeline(model):
+        raise UsageError(f"{model} is a pipeline, and one model is needed here. Name its file.")
     path = Path(model).expanduser()
     if path.is_dir():
         found = sorted(str(file.relative_to(path)) for file in path.glob("*.onnx"))

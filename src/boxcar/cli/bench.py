@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from boxcar.build.api import is_pipeline, settings_for
 from boxcar.build.settings import BuildSettings, OptionSettings, ReadingSettings
 from boxcar.cli.flags import Command, json_flag, positive, settings_flags
 from boxcar.cli.output import log, print_json, print_table, printable, start_logging
@@ -115,7 +116,7 @@ def _plan(settings: BuildSettings, flags: dict[str, Any]) -> BenchPlan:
         raise UsageError(f"{output} holds a report already. Pass another --output.")
     limits = {key: take(key) for key in ("seconds", "rounds", "max_p95_ms")}
     cooling = Cooling(take("cool_celsius"), take("cool_memory"), take("cool_timeout"))
-    fixed, name = settings.given(), settings.name
+    fixed, name = settings.given(), settings_for(model, settings).name
     if (gpu := take("gpu")) is not None:
         fixed["gpu"] = gpu
     matrix = Matrix.of(axes, with_int8="calibration" in fixed)
@@ -129,7 +130,7 @@ def _plan(settings: BuildSettings, flags: dict[str, Any]) -> BenchPlan:
             client._describe()
     elif grpc_url:
         raise UsageError("--grpc-url goes with --url.")
-    else:
+    elif not is_pipeline(model):
         _check_model(model, settings)
     return BenchPlan(
         model=model,

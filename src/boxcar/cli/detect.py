@@ -30,6 +30,7 @@ from boxcar.cli.flags import (
 )
 from boxcar.cli.output import file_progress, log, print_table, printable, start_logging
 from boxcar.cli.tracking_flags import stream_from, tracking_flags
+from boxcar.core.attributes import texts_in
 from boxcar.core.errors import UsageError, needs_extra
 from boxcar.core.image_files import STDIN, Listing, find_files, listed_paths
 from boxcar.core.options import folded
@@ -217,7 +218,10 @@ def _print_record(record: Record) -> None:
 
 
 def _named(found: dict[str, Any]) -> str:
-    return f"{found['label']} #{found['track_id']}" if "track_id" in found else str(found["label"])
+    track = [f"#{found['track_id']}"] if "track_id" in found else []
+    inside = [f"in object {found['parent'] + 1}"] if "parent" in found else []
+    said = [f"({', '.join(texts)})"] if (texts := texts_in(found)) else []
+    return " ".join([found["label"], *track, *inside, *said])
 
 
 def _print_events(file: str, time: float, events: list[dict[str, Any]]) -> None:

@@ -1,14 +1,23 @@
 """`boxcar inspect`."""
 
+from __future__ import annotations
+
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
+from boxcar.build.api import is_pipeline
 from boxcar.build.settings import BuildSettings
 from boxcar.cli.flags import json_flag, model_argument, output_path, reading_flags
 from boxcar.cli.output import print_json, print_table, start_logging
 from boxcar.core.errors import UsageError, needs_extra
+from boxcar.core.second_stage import Gives
+
+if TYPE_CHECKING:
+    from boxcar.build.inspection import Inspection
+    from boxcar.build.pipelines.inspection import StageInspection
 
 _SHOWN_LABELS = 5
 
@@ -32,10 +41,11 @@ def inspect_command(
     as_json: bool,
     settings: BuildSettings,
 ) -> None:
-    """Say what boxcar takes an ONNX file to be, and why."""
+    """Say what boxcar takes a model or a pipeline to be, and why."""
     start_logging()
     with needs_extra("build"):
         from boxcar.build.inspection import inspect_model, write_draft
+        from boxcar.build.pipelines.inspection import inspect_pipeline
     if write_contract:
         if draw or settings.family or settings.contract:
             raise UsageError("--write-contract goes without --draw, --family and --contract.")
@@ -45,20 +55,41 @@ def inspect_command(
         else:
             click.echo(f"Wrote a draft to {write_contract}. Check it, and pass it as --contract.")
         return
-    found = inspect_model(model, settings, draw)
+    if is_pipeline(model):
+        found, stages = inspect_pipeline(Path(str(model)).expanduser(), settings, draw)
+    else:
+        found, stages = inspect_model(model, settings, draw), []
     if as_json:
-        print_json(asdict(found))
+        print_json(asdict(found) | ({"then": list(map(asdict, stages))} if stages else {}))
         return
+    _print_model(found, {})
+    for each in stages:
+        click.echo()
+        _print_model(each.model, _stage_sections(each), each.stage.gives)
 
+
+def _stage_sections(inspected: StageInspection) -> dict[str, list[str]]:
+    stage = inspected.stage
+    classes = ", ".join(inspected.looks_at) or "every object"
+    looks_at = f"{classes} from {stage.parent or 'the first model'}"
+    crops = (
+        f"its {stage.crop}, with a margin of {stage.margin:g}, up to {stage.max_crops} a request"
+    )
+    least = [f"only objects of {stage.min_size:g} pixels or more"] * bool(stage.min_size)
+    return {"then": [f"{stage.key}: {stage.task}"], "for": [looks_at, *least], "crop": [crops]}
+
+
+def _print_model(found: Inspection, first: dict[str, list[str]], gives: Gives = "objects") -> None:
     names = ", ".join(found.labels[:_SHOWN_LABELS]) + ", ..." * (len(found.labels) > _SHOWN_LABELS)
     named = f"from {found.labels_from}: {names}" if names else "unnamed; pass --labels"
-    sections = {
+    sections = first | {
         "file": [found.file],
-        "family": [found.family],
-        "task": [found.task],
+        "family": [found.family] * (gives == "objects"),
+        "task": [found.task] * (gives == "objects"),
         "because": found.evidence,
         "input": [found.input, f"{found.resize} to {found.width}x{found.height}"],
-        "classes": [f"{found.classes or 'an unknown number'}, {named}"],
+        "assumed": [f"the {what}, {value}" for what, value in found.assumed.items() if first],
+        "classes": [f"{found.classes or 'an unknown number'}, {named}"] * (gives != "vector"),
         "once built": found.changes,
         "TensorRT": [f"stopped by {each}" for each in found.tensorrt_obstacles]
         or ["every operator is supported"],

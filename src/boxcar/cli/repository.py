@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from boxcar.build.api import DEFAULT_REPOSITORY, build
+from boxcar.build.api import DEFAULT_REPOSITORY, build, settings_for
 from boxcar.build.settings import BuildSettings, ServingSettings
 from boxcar.cli.flags import json_flag, model_argument, option_with_variable, settings_flags
 from boxcar.cli.output import print_json, start_logging
@@ -54,7 +54,7 @@ def build_command(
     """
     start_logging()
     build(model, repository, stage=stage, **settings.given())
-    store, name = opened(repository), settings.name
+    store, name = opened(repository), settings_for(model, settings).name
     version = store.staged(name) if stage else store.require(name)
     waiting.until_served(store, name, version, stage)
     _report(store, name, version, as_json)

@@ -3,82 +3,38 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import math
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from tenacity import AsyncRetrying, retry_if_exception, wait_random_exponential
 
 from boxcar.client.address import Address
+from boxcar.client.description import Description
 from boxcar.client.transport import Connection, Transport
 from boxcar.core.arrays import ChannelOrder
 from boxcar.core.contract import (
-    BUILD_ID,
     DEFAULT_NAME,
     DEFAULT_URL,
-    DESCRIPTION,
-    PRECISION,
-    RUNS_ON,
 )
 from boxcar.core.detections import Detections
 from boxcar.core.errors import (
     BoxcarError,
     OverloadedError,
-    RequestError,
     ServerError,
     UnavailableError,
     UsageError,
 )
-from boxcar.core.geometry import Resize
-from boxcar.core.options import OptionReader, Options, as_parameters
+from boxcar.core.options import as_parameters
 
 T = TypeVar("T")
 
 DEFAULT_CONCURRENCY = 16
 _PAUSES = wait_random_exponential(multiplier=0.05, min=0.025, max=2)
 _FIRST_CONTACT_SECONDS = 1.0  # a server that never answered is more likely a wrong URL
-
-
-@dataclass(frozen=True)
-class Description:
-    """What a served detector says of itself."""
-
-    family: str
-    defaults: dict[str, Any]
-    max_image_bytes: int
-    labels: list[str]
-    version: int
-    build: str | None
-    """A hash that differs between builds with different answers. Only `boxcar serve` gives it."""
-    precision: str | None
-    runs_on: str | None
-    """The library and the device. Only `boxcar serve` gives this and `precision`."""
-    task: str
-    resize: Resize
-    at_once: int
-    """How many images its instances take together, with one full batch each."""
-
-    @classmethod
-    def of_config(cls, config: Mapping[str, Any]) -> Description:
-        parameters = config["parameters"]
-        stored = json.loads(parameters[DESCRIPTION]["string_value"])
-        stored["version"] = int(config["version_policy"]["specific"]["versions"][0])
-        for name, key in {"build": BUILD_ID, "precision": PRECISION, "runs_on": RUNS_ON}.items():
-            stored[name] = parameters.get(key, {}).get("string_value")
-        stored["resize"] = Resize(**stored["resize"])
-        return cls(**{name: stored[name] for name in cls.__annotations__})
-
-    def options_for(self, given: Mapping[str, Any]) -> Options:
-        """What a request with these options gets. Raises `UsageError` for a bad one."""
-        try:
-            return OptionReader(self.labels).read(as_parameters(given), Options.of(self.defaults))
-        except RequestError as error:
-            raise UsageError(str(error)) from error
 
 
 class AsyncClient:
@@ -194,8 +150,8 @@ class AsyncClient:
             return Description.of_config(config)
         except (LookupError, TypeError, ValueError) as error:
             raise ServerError(
-                f"{self._model} is not a detector of this boxcar. Check its name, or run "
-                "`boxcar upgrade` on its repository."
+                f"{self._model} is not a detector of this boxcar, and lacks a detector's tensors. "
+                "Check its name, or run `boxcar upgrade` on its repository."
             ) from error
 
     async def _retrying(self, call: Callable[[Transport], Awaitable[T]]) -> T:

@@ -9,10 +9,11 @@ from boxcar.client import control
 from boxcar.client.address import Address
 from boxcar.core.contract import IMAGE
 from boxcar.core.errors import RequestError
+from boxcar.core.second_stage import LOOK_AT_PARAMETER, TEST_CROPS
 
 
 def send_canary(address: Address, model: str, timeout: float) -> None:
-    """Raises unless an image goes through all three steps."""
+    """Raises unless an image goes through all three steps, and a pipeline's other models."""
     try:
         _infer(address, model, _picture(640, 480), timeout)
     except RequestError:
@@ -21,7 +22,8 @@ def send_canary(address: Address, model: str, timeout: float) -> None:
 
 
 def _infer(address: Address, model: str, image: str, timeout: float) -> None:
-    body = {"inputs": [{"name": IMAGE, "datatype": "BYTES", "shape": [1], "data": [image]}]}
+    tensor = {"name": IMAGE, "datatype": "BYTES", "shape": [1], "data": [image]}
+    body = {"inputs": [tensor], "parameters": {LOOK_AT_PARAMETER: TEST_CROPS}}
     control.call(address, f"/v2/models/{model}/infer", body, timeout)
 
 

@@ -18,11 +18,14 @@ class ServedDetector:
         """A hash that differs between detectors which would give different answers."""
         described = asdict(self.description)
         # These follow from `build` and the family.
-        for key in ("precision", "runs_on", "task", "resize", "at_once"):
+        for key in ("precision", "runs_on", "task", "resize", "at_once", "outputs"):
             del described[key]
         # Journals hold this hash, so an option that has its default must not change it.
-        if described["defaults"].get("masks"):
-            del described["defaults"]["masks"]
+        for key, usual in {"masks": True, "region": [], "min_size": 0}.items():
+            if described["defaults"].get(key) == usual:
+                del described["defaults"][key]
+        if not described["then"]:
+            del described["then"]
         if self.description.build:  # the same build may come back under another number
             del described["version"]
         return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
@@ -33,7 +36,7 @@ class ServedDetector:
 
     def has_switched(self) -> bool:
         """Whether an answer so far came from another version. It costs no request."""
-        return not self._client._versions_seen() <= {self.description.version}
+        return len(self._client._versions_seen() | {self.description.version} - {0}) > 1
 
     def was_replaced(self) -> bool:
         """Like `has_switched`, but asks the server too: another build may have the same number."""

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from boxcar.client import control
 from boxcar.client.address import Address
+from boxcar.core.contract import STAGE_MARK
 from boxcar.core.errors import ServerError
 
 # A general parser of Prometheus's format takes ten times as long.
@@ -48,7 +49,7 @@ class Totals:
 
 
 def totals_by_version(address: Address, model: str | None = None) -> dict[tuple[str, str], Totals]:
-    path = f"/v2/models/{quote(model, safe='')}/stats" if model else "/v2/models/stats"
+    path = f"/v2/models/{quote(model, STAGE_MARK)}/stats" if model else "/v2/models/stats"
     try:
         return {
             (entry["name"], entry["version"]): _totals(entry)

@@ -9,10 +9,19 @@ from urllib.parse import quote
 
 from boxcar.client import control
 from boxcar.client.address import Address
-from boxcar.client.asynchronous import Description
 from boxcar.client.canary import send_canary
+from boxcar.client.description import Description
 from boxcar.client.statistics import totals_by_version
-from boxcar.core.contract import PRECISION, RUNS_ON, STATUS_PATH, step_name, without_staged
+from boxcar.core.contract import (
+    BLANK,
+    BLANK_ENSEMBLE,
+    PRECISION,
+    RUNS_ON,
+    STATUS_PATH,
+    is_step,
+    step_name,
+    without_staged,
+)
 from boxcar.core.errors import BoxcarError, OverloadedError, UnavailableError
 
 State = Literal["loading", "serving", "failed"]
@@ -80,15 +89,17 @@ def with_engine(address: Address, model: ModelStatus) -> ModelStatus:
 
 
 def described_detectors(address: Address) -> dict[str, Description]:
+    """The detectors, and users' own models that have a detector's tensors."""
     described = {}
-    for name in dict.fromkeys(model.name for model in server_status(address) if model.is_detector):
+    names = {model.name for model in server_status(address)} - {BLANK, BLANK_ENSEMBLE}
+    for name in sorted(each for each in names if not (is_step(each) or each.startswith("_"))):
         try:
             config = control.call(address, f"/v2/models/{quote(name, safe='')}/config")
             described[name] = Description.of_config(config)
         except UnavailableError:
             raise
         except (BoxcarError, LookupError, TypeError, ValueError):
-            continue  # it was unloaded just now, or only has a detector's name
+            continue  # it was unloaded just now, or is another kind of model
     return described
 
 

@@ -6,7 +6,6 @@ import asyncio
 import os
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
 from concurrent.futures import Future
 from functools import partial
@@ -15,14 +14,15 @@ from typing import Any, TypeVar
 from boxcar.client.asynchronous import (
     DEFAULT_CONCURRENCY,
     AsyncClient,
-    Description,
     check_many,
     owned,
 )
+from boxcar.client.description import Description
 from boxcar.core.arrays import ChannelOrder
 from boxcar.core.contract import DEFAULT_NAME, DEFAULT_URL
 from boxcar.core.detections import Detections
 from boxcar.core.errors import BoxcarError
+from boxcar.core.futures import in_order
 
 T = TypeVar("T")
 
@@ -153,18 +153,3 @@ class _Worker:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self.client.close()
-
-
-def in_order(futures: Iterable[Future[T]], window: Callable[[], int]) -> Generator[T, None, None]:
-    """The results of lazily made futures, with at most `window()` under way."""
-    pending: deque[Future[T]] = deque()
-    try:
-        for future in futures:
-            pending.append(future)
-            while pending and (len(pending) >= window() or pending[0].done()):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        for future in pending:
-            future.cancel()

@@ -6,17 +6,18 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from boxcar.client.asynchronous import AsyncClient
 from boxcar.client.sync import Client
 from boxcar.core.arrays import Array, Pixels
-from boxcar.core.detections import Detections, columns_of
-from boxcar.core.options import Options
+from boxcar.core.detections import Detections, joined, roots_of
+from boxcar.core.geometry import Bounds, Region
+from boxcar.core.options import Options, folded
 from boxcar.vision.images import as_payload
-from boxcar.vision.tasks.registry import task_of
+from boxcar.vision.tasks.registry import moved, task_of
 
 _OVERLAP = 0.25
 _TILES_AT_ONCE = 32
@@ -25,29 +26,30 @@ _SAME_OBJECT_IOU = 0.5
 _PART_OF_OBJECT = 0.6
 
 
-class Tile(NamedTuple):
-    left: int
-    top: int
-    right: int
-    bottom: int
+def tiles_of(width: int, height: int, side: int, region: Region = ()) -> list[Bounds]:
+    part = Bounds.of(region, width, height)
 
-
-def tiles_of(width: int, height: int, side: int) -> list[Tile]:
-    def starts(length: int) -> list[int]:
+    def starts(first: int, length: int) -> list[int]:
         steps = max(0, math.ceil((length - side) / (side * (1 - _OVERLAP))))
-        return [round(step * (length - side) / steps) if step else 0 for step in range(steps + 1)]
+        return [first + round(step * (length - side) / (steps or 1)) for step in range(steps + 1)]
 
     return [
-        Tile(left, top, min(left + side, width), min(top + side, height))
-        for top in starts(height)
-        for left in starts(width)
+        Bounds(left, top, min(left + side, part.right), min(top + side, part.bottom))
+        for top in starts(part.top, part.size[1])
+        for left in starts(part.left, part.size[0])
     ]
+
+
+def for_tiles(parameters: Mapping[str, Any], options: Options) -> Mapping[str, Any]:
+    """The parameters to send with a tile. The tiles cover the region, so each is used whole."""
+    others = {key: value for key, value in parameters.items() if folded(key) != "region"}
+    return others | {"region": "0,0,1,1"} if options.region else parameters
 
 
 async def with_tiles(
     whole: Detections,
     rgb: Pixels,
-    tiles: Sequence[Tile],
+    tiles: Sequence[Bounds],
     detect: Callable[[bytes], Awaitable[Detections]],
     options: Options,
     at_once: int,
@@ -55,10 +57,9 @@ async def with_tiles(
     """Detects in each tile, and merges that with `whole`, the answer for the whole picture."""
     room = asyncio.Semaphore(at_once)
 
-    async def found_in(tile: Tile) -> Detections:
+    async def found_in(tile: Bounds) -> Detections:
         async with room:
-            crop = rgb[tile.top : tile.bottom, tile.left : tile.right]
-            return await detect(await asyncio.to_thread(as_payload, crop))
+            return await detect(await asyncio.to_thread(as_payload, tile.cut(rgb)))
 
     tasks = [asyncio.ensure_future(found_in(tile)) for tile in tiles]
     try:
@@ -66,9 +67,9 @@ async def with_tiles(
     finally:
         for task in tasks:
             task.cancel()
-    views = [Tile(0, 0, *whole.size), *tiles]
+    views = [Bounds.of(options.region, *whole.size), *tiles]
     merged = await asyncio.to_thread(merge, answers, views, options.agnostic_nms)
-    return merged[: options.max_detections]
+    return merged[roots_of(merged) < options.max_detections]
 
 
 @dataclass(frozen=True)
@@ -83,13 +84,13 @@ class Tiler:
 
     def detect(self, image: Any, rgb: Pixels) -> Detections:
         """`image` is the file that `rgb` was decoded from, which is cheaper to send whole."""
-        tiles = tiles_of(rgb.shape[1], rgb.shape[0], self.side)
+        tiles = tiles_of(rgb.shape[1], rgb.shape[0], self.side, self.options.region)
 
         async def detect_all(client: AsyncClient) -> Detections:
             def detect(view: Any) -> Awaitable[Detections]:
-                return client.detect(view, **self.parameters)
+                return client.detect(view, **for_tiles(self.parameters, self.options))
 
-            whole = await detect(image)
+            whole = await client.detect(image, **self.parameters)
             if len(tiles) == 1:
                 return whole
             return await with_tiles(whole, rgb, tiles, detect, self.options, _TILES_AT_ONCE)
@@ -97,30 +98,32 @@ class Tiler:
         return self.client._run(detect_all)
 
 
-def merge(answers: Sequence[Detections], tiles: Sequence[Tile], agnostic: bool) -> Detections:
+def merge(answers: Sequence[Detections], tiles: Sequence[Bounds], agnostic: bool) -> Detections:
     """Merges the tiles' answers into one box for each object. The first tile is the whole image."""
     whole = np.array(tiles[0])
     views = np.repeat(np.arange(len(tiles)), [len(answer) for answer in answers])
     edges = np.array(tiles)[views]
     # Empty answers are left out, because they do not show which task they are of.
-    placed = [(answer, tile) for answer, tile in zip(answers, tiles, strict=True) if len(answer)]
+    size, origins = answers[0].size, [(0, 0), *(tile[:2] for tile in tiles[1:])]
+    placed = [
+        moved(each, *at, size) for each, at in zip(answers, origins, strict=True) if len(each)
+    ]
     if not placed:
         return answers[0]
-    task, size = task_of(placed[0][0]), answers[0].size
-    moved = [columns_of(task.moved(answer, tile.left, tile.top, size)) for answer, tile in placed]
-    every = Detections(
-        size=size, **{key: np.concatenate([each[key] for each in moved]) for key in moved[0]}
-    )
+    every = joined(placed)
+    roots = roots_of(every)
     boxes = every.boxes
     # A box that touches a seam may be only a piece of its object.
     cut = ((np.abs(boxes - edges) <= _EDGE_PIXELS) & (edges != whole)).any(axis=1)
     groups = np.zeros_like(every.class_ids) if agnostic else every.labels
     kept: list[int] = []
     for group in np.unique(groups):
-        members = np.flatnonzero(groups == group)
+        members = np.flatnonzero((groups == group) & (roots == np.arange(len(every))))
         order = members[np.argsort(-every.scores[members], kind="stable")]
         kept += _merge_class(every, order, views, cut)
-    return every[sorted(kept, key=lambda index: -every.scores[index])]
+    # An object's children go with it.
+    children = np.setdiff1d(np.flatnonzero(np.isin(roots, kept)), kept).tolist()
+    return every[[*sorted(kept, key=lambda index: -every.scores[index]), *children]]
 
 
 def _merge_class(every: Detections, order: Array, views: Array, cut: Array) -> list[int]:

@@ -31,6 +31,9 @@ OUTPUTS = (
     TensorSpec("size", "INT32", (2,)),
 )
 BOXES_TASK = "detect"
+# A pipeline's further outputs. Each of its attributes has one too, and text has its scores.
+PARENTS, LEFT_OUT, SCORES_SUFFIX = "parents", "left_out", "_scores"
+STAGE_MARK = "@"  # in the name of a second stage's model, which no detector's name can hold
 # A further output, which a reply has only if its request has this parameter.
 TIMING, WANTS_TIMING_PARAMETER = "boxcar_timing", "x-boxcar-wants-timing"
 
@@ -48,6 +51,14 @@ FLOOR = "boxcar_floor"  # a CPU graph's input for the lowest score that is wante
 MASK_FLOOR = "boxcar_mask_floor"  # its input for the lowest score that needs a mask
 BATCH_AXIS = "boxcar_batch"
 MASK_AXES = ("boxcar_mask_height", "boxcar_mask_width")
+# No attribute can have one of these names.
+OWN_TENSORS = frozenset(
+    {
+        *(spec.name for spec in OUTPUTS),
+        *("masks", "keypoints", "corners", PARENTS, LEFT_OUT, TIMING),
+        *(IMAGE, PIXELS, GEOMETRY, CANDIDATES, PROTOTYPES, PREPROCESS_TIMES, DETECTOR_TIMES),
+    }
+)
 
 # The ensemble's config carries its class names and default options under this parameter, as JSON.
 DESCRIPTION = "boxcar"
@@ -78,6 +89,15 @@ DEFAULT_URL = f"http://127.0.0.1:{HTTP_PORT}"
 
 def step_name(name: str, step: str) -> str:
     return f"{name}_{step}"
+
+
+def stage_name(name: str, key: str) -> str:
+    return f"{name}{STAGE_MARK}{key}"
+
+
+def is_step(model: str) -> bool:
+    """Whether a model's name is that of a detector's step, or of a second stage."""
+    return STAGE_MARK in model or model.endswith(tuple(f"_{step}" for step in STEPS))
 
 
 def without_staged(names: Collection[str]) -> list[str]:

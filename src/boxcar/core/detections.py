@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from boxcar.core import rle
 from boxcar.core.arrays import Array, ChannelOrder
-from boxcar.core.contract import OUTPUTS
+from boxcar.core.attributes import Attribute, attributes_in, joined_attributes, tensor_of, texts_of
+from boxcar.core.contract import LEFT_OUT, OUTPUTS, PARENTS, SCORES_SUFFIX
 from boxcar.core.errors import ServerError, UsageError
 
 SEEN = 0.5
@@ -20,7 +22,10 @@ SEEN = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Detections:
-    """The objects found in one image, best score first."""
+    """The objects found in one image, best score first.
+
+    A pipeline's further objects follow, those of each of its detectors in turn.
+    """
 
     boxes: NDArray[np.float32]
     """[N, 4]: x1, y1, x2, y2 in pixels of the upright image."""
@@ -36,15 +41,35 @@ class Detections:
     """[N, K, 3]: x, y and confidence."""
     corners: NDArray[np.float32] | None = None
     """[N, 4, 2]: a rotated box's corners, in order around it. `boxes` holds their hull."""
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)
+    """What a pipeline's models say of each object, by their keys."""
+    parents: NDArray[np.int32] | None = None
+    """[N]: the row of the object that each lies in, or -1."""
+    left_out: NDArray[np.bool_] | None = None
+    """[N]: whether an object was past a pipeline's limit on crops."""
+
+    @classmethod
+    def none(cls, size: tuple[int, int]) -> Detections:
+        boxes = np.zeros((0, 4), np.float32)
+        return cls(boxes, boxes[:, 0], np.zeros(0, np.int32), np.zeros(0, object), size)
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, which: ArrayLike | slice) -> Detections:
-        """The detections picked by a mask, indices, a slice or one index."""
+        """The detections picked by a mask, indices, a slice or one index.
+
+        `parents` are renumbered, and are -1 where the parent is not picked.
+        """
         index: Any = which
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return replace(self, **{name: values[rows] for name, values in columns_of(self).items()})
+        picked = {name: values[rows] for name, values in columns_of(self).items()}
+        if self.parents is not None:
+            new_rows = np.full(len(self) + 1, -1, np.int32)
+            new_rows[rows] = np.arange(len(rows))
+            picked["parents"] = new_rows[self.parents[rows]]
+        attributes = {key: each.rows(rows) for key, each in self.attributes.items()}
+        return replace(self, attributes=attributes, **picked)
 
     def mask(self, index: int) -> NDArray[np.bool_]:
         """One detection's mask, [height, width]."""
@@ -78,6 +103,15 @@ class Detections:
         for key, values in self._shapes().items():
             for entry, value in zip(found, values, strict=True):
                 entry[key] = value
+        for key, attribute in self.attributes.items():
+            for row, entry in enumerate(found):
+                if said := attribute.to_dict(row):
+                    entry.setdefault("attributes", {})[key] = said
+        for row, parent in enumerate([] if self.parents is None else self.parents.tolist()):
+            if parent >= 0:
+                found[row]["parent"] = parent
+        for row in () if self.left_out is None else np.flatnonzero(self.left_out):
+            found[row]["left_out"] = True
         return {"width": self.size[0], "height": self.size[1], "detections": found}
 
     def to_coco(
@@ -99,7 +133,10 @@ class Detections:
         import supervision
 
         data: dict[str, Any] = {"class_name": self.labels.astype(str)}
-        for key, values in {"keypoints": self.keypoints, "xyxyxyxy": self.corners}.items():
+        own = {"keypoints": self.keypoints, "xyxyxyxy": self.corners, PARENTS: self.parents}
+        for key, attribute in self.attributes.items():
+            own |= {key: attribute.values, key + SCORES_SUFFIX: attribute.scores}
+        for key, values in own.items():
             if values is not None:
                 data[key] = values.copy()
         masks = None
@@ -143,6 +180,31 @@ def columns_of(detections: Detections) -> dict[str, Any]:
     return {key: each for key, each in vars(detections).items() if isinstance(each, np.ndarray)}
 
 
+def joined(parts: Sequence[Detections]) -> Detections:
+    """The rows of all the parts, which have the same columns and are of one image."""
+    every = [columns_of(part) for part in parts]
+    first_rows = accumulate(map(len, parts), initial=0)
+    for columns, first in zip(every, first_rows, strict=False):
+        if PARENTS in columns:
+            columns[PARENTS] = columns[PARENTS] + (columns[PARENTS] >= 0) * np.int32(first)
+    attributes = {
+        key: joined_attributes([part.attributes[key] for part in parts])
+        for key in parts[0].attributes
+    }
+    whole = {name: np.concatenate([each[name] for each in every]) for name in every[0]}
+    return replace(parts[0], attributes=attributes, **whole)
+
+
+def roots_of(found: Detections) -> Array:
+    """For each row, that of the outermost object which it lies in, or else its own."""
+    rows = np.arange(len(found))
+    if found.parents is not None:
+        rows = np.where(found.parents < 0, rows, found.parents)
+        for _ in range(len(found).bit_length()):
+            rows = rows[rows]
+    return rows
+
+
 Painter = Callable[[Detections, Any, ChannelOrder], NDArray[np.uint8]]
 _painter: Painter
 
@@ -175,6 +237,8 @@ def coco_row(
     }
     if "track_id" in found:
         row["track_id"] = found["track_id"]
+    if "attributes" in found:  # CVAT reads this key
+        row["attributes"] = {key: each["value"] for key, each in found["attributes"].items()}
     if "mask" in found:
         row["segmentation"] = found["mask"]
     if "corners" in found:
@@ -203,16 +267,28 @@ def detections_from(tensors: Mapping[str, Array], model: str) -> Detections:
     if any(spec.name not in tensors for spec in OUTPUTS):
         raise ServerError(f"{model} is not a boxcar detector. Check the model's name.")
     width, height = tensors["size"].tolist()
+    rows = len(tensors["scores"])
     return Detections(
         boxes=np.array(tensors["boxes"], np.float32),
         scores=np.array(tensors["scores"], np.float32),
         class_ids=np.array(tensors["class_ids"], np.int32),
-        labels=np.array([label.decode() for label in tensors["labels"]], dtype=object),
+        labels=texts_of(tensors["labels"]),
         size=(width, height),
         masks=_masks(tensors),
         keypoints=_floats(tensors, "keypoints"),
         corners=_floats(tensors, "corners"),
+        attributes=attributes_in(tensors, rows) if len(tensors) > len(OUTPUTS) else {},
+        parents=np.array(tensors[PARENTS], np.int32) if PARENTS in tensors else None,
+        left_out=np.array(tensors[LEFT_OUT], bool) if LEFT_OUT in tensors else None,
     )
+
+
+def tensors_of(found: Detections) -> dict[str, Array]:
+    """The ensemble's outputs for these detections."""
+    tensors = columns_of(found) | {"size": np.array(found.size, np.int32)}
+    for key, (values, scores) in found.attributes.items():
+        tensors |= {key: values} | ({} if scores is None else {key + SCORES_SUFFIX: scores})
+    return {key: tensor_of(each) if each.dtype == object else each for key, each in tensors.items()}
 
 
 def _masks(tensors: Mapping[str, Array]) -> Array | None:
@@ -220,7 +296,7 @@ def _masks(tensors: Mapping[str, Array]) -> Array | None:
     masks = tensors.get("masks")
     if masks is None or not all(masks):
         return None
-    return np.array([counts.decode() for counts in masks], dtype=object)
+    return texts_of(masks)
 
 
 def _floats(tensors: Mapping[str, Array], name: str) -> Array | None:

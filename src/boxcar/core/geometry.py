@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -12,6 +13,32 @@ from boxcar.core.arrays import Array
 Box = tuple[float, float, float, float]
 ResizeMode = Literal["letterbox", "top-left", "stretch", "short-side"]
 RESIZE_MODES: tuple[ResizeMode, ...] = get_args(ResizeMode)
+CropResizeMode = Literal["center-crop", "line"]
+"""Only for second stages, as they cut the picture's edges off or change its scale unevenly."""
+Region = tuple[float, ...]
+"""x1, y1, x2, y2 in fractions of the upright image. It is empty for the whole image."""
+
+
+class Bounds(NamedTuple):
+    """A part of an image, in whole pixels."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+    @classmethod
+    def of(cls, region: Region, width: int, height: int) -> Bounds:
+        x1, y1, x2, y2 = region or (0, 0, 1, 1)
+        left, top = min(round(x1 * width), width - 1), min(round(y1 * height), height - 1)
+        return cls(left, top, max(round(x2 * width), left + 1), max(round(y2 * height), top + 1))
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.right - self.left, self.bottom - self.top
+
+    def cut(self, pixels: Array) -> Array:
+        return pixels[self.top : self.bottom, self.left : self.right]
 
 
 class Geometry(NamedTuple):
@@ -31,6 +58,11 @@ class Geometry(NamedTuple):
 
     def to_array(self) -> Array:
         return np.array(list(self), dtype=np.float64)
+
+    def within(self, part: Bounds) -> Geometry:
+        """The same placing, for an image that is only this part."""
+        left, top = part.left * self.scale_x, part.top * self.scale_y
+        return Geometry(*self[:2], self.offset_x + left, self.offset_y + top, *part.size)
 
     def to_image(self, x1: float, y1: float, x2: float, y2: float) -> Box:
         """A box in input pixels as a box in the image, clipped to it."""
@@ -64,7 +96,7 @@ class Placement(NamedTuple):
 class Resize:
     """How a detector wants its images sized."""
 
-    mode: ResizeMode
+    mode: ResizeMode | CropResizeMode
     width: int
     height: int
     rectangular: bool = False
@@ -78,6 +110,11 @@ class Resize:
     """The level of grey around the image."""
     rounded: bool = False
     """For `top-left`, whether the sides are rounded and undone apart, as a letterbox's are."""
+    # A build's id is a hash of this class's repr, and journals hold it. So these two stay out.
+    cubic: bool = field(default=False, repr=False)
+    """With `antialias`, whether the filter is bicubic."""
+    kept: float = field(default=1, repr=False)
+    """For `center-crop`, the share of the shorter side that is kept."""
 
     @property
     def input_bytes(self) -> int:
@@ -90,6 +127,14 @@ class Resize:
             return self._by_short_side(width, height)
         if self.mode in ("stretch", "short-side"):
             return Placement(self.width, self.height, 0, 0, self.width, self.height)
+        if self.mode == "line":  # the text fills the height, and is squeezed if it is too long
+            new_width = min(self.width, math.ceil(width * self.height / height))
+            return Placement(new_width, self.height, 0, 0, self.width, self.height)
+        if self.mode == "center-crop":
+            scale = max(int(self.width / self.kept) / width, int(self.height / self.kept) / height)
+            new_width, new_height = (int(side * scale + 1e-6) for side in (width, height))
+            left, top = (new_width - self.width) // 2, (new_height - self.height) // 2
+            return Placement(new_width, new_height, -left, -top, self.width, self.height)
 
         scale = min(self.width / width, self.height / height)
         whole = round if self.mode == "letterbox" or self.rounded else int

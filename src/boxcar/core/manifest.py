@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from boxcar.core.contract import BOX_COLUMNS, BOXES_TASK
+from boxcar.core.contract import BOX_COLUMNS, BOXES_TASK, stage_name, step_name
 from boxcar.core.errors import ModelError
 from boxcar.core.files import write_atomically
 from boxcar.core.geometry import Resize
 from boxcar.core.options import Options
+from boxcar.core.second_stage import SecondStage
 
 FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
@@ -76,6 +77,21 @@ class Manifest:
     """Whether TensorRT is known to take every operator of the graph."""
     built_by: str | None = None
     """The boxcar that made its graph, if that is known."""
+    then: tuple[SecondStage, ...] = ()
+    """A pipeline's second stages, each after its parent."""
+    then_models: dict[str, Manifest] = field(default_factory=dict)
+    """Their models, by key."""
+
+    @property
+    def every_label(self) -> tuple[str, ...]:
+        """The name of each class id in its answers, with those of a pipeline's other detectors."""
+        return (*self.labels, *(label for stage in self.then for label in stage.labels))
+
+    def graphs(self) -> dict[str, Manifest]:
+        """What each of its graphs is, by the name of the Triton model that runs it."""
+        stages = {stage_name(self.name, key): each for key, each in self.then_models.items()}
+        named = {name: replace(each, name=name) for name, each in stages.items()}
+        return {step_name(self.name, "detector"): self} | named
 
     @property
     def prototype_strides(self) -> tuple[float, float] | None:
@@ -100,17 +116,22 @@ class Manifest:
                 raise ModelError(
                     f"{path} has format {version}, from a newer boxcar. Upgrade boxcar to use it."
                 )
-            stored = migrate(stored, version) if migrate else stored
-            nested: dict[str, Any] = {
-                "resize": Resize(**stored["resize"]),
-                "batching": Batching(**stored["batching"]),
-                "limits": Limits(**stored["limits"]),
-                "defaults": Options.of(stored["defaults"]),
-                "labels": tuple(stored["labels"]),
-                "prototypes": tuple(stored.get("prototypes") or ()) or None,
-            }
-            return cls(**stored | nested)
+            return cls._of(migrate(stored, version) if migrate else stored)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise ModelError(
                 f"{path} is missing or damaged ({error}). Run `boxcar build` again."
             ) from error
+
+    @classmethod
+    def _of(cls, stored: dict[str, Any]) -> Manifest:
+        nested: dict[str, Any] = {
+            "resize": Resize(**stored["resize"]),
+            "batching": Batching(**stored["batching"]),
+            "limits": Limits(**stored["limits"]),
+            "defaults": Options.of(stored["defaults"]),
+            "labels": tuple(stored["labels"]),
+            "prototypes": tuple(stored.get("prototypes") or ()) or None,
+            "then": tuple(map(SecondStage.of, stored.get("then", ()))),
+            "then_models": {k: cls._of(each) for k, each in stored.get("then_models", {}).items()},
+        }
+        return cls(**stored | nested)

@@ -13,6 +13,7 @@ import numpy as np
 
 from boxcar.core.contract import OPTION_HEADER_PREFIX
 from boxcar.core.errors import RequestError, nearest, quoted
+from boxcar.core.geometry import Region
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
@@ -30,6 +31,8 @@ class Options:
     class_confidence: tuple[tuple[int, float], ...] = ()
     agnostic_nms: bool = False
     masks: bool = True
+    region: Region = ()
+    min_size: float = 0
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Options:
@@ -37,6 +40,7 @@ class Options:
         tuples = {
             "classes": tuple(stored["classes"]),
             "class_confidence": tuple(map(tuple, stored["class_confidence"])),
+            "region": tuple(stored.get("region", ())),
         }
         return cls(**{**stored, **tuples})
 
@@ -60,7 +64,7 @@ class OptionReader:
         self._ids: dict[str, list[int]] = {}
         for class_id, label in enumerate(labels):
             self._ids.setdefault(folded(label), []).append(class_id)
-        self._most_parts = 1 + max(label.count(",") for label in labels)
+        self._most_parts = 1 + max((label.count(",") for label in labels), default=0)
 
     def read(self, parameters: Mapping[str, object], defaults: Options) -> Options:
         changes: dict[str, Any] = {}
@@ -82,6 +86,10 @@ class OptionReader:
             return self._class_confidence(value)
         if name == "max_detections":
             return _count(name, value)
+        if name == "region":
+            return _region(value)
+        if name == "min_size":
+            return _pixels(name, value)
         if name in ("agnostic_nms", "masks"):
             return truth(name, value)
         return _fraction(name, value)
@@ -131,6 +139,8 @@ class OptionReader:
         return text[1:-1] if is_list else text
 
     def _class_ids(self, option: str, name: str) -> list[int]:
+        if not self._labels:  # a user's own model lists none, and judges the names itself
+            return []
         key = folded(name)
         if key not in self._ids:
             key = folded(name.strip().strip("'\""))
@@ -170,7 +180,8 @@ def _option_name(parameter: str) -> str | None:
         raise RequestError(
             f"Unknown option {quoted(parameter)}. The nearest is "
             f"{_OPTION_BY_FOLDED[nearest(key, _OPTION_BY_FOLDED)]}; "
-            f"the options are {', '.join(OPTION_NAMES)}."
+            f"the options are {', '.join(OPTION_NAMES)}. A parameter for a model of your own "
+            "must start with x-."
         )
     return _OPTION_BY_FOLDED[key]
 
@@ -186,6 +197,25 @@ def _fraction(name: str, value: object) -> float:
     if not 0 <= number <= 1:
         raise RequestError(f"{name} must be a number from 0 to 1, like 0.5, not {quoted(value)}.")
     return number
+
+
+def _pixels(name: str, value: object) -> float:
+    number = _number(value)
+    if not (number == 0 or 1 <= number < math.inf):
+        raise RequestError(f"{name} must be a number of pixels, like 32, not {quoted(value)}.")
+    return number
+
+
+def _region(value: object) -> Region:
+    sides = tuple(map(_number, re.findall(r"[^\s,\[\]()]+", str(value))))
+    if sides in ((), (0, 0, 1, 1)):
+        return ()
+    if len(sides) != 4 or not (0 <= sides[0] < sides[2] <= 1 and 0 <= sides[1] < sides[3] <= 1):
+        raise RequestError(
+            "region is x1,y1,x2,y2 in fractions of the image from 0 to 1, with the top left first, "
+            f"like 0.5,0,1,0.5; not {quoted(value)}."
+        )
+    return sides
 
 
 def _count(name: str, value: object) -> int:

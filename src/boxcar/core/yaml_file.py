@@ -61,6 +61,11 @@ def yaml_documents(text: str) -> list[Any]:
         raise YamlError(None, "it is nested too deeply.") from None
 
 
+def line_of(mapping: Any, key: object) -> int:
+    """A key's line, from 0. One that `<<` merged in has none of its own, and gets the mapping's."""
+    return int((mapping.lc.data or {}).get(key, [mapping.lc.line])[0])
+
+
 def _advice_for(error: YAMLError) -> str:
     if r"'\t'" in (getattr(error, "problem", None) or ""):
         return "It has a tab. Indent with spaces."

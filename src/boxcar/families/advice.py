@@ -7,9 +7,15 @@ from boxcar.families.loaded import Loaded
 from boxcar.families.photos.guessing import best_guess
 from boxcar.families.photos.trial import PhotoTrial
 from boxcar.families.registry import SHAPE_OUTPUTS, named, recognised
+from boxcar.families.second_stages.kind import are_probabilities
+from boxcar.families.second_stages.read import Reader
 
 _DRAFT = "`boxcar inspect MODEL --write-contract FILE`"
-_MIN_STRIDE_OF_BOXES = 8
+_SECOND_STAGE = (
+    "which finds no objects. It belongs under `then` in a pipeline, with the task {}; "
+    "see docs/pipelines.md"
+)
+_MIN_STRIDE_OF_BOXES, _MIN_LINE_ASPECT, _MAX_LINE_HEIGHT = 8, 3, 64
 
 
 def advice(loaded: Loaded, trials: Sequence[PhotoTrial]) -> str:
@@ -38,13 +44,24 @@ def advice(loaded: Loaded, trials: Sequence[PhotoTrial]) -> str:
     )
 
 
+def is_reader(export: Export) -> bool:
+    """Whether it gives one table, and takes a line of text or scores classes at each step."""
+    table = export.only_output(3)
+    if table is None or export.operators & SELECTING_OPERATORS or not Reader(export).fits():
+        return False
+    is_line = export.width >= _MIN_LINE_ASPECT * export.height and export.height <= _MAX_LINE_HEIGHT
+    return is_line or are_probabilities(table[1])
+
+
 def _resembled(export: Export) -> str | None:
     """Names the kind of model that a file resembles, if it is one that no contract describes."""
     # Rows of detections have a number that the picture decides, and come from a selection.
     selects = export.operators & {*SELECTING_OPERATORS, "TopK"}
     table, planes = export.only_output(2), export.only_output(4)
     if export.task == "classify" or (table and len(table[1]) == 1 and not selects):
-        return "a classifier, which finds no objects"
+        return f"a classifier or an embedding, {_SECOND_STAGE.format('classify or embed')}"
+    if is_reader(export):
+        return f"a text reader, {_SECOND_STAGE.format('read')}"
     if planes and planes[1].shape[2] > export.height / _MIN_STRIDE_OF_BOXES and not selects:
         return "a semantic segmentation model, which finds no objects"
     ranks = sorted(values.ndim for values in export.outputs.values())

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from boxcar.core.arrays import Pixels
 from boxcar.core.errors import FileError, ModelError, UsageError
 from boxcar.core.geometry import Resize
-from boxcar.families.advice import advice
+from boxcar.families.advice import advice, is_reader
 from boxcar.families.contracted import Contracted
 from boxcar.families.export import outputs_text
 from boxcar.families.family import Family, Open, Recipe
@@ -25,11 +25,10 @@ from boxcar.families.photos.trial import PhotoTrial
 from boxcar.families.photos.verdict import Verdict, verdict_on
 from boxcar.families.reading import Reading
 from boxcar.families.registry import named, recognised
-from boxcar.graph.nodes import constant_of, source_of
+from boxcar.graph.nodes import computed_by, constant_of
 from boxcar.graph.session import Session
 
 _MAX_STEP = 0.25
-_KEEP_VALUES = ("Identity", "Cast", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice")
 
 
 @dataclass(frozen=True)
@@ -87,15 +86,20 @@ def analyse(
     assumed = verdict.reading.family.left_open()
     if verdict.instead_of or len(readings) > 1:  # no convention is known to hold for this file
         assumed |= {"resize", "channel order", "mean"}
+    photos = (*samples, *built_in_photos())
+    return Analysis(model, loaded.session, inputs, verdict, assumed_of(assumed, loaded), photos)
+
+
+def assumed_of(left_open: set[Open], loaded: Loaded) -> frozenset[Open]:
+    """Those of these parts of the recipe that neither the user nor the graph settles."""
+    overrides, inputs = loaded.export.overrides, loaded.inputs
     settled: dict[Open, object] = {
         "size": loaded.known_size,
         "resize": overrides.resize or loaded.export.inner_size,
         "channel order": overrides.channel_order or inputs.is_grey,
         "mean": overrides.sets_scale or inputs.takes_bytes,
     }
-    assumed -= {what for what, by in settled.items() if by}
-    photos = (*samples, *built_in_photos())
-    return Analysis(model, loaded.session, inputs, verdict, frozenset(assumed), photos)
+    return frozenset(left_open - {what for what, by in settled.items() if by})
 
 
 def _offered(loaded: Loaded, trials: Sequence[PhotoTrial]) -> list[Family]:
@@ -104,6 +108,8 @@ def _offered(loaded: Loaded, trials: Sequence[PhotoTrial]) -> list[Family]:
     if overrides.contract:
         return [Contracted(export)]
     if not overrides.family:
+        if is_reader(export):  # its table would pass for rows of boxes
+            raise ModelError(f"it is no detector. {advice(loaded, trials)}")
         if families := recognised(export):
             return families
         fault = f"its outputs ({outputs_text(export)}) match no detector family"
@@ -141,9 +147,7 @@ def check_can_hold_scores(model: ir.Model) -> None:
 
 def _step_of(value: ir.Value) -> float:
     """The step between a quantised value's levels. It is 0 if the value is not quantised."""
-    node = value.producer()
-    while node and node.op_type in _KEEP_VALUES:
-        node = source_of(node).producer()
+    node = computed_by(value)
     if node is None or node.op_type != "DequantizeLinear":
         return 0
     scale = constant_of(node.inputs[1])

@@ -56,6 +56,8 @@ class Export:
     """The width and height that the graph itself stretches its input to."""
     integer_outputs: frozenset[str]
     operators: frozenset[str]
+    last_operators: Mapping[str, str]
+    """For each output, the operator that computes its values."""
     first_kernel: int
     """The side of the first convolution's kernel, which in a vision transformer is the patch."""
     joined_parts: int
@@ -78,6 +80,15 @@ class Export:
         """The one output of this rank. YOLOv5 and v7 may add 5-D feature maps, which are unused."""
         used = [(name, values) for name, values in self.outputs.items() if values.ndim != 5]
         return used[0] if len(used) == 1 and used[0][1].ndim == rank else None
+
+    def only_vector(self) -> str | None:
+        """The name of the one output that has a single vector for each image."""
+        vectors = [
+            name
+            for name, values in self.outputs.items()
+            if values.ndim > 1 and values[0].size == max(values.shape[1:])
+        ]
+        return vectors[0] if len(vectors) == 1 else None
 
     def strides_for(self, cells: float) -> tuple[int, ...] | None:
         """The feature map strides that would give this many grid cells."""

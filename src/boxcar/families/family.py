@@ -12,7 +12,7 @@ from onnx_ir import Value
 from boxcar.core.arrays import Array, ChannelOrder
 from boxcar.core.candidates import Candidates, Prototypes
 from boxcar.core.contract import BOXES_TASK
-from boxcar.core.geometry import Resize, ResizeMode
+from boxcar.core.geometry import CropResizeMode, Resize, ResizeMode
 from boxcar.core.options import Options
 from boxcar.families.export import Export
 from boxcar.families.overrides import Triple
@@ -28,7 +28,7 @@ Open = Literal["size", "resize", "channel order", "mean", "anchors"]
 class Recipe:
     """The preprocessing a family was trained with. Its input is (pixel - mean) / std."""
 
-    resize: ResizeMode = "letterbox"
+    resize: ResizeMode | CropResizeMode = "letterbox"
     size: tuple[int, int] = (640, 640)
     """Width and height, where neither the graph nor its metadata gives them."""
     stride: int = 32
@@ -39,6 +39,8 @@ class Recipe:
     std: Triple = (255.0, 255.0, 255.0)
     padding: int = Resize.padding
     rounded: bool = False
+    cubic: bool = False
+    kept: float = 1
 
     @property
     def is_scaled(self) -> bool:

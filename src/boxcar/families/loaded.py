@@ -19,17 +19,31 @@ from boxcar.families.photos.built_in import built_in_photos, stretched
 from boxcar.families.trial_picture import trial_picture
 from boxcar.graph.model_file import json_beside
 from boxcar.graph.nms_plugin import cut_nms_plugin
-from boxcar.graph.nodes import attributes_of, channels_of, constant_of, operands_of, source_of
+from boxcar.graph.nodes import (
+    attributes_of,
+    channels_of,
+    computed_by,
+    constant_of,
+    operands_of,
+    source_of,
+)
 from boxcar.graph.session import RunError, Session
 from boxcar.graph.tidy import infer_shapes
 
-_FIRST_GUESSES = ((640, 640), (448, 448), (800, 800), (320, 320), (416, 416), (512, 512))
+_SQUARES = ((side, side) for side in (640, 448, 800, 320, 416, 512))
+_FIRST_GUESSES = (*_SQUARES, (320, 48))  # the last lets a text reader run, and so be recognised
 
 
 class Loaded:
     def __init__(
-        self, path: Path, model: ir.Model, overrides: Overrides, samples: Sequence[Pixels]
+        self,
+        path: Path,
+        model: ir.Model,
+        overrides: Overrides,
+        samples: Sequence[Pixels],
+        usual_sizes: Sequence[tuple[int, int]] = _FIRST_GUESSES,
     ) -> None:
+        """`usual_sizes` are tried in turn if nothing gives the input's size."""
         self._samples = samples
         cut_nms = cut_nms_plugin(model)
         self.inputs = inputs = Inputs.of(model)
@@ -58,6 +72,10 @@ class Loaded:
                 str(value.name) for value in outputs if value.dtype and value.dtype.is_integer()
             ),
             operators=frozenset(node.op_type for node in model.graph.all_nodes()),
+            last_operators={
+                str(value.name): node.op_type if (node := computed_by(value)) else ""
+                for value in outputs
+            },
             first_kernel=_first_kernel(model),
             joined_parts=_joined_parts(outputs[0]),
             inputs=tuple(port.name for port in (inputs.image, *inputs.others)),
@@ -65,7 +83,7 @@ class Loaded:
             width=0,
             height=0,
         )
-        guesses = filter(None, (untried.inner_size, *_FIRST_GUESSES))
+        guesses = filter(None, (untried.inner_size, *usual_sizes))
         sizes = [self.known_size] if self.known_size else guesses
         self.export = self._tried_at(untried, *sizes)
 

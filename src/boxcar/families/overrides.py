@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from boxcar.core.geometry import ResizeMode
+from boxcar.core.geometry import CropResizeMode, ResizeMode
 from boxcar.families.layouts.contract import Contract
 from boxcar.families.layouts.layout import Anchors
 
@@ -19,7 +19,7 @@ class Overrides:
     """Width and height."""
     square: bool = False
     """Whether the input is always the full size, even where it could follow the image."""
-    resize: ResizeMode | None = None
+    resize: ResizeMode | CropResizeMode | None = None
     padding: int | None = None
     channel_order: str | None = None
     mean: Triple | None = None

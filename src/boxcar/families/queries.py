@@ -90,7 +90,7 @@ def with_preprocessor(recipe: Recipe, preprocessor: Mapping[str, Any]) -> Recipe
         if preprocessor.get("do_normalize") is False:
             return replace(recipe, mean=(0, 0, 0), std=(255, 255, 255))
         if preprocessor.get("do_normalize") and "image_mean" in preprocessor:
-            mean, std = (_in_levels(preprocessor[key]) for key in ("image_mean", "image_std"))
+            mean, std = (in_levels(preprocessor[key]) for key in ("image_mean", "image_std"))
             return replace(recipe, mean=mean, std=std)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ModelError(
@@ -100,6 +100,6 @@ def with_preprocessor(recipe: Recipe, preprocessor: Mapping[str, Any]) -> Recipe
     return recipe
 
 
-def _in_levels(fractions: list[float]) -> Triple:
+def in_levels(fractions: list[float]) -> Triple:
     red, green, blue = (float(value) * 255 for value in fractions)
     return red, green, blue

@@ -50,6 +50,8 @@ class Reading:
             longest=longest,
             padding=recipe.padding,
             rounded=recipe.rounded,
+            cubic=recipe.cubic,
+            kept=recipe.kept,
         )
 
     def describe(self) -> str:

@@ -8,7 +8,6 @@ import time
 from fastapi import APIRouter, Request, Response
 from starlette.exceptions import HTTPException
 
-from boxcar.core.contract import BOXES_TASK
 from boxcar.core.errors import BoxcarError
 from boxcar.gateway import openapi
 from boxcar.gateway.detect_handler import DetectHandler, options_in
@@ -44,7 +43,7 @@ def deepstack_routes(handler: DetectHandler, known: Uploads, key: str | None) ->
             options = options_in(request.query_params.multi_items(), ["min_confidence"])
             if least := options.pop("min_confidence", "") or fields.get("min_confidence"):
                 options.setdefault("confidence", least)
-            if detector().description.task != BOXES_TASK:
+            if "masks" in detector().description.outputs:
                 options.setdefault("masks", "false")  # this API has no place for them
             answer, headers = await handler(request, detector(), image, options)
         found = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Collection, Iterable
 from functools import partial
@@ -20,6 +21,7 @@ from boxcar.vision.images import as_rgb
 
 ANSWER_HEADERS = ("Boxcar-Model", "Boxcar-Model-Version", "Boxcar-Image-Size", "Server-Timing")
 _LISTS = ("classes", "class_confidence")
+_OF_AN_OWN_MODEL = re.compile(r"x-(?!boxcar)[\w.-]{1,100}", re.ASCII)
 _DECODED_AT_ONCE = 2
 _LOOK_FOR_CLIENT_SECONDS = 0.25
 
@@ -64,12 +66,10 @@ class DetectHandler:
         self, request: Request, detector: Detector, image: bytes, options: dict[str, str]
     ) -> Answer:
         side = _tile_side(options.pop("tile")) if "tile" in options else None
-        send = partial(
-            self._detectors.detect, detector.name, options=options, request_id=request.state.id
-        )
+        send = partial(self._detectors.detect, detector.name, request_id=request.state.id)
         if side is None:
-            return await send(image)
-        whole, pixels = await send(image), partial(asyncio.to_thread, as_rgb, image)
+            return await send(image, options)
+        whole, pixels = await send(image, options), partial(asyncio.to_thread, as_rgb, image)
         async with self.decoding:
             return await tiled_answer(whole, side, pixels, send, detector.description, options)
 
@@ -79,10 +79,11 @@ def options_in(pairs: Iterable[tuple[str, str]], own: Collection[str]) -> dict[s
     known = {folded(name): name for name in (*OPTION_NAMES, "tile", *own)}
     options: dict[str, str] = {}
     for given, value in pairs:
-        name = known.get(folded(given))
+        name = given if _OF_AN_OWN_MODEL.fullmatch(given) else known.get(folded(given))
         if name is None:
             raise RequestError(
-                f"Unknown option {quoted(given)}. The options are {', '.join(known.values())}."
+                f"Unknown option {quoted(given)}. The options are {', '.join(known.values())}. "
+                "A parameter for a model of your own must start with x-."
             )
         if name in options and name not in _LISTS:
             raise RequestError(f"The option {name} is given twice. Leave one out.")

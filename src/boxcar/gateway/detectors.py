@@ -11,8 +11,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from boxcar.client.address import Address
-from boxcar.client.asynchronous import Description
 from boxcar.client.canary import send_canary
+from boxcar.client.description import Description
 from boxcar.client.statistics import totals_of
 from boxcar.client.status import described_detectors, supervised_status
 from boxcar.client.wire.pool import ConnectionPool
@@ -26,7 +26,7 @@ from boxcar.streams.stream import served_model
 _REFRESH_SECONDS = 2.0
 _FRESH_SECONDS, _CANARY_SECONDS = 0.5, 3.0
 _REMOTE_ATTEMPTS = 3
-_INTERNAL = ("build", "resize", "at_once")
+_INTERNAL = ("build", "resize", "at_once", "outputs", "then")
 
 
 @dataclass
@@ -43,7 +43,8 @@ class Detector:
         defaults["classes"] = [labels[index] for index in defaults["classes"]]
         defaults["class_confidence"] = {labels[i]: at for i, at in defaults["class_confidence"]}
         described = {k: value for k, value in vars(self.description).items() if k not in _INTERNAL}
-        return {"name": self.name} | described | {"defaults": defaults}
+        then = {"then": list(map(asdict, self.description.then))} if self.description.then else {}
+        return {"name": self.name} | described | {"defaults": defaults} | then
 
 
 class Detectors:
@@ -64,7 +65,7 @@ class Detectors:
         self._follower.cancel()
 
     def named(self, name: str | None) -> Detector:
-        return self.served[served_model(name, list(self.labels()))]
+        return self.served[served_model(name, self.labels())]
 
     def labels(self) -> dict[str, list[str]]:
         if not self.served:
@@ -111,6 +112,8 @@ class Detectors:
     async def _checked(self) -> str | None:
         for detector in [self.served[name] for name in without_staged(self.served)]:
             started = time.monotonic()
+            if not detector.description.labels:  # a user's own model may refuse a test picture
+                continue
             if detector.succeeded_at > max(detector.failed_at, started - _FRESH_SECONDS):
                 continue
             try:

@@ -22,6 +22,8 @@ class DetectOptions(BaseModel):
     class_confidence: str = Field(description="Thresholds by class: person=0.5,car=0.3")
     agnostic_nms: bool = Field(description="Suppress across classes.")
     masks: bool = Field(description="false leaves out a segmentation model's masks.")
+    region: str = Field(description="Detect only in this part, in fractions: 0.5,0,1,0.5")
+    min_size: float = Field(ge=0, description="Drop boxes whose shorter side has fewer pixels.")
     tile: int = Field(ge=MIN_TILE_SIDE, description="Also look at tiles of this many pixels.")
     format: Literal["json", "jpeg", "png"] = Field(description="jpeg and png give a drawn picture.")
 
@@ -61,6 +63,11 @@ class Mask(BaseModel):
     counts: str = Field(description="COCO's compressed RLE")
 
 
+class Value(BaseModel):
+    value: str | list[float] = Field(description="A class, a text or an embedding")
+    score: Fraction | None = None
+
+
 class Detection(BaseModel):
     label: str
     class_id: int
@@ -71,6 +78,9 @@ class Detection(BaseModel):
     mask: Mask | None = Field(None, description="From a segmentation model")
     keypoints: list[list[float]] | None = Field(None, description="x, y and confidence of each")
     corners: list[list[float]] | None = Field(None, description="x and y, around a rotated box")
+    attributes: dict[str, Value] | None = Field(None, description="From a pipeline, by key")
+    parent: int | None = Field(None, description="The index of the object that it lies in")
+    left_out: bool | None = Field(None, description="True if it was past the limit on crops")
 
 
 class Error(BaseModel):

@@ -83,8 +83,11 @@ class Gateway:
                 "too. Set BOXCAR_INFERENCE_KEY, or pass --gateway-host in place of --host."
             )
         access = {"Authorization": f"Bearer {server._key}"} if server._key else {}
-        labels = {name: each.manifest.labels for name, each in server._supervisor.releases.items()}
-        self._start(Address.parse(server.url).with_access(access, None), False, labels)
+        triton = Address.parse(server.url).with_access(access, None)
+        # Users' own models list no classes, and may still be loading.
+        labels: dict[str, Sequence[str]] = dict.fromkeys(server._supervisor.own_models, ())
+        labels |= {name: each.manifest.labels for name, each in server._supervisor.releases.items()}
+        self._start(triton, False, labels)
 
     def start_alone(self, triton: Address) -> None:
         """Starts it for a Triton elsewhere, which need not be up yet."""

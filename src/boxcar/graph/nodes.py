@@ -11,6 +11,17 @@ from boxcar.core.arrays import Array
 
 ELEMENTWISE = ("Sigmoid", "Mul", "Relu", "LeakyRelu", "HardSigmoid", "HardSwish", "Mish")
 
+_KEEP_VALUES = (
+    "Identity",
+    "Cast",
+    "Transpose",
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    "Slice",
+)
+
 
 def opset_of(model: ir.Model) -> int:
     return model.opset_imports.get("") or model.opset_imports.get("ai.onnx", 0)
@@ -99,3 +110,11 @@ def _reachable(waiting: list[Node], neighbours: Callable[[Node], Iterable[Node]]
             found.add(node)
             waiting.extend(neighbours(node))
     return found
+
+
+def computed_by(value: Value) -> Node | None:
+    """The node that makes a value's numbers, before any that only move them."""
+    node = value.producer()
+    while node and node.op_type in _KEEP_VALUES:
+        node = source_of(node).producer()
+    return node

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from boxcar.core.contract import STEPS, UNKNOWN_MODEL
+from boxcar.core.contract import UNKNOWN_MODEL, is_step
 from boxcar.core.errors import quoted
 from boxcar.ingress.checks import Bytes, inflated
 from boxcar.ingress.lanes import QUICK, lane_of
@@ -95,6 +95,6 @@ def met_a_dead_step(message: str) -> bool:
 
 
 def _unknown(model: str) -> Refusal:
-    if model.endswith(tuple(f"_{step}" for step in STEPS)):
+    if is_step(model):
         return Refusal(404, f"{quoted(model)} is a private step. Call its detector instead.")
     return Refusal(404, f"Request for {UNKNOWN_MODEL}: {quoted(model)} is not found")

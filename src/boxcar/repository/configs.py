@@ -20,7 +20,6 @@ from boxcar.core.contract import (
     DETECTOR_TIMES,
     GEOMETRY,
     IMAGE,
-    OUTPUTS,
     PIXELS,
     PREPROCESS_TIMES,
     STEPS,
@@ -32,7 +31,7 @@ from boxcar.core.errors import ModelError
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
 from boxcar.core.timing import Timing
-from boxcar.vision.tasks.registry import TASKS
+from boxcar.vision.tasks.registry import outputs_of
 
 CONFIG_FILE = "config.pbtxt"
 HEADER = "# Written by boxcar. The next build replaces it.\n"
@@ -50,9 +49,10 @@ _GEOMETRY = _tensor(GEOMETRY, "FP64", len(Geometry._fields))
 
 
 def detector_configs(manifest: Manifest, version: int) -> list[Config]:
-    """The three steps, then the ensemble."""
+    """The three steps, a pipeline's other models, and then the ensemble."""
     batching = manifest.batching
     preprocess, _, postprocess = (step_name(manifest.name, step) for step in STEPS)
+    found = [spec.to_config() for spec in graph_outputs(manifest, (1,))]
     configs = [
         schema.ModelConfig(
             name=preprocess,
@@ -63,10 +63,11 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
         _detector(manifest),
         schema.ModelConfig(
             name=postprocess,
-            input=[*(spec.to_config() for spec in graph_outputs(manifest, (1,))), _GEOMETRY],
+            input=[*found, _GEOMETRY, *[_IMAGE] * bool(manifest.then)],
             output=_outputs(manifest),
             **_python(batching.postprocess_instances),
         ),
+        *(_stage(name, each) for name, each in manifest.graphs().items() if each is not manifest),
         _ensemble(manifest, version),
     ]
     _pass_times(configs, 0, PREPROCESS_TIMES, (3,))
@@ -82,7 +83,7 @@ def _pass_times(configs: Sequence[Config], source: int, name: str, dims: tuple[i
 
     A step that batches omits its first axis.
     """
-    giver, taker, wiring = configs[source], configs[2], configs[3].ensemble_scheduling.step
+    giver, taker, wiring = configs[source], configs[2], configs[-1].ensemble_scheduling.step
     giver.output.add(**_tensor(name, "FP64", *dims[giver.max_batch_size > 0 :]))
     taker.input.add(**_tensor(name, "FP64", *dims), optional=True)
     wiring[source].output_map[name] = wiring[2].input_map[name] = name
@@ -110,12 +111,17 @@ def without_queue_limit(config: Config) -> Config:
 
 def can_share_configs(first: Sequence[Config], second: Sequence[Config]) -> bool:
     """Whether two versions of a detector can both run under the configs of either's steps."""
-    mine, theirs = first[1], second[1]
-    shared = ("platform", "input", "optimization", "default_model_filename", "cc_model_filenames")
-    same_engine = all(getattr(mine, field) == getattr(theirs, field) for field in shared)
-    fits_batch = not mine.platform or mine.max_batch_size == theirs.max_batch_size
-    same_outputs = mine.output == theirs.output and first[2].output == second[2].output
-    return same_engine and fits_batch and same_outputs
+    if [each.name for each in first] != [each.name for each in second]:
+        return False
+    graphs = zip((first[1], *first[3:-1]), (second[1], *second[3:-1]), strict=True)
+    same_tensors = (first[2].input, first[2].output) == (second[2].input, second[2].output)
+    return same_tensors and all(_can_share(mine, theirs) for mine, theirs in graphs)
+
+
+def _can_share(mine: Config, theirs: Config) -> bool:
+    engine = ("platform", "optimization", "default_model_filename", "cc_model_filenames")
+    same = all(getattr(mine, key) == getattr(theirs, key) for key in (*engine, "input", "output"))
+    return same and (not mine.platform or mine.max_batch_size == theirs.max_batch_size)
 
 
 def blank_config() -> Config:
@@ -166,8 +172,7 @@ def _python(instances: int) -> dict[str, Any]:
 
 
 def _outputs(manifest: Manifest) -> list[dict[str, Any]]:
-    extra = TASKS[manifest.task].extra_outputs(manifest.columns)
-    return [spec.to_config() for spec in (*OUTPUTS, *extra, _TIMING)]
+    return [spec.to_config() for spec in (*outputs_of(manifest), _TIMING)]
 
 
 def _detector(manifest: Manifest) -> Config:
@@ -181,6 +186,13 @@ def _detector(manifest: Manifest) -> Config:
     return schema.ModelConfig(name=step_name(manifest.name, "detector"), **fields)
 
 
+def _stage(name: str, model: Manifest) -> Config:
+    """A second stage's config. Its queue needs no limit, as the last step sends only so many."""
+    config = without_queue_limit(_detector(model))
+    config.name = name
+    return config
+
+
 def _ensemble(manifest: Manifest, version: int) -> Config:
     name = manifest.name
     description = {
@@ -191,12 +203,13 @@ def _ensemble(manifest: Manifest, version: int) -> Config:
         "labels": manifest.labels,
         "resize": asdict(manifest.resize),
         "at_once": manifest.batching.instances * manifest.batching.max_batch,
-    }
+    } | ({"then": list(map(asdict, manifest.then))} if manifest.then else {})
+    whole = [IMAGE] * bool(manifest.then)
     found = [spec.name for spec in graph_outputs(manifest)]
     wiring: Mapping[str, tuple[Sequence[str], Sequence[str]]] = {
         "preprocess": ([IMAGE], [PIXELS, GEOMETRY]),
         "detector": ([PIXELS], found),
-        "postprocess": ([*found, GEOMETRY], [each["name"] for each in _outputs(manifest)]),
+        "postprocess": ([*found, GEOMETRY, *whole], [each["name"] for each in _outputs(manifest)]),
     }
     steps = [
         {

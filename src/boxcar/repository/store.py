@@ -3,6 +3,9 @@
 A detector is four models. Each has a folder for every kept version, and the ensemble's config
 names the one in use. That config is written last, so a build that dies leaves the old one.
 A staged version has its folders too, but only the history names it.
+
+A version of a pipeline keeps its second stages' graphs in the ensemble's folder. Versions can
+differ in their stages, so only the live one's are laid out as models, which a bare Triton loads.
 """
 
 from __future__ import annotations
@@ -10,7 +13,7 @@ from __future__ import annotations
 import os
 import shutil
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -20,7 +23,7 @@ from typing import Any
 from boxcar.core.cache import locked
 from boxcar.core.contract import BLANK, STAGED_SUFFIX, STEPS, step_name
 from boxcar.core.errors import ModelError
-from boxcar.core.files import sha256_of, write_atomically
+from boxcar.core.files import sha256_of, write_atomically, write_files
 from boxcar.core.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest
 from boxcar.repository.configs import (
     CONFIG_FILE,
@@ -35,6 +38,7 @@ from boxcar.repository.configs import (
 )
 from boxcar.repository.history import Entry, History, now
 from boxcar.repository.migration import migrate, migrated_graph
+from boxcar.repository.stage_models import lay_out_stages, remove_stages
 from boxcar.repository.step_code import (
     LIBRARY_FOLDER,
     entry_code,
@@ -44,6 +48,7 @@ from boxcar.repository.step_code import (
 )
 
 KEPT_VERSIONS = 3
+_STAGES_FOLDER = "then"
 
 Stamp = tuple[tuple[Path, int, int], ...]
 
@@ -60,9 +65,9 @@ class Repository:
 
     def stamp(self, name: str, version: int) -> Stamp:
         """Changes whenever a version's graph or manifest does, or its build is repeated."""
-        return stamp_of(
-            [self._stored_graph(name, version), self.root / name / str(version) / MANIFEST_FILE]
-        )
+        manifest = self.root / name / str(version) / MANIFEST_FILE
+        graphs = self.stage_graphs(name, version).values()
+        return stamp_of([self._stored_graph(name, version), manifest, *graphs])
 
     def own_models(self) -> list[str]:
         """The names of the models that users put there, which are no part of a detector."""
@@ -101,6 +106,21 @@ class Repository:
     def graph(self, name: str, version: int) -> Path:
         """The graph that `manifest` describes."""
         return migrated_graph(self._stored_graph(name, version))
+
+    def stage_graphs(self, name: str, version: int) -> dict[str, Path]:
+        """The graphs of a pipeline's second stages, by key."""
+        files = (self.root / name / str(version) / _STAGES_FOLDER).glob("*.onnx")
+        return {file.stem: file for file in sorted(files)}
+
+    def damaged_graph(self, name: str, version: int) -> Path | None:
+        """The first of a version's graphs that is missing, or is not the one that was built."""
+        manifest, folder = self.manifest(name, version), self.root / name / str(version)
+        models = {self.graph(name, version): manifest} | {
+            folder / _STAGES_FOLDER / f"{key}.onnx": each
+            for key, each in manifest.then_models.items()
+        }
+        faulty = (f for f, m in models.items() if not f.is_file() or sha256_of(f) != m.graph_sha256)
+        return next(faulty, None)
 
     def _stored_graph(self, name: str, version: int) -> Path:
         return self.root / step_name(name, "detector") / str(version) / GRAPH_FILE
@@ -144,7 +164,9 @@ class Repository:
         with self._changing() as staging, _uninterrupted():
             live = self.require(name)
             if upgraded := self._write_step_code(name, staging):
-                self._write_configs(detector_configs(self.manifest(name, live), live))
+                manifest = self.manifest(name, live)
+                lay_out_stages(self.root, manifest, live, self.stage_graphs(name, live), staging)
+                self._write_configs(detector_configs(manifest, live))
         return upgraded
 
     def holding(self, name: str, fingerprint: str, staged: bool = False) -> int | None:
@@ -160,7 +182,7 @@ class Repository:
                 and all(
                     (self.root / m / str(version) / MANIFEST_FILE).exists() for m in models_of(name)
                 )
-                and sha256_of(self.graph(name, version)) == manifest.graph_sha256
+                and not self.damaged_graph(name, version)
             )
         except (ModelError, OSError):
             return None
@@ -197,7 +219,12 @@ class Repository:
         self.history(name)  # so that a damaged one stops a build before it starts
 
     def add(
-        self, manifest: Manifest, graph: Path, entry: Entry | None = None, stage: bool = False
+        self,
+        manifest: Manifest,
+        graph: Path,
+        entry: Entry | None = None,
+        stage: bool = False,
+        stage_graphs: Mapping[str, Path] | None = None,
     ) -> int:
         """Makes this build the version in use, or the staged one. `entry` goes in its history."""
         with self._changing() as staging:
@@ -208,9 +235,8 @@ class Repository:
             history = self.history(name)
             version = max(history.entries, default=0) + 1
             history.entries[version] = replace(entry or Entry(0), version=version, built_at=now())
-            for config, step in zip(
-                detector_configs(manifest, version), (*STEPS, None), strict=True
-            ):
+            configs = detector_configs(manifest, version)
+            for config, step in zip((*configs[:3], configs[-1]), (*STEPS, None), strict=True):
                 folder = staging / config.name / str(version)
                 folder.mkdir(parents=True)
                 manifest.write(folder)
@@ -219,6 +245,9 @@ class Repository:
                     shutil.copyfile(graph, folder / GRAPH_FILE)
                 if step and step in python_steps(manifest):
                     write_files(folder, step_files(step))
+            for key, source in (stage_graphs or {}).items():
+                (folder / _STAGES_FOLDER).mkdir(exist_ok=True)
+                shutil.copyfile(source, folder / _STAGES_FOLDER / f"{key}.onnx")
             with _uninterrupted():
                 for model in models_of(name):
                     part = (
@@ -292,6 +321,7 @@ class Repository:
             for model in reversed(models_of(name)):
                 if (self.root / model).exists():
                     (self.root / model).rename(staging / model)
+            remove_stages(self.root, name, keep=())
 
     def add_blank(self) -> None:
         (self.root / BLANK / "1").mkdir(parents=True, exist_ok=True)
@@ -314,6 +344,7 @@ class Repository:
         """
         name, configs = manifest.name, detector_configs(manifest, version)
         self._write_step_code(name, staging)  # the configs suit only this boxcar's steps
+        lay_out_stages(self.root, manifest, version, self.stage_graphs(name, version), staging)
         with suppress(ModelError):  # the version in use is damaged
             if (live := self.version_in_use(name)) and live != version:
                 before = detector_configs(self.manifest(name, live), live)
@@ -321,6 +352,7 @@ class Repository:
                     steps = [for_versions(config, [live, version]) for config in configs[:-1]]
                     self._write_configs([*steps, configs[-1]])
         self._write_configs(configs)
+        remove_stages(self.root, name, [Path(model, str(version)) for model in manifest.graphs()])
         history.go_live(version, how, now())
         history.write(self.root / name)
 
@@ -403,12 +435,6 @@ def files_under(folder: Path) -> list[Path]:
 def stamp_of(paths: Iterable[Path]) -> Stamp:
     statuses = ((path, path.stat()) for path in paths)
     return tuple((path, status.st_size, status.st_ctime_ns) for path, status in statuses)
-
-
-def write_files(folder: Path, files: dict[str, bytes]) -> None:
-    for relative, content in files.items():
-        (folder / relative).parent.mkdir(parents=True, exist_ok=True)
-        (folder / relative).write_bytes(content)
 
 
 def _update(path: Path, content: bytes) -> None:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from boxcar.build.api import settings_for
 from boxcar.core.errors import UsageError, flag, needs_extra
 from boxcar.server.installation import Installation
 from boxcar.server.ports import Ports
@@ -77,8 +78,9 @@ def running_server(
         from boxcar.server.supervisor import Supervisor
 
         gpu = GpuChoice(installation, settings.gpu)
-        if "gpu" in devices_asked_for(build).values():
-            gpu.require(backends_allowed(build, choose_device(build))[0] if must_build else None)
+        asked = settings_for(model, build)
+        if "gpu" in devices_asked_for(asked).values():
+            gpu.require(backends_allowed(asked, choose_device(asked))[0] if must_build else None)
         store = None if settings.repository is None else Repository(settings.repository)
         if store is None or must_build:
             from boxcar.build.builder import build_into

@@ -15,6 +15,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -25,11 +26,11 @@ from boxcar.backends.gpus.gpu import Gpu
 from boxcar.backends.registry import backend_of
 from boxcar.core.contract import BLANK, STAGED_SUFFIX, STEPS, step_name
 from boxcar.core.errors import ModelError, ServerError
-from boxcar.core.files import sha256_of
+from boxcar.core.files import sha256_of, write_files
 from boxcar.core.manifest import GRAPH_FILE, PRECISIONS, Manifest
 from boxcar.repository import configs, step_code
 from boxcar.repository.configs import Config
-from boxcar.repository.store import Repository, models_of, write_files
+from boxcar.repository.store import Repository, models_of
 
 _SPARE_VERSIONS_FROM = 1_000_000
 _MAX_BYTES_IN_MEMORY = 2**16
@@ -42,7 +43,7 @@ class Release:
     manifest: Manifest
     version: int
     configs: list[Config]
-    """The three steps', then the ensemble's."""
+    """The three steps', those of a pipeline's other models, and then the ensemble's."""
     folder: Path
     step_version: int
     """The number under which Triton knows its steps. Clients see `version`."""
@@ -56,32 +57,39 @@ class Release:
 
     @property
     def models(self) -> list[str]:
-        return models_of(self.name)[:-1]
+        return [config.name for config in self.configs[:-1]]
 
     @property
-    def graph(self) -> Path:
-        return self.folder / str(self.configs[1].name) / GRAPH_FILE
+    def detector(self) -> str:
+        """The name of the model that runs the first detector."""
+        return step_name(self.name, "detector")
+
+    def graph_of(self, model: str) -> Path:
+        return self.folder / model / GRAPH_FILE
 
     @property
     def build_id(self) -> str:
         """A hash that differs between builds whose graphs give different answers."""
-        deciding = (self.manifest.graph_sha256, self.manifest.resize, self.manifest.precision)
-        return hashlib.sha256(repr(deciding).encode()).hexdigest()[:16]
+        first, stages = self.manifest, self.manifest.then_models.values()
+        deciding = (first.graph_sha256, first.resize, first.precision)
+        more = [(s.graph_sha256, vars(s.resize), s.precision, s.defaults, s.labels) for s in stages]
+        return hashlib.sha256(repr((*deciding, *more)).encode()).hexdigest()[:16]
 
-    def running(self, engines: Mapping[Gpu, Engine]) -> Release:
-        """This release as served on these GPUs, whose precision may not be the one asked for."""
-        backend, batching = backend_of(self.manifest), self.manifest.batching
+    def running(self, model: str, engines: Mapping[Gpu, Engine]) -> Release:
+        """This release with one model on these GPUs, whose precision may not be that asked for."""
+        built, own = self.manifest.graphs()[model], deepcopy(self.configs)
+        backend = backend_of(built)
         assert isinstance(backend, GpuBackend)
-        in_all = replace(batching, instances=batching.instances * len(engines))
-        manifest = replace(self.manifest, batching=in_all)
-        own = configs.detector_configs(manifest, self.version)
-        backend.configure(own[1], self.graph, self.manifest, engines)
+        backend.configure(own[self.models.index(model)], self.graph_of(model), built, engines)
+        if model != self.detector:
+            return replace(self, configs=own)
+        in_all = replace(built.batching, instances=built.batching.instances * len(engines))
         precision = max((engine.precision for engine in engines.values()), key=PRECISIONS.index)
+        manifest = replace(built, batching=in_all, precision=precision)
+        own[-1] = configs.detector_configs(manifest, self.version)[-1]
         counts = Counter(f"{engine.library} on {gpu.name}" for gpu, engine in engines.items())
         runs_on = " and ".join(text + f" (x{n})" * (n > 1) for text, n in counts.items())
-        return replace(
-            self, manifest=replace(manifest, precision=precision), configs=own, runs_on=runs_on
-        )
+        return replace(self, manifest=manifest, configs=own, runs_on=runs_on)
 
     def numbered_apart_from(self, other: Release) -> Release:
         """Renumbers the steps if they clash with the other's, as after a build is copied over
@@ -137,23 +145,23 @@ class Copies:
         built, served = repository.manifest(name, version), name + STAGED_SUFFIX * staged
         if built.name != name:
             raise ModelError(f"{repository.root / name} was renamed. Build it with --name {name}.")
-        with self._new_folder(source := repository.graph(name, version)) as folder:
+        manifest, sources = replace(built, name=served), repository.stage_graphs(name, version)
+        graphs = [repository.graph(name, version), *(sources.get(key) for key in built.then_models)]
+        with self._new_folder(repository.root / name) as folder:
             for model in models_of(served):
                 (folder / model).mkdir()
-            graph = shutil.copyfile(source, folder / step_name(served, "detector") / GRAPH_FILE)
-            manifest = replace(built, name=served)
-            if manifest.graph_sha256 != sha256_of(graph):
-                raise ModelError(
-                    f"{source} and the files around it are damaged, or are not all from one "
-                    "build. Finish copying them, or run `boxcar build` again."
-                )
             for step in step_code.python_steps(manifest):
-                own = folder / step_name(served, step)
-                manifest.write(own)
-                write_files(own, self._own_files[step])
-                (own / step_code.LIBRARY_FOLDER).symlink_to(
-                    self._library / step_code.LIBRARY_FOLDER
-                )
+                self._write_step(folder / step_name(served, step), step, manifest)
+            for (model, own), source in zip(manifest.graphs().items(), graphs, strict=True):
+                (folder / model).mkdir(exist_ok=True)
+                copy = source and shutil.copyfile(source, folder / model / GRAPH_FILE)
+                if copy is None or own.graph_sha256 != sha256_of(copy):
+                    raise ModelError(
+                        f"{source or model} and the files around it are damaged, or are not all "
+                        "from one build. Finish copying them, or run `boxcar build` again."
+                    )
+                if own is not manifest and backend_of(own).runs_in_step:
+                    self._write_step(folder / model, "detector", own)
         return Release(
             manifest, version, configs.detector_configs(manifest, version), folder, version
         )
@@ -176,6 +184,11 @@ class Copies:
             if name == BLANK:
                 write_files(folder / "1", self._own_files[BLANK])
         return PlainModel(name, folder, () if name == BLANK else (BLANK,))
+
+    def _write_step(self, folder: Path, step: str, manifest: Manifest) -> None:
+        manifest.write(folder)
+        write_files(folder, self._own_files[step])
+        (folder / step_code.LIBRARY_FOLDER).symlink_to(self._library / step_code.LIBRARY_FOLDER)
 
     @contextmanager
     def _new_folder(self, source: Path) -> Iterator[Path]:

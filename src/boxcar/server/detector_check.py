@@ -23,19 +23,21 @@ log = logging.getLogger(__name__)
 _BUILD_SECONDS = 1800  # ONNX Runtime builds its TensorRT engines as it loads
 
 
-def detector_check(release: Release, installation: Installation, gpus: Sequence[Gpu]) -> Check:
+def detector_check(
+    release: Release, model: str, installation: Installation, gpus: Sequence[Gpu]
+) -> Check:
     """The check of one engine, on each model of GPU among those that will share it."""
-    reference = Reference.of_graph(release.graph, release.manifest)
+    reference = Reference.of_graph(release.graph_of(model), release.manifest.graphs()[model])
 
     def check_on(gpu: Gpu, engine: Engine) -> None:
-        trial = release.running({gpu: engine})
+        trial = release.running(model, {gpu: engine})
         with private_triton(
             installation,
-            lambda _, mirror: mirror.write_detector(trial),
+            lambda _, mirror: mirror.write_detector(trial, model),
             gpu.environment,
             _BUILD_SECONDS,
         ) as ports:
-            run = partial(run_detector, ports.address("http", ports.http), trial.configs[1].name)
+            run = partial(run_detector, ports.address("http", ports.http), model)
             agreed = reference.judge(run, engine.precision)
         if agreed is not None:
             log.info("Its detections agree %.1f%% with the ONNX graph's.", 100 * agreed)

@@ -87,24 +87,29 @@ class GpuChoice:
 
     def prepare(self, release: Release) -> Release:
         """Builds and checks the release's engines if it needs any. Returns it as it is served."""
-        backend = backend_of(release.manifest)
-        if isinstance(backend, CpuBackend):
-            engine = Engine(backend.library, release.manifest.precision)
-            log.info("%s runs with %s, on the CPU.", release.name, engine)
-            return replace(release, runs_on=f"{engine.library} on the CPU")
+        served = release
+        for model, manifest in release.manifest.graphs().items():
+            if isinstance(backend := backend_of(manifest), GpuBackend):
+                served = served.running(model, self._engines(release, model, backend))
+            elif isinstance(backend, CpuBackend):
+                engine = Engine(backend.library, manifest.precision)
+                log.info("%s runs with %s, on the CPU.", manifest.name, engine)
+                if model == release.detector:
+                    served = replace(served, runs_on=f"{engine.library} on the CPU")
+        return served
 
+    def _engines(self, release: Release, model: str, backend: GpuBackend) -> dict[Gpu, Engine]:
         from boxcar.server.detector_check import detector_check
 
-        assert isinstance(backend, GpuBackend)
-        gpus, engines = self.require(backend), {}
+        gpus, engines, manifest = self.require(backend), {}, release.manifest.graphs()[model]
         for kind in dict.fromkeys(gpu.kind for gpu in gpus):
             # An engine that is built on the smallest GPU of its kind fits on the others.
             alike = sorted((gpu for gpu in gpus if gpu.kind == kind), key=_size)
-            check = detector_check(release, self._installation, alike)
-            engines[kind] = backend.prepare(release.graph, release.manifest, alike[0], check)
+            check = detector_check(release, model, self._installation, alike)
+            engines[kind] = backend.prepare(release.graph_of(model), manifest, alike[0], check)
         for gpu in gpus:
-            log.info("%s runs with %s, on %s.", release.name, engines[gpu.kind], gpu.name)
-        return release.running({gpu: engines[gpu.kind] for gpu in gpus})
+            log.info("%s runs with %s, on %s.", manifest.name, engines[gpu.kind], gpu.name)
+        return {gpu: engines[gpu.kind] for gpu in gpus}
 
     def warn_if_unused(self) -> None:
         if self.chosen:

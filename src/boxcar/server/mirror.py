@@ -39,9 +39,9 @@ class Mirror:
             self._write(config, {each.step_version: each.folder / config.name for each in releases})
         return releases[-1].models
 
-    def write_detector(self, release: Release) -> None:
-        """Adds only a release's detector, with one instance, for a check."""
-        config = copy.deepcopy(release.configs[1])
+    def write_detector(self, release: Release, model: str) -> None:
+        """Adds only one model of a release that runs a graph, with one instance, for a check."""
+        config = copy.deepcopy(next(each for each in release.configs if each.name == model))
         del config.instance_group[1:]
         for group in config.instance_group:
             group.count = 1

@@ -20,7 +20,7 @@ from boxcar.backends.gpus.gpu import VISIBLE_DEVICES
 from boxcar.client import control
 from boxcar.client.address import Address
 from boxcar.client.statistics import read_activity
-from boxcar.core.contract import ARRIVED_PARAMETER, OPTION_HEADER_PREFIX
+from boxcar.core.contract import ARRIVED_PARAMETER, OPTION_HEADER_PREFIX, STAGE_MARK
 from boxcar.core.errors import BoxcarError, ServerError
 from boxcar.server.installation import Installation
 from boxcar.server.ports import LOCALHOST, Ports
@@ -123,7 +123,7 @@ class TritonProcess:
 
     def control(self, action: str, model: str, timeout: float) -> None:
         """Loads or unloads a model."""
-        path = f"/v2/repository/models/{quote(model)}/{action}"
+        path = f"/v2/repository/models/{quote(model, STAGE_MARK)}/{action}"
         try:
             control.call(self.address, path, {}, timeout, {_KEY_HEADER: self._key})
         except BoxcarError as error:

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from boxcar.core.cache import locked
-from boxcar.core.contract import BLANK, STEPS
+from boxcar.core.contract import BLANK, is_step
 from boxcar.server.copies import Copies, Copy
 from boxcar.server.gpu import GpuChoice
 from boxcar.server.installation import Installation
@@ -70,7 +70,7 @@ class Run:
         self.processes.look()
         if time.monotonic() - self._reclaimed_at > _RECLAIM_SECONDS:
             self.bloated = {
-                each for each in self.processes.bloated() if each.endswith((BLANK, *STEPS))
+                each for each in self.processes.bloated() if each == BLANK or is_step(each)
             }
             self._reclaimed_at = time.monotonic() if self.bloated else self._reclaimed_at
 

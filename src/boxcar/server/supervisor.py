@@ -70,6 +70,10 @@ class Supervisor:
         return {each.name: each for each in live if isinstance(each, Release)}
 
     @property
+    def own_models(self) -> list[str]:
+        return self._repository.own_models()
+
+    @property
     def triton_ports(self) -> Ports:
         return self._public.triton
 

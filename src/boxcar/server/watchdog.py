@@ -15,14 +15,14 @@ import psutil
 from boxcar.client.address import Address
 from boxcar.client.canary import send_canary
 from boxcar.client.statistics import totals_of
-from boxcar.core.contract import CANARY_SECONDS, DEAD_STEP
+from boxcar.core.contract import CANARY_SECONDS, DEAD_STEP, STAGE_MARK, step_name
 from boxcar.core.errors import BoxcarError, UnavailableError
 from boxcar.server.copies import Copy, Release
 from boxcar.server.process import TritonProcess
 
 MIN_STALL_SECONDS = 12
 _STOPPED_SECONDS, _REAPED_SECONDS = 3, 0.15
-_MAX_CANARY_FAILURES = 3
+_MAX_CANARY_FAILURES, _REQUESTS_TO_A_CORE = 3, 4
 _STUB, _SHM = "triton_python_backend_stub", Path("/dev/shm")
 _GROWN_BYTES = 16 * 2**20
 
@@ -91,11 +91,13 @@ class Processes:
         Triton does not notice one, and still says that it is ready.
         """
         for process, model, _, _ in self._of(served):
+            # The last step waits for a second stage's answer for good, so it goes too.
+            lost = [model, *[step_name(served.name, "postprocess")] * (STAGE_MARK in model)]
             # One that was unloaded is dead too, until Triton reaps it a moment later.
             if self._has_been(process, psutil.STATUS_ZOMBIE, _REAPED_SECONDS):
-                return Fault(f"a process of {model} died", [model])
+                return Fault(f"a process of {model} died", lost)
             if self._has_been(process, psutil.STATUS_STOPPED, _STOPPED_SECONDS):
-                return Fault(f"a process of {model} is stopped", [model])
+                return Fault(f"a process of {model} is stopped", lost)
         return None
 
     def bloated(self) -> set[str]:
@@ -164,6 +166,9 @@ class Health:
         self._release = release
         batch_seconds = image_seconds * release.manifest.batching.max_batch
         self._stall_seconds = max(MIN_STALL_SECONDS, 5 * batch_seconds)
+        # A canary has one crop for each stage, and a request may have hundreds.
+        crops = max((stage.max_crops for stage in release.manifest.then), default=0)
+        self._crops_seconds = _REQUESTS_TO_A_CORE * crops * image_seconds
         self.canary_timeout = self._stall_seconds / 4
         self._checked_at = self._progress_at = now
         self._answered: float = -math.inf
@@ -194,6 +199,7 @@ class Health:
             return Fault(f"{name} keeps failing ({self._errors[-1]})", steps)
         if self._checked_at - self._progress_at > self._stall_seconds:
             return Fault(f"{name} has hung", steps)
-        if self._answered - overdue_since > self._stall_seconds:  # much later ones have passed it
+        # Much later requests have passed this one.
+        if self._answered - overdue_since > self._stall_seconds + self._crops_seconds:
             return Fault(f"a process of {name} has hung", steps)
         return None

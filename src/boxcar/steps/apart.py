@@ -13,6 +13,7 @@ from pathlib import Path
 
 from boxcar.core.arrays import Outputs
 from boxcar.core.errors import ImageError, ServerError
+from boxcar.core.geometry import Region
 from boxcar.core.manifest import Manifest
 from boxcar.steps.preprocess import Preprocessor
 
@@ -20,9 +21,9 @@ _MAX_SECONDS = 600
 _FIRST_TO_BE_KILLED = "1000"
 
 
-def preprocess_apart(folder: Path, payload: bytes) -> Outputs:
+def preprocess_apart(folder: Path, payload: bytes, region: Region = ()) -> Outputs:
     """Runs the first step on one image in a new process. `folder` holds the manifest."""
-    command = [sys.executable, "-m", __name__]
+    command = [sys.executable, "-m", __name__, *map(repr, region)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     done = subprocess.run(
         command,
@@ -48,7 +49,8 @@ def main() -> None:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text(_FIRST_TO_BE_KILLED)
     try:
-        outcome: object = Preprocessor(Manifest.read(Path()))(sys.stdin.buffer.read())
+        region = tuple(map(float, sys.argv[1:]))
+        outcome: object = Preprocessor(Manifest.read(Path()))(sys.stdin.buffer.read(), region)
     except ImageError as error:
         outcome = (error.cause, str(error))
     pickle.dump(outcome, sys.stdout.buffer)

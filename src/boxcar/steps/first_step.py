@@ -16,12 +16,13 @@ from boxcar.core.arrays import Outputs
 from boxcar.core.contract import PREPROCESS_TIMES
 from boxcar.core.cores import usable_cores
 from boxcar.core.errors import ImageError, RequestError
+from boxcar.core.geometry import Region
 from boxcar.core.manifest import Manifest
 from boxcar.steps.apart import preprocess_apart
 from boxcar.steps.metrics import StepMetrics
 from boxcar.steps.preprocess import Preprocessor
 
-_MAX_SECONDS_AT_ONCE, _MAX_SECONDS_IN_A_THREAD = 0.015, 0.4
+_MAX_SECONDS_AT_ONCE, MAX_SECONDS_IN_A_THREAD = 0.015, 0.4
 
 
 class FirstStep:
@@ -34,15 +35,17 @@ class FirstStep:
         self._huge = ThreadPoolExecutor(1, "huge")
         self._metrics = StepMetrics(name)
 
-    def __call__(self, read: Callable[[], tuple[bytes, float]]) -> Outputs | Future[Outputs]:
-        """`read` gives the image, and the time at which its request arrived."""
+    def __call__(
+        self, read: Callable[[], tuple[bytes, Region, float]]
+    ) -> Outputs | Future[Outputs]:
+        """`read` gives the image, the part to detect in, and when its request arrived."""
         with self._counting_refusals():
-            payload, arrived = read()
-            image = self._preprocess.open(payload)
-        if image.seconds > _MAX_SECONDS_IN_A_THREAD:
-            apart = partial(preprocess_apart, self._folder, payload)
+            payload, region, arrived = read()
+            image = self._preprocess.open(payload, region)
+        if image.seconds > MAX_SECONDS_IN_A_THREAD:
+            apart = partial(preprocess_apart, self._folder, payload, region)
             return self._huge.submit(self._decode, apart, arrived)
-        finish = partial(self._preprocess.finish, image)
+        finish = partial(self._preprocess.finish, image, region)
         if image.seconds > _MAX_SECONDS_AT_ONCE:
             return self._large.submit(self._decode, finish, arrived)
         return self._decode(finish, arrived)

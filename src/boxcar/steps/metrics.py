@@ -17,6 +17,8 @@ _COUNTERS = {
     "boxcar_images_total": "Images accepted",
     "boxcar_refusals_total": "Requests refused, by cause",
     "boxcar_cut_images_total": "Images that had more candidates than the graph can give",
+    "boxcar_crops_total": "Crops that a pipeline's models were sent, by stage",
+    "boxcar_left_out_total": "Objects that were past a pipeline's limit on crops",
     "boxcar_detections_total": "Objects returned",
     "boxcar_class_detections_total": "Objects returned, by class",
     "boxcar_class_score_total": "The sum of their scores, by class",
@@ -73,6 +75,12 @@ class StepMetrics:
 
     def count_cut(self) -> None:
         self._add("boxcar_cut_images_total", 1)
+
+    def count_crops(self, stage: str, crops: int) -> None:
+        self._add("boxcar_crops_total", crops, ("stage", stage))
+
+    def count_left_out(self, objects: int) -> None:
+        self._add("boxcar_left_out_total", objects)
 
     def count_detections(self, labels: Iterable[bytes], scores: Sequence[float]) -> None:
         self._add("boxcar_detections_total", len(scores))

@@ -12,10 +12,11 @@ import numpy as np
 
 from boxcar.core.arrays import Array
 from boxcar.core.candidates import Candidates
-from boxcar.core.geometry import Geometry
+from boxcar.core.detections import detections_from, tensors_of
+from boxcar.core.geometry import Bounds, Geometry
 from boxcar.core.options import Options
 from boxcar.vision.nms import Row, aliases_in, suppress_aliases
-from boxcar.vision.tasks.registry import TASKS
+from boxcar.vision.tasks.registry import TASKS, moved
 
 CROWD = 1000
 """From this many candidates on, an image takes long enough to hold others up."""
@@ -29,6 +30,16 @@ class Postprocessor:
         self._aliases = aliases_in(labels)
 
     def __call__(
+        self, candidates: Candidates, geometry: Geometry, options: Options
+    ) -> dict[str, Array]:
+        if not options.region:
+            return self._outputs(candidates, geometry, options)
+        size = geometry.width, geometry.height
+        part = Bounds.of(options.region, *size)
+        outputs = self._outputs(candidates, geometry.within(part), options)
+        return outputs | tensors_of(moved(detections_from(outputs, ""), part.left, part.top, size))
+
+    def _outputs(
         self, candidates: Candidates, geometry: Geometry, options: Options
     ) -> dict[str, Array]:
         rows, shapes = self._best(candidates, geometry, options)

@@ -4,6 +4,7 @@ import cv2
 
 from boxcar.core.arrays import Outputs
 from boxcar.core.contract import GEOMETRY, PIXELS
+from boxcar.core.geometry import Region
 from boxcar.core.manifest import Manifest
 from boxcar.vision.decode import OpenedImage, open_image
 from boxcar.vision.other_formats import lift_pillow_limit
@@ -16,12 +17,13 @@ class Preprocessor:
         cv2.setNumThreads(1)  # images share out the cores; a pool for each would fight for them
         lift_pillow_limit()
 
-    def __call__(self, payload: bytes) -> Outputs:
-        return self.finish(self.open(payload))
+    def __call__(self, payload: bytes, region: Region = ()) -> Outputs:
+        return self.finish(self.open(payload, region), region)
 
-    def open(self, payload: bytes) -> OpenedImage:
-        return open_image(payload, self._manifest.limits, self._manifest.resize, stretch=True)
+    def open(self, payload: bytes, region: Region = ()) -> OpenedImage:
+        manifest = self._manifest
+        return open_image(payload, manifest.limits, manifest.resize, stretch=True, region=region)
 
-    def finish(self, image: OpenedImage) -> Outputs:
-        pixels, geometry = fit(image.decode(), self._manifest.resize)
+    def finish(self, image: OpenedImage, region: Region = ()) -> Outputs:
+        pixels, geometry = fit(image.decode(), self._manifest.resize, region)
         return {PIXELS: pixels[None], GEOMETRY: geometry.to_array()}

@@ -6,7 +6,7 @@ import json
 import re
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import lru_cache
@@ -16,7 +16,7 @@ import triton_python_backend_utils as pb_utils
 
 from boxcar.core.arrays import Array, Outputs
 from boxcar.core.contract import ARRIVED_PARAMETER
-from boxcar.core.errors import RequestError, quoted
+from boxcar.core.errors import OverloadedError, RequestError, ServerError, quoted
 from boxcar.core.manifest import Manifest
 from boxcar.core.options import OptionReader, Options
 
@@ -71,13 +71,15 @@ def respond_when_done(
     request: pb_utils.InferenceRequest, result: Future[Outputs]
 ) -> pb_utils.InferenceResponse | None:
     """Answers with a future's result. Returns None if the answer will be sent later."""
-    request_id = _id_of(request)
+    request_id, wanted = _id_of(request), request.requested_output_names()
     if result.done():
-        return _outcome(result, request_id)
+        return _outcome(result, request_id, wanted)
     sender = request.get_response_sender()
 
     def send(done: Future[Outputs]) -> None:
-        sender.send(_outcome(done, request_id), pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+        sender.send(
+            _outcome(done, request_id, wanted), pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+        )
 
     result.add_done_callback(send)
     return None
@@ -90,9 +92,14 @@ def _id_of(request: pb_utils.InferenceRequest) -> str:
         return ""
 
 
-def _outcome(done: Future[Outputs], request_id: str) -> pb_utils.InferenceResponse:
-    error = done.exception()  # raising it here would tie the image into a reference cycle
-    return _success(done.result()) if error is None else _failure(error, request_id)
+def _outcome(
+    done: Future[Outputs], request_id: str, wanted: Collection[str]
+) -> pb_utils.InferenceResponse:
+    # Raising the error here would tie the image into a reference cycle.
+    if error := done.exception():
+        return _failure(error, request_id)
+    # Triton's sender would free the other tensors without Python's lock, and crash the step.
+    return _success({name: each for name, each in done.result().items() if name in wanted})
 
 
 def _success(outputs: Outputs) -> pb_utils.InferenceResponse:
@@ -103,6 +110,10 @@ def _success(outputs: Outputs) -> pb_utils.InferenceResponse:
 def _failure(error: BaseException, request_id: str) -> pb_utils.InferenceResponse:
     if isinstance(error, RequestError):
         failure = pb_utils.TritonError(str(error), pb_utils.TritonError.INVALID_ARG)
+    elif isinstance(error, OverloadedError):
+        failure = pb_utils.TritonError(str(error), pb_utils.TritonError.UNAVAILABLE)
+    elif isinstance(error, ServerError):
+        failure = pb_utils.TritonError(str(error))
     else:
         about = f"[request id: {quoted(request_id, 200)}] " if request_id else ""
         pb_utils.Logger.log_error(about + "".join(traceback.format_exception(error)))

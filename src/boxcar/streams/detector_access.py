@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple, Protocol
 
-from boxcar.client.asynchronous import Description
-from boxcar.client.tiles import tiles_of, with_tiles
+from boxcar.client.description import Description
+from boxcar.client.tiles import for_tiles, tiles_of, with_tiles
 from boxcar.core.arrays import Pixels
 from boxcar.core.detections import Detections
 from boxcar.core.errors import OverloadedError, RequestError
@@ -56,13 +56,14 @@ async def tiled_answer(
     whole: Answer,
     side: int,
     read_rgb: Callable[[], Awaitable[Pixels]],
-    detect: Callable[[bytes], Awaitable[Answer]],
+    detect: Callable[[bytes, Mapping[str, str]], Awaitable[Answer]],
     description: Description,
     parameters: Mapping[str, str],
 ) -> Answer:
     """Adds the tiles to `whole`, within a server's limits, and all from one version."""
     width, height = whole.found.size
-    tiles = tiles_of(width, height, side)
+    options = description.options_for(parameters)
+    tiles = tiles_of(width, height, side, options.region)
     if len(tiles) == 1:
         return whole
     if len(tiles) > MAX_TILES:
@@ -72,11 +73,10 @@ async def tiled_answer(
         )
 
     async def found_in(tile: bytes) -> Detections:
-        if (answer := await detect(tile)).version != whole.version:
+        if (answer := await detect(tile, for_tiles(parameters, options))).version != whole.version:
             raise OverloadedError("Another version went live between the tiles. Try again.")
         return answer.found
 
-    options = description.options_for(parameters)
     at_once = min(description.at_once, _MAX_TILES_AT_ONCE)
     found = await with_tiles(whole.found, await read_rgb(), tiles, found_in, options, at_once)
     return Answer(found, whole.model, whole.version)

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from boxcar.client.asynchronous import Description
-from boxcar.core.detections import Detections
+from boxcar.client.description import Description
+from boxcar.core.detections import Detections, roots_of
 from boxcar.core.errors import RequestError, UsageError
+from boxcar.core.geometry import Region, Resize
 from boxcar.core.options import Options, folded
+from boxcar.core.second_stage import LOOK_AT_PARAMETER, NOTHING
 from boxcar.streams.stages.collecting import Collector
 from boxcar.streams.stages.counts import Counts, Series, renames, shapes_of
 from boxcar.streams.stages.ignoring import IgnoredArea
 from boxcar.streams.stages.lines import LineWatcher
+from boxcar.streams.stages.looks import Looks
 from boxcar.streams.stages.settings import Tracking
 from boxcar.streams.stages.stage import Occurrence, Scene, Stage
 from boxcar.streams.stages.tracking import Tracker
@@ -49,7 +52,18 @@ class Thresholds:
         passes = found.scores >= np.array(least, np.float32)
         if len(found) > self._options.max_detections:
             passes &= passes.cumsum() <= self._options.max_detections
-        return passes
+        return passes if found.parents is None else passes[roots_of(found)]
+
+
+class Asking(NamedTuple):
+    parameters: Mapping[str, str]
+    thresholds: Thresholds | None
+    """The lower thresholds that the parameters hold, if a stage needs any."""
+    resize: Resize | None
+    """What a frame may be shrunk to. None if it must stay whole, as crops are taken from it."""
+    region: Region
+    looks: Looks | None = None
+    """Chooses the crops, if second stages run for each track and not for each frame."""
 
 
 class Pipeline:
@@ -66,7 +80,7 @@ class Pipeline:
             ("line", name): LineWatcher(name, line, (directions or {}).get(name))
             for name, line in stream.lines.items()
         }
-        self._size = _USUAL_SIZE
+        self._size, self._looks = _USUAL_SIZE, Looks()
         self._is_paused = False
         self._seconds = self._paused_seconds = 0.0
         self.stream = stream
@@ -103,9 +117,9 @@ class Pipeline:
 
         self.stream = stream
         self._labels: Sequence[str] | None = None
-        self._thresholds: tuple[Description, Thresholds] | None = None
+        self._asking: tuple[Description, Asking] | None = None
         self._stages = {key: old.pop(key) if key in old else make() for key, make in wanted.items()}
-        return self._counted([event for stage in old.values() for event in stage.end()])
+        return self._ended(old.values())
 
     @property
     def next_track_id(self) -> int:
@@ -125,21 +139,29 @@ class Pipeline:
             if isinstance(each, LineWatcher) and each.directions
         }
 
-    def thresholds(self, description: Description) -> Thresholds | None:
-        """The lower thresholds to detect with, or None if no stage needs any.
+    def asking(self, description: Description) -> Asking:
+        """How to send this detector a frame.
 
         Raises `RequestError` for an option or a class that the detector would refuse.
         """
         self.use_labels(description.labels)
-        if self._floor is None:
-            return None
-        if self._thresholds is None or self._thresholds[0] is not description:
-            try:
-                options = description.options_for(self.stream.options)
-            except UsageError as error:
-                raise RequestError(str(error)) from None
-            self._thresholds = description, Thresholds(self.stream.parameters, options, self._floor)
-        return self._thresholds[1]
+        if self._asking is None or self._asking[0] is not description:
+            self._asking = description, self._asking_of(description)
+        return self._asking[1]
+
+    def _asking_of(self, description: Description) -> Asking:
+        try:
+            options = description.options_for(self.stream.options)
+        except UsageError as error:
+            raise RequestError(str(error)) from None
+        thresholds, resize = None, description.resize
+        if self._floor is not None and description.labels:  # an own model may not pass them on
+            thresholds = Thresholds(self.stream.parameters, options, self._floor)
+        parameters, self._looks.stages = (thresholds or self.stream).parameters, description.then
+        if description.then and self.stream.tracking:
+            parameters = parameters | {LOOK_AT_PARAMETER: NOTHING}
+            return Asking(parameters, thresholds, resize, options.region, self._looks)
+        return Asking(parameters, thresholds, None if description.then else resize, options.region)
 
     def use_labels(self, labels: Sequence[str]) -> None:
         """Call before a frame. Raises `RequestError` if a stage names a class not among these."""
@@ -159,7 +181,7 @@ class Pipeline:
         scene = Scene(seconds - self._paused_seconds, found, passes)
         for stage in self._stages.values():
             stage(scene)
-        self._counted(scene.events)
+        self._counts.add(scene.events)
         return scene
 
     def pause(self) -> None:
@@ -171,12 +193,12 @@ class Pipeline:
     def end(self) -> list[Occurrence]:
         """Call when the frames stop, so that every `entered` gets its `left`."""
         self._seconds = self._paused_seconds = 0.0
-        return self._counted([event for stage in self._stages.values() for event in stage.end()])
+        return self._ended(self._stages.values())
 
     def open_visits(self) -> list[Occurrence]:
         """The `left` that each visit would get if the frames stopped now."""
         zones = (each for each in self._stages.values() if isinstance(each, ZoneWatcher))
-        return [event for zone in zones for event in zone.open_visits()]
+        return self._looks.told([event for zone in zones for event in zone.open_visits()])
 
     def counts(self) -> dict[str, Any]:
         likely = {name: line.directions_in(self._size) for name, line in self.stream.lines.items()}
@@ -185,6 +207,9 @@ class Pipeline:
             zone["occupancy"] = 0  # nobody is seen
         return counts
 
-    def _counted(self, events: list[Occurrence]) -> list[Occurrence]:
+    def _ended(self, stages: Collection[Stage]) -> list[Occurrence]:
+        events = self._looks.told([event for stage in stages for event in stage.end()])
+        if self._tracker in stages:
+            self._looks.end()
         self._counts.add(events)
         return events

@@ -5,17 +5,20 @@ from __future__ import annotations
 import hashlib
 import json
 import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxcar.client.asynchronous import Description
+from boxcar.client.description import Description
 from boxcar.streams.detector_access import Answer
 from boxcar.streams.event import Event, with_id
 from boxcar.streams.event_store.times import iso_time
 from boxcar.streams.intake import Taken
-from boxcar.streams.pipeline import Pipeline, Thresholds
+from boxcar.streams.pipeline import Asking, Pipeline
 from boxcar.streams.publisher import Publisher
 from boxcar.streams.stages.counts import Counts, renames, shapes_of
 from boxcar.streams.stages.drawing import draw_scene
@@ -38,8 +41,13 @@ class Outputs(NamedTuple):
 class Result(NamedTuple):
     answer: Answer
     description: Description
-    thresholds: Thresholds | None
-    """The thresholds that it was detected with, if the stages wanted lower scores."""
+    asking: Asking
+
+
+class _Held(NamedTuple):
+    publish: Callable[[], None]
+    before: StreamState | None
+    """The state without this frame, which is the one to store until it is published."""
 
 
 def close_visits_left_open(publisher: Publisher) -> None:
@@ -73,6 +81,7 @@ class Reporter:
         self._progress = state.progress and state.progress.model_copy()
         self._run, self._numbers = secrets.token_hex(6), count(1)
         self._last: Event | None = None
+        self._held: _Held | None = None
         self._seen_at: dict[int, float] = {}
         """When each track was last seen, on the system's clock."""
         self._remember()
@@ -94,12 +103,14 @@ class Reporter:
         self._publisher.write_first()
 
     def adopt(self, stream: Stream) -> None:
+        self._publish_held()
         for rename in renames(shapes_of(self.stream), shapes_of(stream)):
             self._publisher.rename(stream.id, rename)
         self._close(self.pipeline.adopt(stream))
 
     def end(self, is_finished: bool = False) -> None:
         """Call when its frames stop, so that every `entered` gets its `left`."""
+        self._publish_held()
         self._close(self.pipeline.end())
         self._seen_at.clear()
         self._reserved_to = self.pipeline.next_track_id
@@ -109,11 +120,32 @@ class Reporter:
     def status(self) -> dict[str, Any]:
         return self.tally.to_dict() | self.pipeline.counts() | {"last_event": self._last_event}
 
-    def report(self, taken: Taken, result: Result, still: bool) -> None:
-        """Publishes one frame's event. Raises `RequestError` if a stage names an unknown class."""
-        (found, model, version, _), description, thresholds = result
-        self.pipeline.use_labels(description.labels)
-        scene = self.pipeline(found, taken.seconds, thresholds)
+    @contextmanager
+    def reporting(self, taken: Taken, result: Result, still: bool) -> Iterator[Scene]:
+        """Publishes one frame's event as the block ends. Its objects can be looked at meanwhile.
+
+        Raises `RequestError` if a stage names an unknown class.
+        """
+        self.pipeline.use_labels(result.description.labels)
+        before = self._state() if result.asking.looks else None
+        scene = self.pipeline(result.answer.found, taken.seconds, result.asking.thresholds)
+        self._held = held = _Held(partial(self._publish, taken, result, still, scene), before)
+        try:
+            yield scene
+        finally:
+            if self._held is held:
+                self._publish_held()
+
+    def _publish_held(self) -> None:
+        """Publishes the frame that waits for its looks, so that nothing later comes before it."""
+        if held := self._held:
+            self._held = None
+            held.publish()
+
+    def _publish(self, taken: Taken, result: Result, still: bool, scene: Scene) -> None:
+        (_, model, version, _), description, asking = result
+        if asking.looks:
+            asking.looks.tell(scene)
         self.tally.answered(taken.at, still)
         self._advance(taken, scene)
         place = taken.number, taken.at, taken.position
@@ -190,6 +222,8 @@ class Reporter:
         self._publisher.remember(self.stream.id, self._state)
 
     def _state(self) -> StreamState:
+        if self._held and self._held.before:
+            return self._held.before
         has_played = self._progress and self._progress.frames
         return StreamState(
             next_track_id=self._reserved_to,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from av.video.reformatter import VideoReformatter
 
-from boxcar.client.asynchronous import Description
+from boxcar.client.description import Description
 from boxcar.core.errors import (
     BoxcarError,
     OverloadedError,
@@ -25,14 +25,18 @@ from boxcar.streams.decoding import Decoding
 from boxcar.streams.detector_access import Detectors, Turns, tiled_answer
 from boxcar.streams.intake import Intake, Taken
 from boxcar.streams.motion import MotionGate
+from boxcar.streams.pipeline import Asking
 from boxcar.streams.reporter import Reporter, Result
+from boxcar.streams.stages.looks import Look, Looks
+from boxcar.streams.stages.stage import Scene
 from boxcar.streams.stream import Stream
+from boxcar.vision.video.frame import Frame
 from boxcar.vision.video.shrinking import shrink
 
 log = logging.getLogger(__name__)
 
 _DETECTOR_PAUSE = 0.25
-_MAX_FAILURES = 3
+_MAX_FAILURES, _LOOKS_AT_ONCE = 3, 4
 _TRITON_IS_AWAY = "The detector is not answering just now."
 
 
@@ -162,18 +166,21 @@ class Runner:
     async def _next(self, description: Description | None) -> _Prepared | None:
         if (taken := await self._intake.take()) is None:
             return None
+        asking, version = None, description.version if description else None
+        with suppress(RequestError):  # sending the frame will say why
+            asking = self.reporter.pipeline.asking(description) if description else None
         try:
-            return await self._shared.decoding.run(partial(self._prepare, taken, description))
+            return await self._shared.decoding.run(partial(self._prepare, taken, asking, version))
         except VideoError as error:
             self._report_fault(f"Its frames cannot be used: {error}.")
             self._intake.settle(taken, "damaged")
             return None
 
-    def _prepare(self, taken: Taken, description: Description | None) -> _Prepared:
-        shrunk = shrink(taken.frame, description.resize if description else None, self._reformatter)
+    def _prepare(self, taken: Taken, asking: Asking | None, version: int | None) -> _Prepared:
+        resize, region = (asking.resize, asking.region) if asking else (None, ())
+        shrunk = shrink(taken.frame, resize, self._reformatter, region)
         still = self._gate is not None and self._gate.is_still(shrunk.bgr, taken.seconds)
-        version = description.version if description and not shrunk.is_whole else None
-        return _Prepared(taken, shrunk.payload(), version, still)
+        return _Prepared(taken, shrunk.payload(), None if shrunk.is_whole else version, still)
 
     def _start(self, prepared: _Prepared, turn: ExitStack) -> asyncio.Task[Result | None]:
         earlier = self._sent[-1] if self._sent else None
@@ -199,12 +206,28 @@ class Runner:
             await earlier
         try:
             if result:
-                self.reporter.report(taken, result, still)
+                with self.reporter.reporting(taken, result, still) as scene:
+                    if result.asking.looks and (scene.seen or scene.events):
+                        await self._look(result.asking.looks, scene, taken.frame)
         except RequestError as error:
             self._report_fault(str(error))
             result = None
         self._intake.settle(taken, None if result else "detector")
         return result
+
+    async def _look(self, looks: Looks, scene: Scene, frame: Frame) -> None:
+        """Has the second stages look at the tracks that are due. A failed look comes again."""
+        room, send = asyncio.Semaphore(_LOOKS_AT_ONCE), self._shared.detectors.detect
+
+        async def make(look: Look) -> None:
+            async with room:
+                with suppress(BoxcarError):
+                    answer = await send(self.stream.model, look.image, look.parameters)
+                    looks.count(look, answer.found)
+
+        with suppress(VideoError):
+            due = partial(looks.due, scene, partial(frame.pixels, "bgr"))
+            await asyncio.gather(*map(make, await self._shared.decoding.run(due)))
 
     async def _result(self, prepared: _Prepared, turn: ExitStack) -> Result | None:
         """Detects in a frame. A recording's frame is sent again while the detector is away."""
@@ -231,8 +254,8 @@ class Runner:
     async def _detect(self, prepared: _Prepared) -> Result:
         model, frame, detectors = self.stream.model, prepared.taken.frame, self._shared.detectors
         description = detectors.describe(model)[1]
-        thresholds = self.reporter.pipeline.thresholds(description)
-        parameters = (thresholds or self.stream).parameters
+        asking = self.reporter.pipeline.asking(description)
+        parameters = asking.parameters
         answer = await detectors.detect(model, prepared.payload, parameters)
         if prepared.shrunk_for not in (None, answer.version):
             # Another version went live, and it may need more pixels.
@@ -240,11 +263,11 @@ class Runner:
             answer = await detectors.detect(model, whole, parameters)
         if self.stream.tile:
             pixels = partial(self._shared.decoding.run, frame.pixels)
-            send = partial(detectors.detect, model, options=parameters)
+            send = partial(detectors.detect, model)
             answer = await tiled_answer(
                 answer, self.stream.tile, pixels, send, description, parameters
             )
-        return Result(answer, description, thresholds)
+        return Result(answer, description, asking)
 
     def _report_fault(self, message: str, failing: bool = True) -> None:
         if self.tally.detector_error is None or (failing and not self.tally.failing):

@@ -164,13 +164,15 @@ class Stream:
     def check(self, labels: Mapping[str, Sequence[str]]) -> None:
         """Checks the model, the options and the classes against the detectors that are served."""
         with about("model"):
-            own = labels[served_model(self.model, list(labels))]
+            own = labels[served_model(self.model, labels)]
         with about("options"):
             kept = OptionReader(own).read(self.parameters, Options()).classes
         self.check_classes(own, kept)
 
     def check_classes(self, labels: Sequence[str], kept: Sequence[int]) -> None:
         """Checks that the stages name only classes which the detector has, and the options keep."""
+        if self.collect and not labels:
+            raise SettingError("collect", "collect needs class names, and your own model has none.")
         named: dict[tuple[str, ...], tuple[str, ...]]
         named = {
             ("zones", name): zone.classes for name, zone in self.zones.items() if not zone.ignore
@@ -229,9 +231,12 @@ _DECLARED = declared(Stream)
 _VALIDATOR = TypeAdapter(Stream)
 
 
-def served_model(asked: str | None, served: Sequence[str]) -> str:
-    """The detector to use: the one asked for, or the only one, or the one with the default name."""
-    live = without_staged(served)
+def served_model(asked: str | None, served: Mapping[str, Sequence[str]]) -> str:
+    """The detector to use: the one asked for, or the only one, or the one with the default name.
+
+    `served` has each one's classes. Users' own models list none, and give way to detectors.
+    """
+    live = [name for name in without_staged(served) if served[name]] or list(served)
     name = asked or (live[0] if len(live) == 1 else DEFAULT_NAME)
     if name not in served:
         problem = f"there is no detector named {shown(asked)}" if asked else "no model is named"

@@ -15,7 +15,7 @@ from typing import Any
 
 from boxcar.core.errors import FileError, UsageError
 from boxcar.core.text_file import read_text
-from boxcar.core.yaml_file import Unquoted, YamlError, yaml_documents
+from boxcar.core.yaml_file import Unquoted, YamlError, line_of, yaml_documents
 from boxcar.streams.passwords import shown
 from boxcar.streams.sources.source import Source, expanded
 from boxcar.streams.stream import MAX_STREAMS, SettingError, Stream
@@ -66,7 +66,7 @@ class StreamsFile:
         """Returns the list of streams, which may be the whole file."""
         entries, line = top, _first_line(top)
         for name, value in top.items() if isinstance(top, dict) else ():
-            key, at = str(name).strip().lower(), _line_of(top, name)
+            key, at = str(name).strip().lower(), line_of(top, name)
             if key == "format_version" and value != str(FORMAT_VERSION):
                 raise self._error(at, "this boxcar reads format_version 1. Upgrade it.")
             if key not in ("format_version", "streams") and not key.startswith("x-"):
@@ -84,10 +84,10 @@ class StreamsFile:
     def _add(self, entry: Any, line: int) -> None:
         if not isinstance(entry, dict):
             raise self._error(line, _SHAPE)
-        lines = {"": line} | {str(key): _line_of(entry, key) for key in entry}
+        lines = {"": line} | {str(key): line_of(entry, key) for key in entry}
         for key in ("zones", "lines"):
             if isinstance(shapes := entry.get(key), dict):
-                lines |= {f"{key}/{name}": _line_of(shapes, name) for name in shapes}
+                lines |= {f"{key}/{name}": line_of(shapes, name) for name in shapes}
         given = {str(k): self._setting(k, value, lines[str(k)]) for k, value in entry.items()}
         with self._naming_lines(lines):
             stream = Stream.of(given, partial(Source.of_file_entry, folder=self.path.parent))
@@ -119,7 +119,7 @@ class StreamsFile:
         if isinstance(value, dict):
             if not all(isinstance(key, str) for key in value):
                 raise self._error(line, "a name must be plain text. Put it in quotes.")
-            return {str(k): self._typed(each, _line_of(value, k)) for k, each in value.items()}
+            return {str(k): self._typed(each, line_of(value, k)) for k, each in value.items()}
         if isinstance(value, list):
             return [self._typed(each, line) for each in value]
         if not isinstance(value, str):
@@ -150,8 +150,3 @@ class StreamsFile:
 
 def _first_line(value: Any) -> int:
     return int(value.lc.line) if hasattr(value, "lc") else 0
-
-
-def _line_of(mapping: Any, key: object) -> int:
-    """A key that `<<` merged in has no line of its own, and gets the mapping's."""
-    return int((mapping.lc.data or {}).get(key, [mapping.lc.line])[0])

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from boxcar.core.errors import ImageError
-from boxcar.core.geometry import Resize
+from boxcar.core.geometry import Bounds, Region, Resize
 from boxcar.core.manifest import Limits
 from boxcar.vision import jpeg, other_formats
 from boxcar.vision.bitmap import Bitmap, plain_bmp, swap_red_and_blue
@@ -37,16 +37,20 @@ def decode(
 
 
 def open_image(
-    payload: bytes, limits: Limits, resize: Resize | None = None, stretch: bool = False
+    payload: bytes,
+    limits: Limits,
+    resize: Resize | None = None,
+    stretch: bool = False,
+    region: Region = (),
 ) -> OpenedImage:
     """Reads an image's header, and checks it against the limits.
 
-    With `resize`, a large JPEG will be decoded no larger than that needs. With `stretch`, a picture
-    of more than 8 bits that would come out flat gets its contrast back.
+    With `resize`, a large JPEG will be decoded no larger than that needs for the `region`. With
+    `stretch`, a picture of more than 8 bits that would come out flat gets its contrast back.
     """
     data, file_format = unwrap(payload, limits.max_image_bytes)
     if file_format == "JPEG":
-        return _open_jpeg(data, limits, resize)
+        return _open_jpeg(data, limits, resize, region)
     if file_format == "BMP" and (bitmap := plain_bmp(data)) is not None:
         return _open_bitmap(bitmap, limits)
     image = other_formats.read_header(data, file_format)
@@ -69,13 +73,14 @@ def _open_bitmap(bitmap: Bitmap, limits: Limits) -> OpenedImage:
     )
 
 
-def _open_jpeg(data: bytes, limits: Limits, resize: Resize | None) -> OpenedImage:
+def _open_jpeg(data: bytes, limits: Limits, resize: Resize | None, region: Region) -> OpenedImage:
     header = jpeg.read_header(data)
     _check_pixels(header.width, header.height, limits)
     orientation = orientation_of(header.exif)
     pixels, reduction = header.width * header.height, 1
     if resize is not None and pixels > _EXACT_UP_TO_PIXELS:
-        width, height = upright_size(header.width, header.height, orientation)
+        upright = upright_size(header.width, header.height, orientation)
+        width, height = Bounds.of(region, *upright).size
         placed = resize.place(width, height)
         spare = min(width / placed.width, height / placed.height)
         reduction = next((factor for factor in (8, 4, 2) if factor <= spare), 1)

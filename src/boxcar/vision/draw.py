@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from boxcar.core.arrays import Pixels
 from boxcar.core.detections import Detections
-from boxcar.vision.tasks.registry import task_of
+from boxcar.vision.tasks.registry import tasks_of
 from boxcar.vision.tasks.task import Colour
 
 Rectangle = tuple[float, float, float, float]
@@ -29,24 +29,32 @@ def draw(pixels: Pixels, detections: Detections) -> Pixels:
     scale = (image.width / detections.size[0], image.height / detections.size[1])
     colours = [colour_of(class_id) for class_id in detections.class_ids.tolist()]
     side = math.sqrt(image.width * image.height)
-    task_of(detections).draw(image, detections, colours, max(1, round(side / 300)))
+    for task in tasks_of(detections):
+        task.draw(image, detections, colours, max(1, round(side / 300)))
 
     boxes = (detections.boxes * np.tile(scale, 2)).tolist()
     size = max(_MIN_TEXT, round(side / 45))
     taken: list[Rectangle] = []
     tags = []
-    for box, colour, label, class_id, score in zip(
-        boxes, colours, detections.labels, detections.class_ids, detections.scores, strict=True
-    ):
-        font = font_for(label, size)
-        text = f"{label if font else f'#{class_id}'} {score:.2f}"
-        font = font or ImageFont.load_default(size)
+    for row, (box, colour) in enumerate(zip(boxes, colours, strict=True)):
+        text = _caption(detections, row, size)
+        # Fonts are looked up and remembered by the letters that the usual one lacks.
+        unusual = "".join(sorted(letter for letter in set(text) if not letter.isascii()))
+        font = font_for(unusual, size) or ImageFont.load_default(size)
         taken.append(_place(box, font.getlength(text) + size / 2, size * 1.3, image.size, taken))
         tags.append((taken[-1], colour, text, font))
     for tag, colour, text, font in reversed(tags):  # the best ends on top
         pen.rectangle(tag, fill=colour)
         pen.text((tag[0] + size / 4, (tag[1] + tag[3]) / 2), text, "black", font, anchor="lm")
     return np.array(image, np.uint8)
+
+
+def _caption(found: Detections, row: int, size: int) -> str:
+    """An object's label, score and texts. What no installed font can show is left out."""
+    label = found.labels[row] if font_for(found.labels[row], size) else f"#{found.class_ids[row]}"
+    texts = (each.values[row] for each in found.attributes.values() if each.scores is not None)
+    shown = ("".join(letter if font_for(letter, size) else "?" for letter in t) for t in texts if t)
+    return " | ".join([f"{label} {found.scores[row]:.2f}", *shown])
 
 
 def colour_of(class_id: int) -> Colour:

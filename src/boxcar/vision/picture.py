@@ -33,6 +33,17 @@ class Picture(NamedTuple):
     pixels, so it overhangs the right and bottom edges, or the others once mirrored."""
     top: int = 0
 
+    @classmethod
+    def of(cls, pixels: Pixels) -> Picture:
+        return cls(pixels, pixels.shape[1], pixels.shape[0])
+
+    def whole_pixels(self) -> Pixels:
+        """The pixels at the image's own size. It enlarges a frame that its sender had shrunk."""
+        size = (self.width, self.height)
+        if self.pixels.shape[1::-1] == size:
+            return self.pixels
+        return np.asarray(cv2.resize(self.pixels, size), np.uint8)
+
     @property
     def extent(self) -> tuple[int, int]:
         """The width and height that the pixels span, in the image's own."""

@@ -164,7 +164,7 @@ def test_triton_accepts_the_warm_up_of_its_own_backend(max_batch, triton, tiny_m
     def fill(copies, mirror):
         release = copies.detector(root, "detect", 1)
         release.configs[1].model_warmup.extend(read_config(own / "detect_detector").model_warmup)
-        mirror.write_detector(release)
+        mirror.write_detector(release, release.detector)
 
     python, environment = machines.gpu_providers(tmp_path)
     environment |= {"CUDA_VISIBLE_DEVICES": machines.L4, "PATH": f"{python.parent}:/usr/bin:/bin"}

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 TRITONSERVER_RESPONSE_COMPLETE_FINAL = 1
+TRITONSERVER_MEMORY_CPU = 0
 
 
 class TritonModelException(Exception):
@@ -59,6 +60,11 @@ class InferenceResponseSender:
         self.sent.set_result(response)
 
 
+class PreferredMemory:
+    def __init__(self, preferred_memory_type: int) -> None:
+        self._type = preferred_memory_type
+
+
 class InferenceRequest:
     def __init__(
         self,
@@ -68,14 +74,25 @@ class InferenceRequest:
         requested_output_names: Sequence[str],
         parameters: Mapping[str, str | int | bool] | None = None,
         request_id: str = "",
+        model_version: int = -1,
+        preferred_memory: PreferredMemory | None = None,
     ) -> None:
+        self._model, self._wanted = model_name, list(requested_output_names)
         self._id = request_id
         self._inputs = list(inputs)
         self._parameters = dict(parameters or {})
         self._sender = InferenceResponseSender()
 
+    def exec(self) -> InferenceResponse:
+        """No other model is loaded here."""
+        cause = f"Failed for execute the inference request. Model '{self._model}' is not ready."
+        return InferenceResponse(error=TritonError(cause))
+
     def get_response_sender(self) -> InferenceResponseSender:
         return self._sender
+
+    def requested_output_names(self) -> list[str]:
+        return self._wanted
 
     def request_id(self) -> str:
         return self._id

@@ -38,14 +38,14 @@ def release(tiny_model, tmp_path):
 
 
 def test_tensorrt_gets_a_profile_and_a_cache_of_its_own(release):
-    served = release.running({L4: Engine(WITH_TENSORRT, "fp32")})
+    served = release.running(release.detector, {L4: Engine(WITH_TENSORRT, "fp32")})
     assert parameters_of(served) == {
         "precision_mode": "FP32",
         "trt_profile_min_shapes": "pixels:1x128x128x3",
         "trt_profile_opt_shapes": "pixels:4x128x128x3",
         "trt_profile_max_shapes": "pixels:8x128x128x3",
         "trt_engine_cache_enable": "1",
-        "trt_engine_cache_path": str(release.graph.parent / "engine/8.9"),
+        "trt_engine_cache_path": str(release.graph_of(release.detector).parent / "engine/8.9"),
     }
     assert parameters_of(release)["precision_mode"] == "FP16"
 
@@ -56,30 +56,43 @@ def test_a_graph_that_tensorrt_cuts_into_parts_gets_no_profile(tmp_path):
 
 
 def test_the_last_resort_is_cuda_alone(release):
-    on_cuda = release.running({L4: Engine(WITH_CUDA, "fp32")})
+    on_cuda = release.running(release.detector, {L4: Engine(WITH_CUDA, "fp32")})
     assert parameters_of(on_cuda) == {} and on_cuda.manifest.precision == "fp32"
     assert not can_overlap(release, on_cuda)
 
 
 def test_every_batch_size_is_warmed(release):
-    warm_up = release.running({L4: Engine(WITH_CUDA, "fp32")}).configs[1].model_warmup
+    warm_up = (
+        release.running(release.detector, {L4: Engine(WITH_CUDA, "fp32")}).configs[1].model_warmup
+    )
     assert [each.batch_size for each in warm_up] == [8, 1, 2, 3, 4, 5, 6, 7]
 
 
 def test_fp16_is_in_the_graph_as_tensorrt_11_needs(release, monkeypatch):
     monkeypatch.setenv("NVIDIA_TRITON_SERVER_VERSION", "26.07")
-    engine = backend_of(release.manifest).prepare(release.graph, release.manifest, L4, print)
-    loaded = release.running({L4: engine}).configs[1].default_model_filename
-    assert precision_of(read_built(release.graph.with_name(loaded))) == engine.precision == "fp16"
+    engine = backend_of(release.manifest).prepare(
+        release.graph_of(release.detector), release.manifest, L4, print
+    )
+    loaded = release.running(release.detector, {L4: engine}).configs[1].default_model_filename
+    assert (
+        precision_of(read_built(release.graph_of(release.detector).with_name(loaded)))
+        == engine.precision
+        == "fp16"
+    )
 
 
 def test_each_kind_of_gpu_gets_its_own_plan(tiny_model, tmp_path):
     release = release_of(tiny_model, tmp_path, backend="tensorrt", trt_accelerator=False)
     gpus = (T4, L4, L4._replace(number=2))
-    served = release.running(dict.fromkeys(gpus, Engine("TensorRT", "fp16", half=True)))
+    served = release.running(
+        release.detector, dict.fromkeys(gpus, Engine("TensorRT", "fp16", half=True))
+    )
     config = served.configs[1]
     files = config.cc_model_filenames.items()
-    plans = {kind: str(release.graph.with_name(file).readlink()) for kind, file in files}
+    plans = {
+        kind: str(release.graph_of(release.detector).with_name(file).readlink())
+        for kind, file in files
+    }
     assert plans == {kind: f"engine/{kind}/model.plan" for kind in ("7.5", "8.9")}
     assert [(group.count, group.gpus) for group in config.instance_group] == [(2, [0, 1, 2])]
     assert served.runs_on == "TensorRT on Tesla T4 and TensorRT on NVIDIA L4 (x2)"
@@ -87,4 +100,6 @@ def test_each_kind_of_gpu_gets_its_own_plan(tiny_model, tmp_path):
 
 def test_one_accelerator_cannot_run_two_engines(release):
     with pytest.raises(boxcar.ServerError, match="Name GPUs of one kind"):
-        release.running({T4: Engine(WITH_CUDA, "fp32"), L4: Engine(WITH_TENSORRT, "fp32")})
+        release.running(
+            release.detector, {T4: Engine(WITH_CUDA, "fp32"), L4: Engine(WITH_TENSORRT, "fp32")}
+        )

@@ -16,7 +16,7 @@ from boxcar.batch.detect.record import Record
 from boxcar.core.arrays import Pixels
 from boxcar.core.detections import Detections
 from boxcar.core.errors import BoxcarError, VideoError, needs_extra
-from boxcar.core.geometry import Resize
+from boxcar.core.geometry import Region, Resize
 from boxcar.core.image_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from boxcar.vision.payload import is_image
 
@@ -40,7 +40,7 @@ class Item:
     size: tuple[int, int] | None = None
     """The size of a video's frame. `image` may have been shrunk from it."""
     whole: Frame | None = None
-    """The frame at full size, kept only if it is to be drawn on."""
+    """The frame at full size, kept only if it is to be drawn on, or cropped."""
     share: float = 0
     """How far through its video the frame is, from 0 to 1."""
     found: Detections | None = None
@@ -60,6 +60,7 @@ class Item:
 class FrameUse:
     resize: Callable[[], Resize | None]
     """Gives the size that frames may be shrunk to, or None if they must stay whole."""
+    region: Region
     tiled: bool
     kept_whole: bool
     camera: Camera | None = None
@@ -145,12 +146,14 @@ def _frames_of(
                 lost.append(number)
             elif number not in done:
                 item = Item(Record(file, number, time), None, stamp, size=frame.size)
-                item = replace(item, share=share_before(time))
+                item = replace(
+                    item, share=share_before(time), whole=frame if use.kept_whole else None
+                )
                 if use.tiled:
                     yield replace(item, image=frame.pixels("rgb", reformatter))
                 else:
-                    payload = shrink(frame, use.resize(), reformatter).payload()
-                    yield replace(item, image=payload, whole=frame if use.kept_whole else None)
+                    payload = shrink(frame, use.resize(), reformatter, use.region).payload()
+                    yield replace(item, image=payload)
     if not lost:
         return None
     return f"The video is damaged: {len(lost)} of {count} frames lost, from frame {lost[0]}."

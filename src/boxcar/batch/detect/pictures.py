@@ -22,11 +22,11 @@ import numpy as np
 
 from boxcar.batch.detect.names import Names
 from boxcar.batch.detect.outputs import Outputs
-from boxcar.client.asynchronous import Description
-from boxcar.core.detections import Detections
+from boxcar.client.description import Description
+from boxcar.core.detections import Detections, roots_of
 from boxcar.core.errors import RequestError, UsageError, quoted
 from boxcar.core.files import write_atomically
-from boxcar.core.options import Options
+from boxcar.core.options import OptionReader, Options
 from boxcar.vision import jpeg
 from boxcar.vision.bitmap import swap_red_and_blue
 from boxcar.vision.blur import blurred, cropped
@@ -38,16 +38,28 @@ if TYPE_CHECKING:
 
 class Pictures:
     def __init__(
-        self, outputs: Outputs, files: Sequence[str], description: Description, options: Options
+        self,
+        outputs: Outputs,
+        files: Sequence[str],
+        labels: Sequence[str],
+        description: Description,
+        options: Options,
     ) -> None:
-        self._outputs, self._names = outputs, Names(files, description.labels)
-        self._hidden = _classes_to_hide(outputs.blur, description, options) if outputs.blur else []
+        """`labels` are those of every class that the run can find."""
+        if not labels and (outputs.blur or outputs.dataset):
+            raise UsageError(
+                "--blur and --dataset need class names, and your own model lists none."
+            )
+        self._outputs, self._names = outputs, Names(files, labels)
+        self._hidden = []
+        if outputs.blur:
+            self._hidden = _classes_to_hide(outputs.blur, labels, description, options)
         self.dataset: Dataset | None = None
         if outputs.dataset:
             from boxcar.batch.detect.dataset import Dataset
 
             self.dataset = Dataset(
-                outputs.dataset, outputs.dataset_format or "yolo", description.labels, self._hidden
+                outputs.dataset, outputs.dataset_format or "yolo", labels, self._hidden
             )
 
     def saves(self, record: Record) -> bool:
@@ -57,7 +69,8 @@ class Pictures:
     def hide(self, pixels: Pixels, found: Detections) -> tuple[Pixels, Detections]:
         """Returns the picture with `--blur`'s classes blurred, and the objects still visible."""
         hidden = np.isin(found.labels, self._hidden)
-        return (blurred(pixels, found.boxes[hidden]) if hidden.any() else pixels), found[~hidden]
+        shown = found[~(hidden | hidden[roots_of(found)])]
+        return (blurred(pixels, found.boxes[hidden]) if hidden.any() else pixels), shown
 
     def save(
         self, record: Record, pixels: Pixels, found: Detections, file: bytes | None
@@ -108,19 +121,22 @@ def _is_upright_jpeg(file: bytes) -> bool:
     return file.startswith(b"\xff\xd8\xff") and orientation_of(jpeg.read_header(file).exif) == 1
 
 
-def _classes_to_hide(typed: str, description: Description, options: Options) -> list[str]:
+def _classes_to_hide(
+    typed: str, labels: Sequence[str], description: Description, options: Options
+) -> list[str]:
     try:
-        ids = description.options_for({"classes": typed}).classes
-    except UsageError as error:
+        ids = OptionReader(labels).read({"classes": typed}, Options()).classes
+    except RequestError as error:
         raise UsageError(str(error).replace("classes", "--blur", 1)) from None
     if not ids:
         raise UsageError("--blur takes the names of classes, such as person,car.")
-    for unseen in set(ids) - set(options.classes or ids):
+    first = {each for each in ids if each < len(description.labels)}
+    for unseen in first - set(options.classes or ids):
         raise UsageError(
-            f"--classes leaves out {quoted(description.labels[unseen])}, so it could not be found "
+            f"--classes leaves out {quoted(labels[unseen])}, so it could not be found "
             "and blurred. Add it there."
         )
-    return [description.labels[each] for each in ids]
+    return [labels[each] for each in ids]
 
 
 class AnnotatedVideo:

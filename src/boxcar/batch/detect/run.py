@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boxcar.batch.detect import writers
+from boxcar.batch.detect.csv_file import Csv
 from boxcar.batch.detect.inputs import FrameUse, Item, is_video, items_of
 from boxcar.batch.detect.journal import Journal
 from boxcar.batch.detect.outputs import Outputs
@@ -24,14 +25,13 @@ from boxcar.batch.detect.pictures import AnnotatedVideo, Pictures
 from boxcar.batch.detect.record import FORMAT_VERSION, Record
 from boxcar.batch.detect.work import Detector
 from boxcar.client.served import ServedDetector
-from boxcar.client.sync import Client, in_order
+from boxcar.client.sync import Client
 from boxcar.client.tiles import Tiler
 from boxcar.core.errors import ServerError, UnavailableError, UsageError, needs_extra
 from boxcar.core.files import write_atomically
+from boxcar.core.futures import in_order
 from boxcar.core.latency import latency_summary
 from boxcar.core.options import as_parameters
-from boxcar.vision.tasks.boxes import Boxes
-from boxcar.vision.tasks.registry import TASKS
 
 if TYPE_CHECKING:
     from boxcar.batch.detect.camera import Camera
@@ -108,15 +108,20 @@ class Run:
         """Calls `show` with each new result and `reached` as it goes. Returns the metrics."""
         plan = self._plan
         served = ServedDetector(client)
-        in_effect = served.description.options_for(plan.options)
-        tiler = Tiler(client, plan.tile, plan.options, in_effect) if plan.tile else None
-        options = self._start_tracking(served).options if plan.stream else plan.options
-        most_bytes = served.description.max_image_bytes
-        self._pictures = pictures = Pictures(
-            plan.outputs, plan.files, served.description, in_effect
+        described = served.description
+        in_effect = described.options_for(plan.options)
+        asking = self._start_tracking(served, client).asking if plan.stream else None
+        options = asking.parameters if asking else plan.options
+        tiler = Tiler(client, plan.tile, options, in_effect) if plan.tile else None
+        # Tracked frames hold only the first detector's objects.
+        labels = described.labels if asking else described.every_label
+        self._pictures = pictures = Pictures(plan.outputs, plan.files, labels, described, in_effect)
+        detector = Detector(
+            client, options, tiler, described.max_image_bytes, pictures, bool(asking)
         )
-        detector = Detector(client, options, tiler, most_bytes, pictures, bool(plan.stream))
-        use = FrameUse(served.resize, bool(tiler), plan.outputs.saves_pictures, plan.camera)
+        resize = (lambda: None) if described.then and not asking else served.resize
+        kept_whole = plan.outputs.saves_pictures or bool(asking and asking.looks)
+        use = FrameUse(resize, in_effect.region, bool(tiler), kept_whole, plan.camera)
 
         with ExitStack() as stack:
             files, frames_done = self._open_outputs(stack, served)
@@ -143,13 +148,13 @@ class Run:
             write_atomically(plan.outputs.metrics, json.dumps(metrics, indent=2) + "\n")
         return metrics
 
-    def _start_tracking(self, served: ServedDetector) -> VideoTracker:
+    def _start_tracking(self, served: ServedDetector, client: Client) -> VideoTracker:
         from boxcar.batch.detect.tracking import VideoTracker
 
         plan = self._plan
         assert plan.stream is not None
         stream = replace(plan.stream, options=dict(plan.options), tile=plan.tile)
-        self._tracker = VideoTracker(stream, served.description)
+        self._tracker = VideoTracker(stream, served.description, client, bool(plan.outputs.blur))
         self._writers.append(self._tracker.count)
         return self._tracker
 
@@ -179,12 +184,11 @@ class Run:
             if dataset := self._pictures.dataset:
                 stack.callback(dataset.finish, journal.records)
             if outputs.coco:
-                labels = served.description.labels
+                labels = served.description.every_label
                 stack.callback(writers.write_coco, outputs.coco, journal.records, labels)
         elif outputs.coco:
             raise UsageError("--coco needs a regular file, because it is written last.")
-        task = TASKS.get(served.description.task, Boxes())
-        csv = partial(writers.Csv, task=task, tracks=bool(tracker and tracker.tracks))
+        csv = partial(Csv, model=served.description, tracks=bool(tracker and tracker.tracks))
         for path, writer in ((outputs.jsonl, writers.JsonLines), (outputs.csv, csv)):
             if path:
                 file = path.open("w", encoding="utf-8", errors="backslashreplace", newline="")

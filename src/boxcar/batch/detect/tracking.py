@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from boxcar.batch.detect.inputs import Item
 from boxcar.batch.detect.record import Record
-from boxcar.client.asynchronous import Description
+from boxcar.client.description import Description
+from boxcar.client.sync import Client
 from boxcar.streams.pipeline import Pipeline
 from boxcar.streams.stages.counts import Counts
 from boxcar.streams.stages.drawing import draw_scene
@@ -16,16 +18,17 @@ from boxcar.streams.stream import Stream
 
 
 class VideoTracker:
-    def __init__(self, stream: Stream, description: Description) -> None:
+    def __init__(
+        self, stream: Stream, description: Description, client: Client, blurs: bool
+    ) -> None:
         """`stream` has the run's options. Raises `UsageError` for a class the detector lacks."""
-        self._stream, self._description = stream, description
+        self._stream, self._description, self._client = stream, description, client
+        self._blurs = blurs
         stream.check_classes(description.labels, description.options_for(stream.options).classes)
         self._start_video()
         self.tracks = stream.tracking is not None
         self._totals: dict[str, Counts] = {}
         self._directions: dict[str, dict[str, tuple[str, str]]] = {}
-        self.options = (self._thresholds or stream).parameters
-        """The options to send, which ask for the low scores that tracks follow."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -71,13 +74,19 @@ class VideoTracker:
 
     def _start_video(self) -> None:
         self._pipeline = Pipeline(self._stream)
-        self._thresholds = self._pipeline.thresholds(self._description)
+        self.asking = self._pipeline.asking(self._description)
 
     def _tracked(self, item: Item) -> Item:
         assert item.found is not None
-        scene = self._pipeline(item.found, item.record.time or 0, self._thresholds)
+        scene = self._pipeline(item.found, item.record.time or 0, self.asking.thresholds)
+        if (looks := self.asking.looks) and item.whole:
+            for look in looks.due(scene, partial(item.whole.pixels, "bgr")):
+                looks.count(look, self._client.detect(look.image, **look.parameters))
+            looks.tell(scene)
         events = scene.events if self._stream.counts_objects else None
         record, drawn = replace(item.record, events=events, **scene.to_dict()), item.drawn
         if drawn is not None:
+            if self._blurs:  # a text that was read would tell what is hidden
+                scene.found = replace(scene.found, attributes={})
             drawn = draw_scene(drawn, scene, self._stream, self._pipeline.counts())
-        return replace(item, record=record, drawn=drawn)
+        return replace(item, record=record, drawn=drawn, whole=None)

@@ -46,10 +46,8 @@ class Detector:
             seconds = time.perf_counter() - started
             saves, record, shown = self.pictures.saves(item.record), item.record, found
             if draw or saves:
-                if item.whole:
-                    pixels = item.whole.pixels()
-                elif pixels is None:
-                    pixels = as_rgb(image)
+                if pixels is None:
+                    pixels = item.whole.pixels() if item.whole else as_rgb(image)
                 pixels, shown = self.pictures.hide(pixels, found)
                 if saves:
                     file = image if record.frame is None and len(shown) == len(found) else None
@@ -58,7 +56,9 @@ class Detector:
                     )
             if self.is_tracked:
                 plain = pixels if draw else None
-                return Item(record, None, item.stamp, plain, seconds, share=item.share, found=found)
+                return replace(
+                    item, record=record, image=None, drawn=plain, seconds=seconds, found=found
+                )
             drawn = shown.draw(pixels) if draw else None
             if drawn is not None and save_to:
                 save_picture(drawn, save_to)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import hashlib
 import json
 import os
@@ -16,10 +15,7 @@ from boxcar.batch.detect.record import FORMAT_VERSION, Record
 from boxcar.core.detections import coco_area, coco_row
 from boxcar.core.files import replacing, write_atomically
 from boxcar.core.skeletons import skeleton_of
-from boxcar.core.spreadsheet import as_text
-from boxcar.vision.tasks.task import Task
 
-_CSV_COLUMNS = ("file", "frame", "label", "class_id", "score", "x1", "y1", "x2", "y2", "error")
 _MAX_NAME = 200
 
 
@@ -29,29 +25,6 @@ class JsonLines:
 
     def __call__(self, record: Record) -> None:
         self._file.write(json.dumps(record.to_dict()) + "\n")
-        self._file.flush()
-
-
-class Csv:
-    """Writes one row for each detection. An image with none, or with an error, also gets one."""
-
-    def __init__(self, file: IO[str], task: Task, tracks: bool = False) -> None:
-        self._file, self._task = file, task
-        self._tracked = ("track_id",) * tracks
-        self._rows = csv.writer(file)
-        file.write("\ufeff")  # without it, Excel misreads names that are not ASCII
-        self._rows.writerow((*_CSV_COLUMNS, *task.csv_columns, *self._tracked))
-
-    def __call__(self, record: Record) -> None:
-        start, error = (as_text(record.file), record.frame), as_text(record.error or "")
-        for found in record.detections:
-            box = (as_text(found["label"]), found["class_id"], found["score"], *found["box"])
-            cells = self._task.csv_cells(found)
-            own = (as_text(cell) if isinstance(cell, str) else cell for cell in cells)
-            self._rows.writerow((*start, *box, error, *own, *(found[key] for key in self._tracked)))
-        if not record.detections:
-            blanks = [""] * len((*self._task.csv_columns, *self._tracked))
-            self._rows.writerow((*start, *[""] * 7, error, *blanks))
         self._file.flush()
 
 
@@ -138,7 +111,10 @@ def write_coco(
     any_found = next((found for _, record in numbered() for found in record.detections), {})
     points = len(any_found.get("keypoints", ()))
     own = _keypoint_fields(points, labels) if as_dataset and points else {}
-    categories = ({"id": id, "name": name} | own for id, name in enumerate(labels, first))
+    seen = (found for _, record in numbered() for found in record.detections)
+    # A user's own model lists no classes.
+    names = dict(enumerate(labels)) or {found["class_id"]: found["label"] for found in seen}
+    categories = ({"id": id + first, "name": names[id]} | own for id in sorted(names))
     lists: dict[str, Iterable[dict[str, Any]]] = {
         "categories": categories,
         "images": images,

@@ -14,10 +14,11 @@ from boxcar.build.annotations.dataset import Dataset, Sample
 from boxcar.build.annotations.files import read_annotations
 from boxcar.build.annotations.scoring import Scores, annotated_for, score
 from boxcar.client.served import ServedDetector
-from boxcar.client.sync import Client, in_order
+from boxcar.client.sync import Client
 from boxcar.client.tiles import Tiler
 from boxcar.core.detections import Detections
 from boxcar.core.errors import FileError, ModelError, RequestError, ServerError, UsageError
+from boxcar.core.futures import in_order
 from boxcar.vision.images import as_rgb
 from boxcar.vision.tasks.boxes import Boxes
 from boxcar.vision.tasks.registry import TASKS
@@ -82,9 +83,10 @@ def evaluate(
     advance: Callable[[], None],
 ) -> Evaluation:
     served = ServedDetector(client)
-    labels = list(dict.fromkeys(served.description.labels))
-    class_of = dataset.classes_named(labels)
     annotated = {truth.name for truth in dataset.objects}
+    # A user's own model lists no classes.
+    labels = list(dict.fromkeys(served.description.every_label or sorted(annotated)))
+    class_of = dataset.classes_named(labels)
     if annotated.isdisjoint(class_of.values()):
         raise ModelError(
             f"No class of {model} ({', '.join(labels[:3])}, ...) is named as an annotated one "

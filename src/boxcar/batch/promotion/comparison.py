@@ -32,9 +32,13 @@ class Comparison:
     classes_lost: list[str]
     classes_renumbered: list[str]
     task_change: tuple[str, str] | None
+    stages_lost: list[str] = field(default_factory=list)
     images: int = 0
     agreement: float | None = None
-    """How well the versions' boxes agree. None with no images, or if neither finds anything."""
+    """How well the versions' boxes and attributes agree.
+
+    It is None with no images, or if neither finds anything.
+    """
     metric: str | None = None
     AP: Pair | None = None
     """Each version's AP, over the annotated classes that both have."""
@@ -44,9 +48,12 @@ class Comparison:
 
     @classmethod
     def of(cls, versions: Sequence[int], live: Manifest, staged: Manifest) -> Comparison:
-        labels = live.labels, staged.labels
+        labels = live.every_label, staged.every_label
         tasks = None if live.task == staged.task else (live.task, staged.task)
-        return cls(versions[0], versions[1], names_lost(*labels), names_renumbered(*labels), tasks)
+        kept = {(stage.key, stage.task) for stage in staged.then}
+        stages = [stage.key for stage in live.then if (stage.key, stage.task) not in kept]
+        lost, renumbered = names_lost(*labels), names_renumbered(*labels)
+        return cls(versions[0], versions[1], lost, renumbered, tasks, stages)
 
     def judge_classes(self, limits: Limits) -> None:
         changes = []
@@ -54,6 +61,8 @@ class Comparison:
             changes.append(f"It lacks the classes {listed(self.classes_lost)}")
         if self.classes_renumbered:
             changes.append(f"It gives other ids to {listed(self.classes_renumbered)}")
+        if self.stages_lost:
+            changes.append(f"It lacks the second stages {listed(self.stages_lost)}")
         if self.task_change:
             changes.append("Its task changes from {} to {}".format(*self.task_change))
         if not limits.allow_class_changes:

@@ -13,7 +13,6 @@ import numpy as np
 from boxcar.batch.promotion.comparison import Comparison, Pair
 from boxcar.client.sync import Client
 from boxcar.core.agreement import agreement
-from boxcar.core.arrays import Array
 from boxcar.core.candidates import Candidates
 from boxcar.core.detections import Detections
 from boxcar.core.errors import ModelError, RequestError
@@ -33,20 +32,21 @@ def measure_in_turns(
 ) -> None:
     """Measures agreement and latency, with each version's own default options."""
     seconds: tuple[list[float], list[float]] = ([], [])
-    pairs, ids = [], dict[str, int]()
+    pairs, ids = [], dict[tuple[str, ...], int]()
     for number, file in enumerate(files):
-        rows, image = {}, as_payload(file)
+        answers, image = {}, as_payload(file)
         for side in (number % 2, 1 - number % 2):  # whichever goes second finds warmer caches
             try:
                 if not number:
                     clients[side].detect(image)
                 started = time.perf_counter()
-                found = clients[side].detect(image)
+                answers[side] = clients[side].detect(image)
             except RequestError as error:
                 raise RequestError(f"{file}: {error}") from error
             seconds[side].append(time.perf_counter() - started)
-            rows[side] = _rows(found, ids)
-        pairs.append((Candidates(rows[0]), Candidates(rows[1])))
+        # A stage that only one of them has is no disagreement.
+        keys = sorted(answers[0].attributes.keys() & answers[1].attributes.keys())
+        pairs.append((_rows(answers[0], keys, ids), _rows(answers[1], keys, ids)))
         advance()
     agreed = agreement(pairs)
     comparison.agreement = None if agreed is None else round(agreed, 4)
@@ -79,7 +79,9 @@ def measure_ap(
     )
 
 
-def _rows(found: Detections, ids: dict[str, int]) -> Array:
-    """Detections as rows, with ids by class name, because the versions' own ids may differ."""
-    classes = [ids.setdefault(folded(label), len(ids)) for label in found.labels]
-    return np.column_stack([found.boxes, found.scores, classes])
+def _rows(found: Detections, keys: Sequence[str], ids: dict[tuple[str, ...], int]) -> Candidates:
+    """Detections as rows. Two have one class id if their labels and their texts are the same."""
+    attributes = (found.attributes[key] for key in keys)
+    texts = zip(found.labels, *(a.values for a in attributes if a.scores is not None), strict=True)
+    classes = [ids.setdefault(tuple(map(folded, each)), len(ids)) for each in texts]
+    return Candidates(np.column_stack([found.boxes, found.scores, classes]))

@@ -85,7 +85,7 @@ def _measure(
     if plan.annotations:
         with needs_extra("eval"):
             from boxcar.batch.evaluate.run import read_dataset
-        dataset = read_dataset(plan.annotations, images, plan.labels, manifests[0].labels)
+        dataset = read_dataset(plan.annotations, images, plan.labels, manifests[0].every_label)
     files = [sample.path for sample in dataset.samples] if dataset else find_images(images)
     in_turns, names = spread_over(files, _MAX_IN_TURNS), (plan.name, plan.name + STAGED_SUFFIX)
     comparison.images = len(files if dataset else in_turns)

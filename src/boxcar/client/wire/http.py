@@ -13,7 +13,7 @@ from urllib.parse import quote
 from boxcar.client.address import Address
 from boxcar.client.control import error_text, refusal
 from boxcar.client.wire.tensors import RawTensor
-from boxcar.core.contract import IMAGE
+from boxcar.core.contract import IMAGE, STAGE_MARK
 
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 CHUNKED = re.compile(rb"\r\ntransfer-encoding: *chunked", re.IGNORECASE)
@@ -53,7 +53,7 @@ def http_request(
 
 
 def infer_path(model: str) -> str:
-    return f"/v2/models/{quote(model, safe='')}/infer"
+    return f"/v2/models/{quote(model, STAGE_MARK)}/infer"
 
 
 def binary_request(

@@ -24,7 +24,7 @@ def built_in_photos() -> tuple[Pixels, ...]:
 
 
 def fitted(photo: Pixels, resize: Resize) -> Pixels:
-    return fit(Picture(photo, photo.shape[1], photo.shape[0]), resize)[0]
+    return fit(Picture.of(photo), resize)[0]
 
 
 def stretched(photo: Pixels, width: int, height: int) -> Pixels:

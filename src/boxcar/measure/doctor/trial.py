@@ -79,7 +79,7 @@ class Trials:
             reference = Reference(manifest, partial(export_answer, self._analysis(backend.device)))
             # A CPU graph computes boxes only for the scores that a request keeps.
             options = {"confidence": str(reference.confidence / 2)}
-            run = partial(run_detector, address, release.configs[1].name, options=options)
+            run = partial(run_detector, address, release.detector, options=options)
             judged = run if backend.device == "gpu" else partial(_one_by_one, run)
             agreed = reference.judge(judged, manifest.precision)
         return Trial(

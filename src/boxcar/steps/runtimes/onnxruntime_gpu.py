@@ -52,7 +52,7 @@ class Placement(NamedTuple):
 
     @classmethod
     def of_instance(cls, name: str) -> Placement | None:
-        found = re.search(r"_detector_gpu([0-9]+)_([^_]+)(_[0-9]+)?$", name)
+        found = re.search(r"_gpu([0-9]+)_([^_]+)(_[0-9]+)?$", name)
         return cls(int(found[1]), found[2]) if found else None
 
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from boxcar.core.detections import roots_of
 from boxcar.streams.stages.plane import Polygon, anchor_of
 from boxcar.streams.stages.settings import Zone, labels_of
 from boxcar.streams.stages.stage import Scene, Stage
@@ -23,4 +26,5 @@ class IgnoredArea(Stage):
             for box, label in zip(scene.fractions.tolist(), scene.found.labels, strict=True)
         ]
         if not all(wanted):
-            scene.found, scene.passes = scene.found[wanted], scene.passes[wanted]
+            kept = np.array(wanted)[roots_of(scene.found)]  # children go with their object
+            scene.found, scene.passes = scene.found[kept], scene.passes[kept]

@@ -157,5 +157,7 @@ Lines = Annotated[dict[str, Line], BeforeValidator(_named)]
 
 def labels_of(classes: Sequence[str], labels: Sequence[str]) -> frozenset[str]:
     """The detector's own spelling of these names or ids. Raises `RequestError` for another."""
+    if not labels:  # a user's own model lists none
+        return frozenset(classes)
     options = OptionReader(labels).read(as_parameters({"classes": classes}), Options())
     return frozenset(labels[class_id] for class_id in options.classes)

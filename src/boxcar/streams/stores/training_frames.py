@@ -14,7 +14,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from boxcar.client.asynchronous import Description
+from boxcar.client.description import Description
 from boxcar.core.arrays import Array
 from boxcar.core.errors import FileError
 from boxcar.core.files import write_atomically
@@ -47,7 +47,7 @@ class TrainingFrames(Store):
 
     def _write(self, event: Event, frame: Frame, description: Description) -> str:
         # Class ids mean the same throughout a dataset, so other names start another.
-        kind = json.dumps([description.task, description.labels]).encode()
+        kind = json.dumps([description.task, description.every_label]).encode()
         dataset = self.folder.path / f"{event.model}-{hashlib.sha256(kind).hexdigest()[:8]}"
         bgr, recent = frame.pixels("bgr"), self._recent_at(_Place(dataset, event.stream.id))
         cells = _cells(bgr)
@@ -62,7 +62,7 @@ class TrainingFrames(Store):
             dataset / IMAGES / f"{stem}.jpg": as_jpeg(bgr, _QUALITY),
         }
         if not (dataset / DESCRIPTION_FILE).exists():
-            described = description_of(description.labels, found).encode()
+            described = description_of(description.every_label, found).encode()
             files = {dataset / DESCRIPTION_FILE: described} | files
         self._make_room(sum(on_disk(len(content)) for content in files.values()))
         self.folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -42,7 +42,8 @@ class Boxes(Task):
         sides: list[float] = []
         for row in rows:
             x1, y1, x2, y2 = geometry.to_image(*self._hull(row))
-            if x1 < x2 and y1 < y2:  # a box in the padding has nothing left once clipped
+            side = min(x2 - x1, y2 - y1)  # a box in the padding has nothing left once clipped
+            if side > 0 and side >= options.min_size:
                 sides += (x1, y1, x2, y2)
                 kept.append(row)
                 if len(kept) == options.max_detections:

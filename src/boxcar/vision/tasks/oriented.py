@@ -17,6 +17,7 @@ from boxcar.core.contract import BOX_COLUMNS, TensorSpec
 from boxcar.core.detections import Detections
 from boxcar.core.geometry import Box, Geometry
 from boxcar.core.options import Options
+from boxcar.vision.crops import corners_of
 from boxcar.vision.nms import Aliases, Row
 from boxcar.vision.tasks.boxes import Boxes, box_corners, scale_to
 from boxcar.vision.tasks.task import Annotation, Colour
@@ -87,6 +88,11 @@ class Oriented(Boxes):
         assert detections.corners is not None
         corners = detections.corners + np.array([left, top], np.float32)
         return replace(super().moved(detections, left, top, size), corners=corners)
+
+    def with_shape(self, detections: Detections, output: TensorSpec) -> Detections:
+        if detections.corners is not None:
+            return detections
+        return replace(detections, corners=corners_of(detections.boxes))
 
     def areas(self, detections: Detections, rows: Array) -> Array:
         assert detections.corners is not None

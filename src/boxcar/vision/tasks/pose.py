@@ -85,6 +85,13 @@ class Pose(Boxes):
         points = detections.keypoints + np.array([left, top, 0], np.float32)
         return replace(super().moved(detections, left, top, size), keypoints=points)
 
+    def with_shape(self, detections: Detections, output: TensorSpec) -> Detections:
+        """Points that an object lacks are zeros."""
+        points = np.zeros((len(detections), *output.dims[1:]), np.float32)
+        if detections.keypoints is not None:
+            points[:, : detections.keypoints.shape[1]] = detections.keypoints
+        return replace(detections, keypoints=points)
+
     def csv_cells(self, found: Mapping[str, Any]) -> tuple[object, ...]:
         return (json.dumps(found["keypoints"]),)
 

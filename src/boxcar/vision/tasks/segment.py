@@ -16,6 +16,7 @@ from boxcar.core.contract import BOX_COLUMNS, TensorSpec
 from boxcar.core.detections import Detections
 from boxcar.core.geometry import Geometry
 from boxcar.core.options import Options
+from boxcar.vision.crops import bounds_of
 from boxcar.vision.masks import mask_edges, outline_of, weighted
 from boxcar.vision.nms import Row
 from boxcar.vision.tasks.boxes import Boxes, box_corners, scale_to
@@ -91,6 +92,16 @@ class Segment(Boxes):
         assert detections.masks is not None
         masks = [rle.moved(each, detections.size[1], left, top, size) for each in detections.masks]
         return replace(super().moved(detections, left, top, size), masks=np.array(masks, object))
+
+    def with_shape(self, detections: Detections, output: TensorSpec) -> Detections:
+        """An object with no mask gets one that fills its box."""
+        if detections.masks is not None:
+            return detections
+        size, masks = detections.size, []
+        for left, top, right, bottom in (bounds_of(box, size) for box in detections.boxes):
+            edges = np.arange(left, right)[:, None] * size[1] + (top, bottom)
+            masks.append(rle.encoded(edges.ravel(), size).decode())
+        return replace(detections, masks=np.array(masks, object))
 
     def csv_cells(self, found: Mapping[str, Any]) -> tuple[object, ...]:
         mask = found.get("mask")

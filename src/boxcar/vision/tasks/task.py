@@ -80,6 +80,10 @@ class Task(ABC):
     ) -> Detections:
         """A crop's detections, as those of the image that it is from."""
 
+    def with_shape(self, detections: Detections, output: TensorSpec) -> Detections:
+        """Gives this output of the task to objects that another of a pipeline's models found."""
+        return detections
+
     @abstractmethod
     def areas(self, detections: Detections, rows: Array) -> Array: ...
 

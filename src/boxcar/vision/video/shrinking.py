@@ -7,7 +7,7 @@ from typing import NamedTuple
 from av.video.reformatter import VideoReformatter
 
 from boxcar.core.arrays import Pixels
-from boxcar.core.geometry import Resize
+from boxcar.core.geometry import Bounds, Region, Resize
 from boxcar.core.rle import Size
 from boxcar.vision.bitmap import encode_bmp
 from boxcar.vision.images import as_payload
@@ -28,16 +28,20 @@ class Shrunk(NamedTuple):
 
 
 def shrink(
-    frame: Frame, resize: Resize | None, reformatter: VideoReformatter | None = None
+    frame: Frame,
+    resize: Resize | None,
+    reformatter: VideoReformatter | None = None,
+    region: Region = (),
 ) -> Shrunk:
-    """Shrinks a frame to the detector's input.
+    """Shrinks a frame until it, or its region, has the size of the detector's input.
 
     It stays whole with no `resize`, or if it is smaller.
     """
     width, height = frame.size
     if resize is not None:
-        placed = resize.place(width, height)
-        if placed.width * placed.height < width * height:
-            size = placed.width, placed.height
+        across, down = Bounds.of(region, width, height).size
+        placed = resize.place(across, down)
+        if placed.width * placed.height < across * down:
+            size = round(placed.width * width / across), round(placed.height * height / down)
             return Shrunk(frame.pixels("bgr", reformatter, size, resize.antialias), frame.size)
     return Shrunk(frame.pixels("bgr", reformatter), frame.size)

@@ -27,6 +27,10 @@ export const streamPath = (id, more = "") => `streams/${encodeURIComponent(id)}$
 
 export const namesIn = (text) => text.split(",").map((each) => each.trim()).filter(Boolean);
 
+// A pipeline's texts for an object or an event, as pairs of key and text. An embedding has no score.
+export const textsOf = ({ attributes = {} }) =>
+  Object.entries(attributes).filter(([, { score }]) => score !== undefined).map(([key, { value }]) => [key, value]);
+
 export function element(tag, text = "", className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
 }
@@ -37,7 +41,7 @@ const colourOf = (classId) => `hsl(${((0.13 + classId * 0.618034) % 1) * 360} 10
 const resizes = new ResizeObserver((entries) => entries.forEach(({ target }) => placeLabels(target)));
 
 export function drawBoxes(picture, detections, width, height) {
-  const boxes = detections.map(({ label, class_id, score, corners, track_id, box: [x1, y1, x2, y2] }) => {
+  const boxes = detections.map(({ label, class_id, score, corners, track_id, attributes, box: [x1, y1, x2, y2] }) => {
     const box = element("div", "", "box");
     box.classList.toggle("rotated", Boolean(corners));
     box.fractions = [x1 / width, y1 / height, x2 / width, y2 / height];
@@ -48,7 +52,8 @@ export function drawBoxes(picture, detections, width, height) {
       width: `${((x2 - x1) / width) * 100}%`,
       height: `${((y2 - y1) / height) * 100}%`,
     });
-    box.append(element("span", `${label}${track_id ? ` #${track_id}` : ""} ${score.toFixed(2)}`));
+    const texts = textsOf({ attributes }).map(([, text]) => ` | ${text}`).join("");
+    box.append(element("span", `${label}${track_id ? ` #${track_id}` : ""} ${score.toFixed(2)}${texts}`));
     return box;
   });
   const shapes = shapesOf(detections, width, height, colourOf);

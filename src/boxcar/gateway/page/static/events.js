@@ -1,14 +1,15 @@
 // An event of a zone or a line, as an item of a list.
-import { element, urlOf } from "./common.js";
+import { element, textsOf, urlOf } from "./common.js";
 
-function inWords({ type, label, track_id, zone, line, direction, seconds, cut }) {
+function inWords({ type, label, track_id, zone, line, direction, seconds, cut, attributes }) {
   const deeds = {
     entered: `entered ${zone}`,
     left: cut ? `was last seen in ${zone} after ${Math.round(seconds)} s. The visit was cut short, as watching stopped` : `left ${zone} after ${Math.round(seconds)} s`,
     dwelling: `has been in ${zone} for ${Math.round(seconds)} s`,
     crossed: `crossed ${line}, going ${direction}`,
   };
-  return `${label} #${track_id} ${deeds[type]}`;
+  const texts = textsOf({ attributes }).map(([, text]) => text).join(", ");
+  return `${label} #${track_id}${texts && ` (${texts})`} ${deeds[type]}`;
 }
 
 export function eventItem(event) {

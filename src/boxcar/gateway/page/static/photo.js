@@ -1,5 +1,5 @@
 // One photo: every change of a control is a real request, the one that the curl line shows.
-import { drawBoxes, element, request, urlOf } from "./common.js";
+import { drawBoxes, element, request, textsOf, urlOf } from "./common.js";
 import { announce, reportFault } from "./notice.js";
 
 const DETECT_SECONDS = 120;
@@ -39,7 +39,7 @@ function showRequest() {
 function offerClasses(detections) {
   const list = $("classes").querySelector("div");
   const offered = new Set([...list.querySelectorAll("input")].map(({ value }) => value));
-  for (const name of new Set(detections.map(({ label }) => label))) {
+  for (const name of new Set(detections.filter(({ parent }) => parent === undefined).map(({ label }) => label))) {
     if (offered.has(name)) continue;
     const choice = element("label");
     choice.append(Object.assign(element("input"), { type: "checkbox", value: name }), name);
@@ -49,9 +49,11 @@ function offerClasses(detections) {
 }
 
 function listObjects(detections) {
-  const rows = detections.map(({ label, score, box }) => {
+  const rows = detections.map(({ label, score, box, parent, attributes, left_out }) => {
     const row = element("tr");
-    const cells = [label, score.toFixed(2), box.map(Math.round).join(", ")];
+    const name = parent === undefined ? label : `${label} in ${detections[parent].label} (row ${parent + 1})`;
+    const said = textsOf({ attributes }).map(([key, text]) => `${key}: ${text}`);
+    const cells = [[name, ...said, ...(left_out ? ["past the limit on crops"] : [])].join(", "), score.toFixed(2), box.map(Math.round).join(", ")];
     row.append(...cells.map((text) => element("td", text)));
     return row;
   });

@@ -1,0 +1,1 @@
+"""A pipeline: its YAML file, and building its second stages."""

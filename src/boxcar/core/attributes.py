@@ -1,0 +1,86 @@
+"""What second stages say of each object, and the tensors that carry it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxcar.core.arrays import Array
+from boxcar.core.contract import OWN_TENSORS, SCORES_SUFFIX
+
+
+class Attribute(NamedTuple):
+    """One second stage's values, row for row with the boxes."""
+
+    values: Array
+    """[N] of `str`, or [N, D] for an embedding. Empty, or zeros, where it did not run."""
+    scores: Array | None = None
+    """[N]. None for an embedding."""
+
+    def rows(self, index: Any) -> Attribute:
+        return Attribute(self.values[index], None if self.scores is None else self.scores[index])
+
+    def spread(self, rows: Array, count: int) -> Attribute:
+        """These values in those rows of `count`, with the other rows empty."""
+        if self.scores is None:
+            whole = Attribute(np.zeros((count, self.values.shape[1]), np.float32))
+        else:
+            whole = Attribute(np.full(count, "", object), scores := np.zeros(count, np.float32))
+            scores[rows] = self.scores
+        whole.values[rows] = self.values
+        return whole
+
+    def to_dict(self, row: int) -> dict[str, Any] | None:
+        """One row's value for JSON, or None if it has none."""
+        value = self.values[row]
+        if self.scores is None:
+            return {"value": value.astype(float).round(6).tolist()} if value.any() else None
+        return {"value": value, "score": round(float(self.scores[row]), 6)} if value else None
+
+
+def joined_attributes(parts: Sequence[Attribute]) -> Attribute:
+    values, scores = zip(*parts, strict=True)
+    return Attribute(np.concatenate(values), None if scores[0] is None else np.concatenate(scores))
+
+
+def attribute_keys(outputs: Mapping[str, tuple[bool, int]]) -> dict[str, bool]:
+    """The attributes among a model's outputs, each with whether it is text.
+
+    An output is given as whether it holds bytes, and its rank.
+    """
+    return {
+        name: is_bytes
+        for name, (is_bytes, rank) in sorted(outputs.items())
+        if name not in OWN_TENSORS
+        and (rank == 1 and name + SCORES_SUFFIX in outputs if is_bytes else rank == 2)
+    }
+
+
+def attributes_in(tensors: Mapping[str, Array], rows: int) -> dict[str, Attribute]:
+    """The attributes among a reply's tensors. A user's own model may have other tensors too."""
+    kinds = {
+        name: (values.dtype == object, values.ndim)
+        for name, values in tensors.items()
+        if values.shape[:1] == (rows,)
+    }
+    return {
+        key: Attribute(texts_of(tensors[key]), np.array(tensors[key + SCORES_SUFFIX], np.float32))
+        if is_text
+        else Attribute(np.array(tensors[key], np.float32))
+        for key, is_text in attribute_keys(kinds).items()
+    }
+
+
+def texts_of(tensor: Array) -> Array:
+    return np.array([each.decode(errors="replace") for each in tensor], object)
+
+
+def tensor_of(texts: Array) -> Array:
+    return np.array([each.encode() for each in texts], object)
+
+
+def texts_in(entry: Mapping[str, Any]) -> list[str]:
+    """The texts among the attributes of one detection or event, as JSON has it."""
+    return [each["value"] for each in entry.get("attributes", {}).values() if "score" in each]

@@ -1,0 +1,41 @@
+"""The Triton models of a pipeline's second stages, in a repository."""
+
+import shutil
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from boxcar.backends.registry import backend_of
+from boxcar.core.contract import stage_name
+from boxcar.core.errors import ModelError
+from boxcar.core.files import write_files
+from boxcar.core.manifest import GRAPH_FILE, Manifest
+from boxcar.repository.step_code import step_files
+
+
+def lay_out_stages(
+    root: Path, manifest: Manifest, version: int, graphs: Mapping[str, Path], staging: Path
+) -> None:
+    """Writes a version's folder for each stage. The configs are left to the caller."""
+    for key, model in manifest.then_models.items():
+        if key not in graphs:
+            raise ModelError(f"Version {version} lacks the graph of {key}. Build it again.")
+        name = stage_name(manifest.name, key)
+        (fresh := staging / f"stage-{key}").mkdir()
+        model.write(fresh)
+        shutil.copyfile(graphs[key], fresh / GRAPH_FILE)
+        if backend_of(model).runs_in_step:
+            write_files(fresh, step_files("detector"))
+        (root / name).mkdir(exist_ok=True)
+        if (folder := root / name / str(version)).exists():
+            folder.rename(staging / f"replaced-{key}")
+        fresh.rename(folder)
+
+
+def remove_stages(root: Path, name: str, keep: Collection[Path]) -> None:
+    """Deletes a detector's stages, but for these version folders, which are given from `root`."""
+    for model in root.glob(stage_name(name, "*")):
+        if not any(each.parent.name == model.name for each in keep):
+            shutil.rmtree(model)
+        for folder in model.glob("[0-9]*") if model.exists() else ():
+            if folder.relative_to(root) not in keep:
+                shutil.rmtree(folder)

@@ -1,0 +1,63 @@
+"""Calling a pipeline's models from its last step, which Triton calls BLS."""
+
+from __future__ import annotations  # Triton adds its classes to pb_utils only after this import
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import numpy as np
+import triton_python_backend_utils as pb_utils
+
+from boxcar.core.arrays import Array, Pixels
+from boxcar.core.candidates import Candidates, candidates_in
+from boxcar.core.contract import CANDIDATES, DEAD_STEP, PIXELS, PROTOTYPES, stage_name
+from boxcar.core.errors import ServerError
+from boxcar.core.futures import in_order
+from boxcar.core.manifest import Manifest
+
+_AT_ONCE = 32  # Triton has this many threads for one step's calls
+
+
+class Calls:
+    """Each request has only a batch of crops under way, so requests take turns at a model."""
+
+    def __init__(
+        self, name: str, version: int, manifest: Manifest, count: Callable[[str, int], None]
+    ) -> None:
+        """`count` is told of the crops that each stage's model has run."""
+        self._name, self._version, self._count = name, version, count
+        self._models = manifest.then_models
+        self._pool = ThreadPoolExecutor(_AT_ONCE, "call")
+
+    def __call__(self, key: str, inputs: Iterable[Pixels]) -> Iterator[Candidates]:
+        model, crops = self._models[key], iter(inputs)
+        batching = model.batching
+        # A GPU runs a batch as one tensor. A CPU runs its crops apart, and takes them singly.
+        together = batching.max_batch if model.device == "gpu" else 1
+        window = min(_AT_ONCE // 2, batching.instances * batching.max_batch // together + 1)
+        batches = iter(lambda: list(islice(crops, together)), [])
+        calls = (self._pool.submit(self._infer, key, np.stack(batch)) for batch in batches)
+        for answers in in_order(calls, lambda: window):
+            self._count(key, len(answers))
+            yield from answers
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _infer(self, key: str, pixels: Array) -> list[Candidates]:
+        name, has_masks = stage_name(self._name, key), self._models[key].prototypes is not None
+        response = pb_utils.InferenceRequest(
+            model_name=name,
+            model_version=self._version,
+            inputs=[pb_utils.Tensor(PIXELS, pixels)],
+            requested_output_names=[CANDIDATES, PROTOTYPES][: 1 + has_masks],
+            preferred_memory=pb_utils.PreferredMemory(pb_utils.TRITONSERVER_MEMORY_CPU),
+        ).exec()
+        if response.has_error() and (error := response.error()):
+            # The ingress sends a request again if it met a dead step, or a version that just left.
+            is_lost = DEAD_STEP in error.message() or "is not ready" in error.message()
+            reason = f"{DEAD_STEP} '{name}' is gone." if is_lost else f"{name}: {error.message()}"
+            raise ServerError(reason)
+        outputs = {each.name(): np.array(each.as_numpy()) for each in response.output_tensors()}
+        return candidates_in(outputs, pixels)

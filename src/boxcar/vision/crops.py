@@ -1,0 +1,76 @@
+"""Cutting an object out of a picture."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from boxcar.core.arrays import Array, Pixels
+from boxcar.core.detections import Detections
+from boxcar.core.geometry import Bounds
+
+_AROUND = np.array([(0, 0), (1, 0), (1, 1), (0, 1)], np.float32)
+
+
+class Cut(NamedTuple):
+    """One object's crop, and where it came from."""
+
+    pixels: Pixels
+    place: Bounds | Array
+    """Its bounds in the image, or the homography from its points to the image's."""
+
+
+def bounds_of(box: Array, size: tuple[int, int], margin: float = 0) -> Bounds:
+    """The whole pixels that hold a box and its margin, within the image. There is at least one."""
+    reach = (box[2:] - box[:2]) * margin
+    low = np.floor(box[:2] - reach).clip(0, np.subtract(size, 1))
+    high = np.ceil(box[2:] + reach).clip(low + 1, size)
+    return Bounds(*np.append(low, high).astype(int).tolist())
+
+
+def upright(pixels: Pixels, box: Array, margin: float = 0) -> Cut:
+    bounds = bounds_of(box, (pixels.shape[1], pixels.shape[0]), margin)
+    return Cut(bounds.cut(pixels), bounds)
+
+
+def corners_of(boxes: Array) -> Array:
+    """The corners of upright boxes, clockwise from the top left, [N, 4, 2]."""
+    return np.asarray(boxes[:, None, :2] + _AROUND * (boxes[:, None, 2:] - boxes[:, None, :2]))
+
+
+def outlines_of(found: Detections) -> Array:
+    """Each object's four corners: those of its rotated box, its four keypoints, or its box's."""
+    if found.corners is not None:
+        return found.corners
+    if found.keypoints is not None and found.keypoints.shape[1] == 4:
+        return found.keypoints[..., :2]
+    return corners_of(found.boxes)
+
+
+def straightened(pixels: Pixels, corners: Array, margin: float = 0) -> Cut:
+    """The area within four corners, as an upright rectangle of about the same size."""
+    corners = _from_the_top_left(corners)
+    top, right, bottom, left = np.linalg.norm(np.roll(corners, -1, axis=0) - corners, axis=1)
+    size = np.array([max(top, bottom), max(left, right)]).clip(1, max(pixels.shape))
+    size = size.round().astype(int)
+    reach = (size * margin).round().astype(int)
+    to_image = cv2.getPerspectiveTransform((_AROUND * size + reach).astype(np.float32), corners)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    whole = tuple((size + 2 * reach).tolist())
+    cut = cv2.warpPerspective(pixels, to_image, whole, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    return Cut(np.asarray(cut, np.uint8), to_image)
+
+
+def _from_the_top_left(corners: Array) -> Array:
+    """Puts corners in clockwise order, from the start of the edge that points most to the right.
+
+    Models differ in the corner that they start from, and a rotated box has no top.
+    """
+    away = corners - corners.mean(axis=0)
+    clockwise = corners[np.argsort(np.arctan2(away[:, 1], away[:, 0]))].astype(np.float32)
+    edges = np.roll(clockwise, -1, axis=0) - clockwise
+    ways = edges - np.roll(edges, 2, axis=0)  # opposite edges run in opposite directions
+    rightward = ways[:, 0] / (np.linalg.norm(ways, axis=1) + 1e-6)
+    return np.roll(clockwise, -int(rightward.argmax()), axis=0)
