@@ -27,6 +27,7 @@ _COMMANDS = {
     "bench": "bench",
     "status": "status",
     "doctor": "doctor",
+    "tritonserver": "tritonserver",
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes.util
+import hashlib
 import importlib.util
 import os
 import subprocess
@@ -52,8 +53,16 @@ class Installation:
             )
         return cls(Path(package.origin).parent / "tritonserver/bin/tritonserver", embedded=True)
 
-    def command(self, scratch: Path) -> list[str]:
-        """The start of a command line. It must run in `scratch`, where it may put files."""
+    @property
+    def key(self) -> str:
+        """A folder's name that differs between installations."""
+        return hashlib.sha256(os.fsencode(self.binary)).hexdigest()[:16]
+
+    def command(self, scratch: Path, cwd: Path | None = None) -> list[str]:
+        """The start of a command line that runs in `cwd`, or else in `scratch`.
+
+        It may put files in `scratch`.
+        """
         if not self.embedded:
             return [str(self.binary)]
         home = self.binary.parent.parent
@@ -65,7 +74,7 @@ class Installation:
                 (backend / file.name).symlink_to(file)
         return [
             str(self.binary),
-            f"--backend-directory={backend.parent.name}",
+            f"--backend-directory={os.path.relpath(backend.parent, cwd or scratch)}",
             "--pinned-memory-pool-byte-size=0",
             "--allow-gpu-metrics=false",
         ]

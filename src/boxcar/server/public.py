@@ -154,6 +154,8 @@ def _detector_route(release: Release, cores: int) -> Route:
     widest = (batching.instances + 1) * batching.max_batch + batching.preprocess_instances
     needs_batches = release.manifest.device == "gpu" or batching.max_queue_delay_ms
     narrowest = widest if needs_batches else cores + 2
+    if release.manifest.then:  # requests that wait for their crops leave the detector idle
+        narrowest, widest = 2 * narrowest, 2 * widest
     return Route(
         "detector",
         _largest_request(release),

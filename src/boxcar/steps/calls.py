@@ -4,7 +4,7 @@ from __future__ import annotations  # Triton adds its classes to pb_utils only a
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import triton_python_backend_utils as pb_utils
@@ -36,10 +36,13 @@ class Calls:
         # A GPU runs a batch as one tensor. A CPU runs its crops apart, and takes them singly.
         together = batching.max_batch if model.device == "gpu" else 1
         window = min(_AT_ONCE // 2, batching.instances * batching.max_batch // together + 1)
-        batches = iter(lambda: list(islice(crops, together)), [])
-        calls = (self._pool.submit(self._infer, key, np.stack(batch)) for batch in batches)
+        batches = map(np.stack, iter(lambda: list(islice(crops, together)), []))
+        first = list(islice(batches, 2))
+        if len(first) == 1:  # most often, and it needs no further thread
+            yield from self._infer(key, first[0])
+            return
+        calls = (self._pool.submit(self._infer, key, each) for each in chain(first, batches))
         for answers in in_order(calls, lambda: window):
-            self._count(key, len(answers))
             yield from answers
 
     def close(self) -> None:
@@ -59,5 +62,6 @@ class Calls:
             is_lost = DEAD_STEP in error.message() or "is not ready" in error.message()
             reason = f"{DEAD_STEP} '{name}' is gone." if is_lost else f"{name}: {error.message()}"
             raise ServerError(reason)
+        self._count(key, len(pixels))
         outputs = {each.name(): np.array(each.as_numpy()) for each in response.output_tensors()}
         return candidates_in(outputs, pixels)

@@ -16,7 +16,7 @@ from typing import TypeVar
 import numpy as np
 
 from boxcar.core.arrays import Array, Outputs
-from boxcar.core.contract import CANDIDATES, DETECTOR_TIMES
+from boxcar.core.contract import CANDIDATES, DETECTOR_TIMES, STAGE_MARK, step_name
 from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
 from boxcar.core.errors import RequestError
 from boxcar.core.manifest import GRAPH_FILE, LOCK_FILE, Manifest
@@ -57,9 +57,11 @@ class CpuDetector:
         load, precision = RUNTIMES[manifest.backend].serving, manifest.precision
         self._narrow = load(graph, narrow, precision, lanes, usual_shapes(resize))
         self._wide = load(graph, wide, precision, 1, ()) if wide > narrow else self._narrow
-        self._wide_fits_own_cores = wide <= own_cores
+        shared_lock = _lock_of_pipeline(directory, manifest)
+        self._wide_fits_own_cores = wide <= own_cores and not shared_lock
         self._lanes = Lanes(lanes)
-        self._others = _Instances(directory / LOCK_FILE) if batching.instances > 1 else None
+        has_others = shared_lock or batching.instances > 1
+        self._others = _Instances(shared_lock or directory / LOCK_FILE) if has_others else None
         self._free_since = -math.inf
 
     def start(self, batch: Sequence[Job]) -> list[Future[Outputs]]:
@@ -92,6 +94,14 @@ class CpuDetector:
             raise RequestError("These pixels are not of a size that the detector was built for.")
         found = runtime(pixels, options.lowest_confidence, options.lowest_mask_confidence)
         return timed(found, started, batch)
+
+
+def _lock_of_pipeline(directory: Path, manifest: Manifest) -> Path | None:
+    """A pipeline's models share the cores, and so the first detector's lock."""
+    name, is_stage, _ = directory.parent.name.partition(STAGE_MARK)
+    first = directory.parent.with_name(step_name(name, "detector")) / directory.name
+    lock = (first if is_stage else directory) / LOCK_FILE
+    return lock if (is_stage or manifest.then) and lock.exists() else None
 
 
 def _finished(work: Callable[[], T]) -> Future[T]:

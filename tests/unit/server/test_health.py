@@ -12,7 +12,7 @@ NOTHING_OVERDUE = math.inf
 
 def health_after(canaries, image_seconds=0.1):
     """Each canary's outcome comes 3 s after it was sent."""
-    manifest = SimpleNamespace(batching=SimpleNamespace(max_batch=4))
+    manifest = SimpleNamespace(batching=SimpleNamespace(max_batch=4), then=())
     health = Health(SimpleNamespace(name="d", models=["step"], manifest=manifest), image_seconds, 0)
     for canary in canaries:
         health.record(canary, canary.sent + 3)

@@ -72,10 +72,13 @@ class Reader(Kind):
         g, (order, blank), steps = tail.graph, self._layout, self._trial.shape[1]
         table = g.op("Transpose", tail.output(self._output), perm=list(order))
         table = table if are_probabilities(self._trial) else g.op("Softmax", table, axis=2)
-        ids = g.to_float(g.op("ArgMax", table, axis=2, keepdims=0))
+        scores, last = g.reduce_max(table, 2), float(self.classes() - 1)
+        # This is ArgMax, which in OpenVINO would take a tenth of the whole reader's time.
+        is_best = g.to_float(g.op("Equal", table, g.unsqueeze(scores, 2)))
+        from_the_end = g.op("Mul", is_best, np.arange(last, -1, -1, np.float32))
+        ids = g.op("Sub", last, g.reduce_max(from_the_end, 2))
         before = g.op("Pad", g.slice(ids, 0, -1), [0, 1, 0, 0], float(blank))
         # A character counts once for each run of steps, and a blank not at all.
-        scores = g.reduce_max(table, 2)
         for other in (before, float(blank)):
             scores = g.op("Mul", scores, g.op("Min", g.op("Abs", g.op("Sub", ids, other)), 1.0))
         best, places = g.top_k(scores, steps)
