@@ -104,7 +104,10 @@ def transformers_case(prefix: str, folder: Path, images: list[Path], _: Path) ->
         image = Image.open(file).convert("RGB")
         with torch.no_grad():
             outputs = loaded(**processor(image, return_tensors="pt"))
-        (found,) = processor.post_process_object_detection(outputs, CONFIDENCE, [image.size[::-1]])
+        # By default it keeps only the best 100, and random weights give more.
+        every = {} if prefix == "Detr" else {"top_k": loaded.config.num_queries}
+        sizes = [image.size[::-1]]
+        (found,) = processor.post_process_object_detection(outputs, CONFIDENCE, sizes, **every)
         parts = (found[key].tolist() for key in ("labels", "scores", "boxes"))
         names = loaded.config.id2label
         return [[names[i], score, *box] for i, score, box in zip(*parts, strict=True)]

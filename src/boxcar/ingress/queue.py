@@ -44,6 +44,10 @@ class DroppedError(LostError):
     """Triton closed the connection. It has died, or could not read the request."""
 
 
+class _PausedError(Exception):
+    """A request was lost while its model is being replaced, so it waits for the new one."""
+
+
 @dataclass(eq=False)
 class Ticket:
     """One request's place in a queue. Its connection tells it when the client has left."""
@@ -95,6 +99,8 @@ class ModelQueue:
                 try:
                     await self._wait_for_turn(ticket)
                     return await self._deliver(ticket, send)
+                except _PausedError:
+                    continue
                 except asyncio.CancelledError:
                     if not ticket.is_taken_back:
                         raise
@@ -178,6 +184,8 @@ class ModelQueue:
                 if not ticket.may_repeat:
                     break
                 await asyncio.sleep(_RETRY_SECONDS)
+                if self.route.paused:
+                    raise _PausedError from None
         raise _away()
 
     def _release(self, ticket: Ticket) -> None:

@@ -11,8 +11,12 @@ from subprocess import PIPE, Popen, run
 
 import pytest
 from benchmarks.fixtures.harness import free_address
+from benchmarks.fixtures.traffic import wait_for
+
+from boxcar.client import control
 
 from tests.support import tiny_models as tiny
+from tests.support import tiny_stages, tiny_tasks
 from tests.support.project import ROOT
 from tests.support.scenes import scene
 
@@ -24,6 +28,8 @@ RECIPES = {
     "count-people": 'boxcar_line_crossings_total{direction="left",line="threshold",stream="door"}',
     "frigate": '"label": "person"',
     "pre-label": "",
+    "read-plates": '"attributes": {"plates": {"value": "blue"',
+    "own-step": '[{"label": "car"',
 }
 
 
@@ -31,6 +37,9 @@ RECIPES = {
 def folder(video, tmp_path):
     """With the files that the recipes speak of."""
     shutil.copy(tiny.ultralytics(tmp_path / "best.onnx", NAMES), tmp_path / "new.onnx")
+    shutil.copy(tmp_path / "best.onnx", tmp_path / "yolo11n.onnx")
+    tiny_tasks.obb(tmp_path / "plate_detector.onnx")
+    tiny_stages.reader(tmp_path / "text_reader.onnx")
     shutil.copy(video, tmp_path / "clip.mp4")
     (tmp_path / "photos").mkdir()
     for name in ("photo.jpg", "photos/a.jpg"):
@@ -66,10 +75,10 @@ def test_recipe(name, folder, triton, rtsp, video):
     )
     where, printed = {"cwd": folder, "env": environment, "text": True}, ""
     with ExitStack() as stack:
-        if "$CAMERA" in page:
+        if "CAMERA" in page:
             stack.enter_context(rtsp.camera(name, video, 5))
         for kind, block in re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
-            if file := re.match(r"# (\S+\.yaml)\n", block):
+            if file := re.match(r"# (\S+\.(?:yaml|py|pbtxt))\n", block):
                 (folder / file[1]).write_text(block)
             elif kind == "sh" and "boxcar serve" in block:
                 server = Popen(["bash", "-c", f"exec env {block}"], stdout=PIPE, **where)
@@ -77,6 +86,8 @@ def test_recipe(name, folder, triton, rtsp, video):
                 stack.callback(server.terminate)
                 assert server.stdout.readline().startswith("Serving")
             elif kind == "sh":
+                if "/events" in block:
+                    wait_for(lambda: control.call(gateway, "/streams/entrance/events"))
                 done = run(["bash", "-eo", "pipefail", "-c", block], capture_output=True, **where)
                 assert done.returncode == 0, done.stderr
                 printed += done.stdout

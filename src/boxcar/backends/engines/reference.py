@@ -15,7 +15,7 @@ from boxcar.core.candidates import Candidates
 from boxcar.core.errors import ServerError
 from boxcar.core.geometry import Resize
 from boxcar.core.manifest import Manifest, Precision
-from boxcar.families.photos.built_in import built_in_photos, fitted
+from boxcar.families.photos.built_in import fitted, pictures_for
 from boxcar.graph.model_file import read_built
 from boxcar.graph.session import Session
 from boxcar.vision.tasks.registry import TASKS
@@ -91,5 +91,5 @@ class Reference:
 def photos(resize: Resize) -> list[Pixels]:
     """The built-in photos and their mirror images, all of one size so that they share a batch."""
     resize = replace(resize, rectangular=False)
-    upright = [fitted(photo, resize) for photo in built_in_photos()]
+    upright = [fitted(photo, resize) for photo in pictures_for(resize)]
     return upright + [np.ascontiguousarray(pixels[:, ::-1]) for pixels in upright]

@@ -11,7 +11,7 @@ from boxcar.families.export import outputs_text
 from boxcar.families.inputs import Inputs
 from boxcar.families.loaded import Loaded
 from boxcar.families.overrides import Overrides
-from boxcar.families.photos.built_in import built_in_photos
+from boxcar.families.photos.built_in import pictures_for
 from boxcar.families.photos.verdict import Verdict
 from boxcar.families.reading import Reading
 from boxcar.families.second_stages.registry import KINDS
@@ -33,5 +33,10 @@ def analyse_as(task: str, path: Path, model: ir.Model, overrides: Overrides) -> 
     reading = Reading.of(sized, sized.recipe(), loaded.inputs, overrides)
     assumed = assumed_of(sized.left_open(), loaded)
     return Analysis(
-        model, loaded.session, loaded.inputs, Verdict(reading), assumed, built_in_photos()
+        model,
+        loaded.session,
+        loaded.inputs,
+        Verdict(reading),
+        assumed,
+        pictures_for(reading.resize),
     )
