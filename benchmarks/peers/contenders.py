@@ -27,11 +27,13 @@ from boxcar.client.wire import (
     image_request,
     output_tensors,
 )
+from boxcar.graph.model_file import read_built
 from boxcar.measure.load import over_http, run_load
 from boxcar.repository import configs
 from boxcar.server.installation import Installation
 from boxcar.server.mirror import Mirror
 from boxcar.server.private import private_triton
+from boxcar.steps.runtimes.openvino import import_openvino
 
 ROOT = Path(__file__).parents[2]
 _START_SECONDS = 180
@@ -93,6 +95,19 @@ def litserve(
                 _signal_tree(server, psutil.Process.suspend)
 
         yield run_awake
+
+
+def openvino_export(model: Path, folder: Path, side: int | None) -> Path:
+    """Writes what Ultralytics' OpenVINO export does: fixed at `side`, or else dynamic."""
+    openvino, metadata = import_openvino(), dict(read_built(model).metadata_props)
+    graph = openvino.Core().read_model(model)
+    if side:
+        graph.reshape([1, 3, side, side])
+    (folder := folder / f"{side}_openvino_model").mkdir()
+    openvino.save_model(graph, folder / "model.xml", compress_to_fp16=False)
+    own = {"batch": 1, "args": {"dynamic": side is None, "nms": False}}
+    (folder / "metadata.yaml").write_text(json.dumps(metadata | own))
+    return folder
 
 
 @contextmanager

@@ -1,5 +1,6 @@
-"""Ultralytics on an ONNX file, in process or behind LitServe. Runs in its own environment.
+"""Ultralytics on an ONNX file or its OpenVINO export, in process or behind LitServe.
 
+It runs in its own environment.
 Usage: with_ultralytics MODEL SIZE THREADS CONFIDENCE [PORT WORKERS MAX_BATCH]
 """
 
@@ -7,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 os.environ.update(
@@ -33,12 +35,24 @@ def predictor(model: str, size: int, threads: int, confidence: float) -> Callabl
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession
     onnxruntime.InferenceSession = lambda path, *_, **rest: session(path, options, **rest)
-    detector = ultralytics.YOLO(model, task=_task_of(model))
+    if Path(model).is_dir():
+        _limit_openvino(threads)
+    detector = ultralytics.YOLO(model, task="detect" if Path(model).is_dir() else _task_of(model))
     # Left alone, it runs a dynamic export at 640, whatever size that was made for.
     settings = {"imgsz": size, "iou": IOU, "max_det": MAX_DETECTIONS, "rect": True}
     if detector.task == "segment":
         settings["retina_masks"] = True  # in the image's own pixels, as boxcar's are
     return partial(detector.predict, conf=confidence, **settings)
+
+
+def _limit_openvino(threads: int) -> None:
+    import openvino
+
+    compile_model = openvino.Core.compile_model
+    own = {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+    openvino.Core.compile_model = lambda core, model, device_name, config: compile_model(
+        core, model, device_name, config | own
+    )
 
 
 def load(

@@ -2,7 +2,8 @@
 
 MODEL is an Ultralytics-style export with dynamic axes. Each peer is first tried at several
 settings, and keeps its best for throughput and its best for latency. The rounds then take the
-contenders in turn. boxcar runs with its defaults.
+contenders in turn. boxcar runs with its defaults, and in BF16 if the CPU has that, as Ultralytics'
+OpenVINO export then does by itself.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from benchmarks.peers import contenders
 from benchmarks.peers.bare import RUNTIMES
 from benchmarks.peers.contenders import ROOT, Runner
 from benchmarks.peers.jobs import Rows
+from boxcar.backends.cpu_features import has_bf16
 from boxcar.build.annotations.coco_file import read_coco
 from boxcar.build.annotations.scoring import score
 from boxcar.core.cores import usable_cores
@@ -39,7 +41,7 @@ from boxcar.measure.machine import describe_machine
 from boxcar.repository.store import Repository
 from boxcar.vision.tasks.boxes import Boxes
 
-SERVED_PEERS = ("LitServe", "bare Triton")
+SERVED_PEERS = ("LitServe", "LitServe, OpenVINO", "bare Triton")
 _CONFIDENCE, _AP_CONFIDENCE = 0.25, 0.001
 _TUNING_IMAGES, _TUNING_ROUNDS, _LONE_IMAGES, _PHOTOS = 64, 3, 24, 8
 _SPIN_DOWN_SECONDS = 0.3  # the bare runtimes' threads spin on after their last run
@@ -81,6 +83,8 @@ def settings_of(model: Path, built: dict[str, Path], python: Path) -> dict[str, 
         graph = model if precision == "fp32" else Repository(root).graph("detect", 1)
         runtimes = ["openvino-static", *(["onnxruntime"] if precision == "fp32" else [])]
         settings[f"boxcar{suffix}"] = {"defaults": partial(contenders.boxcar_server, root)}
+        if precision == "bf16":
+            continue
         settings[f"limit{suffix}"] = {
             f"{runtime}, {name}": loops(own, "limit", n, graph, runtime, threads, root / "detect/1")
             for runtime, (name, (n, threads)) in product(runtimes, layouts.items())
@@ -88,6 +92,14 @@ def settings_of(model: Path, built: dict[str, Path], python: Path) -> dict[str, 
     settings["LitServe"] = {
         f"{name}, batch {batch}": partial(contenders.litserve, python, model, size, *layout, batch)
         for (name, layout), batch in product(layouts.items(), (1, 4))
+    }
+    exports = {
+        form: contenders.openvino_export(model, built["fp32"].parent, side)
+        for form, side in {"dynamic": None, "fixed": size}.items()
+    }
+    settings["LitServe, OpenVINO"] = {
+        f"{name}, {form}": partial(contenders.litserve, python, export, size, *layout, 1)
+        for (name, layout), (form, export) in product(layouts.items(), exports.items())
     }
     settings["bare Triton"] = {
         f"{runtime}, {name}, batch {batch}": partial(
@@ -212,6 +224,8 @@ def main(
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         built = {"fp32": boxcar.build(model, scratch / "fp32", device="cpu")}
+        if has_bf16() and "boxcar bf16" not in skip:
+            built["bf16"] = boxcar.build(model, scratch / "bf16", device="cpu", precision="bf16")
         if calibration:
             int8 = {"device": "cpu", "precision": "int8", "calibration": calibration}
             built["int8"] = boxcar.build(model, scratch / "int8", **int8)

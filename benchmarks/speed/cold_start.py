@@ -40,14 +40,16 @@ def measure(root: Path, python: Path, images: list[bytes]) -> dict[str, float]:
 @click.argument("model", type=_PATH)
 @click.option("--images", type=_PATH, help="A folder of JPEGs, for the first hundred.")
 @click.option("--detectors", default=1, show_default=True, help="Copies of MODEL to serve.")
-@click.option("--backend", help="For `boxcar build`.")
+@click.option(
+    "--build", "flags", multiple=True, metavar="FLAG", help="As --build=--precision=bf16."
+)
 @click.option("--against", type=_PATH, help="The Python of another boxcar, to take turns with.")
 @click.option("--rounds", type=click.IntRange(1), default=5, show_default=True)
 def main(
     model: Path,
     images: Path | None,
     detectors: int,
-    backend: str | None,
+    flags: tuple[str, ...],
     against: Path | None,
     rounds: int,
 ) -> None:
@@ -56,7 +58,7 @@ def main(
     figures: dict[str, list[list[float]]] = defaultdict(lambda: [[] for _ in pythons])
     with tempfile.TemporaryDirectory() as folder:
         roots = [Path(folder, str(side)) for side in range(len(pythons))]
-        flags = ["--device=cpu", *([f"--backend={backend}"] if backend else [])]
+        flags = ("--device=cpu", *flags)
         for python, root in zip(pythons, roots, strict=True):
             for number in range(detectors):
                 build = ["build", model, f"--repository={root}", f"--name=d{number}", *flags]

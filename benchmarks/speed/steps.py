@@ -1,15 +1,20 @@
-"""What one core of pre- and post-processing sustains, against JPEG decoding alone.
+"""The CPU time that the whole server takes for an image, against a minimal ensemble.
 
-The whole server is held to one core, and the client to another. The detector is a graph that
-returns the candidates which MODEL finds in a typical one of the images, so NMS has real work.
+Each is held to one core, and the client to another. The detector is a graph that returns the
+candidates which MODEL finds in a typical one of the images, so NMS has real work.
 """
 
 from __future__ import annotations
 
+import json
 import os
+import shutil
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -20,40 +25,91 @@ import psutil
 
 import boxcar
 from benchmarks.fixtures.harness import Served, jpegs_in, spread
+from benchmarks.peers.contenders import ROOT
+from boxcar.client.address import Address
 from boxcar.client.wire import image_request
-from boxcar.core.contract import BATCH_AXIS, CANDIDATES, PIXELS, STEPS
+from boxcar.core.arrays import Array
+from boxcar.core.contract import (
+    BATCH_AXIS,
+    CANDIDATES,
+    DETECTOR_TIMES,
+    PIXELS,
+    PREPROCESS_TIMES,
+    STEPS,
+    TIMING,
+)
+from boxcar.core.files import sha256_of
+from boxcar.core.manifest import Manifest
 from boxcar.graph.builder import GraphBuilder
 from boxcar.graph.model_file import serialised
 from boxcar.measure.load import over_http, run_load
+from boxcar.repository import configs
 from boxcar.repository.store import Repository
+from boxcar.server.installation import Installation
+from boxcar.server.mirror import Mirror
+from boxcar.server.private import private_triton
 from boxcar.steps.preprocess import Preprocessor
 from boxcar.steps.runtimes.onnxruntime import OnnxRuntime
 
 _CLIENTS = 16
+_TIMES = (PREPROCESS_TIMES, DETECTOR_TIMES, TIMING)
 
 
-def make_detector_free(store: Repository, images: list[bytes]) -> None:
-    """Adds a version whose graph is a constant."""
+def make_detector_free(store: Repository, images: list[bytes]) -> Array:
+    """Adds a version whose graph is a constant, and returns that."""
     manifest = store.manifest("detect", 1)
     run, preprocess = OnnxRuntime(store.graph("detect", 1), 1), Preprocessor(manifest)
-    found = [run(preprocess(image)[PIXELS])[CANDIDATES] for image in images[:31]]
-    found.sort(key=lambda rows: (rows[..., 4] >= manifest.defaults.confidence).sum())
+    floor = manifest.defaults.confidence
+    found = [run(preprocess(image)[PIXELS], floor)[CANDIDATES] for image in images[:31]]
+    typical = sorted(found, key=lambda rows: (rows[..., 4] >= floor).sum())[len(found) // 2]
     pixels = ir.val(PIXELS, ir.DataType.UINT8, [BATCH_AXIS, "height", "width", 3])
     model = ir.Model(
         ir.Graph([pixels], [], nodes=[], opset_imports={"": 13}, name="free"), ir_version=8
     )
     g = GraphBuilder(model)
-    g.output(g.constant(found[len(found) // 2]), CANDIDATES)
-    with tempfile.NamedTemporaryFile() as graph:
-        Path(graph.name).write_bytes(serialised(model))
-        store.add(manifest, Path(graph.name))
+    g.output(g.constant(typical), CANDIDATES)
+    with tempfile.NamedTemporaryFile() as file:
+        (graph := Path(file.name)).write_bytes(serialised(model))
+        store.add(replace(manifest, graph_sha256=sha256_of(graph)), graph)
+    return typical
 
 
-def cpu_seconds(server: Served) -> dict[str, float]:
+@contextmanager
+def minimal_ensemble(manifest: Manifest, candidates: Array) -> Iterator[Address]:
+    """A bare Triton with boxcar's own configs, without their times, around minimal steps."""
+    resize = manifest.resize
+    settings = {
+        "side": resize.width,
+        "stride": resize.stride if resize.rectangular else resize.width,
+        "labels": manifest.labels,
+        "candidates": candidates.tolist(),
+    }
+
+    def fill(_: object, mirror: Mirror) -> None:
+        for config in map(configs.without_queue_limit, configs.detector_configs(manifest, 1)):
+            for ports in (config.input, config.output):
+                for port in [each for each in ports if each.name in _TIMES]:
+                    ports.remove(port)
+            for step in config.ensemble_scheduling.step:
+                for name in _TIMES:
+                    step.input_map.pop(name, None)
+                    step.output_map.pop(name, None)
+            (folder := mirror.root / config.name / "1").mkdir(parents=True)
+            (folder.parent / configs.CONFIG_FILE).write_text(configs.config_text(config))
+            (folder / "settings.json").write_text(json.dumps(settings))
+            shutil.copyfile(ROOT / "benchmarks/peers/minimal_steps.py", folder / "model.py")
+
+    with private_triton(Installation.find(), fill) as ports:
+        yield ports.address("http", ports.http)
+
+
+def cpu_seconds(processes: Iterable[psutil.Process]) -> dict[str, float]:
+    names = {f"detect_{step}_0": step for step in STEPS}
+    names |= {"boxcar.ingress": "ingress", "boxcar serve": "supervisor"}
     used: dict[str, float] = defaultdict(float)
-    for process in server.descendants():
+    for process in processes:
         command = " ".join(process.cmdline())
-        part = next((step for step in STEPS if f"detect_{step}_0" in command), "Triton")
+        part = next((name for mark, name in names.items() if mark in command), "Triton")
         used[part] += sum(process.cpu_times()[:2])
     return used
 
@@ -64,40 +120,45 @@ def cpu_seconds(server: Served) -> dict[str, float]:
 @click.option("--size", help="For `boxcar build`.")
 @click.option("--square", is_flag=True, help="As on a GPU.")
 @click.option("--rounds", type=click.IntRange(3), default=7, show_default=True)
-@click.option("--requests", default=930, show_default=True, help="In a round.")
+@click.option("--requests", default=465, show_default=True, help="In a round.")
 def main(
     model: Path, folder: Path, size: str | None, square: bool, rounds: int, requests: int
 ) -> None:
     images, own = jpegs_in(folder), psutil.Process()
     first, *others = sorted(os.sched_getaffinity(0))
     figures: dict[str, list[float]] = defaultdict(list)
-    with tempfile.TemporaryDirectory() as root:
+    with ExitStack() as stack:
         own.cpu_affinity([first])
+        root = stack.enter_context(tempfile.TemporaryDirectory())
         boxcar.build(model, root, backend="onnxruntime", device="cpu", size=size, square=square)
-        make_detector_free(Repository(root), images)
-        with Served("--repository", root) as server:
-            sent = [image_request(server.address, "detect", image) for image in images]
-            run_load(over_http(server.address, sent), _CLIENTS, requests)
-            for _ in range(rounds):
-                own.cpu_affinity([first])
-                started = time.perf_counter()
-                for number in range(requests):
-                    cv2.imdecode(np.frombuffer(images[number % len(images)], np.uint8), 1)
-                decoding = time.perf_counter() - started
-                own.cpu_affinity(others or [first])
-                before = cpu_seconds(server)
-                load = run_load(over_http(server.address, sent), _CLIENTS, requests)
+        candidates = make_detector_free(store := Repository(root), images)
+        minimal = stack.enter_context(minimal_ensemble(store.manifest("detect", 1), candidates))
+        its_processes = own.children(recursive=True)
+        server = stack.enter_context(Served("--repository", root))
+        ours = [psutil.Process(server.process.pid), *server.descendants()]
+        servers = {"boxcar": (server.address, ours), "minimal": (minimal, its_processes)}
+        own.cpu_affinity(others or [first])
+        for _ in range(rounds + 1):
+            started = time.perf_counter()
+            for image in images:
+                cv2.imdecode(np.frombuffer(image, np.uint8), cv2.IMREAD_COLOR_RGB)
+            figures["JPEG decoding alone"].append(
+                (time.perf_counter() - started) / len(images) * 1e3
+            )
+            for name, (address, processes) in servers.items():
+                sent = [image_request(address, "detect", image) for image in images]
+                before = cpu_seconds(processes)
+                load = run_load(over_http(address, sent), _CLIENTS, requests)
                 if load.errors:
                     raise click.ClickException(load.errors[0])
-                used = {part: now - before[part] for part, now in cpu_seconds(server).items()}
-                for part, seconds in {"decoding alone": decoding, **used}.items():
-                    figures[f"ms an image: {part}"].append(seconds / requests * 1e3)
-                steps = used["preprocess"] + used["postprocess"]
-                figures["against decoding: the two steps"].append(decoding / steps)
-                figures["against decoding: the whole server"].append(decoding / load.seconds)
-                figures["images a second: the whole server"].append(load.rate)
-    for name, values in figures.items():
-        click.echo(f"{name:40}{spread(values)}")
+                used = {part: now - before[part] for part, now in cpu_seconds(processes).items()}
+                for part, seconds in {**used, "in all": sum(used.values())}.items():
+                    figures[f"{name}: {part}"].append(seconds / requests * 1e3)
+    click.echo("Milliseconds of CPU for an image")
+    for name, (_, *values) in figures.items():  # the first round warms them
+        click.echo(f"  {name:28}{spread(values)}")
+    pairs = zip(figures["boxcar: in all"][1:], figures["minimal: in all"][1:], strict=True)
+    click.echo(f"boxcar / minimal: {spread([ours / theirs for ours, theirs in pairs])}")
 
 
 if __name__ == "__main__":

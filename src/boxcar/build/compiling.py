@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from boxcar.build.cpu_trials import CpuTrials
 from boxcar.build.examination import examine
 from boxcar.build.labels import NO_SOURCE
 from boxcar.build.overriding import overrides_of
-from boxcar.build.precision import check_bf16, choose_precision, has_bf16, in_int8
+from boxcar.build.precision import check_bf16, choose_precision, in_int8
 from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
 from boxcar.build.sources import resolve_model
@@ -32,6 +32,7 @@ from boxcar.compiler.verify import verified_rewrite
 from boxcar.core.contract import BOXES_TASK
 from boxcar.core.cores import usable_cores
 from boxcar.core.files import sha256_of
+from boxcar.core.geometry import Resize
 from boxcar.core.manifest import Device, Limits, Manifest, Precision
 from boxcar.families.analysis import about
 from boxcar.families.loaded import has_dets
@@ -139,7 +140,7 @@ def compile_job(job: Job, graph: Path) -> Manifest:
         precision=_precision_built(job, model),
         whole_in_tensorrt=job.device == "gpu" and not tensorrt_obstacles(model),
         agreement=agreement,
-        resize=rewritten.resize,
+        resize=_as_served(rewritten.resize, job),
         candidates=rewritten.candidates,
         prototypes=rewritten.prototype_shape,
         candidate_limit=MAX_CANDIDATES if is_cut else None,
@@ -153,6 +154,12 @@ def compile_job(job: Job, graph: Path) -> Manifest:
         built_by=this_boxcar(),
     )
     return serving.with_settings(manifest, settings.updated(max_batch=batching.max_batch))
+
+
+def _as_served(resize: Resize, job: Job) -> Resize:
+    """A low precision gains only on compiled shapes, and need not pad as its source does."""
+    pads = resize.rectangular and resize.mode in ("letterbox", "top-left")
+    return replace(resize, few_shapes=pads and job.precision in ("bf16", "int8"))
 
 
 def _for_device(
@@ -171,8 +178,6 @@ def _for_device(
     trials = CpuTrials(verified, confidence)
     full = trials.fastest(allowed if job.precision == "fp32" else BACKENDS)
     if job.precision == "fp32":
-        if has_bf16() and job.settings.precision is None:
-            log.info("This CPU has BF16. --precision bf16 may be faster, and moves boxes a little.")
         return full.backend, trials.with_optional_masks(full), None
     loaded = trials.reduced(usual, model, job.precision)
     reduced = loaded.runtime

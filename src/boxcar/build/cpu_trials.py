@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import onnx_ir as ir
 
 from boxcar.backends.backend import Backend, CpuBackend
@@ -21,6 +22,7 @@ from boxcar.compiler.passes.optional_masks import OptionalMasks
 from boxcar.compiler.pipeline import FEWER_COPIES, edited
 from boxcar.compiler.rewrite import Rewritten
 from boxcar.compiler.verify import FP16, Tolerance, agrees, canvas, tolerance_for
+from boxcar.core.agreement import agreement
 from boxcar.core.arrays import Array
 from boxcar.core.candidates import Candidates
 from boxcar.core.cores import CORES_PER_IMAGE, usable_cores
@@ -36,6 +38,7 @@ _RACE_SECONDS, _RACE_TURNS = 1.5, 16
 _CLEAR_LEAD, _TURNS_TO_SEE_IT = 1.1, 3
 _MIN_LAZY_CONFIDENCE = 0.05  # under this, so many anchors pass that the dense branch is faster
 _LAZY_TRIAL_ROWS = 30
+_BF16_NOISE = 0.02  # how far agreement varies between two orders of the same sums
 _WORTH_COMPILING = 1.05  # OpenVINO starts slower, holds more memory, and is slow on rare shapes
 
 
@@ -57,6 +60,7 @@ class CpuTrials:
         self._threads = min(usable_cores(), CORES_PER_IMAGE) if is_heavy(verified) else 1
         self._reference = self.loaded(REFERENCE, verified.model)
         self._expected: dict[bytes, Candidates] = {}
+        self._edited: dict[str, ir.Model] = {}
 
     def fastest(self, backends: Sequence[Backend]) -> CpuGraph:
         """The fastest of the CPU's backends among these that give the verified graph's answers."""
@@ -64,6 +68,7 @@ class CpuTrials:
         for backend in (each for each in backends if isinstance(each, CpuBackend)):
             try:
                 graphs[backend.name] = self._fitted(backend)
+                self._edited[backend.name] = graphs[backend.name].model
             except ModelError as error:
                 if REFERENCE not in backends:
                     raise ModelError(f"{error} Use --backend {REFERENCE.name}.") from error
@@ -88,9 +93,11 @@ class CpuTrials:
         return CpuGraph(backend, model, runtime)
 
     def reduced(self, backend: CpuBackend, model: ir.Model, precision: str) -> CpuGraph:
-        """Loads an INT8 or BF16 graph. INT8 gets `LazyBoxes`, if that changes no answer."""
+        """Loads an INT8 or BF16 graph, with those of the edits that cost it no accuracy."""
         dense = self.loaded(backend, self._uncut(model), precision)
-        lazy = lazy_boxes_for(self._verified, self._confidence) if precision == "int8" else None
+        if precision == "bf16":
+            return self._edited_in_bf16(dense)
+        lazy = lazy_boxes_for(self._verified, self._confidence)
         if lazy and (faster := edited(dense.model, [lazy])):
             pictures = [picture[None] for picture in self._verified.pictures]
             with suppress(ModelError):
@@ -133,6 +140,25 @@ class CpuTrials:
             if time.monotonic() > deadline or (is_clear and turn >= _TURNS_TO_SEE_IT):
                 break
         return best
+
+    def _edited_in_bf16(self, plain: CpuGraph) -> CpuGraph:
+        """The backend's FP32 graph, if in BF16 it is as near to float as the plain one."""
+        photos = [picture[None] for picture in self._verified.pictures[:2]]
+        # A model of other objects finds little in these, so its best few rows count.
+        scores = np.concatenate([self._expected_for(each).rows[:, 4] for each in photos])
+        least = float(np.sort(scores)[-_LAZY_TRIAL_ROWS:].min(initial=self._confidence))
+        floor, shapes = least / 2, self._verified.task.likeness
+
+        def agreed(graph: CpuGraph) -> float:
+            pairs = ((graph.runtime.candidates(p, floor), self._expected_for(p)) for p in photos)
+            return agreement(pairs, least, shapes) or 0
+
+        with suppress(ModelError, RuntimeError):
+            model = self._edited.get(plain.backend.name, plain.model)
+            faster = self.loaded(plain.backend, model, "bf16")
+            if agreed(faster) > max(0, agreed(plain) - _BF16_NOISE):
+                return faster
+        return plain
 
     def _fitted(self, backend: CpuBackend) -> CpuGraph:
         """The fastest form of the graph on which this backend gives the right answers."""

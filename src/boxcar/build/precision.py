@@ -5,10 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-import re
-from contextlib import suppress
-from pathlib import Path
 
+from boxcar.backends.cpu_features import has_bf16, has_vnni
 from boxcar.build.calibration import Calibration
 from boxcar.build.choice import backends_allowed
 from boxcar.build.cpu_trials import lazy_boxes_for
@@ -29,7 +27,6 @@ log = logging.getLogger(__name__)
 
 _COLLAPSE = 0.8
 _NOISE = 0.03  # how far agreement varies between two small samples of images
-_VNNI, _BF16 = {"avx512_vnni", "avx_vnni", "amx_int8"}, {"avx512_bf16", "amx_bf16"}
 
 
 def choose_precision(settings: BuildSettings, device: Device) -> Precision:
@@ -50,22 +47,11 @@ def choose_precision(settings: BuildSettings, device: Device) -> Precision:
     return precision
 
 
-def has_bf16() -> bool:
-    return bool(_BF16 & cpu_flags())
-
-
-def cpu_flags() -> set[str]:
-    with suppress(OSError):
-        if line := re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
-            return set(line[0].split())
-    return set()
-
-
 def in_int8(
     verified: Rewritten, calibration: Calibration, confidence: float, device: Device
 ) -> Quantised:
     """Quantises the graph. The result is cached, because that takes minutes."""
-    full_range = device == "gpu" or bool(_VNNI & cpu_flags())
+    full_range = device == "gpu" or has_vnni()
     if not full_range:
         log.warning("This CPU has no VNNI instructions, so INT8 gains less and keeps 7 bits.")
     parts = (
@@ -104,7 +90,8 @@ def check_bf16(
         log.warning("BF16 moves boxes and scores. Pass --calibration DIR to see by how much.")
         return None
     images = calibration.inputs(verified.resize)
-    pairs = ((reduced.candidates(pixels), full.candidates(pixels)) for pixels in images)
+    floor = confidence / 2
+    pairs = ((reduced.candidates(each, floor), full.candidates(each, floor)) for each in images)
     agreed = agreement(pairs, confidence, verified.task.likeness)
     _judge("bf16", agreed, f"{len(images)} images")
     return agreed

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -17,6 +18,9 @@ CropResizeMode = Literal["center-crop", "line"]
 """Only for second stages, as they cut the picture's edges off or change its scale unevenly."""
 Region = tuple[float, ...]
 """x1, y1, x2, y2 in fractions of the upright image. It is empty for the whole image."""
+
+# Photos of 4:3 and 3:2, an upright one, and video. With YOLO11n, each holds 60 MiB in OpenVINO.
+_USUAL_IMAGES = ((640, 480), (640, 427), (480, 640), (1920, 1080))
 
 
 class Bounds(NamedTuple):
@@ -110,11 +114,20 @@ class Resize:
     """The level of grey around the image."""
     rounded: bool = False
     """For `top-left`, whether the sides are rounded and undone apart, as a letterbox's are."""
-    # A build's id is a hash of this class's repr, and journals hold it. So these two stay out.
+    # A build's id is a hash of this class's repr, and journals hold it. So these stay out.
     cubic: bool = field(default=False, repr=False)
     """With `antialias`, whether the filter is bicubic."""
     kept: float = field(default=1, repr=False)
     """For `center-crop`, the share of the shorter side that is kept."""
+    few_shapes: bool = field(default=False, repr=False)
+    """Whether a rectangular input is padded further, to the smallest of `usual_sizes`."""
+
+    @cached_property
+    def usual_sizes(self) -> list[tuple[int, int]]:
+        """The input's width and height for common photos and video, the most common first."""
+        exact = replace(self, few_shapes=False)
+        images = (*_USUAL_IMAGES, *[(self.width, self.height)] * self.few_shapes)
+        return list(dict.fromkeys(exact.place(*image)[4:6] for image in images))
 
     @property
     def input_bytes(self) -> int:
@@ -143,6 +156,10 @@ class Resize:
         if self.rectangular:
             pad_x, pad_y = pad_x % self.stride, pad_y % self.stride
         canvas = (new_width + pad_x, new_height + pad_y)
+        if self.few_shapes:
+            holding = (s for s in self.usual_sizes if s[0] >= canvas[0] and s[1] >= canvas[1])
+            canvas = min(holding, key=math.prod)
+            pad_x, pad_y = canvas[0] - new_width, canvas[1] - new_height
         if self.mode == "letterbox":
             return Placement(new_width, new_height, pad_x // 2, pad_y // 2, *canvas)
         return Placement(new_width, new_height, 0, 0, *canvas, None if self.rounded else scale)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from boxcar.backends.cpu_features import faster_precisions
 from boxcar.build.api import settings_for
 from boxcar.core.errors import UsageError, flag, needs_extra
 from boxcar.server.installation import Installation
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from boxcar.build.settings import BuildSettings
     from boxcar.server.settings import ServerSettings
     from boxcar.server.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
 
 
 class Server:
@@ -92,6 +96,11 @@ def running_server(
         supervisor = Supervisor(installation, store, public, gpu, settings.start_timeout)
         try:
             supervisor.start()
+            served = {
+                (r.manifest.device, r.manifest.precision) for r in supervisor.releases.values()
+            }
+            if ("cpu", "fp32") in served and not build.precision and (hint := faster_precisions()):
+                log.info("%s", hint)
             yield Server(supervisor, ports, settings.inference_key)
         finally:
             supervisor.stop()

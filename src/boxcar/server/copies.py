@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -72,7 +72,9 @@ class Release:
         """A hash that differs between builds whose graphs give different answers."""
         first, stages = self.manifest, self.manifest.then_models.values()
         deciding = (first.graph_sha256, first.resize, first.precision)
-        more = [(s.graph_sha256, vars(s.resize), s.precision, s.defaults, s.labels) for s in stages]
+        more = [
+            (s.graph_sha256, astuple(s.resize), s.precision, s.defaults, s.labels) for s in stages
+        ]
         return hashlib.sha256(repr((*deciding, *more)).encode()).hexdigest()[:16]
 
     def running(self, model: str, engines: Mapping[Gpu, Engine]) -> Release:

@@ -56,7 +56,9 @@ class CpuDetector:
         wide, narrow = min(cores, CORES_PER_IMAGE), own_cores // lanes
         load, precision = RUNTIMES[manifest.backend].serving, manifest.precision
         self._narrow = load(graph, narrow, precision, lanes, usual_shapes(resize))
-        self._wide = load(graph, wide, precision, 1, ()) if wide > narrow else self._narrow
+        self._wide = self._narrow
+        if wide > narrow:
+            self._wide = load(graph, wide, precision, 1, (), self._narrow)
         shared_lock = _lock_of_pipeline(directory, manifest)
         self._wide_fits_own_cores = wide <= own_cores and not shared_lock
         self._lanes = Lanes(lanes)

@@ -7,12 +7,12 @@ import pytest
 from onnx import numpy_helper
 
 import boxcar
+from boxcar.backends import cpu_features
 from boxcar.backends.tensorrt.operators import tensorrt_obstacles
-from boxcar.build import precision
 from boxcar.repository.store import Repository
 
 from tests.support.in_process import detect
-from tests.support.project import thorough
+from tests.support.project import CPU, FREE, thorough
 from tests.support.scenes import IMAGE, assert_finds, write_calibration
 from tests.support.tiny_models import FAMILY_MODELS, outlier_layers
 
@@ -66,13 +66,14 @@ def test_tensorrts_graph_is_signed_and_symmetric(family, calibration, tmp_path):
     assert tensorrt_obstacles(ir.from_proto(model)) == []
 
 
-def test_bf16_is_offered_and_never_silent(tiny_model, calibration, log, tmp_path, monkeypatch):
-    monkeypatch.setattr(precision, "cpu_flags", lambda: {"avx512_bf16"})
-    root = boxcar.build(tiny_model, tmp_path, backend="openvino")
-    assert (
-        "--precision bf16" in log.text
-        and Repository(root).manifest("detect", 1).precision == "fp32"
-    )
+def test_bf16_is_offered_and_never_silent(
+    triton, tiny_model, calibration, log, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(cpu_features, "cpu_flags", lambda: {"avx512_bf16"})
+    root = boxcar.build(tiny_model, tmp_path, **CPU)
+    with boxcar.serve(repository=root, **FREE):
+        assert "can run faster with --precision bf16. " in log.text
+    assert Repository(root).manifest("detect", 1).precision == "fp32"
     boxcar.build(tiny_model, root, precision="bf16")
     assert "BF16 moves boxes" in log.text
     boxcar.build(tiny_model, root, precision="bf16", calibration=calibration)

@@ -21,6 +21,8 @@ from boxcar.core.contract import CANDIDATES, PIXELS, PROTOTYPES
 from boxcar.steps.runtimes.onnxruntime import OnnxRuntime
 from boxcar.steps.runtimes.runtime import Runtime, Shape, feed
 
+Run = Callable[[Array, float, float], Outputs]
+
 _MAX_SHAPE_BYTES = 200e6  # a compiled shape holds its own weights and buffers
 _MIN_SHAPES = 2
 _COMMON_AFTER, _HALF_LIFE = 4, 128
@@ -66,28 +68,38 @@ class OpenVino(Runtime):
         sides = list(self._model.input(PIXELS).get_partial_shape())[1:]
         rectangular = any(side.is_dynamic for side in sides)
         self._room = min(shapes, int(_MAX_SHAPE_BYTES // size)) if rectangular else 0
-        self._general: Runtime | _Compiled
-        self._general = stand_in() if stand_in and self._room else self._compiled([1, *sides])
+        self._any_shape = [1, *sides]
+        self._general: Run | None = stand_in() if stand_in and self._room else None
+        self._making_general = threading.Lock()
         self._special: dict[Shape, _Compiled] = {}
         self._seen: Counter[Shape] = Counter()
         self._counting, self._compiling = threading.Lock(), threading.Lock()
 
     @classmethod
     def serving(
-        cls, graph: Path, threads: int, precision: str, callers: int, expected: Sequence[Shape]
+        cls,
+        graph: Path,
+        threads: int,
+        precision: str,
+        callers: int,
+        expected: Sequence[Shape],
+        slower: Runtime | None = None,
     ) -> Runtime:
         # OpenVINO's own general form makes kernels for each new shape, at ten images' cost.
-        can_stand_in = precision == "fp32" and find_spec("onnxruntime")
-        stand_in = partial(OnnxRuntime, graph, threads) if can_stand_in else None
+        stand_in: Callable[[], Runtime] | None = (lambda: slower) if slower else None
+        if precision == "fp32" and find_spec("onnxruntime"):
+            stand_in = partial(OnnxRuntime, graph, threads)
         shapes = max(_MIN_SHAPES, len(expected))
         runtime = cls(graph, threads, precision, callers, shapes, stand_in)
         runtime._prepare(expected)
+        if not runtime._room:
+            runtime._for_any_shape()
         return runtime
 
     def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Outputs:
         if self._room:
             self._count(pixels.shape)
-        return self._special.get(pixels.shape, self._general)(pixels, floor, mask_floor)
+        return (self._special.get(pixels.shape) or self._for_any_shape())(pixels, floor, mask_floor)
 
     def specialise(self, shape: Shape) -> None:
         if self._room and shape not in self._special:
@@ -95,6 +107,12 @@ class OpenVino(Runtime):
             if len(special) > self._room:
                 del special[min(self._special, key=self._seen.__getitem__)]
             self._special = special
+
+    def _for_any_shape(self) -> Run:
+        """It is compiled when first needed, as it holds more memory than all the others."""
+        with self._making_general:
+            self._general = self._general or self._compiled(self._any_shape)
+            return self._general
 
     def _prepare(self, shapes: Sequence[Shape]) -> None:
         """Compiles the expected shapes now.
@@ -104,8 +122,11 @@ class OpenVino(Runtime):
         streams = self._settings["NUM_STREAMS"]
         # On a failure, the general model runs them.
         with suppress(RuntimeError), ThreadPoolExecutor(streams) as pool:
-            for shape in shapes if self._room >= len(shapes) else ():
-                self.specialise(shape)
+            shapes = shapes if self._room >= len(shapes) else ()
+            self._special = dict(
+                zip(shapes, pool.map(self._compiled, map(list, shapes)), strict=True)
+            )
+            for shape in shapes:
                 # Each stream's first run lays out its weights and buffers.
                 run = partial(self._special[shape], floor=1, mask_floor=1)
                 list(pool.map(run, [np.zeros(shape, np.uint8)] * streams))

@@ -15,8 +15,6 @@ from boxcar.core.geometry import Resize
 
 Shape = tuple[int, ...]
 
-# Photos of 4:3 and 3:2, an upright one, and video. With YOLO11n, each holds 60 MiB in OpenVINO.
-_USUAL_IMAGES = ((640, 480), (640, 427), (480, 640), (1920, 1080))
 _MAX_SIZES = 64
 
 
@@ -26,9 +24,18 @@ class Runtime(ABC):
 
     @classmethod
     def serving(
-        cls, graph: Path, threads: int, precision: str, callers: int, expected: Sequence[Shape]
+        cls,
+        graph: Path,
+        threads: int,
+        precision: str,
+        callers: int,
+        expected: Sequence[Shape],
+        slower: Runtime | None = None,
     ) -> Runtime:
-        """Makes a runtime for up to `callers` calls at once, mostly of the `expected` shapes."""
+        """Makes a runtime for up to `callers` calls at once, mostly of the `expected` shapes.
+
+        It may leave the shapes that it is not ready for to a `slower` runtime of the same graph.
+        """
         return cls(graph, threads, precision)
 
     @abstractmethod
@@ -48,8 +55,7 @@ class Runtime(ABC):
 
 def usual_shapes(resize: Resize) -> list[Shape]:
     """The input shapes of common photos and video, the most common first."""
-    placed = (resize.place(*size) for size in _USUAL_IMAGES)
-    return list(dict.fromkeys((1, each.canvas_height, each.canvas_width, 3) for each in placed))
+    return [(1, height, width, 3) for width, height in resize.usual_sizes]
 
 
 def feed(names: Collection[str], pixels: Array, *floors: float) -> dict[str, Array]:

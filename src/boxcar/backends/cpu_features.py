@@ -1,0 +1,33 @@
+"""Which low precisions this CPU has instructions for."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+_VNNI, _BF16 = {"avx512_vnni", "avx_vnni", "amx_int8"}, {"avx512_bf16", "amx_bf16"}
+
+
+def has_bf16() -> bool:
+    return bool(_BF16 & cpu_flags())
+
+
+def has_vnni() -> bool:
+    return bool(_VNNI & cpu_flags())
+
+
+def cpu_flags() -> set[str]:
+    with suppress(OSError):
+        if line := re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return set(line[0].split())
+    return set()
+
+
+def faster_precisions() -> str | None:
+    """One line for the user of a detector in FP32. None if this CPU has nothing faster."""
+    ways = ["--precision bf16"] * has_bf16() + ["--precision int8 --calibration DIR"] * has_vnni()
+    if not ways:
+        return None
+    return (
+        f"This CPU can run faster with {' or '.join(ways)}. Boxes move a little, and "
+        "`boxcar eval` shows what that costs."
+    )
