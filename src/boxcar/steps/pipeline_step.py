@@ -61,7 +61,10 @@ class PipelineStep:
                 opened = open_image(payload, self._manifest.limits, stretch=True)
                 if opened.seconds > MAX_SECONDS_IN_A_THREAD:
                     held.enter_context(self._huge)
-                return opened.decode().whole_pixels()
+                picture = opened.decode()
+                if picture.is_shrunk and opened.seconds <= MAX_SECONDS_IN_A_THREAD:
+                    held.enter_context(self._huge)  # a few bytes may stand for any size
+                return picture.whole_pixels()
 
             found = detections_from(first, self._manifest.name)
             found = self._stages(found, None if look_at == NOTHING else image, masks, given)

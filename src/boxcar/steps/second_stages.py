@@ -203,8 +203,9 @@ def _in_image(found: Detections, place: Bounds | Array, size: tuple[int, int]) -
 def _each_once(found: Detections, parents: Array) -> Array:
     """The rows to keep, best first. An object in several crops goes to the first of those."""
     kept = np.ones(len(found), bool)
-    for row in range(1, len(found)):
-        rivals = kept & (parents < parents[row]) & (found.class_ids == found.class_ids[row])
-        kept[row] = not (overlaps(found.boxes[[row]], found.boxes[rivals]) > _SAME_OBJECT_IOU).any()
+    for parent in np.unique(parents)[1:]:
+        own, rivals = parents == parent, kept & (parents < parent)
+        alike = overlaps(found.boxes[own], found.boxes[rivals]) > _SAME_OBJECT_IOU
+        kept[own] = ~(alike & (found.class_ids[own, None] == found.class_ids[rivals])).any(axis=1)
     rows = np.flatnonzero(kept)
     return np.asarray(rows[np.argsort(-found.scores[rows], kind="stable")])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import cv2
@@ -53,8 +54,10 @@ def straightened(pixels: Pixels, corners: Array, margin: float = 0) -> Cut:
     """The area within four corners, as an upright rectangle of about the same size."""
     corners = _from_the_top_left(corners)
     top, right, bottom, left = np.linalg.norm(np.roll(corners, -1, axis=0) - corners, axis=1)
-    size = np.array([max(top, bottom), max(left, right)]).clip(1, max(pixels.shape))
-    size = size.round().astype(int)
+    size = np.array([max(top, bottom), max(left, right)], float).clip(1, max(pixels.shape))
+    # Corners may lie far outside the picture, and a crop need not have more pixels than that.
+    size /= max(1, math.sqrt(size.prod() / (pixels.shape[0] * pixels.shape[1])))
+    size = size.round().clip(1).astype(int)
     reach = (size * margin).round().astype(int)
     to_image = cv2.getPerspectiveTransform((_AROUND * size + reach).astype(np.float32), corners)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

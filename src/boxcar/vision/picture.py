@@ -37,12 +37,15 @@ class Picture(NamedTuple):
     def of(cls, pixels: Pixels) -> Picture:
         return cls(pixels, pixels.shape[1], pixels.shape[0])
 
+    @property
+    def is_shrunk(self) -> bool:
+        return self.pixels.shape[1::-1] != (self.width, self.height)
+
     def whole_pixels(self) -> Pixels:
         """The pixels at the image's own size. It enlarges a frame that its sender had shrunk."""
-        size = (self.width, self.height)
-        if self.pixels.shape[1::-1] == size:
+        if not self.is_shrunk:
             return self.pixels
-        return np.asarray(cv2.resize(self.pixels, size), np.uint8)
+        return np.asarray(cv2.resize(self.pixels, (self.width, self.height)), np.uint8)
 
     @property
     def extent(self) -> tuple[int, int]:

@@ -18,7 +18,8 @@ from boxcar.steps.runtimes.onnxruntime import onnxruntime_session
 
 from tests.support import gpu_machines as machines
 from tests.support.in_process import load_step, request, run
-from tests.support.scenes import IMAGE, assert_finds
+from tests.support.scenes import IMAGE, assert_finds, scene
+from tests.support.tiny_stages import usual_entries, write_pipeline
 
 pytestmark = pytest.mark.usefixtures("triton")
 
@@ -81,6 +82,18 @@ def test_each_gpu_runs_the_engine_of_its_own_kind(tiny_model, tmp_path):
         (both, "0", "7.5"),
         (both, "1", "8.9"),
     }
+
+
+@pytest.mark.thorough
+def test_a_pipelines_models_each_get_an_engine_and_take_crops_in_batches(tiny_model, tmp_path):
+    file = write_pipeline(tmp_path / "p.yaml", tiny_model, usual_entries(tmp_path))
+    with Served(file, **gpu_machine(tmp_path)) as served, boxcar.Client(served.url) as client:
+        assert "detect@text runs with ONNX Runtime's CUDA provider in FP16" in served.log
+        take_record(tmp_path)
+        found = client.detect(scene(squares=[("green", 255, (0, 0, 256, 192))]))
+        assert take_record(tmp_path)[1].count(12) == 3
+    assert found.attributes["text"].values.tolist() == ["G"] * 12
+    assert found.attributes["colour"].values.tolist() == ["green"] * 12
 
 
 def test_a_cudnn_that_cannot_run_a_convolution_stops_the_start(tiny_model, tmp_path):

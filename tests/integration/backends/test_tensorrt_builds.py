@@ -10,6 +10,8 @@ from boxcar.backends.engines.engine import engines_for
 from boxcar.backends.engines.graphs import write_in_half
 from boxcar.backends.engines.reference import Reference
 from boxcar.backends.tensorrt.plans import build_plan
+from boxcar.build.compiling import Job, compile_job
+from boxcar.build.pipelines.keys import CropSettings
 from boxcar.compiler.network import precision_of
 from boxcar.families.registry import FAMILIES
 from boxcar.graph.builder import GraphBuilder
@@ -83,6 +85,22 @@ def test_other_trained_models_build_or_say_why_not(
         fastest = engines_for("TensorRT", manifest.precision, "fp32")[0]
         build_plan(graph, 4, ANY_GPU, fastest, tmp_path)
         assert (tmp_path / "model.plan").stat().st_size > 100_000
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [("text_reader", "read"), ("plate_colour", "classify"), ("person_embedding", "embed")],
+)
+def test_second_stages_build_and_hold_in_fp16(name, task, shared, tmp_path):
+    job = Job.of(
+        shared / f"models/crops/{name}.onnx", CropSettings(backend="tensorrt", max_batch=4), task
+    )
+    manifest = compile_job(job, graph := tmp_path / "model.onnx")
+    assert (manifest.backend, manifest.batching.max_batch) == ("tensorrt", 4)
+    build_plan(graph, 4, ANY_GPU, engines_for("TensorRT", "fp16", "fp32")[0], tmp_path)
+    half = emulated(write_in_half(graph, tmp_path / "half.onnx"))
+    assert Reference.of_graph(graph, manifest).judge(half, "fp16") > 0.95
 
 
 def test_a_graph_that_does_not_batch_builds(tiny_model, for_tensorrt, tmp_path):

@@ -5,18 +5,24 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 from benchmarks.fixtures.harness import Served
 from benchmarks.fixtures.matching import agreement, rows_of
+from huggingface_hub import snapshot_download
+from PIL import Image
 
 import boxcar
 from boxcar.core.cache import cache_directory, locked
+from boxcar.vision.crops import upright
 
 from tests.support.in_process import inspected
 from tests.support.project import ROOT
+from tests.support.tiny_stages import write_pipeline
 
 pytestmark = pytest.mark.thorough
 
@@ -93,3 +99,45 @@ def test_the_recipes_export_commands(case, place, written, checkpoint_of, export
     environment = os.environ | {"PATH": f"{exporters}:{os.environ['PATH']}", "YOLO_OFFLINE": "1"}
     subprocess.run(["bash", "-c", command], cwd=tmp_path, env=environment, check=True)
     assert inspected(next(tmp_path.glob(written))).family == case
+
+
+CLASSIFY = """
+import json, sys, transformers
+classify = transformers.pipeline("image-classification", sys.argv[1], device="cpu")
+print(json.dumps([each[0] for each in classify(sys.argv[2:])]))
+"""
+
+
+@pytest.mark.parametrize("name", ["microsoft/resnet-50", "timm/resnet18.a1_in1k"])
+def test_a_classifier_says_of_each_crop_what_transformers_does(
+    name, exporters, shared, triton, tmp_path
+):
+    folder = snapshot_download(name, allow_patterns=["*.json", "*.safetensors"])
+    then = {"kind": {"model": folder, "task": "classify", "min_size": 24}}
+    file = write_pipeline(tmp_path / "p.yaml", shared / "models/nano_v8.onnx", then)
+    photos = sorted((shared / "data/coco/images").glob("*.jpg"))[:32]
+
+    def said_of(number, photo):
+        pixels = np.asarray(Image.open(photo).convert("RGB"))
+        found = client.detect(
+            pixels, confidence=(0.3, 0.5)[number % 2], max_detections=2 + number % 3
+        )
+        values, scores = found.attributes["kind"]
+        for row in np.flatnonzero(scores):
+            crop = tmp_path / f"{number}-{row}.png"
+            Image.fromarray(upright(pixels, found.boxes[row]).pixels).save(crop)
+            yield crop, values[row], scores[row]
+
+    with (
+        Served(file, f"--exporter-python={exporters}/python") as served,
+        boxcar.Client(served.url) as client,
+        ThreadPoolExecutor(8) as pool,
+    ):
+        answers = pool.map(lambda *each: list(said_of(*each)), range(len(photos)), photos)
+        crops, labels, scores = zip(*(each for own in answers for each in own), strict=True)
+    printed = subprocess.check_output([exporters / "python", "-c", CLASSIFY, folder, *crops])
+    theirs = json.loads(printed.splitlines()[-1])
+    same = sum(label == each["label"] for label, each in zip(labels, theirs, strict=True))
+    errors = abs(np.subtract(scores, [each["score"] for each in theirs]))
+    print(f"{name}: {same} of {len(crops)} labels match, and scores to {errors.max():.4f}")
+    assert same >= 0.97 * len(crops) > 40 and errors.max() < 0.02

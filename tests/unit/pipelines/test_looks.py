@@ -111,3 +111,10 @@ def test_a_detectors_stage_gives_its_label_and_embeddings_their_mean():
         votes.add(replace(found, attributes={"vector": said}), [phones], 1)
     assert votes.winners["holds"].to_dict(0) == {"value": "cell phone", "score": 0.9}
     np.testing.assert_allclose(votes.winners["vector"].values, [[0.5**0.5] * 2])
+
+
+def test_a_frame_under_way_outlasts_a_version_with_no_stages():
+    pipeline = pipeline_of(track=True)
+    looks = pipeline.asking(replace(description_of(), then=[READER])).looks
+    pipeline.asking(description_of(2))
+    assert looks.due(pipeline(detections([thing(0.5, label="car")]), 0), lambda: SHARP) == []

@@ -203,3 +203,9 @@ def test_versions_differ_in_their_stages_and_roll_back_whole(tiny_model, entries
     assert store.manifest("detect", 1).then_models["colour"].labels == NAMES
     store.remove("detect")
     assert [each.name for each in root.iterdir()] == ["blank"]
+
+
+@pytest.mark.parametrize("side", [0, 2**19])
+def test_a_crop_has_at_least_one_pixel_and_no_more_than_its_picture(side):
+    corners = corners_of(np.float32([[0, 0, side, side]]))[0]
+    assert 3 <= straightened(np.zeros((2, 20_000, 3), np.uint8), corners).pixels.size <= 120_000

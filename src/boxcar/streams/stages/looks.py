@@ -7,6 +7,7 @@ track is confirmed, at each of its events, and when its views stop getting bette
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -16,7 +17,7 @@ import cv2
 import numpy as np
 
 from boxcar.core.arrays import Array, Pixels
-from boxcar.core.attributes import joined_attributes
+from boxcar.core.attributes import Attribute, joined_attributes
 from boxcar.core.detections import Detections
 from boxcar.core.second_stage import LOOK_AT_PARAMETER, GivenObject, SecondStage
 from boxcar.streams.stages.stage import Occurrence, Scene
@@ -94,24 +95,16 @@ class Looks:
             watched.looks += 1
             watched.best_looked_at = max(watched.best_looked_at, look.quality)
             watched.votes.add(answer, self.stages, look.quality)
-            if watched.looks >= MAX_LOOKS:
-                watched.held = []
+            watched.held = watched.worth_a_look()
 
     def tell(self, scene: Scene) -> None:
         """Gives the scene's objects and events their tracks' values. Call it once for a scene."""
         scene.events = self.told(scene.events)
-        known = [self._watched.get(each or 0) for each in scene.track_ids or ()]
-        attributes = {}
-        for key in sorted({key for each in known if each for key in each.votes.winners}):
-            own = {
-                i: w.votes.winners[key] for i, w in enumerate(known) if w and key in w.votes.winners
-            }
-            # After a new version, older tracks may hold embeddings of another length.
-            shape = own[max(own)].values.shape
-            own = {row: each for row, each in own.items() if each.values.shape == shape}
-            attributes[key] = joined_attributes([*own.values()]).spread(
-                np.array([*own]), len(known)
-            )
+        by_key: dict[str, dict[int, Attribute]] = defaultdict(dict)
+        for row, track_id in enumerate(scene.track_ids or ()):
+            for key, value in self._winners(track_id).items():
+                by_key[key][row] = value
+        attributes = {key: _column(by_key[key], len(scene.found)) for key in sorted(by_key)}
         scene.found = replace(scene.found, attributes=attributes)
         for track in scene.lost:
             self._watched.pop(track.id, None)
@@ -122,14 +115,20 @@ class Looks:
     def end(self) -> None:
         self._watched = {}
 
+    def _winners(self, track_id: int | None) -> dict[str, Attribute]:
+        watched = self._watched.get(track_id or 0)
+        return watched.votes.winners if watched else {}
+
     def _attributes_of(self, track_id: int) -> Occurrence:
-        winners = self._watched[track_id].votes.winners if track_id in self._watched else {}
-        said = {key: value for key, each in sorted(winners.items()) if (value := each.to_dict(0))}
+        winners = sorted(self._winners(track_id).items())
+        said = {key: value for key, each in winners if (value := each.to_dict(0))}
         return {"attributes": said} if said else {}
 
     def _keep_views(self, scene: Scene, frame: Callable[[], Pixels]) -> None:
         found, first = scene.found, [each for each in self.stages if each.parent is None]
-        wanted = np.any([each.wants(found.class_ids, found.boxes) for each in first], axis=0)
+        wanted = np.zeros(len(found), bool)
+        for stage in first:
+            wanted |= stage.wants(found.class_ids, found.boxes)
         rows = {
             track_id: row
             for row, track_id in reversed(list(enumerate(scene.track_ids or ())))
@@ -148,6 +147,13 @@ class Looks:
                 view = _view(track_id, found[row], frame(), max(each.margin for each in first))
                 best = sorted([*watched.held, view], key=lambda each: -each.quality)
                 watched.held, room = best[:_AT_A_TIME], room - len(view.image)
+
+
+def _column(by_row: dict[int, Attribute], count: int) -> Attribute:
+    # After a new version, older tracks may hold embeddings of another length.
+    shape = by_row[max(by_row)].values.shape
+    rows = [row for row, each in by_row.items() if each.values.shape == shape]
+    return joined_attributes([by_row[row] for row in rows]).spread(np.array(rows), count)
 
 
 def _size_of(found: Detections, row: int) -> float:
