@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import click
 import pytest
@@ -19,10 +20,9 @@ from boxcar.streams.streams_file import StreamsFile
 
 from tests.support import tiny_tasks
 from tests.support.gateways import serving
-from tests.support.project import CPU, ROOT, missing
+from tests.support.project import CHANGED_SINCE_THE_RELEASE, CPU, RELEASE, ROOT, missing
 from tests.support.scenes import scene
 
-RELEASE = "99234cc"
 COMMANDS = {name: cli.boxcar.get_command(None, name) for name in cli.boxcar.list_commands(None)}
 # Those of pip, Docker, an exporter and pytest.
 OTHERS_FLAGS = {"--constraint", "--profile", "--end2end", "--boxcar-url", "--boxcar-save-baselines"}
@@ -68,9 +68,14 @@ def test_the_python_names_exist(pages):
 
 
 def test_the_recipes_are_those_that_are_run_today(pages):
-    """If one changes, have `test_recipes.py` run the released form too."""
-    for name in (name for name in pages if name.startswith("docs/recipes/")):
-        assert blocks(pages[name]) == blocks((ROOT / name).read_text())
+    """`test_recipes.py` runs the released form of those that have changed."""
+    recipes = (name for name in pages if name.startswith("docs/recipes/"))
+    changed = {
+        Path(name).stem
+        for name in recipes
+        if blocks(pages[name]) != blocks((ROOT / name).read_text())
+    }
+    assert changed == set(CHANGED_SINCE_THE_RELEASE)
 
 
 def test_the_streams_files_and_contracts_open(pages, tmp_path, monkeypatch):

@@ -7,6 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 FREE = {"http_port": 0, "grpc_port": 0, "metrics_port": 0}
+RELEASE, CHANGED_SINCE_THE_RELEASE = "99234cc", ["frigate"]
+"""The last release, and its recipes whose commands now differ."""
 CPU = {"backend": "onnxruntime", "device": "cpu"}
 
 
@@ -31,3 +33,7 @@ def contents(root):
 def thorough(*values):
     """A slow case that is like others beside it, so CI leaves it out to keep to its time."""
     return pytest.param(*values, marks=pytest.mark.thorough)
+
+
+def half_in_ci(cases):
+    return [thorough(*case) if number % 2 == 0 else case for number, case in enumerate(cases)]

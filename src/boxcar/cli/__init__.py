@@ -27,7 +27,7 @@ _COMMANDS = {
     "bench": "bench",
     "status": "status",
     "doctor": "doctor",
-    "tritonserver": "tritonserver",
+    "triton": "triton",
 }
 
 

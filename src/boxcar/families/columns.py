@@ -49,10 +49,14 @@ def point_columns(values: Array, boxes: Array) -> list[int]:
     return list(map(int, np.flatnonzero(pairs)))
 
 
-def are_offsets(values: Array) -> bool:
-    """Whether each column varies around 0, as the offset of a point from its cell does."""
+def offset_columns(values: Array) -> Array:
+    """Which columns vary around 0, as the offset of a point from its cell does."""
     is_near = abs(np.median(values, axis=0)) < _MAX_USUAL_OFFSET
-    return bool((is_near & (values.std(axis=0) > _MIN_OFFSET_SPREAD)).all())
+    return np.asarray(is_near & (values.std(axis=0) > _MIN_OFFSET_SPREAD))
+
+
+def are_offsets(values: Array) -> bool:
+    return bool(offset_columns(values).all())
 
 
 def coordinates_of(points: Array, values: int) -> Array:

@@ -9,8 +9,7 @@ from tests.support.project import missing, thorough
 
 TRAINED = [
     "yolo11n",
-    "zoo/yolov5n_fp16",
-    *map(thorough, ["nano_v8", "yolox_nano", "zoo/deimv2_atto"]),
+    *map(thorough, ["zoo/yolov5n_fp16", "nano_v8", "yolox_nano", "zoo/deimv2_atto"]),
 ]
 
 

@@ -101,6 +101,7 @@ def test_a_cudnn_that_cannot_run_a_convolution_stops_the_start(tiny_model, tmp_p
         Served(tiny_model, **gpu_machine(tmp_path, PROVIDERS_FAULT="cudnn"))
 
 
+@pytest.mark.thorough
 def test_a_fall_back_is_stated_everywhere_and_remembered(tiny_model, tmp_path):
     machine = gpu_machine(tmp_path, PROVIDERS_FAULT="fp16")
     runs_on = "ONNX Runtime's CUDA provider on NVIDIA L4"

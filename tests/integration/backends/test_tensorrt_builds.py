@@ -1,6 +1,7 @@
 """Real plans, from the product's own builder on TensorRT for RTX. None of them is run."""
 
 import shutil
+from itertools import product
 
 import onnx_ir as ir
 import pytest
@@ -22,7 +23,7 @@ from boxcar.graph.tidy import infer_shapes, tidy
 from tests.support import tiny_models as tiny
 from tests.support.emulated_fp16 import emulated
 from tests.support.gpu_machines import ANY_GPU
-from tests.support.project import thorough
+from tests.support.project import half_in_ci, thorough
 from tests.support.scenes import write_calibration
 
 pytestmark = [pytest.mark.usefixtures("real_builder"), pytest.mark.slow]
@@ -38,8 +39,13 @@ def plans_of(graph, manifest, folder):
     return sizes
 
 
-@pytest.mark.parametrize("precision", ["fp16", thorough("fp32")])
-@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - tiny.TENSORRT_OBSTACLES.keys()))
+WITH_PLANS = sorted(FAMILIES.keys() - tiny.TENSORRT_OBSTACLES.keys())
+
+
+@pytest.mark.parametrize(
+    ("family", "precision"),
+    [*half_in_ci(product(WITH_PLANS, ["fp16"])), *(thorough(each, "fp32") for each in WITH_PLANS)],
+)
 def test_every_family_builds(family, precision, for_tensorrt, tmp_path):
     graph, manifest = for_tensorrt(tiny.FAMILY_MODELS[family](tmp_path / "m.onnx"))
     max_batch = 1 if family == "scrfd" else 16

@@ -41,6 +41,7 @@ def test_the_sensitive_layer_alone_stays_in_float(calibration, log, tmp_path):
     assert "Calibrating" not in log.text and Repository(root).detectors() == {"detect": 2}
 
 
+@pytest.mark.thorough
 def test_a_collapse_is_refused(calibration, tmp_path, monkeypatch):
     monkeypatch.setattr("boxcar.compiler.int8.search._MAX_IN_FLOAT", 0.4)
     model = outlier_layers(tmp_path / "m.onnx", harmful=range(4))

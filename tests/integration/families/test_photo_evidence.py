@@ -26,7 +26,7 @@ TRAINED |= {"yolo11n": "ultralytics", "nano_v8": "ultralytics", "yolox_nano": "y
 
 TRAINED |= {"yolov8n_seg": "ultralytics-segment", "nano_obb": "ultralytics-obb"}
 TRAINED |= {"yolo11n_pose": "ultralytics-pose"}
-QUICK = ("nano_v8", "yolox_nano", "nano_obb", "zoo/yolov5_lite_undecoded", "zoo/ultraface_rfb320")
+QUICK = ("nano_v8", "zoo/yolov5_lite_undecoded", "zoo/ultraface_rfb320")
 
 
 @pytest.fixture

@@ -19,8 +19,6 @@ pytestmark = pytest.mark.slow
 
 IMAGES = None if os.environ.get("ALL_GOLDEN") else 25
 IN_CI = (
-    "deimv2_atto",
-    "picodet_s_320",
     "ultraface_rfb320",
     "yolov5_face_undecoded",
     "retinaface",

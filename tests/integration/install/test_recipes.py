@@ -17,7 +17,7 @@ from boxcar.client import control
 
 from tests.support import tiny_models as tiny
 from tests.support import tiny_stages, tiny_tasks
-from tests.support.project import ROOT
+from tests.support.project import CHANGED_SINCE_THE_RELEASE, RELEASE, ROOT, missing, thorough
 from tests.support.scenes import scene
 
 NAMES = ["person", "truck", "car"]
@@ -57,8 +57,15 @@ def test_every_recipe_is_run():
     assert {path.stem for path in (ROOT / "docs/recipes").iterdir()} == RECIPES.keys()
 
 
-@pytest.mark.parametrize("name", RECIPES)
-def test_recipe(name, folder, triton, rtsp, video):
+@pytest.mark.parametrize(
+    ("name", "commit"),
+    [
+        *((name, None) for name in RECIPES if name != "read-plates"),
+        thorough("read-plates", None),
+        *((name, RELEASE) for name in CHANGED_SINCE_THE_RELEASE),
+    ],
+)
+def test_recipe(name, commit, folder, triton, rtsp, video):
     triton, gateway = free_address(), free_address()
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
@@ -70,9 +77,13 @@ def test_recipe(name, folder, triton, rtsp, video):
         "CAMERA": rtsp.url(name),
         "no_proxy": "*",
     }
-    page = (
-        (ROOT / f"docs/recipes/{name}.md").read_text().replace("127.0.0.1:5000", gateway.authority)
-    )
+    page = (ROOT / f"docs/recipes/{name}.md").read_text()
+    if commit:
+        shown = run(
+            ["git", "show", f"{commit}:docs/recipes/{name}.md"], cwd=ROOT, stdout=PIPE, text=True
+        )
+        page = shown.stdout or missing(f"needs the commit {commit}")
+    page = page.replace("127.0.0.1:5000", gateway.authority)
     where, printed = {"cwd": folder, "env": environment, "text": True}, ""
     with ExitStack() as stack:
         if "CAMERA" in page:

@@ -109,6 +109,7 @@ def test_the_pins_cover_what_the_project_asks_for():
 @pytest.mark.parametrize("name", ["Dockerfile", "Dockerfile.cpu"])
 def test_the_images_install_with_the_pins(name):
     assert re.search(
-        r"pip install .*--constraint /opt/boxcar/constraints.txt", (ROOT / name).read_text()
+        r"pip .*install .*--constraint /opt/boxcar/constraints.txt",
+        (ROOT / name).read_text().replace("\\\n", ""),
     )
     assert "!constraints.txt" in (ROOT / ".dockerignore").read_text()

@@ -15,6 +15,7 @@ def backends_of(report):
     return {(each["device"], each["backend"]): each for each in report["backends"]}
 
 
+@pytest.mark.thorough
 def test_a_model_is_served_checked_and_timed_on_each_available_backend(tiny_model, tmp_path):
     python, record = machines.gpu_providers(tmp_path)
     environment = machines.environment_of(machines.libnvml(tmp_path, machines.MIG), record)

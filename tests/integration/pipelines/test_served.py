@@ -12,6 +12,7 @@ from benchmarks.fixtures.traffic import wait_for
 from playwright.sync_api import expect
 
 import boxcar
+from boxcar.client import control
 from boxcar.client.statistics import totals_of
 
 from tests.support.gateways import serving, write_pictures
@@ -133,12 +134,12 @@ def test_it_runs_on_a_bare_triton_by_the_docs_command(triton, folder):
         "(?i)^boxcar-",
         *ports,
     )
-    limited = ("bash", "-c", 'ulimit -s 524288; exec "$@"', "-", *BOXCAR, "tritonserver", *flags)
+    limited = ("bash", "-c", 'ulimit -s 524288; exec "$@"', "-", *BOXCAR, "triton", *flags)
     with subprocess.Popen(
         limited, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT
     ) as bare:
         try:
-            wait_for(lambda: run("status", "--url", http, "--check").returncode == 0, 60)
+            wait_for(lambda: control.port_answers(http))
             with boxcar.Client(str(http)) as client:
                 assert client.detect(BOTH).attributes["text"].values[:2].tolist() == ["R", "B"]
         finally:

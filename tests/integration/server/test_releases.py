@@ -7,7 +7,7 @@ from benchmarks.fixtures.harness import Served
 from benchmarks.fixtures.traffic import Traffic
 
 import boxcar
-from boxcar.build import builder
+from boxcar.build import compiling
 from boxcar.core.files import sha256_of
 from boxcar.graph.model_file import serialised
 
@@ -20,6 +20,7 @@ from tests.support.scenes import IMAGE
 pytestmark = pytest.mark.usefixtures("triton")
 
 
+@pytest.mark.thorough
 def test_bad_versions_are_refused_and_no_request_fails(tiny_model, own_repository, tmp_path):
     data, here = write_dataset(tmp_path / "data"), ("detect", "--repository", own_repository)
     evidence = ("--images", data / "images/val", "--annotations", data / "coco.json", "--json")
@@ -65,7 +66,7 @@ def test_bad_versions_are_refused_and_no_request_fails(tiny_model, own_repositor
 
 
 def test_waiting_says_why_a_version_is_not_served(tiny_model, own_repository, monkeypatch):
-    monkeypatch.setattr(builder, "serialised", lambda model: serialised(model)[:99])
+    monkeypatch.setattr(compiling, "serialised", lambda model: serialised(model)[:99])
     boxcar.build(tiny_model, own_repository, confidence=0.8, stage=True, **CPU)
     with Served("--repository", own_repository) as served:  # which a broken staged one cannot stop
         error = error_line(run("promote", "detect", "--repository", own_repository, "--wait"))

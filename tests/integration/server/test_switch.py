@@ -6,7 +6,7 @@ from benchmarks.fixtures.traffic import Traffic, wait_for
 from benchmarks.reliability.chaos import recovery_seconds, switch_versions
 
 import boxcar
-from boxcar.build import builder
+from boxcar.build import compiling
 from boxcar.graph.model_file import serialised
 
 from tests.support import tiny_models as tiny
@@ -42,7 +42,7 @@ def test_new_weights_never_meet_old_labels(own_repository, tmp_path):
 
 
 def test_a_version_that_fails_to_load_leaves_the_old_one(tiny_model, own_repository, monkeypatch):
-    monkeypatch.setattr(builder, "serialised", lambda model: serialised(model)[:99])
+    monkeypatch.setattr(compiling, "serialised", lambda model: serialised(model)[:99])
     with Served("--repository", own_repository) as served:
         with Traffic(served.address, IMAGE) as traffic:
             boxcar.build(tiny_model, own_repository, confidence=0.8, **CPU)

@@ -11,7 +11,7 @@ from benchmarks.fixtures.traffic import Traffic, wait_for
 from benchmarks.reliability.chaos import recovery_seconds
 
 import boxcar
-from boxcar.build import builder
+from boxcar.build import compiling
 from boxcar.repository.store import Repository
 from boxcar.server import watchdog
 from boxcar.server.process import TritonProcess
@@ -154,7 +154,7 @@ def test_a_restart_serves_what_it_had(harm, own_repository):
 
 
 def test_the_version_being_served_is_not_pruned(tiny_model, own_repository, monkeypatch):
-    monkeypatch.setattr(builder, "serialised", lambda model: b"will not load")
+    monkeypatch.setattr(compiling, "serialised", lambda model: b"will not load")
     with Served("--repository", own_repository):
         for confidence in (0.3, 0.4, 0.5):
             boxcar.build(tiny_model, own_repository, confidence=confidence, **CPU)

@@ -59,6 +59,7 @@ def test_a_download_that_is_cut_short(share, state, gateway, tmp_path):
         assert gateway.status("d")["state"] == state
 
 
+@pytest.mark.thorough
 def test_a_version_without_the_filtered_class_takes_the_stream_down(
     own_repository, rtsp, video, tmp_path
 ):

@@ -181,6 +181,7 @@ def test_the_page_draws_them(gateway, program):
             assert drawn == [True, False], task
 
 
+@pytest.mark.thorough
 def test_switching_versions_fails_no_request_and_can_change_the_task(triton, tmp_path):
     model = tasks.segment(tmp_path / "m.onnx")
     root = boxcar.build(model, tmp_path / "r", backend="onnxruntime")

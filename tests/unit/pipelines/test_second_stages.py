@@ -172,6 +172,7 @@ def test_masks_and_rotated_boxes_join_and_a_turned_crops_objects_turn_back(tiny_
     assert not found.mask(len(found) - 1)[:120].any()
 
 
+@pytest.mark.thorough
 def test_int8_is_fitted_on_the_crops_of_the_calibration_images(tiny_model, entries, tmp_path, log):
     then = {"text": entries["text"] | {"precision": "int8"}}
     file = write_pipeline(tmp_path / "p.yaml", tiny_model, then)

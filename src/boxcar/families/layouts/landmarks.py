@@ -10,6 +10,7 @@ from boxcar.families.columns import (
     coordinates_of,
     favour_one_class,
     follows,
+    offset_columns,
     point_columns,
 )
 from boxcar.families.export import Export, are_fractions
@@ -97,6 +98,7 @@ def splits(export: Export, rest: Field, folded: int = 1) -> Iterator[tuple[Field
 
     Fewer classes come first. There may be none, as an objectness is all that one class needs.
     """
+    are_offset = offset_columns(table(export.outputs, rest, folded))[None]
     for classes in range(rest.width):
         first, last = rest.start + classes, rest.stop - classes
         orders = [
@@ -104,6 +106,9 @@ def splits(export: Export, rest: Field, folded: int = 1) -> Iterator[tuple[Field
             (rest.at(rest.start, first), rest.at(first, rest.stop)),
         ]
         for scores, field in orders[: 2 if classes else 1]:
+            own = are_offset[:, field.start - rest.start : field.stop - rest.start]
+            if not any(coordinates_of(own, step).all() for step in (2, 3)):
+                continue  # this is quick, and a model may have a thousand classes
             values = table(export.outputs, scores, folded)
             if favour_one_class(activated(values, needed_activation(values))):
                 yield from ((scores, points) for points in offset_points(export, field, folded))

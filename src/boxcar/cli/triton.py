@@ -1,4 +1,4 @@
-"""`boxcar tritonserver`."""
+"""`boxcar triton`."""
 
 import os
 from pathlib import Path
@@ -12,9 +12,9 @@ from boxcar.server.installation import Installation
 _LISTENERS = ("--http-address", "--grpc-address", "--metrics-address")
 
 
-@click.command("tritonserver", context_settings={"ignore_unknown_options": True})
+@click.command("triton", context_settings={"ignore_unknown_options": True})
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
-def tritonserver_command(flags: tuple[str, ...]) -> None:
+def triton_command(flags: tuple[str, ...]) -> None:
     """Run a bare Triton with its own flags.
 
     The embedded one cannot start by itself, as it needs its backend and libraries laid out. It has
