@@ -69,12 +69,10 @@ def test_the_python_names_exist(pages):
 
 def test_the_recipes_are_those_that_are_run_today(pages):
     """`test_recipes.py` runs the released form of those that have changed."""
-    recipes = (name for name in pages if name.startswith("docs/recipes/"))
-    changed = {
-        Path(name).stem
-        for name in recipes
-        if blocks(pages[name]) != blocks((ROOT / name).read_text())
-    }
+    run, changed = "(?:sh|yaml)", set()
+    for name in (name for name in pages if name.startswith("docs/recipes/")):
+        if blocks(pages[name], run) != blocks((ROOT / name).read_text(), run):
+            changed.add(Path(name).stem)
     assert changed == set(CHANGED_SINCE_THE_RELEASE)
 
 

@@ -113,7 +113,10 @@ class Resize:
     padding: int = 114
     """The level of grey around the image."""
     rounded: bool = False
-    """For `top-left`, whether the sides are rounded and undone apart, as a letterbox's are."""
+    """For `top-left`, whether the sides are rounded and undone apart, as a letterbox's are.
+
+    For `center-crop`, whether its offsets are rounded, as torchvision's are.
+    """
     # A build's id is a hash of this class's repr, and journals hold it. So these stay out.
     cubic: bool = field(default=False, repr=False)
     """With `antialias`, whether the filter is bicubic."""
@@ -146,7 +149,8 @@ class Resize:
         if self.mode == "center-crop":
             scale = max(int(self.width / self.kept) / width, int(self.height / self.kept) / height)
             new_width, new_height = (int(side * scale + 1e-6) for side in (width, height))
-            left, top = (new_width - self.width) // 2, (new_height - self.height) // 2
+            whole = round if self.rounded else int
+            left, top = whole((new_width - self.width) / 2), whole((new_height - self.height) / 2)
             return Placement(new_width, new_height, -left, -top, self.width, self.height)
 
         scale = min(self.width / width, self.height / height)

@@ -8,11 +8,15 @@ from boxcar.core.arrays import Array, Pixels
 from boxcar.core.geometry import Bounds, Geometry, Placement, Region, Resize
 from boxcar.vision.picture import Picture
 
+_MAX_ASPECT = 16
+
 
 def fit(picture: Picture, resize: Resize, region: Region = ()) -> tuple[Pixels, Geometry]:
     """The input for the picture, or for a region of it. The geometry is the whole image's."""
     if region:
         return _fit_region(picture, resize, Bounds.of(region, picture.width, picture.height))
+    if resize.mode == "center-crop":
+        picture = _middle_of(picture.pixels)
     placed = resize.place(picture.width, picture.height)
     pixels = _resized(picture.pixels, placed, resize)
     right = placed.canvas_width - placed.width - placed.left
@@ -34,20 +38,25 @@ def fit(picture: Picture, resize: Resize, region: Region = ()) -> tuple[Pixels, 
 
 def _resized(pixels: Array, placed: Placement, resize: Resize) -> Array:
     """The picture at its placed size, without what would lie outside the canvas."""
-    (rows, columns), size = pixels.shape[:2], (placed.width, placed.height)
-    shown = None
-    if placed.width > placed.canvas_width or placed.height > placed.canvas_height:
-        size, left, top = (placed.canvas_width, placed.canvas_height), -placed.left, -placed.top
-        across, down = columns / placed.width, rows / placed.height
-        right, bottom = min(columns, (left + size[0]) * across), min(rows, (top + size[1]) * down)
-        shown = (left * across, top * down, right, bottom)
-    elif (columns, rows) == size:
+    size = (placed.width, placed.height)
+    if pixels.shape[1::-1] != size:
+        # Each family gets the filter it was trained with; the other one moves boxes.
+        if resize.antialias:
+            kind = Image.Resampling.BICUBIC if resize.cubic else Image.Resampling.BILINEAR
+            pixels = np.asarray(Image.fromarray(pixels).resize(size, kind))
+        else:
+            pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
+    if resize.mode != "center-crop":
         return pixels
-    # Each family gets the filter it was trained with; the other one moves boxes.
-    if resize.antialias or shown:
-        kind = Image.Resampling.BICUBIC if resize.cubic else Image.Resampling.BILINEAR
-        return np.asarray(Image.fromarray(pixels).resize(size, kind, shown))
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
+    return pixels[-placed.top :, -placed.left :][: placed.canvas_height, : placed.canvas_width]
+
+
+def _middle_of(pixels: Pixels) -> Picture:
+    """Cuts the ends off a sliver, which would be huge once its short side fills the input."""
+    top, left = (
+        max(0, side - _MAX_ASPECT * min(pixels.shape[:2])) // 2 for side in pixels.shape[:2]
+    )
+    return Picture.of(pixels[top : len(pixels) - top, left : pixels.shape[1] - left])
 
 
 def _fit_region(picture: Picture, resize: Resize, part: Bounds) -> tuple[Pixels, Geometry]:

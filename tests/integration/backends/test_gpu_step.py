@@ -91,7 +91,7 @@ def test_a_pipelines_models_each_get_an_engine_and_take_crops_in_batches(tiny_mo
         assert "detect@text runs with ONNX Runtime's CUDA provider in FP16" in served.log
         take_record(tmp_path)
         found = client.detect(scene(squares=[("green", 255, (0, 0, 256, 192))]))
-        assert take_record(tmp_path)[1].count(12) == 3
+        assert take_record(tmp_path)[1].count(12) == 2  # the tiny reader does not batch
     assert found.attributes["text"].values.tolist() == ["G"] * 12
     assert found.attributes["colour"].values.tolist() == ["green"] * 12
 

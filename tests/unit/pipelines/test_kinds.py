@@ -106,7 +106,8 @@ def test_a_centre_crop_equals_resizing_and_then_cutting():
     photo = built_in_photos()[1]  # 451x300
     resize = Resize("center-crop", 224, 224, antialias=True, cubic=True, kept=0.875)
     whole = np.asarray(Image.fromarray(photo).resize((384, 256), Image.Resampling.BICUBIC))
-    assert abs(fitted(photo, resize).astype(int) - whole[16:240, 80:304]).max() <= 1
+    np.testing.assert_array_equal(fitted(photo, resize), whole[16:240, 80:304])
+    assert fitted(np.zeros((1, 2**20, 3), np.uint8), resize).shape == (224, 224, 3)
 
 
 @pytest.mark.parametrize(("write", "task"), [(tiny.classifier, "classify"), (tiny.reader, "read")])

@@ -61,7 +61,11 @@ class Kind(Family):
                 f"the config beside it has a size, mean or std that cannot be read ({error!r}). "
                 "Correct it, or move it away from the model."
             ) from error
-        return Recipe("center-crop", antialias=True) if export.task == "classify" else None
+        return (
+            Recipe("center-crop", antialias=True, rounded=True)
+            if export.task == "classify"
+            else None
+        )
 
 
 def _of_timm(config: Mapping[str, Any]) -> Recipe:
@@ -70,6 +74,7 @@ def _of_timm(config: Mapping[str, Any]) -> Recipe:
         "stretch" if config.get("crop_mode") == "squash" else "center-crop",
         (int(width), int(height)),
         antialias=True,
+        rounded=True,
         cubic=config.get("interpolation") == "bicubic",
         kept=min(1, float(config.get("crop_pct", 1))),
         mean=in_levels(config["mean"]),
