@@ -80,3 +80,15 @@ def test_bf16_is_offered_and_never_silent(
     boxcar.build(tiny_model, root, precision="bf16", calibration=calibration)
     assert Repository(root).manifest("detect", 3).agreement > 0.9
     assert_finds(detect(root, IMAGE), score=0.03, pixels=1)
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(not cpu_features.has_bf16(), reason="needs a CPU with BF16")
+def test_bf16_computes_only_the_boxes_that_pass_and_computes_them_rightly(shared, tmp_path):
+    calibration = shared / "data/calibration"
+    root = boxcar.build(
+        shared / "models/yolo11n.onnx", tmp_path, precision="bf16", calibration=calibration
+    )
+    graph = onnx.load(Repository(root).graph("detect", 1)).graph
+    assert "CumSum" in {node.op_type for node in graph.node}
+    assert Repository(root).manifest("detect", 1).agreement > 0.97

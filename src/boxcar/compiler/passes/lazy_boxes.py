@@ -8,8 +8,6 @@ The branches for keypoints, angles and mask weights are of the same kind.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
@@ -184,11 +182,12 @@ def _sparse(g: GraphBuilder, branch: Branch, wanted: Value, sides: Value) -> tup
             rows, held = g.op("Reshape", patches, [-1, len(weights)]), needed
         product = g.op("MatMul", rows, weights)
         tables[node.outputs[0]] = g.op("Add", product, bias[0]) if bias else product
-    return tables[branch[-1].outputs[0]], _whole(g, _numbered(g, held), [-1])
+    return tables[branch[-1].outputs[0]], g.op("Reshape", _numbered(g, held), [-1])
 
 
 def _numbered(g: GraphBuilder, mask: Value) -> Value:
     """Numbers the cells of a mask from 1, and gives the others 0."""
+    mask = g.cast(mask, DataType.INT32)  # in BF16, floats count only to 256
     running = g.op("CumSum", g.op("Reshape", mask, [-1]), 0)
     return g.op("Mul", g.op("Reshape", running, g.op("Shape", mask)), mask)
 
@@ -200,11 +199,7 @@ def _neighbours(g: GraphBuilder, numbers: Value, needed: Value, radius: int, sid
     dy, dx = np.mgrid[-radius : radius + 1, -radius : radius + 1].reshape(2, -1).astype(np.int64)
     offsets = g.op("Add", g.op("Mul", dy, g.op("Add", g.slice(sides, 1), 2 * radius)), dx)
     window = g.op("Add", g.op("Reshape", places, [-1, 1]), offsets)
-    return g.op("Gather", _whole(g, g.op("Pad", numbers, border), [-1]), window)
-
-
-def _whole(g: GraphBuilder, numbers: Value, shape: Sequence[int]) -> Value:
-    return g.cast(g.op("Reshape", numbers, shape), DataType.INT32)
+    return g.op("Gather", g.op("Reshape", g.op("Pad", numbers, border), [-1]), window)
 
 
 def _rows_at(g: GraphBuilder, table: Value, numbers: Value) -> Value:
