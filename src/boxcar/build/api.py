@@ -24,7 +24,7 @@ def settings_for(model: str | PathLike[str] | None, flags: BuildSettings) -> Bui
         return flags
     with needs_extra("build"):
         from boxcar.build.pipelines.file import PipelineFile
-    return PipelineFile.read(Path(str(model)).expanduser()).settings.updated(**flags.given())
+    return PipelineFile.read(str(model)).settings.updated(**flags.given())
 
 
 def build(

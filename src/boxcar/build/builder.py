@@ -43,7 +43,7 @@ def build_into(
 
     With no repository, it uses the cache. `flags` take the place of a pipeline's own keys.
     """
-    file = PipelineFile.read(Path(str(model)).expanduser()) if is_pipeline(model) else None
+    file = PipelineFile.read(str(model)) if is_pipeline(model) else None
     settings = file.settings.updated(**flags.given()) if file else flags
     naming = file.place.naming if file else nullcontext
     if repository:

@@ -56,7 +56,7 @@ def inspect_command(
             click.echo(f"Wrote a draft to {write_contract}. Check it, and pass it as --contract.")
         return
     if is_pipeline(model):
-        found, stages = inspect_pipeline(Path(str(model)).expanduser(), settings, draw)
+        found, stages = inspect_pipeline(Path(str(model)), settings, draw)
     else:
         found, stages = inspect_model(model, settings, draw), []
     if as_json:

@@ -85,10 +85,11 @@ class Tiler:
     def detect(self, image: Any, rgb: Pixels) -> Detections:
         """`image` is the file that `rgb` was decoded from, which is cheaper to send whole."""
         tiles = tiles_of(rgb.shape[1], rgb.shape[0], self.side, self.options.region)
+        parameters = for_tiles(self.parameters, self.options)
 
         async def detect_all(client: AsyncClient) -> Detections:
             def detect(view: Any) -> Awaitable[Detections]:
-                return client.detect(view, **for_tiles(self.parameters, self.options))
+                return client.detect(view, **parameters)
 
             whole = await client.detect(image, **self.parameters)
             if len(tiles) == 1:

@@ -170,6 +170,11 @@ def folded(name: str) -> str:
 _OPTION_BY_FOLDED = {folded(name): name for name in OPTION_NAMES}
 
 
+def class_ids_of(classes: str | Sequence[str], labels: Sequence[str]) -> tuple[int, ...]:
+    """The ids of classes that are named as in the `classes` option. Raises `RequestError`."""
+    return OptionReader(labels).read(as_parameters({"classes": classes}), Options()).classes
+
+
 def _option_name(parameter: str) -> str | None:
     """The option that a parameter names. None for one that is meant for Triton or for tracing."""
     lowered = parameter.strip().lower()

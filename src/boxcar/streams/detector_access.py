@@ -72,8 +72,10 @@ async def tiled_answer(
             f"is {MAX_TILES}. Pass a larger one."
         )
 
+    of_a_tile = for_tiles(parameters, options)
+
     async def found_in(tile: bytes) -> Detections:
-        if (answer := await detect(tile, for_tiles(parameters, options))).version != whole.version:
+        if (answer := await detect(tile, of_a_tile)).version != whole.version:
             raise OverloadedError("Another version went live between the tiles. Try again.")
         return answer.found
 

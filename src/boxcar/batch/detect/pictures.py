@@ -26,7 +26,7 @@ from boxcar.client.description import Description
 from boxcar.core.detections import Detections, roots_of
 from boxcar.core.errors import RequestError, UsageError, quoted
 from boxcar.core.files import write_atomically
-from boxcar.core.options import OptionReader, Options
+from boxcar.core.options import Options, class_ids_of
 from boxcar.vision import jpeg
 from boxcar.vision.bitmap import swap_red_and_blue
 from boxcar.vision.blur import blurred, cropped
@@ -125,7 +125,7 @@ def _classes_to_hide(
     typed: str, labels: Sequence[str], description: Description, options: Options
 ) -> list[str]:
     try:
-        ids = OptionReader(labels).read({"classes": typed}, Options()).classes
+        ids = class_ids_of(typed, labels)
     except RequestError as error:
         raise UsageError(str(error).replace("classes", "--blur", 1)) from None
     if not ids:

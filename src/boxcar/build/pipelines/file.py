@@ -78,7 +78,8 @@ class PipelineFile:
     place: Place = field(init=False)
 
     @classmethod
-    def read(cls, path: Path) -> PipelineFile:
+    def read(cls, typed: str | os.PathLike[str]) -> PipelineFile:
+        path = Path(typed).expanduser()
         try:
             documents = yaml_documents(read_text(path))
         except YamlError as error:

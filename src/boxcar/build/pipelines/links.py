@@ -9,7 +9,7 @@ from boxcar.build.pipelines.file import Entry
 from boxcar.core.contract import BOX_COLUMNS
 from boxcar.core.errors import RequestError
 from boxcar.core.manifest import Manifest
-from boxcar.core.options import OptionReader, Options
+from boxcar.core.options import class_ids_of
 from boxcar.core.second_stage import SecondStage
 from boxcar.families.second_stages.registry import KINDS
 
@@ -40,7 +40,7 @@ Finders = dict[str | None, Finder]
 def stage_of(entry: Entry, finders: Finders) -> SecondStage:
     parent, keys = finders[entry.parent], entry.keys
     try:
-        own_ids = OptionReader(parent.labels).read({"classes": keys.classes}, Options()).classes
+        own_ids = class_ids_of(keys.classes, parent.labels)
     except RequestError as error:
         raise entry.place.error("for", str(error).replace("classes", "`for`", 1)) from None
     if keys.crop == "corners" and not parent.has_corners:

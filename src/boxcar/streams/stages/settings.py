@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, with_config
 
 from boxcar.core.errors import UsageError, quoted
-from boxcar.core.options import OptionReader, Options, as_parameters, truth
+from boxcar.core.options import class_ids_of, truth
 from boxcar.streams.setting_fields import FROM_TEXT, NO_OTHER_KEYS, takes
 from boxcar.streams.stages.plane import Point, area_of, segments_cross
 
@@ -159,5 +159,4 @@ def labels_of(classes: Sequence[str], labels: Sequence[str]) -> frozenset[str]:
     """The detector's own spelling of these names or ids. Raises `RequestError` for another."""
     if not labels:  # a user's own model lists none
         return frozenset(classes)
-    options = OptionReader(labels).read(as_parameters({"classes": classes}), Options())
-    return frozenset(labels[class_id] for class_id in options.classes)
+    return frozenset(labels[class_id] for class_id in class_ids_of(classes, labels))
