@@ -70,12 +70,12 @@ class TritonPythonModel:
 
     def _answer(self, request: pb_utils.InferenceRequest) -> Outputs | Future[Outputs]:
         began, options = time.monotonic(), self._options.of(request)
-        geometry = Geometry.from_array(tensor(request, GEOMETRY))
+        geometry = Geometry.from_array(tensor(request, GEOMETRY)[0])
         candidates = self._candidates(request)
         first, second = times(request, PREPROCESS_TIMES), times(request, DETECTOR_TIMES)
         wants_timing = f'"{WANTS_TIMING_PARAMETER}":' in request.parameters()
         if pipeline := self._pipeline:
-            payload = tensor(request, IMAGE)[0]
+            payload = tensor(request, IMAGE).item()
             look_at = str(json.loads(request.parameters() or "{}").get(LOOK_AT_PARAMETER, ""))
 
         def finish(candidates: Candidates) -> Outputs:
@@ -88,7 +88,7 @@ class TritonPythonModel:
                 self._metrics.count_timing(timing)
                 if wants_timing:
                     found[TIMING] = np.array(timing, np.float32)
-            return found
+            return {name: values[None] for name, values in found.items()}  # a batch of one
 
         passing = passing_count(candidates.rows, options)
         if passing == self._candidate_limit:

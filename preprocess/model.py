@@ -39,7 +39,7 @@ class TritonPythonModel:
 
     def _image(self, request: pb_utils.InferenceRequest) -> tuple[bytes, Region, float]:
         options = self._options.of(request)  # a bad one is refused before the image costs anything
-        return tensor(request, IMAGE)[0], options.region, arrival_of(request)
+        return tensor(request, IMAGE).item(), options.region, arrival_of(request)
 
     def finalize(self) -> None:
         self._step.close()

@@ -21,14 +21,14 @@ class TritonPythonModel:
         cv2.setNumThreads(1)
         folder = Path(args["model_repository"], args["model_version"])
         self._settings = json.loads((folder / "settings.json").read_text())
-        self._candidates = np.array(self._settings["candidates"], np.float32)
+        self._candidates = np.array(self._settings["candidates"][0], np.float32)
         self._step = getattr(self, args["model_name"].rpartition("_")[2])
 
     def execute(self, requests: list[pb_utils.InferenceRequest]) -> list[Any]:
-        answers = (self._step({t.name(): t.as_numpy() for t in each.inputs()}) for each in requests)
+        given = ({t.name(): t.as_numpy()[0] for t in each.inputs()} for each in requests)
         return [
-            pb_utils.InferenceResponse([pb_utils.Tensor(*pair) for pair in answer.items()])
-            for answer in answers
+            pb_utils.InferenceResponse([pb_utils.Tensor(k, v[None]) for k, v in answer.items()])
+            for answer in map(self._step, given)
         ]
 
     def preprocess(self, given: Tensors) -> Tensors:
@@ -41,13 +41,13 @@ class TritonPythonModel:
         borders = (y // 2, y - y // 2, x // 2, x - x // 2)
         pixels = cv2.copyMakeBorder(image, *borders, cv2.BORDER_CONSTANT, value=(114,) * 3)
         geometry = np.array([scale, scale, x // 2, y // 2, width, height])
-        return {"pixels": pixels[None], "geometry": geometry}
+        return {"pixels": pixels, "geometry": geometry}
 
     def detector(self, given: Tensors) -> Tensors:
         return {"candidates": self._candidates}
 
     def postprocess(self, given: Tensors) -> Tensors:
-        rows, geometry = given["candidates"][0], given["geometry"]
+        rows, geometry = given["candidates"], given["geometry"]
         rows = rows[rows[:, 4] >= 0.25]
         sized: Any = np.hstack([rows[:, :2], rows[:, 2:4] - rows[:, :2]])
         ids = rows[:, 5].astype(np.int32)

@@ -1,7 +1,8 @@
 """The CPU time that the whole server takes for an image, against a minimal ensemble.
 
 Each is held to one core, and the client to another. The detector is a graph that returns the
-candidates which MODEL finds in a typical one of the images, so NMS has real work.
+candidates which MODEL finds in a typical one of the images, so NMS has real work. The minimal
+ensemble runs twice: plain, and with its first and last step batching as boxcar's do.
 """
 
 from __future__ import annotations
@@ -52,6 +53,7 @@ from boxcar.steps.preprocess import Preprocessor
 from boxcar.steps.runtimes.onnxruntime import OnnxRuntime
 
 _CLIENTS = 16
+_MINIMAL = {"minimal": False, "minimal, batched": True}
 _TIMES = (PREPROCESS_TIMES, DETECTOR_TIMES, TIMING)
 
 
@@ -75,7 +77,7 @@ def make_detector_free(store: Repository, images: list[bytes]) -> Array:
 
 
 @contextmanager
-def minimal_ensemble(manifest: Manifest, candidates: Array) -> Iterator[Address]:
+def minimal_ensemble(manifest: Manifest, candidates: Array, batched: bool) -> Iterator[Address]:
     """A bare Triton with boxcar's own configs, without their times, around minimal steps."""
     resize = manifest.resize
     settings = {
@@ -86,7 +88,8 @@ def minimal_ensemble(manifest: Manifest, candidates: Array) -> Iterator[Address]
     }
 
     def fill(_: object, mirror: Mirror) -> None:
-        for config in map(configs.without_queue_limit, configs.detector_configs(manifest, 1)):
+        plain = list(map(configs.without_queue_limit, configs.detector_configs(manifest, 1)))
+        for config in configs.behind_ingress(plain) if batched else plain:
             for ports in (config.input, config.output):
                 for port in [each for each in ports if each.name in _TIMES]:
                     ports.remove(port)
@@ -132,11 +135,13 @@ def main(
         root = stack.enter_context(tempfile.TemporaryDirectory())
         boxcar.build(model, root, backend="onnxruntime", device="cpu", size=size, square=square)
         candidates = make_detector_free(store := Repository(root), images)
-        minimal = stack.enter_context(minimal_ensemble(store.manifest("detect", 1), candidates))
-        its_processes = own.children(recursive=True)
         server = stack.enter_context(Served("--repository", root))
-        ours = [psutil.Process(server.process.pid), *server.descendants()]
-        servers = {"boxcar": (server.address, ours), "minimal": (minimal, its_processes)}
+        servers = {"boxcar": (server.address, set(own.children(recursive=True)))}
+        for name, batched in _MINIMAL.items():
+            earlier = own.children(recursive=True)
+            minimal = minimal_ensemble(store.manifest("detect", 1), candidates, batched)
+            address = stack.enter_context(minimal)
+            servers[name] = address, set(own.children(recursive=True)).difference(earlier)
         own.cpu_affinity(others or [first])
         for _ in range(rounds + 1):
             started = time.perf_counter()
@@ -156,9 +161,10 @@ def main(
                     figures[f"{name}: {part}"].append(seconds / requests * 1e3)
     click.echo("Milliseconds of CPU for an image")
     for name, (_, *values) in figures.items():  # the first round warms them
-        click.echo(f"  {name:28}{spread(values)}")
-    pairs = zip(figures["boxcar: in all"][1:], figures["minimal: in all"][1:], strict=True)
-    click.echo(f"boxcar / minimal: {spread([ours / theirs for ours, theirs in pairs])}")
+        click.echo(f"  {name:32}{spread(values)}")
+    for name in _MINIMAL:
+        pairs = zip(figures["boxcar: in all"][1:], figures[f"{name}: in all"][1:], strict=True)
+        click.echo(f"boxcar / {name}: {spread([ours / theirs for ours, theirs in pairs])}")
 
 
 if __name__ == "__main__":

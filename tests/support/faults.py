@@ -101,7 +101,7 @@ def _apply(at, version, requests):
         return
     if rule["version"] not in (None, version):
         return
-    inputs = (each.inputs()[0].as_numpy()[0] for each in requests)
+    inputs = (each.inputs()[0].as_numpy().flat[0] for each in requests)
     if rule["marker"] and not any(rule["marker"].encode() in each for each in inputs):
         return
     if rule["times"] and not any(_claim(f"{at}.used{n}") for n in range(rule["times"])):

@@ -43,7 +43,7 @@ def execute(step, requests):
 
 
 def detect(root, image, name="detect", **parameters):
-    tensors = {"image": np.array([image], object)}
+    tensors = {"image": np.array([[image]], object)}
     version = Repository(root).version_in_use(name)
     for step in ("preprocess", "detector", "postprocess"):
         model = load_step(root, f"{name}_{step}", version)
@@ -51,7 +51,7 @@ def detect(root, image, name="detect", **parameters):
         model.finalize()
         assert not response.has_error(), response.error().message()
         tensors |= {tensor.name(): tensor.as_numpy() for tensor in response.output_tensors()}
-    return detections_from(tensors, name)
+    return detections_from({key: batch[0] for key, batch in tensors.items()}, name)
 
 
 def run(*arguments, python=sys.executable, **options):

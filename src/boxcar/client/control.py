@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from boxcar.client.address import Address
-from boxcar.core.contract import DEAD_STEP, OVERLOADED, UNKNOWN_MODEL
+from boxcar.core.contract import DEAD_STEP, NO_SHARED_MEMORY, OVERLOADED, UNKNOWN_MODEL
 from boxcar.core.errors import (
     BoxcarError,
     OverloadedError,
@@ -104,7 +104,7 @@ def refusal(status: int, message: str) -> BoxcarError:
         return ServerError(f"{message.rstrip('.')}. Check the model's name and the URL.")
     if OVERLOADED in message or "Exceeds maximum queue size" in message:
         return OverloadedError(OVERLOADED)
-    if "Failed to increase the shared memory pool" in message:
+    if NO_SHARED_MEMORY in message:
         return OverloadedError("The server's shared memory is full. Try again shortly.")
     if status == 504:
         return RequestTimeoutError("A proxy gave up waiting for the server.")

@@ -76,6 +76,7 @@ ARRIVED_PARAMETER = "x-boxcar-arrived"
 OPTION_HEADER_PREFIX = "boxcar-"
 
 OVERLOADED = "The server is overloaded: its queue is full. Try again shortly."
+NO_SHARED_MEMORY = "Failed to increase the shared memory pool"  # Triton's words
 DEAD_STEP = "Stub process"  # in Triton's error for a request that reached one
 UNKNOWN_MODEL = "unknown model"  # in its error for a name that it does not serve
 

@@ -9,24 +9,24 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from boxcar.core.contract import UNKNOWN_MODEL, is_step
+from boxcar.core.contract import DEAD_STEP, NO_SHARED_MEMORY, UNKNOWN_MODEL, is_step
 from boxcar.core.errors import quoted
 from boxcar.ingress.checks import Bytes, inflated
 from boxcar.ingress.lanes import QUICK, lane_of
 from boxcar.ingress.messages import Report, Route, Settings, State
 from boxcar.ingress.peers import Peers
-from boxcar.ingress.queue import ModelQueue
+from boxcar.ingress.queue import LostError, ModelQueue, NoRoomError
 from boxcar.ingress.refusal import Refusal, overloaded
 
 # For requests that are no inference, such as those for a model's config.
 _OTHERS = Route("own", 2**16, 1024, 2**26, (16,))
 _QUICKLY_INFLATED_BYTES = 2**21
 _MAX_INFLATING = 8
-# Triton's message for a request that reached a dead step. It is matched from the start, so that no
-# client can forge it.
-_DEAD_STEP = re.compile(
+# What Triton puts before a step's error. An error is matched from its start, so that no client can
+# forge it.
+_IN_A_STEP = re.compile(
     r"(in ensemble '[^']*', )*(Failed to process the request\(s\) for model instance '[^']*', "
-    r"message: )?Stub process '"
+    r"message: )?(TritonModelException: )?"
 )
 
 
@@ -90,8 +90,13 @@ def lane_for(image: Bytes, route: Route) -> int:
     return lane_of(image) if route.kind == "detector" else QUICK
 
 
-def met_a_dead_step(message: str) -> bool:
-    return _DEAD_STEP.match(message) is not None
+def raise_if_not_its_own(error: str) -> None:
+    """Raises for an error of Triton's that says nothing of the request, so that it is resent."""
+    cause = _IN_A_STEP.sub("", error, count=1)
+    if cause.startswith(f"{DEAD_STEP} '"):
+        raise LostError
+    if cause.startswith(NO_SHARED_MEMORY):
+        raise NoRoomError
 
 
 def _unknown(model: str) -> Refusal:

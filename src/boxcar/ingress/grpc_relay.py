@@ -15,7 +15,7 @@ import grpc
 from boxcar.client.transport import GRPC_CHANNEL
 from boxcar.core.contract import ARRIVED_PARAMETER
 from boxcar.ingress.checks import Bytes, check_grpc, error_in_stream, model_of
-from boxcar.ingress.front import Front, lane_for, met_a_dead_step
+from boxcar.ingress.front import Front, lane_for, raise_if_not_its_own
 from boxcar.ingress.lanes import QUICK
 from boxcar.ingress.queue import LostError, ModelQueue, Ticket
 from boxcar.ingress.refusal import Refusal, too_large
@@ -285,9 +285,9 @@ def _tritons_errors() -> Iterator[None]:
         yield
     except grpc.aio.AioRpcError as error:
         message = error.details() or ""
-        is_lost = error.code() == grpc.StatusCode.UNAVAILABLE and _NO_CONNECTION.search(message)
-        if is_lost or met_a_dead_step(message):
+        if error.code() == grpc.StatusCode.UNAVAILABLE and _NO_CONNECTION.search(message):
             raise LostError from error
+        raise_if_not_its_own(message)
         raise GrpcError(error.code().value[0], message) from None
 
 

@@ -19,7 +19,7 @@ import httptools
 from boxcar.client.control import error_text
 from boxcar.core.contract import ARRIVED_PARAMETER, OPTION_HEADER_PREFIX, STATUS_PATH
 from boxcar.ingress.checks import Bytes, check_http
-from boxcar.ingress.front import Front, lane_for, met_a_dead_step
+from boxcar.ingress.front import Front, lane_for, raise_if_not_its_own
 from boxcar.ingress.lanes import QUICK
 from boxcar.ingress.metrics import with_samples
 from boxcar.ingress.peers import IDLE_SECONDS, NEW_SECONDS, Connection, patience_for
@@ -271,8 +271,8 @@ class HttpConnection(Connection):
 
         async def send() -> Reply:
             reply = await self._triton.exchange(whole, pass_on if ticket.is_stream else None)
-            if reply.status == 500 and met_a_dead_step(error_text(reply.body)):
-                raise LostError
+            if reply.status == 500:
+                raise_if_not_its_own(error_text(reply.body))
             return reply
 
         return (await queue.run(ticket, body, lane, send)).raw

@@ -2,6 +2,7 @@
 
 Triton never answers what a dead process held, so such requests are taken back and sent again.
 Each is then sent alone. If it is what killed the process, it takes no other with it next time.
+The requests of a batch that was too large for Triton's shared memory are sent again alone, too.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from boxcar.core.contract import NO_SHARED_MEMORY
 from boxcar.ingress.checks import Bytes
 from boxcar.ingress.lanes import GRACE_SECONDS, QUICK
 from boxcar.ingress.messages import QueueReport, Route
@@ -34,6 +36,7 @@ _FATAL = (
     f"A process of the model died {MAX_DEATHS} times while it held this request, so the request "
     "is not sent again."
 )
+_NO_ROOM = f"{NO_SHARED_MEMORY}. Try again shortly, or give the server a larger /dev/shm."
 
 
 class LostError(Exception):
@@ -42,6 +45,10 @@ class LostError(Exception):
 
 class DroppedError(LostError):
     """Triton closed the connection. It has died, or could not read the request."""
+
+
+class NoRoomError(Exception):
+    """The request, or another of its batch, did not fit in Triton's shared memory."""
 
 
 class _PausedError(Exception):
@@ -64,6 +71,7 @@ class Ticket:
     lane: int = QUICK
     sent_at: float = math.inf
     deaths: int = 0
+    found_no_room: bool = False
     is_taken_back: bool = False
 
     def leave(self, for_good: bool = True) -> None:
@@ -101,6 +109,10 @@ class ModelQueue:
                     return await self._deliver(ticket, send)
                 except _PausedError:
                     continue
+                except NoRoomError:
+                    if ticket.found_no_room or not ticket.may_repeat:
+                        raise Refusal(503, _NO_ROOM, "overload") from None
+                    ticket.found_no_room = True
                 except asyncio.CancelledError:
                     if not ticket.is_taken_back:
                         raise
@@ -159,7 +171,8 @@ class ModelQueue:
             raise overloaded()
 
     async def _wait_for_turn(self, ticket: Ticket) -> None:
-        line = self._suspects if ticket.deaths else self._waiting[ticket.lane]
+        goes_alone = ticket.deaths or ticket.found_no_room
+        line = self._suspects if goes_alone else self._waiting[ticket.lane]
         ticket.turn = turn = asyncio.get_running_loop().create_future()
         line.append(ticket)
         self._dispatch()

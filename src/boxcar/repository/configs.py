@@ -4,6 +4,7 @@ import copy
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,9 @@ HEADER = "# Written by boxcar. The next build replaces it.\n"
 
 Config = Any  # the generated classes carry no types
 
+# The first image of a batch waits for the last to be decoded, so that batch is small.
+_FIRST_STEP_BATCH, _LAST_STEP_BATCH = 4, 8
+
 
 def _tensor(name: str, datatype: str, *dims: int) -> dict[str, Any]:
     return TensorSpec(name, datatype, dims).to_config()
@@ -52,12 +56,14 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
     """The three steps, a pipeline's other models, and then the ensemble."""
     batching = manifest.batching
     preprocess, _, postprocess = (step_name(manifest.name, step) for step in STEPS)
-    found = [spec.to_config() for spec in graph_outputs(manifest, (1,))]
+    found = [spec.to_config() for spec in graph_outputs(manifest)]
+    found = [each | {"allow_ragged_batch": True} for each in found]
     configs = [
         schema.ModelConfig(
             name=preprocess,
             input=[_IMAGE],
-            output=[_tensor(PIXELS, "UINT8", 1, -1, -1, 3), _GEOMETRY],
+            output=[_tensor(PIXELS, "UINT8", -1, -1, 3), _GEOMETRY],
+            max_batch_size=1,
             **_python(batching.preprocess_instances),
         ),
         _detector(manifest),
@@ -65,27 +71,25 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
             name=postprocess,
             input=[*found, _GEOMETRY, *[_IMAGE] * bool(manifest.then)],
             output=_outputs(manifest),
+            max_batch_size=1,
             **_python(batching.postprocess_instances),
         ),
         *(_stage(name, each) for name, each in manifest.graphs().items() if each is not manifest),
         _ensemble(manifest, version),
     ]
-    _pass_times(configs, 0, PREPROCESS_TIMES, (3,))
+    _pass_times(configs, 0, PREPROCESS_TIMES)
     if backend_of(manifest).runs_in_step:
-        _pass_times(configs, 1, DETECTOR_TIMES, (1, 3))
+        _pass_times(configs, 1, DETECTOR_TIMES)
     for config in configs:
         pin_versions(config, [version])
     return configs
 
 
-def _pass_times(configs: Sequence[Config], source: int, name: str, dims: tuple[int, ...]) -> None:
-    """Wires a tensor of times from one step to the last.
-
-    A step that batches omits its first axis.
-    """
+def _pass_times(configs: Sequence[Config], source: int, name: str) -> None:
+    """Wires a tensor of three times from one step to the last."""
     giver, taker, wiring = configs[source], configs[2], configs[-1].ensemble_scheduling.step
-    giver.output.add(**_tensor(name, "FP64", *dims[giver.max_batch_size > 0 :]))
-    taker.input.add(**_tensor(name, "FP64", *dims), optional=True)
+    giver.output.add(**_tensor(name, "FP64", *((3,) if giver.max_batch_size else (1, 3))))
+    taker.input.add(**_tensor(name, "FP64", 3), optional=True)
     wiring[source].output_map[name] = wiring[2].input_map[name] = name
 
 
@@ -97,7 +101,7 @@ def for_versions(config: Config, versions: Sequence[int]) -> Config:
 
 
 def without_queue_limit(config: Config) -> Config:
-    """A copy for a Triton behind the ingress, which bounds the queue itself.
+    """A copy for a model whose queue is bounded before Triton.
 
     With a limit, Triton's batcher can miss that an instance is free, and sleep for 500 ms.
     """
@@ -107,6 +111,19 @@ def without_queue_limit(config: Config) -> Config:
     elif config.HasField("dynamic_batching"):
         unlimited.ClearField("dynamic_batching")
     return unlimited
+
+
+def behind_ingress(configs: Sequence[Config]) -> list[Config]:
+    """A detector's configs, for a Triton whose requests the ingress checks, bounds and resends.
+
+    The first and last step then take the requests that wait in one call, which costs less for
+    each. Without the ingress, one request could fail the others in such a call.
+    """
+    changed = list(map(without_queue_limit, configs))
+    for step, max_batch in ((changed[0], _FIRST_STEP_BATCH), (changed[2], _LAST_STEP_BATCH)):
+        step.max_batch_size = max_batch
+        step.dynamic_batching.SetInParent()
+    return changed
 
 
 def can_share_configs(first: Sequence[Config], second: Sequence[Config]) -> bool:
@@ -161,10 +178,14 @@ def config_text(config: Config) -> str:
 def read_config(model_directory: Path) -> Config:
     path = model_directory / CONFIG_FILE
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        return text_format.Parse(text, schema.ModelConfig())
+        return copy.deepcopy(_parsed(path.read_text(encoding="utf-8-sig")))
     except (OSError, UnicodeDecodeError, text_format.ParseError) as error:
         raise ModelError(f"Cannot read {path}: {error}. Correct it, or build again.") from error
+
+
+@lru_cache(maxsize=256)  # a server reads each detector's config every second
+def _parsed(text: str) -> Config:
+    return text_format.Parse(text, schema.ModelConfig())
 
 
 def _python(instances: int) -> dict[str, Any]:

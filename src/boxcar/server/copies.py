@@ -127,10 +127,11 @@ class Copies:
         self.scratch, self._library = scratch, scratch / "library"
         self._own_files = {step: step_code.own_files(step) for step in (*STEPS, BLANK)}
         self._library_files = step_code.library_files()
+        self._library_paths = [str(self._library / path) for path in self._library_files]
         self.restore()
 
     def is_whole(self) -> bool:
-        return all((self._library / path).exists() for path in self._library_files)
+        return all(map(os.path.exists, self._library_paths))
 
     def restore(self) -> None:
         self.scratch.mkdir(mode=0o700, exist_ok=True)

@@ -11,17 +11,17 @@ from boxcar.core.files import write_atomically
 from boxcar.repository.configs import (
     CONFIG_FILE,
     Config,
+    behind_ingress,
     config_text,
     for_versions,
-    without_queue_limit,
 )
 from boxcar.server.copies import Copy, Release
 
 
 class Mirror:
-    def __init__(self, folder: Path, limits_queues: bool = False) -> None:
-        """With `limits_queues`, Triton bounds the detectors' queues. Otherwise the ingress does."""
-        self._limits_queues = limits_queues
+    def __init__(self, folder: Path, is_direct: bool = False) -> None:
+        """`is_direct` says that no ingress stands in front of Triton."""
+        self._is_direct = is_direct
         self.root = folder / "models"
         self.root.mkdir(parents=True)
 
@@ -35,13 +35,13 @@ class Mirror:
 
     def write_steps(self, *releases: Release) -> list[str]:
         """Makes the steps hold exactly these versions, under the last one's configs."""
-        for config in releases[-1].configs[:-1]:
+        for config in self._configs_of(releases[-1])[:-1]:
             self._write(config, {each.step_version: each.folder / config.name for each in releases})
         return releases[-1].models
 
     def write_detector(self, release: Release, model: str) -> None:
         """Adds only one model of a release that runs a graph, with one instance, for a check."""
-        config = copy.deepcopy(next(each for each in release.configs if each.name == model))
+        config = next(each for each in self._configs_of(release) if each.name == model)
         del config.instance_group[1:]
         for group in config.instance_group:
             group.count = 1
@@ -68,6 +68,10 @@ class Mirror:
             (self.root / model).unlink()
         shutil.rmtree(self.root / model, ignore_errors=True)
 
+    def _configs_of(self, release: Release) -> list[Config]:
+        configs = list(release.configs)
+        return copy.deepcopy(configs) if self._is_direct else behind_ingress(configs)
+
     def _write(self, config: Config, versions: dict[int, Path]) -> None:
         model = self.root / config.name
         model.mkdir(exist_ok=True)
@@ -77,6 +81,5 @@ class Mirror:
         for version, folder in versions.items():
             if not (model / str(version)).is_symlink():
                 (model / str(version)).symlink_to(folder)
-        config = for_versions(config, list(versions))
-        text = config_text(config if self._limits_queues else without_queue_limit(config))
+        text = config_text(for_versions(config, list(versions)))
         write_atomically(model / CONFIG_FILE, text, durable=False)

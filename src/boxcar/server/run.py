@@ -41,7 +41,7 @@ class Run:
         self._copies, self._resources = copies, ExitStack()
         self._resources.enter_context(locked(copies.scratch))  # systemd's cleaner then skips it
         folder = Path(tempfile.mkdtemp(prefix="run-", dir=copies.scratch))
-        self._mirror = mirror = Mirror(folder, limits_queues=public.is_direct)
+        self._mirror = mirror = Mirror(folder, public.is_direct)
         self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
         for each in served:
             mirror.write(each)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from boxcar.client.status import Notice, State
 from boxcar.core.cache import locked
 from boxcar.core.errors import ModelError
-from boxcar.repository.configs import read_config, without_queue_limit
+from boxcar.repository.configs import behind_ingress, read_config
 from boxcar.repository.store import Repository
 from boxcar.server.copies import Backup, Copies, Copy, Release
 from boxcar.server.gpu import GpuChoice
@@ -141,11 +141,7 @@ def _point_out_stale_files(repository: Repository, release: Release) -> None:
         )
     with suppress(ModelError):
         stored = [read_config(repository.root / model) for model in release.models]
-        pairs = zip(
-            map(without_queue_limit, stored),
-            map(without_queue_limit, release.configs),
-            strict=False,
-        )
+        pairs = zip(behind_ingress(stored), behind_ingress(release.configs), strict=False)
         if any(getattr(a, key) != getattr(b, key) for a, b in pairs for key in _TUNED_BY_HAND):
             log.warning(
                 "Changes made by hand to the config.pbtxt files of %s are not served. Make them "

@@ -61,7 +61,7 @@ class FirstStep:
             outputs = work()
         ended = time.monotonic()
         self._metrics.count_image(ended - started)
-        return {**outputs, PREPROCESS_TIMES: np.array([arrived, started, ended])}
+        return {**outputs, PREPROCESS_TIMES: np.array([[arrived, started, ended]])}
 
     @contextmanager
     def _counting_refusals(self) -> Iterator[None]:

@@ -26,4 +26,4 @@ class Preprocessor:
 
     def finish(self, image: OpenedImage, region: Region = ()) -> Outputs:
         pixels, geometry = fit(image.decode(), self._manifest.resize, region)
-        return {PIXELS: pixels[None], GEOMETRY: geometry.to_array()}
+        return {PIXELS: pixels[None], GEOMETRY: geometry.to_array()[None]}

@@ -14,7 +14,7 @@ import grpc
 import pytest
 from benchmarks.fixtures import harness
 from benchmarks.fixtures.harness import Served, alive
-from benchmarks.fixtures.traffic import Traffic, wait_for
+from benchmarks.fixtures.traffic import Traffic, sender, wait_for
 from PIL import Image
 
 import boxcar
@@ -43,11 +43,29 @@ def send(address, image):
         return connection.send(wire.image_request(address, "detect", image)).status
 
 
-def test_large_images_give_their_shared_memory_back_when_it_is_short(tiny_repository, monkeypatch):
+def with_shared_memory(monkeypatch, mib):
     own_mounts = ("unshare", "--map-root-user", "--mount")
     if subprocess.run([*own_mounts, "true"], capture_output=True).returncode:
         missing("needs a mount namespace, for a small /dev/shm")
-    under_shell(monkeypatch, "mount -t tmpfs -o size=100m tmpfs /dev/shm", *own_mounts)
+    under_shell(monkeypatch, f"mount -t tmpfs -o size={mib}m tmpfs /dev/shm", *own_mounts)
+
+
+def test_an_image_too_large_for_shared_memory_fails_no_other(tiny_repository, monkeypatch):
+    with_shared_memory(monkeypatch, 16)
+    too_large = encoded(scene(2400, 2400), "BMP")
+    with (
+        Served("--repository", tiny_repository) as served,
+        Traffic(served.both, IMAGE, 8) as traffic,
+    ):
+        for address in served.both * 8:
+            with sender(address, "detect", too_large) as send_it:
+                assert b"shared memory" in send_it().content
+        assert send(served.address, too_large) == 503
+    assert traffic.failures == []
+
+
+def test_large_images_give_their_shared_memory_back_when_it_is_short(tiny_repository, monkeypatch):
+    with_shared_memory(monkeypatch, 100)
     legal = encoded(scene(4460, 4460), "BMP")
     assert len(legal) > 56 * MIB
     with (
@@ -120,6 +138,27 @@ def test_slow_images_wait_their_turn_and_hold_up_no_quicker_one(tiny_repository,
         children[0].kill()
         assert "too little memory" in str(killed.exception())
         assert_finds(client.detect(IMAGE))
+
+
+def test_requests_that_share_a_steps_call_keep_their_own_answers(tiny_repository, faults):
+    cases = [(IMAGE, {}), (b"no image", {}), (IMAGE, {"classes": "blue"}), (IMAGE, {"iou": 7})]
+    cases += [(IMAGE, {"confidence": 1}), (encoded(scene(300, 500, [])), {})]
+
+    def answer(case):
+        with closing(wire.HttpConnection(served.address)) as line:
+            reply = line.send(wire.image_request(served.address, "detect", *case))
+        return wire.output_tensors(reply) if reply.status == 200 else (reply.status, reply.body)
+
+    with Served("--repository", tiny_repository) as served, ThreadPoolExecutor(12) as pool:
+        alone = list(map(answer, cases))
+        assert [list(alone[at]["boxes"].shape) for at in (0, 2, 4)] == [[2, 4], [1, 4], [0, 4]]
+        for step in ("detect_preprocess", "detect_postprocess"):
+            faults.add(step, "execute", 0.03)
+            assert list(pool.map(answer, cases * 6)) == alone * 6
+            calls = served.metric("nv_inference_exec_count", step)
+            assert calls < 0.9 * served.metric("nv_inference_count", step)
+            faults.clear()
+        assert os.sched_getscheduler(served.process_of("tritonserver").pid) == os.SCHED_BATCH
 
 
 def test_a_queue_is_bounded_in_bytes_and_status_shows_it(tiny_model, tmp_path, faults):

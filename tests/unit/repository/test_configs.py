@@ -26,7 +26,8 @@ def full_dims(config, port):
 def test_configs_parse_and_their_tensors_agree(variant, tiny_model, tmp_path):
     root = boxcar.build(tiny_model, tmp_path, **VARIANTS[variant])
     ensemble = read_config(root / "detect")
-    tensors = {port.name: (port.data_type, list(port.dims)) for port in ensemble.input}
+    # Triton adds the batch axis to the ensemble's input, and takes it off its outputs.
+    tensors = {port.name: (port.data_type, [1, *port.dims]) for port in ensemble.input}
 
     def assert_provided(port, dims):
         kind, given = tensors[port.name]
@@ -43,7 +44,7 @@ def test_configs_parse_and_their_tensors_agree(variant, tiny_model, tmp_path):
             step.output_map[p.name]: (p.data_type, full_dims(config, p)) for p in config.output
         }
     for port in ensemble.output:
-        assert_provided(port, port.dims)
+        assert_provided(port, [1, *port.dims])
 
     config = read_config(root / "detect_detector")
     if not variant.startswith("cpu"):

@@ -40,11 +40,11 @@ def postprocessed(root, rows, **options):
     step = load_step(root, "detect_postprocess")
     tensors = {
         "candidates": np.array([rows], np.float32),
-        "geometry": Geometry(1, 1, 0, 10, 50, 50).to_array(),
+        "geometry": Geometry(1, 1, 0, 10, 50, 50).to_array()[None],
     }
     (response,) = step.execute([request(options, **tensors)])
     step.finalize()
-    return {tensor.name(): tensor.as_numpy().tolist() for tensor in response.output_tensors()}
+    return {tensor.name(): tensor.as_numpy()[0].tolist() for tensor in response.output_tensors()}
 
 
 def test_nms_options(tiny_repository):

@@ -9,7 +9,7 @@ from boxcar.client.address import Address
 from boxcar.client.control import refusal
 from boxcar.client.transport import GRPC_AS_HTTP, GRPC_CHANNEL
 from boxcar.client.wire.tensors import RawTensor
-from boxcar.core.errors import needs_extra
+from boxcar.core.errors import OverloadedError, needs_extra
 
 
 def grpc_request(
@@ -62,12 +62,14 @@ class GrpcConnection:
         try:
             return bytes(self._call(request, timeout=self._timeout, metadata=self._metadata))
         except self._failure as error:
-            code, details = error.code().name, str(error.details())
-            if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED") and "overloaded" not in details:
+            code = error.code().name
+            told = refusal(GRPC_AS_HTTP.get(code, 500), str(error.details()))
+            is_gone = code in ("UNAVAILABLE", "DEADLINE_EXCEEDED")
+            if is_gone and not isinstance(told, OverloadedError):
                 raise ConnectionError(
                     f"gRPC at {self._address.authority} is unavailable"
                 ) from error
-            raise refusal(GRPC_AS_HTTP.get(code, 500), details) from error
+            raise told from error
 
     def close(self) -> None:
         self._channel.close()

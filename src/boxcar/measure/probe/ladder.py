@@ -95,7 +95,7 @@ def step_rungs(
     address: Address, callers: Callers, condition: Condition, name: str, image: bytes
 ) -> list[Series]:
     """Each step, called by itself with the outputs of the one before."""
-    tensors, rungs = {IMAGE: RawTensor.of_bytes(IMAGE, image)}, []
+    tensors, rungs = dict[str, RawTensor](), []
     # Pixels as JSON would measure the JSON.
     binary = replace(condition, protocol=condition.protocol.replace("json", "binary"))
     with closing(wire.HttpConnection(address)) as line:
@@ -103,6 +103,7 @@ def step_rungs(
             model = step_name(name, step)
             if (inputs := inputs_of(address, model)) is None:
                 break
+            tensors = tensors or {IMAGE: RawTensor.of_bytes(IMAGE, image, len(inputs[0]["shape"]))}
             fed = [tensors[each["name"]] for each in inputs if each["name"] not in _TIMES]
             tensors |= wire.output_tensors(
                 line.send(wire.binary_request(address, model, fed)).checked()
