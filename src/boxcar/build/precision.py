@@ -12,6 +12,7 @@ from boxcar.build.choice import backends_allowed
 from boxcar.build.cpu_trials import lazy_boxes_for
 from boxcar.build.settings import BuildSettings
 from boxcar.compiler.int8.search import AIM, Quantised, quantise
+from boxcar.compiler.pipeline import FEWER_COPIES
 from boxcar.compiler.rewrite import Rewritten
 from boxcar.compiler.verify import canvas
 from boxcar.core.agreement import agreement
@@ -70,7 +71,10 @@ def in_int8(
         images = calibration.inputs(verified.resize)
         for_gpu, shapes = device == "gpu", verified.task.likeness
         lazy = None if for_gpu else lazy_boxes_for(verified, confidence)
-        result = quantise(verified.model, images, confidence, for_gpu, full_range, shapes, lazy)
+        edits = FEWER_COPIES if verified.shortcuts and not for_gpu else ()
+        result = quantise(
+            verified.model, images, confidence, for_gpu, full_range, shapes, lazy, edits
+        )
         write_atomically(graph, serialised(result.model))
         write_atomically(receipt, json.dumps(result[1:]))
     log.info("%d of %d layers are in INT8.", result.int8_layers, result.layers)

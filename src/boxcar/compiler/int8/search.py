@@ -14,7 +14,9 @@ import numpy as np
 import onnx_ir as ir
 
 from boxcar.compiler.int8.placement import Placement
+from boxcar.compiler.passes.base import Pass
 from boxcar.compiler.passes.lazy_boxes import LazyBoxes
+from boxcar.compiler.pipeline import edited
 from boxcar.compiler.verify import FP16, tolerance_for
 from boxcar.core.agreement import ShapeLikeness, agreement
 from boxcar.core.arrays import Array
@@ -53,14 +55,18 @@ def quantise(
     full_range: bool,
     shapes: ShapeLikeness | None = None,
     lazy: LazyBoxes | None = None,
+    edits: Sequence[Pass] = (),
 ) -> Quantised:
-    """Quantises the graph. Layers that `lazy` would replace stay in float, as that is faster."""
-    model = _prepared(model)
+    """Quantises the graph with these edits, and judges it against the graph without them.
+
+    Layers that `lazy` would replace stay in float, as that is faster.
+    """
+    faster = _prepared(edited(model, edits) or model)
     held_out = images[::_HELD_OUT]
     learnt = [image for index, image in enumerate(images) if index % _HELD_OUT]
     log.info("Calibrating on %d images, and holding out %d.", len(learnt), len(held_out))
-    spared = lazy.replaced(model.graph) if lazy else ()
-    placement = Placement(model, learnt, for_gpu, full_range, spared)
+    spared = lazy.replaced(faster.graph) if lazy else ()
+    placement = Placement(faster, learnt, for_gpu, full_range, spared)
 
     def as_served(graph: ir.Model, inputs: Sequence[Array]) -> list[Candidates]:
         if for_gpu:

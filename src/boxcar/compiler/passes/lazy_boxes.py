@@ -31,6 +31,8 @@ from boxcar.graph.nodes import (
 
 Branch = list[Node]
 
+_ROUND_ROWS = 16
+
 
 class LazyBoxes(Pass):
     """Adds an input for the lowest score that needs a real box. It needs a batch of one."""
@@ -193,13 +195,21 @@ def _numbered(g: GraphBuilder, mask: Value) -> Value:
 
 
 def _neighbours(g: GraphBuilder, numbers: Value, needed: Value, radius: int, sides: Value) -> Value:
-    """For each needed cell, the rows of the cells in its window."""
+    """For each needed cell, the rows of the cells in its window. Filler rows follow."""
     border = [0, 0, radius, radius] * 2
     places = g.op("NonZero", g.op("Reshape", g.op("Pad", needed, border), [-1]))
     dy, dx = np.mgrid[-radius : radius + 1, -radius : radius + 1].reshape(2, -1).astype(np.int64)
     offsets = g.op("Add", g.op("Mul", dy, g.op("Add", g.slice(sides, 1), 2 * radius)), dx)
-    window = g.op("Add", g.op("Reshape", places, [-1, 1]), offsets)
+    window = g.op("Add", g.op("Reshape", _filled_up(g, places), [-1, 1]), offsets)
     return g.op("Gather", g.op("Reshape", g.op("Pad", numbers, border), [-1]), window)
+
+
+def _filled_up(g: GraphBuilder, places: Value) -> Value:
+    """Repeats the last place up to a round count, as OpenVINO makes new kernels for each count."""
+    short = g.op(
+        "Sub", _ROUND_ROWS - 1, g.op("Mod", g.op("Sub", g.sides(places, 1), 1), _ROUND_ROWS)
+    )
+    return g.op("Pad", places, g.concat([0, 0, 0], short), mode="edge")
 
 
 def _rows_at(g: GraphBuilder, table: Value, numbers: Value) -> Value:
