@@ -3,10 +3,12 @@
 FOLDER holds what the commands name, or links to it: yolo11n.onnx, IMAGES, people.mp4 and so on.
 """
 
+import os
 import re
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import click
@@ -29,14 +31,20 @@ def commands_in(page: str) -> list[list[str]]:
 def main(folder: Path, only: tuple[str, ...]) -> None:
     commands = commands_in((ROOT / "docs/speed.md").read_text(encoding="utf-8"))
     commands = [words for words in commands if not only or words[0] in only]
-    files = {word for words in commands for word in words if _NAME_OF_A_FILE.fullmatch(word)}
+    values = {word.rpartition("=")[2] for words in commands for word in words}
+    files = filter(_NAME_OF_A_FILE.fullmatch, values)
     if missing := sorted(name for name in files if not (folder / name).exists()):
         raise click.UsageError(f"{folder} lacks {', '.join(missing)}.")
     click.echo(describe_machine())
+    failed, environment = [], os.environ | {"PYTHONPATH": str(ROOT)}
     for words in commands:
         click.echo(f"\n$ python -m benchmarks {shlex.join(words)}")
-        placed = [str(folder / word) if word in files else word for word in words]
-        subprocess.run([sys.executable, "-m", "benchmarks", *placed], cwd=ROOT, check=True)
+        started, command = time.monotonic(), [sys.executable, "-m", "benchmarks", *words]
+        if subprocess.run(command, cwd=folder, env=environment).returncode:
+            failed.append(words[0])
+        click.echo(f"That took {(time.monotonic() - started) / 60:.1f} minutes.")
+    if failed:
+        raise click.ClickException(f"These failed: {', '.join(failed)}. Repeat one with --only.")
 
 
 if __name__ == "__main__":

@@ -159,9 +159,11 @@ def main(
                 used = {part: now - before[part] for part, now in cpu_seconds(processes).items()}
                 for part, seconds in {**used, "in all": sum(used.values())}.items():
                     figures[f"{name}: {part}"].append(seconds / requests * 1e3)
-    click.echo("Milliseconds of CPU for an image")
+                lone = run_load(over_http(address, sent), 1, len(sent))
+                figures[f"{name}: a lone client waits"].append(1e3 / lone.rate)
+    click.echo("Milliseconds for an image")
     for name, (_, *values) in figures.items():  # the first round warms them
-        click.echo(f"  {name:32}{spread(values)}")
+        click.echo(f"  {name:40}{spread(values)}")
     for name in _MINIMAL:
         pairs = zip(figures["boxcar: in all"][1:], figures[f"{name}: in all"][1:], strict=True)
         click.echo(f"boxcar / {name}: {spread([ours / theirs for ours, theirs in pairs])}")

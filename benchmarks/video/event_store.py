@@ -1,23 +1,16 @@
-"""What the event store costs the streams, and how fast it answers when it is large.
-
-The cost is against the gateway of the commit --before, which has no store. Both gateways play VIDEO
-through one server into one Redis, in turns. Needs git and redis-server.
-"""
+"""How fast the event store answers when it is large."""
 
 from __future__ import annotations
 
 import asyncio
-import io
 import json
-import os
 import sqlite3
 import statistics
 import subprocess
-import tarfile
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from datetime import date, timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,14 +19,12 @@ from typing import Any
 import click
 import psutil
 
-from benchmarks.fixtures.cameras import Redis
-from benchmarks.fixtures.harness import BOXCAR, Served, spread
-from benchmarks.fixtures.recordings import change, statuses
+from benchmarks.fixtures.harness import BOXCAR, Served
 from boxcar.client import control
 from boxcar.client.address import Address
 from boxcar.streams.event_store.database import QUARTER_MS, Database
 
-_AT_ONCE, _ZONES, _DAYS, _REPEATS = 4, 4, 80, 30
+_ZONES, _DAYS, _REPEATS = 4, 80, 30
 _WHOLE = [[0, 0], [1, 0], [1, 1], [0, 1]]
 _COUNTING: dict[str, dict[str, Any]] = {
     "zones": {f"zone{number}": {"polygon": _WHOLE, "dwell": 3} for number in range(_ZONES)},
@@ -42,19 +33,12 @@ _COUNTING: dict[str, dict[str, Any]] = {
 
 
 @contextmanager
-def gateway(
-    server: Served, folder: Path, streams: Sequence[Mapping[str, Any]], *flags: str, code: str = ""
-) -> Iterator[Any]:
-    """A gateway alone. With `code`, it is the boxcar in that folder."""
-    folder.mkdir(exist_ok=True)
+def gateway(server: Served, folder: Path, streams: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
     file = folder / "streams.yaml"
     file.write_text(json.dumps([{"id": str(n), **each} for n, each in enumerate(streams)]))
-    command = [*BOXCAR, "gateway", "--json", f"--url={server.url}", "--gateway-port=0", *flags]
+    command = [*BOXCAR, "gateway", "--json", f"--url={server.url}", "--gateway-port=0"]
     with subprocess.Popen(
-        [*command, f"--streams={file}"],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=os.environ | ({"PYTHONPATH": code} if code else {}),
+        [*command, f"--streams={file}"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as parent:
         try:
             assert parent.stdout is not None
@@ -62,47 +46,6 @@ def gateway(
             yield SimpleNamespace(gateway_url=url, process=psutil.Process(parent.pid).children()[0])
         finally:
             parent.terminate()
-
-
-def play(running: Any, turn: int, redis: Redis) -> tuple[float, float]:
-    """Plays one turn's streams. Returns the frames a second, and the gateway's ms for each."""
-    numbers, used = (
-        range(turn * _AT_ONCE, (turn + 1) * _AT_ONCE),
-        sum(running.process.cpu_times()[:2]),
-    )
-    redis.client().flushall()
-    for number in numbers:
-        change(running, str(number), {"paused": False})
-    while any(
-        each["state"] != "finished" or each["pending"]
-        for each in statuses(running)[numbers.start : numbers.stop]
-    ):
-        time.sleep(1)
-    used = sum(running.process.cpu_times()[:2]) - used
-    events = [each for number in numbers for each in redis.timed_events(str(number))]
-    seconds = max(each.arrived for each in events) - min(each.captured for each in events)
-    return len(events) / seconds, 1e3 * used / len(events)
-
-
-def compare_throughput(server: Served, video: Path, before: str, rounds: int, folder: Path) -> None:
-    archive = subprocess.check_output(["git", "archive", before], cwd=Path(__file__).parents[2])
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder / "before", filter="data")
-    streams = [{"source": str(video.absolute()), "paused": True} | _COUNTING] * _AT_ONCE
-    streams *= 1 + rounds  # the first turn warms them
-    with Redis() as redis, ExitStack() as stack:
-        flag, old_code = f"--redis={redis.url}", str(folder / "before/src")
-        old = stack.enter_context(gateway(server, folder / "old", streams, flag, code=old_code))
-        new = stack.enter_context(gateway(server, folder / "new", streams, flag))
-        turns = []
-        for turn in range(1 + rounds):
-            order = 1 if turn % 2 else -1
-            turns.append([play(each, turn, redis) for each in (old, new)[::order]][::order])
-    ratios = [with_it[0] / without[0] for without, with_it in turns[1:]]
-    click.echo(f"frames a second without the store: {spread([a[0] for a, _ in turns[1:]], 1)}")
-    click.echo(f"with it, over that: {spread(ratios, 3)}")
-    for index, name in enumerate(("without", "with")):
-        click.echo(f"the gateway's ms a frame, {name}: {spread([t[index][1] for t in turns[1:]])}")
 
 
 def fill(file: Path, events: int) -> None:
@@ -160,15 +103,10 @@ def time_queries(server: Served, video: Path, events: int, folder: Path) -> None
 @click.command(help=__doc__)
 @click.argument("model", type=click.Path(exists=True, path_type=Path))
 @click.argument("video", type=click.Path(exists=True, path_type=Path))
-@click.option("--before", metavar="COMMIT", help="Without it, only the queries are timed.")
-@click.option("--rounds", default=11, show_default=True, help="For the throughput.")
-@click.option("--events", default=10_000_000, show_default=True, help="For the queries.")
-def main(model: Path, video: Path, before: str | None, rounds: int, events: int) -> None:
+@click.option("--events", default=10_000_000, show_default=True)
+def main(model: Path, video: Path, events: int) -> None:
     with tempfile.TemporaryDirectory() as folder, Served(model) as server:
-        if before:
-            compare_throughput(server, video, before, rounds, Path(folder))
-        if events:
-            time_queries(server, video, events, Path(folder))
+        time_queries(server, video, events, Path(folder))
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ def running_server(
             served = {
                 (r.manifest.device, r.manifest.precision) for r in supervisor.releases.values()
             }
-            if ("cpu", "fp32") in served and not build.precision and (hint := faster_precisions()):
+            if ("cpu", "fp32") in served and not asked.precision and (hint := faster_precisions()):
                 log.info("%s", hint)
             yield Server(supervisor, ports, settings.inference_key)
         finally:
