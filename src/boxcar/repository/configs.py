@@ -86,7 +86,7 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
 
 
 def _pass_times(configs: Sequence[Config], source: int, name: str) -> None:
-    """Wires a tensor of three times from one step to the last."""
+    """Wires a tensor of three clock readings from one step to the last."""
     giver, taker, wiring = configs[source], configs[2], configs[-1].ensemble_scheduling.step
     giver.output.add(**_tensor(name, "FP64", *((3,) if giver.max_batch_size else (1, 3))))
     taker.input.add(**_tensor(name, "FP64", 3), optional=True)

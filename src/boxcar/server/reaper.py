@@ -30,8 +30,8 @@ def main(scratch: str, shm_prefix: str, *command: str) -> int:
     resource.setrlimit(resource.RLIMIT_STACK, (stack, ceiling))
     files, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, min(ceiling, _OPEN_FILES)), ceiling))
-    # A thread of Triton that wakes then interrupts no step. So on busy cores the requests move on
-    # in groups, and each process handles all but the first with warm caches.
+    # Under SCHED_BATCH, Triton's threads do not interrupt a running step when they wake. On busy
+    # cores, requests then move on in groups, and all but the first of a group find warm caches.
     with contextlib.suppress(OSError):  # a sandbox may forbid it
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

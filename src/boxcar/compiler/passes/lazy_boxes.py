@@ -206,9 +206,8 @@ def _neighbours(g: GraphBuilder, numbers: Value, needed: Value, radius: int, sid
 
 def _filled_up(g: GraphBuilder, places: Value) -> Value:
     """Repeats the last place up to a round count, as OpenVINO makes new kernels for each count."""
-    short = g.op(
-        "Sub", _ROUND_ROWS - 1, g.op("Mod", g.op("Sub", g.sides(places, 1), 1), _ROUND_ROWS)
-    )
+    last = g.op("Sub", g.sides(places, 1), 1)
+    short = g.op("Sub", _ROUND_ROWS - 1, g.op("Mod", last, _ROUND_ROWS))
     return g.op("Pad", places, g.concat([0, 0, 0], short), mode="edge")
 
 
