@@ -59,7 +59,7 @@ class Placement:
         self._read(placed_by_nncf(model, images, for_gpu, full_range, spared))
         if not self._weights:
             raise ModelError("it has no layer that can be quantised. Leave out --precision int8.")
-        self._round_weights(images, 127 if full_range else 63)
+        self._round_weights(images)
 
     @property
     def sites(self) -> range:
@@ -133,7 +133,7 @@ class Placement:
             scale, zero = (_signed if self._for_gpu else _unsigned)(scale, zero)
         return _Quantiser(scale, zero, attributes_of(dequantise).get("axis", 1), values=values)
 
-    def _round_weights(self, images: Sequence[Array], limit: int) -> None:
+    def _round_weights(self, images: Sequence[Array]) -> None:
         opened = self._model.clone()
         kernels = {}
         for node in opened.graph:
@@ -156,6 +156,9 @@ class Placement:
                 seen[conv].add(features[str(source_of(conv).name)][0])
         for conv, kernel in kernels.items():
             weight = self._weights[str(conv.name)]
+            assert weight.values is not None
+            # NNCF's own range, as it leaves depthwise layers 8 bits where the others get 7.
+            limit = int(np.abs(weight.values).max())
             weight.values, shift = seen.pop(conv).round(kernel, weight.scale, limit)
             self._bias_shifts[str(conv.name)] = shift
 
