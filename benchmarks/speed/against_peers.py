@@ -32,10 +32,10 @@ from benchmarks.peers import contenders
 from benchmarks.peers.bare import RUNTIMES
 from benchmarks.peers.contenders import ROOT, Runner
 from benchmarks.peers.jobs import Rows
-from boxcar.backends.cpu_features import has_bf16
 from boxcar.build.annotations.coco_file import read_coco
 from boxcar.build.annotations.scoring import score
 from boxcar.core.cores import usable_cores
+from boxcar.core.cpu_features import has_bf16
 from boxcar.core.manifest import Manifest
 from boxcar.measure.machine import describe_machine
 from boxcar.repository.store import Repository

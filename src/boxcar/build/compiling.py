@@ -31,6 +31,7 @@ from boxcar.compiler.rewrite import Rewritten
 from boxcar.compiler.verify import verified_rewrite
 from boxcar.core.contract import BOXES_TASK
 from boxcar.core.cores import usable_cores
+from boxcar.core.cpu_features import int8_sums_overflow
 from boxcar.core.files import sha256_of
 from boxcar.core.geometry import Resize
 from boxcar.core.manifest import Device, Limits, Manifest, Precision
@@ -101,6 +102,7 @@ class Job:
             self.device,
             backends_allowed(self.settings, self.device)[0].label,
             usable_cores(),
+            self.precision == "int8" and int8_sums_overflow(),
         )
         return hashlib.sha256(repr(parts).encode() + source_code()).hexdigest()
 

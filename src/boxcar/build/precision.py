@@ -6,7 +6,6 @@ import hashlib
 import json
 import logging
 
-from boxcar.backends.cpu_features import has_bf16, has_vnni
 from boxcar.build.calibration import Calibration
 from boxcar.build.choice import backends_allowed
 from boxcar.build.cpu_trials import lazy_boxes_for
@@ -17,6 +16,7 @@ from boxcar.compiler.rewrite import Rewritten
 from boxcar.compiler.verify import canvas
 from boxcar.core.agreement import agreement
 from boxcar.core.cache import cache_entry
+from boxcar.core.cpu_features import has_bf16, int8_sums_overflow
 from boxcar.core.errors import ModelError, UsageError
 from boxcar.core.files import write_atomically
 from boxcar.core.manifest import Device, Precision
@@ -52,7 +52,7 @@ def in_int8(
     verified: Rewritten, calibration: Calibration, confidence: float, device: Device
 ) -> Quantised:
     """Quantises the graph. The result is cached, because that takes minutes."""
-    full_range = device == "gpu" or has_vnni()
+    full_range = device == "gpu" or not int8_sums_overflow()
     if not full_range:
         log.warning("This CPU has no VNNI instructions, so INT8 gains less and keeps 7 bits.")
     parts = (

@@ -15,6 +15,11 @@ def has_vnni() -> bool:
     return bool(_VNNI & cpu_flags())
 
 
+def int8_sums_overflow() -> bool:
+    """Without VNNI, an x86 CPU adds pairs of products in 16 bits, which 8-bit weights overflow."""
+    return bool(cpu_flags()) and not has_vnni()  # only x86 lists flags
+
+
 def cpu_flags() -> set[str]:
     with suppress(OSError):
         if line := re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE):

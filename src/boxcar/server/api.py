@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from boxcar.backends.cpu_features import faster_precisions
 from boxcar.build.api import settings_for
+from boxcar.core.cpu_features import faster_precisions
 from boxcar.core.errors import UsageError, flag, needs_extra
 from boxcar.server.installation import Installation
 from boxcar.server.ports import Ports

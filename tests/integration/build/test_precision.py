@@ -7,8 +7,11 @@ import pytest
 from onnx import numpy_helper
 
 import boxcar
-from boxcar.backends import cpu_features
 from boxcar.backends.tensorrt.operators import tensorrt_obstacles
+from boxcar.compiler.int8.placement import Placement
+from boxcar.core import cpu_features
+from boxcar.graph.builder import GraphBuilder
+from boxcar.graph.nodes import constant_of
 from boxcar.repository.store import Repository
 
 from tests.support.in_process import detect
@@ -48,6 +51,29 @@ def test_a_collapse_is_refused(calibration, tmp_path, monkeypatch):
     with pytest.raises(boxcar.ModelError, match="which is a collapse"):
         boxcar.build(model, tmp_path / "r", precision="int8", calibration=calibration)
     assert not Repository(tmp_path / "r").detectors()
+
+
+def test_7_bit_weights_keep_the_whole_range_of_a_depthwise_layer():
+    random = np.random.default_rng(0)
+    pixels = ir.val("pixels", ir.DataType.UINT8, [1, 32, 32, 3])
+    model = ir.Model(ir.Graph([pixels], [], nodes=[], opset_imports={"": 13}), ir_version=8)
+    g = GraphBuilder(model)
+    features = g.op("Transpose", g.to_float(pixels), perm=[0, 3, 1, 2])
+    kernels = {}
+    for shape, group in (((8, 3, 1, 1), 1), ((8, 1, 3, 3), 8), ((8, 8, 1, 1), 1)):
+        kernels[shape] = random.normal(size=shape).astype(np.float32)
+        features = g.op("Conv", g.op("Relu", features), kernels[shape], group=group)
+    g.output(features, "candidates", [1, 8, 30, 30])
+    images = random.integers(0, 256, (4, 1, 32, 32, 3), np.uint8)
+    placement = Placement(model, list(images), for_gpu=False, full_range=False)
+    largest = {}
+    for node in placement.graph(placement.sites).graph:
+        whole = constant_of(node.inputs[0])
+        if node.op_type == "DequantizeLinear" and whole is not None:
+            weights = whole * constant_of(node.inputs[1]).reshape(-1, 1, 1, 1)
+            assert np.abs(weights - kernels[whole.shape]).max() < 0.2
+            largest[whole.shape] = np.abs(whole).max()
+    assert largest[8, 1, 3, 3] == 127 and largest[8, 8, 1, 1] <= 64
 
 
 @pytest.mark.parametrize("family", ["yolox", thorough("detr")])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import boxcar
-from boxcar.backends import cpu_features
+from boxcar.core import cpu_features
 from boxcar.core.geometry import Resize
 
 from tests.support.scenes import IMAGE

@@ -29,6 +29,8 @@ def onnxruntime_session(graph: Path | bytes, threads: int, serving: bool = False
     options.log_severity_level = 4  # failures arrive as exceptions
     # Spinning between operators is faster; after the last one it would starve the other steps.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Without this, 8-bit weights overflow on an x86 CPU that has no VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     if serving:
         options.add_free_dimension_override_by_name(BATCH_AXIS, 1)
     else:  # a graph on trial: its Q/DQ nodes must mean just what they say

@@ -18,6 +18,7 @@ import numpy as np
 
 from boxcar.core.arrays import Array, Outputs
 from boxcar.core.contract import CANDIDATES, PIXELS, PROTOTYPES
+from boxcar.core.cpu_features import int8_sums_overflow
 from boxcar.steps.runtimes.onnxruntime import OnnxRuntime
 from boxcar.steps.runtimes.runtime import Runtime, Shape, feed
 
@@ -65,6 +66,8 @@ class OpenVino(Runtime):
             self._model, size = self._core.read_model(graph, b""), len(graph)
         else:
             self._model, size = self._core.read_model(str(graph)), graph.stat().st_size
+        if int8_sums_overflow() and _may_have_8_bit_weights(self._model.get_ops()):
+            self._settings["LP_TRANSFORMS_MODE"] = False  # its quantised layers then run in float
         sides = list(self._model.input(PIXELS).get_partial_shape())[1:]
         rectangular = any(side.is_dynamic for side in sides)
         self._room = min(shapes, int(_MAX_SHAPE_BYTES // size)) if rectangular else 0
@@ -188,6 +191,21 @@ class _Compiled:
             return dict(zip(self._outputs, values, strict=True))
         finally:
             self._idle.append(request)
+
+
+def _may_have_8_bit_weights(operators: Sequence[Any]) -> bool:
+    """Whether a graph is quantised, and not plainly to 7 bits. Depthwise layers cannot overflow."""
+    if all(each.get_type_name() != "FakeQuantize" for each in operators):
+        return False
+    kernels = [
+        each.data
+        for each in operators
+        if each.get_type_name() == "Constant"
+        and each.get_element_type().get_type_name() in ("i8", "u8")
+        and len(each.shape) > 1
+        and each.shape[1] > 1
+    ]
+    return not kernels or any(each.min() < -64 or each.max() > 64 for each in kernels)
 
 
 def _return_free_memory() -> None:
