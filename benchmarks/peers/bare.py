@@ -1,6 +1,5 @@
 """The export as it came, on a runtime with nothing around it."""
 
-import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from boxcar.core.arrays import Array
+from boxcar.steps.runtimes.onnxruntime import import_onnxruntime
 from boxcar.steps.runtimes.openvino import import_openvino
 from boxcar.steps.runtimes.runtime import feed
 
@@ -16,9 +16,7 @@ RUNTIMES = ("onnxruntime", "openvino")
 
 def bare_runtime(name: str, model: str, threads: int) -> Callable[[Array], Any]:
     if name == "onnxruntime":
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
+        onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         session = onnxruntime.InferenceSession(model, options)

@@ -14,6 +14,7 @@ from boxcar.compiler.network import network_of
 from boxcar.core.arrays import Array
 from boxcar.core.contract import PIXELS
 from boxcar.core.errors import ModelError, needs_extra, one_line
+from boxcar.steps.runtimes.onnxruntime import import_onnxruntime
 from boxcar.steps.runtimes.openvino import import_openvino
 
 
@@ -54,8 +55,8 @@ def placed_by_nncf(
 
 def _import_nncf() -> Any:
     os.environ.setdefault("NNCF_CI", "1")  # it would report usage over the network
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     with needs_extra("int8"):
+        import_onnxruntime()
         import_openvino()
         import nncf
         import nncf.quantization.advanced_parameters

@@ -6,6 +6,7 @@ from typing import Any
 
 from boxcar.core.arrays import Array, Outputs
 from boxcar.core.contract import BATCH_AXIS
+from boxcar.core.cpu_features import int8_sums_overflow
 from boxcar.steps.runtimes.runtime import Runtime, feed
 
 
@@ -20,17 +21,27 @@ class OnnxRuntime(Runtime):
         return dict(zip(self._outputs, values, strict=True))
 
 
-def onnxruntime_session(graph: Path | bytes, threads: int, serving: bool = False) -> Any:
+def import_onnxruntime() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
+    return onnxruntime
+
+
+def session_options(threads: int) -> Any:
+    """The options of every session. On a GPU too, some operators run on the CPU."""
+    options = import_onnxruntime().SessionOptions()
     options.intra_op_num_threads = threads
+    if int8_sums_overflow():  # on other CPUs, it would only be slower
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    return options
+
+
+def onnxruntime_session(graph: Path | bytes, threads: int, serving: bool = False) -> Any:
+    onnxruntime, options = import_onnxruntime(), session_options(threads)
     options.log_severity_level = 4  # failures arrive as exceptions
     # Spinning between operators is faster; after the last one it would starve the other steps.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Without this, 8-bit weights overflow on an x86 CPU that has no VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     if serving:
         options.add_free_dimension_override_by_name(BATCH_AXIS, 1)
     else:  # a graph on trial: its Q/DQ nodes must mean just what they say

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 
 from boxcar.core.errors import ServerError
 from boxcar.core.manifest import ENGINE_FOLDER
+from boxcar.steps.runtimes.onnxruntime import import_onnxruntime, session_options
 
 TENSORRT, CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
 _PLAN_FILE = "session.json"
@@ -77,9 +77,7 @@ def gpu_session(graph: Path, provider: str, options: Mapping[str, str], device: 
 
     ONNX Runtime would use the CPU instead.
     """
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
+    onnxruntime = import_onnxruntime()
     if provider not in onnxruntime.get_available_providers():
         raise ServerError(f"This ONNX Runtime has no {provider}. Install onnxruntime-gpu instead.")
     if hasattr(onnxruntime, "preload_dlls"):  # NVIDIA's builds for a Jetson can be older than it
@@ -88,8 +86,7 @@ def gpu_session(graph: Path, provider: str, options: Mapping[str, str], device: 
         with suppress(ImportError):
             importlib.import_module("tensorrt_libs")  # loads the libraries that pip installed
 
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = 1  # the cores are for decoding
+    settings = session_options(threads=1)  # the cores are for decoding
     providers = {provider: dict(options)}
     providers[CUDA] = _CUDA_OPTIONS | providers.get(CUDA, {})
     placed = [(name, own | {"device_id": str(device)}) for name, own in providers.items()]
