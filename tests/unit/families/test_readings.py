@@ -40,6 +40,7 @@ def end2end(path, boxes=1.0, scores=1.0, class_ids=0.0):
         ({"boxes": 0.001}, "empty, inside out or outside"),
     ],
 )
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_reading_that_cannot_be_right_is_refused(fault, said, path):
     end2end(path, **fault)
     with pytest.raises(boxcar.ModelError, match=f"{said}.*--no-verify"):

@@ -156,7 +156,9 @@ def _fault_in_classes(family: Family, outputs: Mapping[str, Array], rows: Array)
     scores = family.class_scores(outputs)
     if scores is None or len(scores) != len(rows):
         return None
-    if point_columns(scores, rows[:, :2] + rows[:, 2:4]):
+    with np.errstate(invalid="ignore"):  # a misread box may be infinite
+        middles = rows[:, :2] + rows[:, 2:4]
+    if point_columns(scores, middles):
         return "two of its classes move with the box, so those columns are no scores"
     if are_scores(scores) or are_scores(scores[np.argsort(-rows[:, 4])[:_MAX_ROWS]]):
         return None
