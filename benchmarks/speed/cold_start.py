@@ -62,11 +62,9 @@ def main(
         for python, root in zip(pythons, roots, strict=True):
             for number in range(detectors):
                 build = ["build", model, f"--repository={root}", f"--name=d{number}", *flags]
-                subprocess.run(
-                    [str(p) for p in (python, "-m", "boxcar", *build)],
-                    check=True,
-                    capture_output=True,
-                )
+                command = [str(part) for part in (python, "-m", "boxcar", *build)]
+                if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+                    sys.exit(done.stderr.strip())
         for side in [*range(len(pythons))] * rounds:
             for name, value in measure(roots[side], pythons[side], photos).items():
                 figures[name][side].append(value)
