@@ -43,6 +43,7 @@ def test_large_weights_do_not_overflow(library, stored, weight, expected):
     assert np.unique(found).tolist() == [expected]
 
 
+@pytest.mark.skipif(not cpu_features.cpu_flags(), reason="needs an x86 CPU")
 @pytest.mark.parametrize(
     ("flags", "weight", "in_integers"),
     [({"avx2"}, 64, True), ({"avx2"}, -128, False), ({"avx2", "avx_vnni"}, 127, True)],
