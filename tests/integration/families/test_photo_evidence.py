@@ -18,7 +18,7 @@ from boxcar.vision.images import as_rgb
 
 from tests.support import trained_cuts as cuts
 from tests.support.golden import ZOO
-from tests.support.in_process import error_line, inspected, run
+from tests.support.in_process import detect, error_line, inspected, run
 from tests.support.project import replace_in, thorough
 
 TRAINED = {f"zoo/{name}": family for name, family in ZOO.items() if "3_bins" not in name}
@@ -26,6 +26,7 @@ TRAINED |= {"yolo11n": "ultralytics", "nano_v8": "ultralytics", "yolox_nano": "y
 
 TRAINED |= {"yolov8n_seg": "ultralytics-segment", "nano_obb": "ultralytics-obb"}
 TRAINED |= {"yolo11n_pose": "ultralytics-pose"}
+ALSO_RIGHT = {"yolo11n_pose": "yolo-landmarks"}
 QUICK = ("nano_v8", "zoo/yolov5_lite_undecoded", "zoo/ultraface_rfb320")
 
 
@@ -51,9 +52,26 @@ def test_a_wrong_scale_or_family_is_refused(name, models):
     assert (right.family.name, right.verdict.consistency > 0.5) == (TRAINED[name], True)
     wrong_scale = {"mean": (0,) * 3, "std": (1 if right.recipe.is_scaled else 255,) * 3}
     fitting = [key for key, kind in FAMILIES.items() if kind(right.family.export).fits()]
-    for forced in (wrong_scale, *({"family": key} for key in fitting if key != TRAINED[name])):
+    wrong = [key for key in fitting if key not in (TRAINED[name], ALSO_RIGHT.get(name))]
+    for forced in (wrong_scale, *({"family": key} for key in wrong)):
         with pytest.raises(boxcar.ModelError, match=f"bear out {TRAINED[name]}|its task is"):
             analyse(path, model, Overrides(**forced))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ALSO_RIGHT)
+def test_a_second_family_that_is_accepted_gives_the_same_answers(name, models, photos, tmp_path):
+    roots = [
+        boxcar.build(models(name), tmp_path / family, family=family, device="cpu")
+        for family in (TRAINED[name], ALSO_RIGHT[name])
+    ]
+    objects = 0
+    for photo in sorted(photos.iterdir())[:10]:
+        own, other = (detect(root, photo.read_bytes()) for root in roots)
+        for column in ("boxes", "scores", "keypoints"):
+            np.testing.assert_allclose(getattr(other, column), getattr(own, column), atol=0.01)
+        objects += len(own)
+    assert objects
 
 
 def test_another_task_is_refused_even_if_forced(models):
