@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _VNNI, _BF16 = {"avx512_vnni", "avx_vnni", "amx_int8"}, {"avx512_bf16", "amx_bf16"}
@@ -20,11 +21,12 @@ def int8_sums_overflow() -> bool:
     return bool(cpu_flags()) and not has_vnni()  # only x86 lists flags
 
 
-def cpu_flags() -> set[str]:
+@cache
+def cpu_flags() -> frozenset[str]:
     with suppress(OSError):
         if line := re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
-            return set(line[0].split())
-    return set()
+            return frozenset(line[0].split())
+    return frozenset()
 
 
 def faster_precisions() -> str | None:
