@@ -19,6 +19,7 @@ from boxcar.backends.gpus.gpu import Gpu
 from boxcar.backends.onnxruntime.providers import WITH_CUDA, WITH_TENSORRT, tensorrt_profile
 from boxcar.core.errors import ServerError
 from boxcar.core.manifest import Manifest
+from boxcar.steps.runtimes.onnxruntime import import_onnxruntime
 from boxcar.steps.runtimes.onnxruntime_gpu import CUDA, TENSORRT, Placement, SessionPlan
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ class OnnxRuntimeInGpuStep(GpuBackend):
 
     def missing(self) -> str | None:
         try:
-            import onnxruntime
+            onnxruntime = import_onnxruntime()
         except ImportError:
             pass
         else:

@@ -13,6 +13,7 @@ import onnx
 import onnx.parser
 import psutil
 
+from boxcar.steps.runtimes.onnxruntime import import_onnxruntime
 from boxcar.steps.runtimes.onnxruntime_gpu import TENSORRT, gpu_session
 
 # A convolution, because cuDNN finds out only as it runs one that it does not support the GPU.
@@ -25,8 +26,7 @@ trial (float[1, 1, 8, 8] x) => (float[1, 1, 7, 7] y) <float[1, 1, 2, 2] w = {1, 
 
 
 def main(provider: str) -> None:
-    import onnxruntime
-
+    onnxruntime = import_onnxruntime()
     with tempfile.TemporaryDirectory() as scratch:
         onnx.save(onnx.parser.parse_model(_TRIAL), graph := Path(scratch, "trial.onnx"))
         gpu_session(graph, provider, {}).run(None, {"x": np.ones((1, 1, 8, 8), np.float32)})
