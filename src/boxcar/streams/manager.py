@@ -49,7 +49,7 @@ class Streams:
         if not publisher.is_open and publisher.store.database.path.exists():
             async with self._editing:
                 await self._open_store()
-        return name in self.runners or name in publisher.states
+        return publisher.remembers(name)
 
     def revision(self, name: str) -> str | None:
         """A hash of a stream's settings, or None if there is no such stream."""
@@ -101,6 +101,7 @@ class Streams:
         async with self._editing:
             check(self.revision(name))
             await self._adopt(self._overlay.without(name))
+        await self.outputs.publisher.saved()  # its visits have ended, and its recording is rewound
 
     async def close(self) -> None:
         for runner in self.runners.values():

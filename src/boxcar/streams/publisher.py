@@ -113,6 +113,10 @@ class Publisher:
         """Has the next write ask for this stream's state."""
         self._changed[stream] = state
 
+    def remembers(self, stream: str) -> bool:
+        """Whether this stream has a state, written or not."""
+        return stream in self._changed or stream in self.states
+
     def state_of(self, stream: str) -> StreamState:
         latest = self._changed.get(stream)
         return latest() if latest else self.states.get(stream) or StreamState()

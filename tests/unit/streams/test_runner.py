@@ -2,15 +2,17 @@
 
 import asyncio
 import shutil
-from contextlib import asynccontextmanager
+import sqlite3
+from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from boxcar.core.errors import ServerError, UnavailableError
-from boxcar.streams import runner
+from boxcar.streams import publisher, runner
 from boxcar.streams.detector_access import Answer
+from boxcar.streams.event_store.queries import stream_states
 from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import Overlay
 from boxcar.streams.pipeline import Pipeline
@@ -47,8 +49,10 @@ async def playing(video, detectors, folder, *sinks, **settings):
     stores = Snapshots(Folder(folder, 0)), TrainingFrames(Folder(folder, 0))
     streams = Streams(overlay, detectors, Outputs(publisher_at(folder, *sinks), *stores))
     await streams.start()
-    yield streams
-    await streams.close()
+    try:
+        yield streams
+    finally:
+        await streams.close()
 
 
 async def final_status(streams):
@@ -135,3 +139,30 @@ async def test_another_file_under_the_same_name_plays_from_its_start(tmp_path):
         clip = write_video(tmp_path / "clip.mp4", frames)
         async with playing(clip, Recording(), tmp_path) as streams:
             assert (await final_status(streams))["published"] == frames
+
+
+async def test_a_deleted_stream_has_a_history_while_the_disk_hangs(video, tmp_path, monkeypatch):
+    monkeypatch.setattr(publisher, "_SAVED_SECONDS", 0.01)
+    disk = asyncio.Event()
+    async with playing(video, Recording(), tmp_path, paused=True) as streams:
+        monkeypatch.setattr(streams.outputs.publisher.store, "write", lambda *_, **__: disk.wait())
+        await until(lambda: streams.outputs.publisher.states)
+        shed = {"source": "rtsp://127.0.0.1:9/a", "paused": True}
+        await streams.put("shed", shed, {"detect": LABELS}, lambda _: None)
+        await streams.delete("shed", lambda _: None)
+        known = [await streams.has_history(name) for name in ("shed", "never")]
+        disk.set()
+    assert known == [True, False]
+
+
+async def test_a_deletion_is_stored_when_it_returns(video, tmp_path):
+    def stored():
+        with closing(sqlite3.connect(tmp_path / "events.sqlite3")) as database:
+            return stream_states(database)["yard"]
+
+    async with playing(video, Recording(), tmp_path) as streams:
+        assert (await final_status(streams))["published"] == 20
+        await streams.outputs.publisher.saved()
+        assert stored().progress
+        await streams.delete("yard", lambda _: None)
+        assert stored().progress is None  # so a kill now cannot make it go on from there
