@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import async_timeout
 import numpy as np
 
 from boxcar.client.address import Address
@@ -108,7 +109,8 @@ class Transport:
 
         address, timeout = self._connection.address, self._connection.timeout
         try:
-            return await asyncio.wait_for(call, timeout)
+            async with async_timeout.timeout(timeout):
+                return await call
         except asyncio.TimeoutError as error:
             raise RequestTimeoutError(
                 f"{address} did not answer within {timeout:g} s. Raise the timeout, or send less."

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import async_timeout
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 from starlette.exceptions import HTTPException
@@ -58,19 +59,17 @@ class Uploads:
         if int(request.headers.get("content-length", 0)) > limit + FORM_BYTES:
             raise HTTPException(413, too_large, _CLOSE)
 
-        async def fill() -> None:
-            length = 0
-            async for chunk in request.stream():
-                chunks.append(chunk)
-                length += len(chunk)
-                self._held += len(chunk)
-                if length > limit + FORM_BYTES:
-                    raise HTTPException(413, too_large, _CLOSE)
-                if self._held > max(self._most_bytes, 2 * limit):
-                    raise HTTPException(503, "Too many uploads are under way.", RETRY | _CLOSE)
-
+        length = 0
         try:
-            await asyncio.wait_for(fill(), _READ_SECONDS)
+            async with async_timeout.timeout(_READ_SECONDS):
+                async for chunk in request.stream():
+                    chunks.append(chunk)
+                    length += len(chunk)
+                    self._held += len(chunk)
+                    if length > limit + FORM_BYTES:
+                        raise HTTPException(413, too_large, _CLOSE)
+                    if self._held > max(self._most_bytes, 2 * limit):
+                        raise HTTPException(503, "Too many uploads are under way.", RETRY | _CLOSE)
         except asyncio.TimeoutError:
             raise HTTPException(408, f"The upload took over {_READ_SECONDS} s.", _CLOSE) from None
         return b"".join(chunks)

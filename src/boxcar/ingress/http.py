@@ -14,6 +14,7 @@ from functools import partial
 from itertools import islice
 from urllib.parse import unquote
 
+import async_timeout
 import httptools
 
 from boxcar.client.control import error_text
@@ -280,7 +281,8 @@ class HttpConnection(Connection):
     async def _metrics(self, bare: list[bytes]) -> list[bytes]:
         text = b""
         with suppress(LostError, asyncio.TimeoutError):
-            text = (await asyncio.wait_for(self._triton.exchange(bare), _METRICS_SECONDS)).body
+            async with async_timeout.timeout(_METRICS_SECONDS):
+                text = (await self._triton.exchange(bare)).body
         merged = with_samples(text.decode(errors="replace"), self._front.state.samples)
         return [http_reply(200, merged.encode(), "text/plain; charset=utf-8")]
 

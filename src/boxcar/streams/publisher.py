@@ -16,6 +16,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import async_timeout
+
 from boxcar.streams.event_store.database import StoreError
 from boxcar.streams.event_store.queries import stream_states
 from boxcar.streams.event_store.store import EventStore
@@ -131,7 +133,8 @@ class Publisher:
         """Returns once the zones' and lines' events so far are on disk, or the disk is too slow."""
         if not self._is_saved.is_set():
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._is_saved.wait(), _SAVED_SECONDS)
+                async with async_timeout.timeout(_SAVED_SECONDS):
+                    await self._is_saved.wait()
 
     def problem(self) -> str | None:
         """Says why the store or a sink takes no events, or returns None."""
@@ -159,7 +162,8 @@ class Publisher:
     async def _write_always(self) -> None:
         while not self._closing or self._is_urgent.is_set():
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._is_urgent.wait(), _WRITE_SECONDS - _MIN_WRITE_SECONDS)
+                async with async_timeout.timeout(_WRITE_SECONDS - _MIN_WRITE_SECONDS):
+                    await self._is_urgent.wait()
             await self._write()
             if lost := await self.store.enforce_limits():
                 for outbox in self.outboxes:

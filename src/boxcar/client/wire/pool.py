@@ -8,6 +8,8 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import async_timeout
+
 from boxcar.client.address import Address
 from boxcar.client.control import unreachable
 from boxcar.client.wire.http import CHUNKED, Reply, content_length, image_request, inference_result
@@ -104,7 +106,8 @@ class ConnectionPool:
             writer.close()
         opening = asyncio.open_connection(self._address.host, self._address.port, ssl=self._tls)
         try:
-            reader, writer = await asyncio.wait_for(opening, _CONNECT_SECONDS)
+            async with async_timeout.timeout(_CONNECT_SECONDS):
+                reader, writer = await opening
         except asyncio.TimeoutError:
             raise ConnectionError(f"no connection within {_CONNECT_SECONDS} s") from None
         line = writer.get_extra_info("socket")

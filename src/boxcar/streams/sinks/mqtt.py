@@ -10,6 +10,8 @@ from contextlib import suppress
 from typing import Literal
 from urllib.parse import SplitResult
 
+import async_timeout
+
 from boxcar.core.errors import UsageError
 from boxcar.core.settings import setting
 from boxcar.streams.replicas import Replica
@@ -82,7 +84,8 @@ class MqttSink(Sink):
         if self._connection and not self._connection.fault:  # else the will has said it
             with suppress(asyncio.TimeoutError):
                 farewell = self._connection.publish([(self._status_topic, "offline")], retain=True)
-                await asyncio.wait_for(farewell, _FAREWELL_SECONDS)
+                async with async_timeout.timeout(_FAREWELL_SECONDS):
+                    await farewell
             self._connection.close()
 
     async def _connected(self) -> MqttConnection:

@@ -14,6 +14,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import SplitResult, unquote
 
+import async_timeout
+
 from boxcar.streams.sinks.sink import Refusal
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -87,7 +89,8 @@ class MqttConnection:
         while not (condition() or self.fault):
             self._news.clear()
             try:
-                await asyncio.wait_for(self._news.wait(), _TIMEOUT)
+                async with async_timeout.timeout(_TIMEOUT):
+                    await self._news.wait()
             except asyncio.TimeoutError:
                 self.fault = "the broker does not answer"
                 self._hang_up()

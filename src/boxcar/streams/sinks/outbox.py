@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
+import async_timeout
 from tenacity import AsyncRetrying, retry_if_result, wait_random_exponential
 
 from boxcar.streams.event_store.database import Database, StoreError
@@ -89,7 +90,8 @@ class Outbox:
         self._closing = True
         self._arrival.set()
         with suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self._sender, _CLOSE_SECONDS)
+            async with async_timeout.timeout(_CLOSE_SECONDS):
+                await self._sender
         await self.sink.close()
 
     async def _send_always(self) -> None:

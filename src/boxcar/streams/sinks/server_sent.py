@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
+import async_timeout
+
 _KEEP_ALIVE_SECONDS = 10
 
 
@@ -47,7 +49,8 @@ class ServerSentEvents:
             yield "retry: 1000\n\n"
             while not self._closed:
                 try:
-                    await asyncio.wait_for(watcher.arrival.wait(), _KEEP_ALIVE_SECONDS)
+                    async with async_timeout.timeout(_KEEP_ALIVE_SECONDS):
+                        await watcher.arrival.wait()
                 except asyncio.TimeoutError:
                     yield ": still here\n\n"
                 watcher.arrival.clear()
