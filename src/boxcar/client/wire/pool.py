@@ -104,10 +104,11 @@ class ConnectionPool:
             if not (reader.at_eof() or writer.is_closing() or is_old):
                 return connection
             writer.close()
-        opening = asyncio.open_connection(self._address.host, self._address.port, ssl=self._tls)
         try:
             async with async_timeout.timeout(_CONNECT_SECONDS):
-                reader, writer = await opening
+                reader, writer = await asyncio.open_connection(
+                    self._address.host, self._address.port, ssl=self._tls
+                )
         except asyncio.TimeoutError:
             raise ConnectionError(f"no connection within {_CONNECT_SECONDS} s") from None
         line = writer.get_extra_info("socket")

@@ -83,9 +83,8 @@ class MqttSink(Sink):
     async def close(self) -> None:
         if self._connection and not self._connection.fault:  # else the will has said it
             with suppress(asyncio.TimeoutError):
-                farewell = self._connection.publish([(self._status_topic, "offline")], retain=True)
                 async with async_timeout.timeout(_FAREWELL_SECONDS):
-                    await farewell
+                    await self._connection.publish([(self._status_topic, "offline")], retain=True)
             self._connection.close()
 
     async def _connected(self) -> MqttConnection:

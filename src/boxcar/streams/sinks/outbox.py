@@ -103,9 +103,9 @@ class Outbox:
                 if self._closing:
                     return
                 self._arrival.clear()
-                alarm = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._arrival.set)
-                await self._arrival.wait()
-                alarm.cancel()
+                with suppress(asyncio.TimeoutError):
+                    async with async_timeout.timeout(_IDLE_SECONDS):
+                        await self._arrival.wait()
 
     async def _pause(self, seconds: float) -> None:
         until = max(time.monotonic() + seconds, self._resume_at)
