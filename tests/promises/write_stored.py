@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks.fixtures.harness import Served
 from benchmarks.fixtures.traffic import wait_for
 
-from tests.support import tiny_models, tiny_tasks
+from tests.support import tiny_models, tiny_stages, tiny_tasks
 from tests.support.gateways import Gateway, write_video
 from tests.support.project import ROOT
 from tests.support.scenes import scene
@@ -39,6 +39,12 @@ streams:
   - {id: shed, source: "rtsp://127.0.0.1:9/shed"}
 """
 COLLECTING = "- {id: clip, source: clip.mp4, model: detect, collect: {random: 1}}"
+VISITS = """\
+- id: clip
+  source: clip.mp4
+  model: pipeline
+  zones: {all: {polygon: [[0,0], [1,0], [1,1], [0,1]]}}
+"""
 
 
 def key_paths(value, path=""):
@@ -73,6 +79,18 @@ def write_files(release, environment):
         run("build", "masks.onnx", *cpu, "--name=masks")
         run("build", "masks.onnx", "--repository=for-a-gpu", "--backend=onnxruntime-gpu")
         run("inspect", "tiny.onnx", "--write-contract=contract.yaml")
+    if release not in ("69e3617", "99234cc"):
+        names.append("pipeline")
+        parts = {
+            "model": "tiny.onnx",
+            "task": "detect",
+            "margin": 0.5,
+            "for": "blue",
+            "square": True,
+        }
+        then = tiny_stages.usual_entries(Path()) | {"parts": parts}
+        tiny_stages.write_pipeline(Path("pipeline.yaml"), "tiny.onnx", then, format_version=1)
+        run("build", "pipeline.yaml", *cpu, "--name=pipeline")
 
     Path("streams.yaml").write_text(STREAMS, encoding="utf-8")
     with serve("--streams=streams.yaml") as served:
@@ -84,6 +102,8 @@ def write_files(release, environment):
         expected = {"streams": gateway.get("/streams").json}
         expected["answers"] = {n: run("detect", "photo.png", url, f"--model={n}") for n in names}
         run("detect", "photo.png", "clip.mp4", url, *OUTPUTS)
+        if "pipeline" in names:
+            run("detect", "photo.png", url, "--model=pipeline", "--jsonl=pipeline.jsonl")
         reports = {"probe": run("probe", url, *PROBE, "--save-baseline=baseline.json")}
     reports["bench"] = run("bench", "tiny.onnx", *BENCH)
     expected["serve"] = reports["bench"]["serve"]
@@ -92,6 +112,12 @@ def write_files(release, environment):
         Path("collecting.yaml").write_text(COLLECTING)
         with serve("--streams=collecting.yaml"):
             wait_for(lambda: list(Path().glob("collecting.collect/**/*.jpg")))
+    if "pipeline" in names:
+        Path("visits.yaml").write_text(VISITS)
+        with serve("--streams=visits.yaml") as served:
+            gateway = Gateway(served)
+            wait_for(lambda: len(gateway.get("/streams/clip/events?type=left").json) == 2)
+            expected["visits"] = gateway.get("/streams/clip/events").json
     expected["fields"] = {name: sorted(key_paths(each)) for name, each in reports.items()}
     Path("expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
@@ -108,7 +134,7 @@ def main(release):
             history.write_text(history.read_text().replace(str(work), "/models"))
         # The step code is in git history already, and the reports describe the machine.
         code = ("boxcar", "model.py", "__pycache__")
-        left_out = shutil.ignore_patterns(*code, "bench", "tiny.onnx", "masks.onnx")
+        left_out = shutil.ignore_patterns(*code, "bench", "tiny.onnx", "masks.onnx", "?.onnx")
         shutil.rmtree(STORED / release, ignore_errors=True)
         shutil.copytree(work, STORED / release, ignore=left_out)
 

@@ -1,0 +1,1 @@
+- {id: clip, source: clip.mp4, model: detect, collect: {random: 1}}

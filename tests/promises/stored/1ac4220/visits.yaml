@@ -1,0 +1,1 @@
+- {id: clip, source: clip.mp4, model: pipeline, zones: {all: {polygon: [[0,0], [1,0], [1,1], [0,1]]}}}
