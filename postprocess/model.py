@@ -1,6 +1,6 @@
 """Triton's entry for the last step: filter, suppress and label one image's candidates.
 
-In a pipeline, it then has the second stages look at the objects.
+In a pipeline, it then runs the second stages on the objects.
 """
 
 from __future__ import annotations  # Triton adds its classes to pb_utils only after this import
@@ -33,7 +33,7 @@ from boxcar.core.contract import (
 )
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
-from boxcar.core.second_stage import LOOK_AT_PARAMETER
+from boxcar.core.second_stage import STAGES_PARAMETER
 from boxcar.core.timing import Timing
 from boxcar.steps.metrics import StepMetrics
 from boxcar.steps.postprocess import CROWD, Postprocessor, passing_count
@@ -76,12 +76,12 @@ class TritonPythonModel:
         wants_timing = f'"{WANTS_TIMING_PARAMETER}":' in request.parameters()
         if pipeline := self._pipeline:
             payload = tensor(request, IMAGE).item()
-            look_at = str(json.loads(request.parameters() or "{}").get(LOOK_AT_PARAMETER, ""))
+            stages = str(json.loads(request.parameters() or "{}").get(STAGES_PARAMETER, ""))
 
         def finish(candidates: Candidates) -> Outputs:
             found = self._postprocess(candidates, geometry, options)
             if pipeline:
-                found = pipeline(found, payload, look_at, options.masks)
+                found = pipeline.on_image(found, payload, stages, options.masks)
             self._metrics.count_detections(found["labels"], found["scores"].tolist())
             if first:
                 timing = Timing.of(first, second, began, time.monotonic())

@@ -57,6 +57,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The stream {{ $labels.stream }} has no frames detected."
+      - alert: BoxcarCropsFail
+        expr: rate(boxcar_stream_crops_failed_total[2m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The attributes of the objects in {{ $labels.stream }} are out of date."
       - alert: BoxcarEventsLost
         expr: >-
           sum by (stream, cause)

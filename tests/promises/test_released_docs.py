@@ -24,8 +24,9 @@ from tests.support.project import CHANGED_SINCE_THE_RELEASE, CPU, RELEASE, ROOT,
 from tests.support.scenes import scene
 
 COMMANDS = {name: cli.boxcar.get_command(None, name) for name in cli.boxcar.list_commands(None)}
-# Those of pip, Docker, an exporter and pytest.
+# Those of pip, Docker, an exporter, pytest, Triton and click.
 OTHERS_FLAGS = {"--constraint", "--profile", "--end2end", "--boxcar-url", "--boxcar-save-baselines"}
+OTHERS_FLAGS |= {"--http-address", "--help"}
 
 
 @pytest.fixture(scope="module")

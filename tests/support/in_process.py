@@ -81,4 +81,15 @@ def built(model, **settings):
     names = model.with_name("names.txt")
     names.write_text("\n".join(NAMES))
     settings = {"labels": names, "backend": "onnxruntime", "device": "cpu"} | settings
-    return boxcar.build(model, model.with_name("repository"), **settings)
+    return built_into(model.with_name("repository"), model, **settings)
+
+
+def built_into(root, model, **settings):
+    """No photo shows a tiny model's squares, so one with no firm recipe is told its size."""
+    try:
+        return boxcar.build(model, root, **settings)
+    except boxcar.ModelError as error:
+        if "no firm recipe" not in str(error):
+            raise
+    found = inspected(model, **{k: v for k, v in settings.items() if k in ("contract", "family")})
+    return boxcar.build(model, root, size=(found.width, found.height), **settings)

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx_ir as ir
 
 import boxcar
 from boxcar.build.pipelines.file import PipelineFile
@@ -20,6 +21,7 @@ from tests.support.scenes import NAMES
 from tests.support.tiny_graph import TinyGraph
 
 SHARPNESS = 4
+PLAIN = {"resize": "stretch", "channel_order": "rgb", "mean": 0, "std": 1}
 
 
 def classifier(path, last=None, batch=1, classes=3):
@@ -52,6 +54,37 @@ def reader(path, order=(0, 2, 1), softmax=True, blank_last=False, characters="R\
     return m.save(path, metadata, output=m.g.op("Transpose", table, perm=list(order)))
 
 
+def slot_reader(path, form="BTC", padding=0):
+    """Reads four stripes as R, G or B, each in a slot of its own. Any other colour is padding."""
+    m = TinyGraph(batch="batch", size=(64, 8))
+    mix, bias = np.insert(2 * np.eye(3) - 1, padding, 0, 0), np.eye(4)[padding] / 2
+    kernel = np.broadcast_to(mix[..., None, None] / 4, (4, 3, 8, 16)).astype(np.float32)
+    logits = m.flat(m.g.op("Conv", m.image, kernel, np.float32(bias * 32), strides=[8, 16]), 4)
+    table = m.turned(m.g.op("Softmax", logits, axis=1))
+    if form == "ids":
+        ids = m.g.op("ArgMax", table, axis=2, keepdims=0)
+        ids.name, ids.dtype = "ids", ir.DataType.INT64
+        m.model.graph.outputs.append(ids)
+        return m.save(path, scores=m.g.reduce_max(table, 2))
+    shapes = {"BTC": [0, 4, 4], "flat": [0, 16], "B1TC": [0, 1, 4, 4]}
+    return m.save(path, output=m.g.op("Reshape", table, shapes[form]))
+
+
+def regressor(path, weights=((60,), (0,), (0,)), bias=(30,)):
+    """Gives sums of the channels' means. By default, 30 for black and 90 for red."""
+    m = TinyGraph(batch="batch", size=(16, 16))
+    means = m.g.op("Flatten", m.g.op("GlobalAveragePool", m.image))
+    return m.save(path, output=m.g.op("Gemm", means, np.float32(weights), np.float32(bias)))
+
+
+def two_heads(path):
+    """The logits of `classifier`, the mean of each channel, and the first of those."""
+    m = TinyGraph(batch="batch", size=(16, 16))
+    means = m.g.op("Flatten", m.g.op("GlobalAveragePool", m.image))
+    logits = m.g.op("MatMul", means, SHARPNESS * np.eye(3, dtype=np.float32))
+    return m.save(path, logits=logits, means=means, red=m.g.slice(means, 0, 1))
+
+
 def stripes(text, width=64):
     """A picture that `reader` reads. A space is a grey gap."""
     colours = [np.eye(3)["RGB".index(c)] * 255 if c != " " else [128] * 3 for c in text]
@@ -60,7 +93,12 @@ def stripes(text, width=64):
 
 def usual_entries(folder):
     return {
-        "colour": {"model": classifier(folder / "c.onnx"), "task": "classify", "labels": NAMES},
+        "colour": {
+            "model": classifier(folder / "c.onnx"),
+            "task": "classify",
+            "labels": NAMES,
+            **PLAIN,
+        },
         "text": {"model": reader(folder / "r.onnx"), "task": "read"},
         "vector": {"model": embedding(folder / "e.onnx"), "task": "embed", "mean": 0, "std": 1},
     }
@@ -100,3 +138,18 @@ class InProcess:
         for pixels in inputs:
             self.crops += [key] * bool(key)
             yield self._runtimes[key].candidates(pixels[None], 0.01)
+
+
+class OnCrops(InProcess):
+    """A pipeline with these entries, for crops that are cut already."""
+
+    def __init__(self, folder, first, **then):
+        super().__init__(write_pipeline(folder / "on_crops.yaml", first, then))
+
+    def __call__(self, crop):
+        """Each entry's text and score, or its numbers."""
+        size = crop.shape[1::-1]
+        ids, labels = np.zeros(1, np.int32), np.array(self.manifest.labels[:1], object)
+        whole = boxcar.Detections(np.float32([[0, 0, *size]]), np.float32([1]), ids, labels, size)
+        said = self.stages(whole, lambda: crop).attributes.items()
+        return {k: v[0] if scores is None else (v[0], scores[0]) for k, (v, scores) in said}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +30,6 @@ from boxcar.build.tuning import fit_batching, fix_batch_at_one
 from boxcar.compiler.network import precision_of
 from boxcar.compiler.rewrite import Rewritten
 from boxcar.compiler.verify import verified_rewrite
-from boxcar.core.contract import BOXES_TASK
 from boxcar.core.cores import usable_cores
 from boxcar.core.cpu_features import int8_sums_overflow
 from boxcar.core.files import sha256_of
@@ -38,6 +38,10 @@ from boxcar.core.manifest import Device, Limits, Manifest, Precision
 from boxcar.families.analysis import about
 from boxcar.families.loaded import has_dets
 from boxcar.families.overrides import Overrides
+from boxcar.families.second_stages.dictionaries import dictionary_of
+from boxcar.families.second_stages.heads import Heads
+from boxcar.families.second_stages.kind import HeadSettings
+from boxcar.families.second_stages.read import Reader
 from boxcar.families.tail import MAX_CANDIDATES
 from boxcar.graph.model_file import digest, json_beside, load_model, serialised
 from boxcar.repository.step_code import source_code, this_boxcar
@@ -59,17 +63,17 @@ class Job:
     calibration: Calibration | None
     overrides: Overrides
     samples: Samples
-    task: str
+    heads: tuple[HeadSettings, ...]
+    """Those of a second stage. A detector has none."""
 
     @classmethod
     def of(
         cls,
         model: str | os.PathLike[str] | None,
         settings: BuildSettings,
-        task: str = BOXES_TASK,
-        output: str | None = None,
+        heads: Sequence[HeadSettings] = (),
     ) -> Job:
-        """Checks the settings, and loads the model. `task` and `output` are a second stage's."""
+        """Checks the settings, and loads the model."""
         device = choose_device(settings)
         precision = choose_precision(settings, device)
         folder = settings.calibration
@@ -77,17 +81,16 @@ class Job:
         overrides, samples = overrides_of(settings, device), Samples.of(settings)
         path = resolve_model(model, settings.exporter_python)
         with about(path):
-            export = load_model(path, output)
+            export = load_model(path)
+            heads = tuple(_with_dictionary(each, path, export) for each in heads)
             job = cls(
-                path, export, settings, device, precision, calibration, overrides, samples, task
+                path, export, settings, device, precision, calibration, overrides, samples, heads
             )
             job.fingerprint  # noqa: B018  # before the examination edits the model
         return job
 
     @cached_property
     def fingerprint(self) -> str:
-        named = self.settings.labels
-        labels = Path(named if isinstance(named, str) else "").expanduser()
         parts = (
             digest(self.model),
             json_beside(self.path, "config.json"),
@@ -95,8 +98,9 @@ class Job:
             json_beside(self.path, "pipeline.json") if has_dets(self.model) else {},
             self.overrides,
             self.samples.digest(),
-            labels.read_bytes() if labels.is_file() else named,
-            self.task,
+            _content_of(self.settings.labels),
+            [_content_of(each.labels) for each in self.heads],
+            [replace(each, labels=None) for each in self.heads],
             self.calibration and list(self.calibration.files),
             self.settings.model_dump(exclude={*_FILE_SETTINGS, "reset", "exporter_python"}),
             self.device,
@@ -107,14 +111,27 @@ class Job:
         return hashlib.sha256(repr(parts).encode() + source_code()).hexdigest()
 
 
+def _with_dictionary(head: HeadSettings, path: Path, model: ir.Model) -> HeadSettings:
+    if head.task != Reader.name:
+        return head
+    return replace(head, dictionary=dictionary_of(head.labels, path, model.metadata_props))
+
+
+def _content_of(labels: tuple[str, ...] | str | None) -> object:
+    """A file's bytes, or else the labels themselves, which may be too long for a path."""
+    path = Path(labels if isinstance(labels, str) else "").expanduser()
+    return path.read_bytes() if os.path.isfile(path) else labels  # noqa: PTH113
+
+
 def compile_job(job: Job, graph: Path) -> Manifest:
     """Writes the verified graph to `graph`, and returns what goes with it."""
     settings = job.settings
-    examination = examine(job.path, job.model, settings, job.overrides, job.samples, job.task)
+    examination = examine(job.path, job.model, settings, job.overrides, job.samples, job.heads)
+    examination.refuse_a_guess()
     analysis, labels = examination.analysis, examination.labels
     family = analysis.family
     defaults = serving.default_options(settings, labels.names, family.default_options())
-    what = f"of the {family.name} family" if job.task == BOXES_TASK else f"to {job.task} crops"
+    what = f"to {family.describe()} crops" if job.heads else f"of the {family.name} family"
     log.info("Building %s, %s, for the %s.", job.path.name, what, job.device.upper())
     for line in examination.table():
         log.info("%s", line)
@@ -154,6 +171,7 @@ def compile_job(job: Job, graph: Path) -> Manifest:
         labels=labels.names,
         graph_sha256=sha256_of(graph),
         built_by=this_boxcar(),
+        heads=family.heads() if isinstance(family, Heads) else {},
     )
     return serving.with_settings(manifest, settings.updated(max_batch=batching.max_batch))
 

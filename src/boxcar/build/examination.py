@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +13,15 @@ from boxcar.build.labels import Labels, labels_for
 from boxcar.build.recipe_search import Tried, best_by_ap
 from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
-from boxcar.core.contract import BOXES_TASK
+from boxcar.core.errors import ModelError
 from boxcar.families.analysis import Analysis, analyse
 from boxcar.families.family import Family, Open
 from boxcar.families.layouts.family import LaidOut
 from boxcar.families.overrides import Overrides
-from boxcar.families.second_stages.analysis import analyse_as
-from boxcar.families.second_stages.kind import Kind
+from boxcar.families.second_stages.analysis import analyse_heads
+from boxcar.families.second_stages.heads import Heads
+from boxcar.families.second_stages.kind import HeadSettings
+from boxcar.families.usual_recipes import FOR_DETECTORS, suggestions
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +40,21 @@ class Examination:
     def is_confirmed(self) -> bool:
         by_ap = any(each.chosen and each.ap >= _PROVING_AP for each in self.tried)
         return by_ap or self.analysis.verdict.consistency is not None
+
+    @property
+    def is_a_guess(self) -> bool:
+        """Whether no convention, flag or photo says what pixels a detector takes."""
+        overrides = self.analysis.family.export.overrides
+        is_open = bool(self.analysis.assumed & {"mean", "channel order"})
+        return is_open and overrides.verify and not (self.is_confirmed or overrides.sets_recipe)
+
+    def refuse_a_guess(self) -> None:
+        if self.is_a_guess:
+            raise ModelError(
+                "its family has no firm recipe, and no photo bears a guess out. Pass --sample with "
+                "photos of its objects, or the recipe that it was trained with. The usual ones are:"
+                + suggestions(FOR_DETECTORS, self.analysis.inputs)
+            )
 
     def evidence(self) -> list[str]:
         family, consistency = self.analysis.family, self.analysis.verdict.consistency
@@ -72,7 +90,7 @@ class Examination:
     def warn(self) -> None:
         verdict, overrides = self.analysis.verdict, self.analysis.family.export.overrides
         listed = "; ".join(f"the {what}, {value}" for what, value in self.assumptions().items())
-        if isinstance(self.analysis.family, Kind):
+        if isinstance(self.analysis.family, Heads):
             if listed:
                 log.warning("It had to assume %s. If it was trained otherwise, %s", listed, _KEYS)
             return
@@ -89,6 +107,8 @@ class Examination:
                 "No photo confirms that it is read rightly, so its boxes may be wrong. Pass "
                 "--sample PATH with photos of its objects, and look at `boxcar inspect --draw`."
             )
+        if self.is_a_guess:
+            log.warning("A build refuses it without such photos, or --mean and --std.")
         if assumed := self.assumptions():
             fixes = [f"--{what}" for what in ("size", "anchors") if what in assumed]
             if len(fixes) < len(assumed):
@@ -102,13 +122,13 @@ def examine(
     settings: BuildSettings,
     overrides: Overrides,
     samples: Samples,
-    task: str = BOXES_TASK,
+    heads: Sequence[HeadSettings] = (),
 ) -> Examination:
-    """`task` is as a pipeline's file names it."""
-    if task == BOXES_TASK:
-        analysis = analyse(path, model, overrides, list(samples.photos.values()))
+    """With no `heads`, it is a detector."""
+    if heads:
+        analysis = analyse_heads(heads, path, model, overrides)
     else:
-        analysis = analyse_as(task, path, model, overrides)
+        analysis = analyse(path, model, overrides, list(samples.photos.values()))
     labels = labels_for(analysis.family, settings.labels)
     if samples.dataset is None:
         return Examination(analysis, labels, [])

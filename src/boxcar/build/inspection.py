@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -11,26 +12,28 @@ from typing import Any
 import cv2
 
 from boxcar.backends.tensorrt.operators import tensorrt_obstacles
+from boxcar.build.compiling import Job
 from boxcar.build.draft import draft_contract
 from boxcar.build.examination import Examination, examine
 from boxcar.build.export_detections import detected
 from boxcar.build.labels import NO_SOURCE
 from boxcar.build.overriding import overrides_of
 from boxcar.build.samples import Samples, picture_in
-from boxcar.build.settings import BuildSettings
+from boxcar.build.settings import BuildSettings, ReadingSettings
 from boxcar.build.sources import resolve_model
 from boxcar.compiler.rewrite import Rewritten, rewrite
 from boxcar.compiler.verify import verified_rewrite
-from boxcar.core.contract import BOXES_TASK
 from boxcar.core.errors import FileError, UsageError
 from boxcar.core.files import write_atomically
-from boxcar.core.geometry import Resize
+from boxcar.core.geometry import CENTRED_MODES, Resize
 from boxcar.core.manifest import Limits
+from boxcar.core.second_stage import Head
 from boxcar.families.analysis import Analysis, about
 from boxcar.families.family import Open
 from boxcar.families.inputs import dims_text
 from boxcar.families.photos.built_in import photo_files
-from boxcar.families.second_stages.kind import Kind
+from boxcar.families.second_stages.heads import Heads
+from boxcar.families.second_stages.kind import HeadSettings
 from boxcar.graph.model_file import load_model
 from boxcar.vision.bitmap import swap_red_and_blue
 from boxcar.vision.decode import decode
@@ -61,23 +64,28 @@ class Inspection:
     assumed: dict[Open, str]
     recipes: list[dict[str, Any]]
     """Each recipe that was scored on annotations, with its AP."""
+    heads: dict[str, Head]
 
 
 def inspect_model(
-    model: str | PathLike[str] | None,
-    settings: BuildSettings,
-    drawing: Path | None = None,
-    task: str = BOXES_TASK,
-    output: str | None = None,
+    model: str | PathLike[str] | None, settings: BuildSettings, drawing: Path | None = None
 ) -> Inspection:
-    """Examines a model. With `drawing`, it also writes the first sample there, with its boxes.
+    """Examines a detector. It also writes the first sample to `drawing`, with its boxes."""
+    return inspect_job(job_to_inspect(model, settings), drawing)
 
-    `task` and `output` are a second stage's.
-    """
-    overrides, samples = overrides_of(settings, "cpu"), Samples.of(settings)
-    path = resolve_model(model, settings.exporter_python)
+
+def job_to_inspect(
+    model: str | PathLike[str] | None, settings: BuildSettings, heads: Sequence[HeadSettings] = ()
+) -> Job:
+    """A job for the CPU, with only the settings that say how the model is read."""
+    reading = {k: v for k, v in settings.given().items() if k in ReadingSettings.model_fields}
+    return Job.of(model, settings.of(reading | {"device": "cpu"}), heads)
+
+
+def inspect_job(job: Job, drawing: Path | None = None) -> Inspection:
+    path, samples = job.path, job.samples
     with about(path):
-        examination = examine(path, load_model(path, output), settings, overrides, samples, task)
+        examination = examine(path, job.model, job.settings, job.overrides, samples, job.heads)
         analysis, labels = examination.analysis, examination.labels
         rewritten = verified_rewrite(analysis)
     examination.warn()
@@ -105,6 +113,7 @@ def inspect_model(
         confirmed=examination.is_confirmed,
         assumed=examination.assumptions(),
         recipes=[each._asdict() for each in examination.tried],
+        heads=analysis.family.heads() if isinstance(analysis.family, Heads) else {},
     )
 
 
@@ -152,10 +161,22 @@ def _changes(analysis: Analysis, rewritten: Rewritten) -> list[str]:
     return [
         f"it takes UINT8 RGB pixels, and makes {analysis.recipe.input_text()} of them itself",
         *(f"it computes {port.name} itself" for port in analysis.inputs.others),
-        *([] if isinstance(analysis.family, Kind) else [f"it gives {candidates}, {nms}"]),
+        *([] if isinstance(analysis.family, Heads) else [f"it gives {candidates}, {nms}"]),
         batch,
         _shape_text(rewritten.resize),
+        *_cropping_text(rewritten.resize),
     ]
+
+
+def _cropping_text(resize: Resize) -> list[str]:
+    if resize.mode == "center-crop":
+        return [
+            "it sees only the centre of each crop, which cuts the ends off a standing person; "
+            "`resize: stretch` keeps them"
+        ]
+    if resize.mode in CENTRED_MODES and resize.kept < 1:
+        return [f"it sees only the central {resize.kept:.0%} of each crop"]
+    return []
 
 
 def _shape_text(resize: Resize) -> str:

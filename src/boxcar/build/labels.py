@@ -1,7 +1,6 @@
 """Which names a detector's classes get."""
 
 import re
-from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -9,8 +8,8 @@ from typing import NamedTuple
 from boxcar.build.coco import COCO_80, COCO_91
 from boxcar.build.label_file import Names, names_from, read_label_file
 from boxcar.core.errors import ModelError
-from boxcar.core.text_file import read_text
 from boxcar.families.family import Family
+from boxcar.families.second_stages.heads import Heads
 from boxcar.families.second_stages.kind import Kind
 
 NO_SOURCE = "class ids"
@@ -26,8 +25,13 @@ class Labels(NamedTuple):
 
 def labels_for(family: Family, given: str | PathLike[str] | tuple[str, ...] | None) -> Labels:
     classes, export = family.classes(), family.export
-    if isinstance(family, Kind) and (own := family.names(lambda: _lines_in(given))):
-        return Labels(own, "the model" if given is None else "its labels")
+    if isinstance(family, Heads):
+        each = [labels_for(kind, kind.settings.labels) for kind in family.kinds]
+        sources = dict.fromkeys(labels.source for labels in each)
+        return Labels(sum((labels.names for labels in each), ()), " and ".join(sources))
+    if isinstance(family, Kind) and (own := family.names()):
+        dictionary = family.settings.dictionary
+        return Labels(own, dictionary.source if dictionary else "the model")
     if isinstance(given, tuple):
         names, source = names_from(list(given)), "the list of labels"
     elif given is not None:
@@ -56,14 +60,6 @@ def labels_for(family: Family, given: str | PathLike[str] | tuple[str, ...] | No
 
 def ids_as_names(classes: int | None) -> tuple[str, ...]:
     return tuple(map(str, range(classes or _IDS_WHERE_UNCOUNTED)))
-
-
-def _lines_in(given: str | PathLike[str] | tuple[str, ...] | None) -> Sequence[str] | None:
-    """The names just as they are listed. A reader's may be digits, signs and a space."""
-    if given is None or isinstance(given, tuple):
-        return given
-    lines = read_text(Path(given).expanduser()).split("\n")
-    return [line.strip() or line[:1] for line in lines if line]
 
 
 def _with_background(names: Names, source: str, classes: int | None) -> Names:

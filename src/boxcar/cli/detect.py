@@ -226,7 +226,7 @@ def _named(found: dict[str, Any]) -> str:
 
 def _print_events(file: str, time: float, events: list[dict[str, Any]]) -> None:
     for event in events:
-        verb = "dwelling in" if event["type"] == "dwelling" else event["type"]
+        verb = f"{event['type']} in" if event["type"] in ("dwelling", "changed") else event["type"]
         words = [_named(event), verb, event.get("zone") or f"{event['line']} {event['direction']}"]
         words += [f"after {event['seconds']:.1f} s"] if "seconds" in event else []
         words += ["(the video ends)"] if event.get("cut") else []

@@ -76,7 +76,11 @@ def _stage_sections(inspected: StageInspection) -> dict[str, list[str]]:
         f"its {stage.crop}, with a margin of {stage.margin:g}, up to {stage.max_crops} a request"
     )
     least = [f"only objects of {stage.min_size:g} pixels or more"] * bool(stage.min_size)
-    return {"then": [f"{stage.key}: {stage.task}"], "for": [looks_at, *least], "crop": [crops]}
+    shared = [f"a further head of {stage.shares}'s model, which runs once for both"]
+    then = [f"{stage.key}: {stage.task}", *(shared if stage.shares else ())]
+    if stage.threshold is not None:
+        then.append(f"it gives every class that scores {stage.threshold:g} or more")
+    return {"then": then, "for": [looks_at, *least], "crop": [crops]}
 
 
 def _print_model(found: Inspection, first: dict[str, list[str]], gives: Gives = "objects") -> None:

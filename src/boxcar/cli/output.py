@@ -19,7 +19,8 @@ _STEPS_A_FILE = 1000
 class _TextFormat(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return prefix + printable(record.getMessage())
+        lines = [prefix + record.getMessage(), *getattr(record, "fields", {}).get("lines", ())]
+        return "\n".join(map(printable, lines))
 
 
 class _JsonFormat(logging.Formatter):
@@ -45,9 +46,11 @@ def start_logging(log_format: str = "text", verbose: bool = False) -> None:
 
 
 def report_error(message: str) -> None:
+    """What follows an empty line in the message is for pasting, and so keeps its lines."""
     if not log.handlers:
         start_logging()
-    log.error("%s", message)
+    first, _, rest = message.partition("\n\n")
+    log.error("%s", first, extra={"fields": {"lines": ["", *rest.split("\n")]} if rest else {}})
 
 
 def printable(text: str) -> str:

@@ -19,6 +19,8 @@ from boxcar.core.arrays import ChannelOrder
 from boxcar.core.contract import (
     DEFAULT_NAME,
     DEFAULT_URL,
+    UNKNOWN_MODEL,
+    crops_name,
 )
 from boxcar.core.detections import Detections
 from boxcar.core.errors import (
@@ -144,6 +146,15 @@ class AsyncClient:
             error.__cause__ = error.__context__ = None  # their frames would keep the image alive
             return error.with_traceback(None)
 
+    async def _run_crops(self, crops: bytes) -> Detections:
+        """A pipeline's answer to an encoded `CropRequest`."""
+        try:
+            return (await self._retrying(lambda to: to.infer(crops_name(self._model), crops, {})))[
+                0
+            ]
+        except BoxcarError as error:
+            raise about_crops(error) from error
+
     async def _describe(self) -> Description:
         config = await self._retrying(lambda to: to.config(self._model))
         try:
@@ -178,6 +189,16 @@ class AsyncClient:
         if not self._has_answered:
             patience = min(patience, _FIRST_CONTACT_SECONDS)
         return now - min(started, self._silent_since) < patience
+
+
+def about_crops(error: BoxcarError) -> BoxcarError:
+    """The error of a request with crops, with the fix if the server has no model for them."""
+    if UNKNOWN_MODEL not in str(error):
+        return error
+    return ServerError(
+        "The server has no model for a pipeline's crops. Upgrade it, or for a bare Triton run "
+        "`boxcar upgrade` on its repository."
+    )
 
 
 def check_many(images: object, concurrency: int) -> None:

@@ -9,7 +9,7 @@ from boxcar.client import control
 from boxcar.client.address import Address
 from boxcar.core.contract import IMAGE
 from boxcar.core.errors import RequestError
-from boxcar.core.second_stage import LOOK_AT_PARAMETER, TEST_CROPS
+from boxcar.core.second_stage import STAGES_PARAMETER, TEST_STAGES
 
 
 def send_canary(address: Address, model: str, timeout: float) -> None:
@@ -23,7 +23,7 @@ def send_canary(address: Address, model: str, timeout: float) -> None:
 
 def _infer(address: Address, model: str, image: str, timeout: float) -> None:
     tensor = {"name": IMAGE, "datatype": "BYTES", "shape": [1], "data": [image]}
-    body = {"inputs": [tensor], "parameters": {LOOK_AT_PARAMETER: TEST_CROPS}}
+    body = {"inputs": [tensor], "parameters": {STAGES_PARAMETER: TEST_STAGES}}
     control.call(address, f"/v2/models/{model}/infer", body, timeout)
 
 

@@ -62,7 +62,7 @@ class Description:
         stored["version"] = int(config["version_policy"]["specific"]["versions"][0])
         for name, key in {"build": BUILD_ID, "precision": PRECISION, "runs_on": RUNS_ON}.items():
             stored[name] = parameters.get(key, {}).get("string_value")
-        stored["resize"], stored["outputs"] = Resize(**stored["resize"]), outputs
+        stored["resize"], stored["outputs"] = Resize.of(stored["resize"]), outputs
         stored["then"] = list(map(SecondStage.of, stored.get("then", ())))
         return cls(**{name: stored[name] for name in cls.__annotations__})
 

@@ -3,9 +3,11 @@
 import hashlib
 import json
 from dataclasses import asdict
+from itertools import product
 
 from boxcar.client.sync import Client
 from boxcar.core.geometry import Resize
+from boxcar.core.second_stage import SecondStage
 
 
 class ServedDetector:
@@ -24,6 +26,9 @@ class ServedDetector:
         for key, usual in {"masks": True, "region": [], "min_size": 0}.items():
             if described["defaults"].get(key) == usual:
                 del described["defaults"][key]
+        for stage, key in product(described["then"], ("every", "threshold", "shares")):
+            if stage[key] == getattr(SecondStage, key):
+                del stage[key]
         if not described["then"]:
             del described["then"]
         if self.description.build:  # the same build may come back under another number

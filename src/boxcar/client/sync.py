@@ -104,6 +104,9 @@ class Client:
     def _describe(self) -> Description:
         return self._run(lambda client: client._describe())
 
+    def _run_crops(self, crops: bytes) -> Detections:
+        return self._run(lambda client: client._run_crops(crops))
+
     def _versions_seen(self) -> frozenset[int]:
         return self._started().client._versions_seen
 

@@ -20,6 +20,7 @@ BLANK_ENSEMBLE = "blank_ensemble"  # calls `blank` three times; `boxcar serve` a
 STAGED_SUFFIX = ".staged"  # after a detector's name, it calls the version that is on trial
 MIN_TILE_SIDE = 64
 STEPS = ("preprocess", "detector", "postprocess")
+CROPS_STEP = "crops"  # a pipeline's further step, for the crops of tracked objects
 
 IMAGE = "image"
 # What every detector returns. A task may add to them.
@@ -94,6 +95,11 @@ def step_name(name: str, step: str) -> str:
 
 def stage_name(name: str, key: str) -> str:
     return f"{name}{STAGE_MARK}{key}"
+
+
+def crops_name(name: str) -> str:
+    """The model that takes a pipeline's crops. No entry's key starts with an underscore."""
+    return stage_name(name, f"_{CROPS_STEP}")
 
 
 def is_step(model: str) -> bool:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -14,8 +15,13 @@ from boxcar.core.arrays import Array
 Box = tuple[float, float, float, float]
 ResizeMode = Literal["letterbox", "top-left", "stretch", "short-side"]
 RESIZE_MODES: tuple[ResizeMode, ...] = get_args(ResizeMode)
-CropResizeMode = Literal["center-crop", "line"]
+CentredMode = Literal["center-crop", "squash", "border"]
+"""The picture covers an area, is stretched to it or fits inside it. Its centre is then cut out."""
+CENTRED_MODES: tuple[CentredMode, ...] = get_args(CentredMode)
+CropResizeMode = Literal[CentredMode, "line"]
 """Only for second stages, as they cut the picture's edges off or change its scale unevenly."""
+Padding = int | tuple[int, int, int]
+"""A level of grey, or red, green and blue."""
 Region = tuple[float, ...]
 """x1, y1, x2, y2 in fractions of the upright image. It is empty for the whole image."""
 
@@ -109,21 +115,28 @@ class Resize:
     """A rectangular input's sides are multiples of this."""
     antialias: bool = False
     longest: int = 1333
-    """For `short-side`, the cap on the long side."""
-    padding: int = 114
-    """The level of grey around the image."""
+    """For `short-side` and `line`, the cap on the long side."""
+    padding: Padding = 114
+    """The colour around the image."""
     rounded: bool = False
     """For `top-left`, whether the sides are rounded and undone apart, as a letterbox's are.
 
-    For `center-crop`, whether its offsets are rounded, as torchvision's are.
+    For the centred modes, whether the offsets are rounded, as torchvision's are.
     """
     # A build's id is a hash of this class's repr, and journals hold it. So these stay out.
     cubic: bool = field(default=False, repr=False)
     """With `antialias`, whether the filter is bicubic."""
     kept: float = field(default=1, repr=False)
-    """For `center-crop`, the share of the shorter side that is kept."""
+    """For the centred modes, the share of each side of the area that is kept."""
     few_shapes: bool = field(default=False, repr=False)
     """Whether a rectangular input is padded further, to the smallest of `usual_sizes`."""
+    nearest: bool = field(default=False, repr=False)
+    """Whether each pixel is the nearest one, with no filter."""
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> Resize:
+        """Reads it from JSON, which has lists in place of tuples."""
+        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()})  # type: ignore[arg-type]
 
     @cached_property
     def usual_sizes(self) -> list[tuple[int, int]]:
@@ -132,26 +145,15 @@ class Resize:
         images = (*_USUAL_IMAGES, *[(self.width, self.height)] * self.few_shapes)
         return list(dict.fromkeys(exact.place(*image)[4:6] for image in images))
 
-    @property
-    def input_bytes(self) -> int:
-        """The size of the largest input that an image can become."""
-        follows_image = self.mode == "short-side" and self.rectangular
-        return 3 * self.width * (self.longest if follows_image else self.height)
-
     def place(self, width: int, height: int) -> Placement:
         if self.mode == "short-side" and self.rectangular:
             return self._by_short_side(width, height)
         if self.mode in ("stretch", "short-side"):
             return Placement(self.width, self.height, 0, 0, self.width, self.height)
-        if self.mode == "line":  # the text fills the height, and is squeezed if it is too long
-            new_width = min(self.width, math.ceil(width * self.height / height))
-            return Placement(new_width, self.height, 0, 0, self.width, self.height)
-        if self.mode == "center-crop":
-            scale = max(int(self.width / self.kept) / width, int(self.height / self.kept) / height)
-            new_width, new_height = (int(side * scale + 1e-6) for side in (width, height))
-            whole = round if self.rounded else int
-            left, top = whole((new_width - self.width) / 2), whole((new_height - self.height) / 2)
-            return Placement(new_width, new_height, -left, -top, self.width, self.height)
+        if self.mode == "line":
+            return self._as_line(width / height)
+        if self.mode in CENTRED_MODES:
+            return self._centred(width, height)
 
         scale = min(self.width / width, self.height / height)
         whole = round if self.mode == "letterbox" or self.rounded else int
@@ -167,6 +169,30 @@ class Resize:
         if self.mode == "letterbox":
             return Placement(new_width, new_height, pad_x // 2, pad_y // 2, *canvas)
         return Placement(new_width, new_height, 0, 0, *canvas, None if self.rounded else scale)
+
+    def _as_line(self, aspect: float) -> Placement:
+        """The text fills the height. It is squeezed if it is longer than the input can be."""
+        length, canvas = self.height * aspect, self.width
+        if self.rectangular:
+            canvas = max(canvas, min(int(length), self.longest))
+        return Placement(min(canvas, math.ceil(length)), self.height, 0, 0, canvas, self.height)
+
+    def _centred(self, width: int, height: int) -> Placement:
+        canvas = self.width, self.height
+        across, down = sides = [int(side / self.kept) for side in canvas]
+        if self.mode != "squash":
+            scale = (min if self.mode == "border" else max)(across / width, down / height)
+            # torchvision cuts the fraction off. timm does the other cases itself, and rounds.
+            if self.mode == "border" or (self.rounded and across != down):
+                sides = [max(1, round(side * scale)) for side in (width, height)]
+            else:
+                sides = [int(side * scale + 1e-6) for side in (width, height)]
+        whole = round if self.rounded else int
+        left, top = (
+            (room - side) // 2 if side < room else -whole((side - room) / 2)
+            for side, room in zip(sides, canvas, strict=True)
+        )
+        return Placement(sides[0], sides[1], left, top, *canvas)
 
     def _by_short_side(self, width: int, height: int) -> Placement:
         short, long = sorted((width, height))

@@ -13,9 +13,9 @@ from boxcar.core.errors import ModelError
 from boxcar.core.files import write_atomically
 from boxcar.core.geometry import Resize
 from boxcar.core.options import Options
-from boxcar.core.second_stage import SecondStage
+from boxcar.core.second_stage import Head, SecondStage
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "model.onnx"
 LOCK_FILE = "instances.lock"  # beside the graph, for the detector's processes to lock
@@ -80,7 +80,9 @@ class Manifest:
     then: tuple[SecondStage, ...] = ()
     """A pipeline's second stages, each after its parent."""
     then_models: dict[str, Manifest] = field(default_factory=dict)
-    """Their models, by key."""
+    """Their models, by key. Stages that are heads of one model have it under the first's key."""
+    heads: dict[str, Head] = field(default_factory=dict)
+    """For a model that finds no objects, where each of its stages' answers lie, by key."""
 
     @property
     def every_label(self) -> tuple[str, ...]:
@@ -125,7 +127,7 @@ class Manifest:
     @classmethod
     def _of(cls, stored: dict[str, Any]) -> Manifest:
         nested: dict[str, Any] = {
-            "resize": Resize(**stored["resize"]),
+            "resize": Resize.of(stored["resize"]),
             "batching": Batching(**stored["batching"]),
             "limits": Limits(**stored["limits"]),
             "defaults": Options.of(stored["defaults"]),
@@ -133,5 +135,6 @@ class Manifest:
             "prototypes": tuple(stored.get("prototypes") or ()) or None,
             "then": tuple(map(SecondStage.of, stored.get("then", ()))),
             "then_models": {k: cls._of(each) for k, each in stored.get("then_models", {}).items()},
+            "heads": {key: Head(**each) for key, each in stored.get("heads", {}).items()},
         }
         return cls(**stored | nested)

@@ -1,74 +1,87 @@
-"""A second stage: one model of a pipeline, which looks at the crop of each object."""
+"""A second stage: one entry of a pipeline, whose model runs on the crop of each object."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from boxcar.core.arrays import Array
-from boxcar.core.errors import RequestError
 
-Crop = Literal["box", "corners"]
+Crop = Literal["box", "corners", "face"]
 Gives = Literal["objects", "text", "vector"]
 
-# With this parameter, a request tells the second stages what to look at in place of the objects
-# that are found. Its value is one of the two words below, or one `GivenObject`.
-LOOK_AT_PARAMETER = "x-boxcar-look-at"
-NOTHING, TEST_CROPS = "nothing", "test-crops"
+# With this parameter, a request skips the second stages, or also runs each on a blank crop.
+STAGES_PARAMETER = "x-boxcar-stages"
+SKIP_STAGES, TEST_STAGES = "skip", "test"
+LABEL_SEPARATOR = ","  # between the classes of a value that has several
 
 
 @dataclass(frozen=True)
 class SecondStage:
+    """Which objects an entry's model gets, how they are cropped, and what it adds to the answer."""
+
     key: str
     task: str
     gives: Gives
     parent: str | None = None
-    """The key of the stage whose objects it looks at. None for the first detector's."""
+    """The key of the stage whose objects it gets. None for the first detector's."""
     classes: tuple[int, ...] = ()
-    """The classes to look at, by their ids in the pipeline's answers. It is empty for all."""
+    """The classes that it gets, by their ids in the pipeline's answers. It is empty for all."""
     crop: Crop = "box"
     margin: float = 0
     """Added on each side, as a share of the object's width or height."""
     min_size: float = 0
-    """An object whose shorter side has fewer pixels is not looked at."""
+    """An object whose shorter side has fewer pixels is skipped."""
     max_crops: int = 512
     """For one request. Further objects are left out."""
     first_class: int = 0
     """With `labels`, the classes of the objects that it finds."""
     labels: tuple[str, ...] = ()
+    every: float = 1
+    """The seconds after which a tracked object is classified again."""
+    threshold: float | None = None
+    """The lowest score of a class that is given, if its classes can hold together."""
+    shares: str | None = None
+    """The key of an earlier stage, if this one is a further head of that one's model."""
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> SecondStage:
         return cls(**{**stored, **{key: tuple(stored[key]) for key in ("classes", "labels")}})
 
+    @property
+    def model(self) -> str:
+        """The key of the model that it runs."""
+        return self.shares or self.key
+
+    def is_for(self, class_ids: Array) -> Array:
+        return np.isin(class_ids, self.classes) if self.classes else np.ones(len(class_ids), bool)
+
     def wants(self, class_ids: Array, boxes: Array) -> Array:
-        """Which of its parent's objects it looks at."""
+        """Which of its parent's objects it runs on."""
         large = (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= self.min_size
-        return np.asarray(large & np.isin(class_ids, self.classes) if self.classes else large)
+        return np.asarray(large & self.is_for(class_ids))
 
 
-class GivenObject(NamedTuple):
-    """An object that a client found in an earlier answer, as a stream does for a track."""
+@dataclass(frozen=True)
+class Head:
+    """One stage's part of a model's candidates, which are the rows with these class ids."""
 
-    class_id: int
-    box: Array
-    corners: Array
-    """[4, 2]."""
+    first_class: int
+    classes: int
+    length: int = 0
+    """The number of values in its vector."""
+    ctc_steps: int = 0
+    """The steps of a CTC reader at the usual width. Such a reader can be given a line in parts."""
+    multi_label: bool = False
 
-    def __str__(self) -> str:
-        numbers = (self.class_id, *self.box, *self.corners.ravel())
-        return ",".join(f"{number:.2f}" for number in numbers)
+    @property
+    def span(self) -> slice:
+        """Its part of the model's labels."""
+        return slice(self.first_class, self.first_class + self.classes)
 
-    @classmethod
-    def parse(cls, text: str) -> GivenObject:
-        try:
-            numbers = [float(part) for part in text.split(",", 13)]
-        except ValueError:
-            numbers = []
-        if len(numbers) != 13 or not all(abs(number) < 2**20 for number in numbers):
-            raise RequestError(f"{LOOK_AT_PARAMETER} takes a class id, a box and four corners.")
-        values = np.array(numbers, np.float32)
-        return cls(int(numbers[0]), values[1:5], values[5:].reshape(4, 2))
+    def rows_in(self, rows: Array) -> Array:
+        ids = rows[:, 5] - self.first_class
+        return np.asarray(rows[(rows[:, 4] > 0) & (ids >= 0) & (ids < self.classes)])

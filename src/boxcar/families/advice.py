@@ -8,7 +8,6 @@ from boxcar.families.photos.guessing import best_guess
 from boxcar.families.photos.trial import PhotoTrial
 from boxcar.families.registry import SHAPE_OUTPUTS, named, recognised
 from boxcar.families.second_stages.kind import are_probabilities
-from boxcar.families.second_stages.read import Reader
 
 _DRAFT = "`boxcar inspect MODEL --write-contract FILE`"
 _SECOND_STAGE = (
@@ -47,7 +46,7 @@ def advice(loaded: Loaded, trials: Sequence[PhotoTrial]) -> str:
 def is_reader(export: Export) -> bool:
     """Whether it gives one table, and takes a line of text or scores classes at each step."""
     table = export.only_output(3)
-    if table is None or export.operators & SELECTING_OPERATORS or not Reader(export).fits():
+    if table is None or export.operators & SELECTING_OPERATORS or sorted(table[1].shape)[1] == 1:
         return False
     is_line = export.width >= _MIN_LINE_ASPECT * export.height and export.height <= _MAX_LINE_HEIGHT
     return is_line or are_probabilities(table[1])
@@ -59,7 +58,7 @@ def _resembled(export: Export) -> str | None:
     selects = export.operators & {*SELECTING_OPERATORS, "TopK"}
     table, planes = export.only_output(2), export.only_output(4)
     if export.task == "classify" or (table and len(table[1]) == 1 and not selects):
-        return f"a classifier or an embedding, {_SECOND_STAGE.format('classify or embed')}"
+        return f"a classifier or an embedding, {_SECOND_STAGE.format('classify, embed or regress')}"
     if is_reader(export):
         return f"a text reader, {_SECOND_STAGE.format('read')}"
     if planes and planes[1].shape[2] > export.height / _MIN_STRIDE_OF_BOXES and not selects:

@@ -63,6 +63,8 @@ class Export:
     joined_parts: int
     """How many tensors are concatenated along axis 1 to make the first output."""
     inputs: tuple[str, ...]
+    batch: int
+    """How many copies of the picture a trial run has."""
     outputs: Mapping[str, Array]
     """The outputs of a trial run at `width` × `height`."""
     width: int
@@ -80,15 +82,6 @@ class Export:
         """The one output of this rank. YOLOv5 and v7 may add 5-D feature maps, which are unused."""
         used = [(name, values) for name, values in self.outputs.items() if values.ndim != 5]
         return used[0] if len(used) == 1 and used[0][1].ndim == rank else None
-
-    def only_vector(self) -> str | None:
-        """The name of the one output that has a single vector for each image."""
-        vectors = [
-            name
-            for name, values in self.outputs.items()
-            if values.ndim > 1 and values[0].size == max(values.shape[1:])
-        ]
-        return vectors[0] if len(vectors) == 1 else None
 
     def strides_for(self, cells: float) -> tuple[int, ...] | None:
         """The feature map strides that would give this many grid cells."""

@@ -12,7 +12,7 @@ from onnx_ir import Value
 from boxcar.core.arrays import Array, ChannelOrder
 from boxcar.core.candidates import Candidates, Prototypes
 from boxcar.core.contract import BOXES_TASK
-from boxcar.core.geometry import CropResizeMode, Resize, ResizeMode
+from boxcar.core.geometry import CropResizeMode, Padding, Resize, ResizeMode
 from boxcar.core.options import Options
 from boxcar.families.export import Export
 from boxcar.families.overrides import Triple
@@ -37,10 +37,11 @@ class Recipe:
     channel_order: ChannelOrder = "rgb"
     mean: Triple = (0.0, 0.0, 0.0)
     std: Triple = (255.0, 255.0, 255.0)
-    padding: int = Resize.padding
+    padding: Padding = Resize.padding
     rounded: bool = False
     cubic: bool = False
     kept: float = 1
+    nearest: bool = False
 
     @property
     def is_scaled(self) -> bool:
@@ -64,12 +65,8 @@ class Recipe:
 
 RAW = Recipe(std=(1, 1, 1))
 IMAGENET = Recipe(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
-NORMALISATIONS = (
-    Recipe(),
-    IMAGENET,
-    Recipe(mean=(127.5, 127.5, 127.5), std=(127.5, 127.5, 127.5)),
-    RAW,
-)
+HALVES = Recipe(mean=(127.5, 127.5, 127.5), std=(127.5, 127.5, 127.5))
+NORMALISATIONS = (Recipe(), IMAGENET, HALVES, RAW)
 
 
 class Family(ABC):

@@ -79,13 +79,14 @@ class Loaded:
             first_kernel=_first_kernel(model),
             joined_parts=_joined_parts(outputs[0]),
             inputs=tuple(port.name for port in (inputs.image, *inputs.others)),
+            batch=inputs.fixed_batch or 1,
             outputs={},
             width=0,
             height=0,
         )
         guesses = filter(None, (untried.inner_size, *usual_sizes))
         sizes = [self.known_size] if self.known_size else guesses
-        self.export = self._tried_at(untried, *sizes)
+        self.export = self.tried_at(untried, *sizes)
 
     def at_own_size(self, family: Family) -> Family:
         """Runs the export at the family's usual size, if the file leaves the size open and that
@@ -94,10 +95,10 @@ class Loaded:
         tried_size, own_size = (self.export.width, self.export.height), family.recipe().size
         if self.known_size or own_size == tried_size:
             return family
-        resized = type(family)(self._tried_at(self.export, own_size, tried_size))
+        resized = type(family)(self.tried_at(self.export, own_size, tried_size))
         return resized if resized.fits() else family
 
-    def _tried_at(self, export: Export, *sizes: tuple[int, int]) -> Export:
+    def tried_at(self, export: Export, *sizes: tuple[int, int]) -> Export:
         """Runs the export. One with NMS inside shows its columns only if it finds something."""
         recipes = dict.fromkeys(self.inputs.suited(recipe) for recipe in (Recipe(), RAW))
         for width, height in sizes:

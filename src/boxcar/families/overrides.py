@@ -27,6 +27,8 @@ class Overrides:
     anchors: Anchors = ()
     verify: bool = True
     """Whether photos may overrule the reading."""
+    aligned_faces: bool = False
+    """Whether its crops are faces that are aligned by their landmarks."""
     from_contract: frozenset[str] = frozenset()
     """The settings above that the contract's `input` gave, and no flag."""
 
@@ -41,6 +43,10 @@ class Overrides:
     @property
     def sets_outputs(self) -> bool:
         return bool(self.family or self.contract)
+
+    @property
+    def sets_recipe(self) -> bool:
+        return self.sets_scale or bool(self.size or self.resize or self.channel_order)
 
     @property
     def sets_scale(self) -> bool:

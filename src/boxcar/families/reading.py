@@ -40,6 +40,8 @@ class Reading:
         longest = max(export.width, export.height)
         if recipe.resize == "short-side":
             longest = round(recipe.longest * export.width / recipe.size[0])
+        elif recipe.resize == "line":
+            longest = max(longest, recipe.longest)
         return Resize(
             recipe.resize,
             export.width,
@@ -52,6 +54,7 @@ class Reading:
             rounded=recipe.rounded,
             cubic=recipe.cubic,
             kept=recipe.kept,
+            nearest=recipe.nearest,
         )
 
     def describe(self) -> str:

@@ -11,12 +11,14 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from boxcar.client.address import Address
+from boxcar.client.asynchronous import about_crops
 from boxcar.client.canary import send_canary
 from boxcar.client.description import Description
 from boxcar.client.statistics import totals_of
 from boxcar.client.status import described_detectors, supervised_status
 from boxcar.client.wire.pool import ConnectionPool
-from boxcar.core.contract import UNKNOWN_MODEL, WANTS_TIMING_PARAMETER, without_staged
+from boxcar.core.contract import UNKNOWN_MODEL, WANTS_TIMING_PARAMETER, crops_name, without_staged
+from boxcar.core.detections import Detections
 from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
 from boxcar.core.options import Options
 from boxcar.gateway.latencies import Latencies
@@ -99,6 +101,12 @@ class Detectors:
         if timing:
             self.latencies.count_timing(detector.name, timing)
         return Answer(found, detector.name, version, timing)
+
+    async def run_crops(self, name: str | None, crops: bytes) -> Detections:
+        try:
+            return (await self._triton.infer(crops_name(self.named(name).name), crops, {})).found
+        except BoxcarError as error:
+            raise about_crops(error) from error
 
     async def problem(self) -> str | None:
         """Says why the detectors are not ready, or None if they are.

@@ -29,7 +29,7 @@ Since = Annotated[str | None, Query(description="From this date or time on, in I
 Until = Annotated[str | None, Query(description="Up to this date or time, which is left out.")]
 TimeZone = Annotated[str, Query(description="The time zone of dates, and of times with no offset.")]
 Names = Annotated[tuple[str, ...], Query(description="Only this one. Repeat it for more.")]
-Types = Annotated[tuple[Literal["entered", "left", "dwelling", "crossed"], ...], Query()]
+Types = Annotated[tuple[Literal["entered", "left", "dwelling", "changed", "crossed"], ...], Query()]
 
 
 def history_routes(streams: Streams) -> APIRouter:

@@ -23,6 +23,7 @@ _SERIES = {
     "published": (CounterMetricFamily, "frames_published", "Frames whose event went out"),
     "quiet": (CounterMetricFamily, "frames_quiet", "Frames not published, as nothing happened"),
     "still": (CounterMetricFamily, "frames_still", "Frames that kept an earlier frame's objects"),
+    "failed_crops": (CounterMetricFamily, "crops_failed", "Crops of tracks that got no answer"),
     "reconnects": (CounterMetricFamily, "reconnects", "Times its source was lost or not reached"),
 }
 

@@ -35,8 +35,8 @@ _NOT_ONNX = [
 ]
 
 
-def load_model(path: Path, output: str | None = None) -> ir.Model:
-    """Loads a graph with all its weights, and with only this output if one is named.
+def load_model(path: Path) -> ir.Model:
+    """Loads a graph with all its weights.
 
     An error's message is a clause, to follow the file's name.
     """
@@ -56,8 +56,6 @@ def load_model(path: Path, output: str | None = None) -> ir.Model:
             raise ModelError("it is a truncated or damaged ONNX file. Copy or download it again.")
         raise ModelError(f"it is not an ONNX file. {_EXPORT_IT}.")
 
-    if output is not None:
-        _keep_only(output, model)
     _load_external_data(model, path)
     try:
         loaded = ir.from_proto(model)
@@ -73,14 +71,6 @@ def load_model(path: Path, output: str | None = None) -> ir.Model:
     # Old files list every weight as an input too, which version 4 made needless.
     loaded.ir_version = max(loaded.ir_version, 4)
     return RemoveInitializersFromInputsPass()(loaded).model
-
-
-def _keep_only(output: str, model: onnx.ModelProto) -> None:
-    names = [each.name for each in model.graph.output]
-    if output not in names:
-        raise ModelError(f"`output` must be one of {', '.join(names)}.")
-    del model.graph.output[names.index(output) + 1 :]
-    del model.graph.output[:-1]
 
 
 def in_opset(model: ir.Model, oldest: int) -> ir.Model:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache
@@ -26,6 +27,7 @@ from boxcar.core.contract import (
     STEPS,
     TIMING,
     TensorSpec,
+    crops_name,
     step_name,
 )
 from boxcar.core.errors import ModelError
@@ -75,6 +77,7 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
             **_python(batching.postprocess_instances),
         ),
         *(_stage(name, each) for name, each in manifest.graphs().items() if each is not manifest),
+        *([_crops(manifest)] if manifest.then else []),
         _ensemble(manifest, version),
     ]
     _pass_times(configs, 0, PREPROCESS_TIMES)
@@ -214,6 +217,16 @@ def _stage(name: str, model: Manifest) -> Config:
     return config
 
 
+def _crops(manifest: Manifest) -> Config:
+    """The model that takes the crops of tracked objects, and calls the second stages."""
+    return schema.ModelConfig(
+        name=crops_name(manifest.name),
+        input=[_IMAGE],
+        output=[spec.to_config() for spec in outputs_of(manifest)],
+        **_python(math.ceil(manifest.batching.postprocess_instances / 2)),
+    )
+
+
 def _ensemble(manifest: Manifest, version: int) -> Config:
     name = manifest.name
     description = {
@@ -222,7 +235,8 @@ def _ensemble(manifest: Manifest, version: int) -> Config:
         "defaults": asdict(manifest.defaults),
         "max_image_bytes": manifest.limits.max_image_bytes,
         "labels": manifest.labels,
-        "resize": asdict(manifest.resize),
+        # Only a second stage can set `nearest`.
+        "resize": {k: value for k, value in asdict(manifest.resize).items() if k != "nearest"},
         "at_once": manifest.batching.instances * manifest.batching.max_batch,
     } | ({"then": list(map(asdict, manifest.then))} if manifest.then else {})
     whole = [IMAGE] * bool(manifest.then)

@@ -2,12 +2,15 @@
 
 import json
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from boxcar.core.cache import cache_entry
+from boxcar.core.contract import BOX_COLUMNS
 from boxcar.core.files import sha256_of, write_atomically
 from boxcar.core.manifest import GRAPH_FILE, MANIFEST_FILE
+from boxcar.core.second_stage import Head
 
 _CHANGES_FILE = "changes.json"  # beside a lifted graph: the manifest's fields that differ for it
 
@@ -24,6 +27,16 @@ def migrate(graph: Path, stored: dict[str, Any], version: int) -> dict[str, Any]
         is_cut = stored["nms"] and stored["candidates"] >= 1000
         stored = {"candidate_limit": 1000 if is_cut else None} | stored
         stored.pop("timed", None)
+    if version < 4:  # each second stage had a model of its own, and every reader was CTC
+        for stage in (each for each in stored.get("then", ()) if each["gives"] != "objects"):
+            model = stored["then_models"][stage["key"]]
+            head = Head(
+                first_class=0,
+                classes=len(model["labels"]),
+                length=model["columns"] - BOX_COLUMNS,
+                ctc_steps=model["candidates"] if stage["task"] == "read" else 0,
+            )
+            model["heads"] = {stage["key"]: asdict(head)}
     return stored
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from boxcar.backends.registry import backend_of
-from boxcar.core.contract import stage_name
+from boxcar.core.contract import CROPS_STEP, crops_name, stage_name
 from boxcar.core.errors import ModelError
 from boxcar.core.files import write_files
 from boxcar.core.manifest import GRAPH_FILE, Manifest
@@ -15,20 +15,27 @@ from boxcar.repository.step_code import step_files
 def lay_out_stages(
     root: Path, manifest: Manifest, version: int, graphs: Mapping[str, Path], staging: Path
 ) -> None:
-    """Writes a version's folder for each stage. The configs are left to the caller."""
+    """Writes a version's folder for each stage and for the crops. The caller writes the configs."""
     for key, model in manifest.then_models.items():
         if key not in graphs:
             raise ModelError(f"Version {version} lacks the graph of {key}. Build it again.")
-        name = stage_name(manifest.name, key)
         (fresh := staging / f"stage-{key}").mkdir()
         model.write(fresh)
         shutil.copyfile(graphs[key], fresh / GRAPH_FILE)
         if backend_of(model).runs_in_step:
             write_files(fresh, step_files("detector"))
-        (root / name).mkdir(exist_ok=True)
-        if (folder := root / name / str(version)).exists():
-            folder.rename(staging / f"replaced-{key}")
-        fresh.rename(folder)
+        _move(fresh, root / stage_name(manifest.name, key) / str(version))
+    if manifest.then:
+        write_files(fresh := staging / CROPS_STEP, step_files(CROPS_STEP))
+        manifest.write(fresh)
+        _move(fresh, root / crops_name(manifest.name) / str(version))
+
+
+def _move(fresh: Path, folder: Path) -> None:
+    folder.parent.mkdir(exist_ok=True)
+    if folder.exists():
+        folder.rename(fresh.with_name(f"replaced-{fresh.name}"))
+    fresh.rename(folder)
 
 
 def remove_stages(root: Path, name: str, keep: Collection[Path]) -> None:

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from boxcar.backends.registry import backend_of
-from boxcar.core.contract import STEPS
+from boxcar.core.contract import CROPS_STEP, STEPS
 from boxcar.core.manifest import LOCK_FILE, Manifest
 
 _PACKAGE = Path(__file__).parent.parent
@@ -50,7 +50,9 @@ def step_files(step: str) -> dict[str, bytes]:
 def source_code() -> bytes:
     """All that decides what a build writes, for its fingerprint."""
     modules = _modules_of((*STEP_PACKAGES, *_BUILD_PACKAGES))
-    return b"".join([*map(entry_code, STEPS), *(path.read_bytes() for path in modules)])
+    return b"".join(
+        [*map(entry_code, (*STEPS, CROPS_STEP)), *(path.read_bytes() for path in modules)]
+    )
 
 
 def this_boxcar() -> str:

@@ -352,7 +352,7 @@ class Repository:
                     steps = [for_versions(config, [live, version]) for config in configs[:-1]]
                     self._write_configs([*steps, configs[-1]])
         self._write_configs(configs)
-        remove_stages(self.root, name, [Path(model, str(version)) for model in manifest.graphs()])
+        remove_stages(self.root, name, [Path(each.name, str(version)) for each in configs])
         history.go_live(version, how, now())
         history.write(self.root / name)
 

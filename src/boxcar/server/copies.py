@@ -24,7 +24,7 @@ from boxcar.backends.backend import GpuBackend
 from boxcar.backends.engines.engine import Engine
 from boxcar.backends.gpus.gpu import Gpu
 from boxcar.backends.registry import backend_of
-from boxcar.core.contract import BLANK, STAGED_SUFFIX, STEPS, step_name
+from boxcar.core.contract import BLANK, CROPS_STEP, STAGED_SUFFIX, STEPS, crops_name, step_name
 from boxcar.core.errors import ModelError, ServerError
 from boxcar.core.files import sha256_of, write_files
 from boxcar.core.manifest import GRAPH_FILE, PRECISIONS, Manifest
@@ -72,8 +72,9 @@ class Release:
         """A hash that differs between builds whose graphs give different answers."""
         first, stages = self.manifest, self.manifest.then_models.values()
         deciding = (first.graph_sha256, first.resize, first.precision)
-        more = [
-            (s.graph_sha256, astuple(s.resize), s.precision, s.defaults, s.labels) for s in stages
+        more = [  # journals hold this hash, so it leaves out the last field, `nearest`
+            (s.graph_sha256, astuple(s.resize)[:-1], s.precision, s.defaults, s.labels)
+            for s in stages
         ]
         return hashlib.sha256(repr((*deciding, *more)).encode()).hexdigest()[:16]
 
@@ -125,7 +126,7 @@ class Copies:
         halfway.
         """
         self.scratch, self._library = scratch, scratch / "library"
-        self._own_files = {step: step_code.own_files(step) for step in (*STEPS, BLANK)}
+        self._own_files = {step: step_code.own_files(step) for step in (*STEPS, CROPS_STEP, BLANK)}
         self._library_files = step_code.library_files()
         self._library_paths = [str(self._library / path) for path in self._library_files]
         self.restore()
@@ -165,6 +166,9 @@ class Copies:
                     )
                 if own is not manifest and backend_of(own).runs_in_step:
                     self._write_step(folder / model, "detector", own)
+            if manifest.then:
+                (folder / crops_name(served)).mkdir()
+                self._write_step(folder / crops_name(served), CROPS_STEP, manifest)
         return Release(
             manifest, version, configs.detector_configs(manifest, version), folder, version
         )

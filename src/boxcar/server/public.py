@@ -13,8 +13,9 @@ from importlib.util import find_spec
 import psutil
 
 from boxcar.client.address import Address
-from boxcar.core.contract import BLANK, BLANK_ENSEMBLE
+from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, crops_name
 from boxcar.core.cores import usable_cores
+from boxcar.core.manifest import Limits
 from boxcar.ingress.messages import Route, Settings, State
 from boxcar.server.copies import PlainModel, Release
 from boxcar.server.ingresses import Ingresses
@@ -88,7 +89,9 @@ class Public:
         return []
 
     def overdue_since(self, model: str) -> float:
-        return self._ingresses.overdue_since(model) if self._ingresses else math.inf
+        if self._ingresses is None:
+            return math.inf
+        return min(map(self._ingresses.overdue_since, (model, crops_name(model))))
 
     def tell(self, slots: Mapping[str, Slot], triton_is_up: bool, restarts: int) -> None:
         ingresses = self._ingresses
@@ -107,6 +110,8 @@ class Public:
                 paused=not triton_is_up or any(each.holds_clients for each in involved),
                 deaths=restarts + sum(each.deaths for each in involved),
             )
+            if isinstance(current.copy, Release) and current.copy.manifest.then:
+                routes[crops_name(name)] = _crops_route(routes[name])
             pending = _series(_PENDING, model=name, version=str(current.offer.version))
             samples[pending] = ingresses.waiting(name)
             samples[_series("boxcar_repairs_total", model=name)] = slot.deaths
@@ -164,6 +169,12 @@ def _detector_route(release: Release, cores: int) -> Route:
         windows=(narrowest, 2 * cores + 2, math.ceil(cores / _CORES_A_HUGE_IMAGE)),
         max_widening=max(0, widest - narrowest),
     )
+
+
+def _crops_route(pipeline: Route) -> Route:
+    """Crops are not compressed, so a limit that was lowered for image files does not suit them."""
+    largest = max(pipeline.max_request_bytes, 2 * Limits.max_image_bytes)
+    return pipeline._replace(max_request_bytes=largest)
 
 
 def _largest_request(release: Release) -> int:

@@ -15,7 +15,7 @@ import psutil
 from boxcar.client.address import Address
 from boxcar.client.canary import send_canary
 from boxcar.client.statistics import totals_of
-from boxcar.core.contract import CANARY_SECONDS, DEAD_STEP, STAGE_MARK, step_name
+from boxcar.core.contract import CANARY_SECONDS, DEAD_STEP, STAGE_MARK, crops_name, step_name
 from boxcar.core.errors import BoxcarError, UnavailableError
 from boxcar.server.copies import Copy, Release
 from boxcar.server.process import TritonProcess
@@ -91,8 +91,9 @@ class Processes:
         Triton does not notice one, and still says that it is ready.
         """
         for process, model, _, _ in self._of(served):
-            # The last step waits for a second stage's answer for good, so it goes too.
-            lost = [model, *[step_name(served.name, "postprocess")] * (STAGE_MARK in model)]
+            # Those that call a second stage wait for its answer for good, so they go too.
+            callers = [step_name(served.name, "postprocess"), crops_name(served.name)]
+            lost = [model, *callers] if STAGE_MARK in model and model not in callers else [model]
             # One that was unloaded is dead too, until Triton reaps it a moment later.
             if self._has_been(process, psutil.STATUS_ZOMBIE, _REAPED_SECONDS):
                 return Fault(f"a process of {model} died", lost)

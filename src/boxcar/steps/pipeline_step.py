@@ -1,4 +1,4 @@
-"""What a pipeline's last step does with a request, once the first detector's objects are known."""
+"""What a pipeline does with a request, once the first detector's objects are known."""
 
 from __future__ import annotations
 
@@ -13,14 +13,15 @@ import numpy as np
 
 from boxcar.core.arrays import Outputs, Pixels
 from boxcar.core.contract import OVERLOADED
-from boxcar.core.detections import detections_from, tensors_of
+from boxcar.core.detections import Detections, detections_from, tensors_of
 from boxcar.core.errors import OverloadedError
 from boxcar.core.manifest import Manifest
-from boxcar.core.second_stage import NOTHING, TEST_CROPS, GivenObject
+from boxcar.core.second_stage import SKIP_STAGES, TEST_STAGES
 from boxcar.steps.calls import Calls
 from boxcar.steps.first_step import MAX_SECONDS_IN_A_THREAD
 from boxcar.steps.metrics import StepMetrics
 from boxcar.steps.second_stages import SecondStages
+from boxcar.vision.crop_request import CropRequest
 from boxcar.vision.decode import open_image
 from boxcar.vision.other_formats import lift_pillow_limit
 from boxcar.vision.tasks.registry import outputs_of
@@ -49,10 +50,9 @@ class PipelineStep:
         future.add_done_callback(lambda _: self._room.release())
         return future
 
-    def __call__(self, first: Outputs, payload: bytes, look_at: str, masks: bool) -> Outputs:
-        """From the first detector's outputs to the pipeline's."""
-        given = None if look_at in ("", NOTHING, TEST_CROPS) else GivenObject.parse(look_at)
-        if look_at == TEST_CROPS:
+    def on_image(self, first: Outputs, payload: bytes, stages: str, masks: bool) -> Outputs:
+        """From the first detector's outputs to the pipeline's. `stages` is the parameter."""
+        if stages == TEST_STAGES:
             self._stages.try_models()
         with ExitStack() as held:
 
@@ -67,7 +67,15 @@ class PipelineStep:
                 return picture.whole_pixels()
 
             found = detections_from(first, self._manifest.name)
-            found = self._stages(found, None if look_at == NOTHING else image, masks, given)
+            found = self._stages(found, image, masks, {} if stages == SKIP_STAGES else None)
+        return self._outputs_of(found)
+
+    def on_crops(self, payload: bytes) -> Outputs:
+        """The outputs for a `CropRequest`. Its objects are the first rows."""
+        (objects, due), frame = CropRequest.decode(payload, self._manifest)
+        return self._outputs_of(self._stages(objects, lambda: frame, masks=False, due=due))
+
+    def _outputs_of(self, found: Detections) -> Outputs:
         if found.left_out is not None and found.left_out.any():
             self._metrics.count_left_out(int(found.left_out.sum()))
         unmasked = {"masks": np.full(len(found), b"", object)} if self._has_masks else {}

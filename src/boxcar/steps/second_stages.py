@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import TypeVar
 
 import cv2
 import numpy as np
 
-from boxcar.core.agreement import overlaps
 from boxcar.core.arrays import Array, Pixels
 from boxcar.core.attributes import Attribute
 from boxcar.core.candidates import Candidates
-from boxcar.core.contract import BOX_COLUMNS
 from boxcar.core.detections import Detections, detections_from, joined
 from boxcar.core.geometry import Bounds, Geometry
 from boxcar.core.manifest import Manifest
-from boxcar.core.second_stage import GivenObject, SecondStage
+from boxcar.core.second_stage import SecondStage
 from boxcar.steps.postprocess import Postprocessor
-from boxcar.vision.crops import Cut, corners_of, outlines_of, straightened, upright
+from boxcar.steps.stage_values import values_of
+from boxcar.steps.text_reading import Place, inputs_of
+from boxcar.vision.crops import (
+    FACE_SIZE,
+    Cut,
+    aligned_face,
+    corners_of,
+    outlines_of,
+    straightened,
+    upright,
+)
+from boxcar.vision.parents import each_once, parents_of
 from boxcar.vision.picture import Picture
 from boxcar.vision.resize import fit
 from boxcar.vision.tasks.registry import moved, outputs_of, with_shapes
 
-_SAME_OBJECT_IOU = 0.5
+T = TypeVar("T")
 
 Run = Callable[[str, Iterable[Pixels]], Iterable[Candidates]]
 """Gives the candidates of the model with this key, for each input in turn."""
@@ -36,25 +47,37 @@ class Level:
     """The objects of one detector."""
 
     found: Detections
-    outlines: Array
     first_row: int = 0
+    due: Mapping[str, Sequence[int]] | None = None
+    """By key, the only rows that a stage may run on. None for all."""
     attributes: dict[str, tuple[Array, Attribute]] = field(default_factory=dict)
-    """By key, the rows that were looked at and their values."""
+    """By key, the rows that a stage ran on and their values."""
     left_out: list[int] = field(default_factory=list)
 
     def rows_for(self, stage: SecondStage) -> Array:
-        return np.flatnonzero(stage.wants(self.found.class_ids, self.found.boxes))
+        rows = np.flatnonzero(stage.wants(self.found.class_ids, self.found.boxes))
+        return rows if self.due is None else rows[np.isin(rows, self.due.get(stage.key, ()))]
 
-    def cut(self, image: Pixels, row: int, stage: SecondStage) -> Cut:
+    def cut(
+        self, image: Pixels, row: int, stage: SecondStage, size: tuple[int, int] = FACE_SIZE
+    ) -> Cut:
+        """`size` is the model's input, which a face is aligned to."""
+        found = self.found
+        if stage.crop == "face" and found.keypoints is not None:
+            return aligned_face(image, found.keypoints[row, :, :2], size, stage.margin)
         if stage.crop == "corners":
-            return straightened(image, self.outlines[row], stage.margin)
-        return upright(image, self.found.boxes[row], stage.margin)
+            return straightened(image, outlines_of(found)[row], stage.margin)
+        return upright(image, found.boxes[row], stage.margin)
 
 
 class SecondStages:
+    """Runs each stage on the crops of its parent's objects, and joins all the answers.
+
+    Photos and tracked objects both come through here. It keeps no state between calls.
+    """
+
     def __init__(self, manifest: Manifest, run: Run) -> None:
-        self._manifest, self._run = manifest, run
-        self._models = manifest.then_models
+        self._stages, self._models, self._run = manifest.then, manifest.then_models, run
         self._outputs = outputs_of(manifest)
         self._postprocessors = {
             stage.key: Postprocessor(model.task, model.nms, model.labels)
@@ -65,29 +88,28 @@ class SecondStages:
     def __call__(
         self,
         found: Detections,
-        image: Image | None,
+        image: Image,
         masks: bool = True,
-        given: GivenObject | None = None,
+        due: Mapping[str, Sequence[int]] | None = None,
     ) -> Detections:
-        """Adds the stages' objects and attributes. With no `image`, they look at nothing."""
-        first = self._only(given, found.size) if given else Level(found, outlines_of(found))
-        return self._together(list(self.levels(first, image, masks).values()), masks)
+        """Adds the stages' objects and attributes. `due` is as in `Level`."""
+        levels = self.levels(Level(found, due=due), image, masks)
+        return self._together(list(levels.values()), masks)
 
-    def levels(self, first: Level, image: Image | None, masks: bool) -> dict[str | None, Level]:
+    def levels(self, first: Level, image: Image, masks: bool) -> dict[str | None, Level]:
         """Each detector's objects, by the key of its stage. The first detector's key is None."""
         levels: dict[str | None, Level] = {None: first}
-        for stage in self._manifest.then:
-            level = levels[stage.parent]
-            rows = level.rows_for(stage) if image else np.zeros(0, int)
+        for stage in (each for each in self._stages if not each.shares):
+            level, resize = levels[stage.parent], self._models[stage.key].resize
+            rows = level.rows_for(stage)
             level.left_out += rows[stage.max_crops :].tolist()
             rows = rows[: stage.max_crops]
-            cuts = (level.cut(image(), row, stage) for row in rows if image)
+            cuts = (level.cut(image(), row, stage, (resize.width, resize.height)) for row in rows)
             if stage.gives == "objects":
-                found = self._objects(stage, cuts, rows + level.first_row, first.found.size, masks)
-                first_row = sum(len(each.found) for each in levels.values())
-                levels[stage.key] = Level(found, outlines_of(found), first_row)
+                found = self._objects(stage, cuts, level, rows, masks)
+                levels[stage.key] = Level(found, sum(len(each.found) for each in levels.values()))
             else:
-                level.attributes[stage.key] = rows, self._values(stage, cuts)
+                level.attributes |= {key: (rows, each) for key, each in self._values(stage, cuts)}
         return levels
 
     def try_models(self) -> None:
@@ -97,62 +119,65 @@ class SecondStages:
             list(self._run(key, [blank]))
 
     def _answers(
-        self, key: str, cuts: Iterable[Cut]
-    ) -> Iterator[tuple[Candidates, Geometry, Bounds | Array]]:
-        """Each crop's candidates. Crops are cut as the model takes them, and are not kept."""
-        resize, places = self._models[key].resize, []
+        self, key: str, crops: Iterable[tuple[Pixels, T]]
+    ) -> Iterator[tuple[Candidates, Geometry, T]]:
+        """Each crop's candidates, with what came with it. No crop is kept once it is sent."""
+        resize, notes = self._models[key].resize, []
 
         def inputs() -> Iterator[Pixels]:
-            for cut in cuts:
-                pixels, geometry = fit(Picture.of(cut.pixels), resize)
-                places.append((geometry, cut.place))
+            for crop, note in crops:
+                pixels, geometry = fit(Picture.of(crop), resize)
+                notes.append((geometry, note))
                 yield pixels
 
         for index, candidates in enumerate(self._run(key, inputs())):
-            yield candidates, *places[index]
+            yield candidates, *notes[index]
 
-    def _values(self, stage: SecondStage, cuts: Iterable[Cut]) -> Attribute:
-        model = self._models[stage.key]
-        answers = [candidates.rows for candidates, *_ in self._answers(stage.key, cuts)]
-        if stage.gives == "vector":
-            vectors = np.array([rows[0, BOX_COLUMNS:] for rows in answers], np.float32)
-            vectors = np.nan_to_num(vectors.reshape(-1, model.columns - BOX_COLUMNS))
-            return Attribute(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
-        texts = [text_in(rows, model.labels) for rows in answers]
-        scores = np.array([score for _, score in texts], np.float32)
-        return Attribute(np.array([text for text, _ in texts], object), scores)
+    def _values(self, first: SecondStage, cuts: Iterable[Cut]) -> Iterator[tuple[str, Attribute]]:
+        """Runs a model once for each crop, and yields the key and the values of each head."""
+        model = self._models[first.key]
+        reader = max(model.heads.values(), key=lambda head: head.ctc_steps)
+        parts: Iterator[tuple[Pixels, tuple[int, Place]]] = (
+            (pixels, (number, place))
+            for number, cut in enumerate(cuts)
+            for pixels, place in inputs_of(cut.pixels, model.resize, reader)
+        )
+        by_crop = groupby(self._answers(first.key, parts), lambda answer: answer[2][0])
+        crops = [[(found.rows, place) for found, _, (_, place) in own] for _, own in by_crop]
+        for stage in (each for each in self._stages if each.model == first.key):
+            yield stage.key, values_of(stage, model, crops)
 
     def _objects(
-        self,
-        stage: SecondStage,
-        cuts: Iterable[Cut],
-        parents: Array,
-        size: tuple[int, int],
-        masks: bool,
+        self, stage: SecondStage, cuts: Iterable[Cut], level: Level, rows: Array, masks: bool
     ) -> Detections:
-        defaults, parts, owners = self._models[stage.key].defaults, [], []
+        """The objects in the crops of these rows, each once, and each with its own parent."""
+        defaults, size, parts, sources = self._models[stage.key].defaults, level.found.size, [], []
         options = replace(defaults, masks=masks and defaults.masks)
         answers = self._answers(stage.key, cuts)
-        for (candidates, geometry, place), parent in zip(answers, parents, strict=True):
+        for (candidates, geometry, place), row in zip(answers, rows, strict=True):
             tensors = self._postprocessors[stage.key](candidates, geometry, options)
             if len(part := detections_from(tensors, stage.key)):
                 parts.append(_in_image(part, place, size))
-                owners += [parent] * len(part)
-        found = joined(parts) if parts else Detections.none(size)
-        rows = _each_once(found, inside := np.array(owners, np.int32))
-        class_ids = found.class_ids[rows] + np.int32(stage.first_class)
-        return replace(found[rows], class_ids=class_ids, parents=inside[rows])
-
-    def _only(self, given: GivenObject, size: tuple[int, int]) -> Level:
-        labels = self._manifest.labels
-        label = labels[given.class_id] if 0 <= given.class_id < len(labels) else ""
-        ids, score = np.array([given.class_id], np.int32), np.ones(1, np.float32)
-        found = Detections(given.box[None], score, ids, np.array([label], object), size)
-        return Level(found, given.corners[None])
+                sources += [row] * len(part)
+        if not parts:
+            return replace(Detections.none(size), parents=np.zeros(0, np.int32))
+        found, found_in = joined(parts), np.array(sources)
+        kept = each_once(found, found_in)
+        rivals = np.flatnonzero(stage.is_for(level.found.class_ids))
+        places = np.searchsorted(rivals, found_in[kept])
+        parents = rivals[parents_of(found.boxes[kept], level.found[rivals], places)]
+        is_wanted = np.isin(parents, rows)  # a neighbour's part is left to that neighbour
+        found = found[kept[is_wanted]]
+        return replace(
+            found,
+            class_ids=found.class_ids + np.int32(stage.first_class),
+            parents=(parents[is_wanted] + level.first_row).astype(np.int32),
+        )
 
     def _together(self, levels: list[Level], masks: bool) -> Detections:
         outputs = [spec for spec in self._outputs if masks or spec.name != "masks"]
-        found = joined([with_shapes(replace(each.found, parents=None), outputs) for each in levels])
+        dropped = {"parents": None} if masks else {"parents": None, "masks": None}
+        found = joined([with_shapes(replace(each.found, **dropped), outputs) for each in levels])  # type: ignore[arg-type]
         attributes, left_out = {}, np.zeros(len(found), bool)
         parents = np.full(len(found), -1, np.int32)
         for level in levels:
@@ -163,17 +188,6 @@ class SecondStages:
                 attributes[key] = some.spread(rows + level.first_row, len(found))
         found = replace(found, attributes=attributes, left_out=left_out)
         return replace(found, parents=parents) if len(levels) > 1 else found
-
-
-def text_in(rows: Array, labels: tuple[str, ...]) -> tuple[str, float]:
-    """Spells the best row at each place, from the left. The score is the mean of theirs.
-
-    A classifier's rows all lie in one place, and a reader has a row for each character.
-    """
-    rows = rows[rows[:, 4] > 0]
-    best = rows[np.unique(rows[:, 0], return_index=True)[1]]
-    text = "".join(labels[int(class_id)] for class_id in best[:, 5]).strip()
-    return text, float(best[:, 4].mean()) if text else 0
 
 
 def _in_image(found: Detections, place: Bounds | Array, size: tuple[int, int]) -> Detections:
@@ -198,14 +212,3 @@ def _in_image(found: Detections, place: Bounds | Array, size: tuple[int, int]) -
         corners=None if found.corners is None else outlines,
         size=size,
     )
-
-
-def _each_once(found: Detections, parents: Array) -> Array:
-    """The rows to keep, best first. An object in several crops goes to the first of those."""
-    kept = np.ones(len(found), bool)
-    for parent in np.unique(parents)[1:]:
-        own, rivals = parents == parent, kept & (parents < parent)
-        alike = overlaps(found.boxes[own], found.boxes[rivals]) > _SAME_OBJECT_IOU
-        kept[own] = ~(alike & (found.class_ids[own, None] == found.class_ids[rivals])).any(axis=1)
-    rows = np.flatnonzero(kept)
-    return np.asarray(rows[np.argsort(-found.scores[rows], kind="stable")])

@@ -24,13 +24,16 @@ class Answer(NamedTuple):
 
 
 class Detectors(Protocol):
-    """The served detectors. Both methods raise a `BoxcarError` for one that is not served."""
+    """The served detectors. Each method raises a `BoxcarError` for one that is not served."""
 
     def describe(self, name: str | None) -> tuple[str, Description]: ...
 
     async def detect(
         self, name: str | None, image: bytes, options: Mapping[str, str]
     ) -> Answer: ...
+
+    async def run_crops(self, name: str | None, crops: bytes) -> Detections:
+        """A pipeline's answer to an encoded `CropRequest`."""
 
 
 class Turns:

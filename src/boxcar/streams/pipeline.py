@@ -14,12 +14,12 @@ from boxcar.core.detections import Detections, roots_of
 from boxcar.core.errors import RequestError, UsageError
 from boxcar.core.geometry import Region, Resize
 from boxcar.core.options import Options, folded
-from boxcar.core.second_stage import LOOK_AT_PARAMETER, NOTHING
+from boxcar.core.second_stage import SKIP_STAGES, STAGES_PARAMETER
+from boxcar.streams.stages.attributes import TrackAttributes
 from boxcar.streams.stages.collecting import Collector
 from boxcar.streams.stages.counts import Counts, Series, renames, shapes_of
 from boxcar.streams.stages.ignoring import IgnoredArea
 from boxcar.streams.stages.lines import LineWatcher
-from boxcar.streams.stages.looks import Looks
 from boxcar.streams.stages.settings import Tracking
 from boxcar.streams.stages.stage import Occurrence, Scene, Stage
 from boxcar.streams.stages.tracking import Tracker
@@ -62,11 +62,13 @@ class Asking(NamedTuple):
     resize: Resize | None
     """What a frame may be shrunk to. None if it must stay whole, as crops are taken from it."""
     region: Region
-    looks: Looks | None = None
-    """Chooses the crops, if second stages run for each track and not for each frame."""
+    crops_tracks: bool = False
+    """Whether second stages run for each track, and not for each frame."""
 
 
 class Pipeline:
+    """The stages that one stream's frames pass through in order, with their counts and tracks."""
+
     def __init__(
         self,
         stream: Stream,
@@ -80,7 +82,7 @@ class Pipeline:
             ("line", name): LineWatcher(name, line, (directions or {}).get(name))
             for name, line in stream.lines.items()
         }
-        self._size, self._looks = _USUAL_SIZE, Looks()
+        self._size, self.attributes = _USUAL_SIZE, TrackAttributes()
         self._is_paused = False
         self._seconds = self._paused_seconds = 0.0
         self.stream = stream
@@ -157,10 +159,11 @@ class Pipeline:
         thresholds, resize = None, description.resize
         if self._floor is not None and description.labels:  # an own model may not pass them on
             thresholds = Thresholds(self.stream.parameters, options, self._floor)
-        parameters, self._looks.stages = (thresholds or self.stream).parameters, description.then
+        parameters = (thresholds or self.stream).parameters
+        self.attributes.use_stages(description.then)
         if description.then and self.stream.tracking:
-            parameters = parameters | {LOOK_AT_PARAMETER: NOTHING}
-            return Asking(parameters, thresholds, resize, options.region, self._looks)
+            parameters = parameters | {STAGES_PARAMETER: SKIP_STAGES}
+            return Asking(parameters, thresholds, resize, options.region, crops_tracks=True)
         return Asking(parameters, thresholds, None if description.then else resize, options.region)
 
     def use_labels(self, labels: Sequence[str]) -> None:
@@ -184,9 +187,18 @@ class Pipeline:
         self._counts.add(scene.events)
         return scene
 
+    def finish(self, scene: Scene) -> None:
+        """Gives a scene its tracks' attributes and their changes, once its crops are answered."""
+        if previous := self.attributes.take_changes():
+            changed = [event for zone in self._zones() for event in zone.changes(previous, scene)]
+            self._counts.add(changed)
+            scene.events = [*changed, *scene.events]
+        self.attributes.annotate(scene)
+
     def pause(self) -> None:
         """Call when a camera is let go. Its visits stay open, as their objects may stay."""
         self._is_paused = True
+        self.attributes.pause()
         for stage in self._stages.values():
             stage.pause()
 
@@ -197,8 +209,8 @@ class Pipeline:
 
     def open_visits(self) -> list[Occurrence]:
         """The `left` that each visit would get if the frames stopped now."""
-        zones = (each for each in self._stages.values() if isinstance(each, ZoneWatcher))
-        return self._looks.told([event for zone in zones for event in zone.open_visits()])
+        events = [event for zone in self._zones() for event in zone.open_visits()]
+        return self.attributes.annotated(events)
 
     def counts(self) -> dict[str, Any]:
         likely = {name: line.directions_in(self._size) for name, line in self.stream.lines.items()}
@@ -207,9 +219,12 @@ class Pipeline:
             zone["occupancy"] = 0  # nobody is seen
         return counts
 
+    def _zones(self) -> list[ZoneWatcher]:
+        return [each for each in self._stages.values() if isinstance(each, ZoneWatcher)]
+
     def _ended(self, stages: Collection[Stage]) -> list[Occurrence]:
-        events = self._looks.told([event for stage in stages for event in stage.end()])
+        events = self.attributes.annotated([event for stage in stages for event in stage.end()])
         if self._tracker in stages:
-            self._looks.end()
+            self.attributes.end()
         self._counts.add(events)
         return events

@@ -122,12 +122,12 @@ class Reporter:
 
     @contextmanager
     def reporting(self, taken: Taken, result: Result, still: bool) -> Iterator[Scene]:
-        """Publishes one frame's event as the block ends. Its objects can be looked at meanwhile.
+        """Publishes one frame's event as the block ends. Its crops can be sent meanwhile.
 
         Raises `RequestError` if a stage names an unknown class.
         """
         self.pipeline.use_labels(result.description.labels)
-        before = self._state() if result.asking.looks else None
+        before = self._state() if result.asking.crops_tracks else None
         scene = self.pipeline(result.answer.found, taken.seconds, result.asking.thresholds)
         self._held = held = _Held(partial(self._publish, taken, result, still, scene), before)
         try:
@@ -137,15 +137,15 @@ class Reporter:
                 self._publish_held()
 
     def _publish_held(self) -> None:
-        """Publishes the frame that waits for its looks, so that nothing later comes before it."""
+        """Publishes the frame that waits for its crops, so that nothing later comes before it."""
         if held := self._held:
             self._held = None
             held.publish()
 
     def _publish(self, taken: Taken, result: Result, still: bool, scene: Scene) -> None:
         (_, model, version, _), description, asking = result
-        if asking.looks:
-            asking.looks.tell(scene)
+        if asking.crops_tracks:
+            self.pipeline.finish(scene)
         self.tally.answered(taken.at, still)
         self._advance(taken, scene)
         place = taken.number, taken.at, taken.position

@@ -27,16 +27,14 @@ from boxcar.streams.intake import Intake, Taken
 from boxcar.streams.motion import MotionGate
 from boxcar.streams.pipeline import Asking
 from boxcar.streams.reporter import Reporter, Result
-from boxcar.streams.stages.looks import Look, Looks
 from boxcar.streams.stages.stage import Scene
 from boxcar.streams.stream import Stream
-from boxcar.vision.video.frame import Frame
 from boxcar.vision.video.shrinking import shrink
 
 log = logging.getLogger(__name__)
 
 _DETECTOR_PAUSE = 0.25
-_MAX_FAILURES, _LOOKS_AT_ONCE = 3, 4
+_MAX_FAILURES = 3
 _TRITON_IS_AWAY = "The detector is not answering just now."
 
 
@@ -115,7 +113,7 @@ class Runner:
         self._playing.set()
         if self._worker is None:
             progress, tally = self.reporter.progress(), self.tally
-            tally.detector_error, tally.failing = None, False
+            tally.detector_error, tally.crops_error, tally.failing = None, None, False
             self._is_recording = stream.source.kind == "file" or progress.frames > 0
             if progress.is_finished:
                 tally.state, tally.source_error = "finished", None
@@ -207,27 +205,38 @@ class Runner:
         try:
             if result:
                 with self.reporter.reporting(taken, result, still) as scene:
-                    if result.asking.looks and (scene.seen or scene.events):
-                        await self._look(result.asking.looks, scene, taken.frame)
+                    if result.asking.crops_tracks:
+                        await self._classify(scene, taken, still)
         except RequestError as error:
             self._report_fault(str(error))
             result = None
         self._intake.settle(taken, None if result else "detector")
         return result
 
-    async def _look(self, looks: Looks, scene: Scene, frame: Frame) -> None:
-        """Has the second stages look at the tracks that are due. A failed look comes again."""
-        room, send = asyncio.Semaphore(_LOOKS_AT_ONCE), self._shared.detectors.detect
-
-        async def make(look: Look) -> None:
-            async with room:
-                with suppress(BoxcarError):
-                    answer = await send(self.stream.model, look.image, look.parameters)
-                    looks.count(look, answer.found)
-
-        with suppress(VideoError):
-            due = partial(looks.due, scene, partial(frame.pixels, "bgr"))
-            await asyncio.gather(*map(make, await self._shared.decoding.run(due)))
+    async def _classify(self, scene: Scene, taken: Taken, still: bool) -> None:
+        """Sends the crops that are due. A recording waits for a server that is away."""
+        attributes, shared = self.reporter.pipeline.attributes, self._shared
+        if (crops := attributes.due(scene, still)) is None:
+            return
+        while True:
+            try:
+                payload = await shared.decoding.run(lambda: crops.encode(taken.frame.pixels()))
+                answer = await shared.detectors.run_crops(self.stream.model, payload)
+            except BoxcarError as error:
+                if self.tally.crops_error is None:
+                    log.warning("Stream %s: its crops fail. %s", self.stream.id, error)
+                self.tally.crops_error = f"Its objects' attributes are not kept up to date. {error}"
+                self.tally.failed_crops += crops.objects
+                if taken.position is None or not isinstance(error, UnavailableError):
+                    attributes.fail(crops)
+                    return
+                await asyncio.sleep(_DETECTOR_PAUSE)
+            else:
+                if self.tally.crops_error:
+                    log.info("Stream %s: its crops are being answered again.", self.stream.id)
+                self.tally.crops_error = None
+                attributes.add(crops, answer)
+                return
 
     async def _result(self, prepared: _Prepared, turn: ExitStack) -> Result | None:
         """Detects in a frame. A recording's frame is sent again while the detector is away."""

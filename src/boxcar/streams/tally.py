@@ -30,6 +30,9 @@ class Tally:
     paused: bool = False
     source_error: str | None = None
     detector_error: str | None = None
+    crops_error: str | None = None
+    """Why the last crops of its tracks got no answer."""
+    failed_crops: int = 0
     failing: bool = False
     """Whether the last frame got no answer, for any reason but an overload."""
     output_errors: dict[str, str] = field(default_factory=dict)
@@ -76,7 +79,8 @@ class Tally:
         seen, accounted = self._answered_at, self.published + self.quiet + self.dropped.total()
         has_frames = self.state == "running" or (self.state == "finished" and self.read > accounted)
         state = "failing" if self.failing and has_frames else self.state
-        own_error = None if self.paused else self.source_error or self.detector_error
+        own_error = self.source_error or self.detector_error or self.crops_error
+        own_error = None if self.paused else own_error
         return {
             "state": "paused" if self.paused else state,
             "error": own_error or next(iter(self.output_errors.values()), None),
@@ -89,6 +93,7 @@ class Tally:
             "still": self.still,
             "dropped": dict(self.dropped),
             "pending": self.read - accounted,
+            "failed_crops": self.failed_crops,
             "reconnects": self.reconnects,
             "stored": {name: dict(outcomes) for name, outcomes in self.stored.items()},
         }

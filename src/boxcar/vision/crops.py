@@ -13,6 +13,17 @@ from boxcar.core.detections import Detections
 from boxcar.core.geometry import Bounds
 
 _AROUND = np.array([(0, 0), (1, 0), (1, 1), (0, 1)], np.float32)
+# Where ArcFace has the eyes, the nose and the corners of the mouth, in a picture of 112x112.
+_FACE = np.array(
+    [
+        (38.2946, 51.6963),
+        (73.5318, 51.5014),
+        (56.0252, 71.7366),
+        (41.5493, 92.3655),
+        (70.7299, 92.2041),
+    ]
+)
+FACE_SIZE = (112, 112)
 
 
 class Cut(NamedTuple):
@@ -64,6 +75,30 @@ def straightened(pixels: Pixels, corners: Array, margin: float = 0) -> Cut:
     whole = tuple((size + 2 * reach).tolist())
     cut = cv2.warpPerspective(pixels, to_image, whole, flags=flags, borderMode=cv2.BORDER_REPLICATE)
     return Cut(np.asarray(cut, np.uint8), to_image)
+
+
+def aligned_face(
+    pixels: Pixels, landmarks: Array, size: tuple[int, int] = FACE_SIZE, margin: float = 0
+) -> Cut:
+    """A face, turned and scaled so that its five landmarks lie where ArcFace has them."""
+    width, height = size
+    scale = height / (128 if height % 112 else 112)  # as InsightFace scales its template
+    wanted = _FACE * scale + ((width - 112 * scale) / 2, 0) - (width / 2, height / 2)
+    wanted = (wanted / (1 + 2 * margin) + (width / 2, height / 2)) @ (1, 1j)
+    # As complex numbers, the turn and the scale are one factor. Either eye may come first.
+    fits = []
+    for order in ([0, 1, 2, 3, 4], [1, 0, 2, 4, 3]):
+        given = np.column_stack([landmarks[order] @ (1, 1j), np.ones(5)])
+        solution = np.linalg.lstsq(given, wanted, rcond=None)[0]
+        fits.append((np.linalg.norm(given @ solution - wanted), solution))
+    factor, shift = min(fits, key=lambda each: each[0])[1]
+    to_crop = np.array(
+        [[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]]
+    )
+    cut = cv2.warpAffine(pixels, to_crop, size)
+    return Cut(
+        np.asarray(cut, np.uint8), np.vstack([cv2.invertAffineTransform(to_crop), (0, 0, 1)])
+    )
 
 
 def _from_the_top_left(corners: Array) -> Array:

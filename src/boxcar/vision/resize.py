@@ -18,14 +18,7 @@ def fit(picture: Picture, resize: Resize, region: Region = ()) -> tuple[Pixels, 
     if resize.mode == "center-crop":
         picture = _middle_of(picture.pixels)
     placed = resize.place(picture.width, picture.height)
-    pixels = _resized(picture.pixels, placed, resize)
-    right = placed.canvas_width - placed.width - placed.left
-    bottom = placed.canvas_height - placed.height - placed.top
-    if right > 0 or bottom > 0:
-        grey = (resize.padding,) * 3
-        pixels = cv2.copyMakeBorder(
-            pixels, placed.top, bottom, placed.left, right, cv2.BORDER_CONSTANT, value=grey
-        )
+    pixels = _on_canvas(_resized(picture.pixels, placed, resize), placed, resize)
 
     across, down = picture.extent
     scale_x, scale_y = placed.width / across, placed.height / down
@@ -37,18 +30,28 @@ def fit(picture: Picture, resize: Resize, region: Region = ()) -> tuple[Pixels, 
 
 
 def _resized(pixels: Array, placed: Placement, resize: Resize) -> Array:
-    """The picture at its placed size, without what would lie outside the canvas."""
+    """Each family gets the filter that it was trained with. Another one moves boxes."""
     size = (placed.width, placed.height)
-    if pixels.shape[1::-1] != size:
-        # Each family gets the filter it was trained with; the other one moves boxes.
-        if resize.antialias:
-            kind = Image.Resampling.BICUBIC if resize.cubic else Image.Resampling.BILINEAR
-            pixels = np.asarray(Image.fromarray(pixels).resize(size, kind))
-        else:
-            pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
-    if resize.mode != "center-crop":
+    if pixels.shape[1::-1] == size:
         return pixels
-    return pixels[-placed.top :, -placed.left :][: placed.canvas_height, : placed.canvas_width]
+    if not resize.antialias:
+        return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
+    kind = Image.Resampling.BICUBIC if resize.cubic else Image.Resampling.BILINEAR
+    kind = Image.Resampling.NEAREST if resize.nearest else kind
+    return np.asarray(Image.fromarray(pixels).resize(size, kind))
+
+
+def _on_canvas(pixels: Array, placed: Placement, resize: Resize) -> Array:
+    """Cuts off what lies outside the canvas, and pads what is left of it."""
+    width, height, left, top, canvas_width, canvas_height, _ = placed
+    right, bottom = canvas_width - width - left, canvas_height - height - top
+    if min(left, top, right, bottom) < 0:
+        pixels = pixels[max(0, -top) : canvas_height - top, max(0, -left) : canvas_width - left]
+    if max(left, top, right, bottom) <= 0:
+        return pixels
+    colour = (resize.padding,) * 3 if isinstance(resize.padding, int) else resize.padding
+    top, bottom, left, right = (max(0, side) for side in (top, bottom, left, right))
+    return cv2.copyMakeBorder(pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=colour)
 
 
 def _middle_of(pixels: Pixels) -> Picture:

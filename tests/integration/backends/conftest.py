@@ -2,9 +2,9 @@ import importlib.util
 
 import pytest
 
-import boxcar
 from boxcar.repository.store import Repository
 
+from tests.support.in_process import built_into
 from tests.support.project import missing, thorough
 
 TRAINED = [
@@ -19,7 +19,7 @@ def for_tensorrt(tmp_path_factory):
 
     def build(model, **settings):
         root = tmp_path_factory.mktemp("for-gpu")
-        repository = Repository(boxcar.build(model, root, **{"backend": "tensorrt"} | settings))
+        repository = Repository(built_into(root, model, **{"backend": "tensorrt"} | settings))
         return repository.graph("detect", 1), repository.manifest("detect", 1)
 
     return build

@@ -15,6 +15,7 @@ from boxcar.build.compiling import Job, compile_job
 from boxcar.build.pipelines.keys import CropSettings
 from boxcar.compiler.network import precision_of
 from boxcar.families.registry import FAMILIES
+from boxcar.families.second_stages.kind import HeadSettings
 from boxcar.graph.builder import GraphBuilder
 from boxcar.graph.model_file import read_built, serialised
 from boxcar.graph.nodes import source_of
@@ -25,6 +26,7 @@ from tests.support.emulated_fp16 import emulated
 from tests.support.gpu_machines import ANY_GPU
 from tests.support.project import half_in_ci, thorough
 from tests.support.scenes import write_calibration
+from tests.support.trained_stages import ALPHABET, PLATE_CHARACTERS
 
 pytestmark = [pytest.mark.usefixtures("real_builder"), pytest.mark.slow]
 
@@ -95,12 +97,21 @@ def test_other_trained_models_build_or_say_why_not(
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    ("name", "task"),
-    [("text_reader", "read"), ("plate_colour", "classify"), ("person_embedding", "embed")],
+    ("name", "heads"),
+    [
+        ("text_reader", {"read": None}),
+        ("slot_reader", {"read": ALPHABET}),
+        ("plate_text_and_colour", {"read": tuple(PLATE_CHARACTERS), "classify": None}),
+        ("plate_colour", {"classify": None}),
+        ("plate_colour", {"regress": None}),
+        ("person_embedding", {"embed": None}),
+    ],
 )
-def test_second_stages_build_and_hold_in_fp16(name, task, shared, tmp_path):
+def test_second_stages_build_and_hold_in_fp16(name, heads, shared, tmp_path):
     job = Job.of(
-        shared / f"models/crops/{name}.onnx", CropSettings(backend="tensorrt", max_batch=4), task
+        shared / f"models/crops/{name}.onnx",
+        CropSettings(backend="tensorrt", max_batch=4, channel_order="bgr"),
+        [HeadSettings(task, task, labels=labels) for task, labels in heads.items()],
     )
     manifest = compile_job(job, graph := tmp_path / "model.onnx")
     assert (manifest.backend, manifest.batching.max_batch) == ("tensorrt", 4)

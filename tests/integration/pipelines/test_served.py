@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -110,7 +111,7 @@ def test_the_page_shows_them(gateway, browser):
 
 
 def test_a_visit_is_stored_with_its_tracks_values(gateway, folder):
-    wait_for(lambda: gateway.status("gate")["state"] == "finished")
+    wait_for(lambda: gateway.get("/streams/gate/events?type=left").json)
     stored = gateway.get("/streams/gate/events").json
     flags = ("--url", gateway.served.url, "--streams", folder / "streams.yaml", "--json")
     records = json.loads(run("detect", folder / "clip.mp4", *flags).stdout)
@@ -182,3 +183,63 @@ def test_it_is_supervised_and_switched_as_a_whole(triton, tiny_model, tmp_path, 
         assert run("promote", "detect", *where, "--allow-class-changes", "--wait").returncode == 0
         assert len(slow.result()) == 16
         assert client.detect(BOTH).attributes.keys() == {"text"}
+
+
+def test_a_frames_crops_go_together_past_the_first_detector_and_the_limit_on_files(
+    triton, tiny_model, tmp_path, faults
+):
+    def ran(model):
+        return totals_of(gateway.served.address, model).succeeded
+
+    def play(times):
+        assert gateway.call("POST", "/streams/yard/replay").status < 300
+        wait_for(lambda: gateway.status("yard")["zones"]["yard"]["left"] == 8 * times)
+        return gateway.status("yard")
+
+    then = {"colour": usual_entries(tmp_path)["colour"]}
+    file = write_pipeline(tmp_path / "p.yaml", tiny_model, then, max_image_bytes=60_000)
+    crowd = scene(squares=[("red", 255, (0, 0, 256, 256))]).resize((1024, 1024), 0)
+    write_pictures(tmp_path / "clip.mp4", [crowd] * 5)
+    stream = {"id": "yard", "source": "clip.mp4", "zones": YARD}
+    with serving(boxcar.build(file, tmp_path / "m", **CPU), tmp_path, [stream]) as gateway:
+        wait_for(lambda: gateway.get("/streams/yard/events?type=left").json)
+        events = gateway.get("/streams/yard/events?type=entered").json
+        assert [each["attributes"]["colour"]["value"] for each in events] == ["red"] * 8
+        assert ran("detect@_crops") == 1 and ran("detect_detector") == ran("detect")
+        assert "detect@_crops" not in gateway.get("/models").body.decode()
+
+        faults.add("detect@_crops", "execute", "die", times=1)
+        status = play(2)
+        assert (status["error"], status["failed_crops"]) == (None, 0)
+        assert "Reloading detect@_crops: a process of detect@_crops died" in gateway.served.log
+
+        faults.add("detect@_crops", "execute", "fail")
+        status = play(3)
+        assert "attributes are not kept up to date" in status["error"]
+        assert status["failed_crops"] == 16 and status["published"] == 15
+        assert len(re.findall("Stream yard: its crops fail", gateway.served.log)) == 1
+        metrics = gateway.get("/metrics").body.decode()
+        assert 'boxcar_stream_crops_failed_total{stream="yard"} 16' in metrics
+
+
+def test_a_change_of_colour_is_stored_shown_and_printed(gateway, folder, browser, tmp_path):
+    def standing(colour, seconds):
+        return [scene(squares=[(colour, 255, (128, 128, 192, 192))])] * 10 * seconds
+
+    clip = write_pictures(folder / "change.mp4", standing("red", 2) + standing("green", 4))
+    flags = ("--zone=yard=0,0.5,1,0.5,1,1,0,1", "--dwell=5")
+    for url in (gateway.served.url, gateway.served.grpc_url):
+        printed = run("detect", clip, "--url", url, *flags).stdout
+        said = re.findall(r"\((\w+), \w\) (entered|changed in|dwelling in|left) yard", printed)
+        later = [("green", each) for each in ("changed in", "dwelling in", "left")]
+        assert said == [("red", "entered"), *later]
+
+    stream = {"id": "yard", "source": str(clip), "zones": YARD}
+    with serving(folder / "models", tmp_path, [stream]) as own, browser.new_page() as page:
+        wait_for(lambda: own.get("/streams/yard/events?type=left").json)
+        (event,) = own.get("/streams/yard/events?type=changed").json
+        assert event["previous"] == {"colour": "red", "text": "R"}
+        assert event["attributes"]["colour"]["value"] == "green"
+        page.goto(own.url)
+        page.get_by_role("button", name="History").click()
+        expect(page.locator("#history .events")).to_contain_text("changed in yard: colour was red")

@@ -60,7 +60,7 @@ def test_the_vote_is_as_good_as_the_best_frame(triton, redis, shared, truth, tmp
 @pytest.mark.thorough
 def test_embeddings_equal_those_of_the_crops_run_directly(triton, shared, tmp_path):
     model = shared / "models/crops/person_embedding.onnx"
-    then = {"vector": {"model": model, "task": "embed", "for": "person"}}
+    then = {"vector": {"model": model, "task": "embed", "for": "person", "resize": "stretch"}}
     file = tiny_stages.write_pipeline(tmp_path / "p.yaml", shared / "models/nano_v8.onnx", then)
     session = onnxruntime.InferenceSession(model)
 

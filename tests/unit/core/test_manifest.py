@@ -19,6 +19,6 @@ def test_a_manifest_without_a_precision_opens(own_repository):
 
 def test_a_newer_manifest_is_refused(own_repository):
     manifest = own_repository / "detect/1/manifest.json"
-    replace_in(manifest, '"format_version": 3', '"format_version": 99')
+    replace_in(manifest, '"format_version": 4', '"format_version": 99')
     with pytest.raises(boxcar.ModelError, match="newer boxcar"):
         Repository(own_repository).manifest("detect", 1)

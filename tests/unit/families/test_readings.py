@@ -12,7 +12,7 @@ from boxcar.repository.store import Repository
 from tests.support import tiny_heads as heads
 from tests.support import tiny_models as tiny
 from tests.support import tiny_tasks as tasks
-from tests.support.in_process import built, detect, inspected
+from tests.support.in_process import built, detect, inspected, run
 from tests.support.scenes import IMAGE, assert_finds, encoded, scene
 from tests.support.tiny_graph import CELL, TinyGraph
 from tests.support.trained_cuts import taking_bgr
@@ -234,3 +234,25 @@ def test_a_wrong_shape_fails_verification(path, monkeypatch):
     )
     with pytest.raises(boxcar.ModelError, match="does not give the export's own answers"):
         built(tasks.obb(path))
+
+
+def test_a_recipe_that_no_convention_and_no_photo_gives_is_refused(tmp_path):
+    model, where = (
+        tiny.FAMILY_MODELS["ssd"](tmp_path / "m.onnx"),
+        ("--repository", tmp_path / "models"),
+    )
+    refused = run("build", model, *where)
+    assert refused.returncode == 1 and "no photo bears a guess out" in refused.stderr
+    assert "A build refuses it" in run("inspect", model).stderr
+    flags = refused.stderr.splitlines()[-4].split()
+    assert flags == [
+        "--resize",
+        "stretch",
+        "--channel-order",
+        "rgb",
+        "--mean",
+        "0.5",
+        "--std",
+        "0.5",
+    ]
+    assert run("build", model, *where, *flags, "--backend=onnxruntime").returncode == 0

@@ -1,18 +1,21 @@
 """What a pipeline gives, from real graphs and the steps' code, with no server."""
 
+import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
+from skimage.transform import SimilarityTransform, estimate_transform
 
 import boxcar
 from boxcar.client.tiles import merge
 from boxcar.core.detections import detections_from, tensors_of
 from boxcar.core.geometry import Bounds
-from boxcar.core.second_stage import GivenObject
 from boxcar.repository.store import Repository
-from boxcar.vision.crops import corners_of, straightened
+from boxcar.vision.crop_request import CropRequest
+from boxcar.vision.crops import aligned_face, corners_of, straightened
 
 from tests.support import tiny_tasks
 from tests.support.project import CPU
@@ -108,17 +111,58 @@ def test_tiles_keep_each_objects_children(nested):
     assert merged.attributes["text"].values.tolist() == ["", "", "B", "B", "B", "B"]
 
 
-def test_a_given_object_takes_the_place_of_those_found(nested):
-    box = np.float32([128, 128, 192, 192])
-    given = GivenObject.parse(str(GivenObject(0, box, corners_of(box[None])[0])))
-    found = nested(pure(), given=given)
-    assert (found.labels.tolist(), found.attributes["colour"].values.tolist()) == (
-        ["red"],
-        ["blue"],
-    )
-    for text in ("", "1,2", "nan," * 12 + "0", "1e9," * 12 + "0"):
-        with pytest.raises(boxcar.RequestError):
-            GivenObject.parse(text)
+def sent(nested, due, change=lambda head: None):
+    """The answer to a request with the crops of the usual picture's two squares."""
+    whole = nested(pure())
+    objects = boxcar.Detections(*list(vars(whole[:2]).values())[:5])
+    payload = CropRequest(objects, due).encode(np.asarray(pure()), nested.manifest.then)
+    line, _, pixels = payload.partition(b"\n")
+    change(head := json.loads(line))
+    request, frame = CropRequest.decode(json.dumps(head).encode() + b"\n" + pixels, nested.manifest)
+    return nested.stages(request.objects, lambda: frame, due=request.due)
+
+
+def test_a_frames_crops_get_what_its_photo_gets(nested):
+    due = {key: [0, 1] for key in ("colour", "parts", "vector")}
+    assert sent(nested, due).to_dict() == nested(pure()).to_dict()
+
+
+def test_only_the_crops_that_are_due_are_run(nested):
+    found = sent(nested, {"colour": [1], "parts": [0]})
+    assert found.attributes["colour"].values.tolist() == ["", "blue"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"size": [2**20, 2**20]},
+        {"size": [0, 5]},
+        {"boxes": [[0, 0, 1, float("nan")]] * 2},
+        {"boxes": [[0, 0, 1, 1]]},
+        {"due": {"colour": [7]}},
+        {"due": 5},
+        {"patches": []},
+        {"patches": [[0, 0, 9000, 9000]], "size": [9000, 9000]},
+        {"labels": None},
+    ],
+)
+def test_a_request_that_is_no_crops_is_refused(nested, change):
+    with pytest.raises(boxcar.RequestError, match="not a frame's crops"):
+        sent(nested, {"colour": [0]}, lambda head: head.update(change))
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2, 3, 4], [1, 0, 2, 4, 3]])
+@pytest.mark.parametrize("degrees", [0, 25, -100])
+def test_a_face_is_aligned_as_scikit_image_aligns_it(order, degrees):
+    """InsightFace fits this similarity, and warps by it."""
+    template = [(38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655)]
+    template = np.array([*template, (70.7299, 92.2041)])
+    pose = SimilarityTransform(scale=2, rotation=math.radians(degrees), translation=(200, 300))
+    landmarks = pose(template) + np.random.default_rng(0).normal(0, 3, (5, 2))
+    cut = aligned_face(np.zeros((9, 9, 3), np.uint8), landmarks[order])
+    expected = estimate_transform("similarity", landmarks, template).params
+    np.testing.assert_allclose(np.linalg.inv(cut.place), expected, atol=1e-6)
+    assert cut.pixels.shape == (112, 112, 3)
 
 
 def test_crops_have_a_limit_and_a_least_size(tiny_model, entries, tmp_path):
@@ -136,9 +180,10 @@ def test_crops_are_at_full_resolution(tiny_model, entries, tmp_path):
     """Shrunk for the detector, this square's one-pixel stripes would be mixed into purple."""
     pixels = np.array(pure([("red", 255, (64, 64, 128, 128))]).resize((1024, 1024), 0))
     pixels[256:512, 296:300] = (0, 0, 255)
-    box = np.float32([292, 300, 308, 302])
     run = InProcess(write_pipeline(tmp_path / "p.yaml", tiny_model, {"text": entries["text"]}))
-    found = run(pixels, given=GivenObject(0, box, corners_of(box[None])[0]))
+    found = run.stages(
+        replace(run(pixels)[:1], boxes=np.float32([[292, 300, 308, 302]])), lambda: pixels
+    )
     assert found.attributes["text"].values.tolist() == ["RBR"]
 
 
@@ -195,12 +240,12 @@ def test_versions_differ_in_their_stages_and_roll_back_whole(tiny_model, entries
     assert build(["colour"]).versions("detect") == [1]
     top = {}
     store = build(["text", "vector"], stage=True)
-    assert laid_out() == ["detect@colour/1"]
+    assert laid_out() == ["detect@_crops/1", "detect@colour/1"]
     assert store.manifest("detect", 2).defaults.confidence == 0.25  # a deleted key is not kept
     store.promote("detect", 2, 1)
-    assert laid_out() == ["detect@text/2", "detect@vector/2"]
+    assert laid_out() == ["detect@_crops/2", "detect@text/2", "detect@vector/2"]
     store.roll_back("detect")
-    assert (laid_out(), store.own_models()) == (["detect@colour/1"], [])
+    assert (laid_out(), store.own_models()) == (["detect@_crops/1", "detect@colour/1"], [])
     assert store.manifest("detect", 1).then_models["colour"].labels == NAMES
     store.remove("detect")
     assert [each.name for each in root.iterdir()] == ["blank"]

@@ -120,7 +120,7 @@ class Run:
             client, options, tiler, described.max_image_bytes, pictures, bool(asking)
         )
         resize = (lambda: None) if described.then and not asking else served.resize
-        kept_whole = plan.outputs.saves_pictures or bool(asking and asking.looks)
+        kept_whole = plan.outputs.saves_pictures or bool(asking and asking.crops_tracks)
         use = FrameUse(resize, in_effect.region, bool(tiler), kept_whole, plan.camera)
 
         with ExitStack() as stack:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from boxcar.batch.detect.inputs import Item
@@ -79,10 +78,11 @@ class VideoTracker:
     def _tracked(self, item: Item) -> Item:
         assert item.found is not None
         scene = self._pipeline(item.found, item.record.time or 0, self.asking.thresholds)
-        if (looks := self.asking.looks) and item.whole:
-            for look in looks.due(scene, partial(item.whole.pixels, "bgr")):
-                looks.count(look, self._client.detect(look.image, **look.parameters))
-            looks.tell(scene)
+        if self.asking.crops_tracks and item.whole:
+            if crops := self._pipeline.attributes.due(scene):
+                answer = self._client._run_crops(crops.encode(item.whole.pixels()))
+                self._pipeline.attributes.add(crops, answer)
+            self._pipeline.finish(scene)
         events = scene.events if self._stream.counts_objects else None
         record, drawn = replace(item.record, events=events, **scene.to_dict()), item.drawn
         if drawn is not None:

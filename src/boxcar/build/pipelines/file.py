@@ -15,6 +15,7 @@ from boxcar.build.label_file import names_from
 from boxcar.build.pipelines.keys import (
     ONLY_AT_THE_TOP,
     ONLY_FOR_DETECTORS,
+    ONLY_FOR_TASK,
     CropSettings,
     StageKeys,
 )
@@ -31,6 +32,10 @@ _TASKS = (*KINDS, BOXES_TASK)
 _STAGE_KEYS = tuple(each.alias or key for key, each in StageKeys.model_fields.items())
 _PATHS = ("calibration", "contract", "sample", "annotations")
 _PATHS_OR_WORDS = ("labels", "anchors", "exporter_python")
+_INSTEAD = {
+    "classes": "To choose its objects, write `for`.",
+    "confidence": "For classes that can hold together, write `threshold`.",
+}
 _KEY_OF_FLAG = {flag(key): key for key in (*BuildSettings.model_fields, *_STAGE_KEYS)}
 
 
@@ -52,7 +57,8 @@ class Place:
         try:
             yield
         except BoxcarError as error:
-            text = re.sub(r"--[a-z-]+", lambda it: _as_key(it[0]), str(error))
+            text = re.sub(r"(?m)^  --.*", lambda it: _as_lines(it[0]), str(error))
+            text = re.sub(r"--[a-z-]+", lambda it: _as_key(it[0]), text)
             named = (key for key in re.findall(r"^\w+|(?<=`)\w+", text) if key in self.lines)
             raise self.error(next(named, usual_key), text) from error
 
@@ -122,8 +128,14 @@ class PipelineFile:
         for name in given.keys() & ONLY_AT_THE_TOP:
             raise place.error(name, f"`{name}` is for the whole pipeline. Move it to the top.")
         for name in given.keys() & ONLY_FOR_DETECTORS if task != BOXES_TASK else ():
-            fix = "To choose its objects, write `for`." if name == "classes" else "Leave it out."
+            fix = _INSTEAD.get(name, "Leave it out.")
             raise place.error(name, f"`{name}` is for a detector, and {key} is none. {fix}")
+        for name in (name for name in given if ONLY_FOR_TASK.get(name, task) != task):
+            raise place.error(
+                name, f"`{name}` is for the task {ONLY_FOR_TASK[name]}. Leave it out."
+            )
+        if parent and "every" in given:
+            raise place.error("every", f"{key} runs whenever {parent} does. Move `every` up there.")
         if then and task != BOXES_TASK:
             raise place.error("then", f"{key} finds no objects to look at. Move these beside it.")
         with place.naming():
@@ -189,7 +201,7 @@ class PipelineFile:
                 names = names_from(value)
                 changed[key] = [names.get(each, str(each)) for each in range(max(names) + 1)]
             elif key in _PATHS_OR_WORDS and isinstance(value, str):
-                is_path = re.search(r"/|\.[A-Za-z]+$", value) or Path(self._beside(value)).is_file()
+                is_path = re.search(r"/|\.[A-Za-z]+$", value) or os.path.isfile(self._beside(value))  # noqa: PTH113
                 changed[key] = self._beside(value) if is_path else value
         return given | changed
 
@@ -214,6 +226,13 @@ def _plain(value: Any, key: str, place: Place) -> Any:
 
 def _is_null(value: Any) -> bool:
     return isinstance(value, Unquoted) and value.lower() in ("", "~", "null")
+
+
+def _as_lines(flags: str) -> str:
+    """A line of flags to paste, as a key on each line."""
+    pairs = re.findall(r"(--\S+) (\S+)", flags)
+    lists = ((name, f"[{v.replace(',', ', ')}]" if "," in v else v) for name, v in pairs)
+    return "\n".join(f"  {_KEY_OF_FLAG[name]}: {value}" for name, value in lists)
 
 
 def _as_key(flag: str) -> str:

@@ -1,19 +1,24 @@
-"""Checking each entry of a pipeline against the detector whose objects it looks at."""
+"""Checking each entry of a pipeline against the detector whose objects it gets."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from boxcar.build.compiling import Job
 from boxcar.build.pipelines.file import Entry
+from boxcar.build.pipelines.models import StageModel
 from boxcar.core.contract import BOX_COLUMNS
 from boxcar.core.errors import RequestError
 from boxcar.core.manifest import Manifest
 from boxcar.core.options import class_ids_of
-from boxcar.core.second_stage import SecondStage
+from boxcar.core.second_stage import Crop, Head, SecondStage
+from boxcar.families.inputs import Inputs
 from boxcar.families.second_stages.registry import KINDS
+from boxcar.vision.crops import FACE_SIZE
 
-_FOUR_KEYPOINTS = BOX_COLUMNS + 4 * 3
+_USUAL_THRESHOLD = 0.5
 
 
 class Finder(NamedTuple):
@@ -29,41 +34,82 @@ class Finder(NamedTuple):
         return cls(model.labels, model.task, model.columns)
 
     @property
-    def has_corners(self) -> bool:
-        return self.task == "oriented" or (self.task, self.columns) == ("pose", _FOUR_KEYPOINTS)
+    def keypoints(self) -> int:
+        return (self.columns - BOX_COLUMNS) // 3 if self.task == "pose" else 0
 
 
 Finders = dict[str | None, Finder]
 """The detectors so far, by the keys of their stages. The first one's key is None."""
 
 
-def stage_of(entry: Entry, finders: Finders) -> SecondStage:
+def stage_of(model: StageModel, job: Job, finders: Finders) -> SecondStage:
+    """The stage of a model's first entry, before the model is examined."""
+    entry = model.first
     parent, keys = finders[entry.parent], entry.keys
     try:
         own_ids = class_ids_of(keys.classes, parent.labels)
     except RequestError as error:
         raise entry.place.error("for", str(error).replace("classes", "`for`", 1)) from None
-    if keys.crop == "corners" and not parent.has_corners:
-        whose = entry.parent or "the first model"
-        raise entry.place.error(
-            "crop", f"{whose} gives neither rotated boxes nor four keypoints. Leave out `crop`."
-        )
     return SecondStage(
         entry.key,
         entry.task,
         KINDS[entry.task].gives if entry.task in KINDS else "objects",
         entry.parent,
         tuple(parent.first_class + each for each in own_ids),
-        **keys.model_dump(exclude={"classes", "output"}),
+        _crop_of(entry, job, parent),
+        **keys.model_dump(include={"margin", "min_size", "max_crops", "every"}),
     )
 
 
-def with_objects(stage: SecondStage, entry: Entry, model: Finder, finders: Finders) -> SecondStage:
-    """If the stage is a detector, numbers its classes after the others', and adds it to them."""
-    if stage.gives != "objects":
-        return stage
-    if model.task == "segment" and stage.crop == "corners":
-        raise entry.place.error("crop", "masks need upright crops. Leave out `crop`.")
+def for_crops_of(stage: SecondStage, job: Job) -> Job:
+    """The job, with what the crop tells about its model."""
+    return replace(job, overrides=replace(job.overrides, aligned_faces=stage.crop == "face"))
+
+
+def stages_of(
+    first: SecondStage,
+    model: StageModel,
+    found: Finder,
+    heads: Mapping[str, Head],
+    finders: Finders,
+) -> list[SecondStage]:
+    """The stage of each of a model's entries. A detector is added to `finders`."""
+    if first.gives != "objects":
+        return [_as_head(first, entry, heads[entry.key]) for entry in model.entries]
+    if found.task == "segment" and first.crop != "box":
+        raise model.first.place.error("crop", "masks need upright crops. Leave out `crop`.")
     first_class = sum(len(each.labels) for each in finders.values())
-    finders[stage.key] = model._replace(first_class=first_class)
-    return replace(stage, first_class=first_class, labels=model.labels)
+    finders[first.key] = found._replace(first_class=first_class)
+    return [replace(first, first_class=first_class, labels=found.labels)]
+
+
+def _as_head(first: SecondStage, entry: Entry, head: Head) -> SecondStage:
+    threshold = entry.keys.threshold
+    if threshold is not None and not head.multi_label:
+        raise entry.place.error(
+            "threshold",
+            f"`threshold` is for classes that can hold together, and {entry.key} gives its best "
+            "one. If it was trained on several at once, add `multi_label: true`.",
+        )
+    return replace(
+        first,
+        key=entry.key,
+        task=entry.task,
+        gives=KINDS[entry.task].gives,
+        threshold=(threshold or _USUAL_THRESHOLD) if head.multi_label else None,
+        shares=None if entry.key == first.key else first.key,
+    )
+
+
+def _crop_of(entry: Entry, job: Job, parent: Finder) -> Crop:
+    crop, whose = entry.keys.crop, entry.parent or "the first model"
+    if crop == "corners" and not (parent.task == "oriented" or parent.keypoints == 4):
+        lacks = "gives neither rotated boxes nor four keypoints"
+        raise entry.place.error("crop", f"{whose} {lacks}. Leave out `crop`.")
+    if crop == "face" and parent.keypoints != 5:
+        raise entry.place.error("crop", f"{whose} gives no five landmarks. Leave out `crop`.")
+    if crop is None and parent.keypoints == 5 and any(each.task == "embed" for each in job.heads):
+        with entry.place.naming():
+            size = job.overrides.size or Inputs.of(job.model).fixed_sides
+        return "face" if size == FACE_SIZE else "box"
+    return crop or "box"

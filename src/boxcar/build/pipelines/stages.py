@@ -14,7 +14,8 @@ import cv2
 from boxcar.build.calibration import MAX_IMAGES, MIN_IMAGES, Calibration
 from boxcar.build.compiling import Job, compile_job
 from boxcar.build.pipelines.file import PipelineFile
-from boxcar.build.pipelines.links import Finder, stage_of, with_objects
+from boxcar.build.pipelines.links import Finder, for_crops_of, stage_of, stages_of
+from boxcar.build.pipelines.models import models_of
 from boxcar.build.settings import BuildSettings
 from boxcar.core.arrays import Pixels
 from boxcar.core.candidates import Candidates
@@ -27,7 +28,6 @@ from boxcar.steps.postprocess import Postprocessor
 from boxcar.steps.runtimes.onnxruntime import OnnxRuntime
 from boxcar.steps.second_stages import Level, SecondStages
 from boxcar.vision.bitmap import swap_red_and_blue
-from boxcar.vision.crops import outlines_of
 from boxcar.vision.resize import fit
 
 _PLACEMENT = ("backend", "device", "trt_accelerator")
@@ -37,16 +37,17 @@ _CROPS_AN_IMAGE = 8
 def stage_jobs(file: PipelineFile, first: Job) -> dict[str, Job]:
     """Finds and loads each stage's model, so that a wrong path is told before anything is built."""
     jobs = {}
-    for entry in file.entries:
+    for model in models_of(file):
+        entry = model.first
         with entry.place.naming():
-            settings = _inheriting(entry.settings, first)
-            jobs[entry.key] = Job.of(entry.model, settings, entry.task, entry.keys.output)
+            jobs[entry.key] = Job.of(entry.model, _inheriting(model.settings, first), model.heads)
     return jobs
 
 
 def pipeline_fingerprint(first: Job, file: PipelineFile, jobs: Mapping[str, Job]) -> str:
-    parts = [(e.key, e.parent, e.keys, jobs[e.key].fingerprint) for e in file.entries]
-    return hashlib.sha256(repr((first.fingerprint, parts)).encode()).hexdigest()
+    parts = [(entry.key, entry.parent, entry.keys) for entry in file.entries]
+    models = [job.fingerprint for job in (first, *jobs.values())]
+    return hashlib.sha256(repr((models, parts)).encode()).hexdigest()
 
 
 def with_stages(
@@ -55,17 +56,19 @@ def with_stages(
     """Builds each stage beside the first detector's graph. Returns their graphs too, by key."""
     graphs: dict[str, Path] = {}
     finders: dict[str | None, Finder] = {None: Finder.of(manifest)}
-    for entry in file.entries:
-        stage, job = stage_of(entry, finders), jobs[entry.key]
+    for model in models_of(file):
+        entry = model.first
+        stage = stage_of(model, jobs[entry.key], finders)
+        job = for_crops_of(stage, jobs[entry.key])
         graphs[entry.key] = graph.with_name(f"then-{entry.key}.onnx")
         with entry.place.naming(), about(job.path):
-            if job.calibration and not entry.settings.calibration:
+            if job.calibration and not model.settings.calibration:
                 crops = _crops_in(job.calibration, stage, manifest, graph, graphs)
                 job = replace(job, calibration=_saved(crops, graph.with_name(entry.key)))
-            model = compile_job(job, graphs[entry.key])
-        stage = with_objects(stage, entry, Finder.of(model), finders)
-        models = manifest.then_models | {stage.key: model}
-        manifest = replace(manifest, then=(*manifest.then, stage), then_models=models)
+            built = compile_job(job, graphs[entry.key])
+        stages = stages_of(stage, model, Finder.of(built), built.heads, finders)
+        models = manifest.then_models | {stage.key: built}
+        manifest = replace(manifest, then=(*manifest.then, *stages), then_models=models)
     # The last step now decodes images too.
     batching = replace(
         manifest.batching, postprocess_instances=manifest.batching.preprocess_instances
@@ -109,9 +112,7 @@ def _crops_in(
         pixels, geometry = fit(picture, manifest.resize, manifest.defaults.region)
         outputs = postprocess(next(run(None, [pixels])), geometry, manifest.defaults)
         found = detections_from(outputs, manifest.name)
-        level = stages.levels(Level(found, outlines_of(found)), picture.whole_pixels, masks=False)[
-            stage.parent
-        ]
+        level = stages.levels(Level(found), picture.whole_pixels, masks=False)[stage.parent]
         for row in level.rows_for(stage)[:_CROPS_AN_IMAGE]:
             yield level.cut(picture.pixels, row, stage).pixels
 

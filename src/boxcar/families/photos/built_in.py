@@ -3,12 +3,10 @@
 from functools import cache
 from importlib.resources import files
 
-import cv2
-import numpy as np
-
 from boxcar.core.arrays import Pixels
 from boxcar.core.geometry import Resize
 from boxcar.core.manifest import Limits
+from boxcar.families.second_stages.drawn_texts import written
 from boxcar.vision.decode import decode
 from boxcar.vision.picture import Picture
 from boxcar.vision.resize import fit
@@ -27,15 +25,9 @@ def built_in_photos() -> tuple[Pixels, ...]:
     return tuple(decode(file, Limits()).pixels for file in photo_files())
 
 
-def pictures_for(resize: Resize) -> tuple[Pixels, ...]:
-    """The photos, or lines of text for a model that reads those."""
-    return tuple(map(_written, _LINES)) if resize.mode == "line" else built_in_photos()
-
-
-def _written(text: str) -> Pixels:
-    paper = np.full((48, 28 * len(text), 3), 235, np.uint8)
-    cv2.putText(paper, text, (8, 37), cv2.FONT_HERSHEY_DUPLEX, 1.2, (20, 20, 20), 2, cv2.LINE_AA)
-    return paper
+def pictures_for(resize: Resize, is_reader: bool = False) -> tuple[Pixels, ...]:
+    """The photos, or lines of text for a model that takes those."""
+    return tuple(map(written, _LINES)) if is_reader or resize.mode == "line" else built_in_photos()
 
 
 def fitted(photo: Pixels, resize: Resize) -> Pixels:

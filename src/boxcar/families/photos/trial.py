@@ -16,6 +16,7 @@ import numpy as np
 
 from boxcar.core.agreement import overlaps
 from boxcar.core.arrays import Array, Pixels
+from boxcar.core.geometry import Padding
 from boxcar.families.columns import are_scores, point_columns
 from boxcar.families.family import Family
 from boxcar.families.inputs import Inputs
@@ -121,7 +122,7 @@ def _outlines(family: Family, outputs: Mapping[str, Array]) -> Array:
     return rows.compress((rows[:, 4] >= _CONFIDENT) & (abs(rows) < 1e5).all(axis=1), axis=0)
 
 
-def _changed(pixels: Pixels, padding: int) -> Pixels:
+def _changed(pixels: Pixels, padding: Padding) -> Pixels:
     """The photo mirrored, and shrunk into the bottom left corner."""
     height, width = pixels.shape[:2]
     size = (round(width * _SHRINK), round(height * _SHRINK))

@@ -6,103 +6,81 @@ is. A row of candidates is one answer, and its box is the place in the crop that
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, ClassVar
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 import numpy as np
 from onnx_ir import Value
 
 from boxcar.core.arrays import Array
-from boxcar.core.errors import ModelError
-from boxcar.core.second_stage import Gives
-from boxcar.families.family import Family, Open, Recipe
-from boxcar.families.queries import in_levels
+from boxcar.core.second_stage import Gives, Head
+from boxcar.families.export import Export
+from boxcar.families.family import Family, Recipe
+from boxcar.families.second_stages.dictionaries import Dictionary
 from boxcar.families.tail import Tail
 
-Listed = Callable[[], Sequence[str] | None]
-"""Gives the names that the user listed, if any."""
+Decoding = Literal["ctc", "slots", "attention"]
 
 # A box spans a few places, so that a character which moves by one still mostly agrees.
 _BOX, _ALONG = np.array([0, 0, 8, 1], np.float32), np.array([1, 0, 1, 0], np.float32)
-_BICUBIC = 3  # Pillow's number for it
-_CONVNEXT_STRETCHES_FROM = 384
+
+
+@dataclass(frozen=True)
+class HeadSettings:
+    """What one entry of a pipeline says about the output that it uses."""
+
+    key: str
+    task: str
+    output: str | None = None
+    labels: tuple[str, ...] | str | None = None
+    multi_label: bool | None = None
+    decoding: Decoding | None = None
+    dictionary: Dictionary | None = None
+    """A reader's characters, once they are read."""
 
 
 class Kind(Family):
-    """Its `name` is the `task` of a pipeline's file."""
+    """One head of a model: an output, and how it becomes rows. Its `name` is an entry's `task`."""
 
     gives: ClassVar[Gives] = "text"
     usual: ClassVar[Recipe]
-    """The recipe where nothing in or beside the file gives one."""
-    other_sizes: ClassVar[tuple[tuple[int, int], ...]] = ()
-    """Sizes to try if it does not run at the usual one."""
-    confidence = 0.05
+    """What an entry gets for the keys that it leaves out, if it gives others of the recipe."""
 
-    def recipe(self) -> Recipe:
-        return self._stated_recipe() or self.usual
+    def __init__(self, export: Export, settings: HeadSettings, output: str) -> None:
+        super().__init__(export)
+        self.settings, self.output = settings, output
 
-    def left_open(self) -> set[Open]:
-        return set() if self._stated_recipe() else {"size", "resize", "channel order", "mean"}
+    @classmethod
+    def outputs_in(cls, export: Export) -> list[str]:
+        """The outputs whose shapes suit this kind."""
+        return [name for name, values in export.outputs.items() if is_vector(values)]
 
-    def names(self, listed: Listed) -> tuple[str, ...] | None:
+    def fits(self) -> bool:
+        return self.output in self.outputs_in(self.export)
+
+    @abstractmethod
+    def classes(self) -> int: ...
+
+    @abstractmethod
+    def rows(self) -> int:
+        """How many rows it gives at the usual size."""
+
+    def names(self) -> tuple[str, ...] | None:
         """A name for each class, or None to have them read as a detector's are."""
         return None
 
-    def _stated_recipe(self) -> Recipe | None:
-        export = self.export
-        try:
-            if timm := export.config.get("pretrained_cfg"):
-                return _of_timm(timm)
-            if export.preprocessor.get("size"):
-                return _of_transformers(export.preprocessor)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise ModelError(
-                f"the config beside it has a size, mean or std that cannot be read ({error!r}). "
-                "Correct it, or move it away from the model."
-            ) from error
-        return (
-            Recipe("center-crop", antialias=True, rounded=True)
-            if export.task == "classify"
-            else None
-        )
+    def head(self, first_class: int) -> Head:
+        return Head(first_class, self.classes(), self.own_columns())
+
+    @property
+    def trial(self) -> Array:
+        return self.export.outputs[self.output]
 
 
-def _of_timm(config: Mapping[str, Any]) -> Recipe:
-    _, height, width = config["input_size"]
-    return Recipe(
-        "stretch" if config.get("crop_mode") == "squash" else "center-crop",
-        (int(width), int(height)),
-        antialias=True,
-        rounded=True,
-        cubic=config.get("interpolation") == "bicubic",
-        kept=min(1, float(config.get("crop_pct", 1))),
-        mean=in_levels(config["mean"]),
-        std=in_levels(config["std"]),
-    )
-
-
-def _of_transformers(config: Mapping[str, Any]) -> Recipe:
-    size = _sides(config["size"])
-    recipe = Recipe("stretch", size, antialias=True, cubic=config.get("resample") == _BICUBIC)
-    if config.get("do_center_crop") and config.get("crop_size"):
-        kept = _sides(config["crop_size"])
-        recipe = replace(
-            recipe, resize="center-crop", size=kept, kept=min(1, min(kept) / min(size))
-        )
-    elif config.get("crop_pct") and min(size) < _CONVNEXT_STRETCHES_FROM:
-        recipe = replace(recipe, resize="center-crop", kept=min(1, float(config["crop_pct"])))
-    if config.get("do_normalize", True) and "image_mean" in config:
-        return replace(
-            recipe, mean=in_levels(config["image_mean"]), std=in_levels(config["image_std"])
-        )
-    return recipe
-
-
-def _sides(size: Any) -> tuple[int, int]:
-    if side := size if isinstance(size, int) else size.get("shortest_edge"):
-        return int(side), int(side)
-    return int(size["width"]), int(size["height"])
+def is_vector(values: Array) -> bool:
+    """Whether an output has one list of numbers for each image."""
+    return values.ndim > 0 and values[0].size == max(values.shape[1:], default=1)
 
 
 def are_probabilities(values: Array, axis: int = -1) -> bool:

@@ -1,114 +1,254 @@
-"""A text reader that was trained with CTC: scores for each character, at steps along the line."""
+"""A text reader: scores for each character, at steps along a line or in a fixed row of slots.
+
+An output's shape does not say how it is decoded. `Reader.forms` lists the ways that it could be,
+and `reader_trial.py` chooses among them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
-from itertools import product
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.core.errors import ModelError
+from boxcar.core.second_stage import Head
 from boxcar.families import rows
-from boxcar.families.family import Open, Recipe
-from boxcar.families.second_stages.kind import Kind, Listed, are_probabilities, rows_of, write_rows
-from boxcar.families.tail import Tail
+from boxcar.families.export import Export, are_fractions
+from boxcar.families.second_stages.dictionaries import Dictionary
+from boxcar.families.second_stages.kind import (
+    Decoding,
+    Kind,
+    are_probabilities,
+    is_vector,
+    rows_of,
+    write_rows,
+)
+from boxcar.families.tail import MAX_CANDIDATES, Tail
+from boxcar.families.usual_recipes import PADDLE_OCR
 
-_PADDLE_CHARACTERS = "character"
+Axes = Literal["BTC", "BCT", "TBC", "BT"]
+"""The order of the batch, the steps and the classes. With no C, the graph has picked the class."""
+
+_DECODINGS = {
+    "ctc": "it is decoded as CTC",
+    "slots": "each step is a slot for one character",
+    "attention": "each step is one character, up to an end mark",
+}
 
 
-class _Layout(NamedTuple):
-    order: tuple[int, int, int]
-    """The output's axes of the batch, the steps and the classes."""
-    blank: int
+class Form(NamedTuple):
+    """One way to decode a reader's output."""
+
+    axes: Axes
+    names: tuple[str, ...]
+    blank: int | None
+    """The class that is no character: CTC's blank, a slot's padding or the end mark."""
+    decoding: Decoding
 
 
 class Reader(Kind):
     name = "read"
-    usual = Recipe(
-        "line", (320, 48), channel_order="bgr", mean=(127.5,) * 3, std=(127.5,) * 3, padding=128
-    )  # PaddleOCR's
-    other_sizes = ((320, 32), (320, 64))
+    usual = PADDLE_OCR
+    form: Form
 
-    def fits(self) -> bool:
-        only = self.export.only_output(3)
-        return only is not None and sorted(only[1].shape)[1] > 1
+    @classmethod
+    def outputs_in(cls, export: Export) -> list[str]:
+        """Its tables, or else its lists of class ids, or else what may be a flattened table."""
+        outputs = export.outputs.items()
+        vectors = [name for name, values in outputs if is_vector(values) and values[0].size > 1]
+        tables = [name for name, values in outputs if len(_sides_of(values, export.batch)) == 2]
+        return tables or [name for name in vectors if name in export.integer_outputs] or vectors
+
+    @property
+    def dictionary(self) -> Dictionary:
+        assert self.settings.dictionary is not None
+        return self.settings.dictionary
+
+    def forms(self) -> list[Form]:
+        """The ways to decode it that its characters fit, the most usual first."""
+        decodings = [self.settings.decoding] if self.settings.decoding else get_args(Decoding)
+        forms = [
+            Form(axes, names, blank, decoding)
+            for decoding in decodings
+            for listed in _versions_of(self.dictionary.characters)
+            for axes, classes in self._tables(len(listed))
+            for names, blank in _with_blank(listed, classes, self._most_common(axes, classes))
+            if blank is not None or decoding == "slots"
+        ]
+        if not forms:
+            raise ModelError(self._count_error())
+        return list(dict.fromkeys(forms))
+
+    def in_form(self, form: Form) -> Reader:
+        reader = copy(self)
+        reader.form = form
+        return reader
 
     def evidence(self) -> list[str]:
-        steps, classes = self._trial.shape[1:]
-        kind = "probabilities" if are_probabilities(self._trial) else "logits"
-        place = "last" if self._layout.blank else "first"
-        return [f"it gives {kind} for {classes} classes at {steps} steps", f"the {place} is blank"]
-
-    def left_open(self) -> set[Open]:
-        return set() if _PADDLE_CHARACTERS in self.export.metadata else super().left_open()
+        kind = "probabilities" if self._has_probabilities() else "logits"
+        gives = "ids" if self.form.axes == "BT" else kind
+        blank = self.form.blank
+        return [
+            f"it gives {gives} for {self.classes()} classes at {self.rows()} steps",
+            _DECODINGS[self.form.decoding] + f", and class {blank} is blank" * (blank is not None),
+        ]
 
     def classes(self) -> int:
-        return int(self._trial.shape[2])
+        return len(self.form.names)
 
-    def names(self, listed: Listed) -> tuple[str, ...]:
-        lines, stored = listed(), self.export.metadata.get(_PADDLE_CHARACTERS)
-        if lines is None and not stored:
-            raise ModelError(
-                "it does not list its characters. Give them as --labels: a list, or a file with "
-                "one on each line."
-            )
-        names = list(lines or str(stored).removesuffix("\n").split("\n"))
-        if len(names) == self.classes():  # the list holds something in the blank's place
-            del names[self._layout.blank]
-        names += [" "] * (len(names) == self.classes() - 2)  # as PaddleOCR adds one
-        if len(names) != self.classes() - 1:
-            raise ModelError(
-                f"it has {self.classes() - 1} characters and a blank, but {len(names)} are listed. "
-                "Give as --labels the list that it was trained with."
-            )
-        names.insert(self._layout.blank, "")
-        return tuple(names)
+    def rows(self) -> int:
+        return len(self._table_of(self.trial, self.form.axes, self.classes()))
+
+    def names(self) -> tuple[str, ...]:
+        return self.form.names
+
+    def head(self, first_class: int) -> Head:
+        steps = self.rows() if self.form.decoding == "ctc" else 0
+        return replace(super().head(first_class), ctc_steps=steps)
 
     def write_tail(self, tail: Tail) -> Value:
-        g, (order, blank), steps = tail.graph, self._layout, self._trial.shape[1]
-        table = g.op("Transpose", tail.output(self._output), perm=list(order))
-        table = table if are_probabilities(self._trial) else g.op("Softmax", table, axis=2)
-        scores, last = g.reduce_max(table, 2), float(self.classes() - 1)
-        # This is ArgMax, which in OpenVINO would take a tenth of the whole reader's time.
-        is_best = g.to_float(g.op("Equal", table, g.unsqueeze(scores, 2)))
-        from_the_end = g.op("Mul", is_best, np.arange(last, -1, -1, np.float32))
-        ids = g.op("Sub", last, g.reduce_max(from_the_end, 2))
-        before = g.op("Pad", g.slice(ids, 0, -1), [0, 1, 0, 0], float(blank))
-        # A character counts once for each run of steps, and a blank not at all.
-        for other in (before, float(blank)):
-            scores = g.op("Mul", scores, g.op("Min", g.op("Abs", g.op("Sub", ids, other)), 1.0))
-        best, places = g.top_k(scores, steps)
-        tail.candidates = steps
+        g, (_, _, blank, decoding) = tail.graph, self.form
+        ids, scores = self._write_best(tail)
+
+        def unless_equal(other: Value | float) -> Value:
+            return g.op("Min", g.op("Abs", g.op("Sub", ids, other)), 1.0)
+
+        if blank is not None:
+            scores = g.op("Mul", scores, unless_equal(float(blank)))
+            if decoding == "ctc":  # a character counts once for each run of steps
+                before = g.op("Pad", g.slice(ids, 0, -1), [0, 1, 0, 0], float(blank))
+                scores = g.op("Mul", scores, unless_equal(before))
+            elif decoding == "attention":
+                ends = g.op("CumSum", g.op("Sub", 1.0, unless_equal(float(blank))), 1)
+                scores = g.op("Mul", scores, g.op("Sub", 1.0, g.op("Min", ends, 1.0)))
+        count = self.rows()
+        if tail.rectangular:
+            count = min(
+                MAX_CANDIDATES, math.ceil((count + 2) * PADDLE_OCR.longest / self.export.width)
+            )
+        best, places = tail.best(scores, count, may_be_fewer=tail.rectangular)
+        tail.best_scores = None
         return write_rows(tail, places, best, g.op("GatherElements", ids, places, axis=1))
 
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
-        order, blank = self._layout
-        table = outputs[self._output].transpose(order)[0]
-        table = table if are_probabilities(self._trial) else rows.softmax(table)
-        ids = table.argmax(axis=1)
-        counts = (ids != blank) & (ids != np.append(blank, ids[:-1]))
-        return rows_of(np.arange(len(ids)), table.max(axis=1) * counts, ids)
+        ids, scores = self.best_at_each_step(outputs)
+        return rows_of(np.arange(len(ids)), scores * self.characters_among(ids), ids)
 
-    @property
-    def _output(self) -> str:
-        return next(name for name, values in self.export.outputs.items() if values.ndim == 3)
+    def best_at_each_step(self, outputs: Mapping[str, Array]) -> tuple[Array, Array]:
+        """The first image's class ids and their scores."""
+        table = self._table_of(outputs[self.output], self.form.axes, self.classes())
+        if self.form.axes == "BT":
+            ids, own = table.astype(int).clip(0, self.classes() - 1), self._scores_output
+            return ids, outputs[own][0].ravel() if own else np.ones(len(ids))
+        table = table if self._has_probabilities() else rows.softmax(table)
+        return table.argmax(axis=1), table.max(axis=1)
 
-    @cached_property
-    def _trial(self) -> Array:
-        return self.export.outputs[self._output].transpose(self._layout.order)
+    def characters_among(self, ids: Array) -> Array:
+        """Which steps add a character to the text."""
+        counts = ids != self.form.blank
+        if self.form.decoding == "ctc":
+            return np.asarray(counts & (ids != np.append(-1, ids[:-1])))
+        return np.asarray(counts.cumprod() > 0 if self.form.decoding == "attention" else counts)
 
-    @cached_property
-    def _layout(self) -> _Layout:
-        """The layout in which most steps are blank, as the trial picture holds no text."""
-        values = self.export.outputs[self._output]
-        steps_first = values.shape[0] > 1 and values.shape[1] == 1
-        orders = [(1, 0, 2)] if steps_first else [(0, 1, 2), (0, 2, 1)]
-        orders = [each for each in orders if are_probabilities(values, each[2])] or orders
-        layouts = (
-            _Layout(o, last * (values.shape[o[2]] - 1)) for o, last in product(orders, (0, 1))
+    def _write_best(self, tail: Tail) -> tuple[Value, Value]:
+        """`best_at_each_step` as operators, for a batch."""
+        g, axes, last = tail.graph, self.form.axes, float(self.classes() - 1)
+        lengths = {"B": tail.batch, "T": g.constant([-1]), "C": g.constant([self.classes()])}
+        shape = g.concat(*(lengths[axis] for axis in axes))
+        table = tail.output(self.output)
+        if self.trial.ndim != len(axes):
+            table = g.op("Reshape", table, shape)
+        if axes == "BT":
+            ids, own = g.op("Min", g.op("Max", table, 0.0), last), self._scores_output
+            ones = g.op("Add", g.op("Mul", ids, 0.0), 1.0)
+            return ids, g.op("Reshape", tail.output(own), shape) if own else ones
+        table = g.op("Transpose", table, perm=[axes.index(axis) for axis in "BTC"])
+        table = table if self._has_probabilities() else g.op("Softmax", table, axis=2)
+        scores = g.reduce_max(table, 2)
+        # This is ArgMax, which in OpenVINO would take a tenth of the whole reader's time.
+        is_best = g.to_float(g.op("Equal", table, g.unsqueeze(scores, 2)))
+        from_the_end = g.op("Mul", is_best, np.arange(last, -1, -1, np.float32))
+        return g.op("Sub", last, g.reduce_max(from_the_end, 2)), scores
+
+    def _tables(self, listed: int) -> list[tuple[Axes, int]]:
+        """Each order of axes that the output may have, with its number of classes."""
+        shape, batch = self.trial.shape, self.export.batch
+        sides, counts = _sides_of(self.trial, batch), (listed + 2, listed + 1, listed)
+        if len(sides) == 2:
+            steps_first = len(shape) == 3 and shape[1] == batch != shape[0]
+            return [("TBC", sides[1])] if steps_first else [("BTC", sides[1]), ("BCT", sides[0])]
+        if self.output in self.export.integer_outputs:
+            return [("BT", count) for count in counts[1:] if self.trial.max() < count]
+        return [("BTC", n) for n in counts if n > 1 and sides[0] > n and sides[0] % n == 0]
+
+    def _table_of(self, values: Array, axes: Axes, classes: int) -> Array:
+        """The first image's [steps, classes], or its ids."""
+        lengths = {"B": self.export.batch, "T": -1, "C": classes}
+        table = values.reshape([lengths[axis] for axis in axes])
+        return np.asarray(table.transpose([axes.index(a) for a in "BTC" if a in axes])[0])
+
+    def _most_common(self, axes: Axes, classes: int) -> int:
+        """The class of most steps in the trial picture, which holds no text."""
+        table = self._table_of(self.trial, axes, classes)
+        return int(
+            np.bincount(table.astype(int).clip(0) if axes == "BT" else table.argmax(1)).argmax()
         )
-        return max(layouts, key=lambda each: (values.argmax(each.order[2]) == each.blank).mean())
+
+    def _has_probabilities(self) -> bool:
+        return are_probabilities(self._table_of(self.trial, self.form.axes, self.classes()))
+
+    @cached_property
+    def _scores_output(self) -> str | None:
+        """Beside a list of class ids, the output with their scores."""
+        others = self.export.outputs.keys() - self.export.integer_outputs
+        alike = (n for n in sorted(others) if self.export.outputs[n].shape == self.trial.shape)
+        return next((name for name in alike if are_fractions(self.export.outputs[name])), None)
+
+    def _count_error(self) -> str:
+        sides, dictionary = _sides_of(self.trial, self.export.batch), self.dictionary
+        has = f"it has {max(sides)} classes, with its blank"
+        if len(sides) == 1:
+            has = f"its output of {sides[0]} values is no table of its characters"
+        elif are_probabilities(self.trial):
+            has = f"it has {sides[1]} classes, with its blank"
+        return (
+            f"{has}, but {len(dictionary.characters)} are listed in {dictionary.source}. "
+            "Give as --labels the characters that it was trained with."
+        )
+
+
+def _sides_of(values: Array, batch: int) -> list[int]:
+    """The lengths of an output's axes, without the batch's and without those of 1."""
+    sides = list(values.shape)
+    if batch in sides:
+        sides.remove(batch)
+    return [side for side in sides if side > 1]
+
+
+def _versions_of(listed: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """An empty line is a class if the count needs it. Else an editor has left it there."""
+    end = max((index + 1 for index, each in enumerate(listed) if each), default=0)
+    return list(dict.fromkeys([listed[:end], listed, tuple(filter(None, listed))]))
+
+
+def _with_blank(
+    listed: tuple[str, ...], classes: int, most_common: int
+) -> Iterator[tuple[tuple[str, ...], int | None]]:
+    """The names of all the classes, and which is blank, for each way that this list may fit."""
+    if len(listed) in (classes - 2, classes - 1):
+        spaced = (*listed, " ")[: classes - 1]  # PaddleOCR adds a space that is not listed
+        yield ("", *spaced), 0
+        yield (*spaced, ""), classes - 1
+    if len(listed) == classes - 1:  # the list has a mark for the blank, and lacks the space
+        yield ("", *listed[1:], " "), 0
+    if len(listed) == classes:
+        yield listed, None
+        for blank in dict.fromkeys([0, classes - 1, most_common]):
+            yield (*listed[:blank], "", *listed[blank + 1 :]), blank

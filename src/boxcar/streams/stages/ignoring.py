@@ -27,4 +27,5 @@ class IgnoredArea(Stage):
         ]
         if not all(wanted):
             kept = np.array(wanted)[roots_of(scene.found)]  # children go with their object
+            scene.ignored.append(scene.found[~kept & scene.passes])
             scene.found, scene.passes = scene.found[kept], scene.passes[kept]

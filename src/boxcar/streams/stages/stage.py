@@ -32,6 +32,8 @@ class Scene:
     lost: list[Track] = field(default_factory=list)
     """The tracks that end with this frame."""
     events: list[Occurrence] = field(default_factory=list)
+    ignored: list[Detections] = field(default_factory=list)
+    """The objects that ignored zones took out of `found`."""
     keep: str | None = None
     """The rule by which the frame is worth training on."""
 

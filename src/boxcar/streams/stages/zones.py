@@ -1,8 +1,8 @@
-"""Visits to a polygon: entered, dwelling and left."""
+"""Visits to a polygon: entered, dwelling, changed and left."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +55,16 @@ class ZoneWatcher(Stage):
         for track in scene.seen:
             if track.id in self._visits or not self._labels or track.label in self._labels:
                 scene.events += self._follow(track)
+
+    def changes(self, previous: Mapping[int, object], scene: Scene) -> list[Occurrence]:
+        """A `changed` for each visitor among these tracks, unless it has only just entered."""
+        own = (each for each in scene.events if each.get("zone") == self._name)
+        new = {each["track_id"] for each in own if each["type"] == "entered"}
+        return [
+            self._event("changed", visit) | {"previous": previous[track_id]}
+            for track_id, visit in self._visits.items()
+            if track_id in previous and track_id not in new and visit.label is not None
+        ]
 
     def open_visits(self) -> list[Occurrence]:
         """The `left` that each visit would get if the frames stopped now."""

@@ -53,12 +53,12 @@ def outputs_of(manifest: Manifest) -> list[TensorSpec]:
     shapes = list(TASKS[manifest.task].extra_outputs(manifest.columns))
     own = [TensorSpec(LEFT_OUT, "BOOL", (-1,))] if manifest.then else []
     for stage in manifest.then:
-        model = manifest.then_models[stage.key]
+        model = manifest.then_models[stage.model]
         if stage.gives == "objects":
             shapes += TASKS[model.task].extra_outputs(model.columns)
             own.append(TensorSpec(PARENTS, "INT32", (-1,)))
         elif stage.gives == "vector":
-            own.append(TensorSpec(stage.key, "FP32", (-1, model.columns - BOX_COLUMNS)))
+            own.append(TensorSpec(stage.key, "FP32", (-1, model.heads[stage.key].length)))
         else:
             own.append(TensorSpec(stage.key, "STRING", (-1,)))
             own.append(TensorSpec(stage.key + SCORES_SUFFIX, "FP32", (-1,)))

@@ -1,4 +1,4 @@
-"""An embedding. Its one row stands for the whole crop, and holds the vector."""
+"""An embedding or a regression. Its one row stands for the whole crop, and holds the vector."""
 
 import numpy as np
 
@@ -18,4 +18,4 @@ class Vector(Boxes):
     def likeness(self, rows: Array, others: Array, sources: tuple[Candidates, Candidates]) -> Array:
         first, second = rows[:, BOX_COLUMNS:], others[:, BOX_COLUMNS:]
         lengths = np.linalg.norm(first, axis=1) + np.linalg.norm(second, axis=1)
-        return np.asarray(1 - np.linalg.norm(first - second, axis=1) / lengths)
+        return np.asarray(1 - np.linalg.norm(first - second, axis=1) / lengths.clip(1e-12))

@@ -1,11 +1,12 @@
 // An event of a zone or a line, as an item of a list.
 import { element, textsOf, urlOf } from "./common.js";
 
-function inWords({ type, label, track_id, zone, line, direction, seconds, cut, attributes }) {
+function inWords({ type, label, track_id, zone, line, direction, seconds, cut, attributes, previous = {} }) {
   const deeds = {
     entered: `entered ${zone}`,
     left: cut ? `was last seen in ${zone} after ${Math.round(seconds)} s. The visit was cut short, as watching stopped` : `left ${zone} after ${Math.round(seconds)} s`,
     dwelling: `has been in ${zone} for ${Math.round(seconds)} s`,
+    changed: `changed in ${zone}: ${Object.entries(previous).map(([key, was]) => `${key} was ${was ?? "none"}`).join(", ")}`,
     crossed: `crossed ${line}, going ${direction}`,
   };
   const texts = textsOf({ attributes }).map(([, text]) => text).join(", ");

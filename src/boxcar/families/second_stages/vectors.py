@@ -1,0 +1,75 @@
+"""Models that give numbers for each crop: a regression's own, or an embedding of length 1."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from onnx_ir import Value
+
+from boxcar.core.arrays import Array
+from boxcar.families.export import Export, shape_text
+from boxcar.families.family import IMAGENET, Recipe
+from boxcar.families.second_stages.kind import Kind, rows_of, write_rows
+from boxcar.families.tail import Tail
+
+_LEAST_LENGTH = 1e-12
+
+
+class Regression(Kind):
+    name = "regress"
+    gives = "vector"
+    usual = Recipe("stretch", (224, 224))
+
+    def evidence(self) -> list[str]:
+        return [f"it gives {self.output} {shape_text(self.trial)}"]
+
+    def classes(self) -> int:
+        return 1
+
+    def rows(self) -> int:
+        return 1
+
+    def names(self) -> tuple[str, ...]:
+        return ("",)
+
+    def own_columns(self) -> int:
+        return int(self.trial[0].size)
+
+    def write_tail(self, tail: Tail) -> Value:
+        g, tail.candidates = tail.graph, 1
+        vector = g.op("Reshape", tail.output(self.output), [-1, 1, self.own_columns()])
+        zeros = g.op("Mul", g.reduce_max(vector, 2), 0.0)
+        row = write_rows(tail, None, g.op("Add", zeros, 1.0), zeros)
+        return g.concat(row, self._write_scaled(tail, vector))
+
+    def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
+        vector = self._scaled(outputs[self.output][0].reshape(1, -1))
+        return np.hstack([rows_of(0, np.ones(1), 0), vector])
+
+    def _write_scaled(self, tail: Tail, vector: Value) -> Value:
+        return vector
+
+    def _scaled(self, vector: Array) -> Array:
+        return vector
+
+
+class Embedding(Regression):
+    """Its values are scaled to about 1 each, which suits the checks. The step scales them again."""
+
+    name = "embed"
+    usual = Regression.usual.normalised_as(IMAGENET)
+
+    @classmethod
+    def outputs_in(cls, export: Export) -> list[str]:
+        return [name for name in super().outputs_in(export) if export.outputs[name][0].size > 1]
+
+    def _write_scaled(self, tail: Tail, vector: Value) -> Value:
+        g = tail.graph
+        length = g.op("Sqrt", g.reduce_sum(g.op("Mul", vector, vector), 2))
+        scale = g.op("Div", math.sqrt(self.own_columns()), g.op("Max", length, _LEAST_LENGTH))
+        return g.op("Mul", vector, g.unsqueeze(scale, 2))
+
+    def _scaled(self, vector: Array) -> Array:
+        return vector * (math.sqrt(vector.size) / max(float(np.linalg.norm(vector)), _LEAST_LENGTH))
