@@ -43,7 +43,7 @@ def read_in_mosaics(client: boxcar.Client, truth: Mapping[Path, str]) -> int:
 class Gate(NamedTuple):
     """How many of the plates that pass are read rightly, by each way of choosing a text."""
 
-    vote: int
+    tracked: int
     surest_frame: int
     largest_frame: int
     readings: float

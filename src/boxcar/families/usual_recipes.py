@@ -31,7 +31,7 @@ FOR_DETECTORS = {
 def suggestions(recipes: Mapping[str, Recipe], inputs: Inputs) -> str:
     """The recipes as flags to paste, each under a comment. They suit this input."""
     comments: dict[str, str] = {}
-    for comment, recipe in recipes.items():
+    for comment, recipe in zip(recipes, map(inputs.suited, recipes.values()), strict=True):
         flags = [] if all(inputs.fixed_sides) else ["--size {}x{}".format(*_size(recipe, inputs))]
         flags.append(f"--resize {recipe.resize}")
         if not inputs.is_grey:

@@ -28,7 +28,8 @@ def rows_of_text(crop: Pixels) -> list[Pixels]:
     size = (min(_MAX_WIDTH, max(8, round(width * _HEIGHT / height))), _HEIGHT)
     grey = cv2.resize(cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY), size, interpolation=cv2.INTER_AREA)
     side = int(size[0] * _SIDES)
-    strokes = np.abs(cv2.Sobel(grey, cv2.CV_32F, 1, 0, ksize=1)[:, side : size[0] - side]) ** _POWER
+    edges = cv2.Sobel(grey, cv2.CV_32F, 1, 0, ksize=1)[:, side : size[0] - side]
+    strokes = cv2.pow(np.abs(edges), _POWER)
     slopes = _SLOPES if width < _MAX_TILTED_ASPECT * height else [0]
     profiles = {slope: _levelled(strokes, slope).mean(axis=1) ** (1 / _POWER) for slope in slopes}
     slope = max(profiles, key=lambda each: float(np.square(np.diff(profiles[each])).sum()))
@@ -59,7 +60,7 @@ def _levelled(pixels: Array, slope: float) -> Array:
 
 def _spans_in(profile: Array) -> Array:
     """The top and bottom of each row, from the amount of strokes at each height."""
-    low, high = np.percentile(profile, (3, 80))
+    low, high = np.sort(profile)[[2, _HEIGHT * 4 // 5]]
     is_text = profile > low + _GAP * (high - low)
     spans = np.flatnonzero(np.diff(is_text, prepend=False, append=False)).reshape(-1, 2)
     heights = spans[:, 1] - spans[:, 0]

@@ -50,10 +50,10 @@ def test_plates_are_read_inside_the_cars_of_mosaics(triton, shared, truth, tmp_p
 
 
 @pytest.mark.thorough
-def test_the_vote_is_as_good_as_the_best_frame(triton, redis, shared, truth, tmp_path):
+def test_a_tracks_text_is_as_good_as_the_best_frame(triton, redis, shared, truth, tmp_path):
     file = write_pipeline(tmp_path / "p.yaml", shared / "models/crops", colour=False)
     gate = at_a_gate(boxcar.build(file, tmp_path / "models"), truth, tmp_path)
-    assert gate.vote >= max(gate.surest_frame, gate.largest_frame) > 30
+    assert gate.tracked >= max(gate.surest_frame, gate.largest_frame) > 30
     assert gate.readings <= 5 * len(truth)
 
 
