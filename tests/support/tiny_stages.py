@@ -77,6 +77,18 @@ def regressor(path, weights=((60,), (0,), (0,)), bias=(30,)):
     return m.save(path, output=m.g.op("Gemm", means, np.float32(weights), np.float32(bias)))
 
 
+def ending_in(path, last):
+    """`last` makes the outputs from the builder and the logits. Those are -4 to 4 by channel."""
+    m = TinyGraph(size=(16, 16))
+    means = m.g.op("Flatten", m.g.op("GlobalAveragePool", m.image))
+    logits = m.g.op("Gemm", means, 8 * np.eye(3, dtype=np.float32), np.float32([-4] * 3))
+    outputs = last(m.g, logits)
+    if (ids := outputs.pop("ids", None)) is not None:
+        ids.name, ids.dtype = "ids", ir.DataType.INT64
+        m.model.graph.outputs.append(ids)
+    return m.save(path, **outputs)
+
+
 def two_heads(path):
     """The logits of `classifier`, the mean of each channel, and the first of those."""
     m = TinyGraph(batch="batch", size=(16, 16))

@@ -118,9 +118,9 @@ def _with_dictionary(head: HeadSettings, path: Path, model: ir.Model) -> HeadSet
 
 
 def _content_of(labels: tuple[str, ...] | str | None) -> object:
-    """A file's bytes, or else the labels themselves, which may be too long for a path."""
+    """A file's bytes, or else the labels themselves."""
     path = Path(labels if isinstance(labels, str) else "").expanduser()
-    return path.read_bytes() if os.path.isfile(path) else labels  # noqa: PTH113
+    return path.read_bytes() if path.is_file() else labels
 
 
 def compile_job(job: Job, graph: Path) -> Manifest:
@@ -136,7 +136,7 @@ def compile_job(job: Job, graph: Path) -> Manifest:
     for line in examination.table():
         log.info("%s", line)
     examination.warn()
-    if labels.source == NO_SOURCE:
+    if NO_SOURCE in labels.source:
         log.warning("It names no classes, so labels are ids. Pass --labels FILE or --labels coco.")
 
     rewritten = verified_rewrite(analysis)

@@ -21,6 +21,7 @@ from boxcar.families.overrides import Overrides
 from boxcar.families.second_stages.analysis import analyse_heads
 from boxcar.families.second_stages.heads import Heads
 from boxcar.families.second_stages.kind import HeadSettings
+from boxcar.families.second_stages.read import Reader
 from boxcar.families.usual_recipes import FOR_DETECTORS, suggestions
 
 log = logging.getLogger(__name__)
@@ -93,6 +94,10 @@ class Examination:
         if isinstance(self.analysis.family, Heads):
             if listed:
                 log.warning("It had to assume %s. If it was trained otherwise, %s", listed, _KEYS)
+            if any(isinstance(k, Reader) and not k.is_tested for k in self.analysis.family.kinds):
+                log.warning(
+                    "It reads no drawn text, so its characters and its recipe are unchecked."
+                )
             return
         if verdict.instead_of:
             log.warning(

@@ -12,7 +12,16 @@ from boxcar.core.yaml_file import YamlError, yaml_documents
 
 Names = dict[int, str]
 
-_KEYS = ("names", "id2label", "categories", "labels", "classes", "class_names", "label2id")
+_KEYS = (
+    "names",
+    "id2label",
+    "categories",
+    "labels",
+    "classes",
+    "class_names",
+    "label2id",
+    "plate_regions",
+)
 _NUMBERED = re.compile(r"([0-9]+)(?:\s*[:,;=\t]\s*|[.)]?\s+)(\S.*)")
 _MAX_ID = 100_000
 

@@ -34,6 +34,7 @@ from boxcar.repository.store import Repository, models_of
 
 _SPARE_VERSIONS_FROM = 1_000_000
 _MAX_BYTES_IN_MEMORY = 2**16
+_HASHED_FIELDS = 12
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,8 @@ class Release:
         """A hash that differs between builds whose graphs give different answers."""
         first, stages = self.manifest, self.manifest.then_models.values()
         deciding = (first.graph_sha256, first.resize, first.precision)
-        more = [  # journals hold this hash, so it leaves out the last field, `nearest`
-            (s.graph_sha256, astuple(s.resize)[:-1], s.precision, s.defaults, s.labels)
+        more = [  # journals hold this hash, so fields that `Resize` has gained stay out
+            (s.graph_sha256, astuple(s.resize)[:_HASHED_FIELDS], s.precision, s.defaults, s.labels)
             for s in stages
         ]
         return hashlib.sha256(repr((*deciding, *more)).encode()).hexdigest()[:16]

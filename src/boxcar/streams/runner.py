@@ -217,6 +217,8 @@ class Runner:
         """Sends the crops that are due. A recording waits for a server that is away."""
         attributes, shared = self.reporter.pipeline.attributes, self._shared
         if (crops := attributes.due(scene, still)) is None:
+            if self.tally.crops_error and not attributes.is_failing:
+                self.tally.crops_error = None
             return
         while True:
             try:

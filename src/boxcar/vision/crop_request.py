@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from boxcar.core.errors import RequestError
 from boxcar.core.geometry import Bounds
 from boxcar.core.manifest import Limits, Manifest
 from boxcar.core.second_stage import SecondStage
-from boxcar.vision.crops import bounds_of, outlines_of
+from boxcar.vision.crops import bounds_of
 from boxcar.vision.tasks.registry import TASKS
 
 _MAX_OBJECTS = 20_000
@@ -84,10 +84,17 @@ class CropRequest(NamedTuple):
     def _bounds(self, reach: float) -> list[Bounds]:
         """The part of the frame around each object that is due."""
         rows = sorted({row for own in self.due.values() for row in own})
-        objects = self.objects
-        points = np.hstack([objects.boxes.reshape(-1, 2, 2), outlines_of(objects)])[rows]
+        objects = self.objects[rows]
+        points = np.hstack([objects.boxes.reshape(-1, 2, 2), *_points_of(objects)])
         boxes = np.hstack([points.min(axis=1), points.max(axis=1)])
         return [bounds_of(box, objects.size, reach) for box in boxes]
+
+
+def _points_of(objects: Detections) -> Iterator[Array]:
+    if objects.corners is not None:
+        yield objects.corners
+    if (points := objects.keypoints) is not None:  # those that an object lacks are zeros
+        yield np.where(points[..., 2:] > 0, points[..., :2], objects.boxes[:, None, :2])
 
 
 def _objects_in(head: Mapping[str, Any], manifest: Manifest) -> Detections:
@@ -101,7 +108,9 @@ def _objects_in(head: Mapping[str, Any], manifest: Manifest) -> Detections:
     shapes: dict[str, Any] = {}
     for name, _, dims in TASKS[manifest.task].extra_outputs(manifest.columns):
         if name != "masks":
-            shapes[name] = _numbers(head[name], len(labels), *dims[1:])
+            # A pipeline's answers have as many keypoints as any of its detectors gives.
+            own = [each[: dims[1]] for each in head[name]]
+            shapes[name] = _numbers(own, len(labels), *dims[1:])
         elif name in head:
             shapes[name] = np.array(head[name], object).reshape(len(labels))
             list(map(rle.edges_of, shapes[name]))  # raises for text that is no mask

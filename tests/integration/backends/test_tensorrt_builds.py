@@ -100,7 +100,7 @@ def test_other_trained_models_build_or_say_why_not(
     ("name", "heads"),
     [
         ("text_reader", {"read": None}),
-        ("slot_reader", {"read": ALPHABET}),
+        ("slot_reader", {"read": tuple(ALPHABET)}),
         ("plate_text_and_colour", {"read": tuple(PLATE_CHARACTERS), "classify": None}),
         ("plate_colour", {"classify": None}),
         ("plate_colour", {"regress": None}),

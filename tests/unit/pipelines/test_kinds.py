@@ -210,3 +210,40 @@ def test_a_centre_crop_equals_resizing_and_then_cutting():
 def test_a_lone_one_is_sent_to_a_pipeline(tmp_path, write, task):
     with pytest.raises(boxcar.ModelError, match=f"belongs under `then`.*task {task}"):
         boxcar.build(write(tmp_path / "m.onnx"), tmp_path / "models")
+
+
+def first_sigmoid(g, logits):
+    return g.op("Sigmoid", g.slice(logits, 0, 1))
+
+
+def halved(g, logits):
+    return g.op("Mul", g.op("Sigmoid", logits), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("last", "labels", "of_blue"),
+    [
+        (lambda g, x: {"ids": g.op("ArgMax", x, axis=1, keepdims=0), "y": x}, NAMES, "blue"),
+        (lambda g, x: {"best": g.reduce_max(x, 1), "y": x}, NAMES, "blue"),
+        (lambda g, x: {"y": g.op("Reshape", x, [3])}, NAMES, "blue"),
+        (lambda g, x: {"y": g.slice(g.op("Softmax", x), 0, 1)}, ["other", "red"], "other"),
+        (lambda g, x: {"y": g.op("Clip", first_sigmoid(g, x), 0.01, 0.99)}, ["no", "red"], "no"),
+        (lambda g, x: {"y": first_sigmoid(g, x)}, ["red"], ""),
+        (lambda g, x: {"y": g.op("Add", halved(g, x), halved(g, x))}, NAMES, "blue"),
+    ],
+    ids=["with ids", "with a best score", "no batch", "a slice", "clipped", "one name", "a mean"],
+)
+def test_each_way_to_end_a_classifier_gives_its_own_scores(built, tmp_path, last, labels, of_blue):
+    said = built(it=entry(tiny.ending_in(tmp_path / "m.onnx", last), labels=labels, **PLAIN))
+    red, blue = (said(of_colour(*levels))["it"] for levels in ((255, 0, 0), (0, 0, 255)))
+    assert (red[0], blue[0]) == ("red", of_blue) and red[1] > 0.98
+
+
+@pytest.mark.parametrize(("shape", "count"), [([], 1), ([1], 1), ([1, 3, 2], 6)])
+def test_a_regression_of_any_shape_gives_one_list(built, tmp_path, shape, count):
+    def last(g, logits):
+        numbers = g.slice(g.concat(logits, logits), 0, count)
+        return {"y": g.op("Reshape", numbers, np.array(shape, np.int64))}
+
+    said = built(it=entry(tiny.ending_in(tmp_path / "m.onnx", last), "regress", **PLAIN))
+    assert said(of_colour(255, 0, 0))["it"].tolist() == ([4, -4, -4] * 2)[:count]

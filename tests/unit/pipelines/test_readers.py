@@ -95,6 +95,10 @@ def test_a_reader_that_reads_no_drawn_text_needs_a_recipe(unlisted):
         ("keys.txt", "7\n\n:\n", "7:"),  # the empty line is a class
         ("keys.txt", "7\n#\n", "7#"),  # the last class is PaddleOCR's space
         ("keys.txt", "blank\n7\n#\n:", "7#:"),
+        ("keys.txt", "0 7\n1 #\n2 :\n", "7#:"),
+        ("keys.txt", "1: 7\n2: #\n3: :\n", "7#:"),
+        ("keys.txt", "7\t1\n#\t2\n:\t3\n", "7#:"),
+        ("keys.txt", "7,#,:", "7#:"),
         ("keys.json", '["7", "#", ":"]', "7#:"),
         ("keys.json", '{"7": 1, ":": 3, "#": 2}', "7#:"),
         ("keys.json", '{"0": "7", "1": "#", "2": ":"}', "7#:"),
@@ -107,6 +111,12 @@ def test_a_dictionary_in_each_form_gives_the_same_characters(
 ):
     (tmp_path / name).write_bytes(content.encode())
     assert unlisted(labels=name, **LINE)("RGB ") == text
+
+
+@pytest.mark.parametrize("alphabet", ["7/B", "7.B", "~7B"])
+def test_an_alphabet_may_look_like_a_path(unlisted, alphabet, log):
+    assert unlisted(labels=alphabet, **LINE)("RGB ") == alphabet
+    assert "It reads no drawn text" in log.text
 
 
 def test_a_config_beside_it_gives_the_characters_and_the_recipe(unlisted, tmp_path):

@@ -127,6 +127,16 @@ def test_a_frames_crops_get_what_its_photo_gets(nested):
     assert sent(nested, due).to_dict() == nested(pure()).to_dict()
 
 
+def test_crops_may_come_with_the_keypoints_of_a_later_detector(entries, tmp_path):
+    first = tiny_tasks.pose(tmp_path / "pose.onnx")
+    run = InProcess(write_pipeline(tmp_path / "p.yaml", first, {"colour": entries["colour"]}))
+    found = run(pure())
+    widened = replace(found, keypoints=np.pad(found.keypoints, ((0, 0), (0, 15), (0, 0))))
+    payload = CropRequest(widened, {"colour": [1]}).encode(np.asarray(pure()), run.manifest.then)
+    objects = CropRequest.decode(payload, run.manifest)[0].objects
+    np.testing.assert_array_equal(objects.keypoints, found.keypoints)
+
+
 def test_only_the_crops_that_are_due_are_run(nested):
     found = sent(nested, {"colour": [1], "parts": [0]})
     assert found.attributes["colour"].values.tolist() == ["", "blue"]

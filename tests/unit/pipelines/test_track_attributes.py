@@ -96,7 +96,7 @@ def test_a_plate_that_comes_clear_is_reported(at_first):
     ]
 
 
-@pytest.mark.parametrize("later", ["", ("48I23", 0.6), "AB12", ("ab-123 cd", 0.9)])
+@pytest.mark.parametrize("later", ["", ("48I23", 0.6), ("ab-123 cd", 0.9)])
 def test_a_hidden_or_blurred_plate_keeps_its_text(later):
     assert story(TEXT, (2, "AB123CD"), (20, later)) == [("entered", "AB123CD"), ("left", "AB123CD")]
 
@@ -106,6 +106,44 @@ def test_a_hidden_or_blurred_plate_keeps_its_text(later):
 def test_the_next_car_gets_its_own_plate(gap, text):
     said = story(TEXT, (4, "AB123CD"), (gap, "", []), (5, (text, 0.93)))
     assert said == [("entered", "AB123CD"), ("changed", text), ("left", text)]
+
+
+@pytest.mark.parametrize(("said", "value"), [("", None), (("XY987", 0.7), "XY987")])
+def test_a_car_that_was_out_of_sight_loses_a_text_that_nothing_confirms(said, value):
+    events = story(TEXT, (2, "AB123CD"), (0.7, "", []), (8, said))
+    assert events == [("entered", "AB123CD"), ("changed", value), ("left", value)]
+
+
+@pytest.mark.parametrize("gap", [0, 0.5])
+@pytest.mark.parametrize("bad", [("TAXI", 0.85), ("AB128CD", 0.99), ""])
+def test_one_sure_misreading_flips_no_text(gap, bad):
+    good = ("AB123CD", 0.92)
+    events = story(TEXT, (5, good), (gap, "", []), (0.2 if gap else 0.9, bad), (5, good))
+    assert events == [("entered", "AB123CD"), ("left", "AB123CD")]
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "seconds", "last"),
+    [("AB123CD", "AB12", 8, "AB123CD"), ("NOT OPEN", "OPEN", 12, "OPEN"), ("-18", "18", 3, "18")],
+)
+def test_a_part_of_a_text_must_last_long_to_replace_it(first, later, seconds, last):
+    events = story(TEXT, (2, first), (seconds, later))
+    assert events[1:] == [("changed", last)] * (last != first) + [("left", last)]
+
+
+def test_a_measure_that_jumps_is_read_again_soon():
+    assert story(replace(AGE, every=30), (40, [30]), (23, [60]))[-1] == ("left", [60])
+
+
+def test_a_head_that_a_version_adds_is_asked_for_with_its_model():
+    pipeline, head = pipeline_of(**YARD), replace(AGE, key="age", shares="it")
+    for stages, times in (([COLOUR], [0, 0.1, 0.2]), ([COLOUR, head], [0.3])):
+        pipeline.asking(replace(description_of(), then=stages))
+        *_, crops = (pipeline.attributes.due(pipeline(detections(CAR), each)) for each in times)
+        assert crops.request.due == {"it": [0]}
+        said = {"it": attribute("red", 1), "age": attribute([30], 1)}
+        pipeline.attributes.add(crops, replace(crops.request.objects, attributes=said))
+    assert pipeline.open_visits()[0]["attributes"]["age"] == {"value": [30]}
 
 
 def test_a_class_that_no_longer_holds_goes():
@@ -208,5 +246,5 @@ def test_all_of_an_objects_parts_are_given_and_its_lines_in_reading_order():
     assert said_of(*parts) == {"parts": "car,person", "text": "1 2 3", "kind": "car,person"}
 
 
-def test_a_part_that_is_not_found_takes_its_classes_with_it_and_leaves_its_text():
-    assert said_of() == {"parts": "", "kind": ""}
+def test_a_part_that_is_not_found_gives_empty_readings():
+    assert said_of() == {"parts": "", "kind": "", "text": ""}

@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from boxcar.core.contract import BOXES_TASK, OWN_TENSORS, SCORES_SUFFIX
 from boxcar.core.errors import BoxcarError, FileError, ModelError, flag, nearest, quoted
 from boxcar.core.text_file import read_text
 from boxcar.core.yaml_file import Unquoted, YamlError, line_of, yaml_documents
+from boxcar.families.second_stages.read import Reader
 from boxcar.families.second_stages.registry import KINDS
 
 FORMAT_VERSION = 1
@@ -32,6 +33,7 @@ _TASKS = (*KINDS, BOXES_TASK)
 _STAGE_KEYS = tuple(each.alias or key for key, each in StageKeys.model_fields.items())
 _PATHS = ("calibration", "contract", "sample", "annotations")
 _PATHS_OR_WORDS = ("labels", "anchors", "exporter_python")
+_DICTIONARIES = (".txt", ".json", ".yaml", ".yml")
 _INSTEAD = {
     "classes": "To choose its objects, write `for`.",
     "confidence": "For classes that can hold together, write `threshold`.",
@@ -138,6 +140,9 @@ class PipelineFile:
             raise place.error("every", f"{key} runs whenever {parent} does. Move `every` up there.")
         if then and task != BOXES_TASK:
             raise place.error("then", f"{key} finds no objects to look at. Move these beside it.")
+        if task == Reader.name and isinstance(labels := given.get("labels"), str):
+            is_file = labels.lower().endswith(_DICTIONARIES) or self._is_file(labels)
+            given["labels"] = self._beside(labels) if is_file else list(labels)
         with place.naming():
             keys = StageKeys.of({name: given.pop(name) for name in _STAGE_KEYS if name in given})
             group = BuildSettings if task == BOXES_TASK else CropSettings
@@ -201,9 +206,14 @@ class PipelineFile:
                 names = names_from(value)
                 changed[key] = [names.get(each, str(each)) for each in range(max(names) + 1)]
             elif key in _PATHS_OR_WORDS and isinstance(value, str):
-                is_path = re.search(r"/|\.[A-Za-z]+$", value) or os.path.isfile(self._beside(value))  # noqa: PTH113
+                is_path = re.search(r"/|\.[A-Za-z]+$", value) or self._is_file(value)
                 changed[key] = self._beside(value) if is_path else value
         return given | changed
+
+    def _is_file(self, typed: str) -> bool:
+        with suppress(OSError, RuntimeError):  # it is too long for a path, or names no user's home
+            return Path(self._beside(typed)).is_file()
+        return False
 
     def _beside(self, typed: str) -> str:
         return os.fspath(self.path.parent / Path(typed.replace("\\", "/")).expanduser())

@@ -47,14 +47,13 @@ def analyse_heads(
     family = Heads(kinds, source)
     reading = Reading.of(family, recipe, loaded.inputs, overrides)
     # Only a lone CTC reader gains from an input that is as wide as its line.
-    follows_line = (
-        reading.recipe.resize == "line" and len(kinds) == 1 and kinds[0].head(0).ctc_steps
-    )
+    is_ctc = [isinstance(each, Reader) and each.form.decoding == "ctc" for each in kinds] == [True]
+    follows_line = reading.recipe.resize == "line" and is_ctc
     is_fixed = bool(loaded.inputs.fixed_sides[0]) or not follows_line
     family.export = replace(family.export, fixed_size=is_fixed)
     for classifier in (each for each in kinds if isinstance(each, Classifier)):
         crops = (fitted(photo, reading.resize) for photo in built_in_photos())
-        classifier.check(loaded.session.run(loaded.inputs.feed(c, reading.recipe)) for c in crops)
+        classifier.study(loaded.session.run(loaded.inputs.feed(c, reading.recipe)) for c in crops)
     assumed = assumed_of(family.left_open(), loaded)
     pictures = pictures_for(reading.resize, is_reader=any(isinstance(k, Reader) for k in kinds))
     return Analysis(model, loaded.session, loaded.inputs, Verdict(reading), assumed, pictures)
@@ -108,7 +107,7 @@ def _kind_for(settings: HeadSettings, export: Export) -> Kind:
     if len(fitting) == 1:
         return kind(export, settings, fitting[0])
     others = [name for name, other in KINDS.items() if other.outputs_in(only)]
-    fix = f"Its task may be {' or '.join(others or ['detect'])}."
+    fix = f"Its task may be {', '.join(others)} or detect."
     if fitting:
         fix = f"Name one of {', '.join(fitting)} as the `output` of {settings.key}."
     raise ModelError(f"its outputs ({outputs_text(only)}) do not fit {settings.task}. {fix}")
@@ -129,6 +128,7 @@ def _recipe_for(
         if isinstance(kind, Reader):
             attempt = tested(kind, loaded, recipe, is_alone=len(kinds) == 1)
             kinds[index], recipe = attempt.reader, attempt.recipe
+            attempt.reader.is_tested = attempt.reads
             if attempt.reads:
                 source = f"it reads {attempt.share:.0%} of the characters in texts drawn for it"
     embeddings = [each for each in kinds if isinstance(each, Embedding)]
@@ -139,7 +139,7 @@ def _recipe_for(
         not recipe
         and is_for_faces
         and embeddings
-        and (recipe := face_recipe(loaded, embeddings[0].output))
+        and (recipe := face_recipe(loaded, embeddings[0]))
     ):
         source = "fed as ArcFace's models are, it tells a face from other things"
     if not (recipe or overrides.sets_recipe):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -20,7 +19,8 @@ from boxcar.families.second_stages.kind import Kind, are_probabilities, rows_of,
 from boxcar.families.tail import MAX_CANDIDATES, Tail
 
 _BEST = 5  # more than the one that is served, so that a near tie does not fail a check
-_LAYERS = ("Gemm", "MatMul", "Add", "Conv")
+_LAYERS = ("Gemm", "MatMul", "Conv", "Relu")
+_SQUASHING = ("Sigmoid", "HardSigmoid", "Softmax")
 _MAX_LONE_LOGIT = 12  # a logit past this on every picture would be sure of all of them
 _REGRESS = "If it measures something, such as an age, give it the task regress."
 
@@ -28,6 +28,32 @@ _REGRESS = "If it measures something, such as an age, give it the task regress."
 class Classifier(Kind):
     name = "classify"
     usual = Recipe("stretch", (224, 224))
+    _is_multi_label: bool
+    _activation: Literal["Softmax", "Sigmoid"] | None
+
+    def study(self, runs: Iterable[Mapping[str, Array]]) -> None:
+        """Works out what its scores are from its outputs for a few photos. Call it first."""
+        values = np.array([self.first_in(each) for each in (self.export.outputs, *runs)])
+        last, told = self.export.last_operators[self.output], self.settings.multi_label
+        # A layer's bias is an Add, and so is a mean of probabilities.
+        from_a_layer = last in _LAYERS or (last == "Add" and self._size == 1)
+        are_logits = from_a_layer or not are_fractions(values)
+        sum_to_one = (
+            not (are_logits or last == "Sigmoid") and self._size > 1 and are_probabilities(values)
+        )
+        if told and sum_to_one:
+            raise ModelError(
+                "its scores sum to 1, so only one class can hold. Leave out `multi_label`."
+            )
+        if told is None and isinstance(self.settings.labels, tuple) and self._size == 1:
+            told = len(self.settings.labels) == 1
+        if told is None and are_logits:
+            told = "multi_label" in str(self.export.config.get("problem_type"))
+        self._is_multi_label = (self._size > 1 and not sum_to_one) if told is None else told
+        self._activation = None
+        if are_logits:
+            self._activation = "Sigmoid" if self._size == 1 or self._is_multi_label else "Softmax"
+        self._refuse_a_measure(values, is_squashed=last in _SQUASHING)
 
     def evidence(self) -> list[str]:
         said = {
@@ -51,33 +77,6 @@ class Classifier(Kind):
     def head(self, first_class: int) -> Head:
         return replace(super().head(first_class), multi_label=self._is_multi_label)
 
-    def check(self, runs: Iterable[Mapping[str, Array]]) -> None:
-        """Refuses an output that is no class, by its config or by its values for a few photos."""
-        config, settings = self.export.config, self.settings
-        if config.get("problem_type") == "regression":
-            raise ModelError(
-                "its config.json says that it is a regression. Give it the task regress."
-            )
-        if settings.multi_label and self._size > 1 and self._is_a_distribution:
-            raise ModelError(
-                "its scores sum to 1, so only one class can hold. Leave out `multi_label`."
-            )
-        if self._size > 1 or self._activation is None:
-            return
-        least = min(float(each[self.output].min()) for each in runs)
-        if least > _MAX_LONE_LOGIT and self.export.overrides.verify:
-            raise ModelError(
-                f"it gives one number, which is {least:.0f} or more for every test photo, so it is "
-                f"no class's score. {_REGRESS}"
-            )
-        if settings.labels is None and not (
-            self._is_multi_label or len(config.get("id2label", ())) == 2
-        ):
-            raise ModelError(
-                f"it gives one number, and nothing says that it is a class's score. {_REGRESS} "
-                "If it is a logit, name both classes as --labels."
-            )
-
     def write_tail(self, tail: Tail) -> Value:
         g = tail.graph
         scores = g.op("Reshape", tail.output(self.output), [-1, self._size])
@@ -88,7 +87,7 @@ class Classifier(Kind):
         return write_rows(tail, None, *g.top_k(scores, tail.candidates))
 
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
-        scores = outputs[self.output][0].ravel()
+        scores = self.first_in(outputs)
         if self._activation:
             scores = rows.softmax(scores) if self._activation == "Softmax" else rows.sigmoid(scores)
         scores = np.append(1 - scores, scores) if self._size < self.classes() else scores
@@ -96,32 +95,24 @@ class Classifier(Kind):
 
     @property
     def _size(self) -> int:
-        return int(self.trial[0].size)
+        return len(self.first_in(self.export.outputs))
 
-    @cached_property
-    def _is_a_distribution(self) -> bool:
-        last = self.export.last_operators[self.output]
-        # Two logits or two sigmoids can sum to 1 by chance.
-        by_chance = last in (*_LAYERS, "Sigmoid", "Concat")
-        return last == "Softmax" or (are_probabilities(self.trial[0].ravel()) and not by_chance)
-
-    @cached_property
-    def _are_logits(self) -> bool:
-        last = self.export.last_operators[self.output]
-        if self._size == 1:  # a ReLU may hold a measure at 0
-            return last not in ("Sigmoid", "HardSigmoid")
-        return last in (*_LAYERS, "Relu") or not are_fractions(self.trial)
-
-    @cached_property
-    def _is_multi_label(self) -> bool:
-        if self.settings.multi_label is not None:
-            return self.settings.multi_label
-        if self._are_logits:
-            return "multi_label" in str(self.export.config.get("problem_type"))
-        return self._size > 1 and not self._is_a_distribution
-
-    @property
-    def _activation(self) -> Literal["Softmax", "Sigmoid"] | None:
-        if not self._are_logits:
-            return None
-        return "Sigmoid" if self._size == 1 or self._is_multi_label else "Softmax"
+    def _refuse_a_measure(self, values: Array, is_squashed: bool) -> None:
+        config = self.export.config
+        if config.get("problem_type") == "regression":
+            raise ModelError(
+                "its config.json says that it is a regression. Give it the task regress."
+            )
+        if self._size > 1 or is_squashed:
+            return
+        if values.min() > _MAX_LONE_LOGIT and self.export.overrides.verify:
+            raise ModelError(
+                f"it gives one number, which is {values.min():.0f} or more for every test photo, "
+                f"so it is no class's score. {_REGRESS}"
+            )
+        is_named = self.settings.labels is not None or len(config.get("id2label", ())) == 2
+        if not (is_named or self._is_multi_label):
+            raise ModelError(
+                f"it gives one number, and nothing says that it is a class's score. {_REGRESS} "
+                "If it is a score, name both classes as --labels."
+            )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,12 @@ from boxcar.families.family import RAW, Recipe
 from boxcar.families.usual_recipes import PADDLE_OCR
 
 _PADDLE_METADATA = "character"
-_LISTS = ("character_dict", "alphabet", "characters", "vocab", "charset", "names", "labels")
+_LISTS = (
+    *("character_dict", "alphabet", "character", "characters", "character_list", "charset"),
+    *("vocab", "id2label", "names", "labels"),
+)
+# A line with its class id before or after its character.
+_NUMBERED = (r"(?P<id>\d+)(?:[:,]? |[\t:,])(?P<name>.+)", r"(?P<name>.+?)[ \t](?P<id>\d+)")
 _PADDLE_STEPS = ("DecodeImage", "RecResizeImg", "KeepKeys")
 
 
@@ -34,7 +39,7 @@ class Dictionary:
 def dictionary_of(
     labels: tuple[str, ...] | str | None, model: Path, metadata: Mapping[str, str]
 ) -> Dictionary:
-    """The characters that `labels` gives, or else those that come with the model."""
+    """The characters that `labels` lists or names the file of, or else the model's own."""
     own = _with_model(model, metadata, labels is None)
     if labels is None:
         if own is None:
@@ -43,10 +48,9 @@ def dictionary_of(
                 "list, or as its dictionary's file."
             )
         return own
-    if isinstance(labels, tuple) or not (os.path.isabs(labels) or os.path.isfile(labels)):  # noqa: PTH113, PTH117
-        given = Dictionary(tuple(labels), "its labels")
-    else:
-        given = _in_file(Path(labels))
+    given = (
+        Dictionary(labels, "its labels") if isinstance(labels, tuple) else _in_file(Path(labels))
+    )
     return replace(given, recipe=given.recipe or (own.recipe if own else None))
 
 
@@ -65,7 +69,9 @@ def _in_file(path: Path) -> Dictionary:
     if suffix not in (".json", ".yaml", ".yml"):
         lines = _lines(text)
         filled = [line for line in lines if line]
-        return Dictionary(tuple(filled[0]) if len(filled) == 1 else lines, path.name)
+        return Dictionary(
+            tuple(filled[0]) if len(filled) == 1 else _by_ids(filled) or lines, path.name
+        )
     try:
         # The base loader keeps every value as text, and so a digit or an ideographic space.
         content = json.loads(text) if suffix == ".json" else YAML(typ="base", pure=True).load(text)
@@ -78,6 +84,23 @@ def _lines(text: str) -> tuple[str, ...]:
     return tuple(line.strip(" \t") or line[:1] for line in text.removesuffix("\n").split("\n"))
 
 
+def _by_ids(lines: Sequence[str]) -> tuple[str, ...] | None:
+    for pattern in _NUMBERED:
+        matches = [match for line in lines if (match := re.fullmatch(pattern, line))]
+        if len(matches) == len(lines) and (
+            names := _in_order({m["id"]: m["name"] for m in matches})
+        ):
+            return names
+    return None
+
+
+def _in_order(by_id: Mapping[str, Any]) -> tuple[str, ...] | None:
+    """The values, if the keys are ids with no gap."""
+    ids = sorted((key for key in by_id if key.isdecimal()), key=int)
+    has_all = ids and len(ids) == len(by_id) == int(ids[-1]) - int(ids[0]) + 1
+    return tuple(str(by_id[each]) for each in ids) if has_all else None
+
+
 def _characters_in(content: Any) -> tuple[str, ...]:
     if isinstance(content, str | list):
         if all(isinstance(each, str | int) for each in content):
@@ -86,10 +109,9 @@ def _characters_in(content: Any) -> tuple[str, ...]:
         for section in (content.get("PostProcess", content), content.get("Global", {})):
             for key in (key for key in _LISTS if key in section):
                 return _characters_in(section[key])
-        for by_id in (content, {str(class_id): key for key, class_id in content.items()}):
-            ids = sorted(int(key) for key in by_id if key.isdecimal())
-            if ids and len(ids) == len(content) == ids[-1] - ids[0] + 1:
-                return tuple(str(by_id[str(each)]) for each in ids)
+        turned = {str(class_id): key for key, class_id in content.items()}
+        if names := _in_order(content) or (len(turned) == len(content) and _in_order(turned)):
+            return names
     raise ValueError("it holds no list of them. Give a list, an inference.yml or a plate config.")
 
 

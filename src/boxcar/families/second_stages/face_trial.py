@@ -9,6 +9,7 @@ import numpy as np
 from boxcar.families.family import HALVES, RAW, Recipe
 from boxcar.families.loaded import Loaded
 from boxcar.families.photos.built_in import built_in_photos, stretched
+from boxcar.families.second_stages.kind import Kind
 from boxcar.steps.stage_values import unit_length
 from boxcar.vision.crops import FACE_SIZE, aligned_face
 
@@ -16,7 +17,7 @@ _ASTRONAUT = np.array([(203, 101), (246, 104), (224, 126), (202, 141), (244, 144
 _MIN_MARGIN = 0.4
 
 
-def face_recipe(loaded: Loaded, output: str) -> Recipe | None:
+def face_recipe(loaded: Loaded, embedding: Kind) -> Recipe | None:
     """InsightFace feeds RGB from -1 to 1, or from 0 to 255 if the graph scales it itself.
 
     With the right one, a face is like its darker mirror image, and unlike a cat or a cup.
@@ -28,7 +29,7 @@ def face_recipe(loaded: Loaded, output: str) -> Recipe | None:
     for scale in (HALVES, RAW):
         recipe = loaded.inputs.suited(replace(scale, resize="stretch", size=FACE_SIZE))
         runs = (loaded.session.run(loaded.inputs.feed(each, recipe)) for each in pictures)
-        first, *others = unit_length(np.array([each[output][0].ravel() for each in runs]))
+        first, *others = unit_length(np.array([embedding.first_in(each) for each in runs]))
         same, *different = np.array(others) @ first
         margins[recipe] = same - max(different)
     best = max(margins, key=margins.__getitem__)

@@ -7,6 +7,7 @@ is. A row of candidates is one answer, and its box is the place in the crop that
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -53,8 +54,11 @@ class Kind(Family):
 
     @classmethod
     def outputs_in(cls, export: Export) -> list[str]:
-        """The outputs whose shapes suit this kind."""
-        return [name for name, values in export.outputs.items() if is_vector(values)]
+        """The outputs that suit this kind: lists of numbers, or else single numbers."""
+        floats = {k: v for k, v in export.outputs.items() if k not in export.integer_outputs}
+        axes = {name: len(sides_of(values, export.batch)) for name, values in floats.items()}
+        lists = [name for name in floats if axes[name] <= 1 < floats[name].ndim]
+        return lists or [name for name in floats if axes[name] <= 1]
 
     def fits(self) -> bool:
         return self.output in self.outputs_in(self.export)
@@ -77,10 +81,17 @@ class Kind(Family):
     def trial(self) -> Array:
         return self.export.outputs[self.output]
 
+    def first_in(self, outputs: Mapping[str, Array]) -> Array:
+        """The first image's numbers as one list. The output may lack the batch's axis."""
+        return np.asarray(outputs[self.output].reshape(self.export.batch, -1)[0])
 
-def is_vector(values: Array) -> bool:
-    """Whether an output has one list of numbers for each image."""
-    return values.ndim > 0 and values[0].size == max(values.shape[1:], default=1)
+
+def sides_of(values: Array, batch: int) -> list[int]:
+    """The lengths of an output's axes, without the batch's and without those of 1."""
+    sides = list(values.shape)
+    if batch in sides:
+        sides.remove(batch)
+    return [side for side in sides if side > 1]
 
 
 def are_probabilities(values: Array, axis: int = -1) -> bool:

@@ -26,8 +26,8 @@ from boxcar.families.second_stages.kind import (
     Decoding,
     Kind,
     are_probabilities,
-    is_vector,
     rows_of,
+    sides_of,
     write_rows,
 )
 from boxcar.families.tail import MAX_CANDIDATES, Tail
@@ -57,13 +57,14 @@ class Reader(Kind):
     name = "read"
     usual = PADDLE_OCR
     form: Form
+    is_tested = False
+    """Whether it has read drawn texts in this form."""
 
     @classmethod
     def outputs_in(cls, export: Export) -> list[str]:
         """Its tables, or else its lists of class ids, or else what may be a flattened table."""
-        outputs = export.outputs.items()
-        vectors = [name for name, values in outputs if is_vector(values) and values[0].size > 1]
-        tables = [name for name, values in outputs if len(_sides_of(values, export.batch)) == 2]
+        axes = {name: len(sides_of(each, export.batch)) for name, each in export.outputs.items()}
+        vectors, tables = ([name for name in axes if axes[name] == count] for count in (1, 2))
         return tables or [name for name in vectors if name in export.integer_outputs] or vectors
 
     @property
@@ -180,7 +181,7 @@ class Reader(Kind):
     def _tables(self, listed: int) -> list[tuple[Axes, int]]:
         """Each order of axes that the output may have, with its number of classes."""
         shape, batch = self.trial.shape, self.export.batch
-        sides, counts = _sides_of(self.trial, batch), (listed + 2, listed + 1, listed)
+        sides, counts = sides_of(self.trial, batch), (listed + 2, listed + 1, listed)
         if len(sides) == 2:
             steps_first = len(shape) == 3 and shape[1] == batch != shape[0]
             return [("TBC", sides[1])] if steps_first else [("BTC", sides[1]), ("BCT", sides[0])]
@@ -212,7 +213,7 @@ class Reader(Kind):
         return next((name for name in alike if are_fractions(self.export.outputs[name])), None)
 
     def _count_error(self) -> str:
-        sides, dictionary = _sides_of(self.trial, self.export.batch), self.dictionary
+        sides, dictionary = sides_of(self.trial, self.export.batch), self.dictionary
         has = f"it has {max(sides)} classes, with its blank"
         if len(sides) == 1:
             has = f"its output of {sides[0]} values is no table of its characters"
@@ -224,18 +225,13 @@ class Reader(Kind):
         )
 
 
-def _sides_of(values: Array, batch: int) -> list[int]:
-    """The lengths of an output's axes, without the batch's and without those of 1."""
-    sides = list(values.shape)
-    if batch in sides:
-        sides.remove(batch)
-    return [side for side in sides if side > 1]
-
-
 def _versions_of(listed: tuple[str, ...]) -> list[tuple[str, ...]]:
     """An empty line is a class if the count needs it. Else an editor has left it there."""
     end = max((index + 1 for index, each in enumerate(listed) if each), default=0)
-    return list(dict.fromkeys([listed[:end], listed, tuple(filter(None, listed))]))
+    versions = [listed[:end], listed, tuple(filter(None, listed))]
+    if set(listed[1::2]) in ({","}, {" "}):  # one string, with a separator
+        versions.insert(0, listed[::2])
+    return list(dict.fromkeys(versions))
 
 
 def _with_blank(

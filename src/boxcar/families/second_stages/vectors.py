@@ -22,6 +22,11 @@ class Regression(Kind):
     gives = "vector"
     usual = Recipe("stretch", (224, 224))
 
+    @classmethod
+    def outputs_in(cls, export: Export) -> list[str]:
+        """A table, such as one of landmarks, is given as one list."""
+        return super().outputs_in(export) or list(export.outputs)
+
     def evidence(self) -> list[str]:
         return [f"it gives {self.output} {shape_text(self.trial)}"]
 
@@ -35,7 +40,7 @@ class Regression(Kind):
         return ("",)
 
     def own_columns(self) -> int:
-        return int(self.trial[0].size)
+        return len(self.first_in(self.export.outputs))
 
     def write_tail(self, tail: Tail) -> Value:
         g, tail.candidates = tail.graph, 1
@@ -45,7 +50,7 @@ class Regression(Kind):
         return g.concat(row, self._write_scaled(tail, vector))
 
     def decode(self, outputs: Mapping[str, Array], width: int, height: int) -> Array:
-        vector = self._scaled(outputs[self.output][0].reshape(1, -1))
+        vector = self._scaled(self.first_in(outputs)[None])
         return np.hstack([rows_of(0, np.ones(1), 0), vector])
 
     def _write_scaled(self, tail: Tail, vector: Value) -> Value:
@@ -63,7 +68,9 @@ class Embedding(Regression):
 
     @classmethod
     def outputs_in(cls, export: Export) -> list[str]:
-        return [name for name in super().outputs_in(export) if export.outputs[name][0].size > 1]
+        return [
+            name for name in Kind.outputs_in(export) if export.outputs[name].size > export.batch
+        ]
 
     def _write_scaled(self, tail: Tail, vector: Value) -> Value:
         g = tail.graph

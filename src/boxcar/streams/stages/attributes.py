@@ -20,7 +20,7 @@ from boxcar.streams.stages.values import LARGER, Reading, Value, value_of
 from boxcar.vision.crop_request import CropRequest
 
 _MAX_ROUTINE = 64  # objects in one frame that are classified only because their time has come
-_MIN_SECONDS_APART, _SECONDS_TO_CHECK, _SECONDS_AWAY = 0.25, 1.0, 0.3
+_MIN_SECONDS_APART, _SECONDS_TO_RETRY, _SECONDS_AWAY = 0.25, 1.0, 0.35
 _CUT_OFF, _EDGE_PIXELS = 0.25, 2  # a view that touches the picture's edge counts as this much
 _TIMESTAMP_SLACK = 0.01
 
@@ -40,7 +40,7 @@ class _Last(NamedTuple):
 class _Tracked:
     values: dict[str, Value] = field(default_factory=dict)
     last: dict[str, _Last] = field(default_factory=dict)
-    """By the key of each outermost stage."""
+    """By the key of each outermost model."""
     seen_at: float = math.inf
     size: float = 0
     returned_at: float = -math.inf
@@ -84,9 +84,12 @@ class TrackAttributes:
     def use_stages(self, stages: Sequence[SecondStage]) -> None:
         """Takes the live version's stages, and forgets the values of those that are gone."""
         gone = {key for key, _ in _kinds_of(self._stages) - _kinds_of(stages)}
-        for tracked in self._tracks.values() if gone else ():
+        for tracked in self._tracks.values() if stages != self._stages else ():
             tracked.values = {k: each for k, each in tracked.values.items() if k not in gone}
-            tracked.last, tracked.before = {}, {}
+            tracked.last, tracked.before = (
+                {},
+                {k: v for k, v in tracked.before.items() if k not in gone},
+            )
         self._stages = stages
 
     def due(self, scene: Scene, is_still: bool = False) -> Crops | None:
@@ -95,7 +98,7 @@ class TrackAttributes:
         with_events = {event["track_id"] for event in scene.events}
         confirmed = {track.id for track in scene.seen if track.is_confirmed}
         due = {}
-        for stage in (each for each in self._stages if each.parent is None):
+        for stage in (each for each in self._stages if each.parent is None and not each.shares):
             wanted, urgent, routine = stage.wants(found.class_ids, found.boxes), [], []
             for place, (track_id, row) in enumerate(rows.items()):
                 if not (wanted[row] and track_id in confirmed):
@@ -122,6 +125,11 @@ class TrackAttributes:
     def fail(self, crops: Crops) -> None:
         """Records that the crops got no answer. Their tracks are due again in a second."""
         self._settle(crops, has_failed=True)
+
+    @property
+    def is_failing(self) -> bool:
+        """Whether some track's last crops got no answer."""
+        return any(last.has_failed for each in self._tracks.values() for last in each.last.values())
 
     def take_changes(self) -> Changes:
         """The values that have changed since the last call."""
@@ -163,14 +171,15 @@ class TrackAttributes:
             if track_id and scene.passes[row]:
                 rows.setdefault(track_id, row)
         sizes = _sizes_of(scene.found).tolist()
-        for track in (each for each in scene.seen if each.id in rows):
+        for track in (each for each in scene.seen if each.id in rows or each.id in self._tracks):
             tracked, now = self._tracks.setdefault(track.id, _Tracked()), track.seen_at
             was_missed = tracked.seen_at < self._seconds
             if was_missed and now - tracked.seen_at >= _SECONDS_AWAY:
                 tracked.returned_at = now
                 for value in tracked.values.values():
-                    value.doubt()
-            tracked.seen_at, tracked.size = now, sizes[rows[track.id]]
+                    value.doubt(now)
+            tracked.seen_at = now
+            tracked.size = sizes[rows[track.id]] if track.id in rows else tracked.size
             tracked.moved_at = tracked.moved_at if is_still else now
         self._seconds = scene.seconds
         return rows
@@ -179,10 +188,10 @@ class TrackAttributes:
         """Records the attempt. Returns each stage and row that was asked for, with its track."""
         asked = []
         for stage in (each for each in crops.stages if each in self._stages):
-            for row in crops.request.due.get(stage.key, ()):
+            for row in crops.request.due.get(stage.model, ()):
                 if tracked := self._tracks.get(crops.track_ids[row]):
-                    largest = max(tracked.size, tracked.last.get(stage.key, _Last(0, 0)).largest)
-                    tracked.last[stage.key] = _Last(tracked.seen_at, largest, has_failed)
+                    largest = max(tracked.size, tracked.last.get(stage.model, _Last(0, 0)).largest)
+                    tracked.last[stage.model] = _Last(tracked.seen_at, largest, has_failed)
                     asked.append((stage, row, tracked))
         return asked
 
@@ -205,11 +214,12 @@ def _has_waited(tracked: _Tracked, stage: SecondStage) -> bool:
     last = tracked.last[stage.key]
     waited = tracked.seen_at - last.seconds + _TIMESTAMP_SLACK
     if last.has_failed:
-        return waited >= _SECONDS_TO_CHECK
+        return waited >= _SECONDS_TO_RETRY
     if tracked.size >= LARGER * last.largest or tracked.returned_at > last.seconds:
         return waited >= _MIN_SECONDS_APART
-    if any(value.wants_second_reading for value in tracked.values.values()):
-        return waited >= min(stage.every, _SECONDS_TO_CHECK)
+    recheck = min((value.recheck_after for value in tracked.values.values()), default=math.inf)
+    if recheck < math.inf:
+        return waited >= min(stage.every, recheck)
     return waited >= stage.every and tracked.moved_at > last.seconds
 
 

@@ -18,8 +18,7 @@ def readings_of(
 ) -> Iterator[tuple[SecondStage, Attribute]]:
     """Yields one row for a stage that ran on these rows, and for each stage under it.
 
-    An empty class says that there is none. Nothing is yielded where nothing was learnt, as for the
-    text of a plate that is out of sight.
+    An empty value says that none is seen. Nothing is yielded for a stage that skipped its object.
     """
     if stage.gives == "objects":
         ids = answer.class_ids - stage.first_class
@@ -37,7 +36,8 @@ def readings_of(
                 yield stage, Attribute(values[:1])
         elif stage.task != "read":
             yield stage, _classes(values, scores)
-        elif (has_text := values != "").any():
+        else:
+            has_text = values != ""
             yield stage, _lines(values[has_text], scores[has_text], answer.boxes[rows][has_text])
 
 
@@ -59,4 +59,4 @@ def _lines(texts: Array, scores: Array, boxes: Array) -> Attribute:
         bottom = boxes[row, 3] if middles[row] > bottom else bottom
         lines[row] = bottom
     each_once = {letters_of(text): text for text in texts[np.lexsort((boxes[:, 0], lines))]}
-    return _one(" ".join(each_once.values()), scores.mean())
+    return _one(" ".join(each_once.values()), scores.mean() if len(scores) else 0)

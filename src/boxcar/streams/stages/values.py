@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -14,8 +15,10 @@ from boxcar.steps.stage_values import unit_length
 
 LARGER = 1.25
 """From this ratio of sizes on, a view shows more than another."""
-_LASTING_SECONDS, _LASTING_IF_POORER = 0.9, 2.9  # just under one reading a second, and three
-_REMEMBERED, _VECTORS = 6, 3
+# How long other readings must last to replace a value: just under a whole number of seconds.
+_LASTING, _LASTING_IF_POORER, _LASTING_IF_FRAGMENT, _LASTING_DOUBT = 0.9, 2.9, 9.9, 1.9
+_SOON = 0.2  # seconds, after the object was out of sight
+_REMEMBERED, _VECTORS = 16, 3
 _LEGIBLE = 0.8  # the score under which a reader is guessing
 _SCORE_POWER = 4  # a reader is still 0.9 sure of a text with one wrong character
 _NEARLY, _SIMILAR = 0.9, 0.5
@@ -48,8 +51,8 @@ def value_of(stage: SecondStage, first: Reading) -> Value:
 
 
 def letters_of(text: str) -> str:
-    """A text without what readers waver over: case, spaces and signs. A decimal point stays."""
-    return re.sub(r"(?!(?<=\d)[.,]\d)[\W_]", "", text).casefold() or text
+    """A text without what readers waver over: case, spaces and signs. A number's own signs stay."""
+    return re.sub(r"(?!(?<=\d)[.,]\d|^-\d+[.,]?\d*$)[\W_]", "", text).casefold() or text
 
 
 class Value:
@@ -67,8 +70,9 @@ class Value:
         return self._identity_of(self.current)
 
     @property
-    def wants_second_reading(self) -> bool:
-        return len(self._dissent) == 1
+    def recheck_after(self) -> float:
+        """The seconds after which another reading is wanted, whatever the usual rate."""
+        return 1 if len(self._dissent) == 1 else math.inf
 
     def add(self, reading: Reading) -> None:
         identity = self._identity_of(reading)
@@ -81,7 +85,7 @@ class Value:
         if reading.seconds - first.seconds >= self._seconds_to_win(reading):
             self.current, self._is_confirmed, self._dissent = reading, first is not reading, []
 
-    def doubt(self) -> None:
+    def doubt(self, seconds: float) -> None:
         """Call when the object was out of sight, as another may have taken its place."""
 
     def _identity_of(self, reading: Reading) -> object:
@@ -93,24 +97,37 @@ class Value:
     def _seconds_to_win(self, reading: Reading) -> float:
         """How long readings like this one must last to replace the value."""
         shows_more = reading.size >= LARGER * self.current.size and reading.text
-        return 0 if shows_more and not self._is_confirmed else _LASTING_SECONDS
+        return 0 if shows_more and not self._is_confirmed else _LASTING
 
 
 class Text(Value):
-    """A text. A blurred or partly hidden view does not replace a clear one."""
+    """A text. A view that is hidden or blurred does not replace a clear one.
 
-    _was_away = False
+    After its object was out of sight the text is in doubt, and goes unless a reading confirms it.
+    """
+
+    _doubted_since: float | None = None
+
+    @property
+    def recheck_after(self) -> float:
+        if self._doubted_since is None:
+            return super().recheck_after
+        return _SOON if len(self._dissent) == 1 else 1
 
     def add(self, reading: Reading) -> None:
-        own, current = letters_of(reading.text), letters_of(self.current.text)
-        is_fragment = own in current and len(own) < len(current) - 1
-        is_guess = reading.score < _LEGIBLE and self.current.score >= _LEGIBLE
-        if not (is_fragment or is_guess):
+        if (
+            self._doubted_since is not None
+            and reading.seconds - self._doubted_since >= _LASTING_DOUBT
+        ):
+            self.current, self._is_confirmed = reading, False
+        elif reading.score >= _LEGIBLE or (reading.text and self.current.score < _LEGIBLE):
             super().add(reading)
-            self._was_away = False
+        if self._identity_of(reading) == self.identity:
+            self._doubted_since, self._dissent = None, []
 
-    def doubt(self) -> None:
-        self._was_away = True
+    def doubt(self, seconds: float) -> None:
+        if self.current.text and self._doubted_since is None:
+            self._doubted_since, self._dissent = seconds, []
 
     def _identity_of(self, reading: Reading) -> object:
         return letters_of(reading.text)
@@ -120,15 +137,19 @@ class Text(Value):
 
     def _seconds_to_win(self, reading: Reading) -> float:
         current = self.current
-        gain = reading.clarity / max(current.clarity, 1e-9)
-        is_weak = not self._is_confirmed or current.score < _LEGIBLE <= reading.score
-        texts = letters_of(reading.text), letters_of(current.text)
-        if SequenceMatcher(None, *texts).ratio() < _SIMILAR:  # it is another text
-            wins = (is_weak and gain > 1) or (self._was_away and reading.score >= _LEGIBLE)
-            return 0 if wins else _LASTING_SECONDS
-        if gain > (1 if is_weak else LARGER):  # it corrects the text
+        new, old = letters_of(reading.text), letters_of(current.text)
+        if self._doubted_since is not None and new not in old:
+            return _SOON
+        if new in old and len(new) < len(old) - 1:
+            return _LASTING_IF_FRAGMENT
+        is_clearer = reading.clarity > current.clarity
+        if is_clearer and (not self._is_confirmed or current.score < _LEGIBLE):
             return 0
-        return _LASTING_SECONDS if gain >= _NEARLY else _LASTING_IF_POORER
+        if SequenceMatcher(None, new, old).ratio() < _SIMILAR:  # it is another text
+            return _LASTING
+        if is_clearer and reading.size >= LARGER * current.size:  # a nearer view corrects it
+            return 0
+        return _LASTING if reading.clarity >= _NEARLY * current.clarity else _LASTING_IF_POORER
 
 
 class Vector(Value):
@@ -145,6 +166,9 @@ class Vector(Value):
         median = np.median(self._recent, axis=0)
         said = Attribute(unit_length(median) if self._is_embedding else median)
         self.current = reading._replace(said=said)
+        # An embedding differs from view to view. A measure that jumps may have changed.
+        jumps = not (self._is_embedding or np.allclose(values, median, rtol=0.1))
+        self._dissent = [*self._dissent[-1:], reading] if jumps else []
 
     def _identity_of(self, reading: Reading) -> object:
         return None
