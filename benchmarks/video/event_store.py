@@ -22,7 +22,8 @@ import psutil
 from benchmarks.fixtures.harness import BOXCAR, Served
 from boxcar.client import control
 from boxcar.client.address import Address
-from boxcar.streams.event_store.database import QUARTER_MS, Database
+from boxcar.streams.event_store.database import Database
+from boxcar.streams.event_store.writing import QUARTER_MS
 
 _ZONES, _DAYS, _REPEATS = 4, 80, 30
 _WHOLE = [[0, 0], [1, 0], [1, 1], [0, 1]]

@@ -11,7 +11,7 @@ from boxcar.streams.publisher import Publisher
 from tests.support.publishing import frame_event
 
 
-def write_history(file, stream, timed):
+def write_history(file, stream, timed, state=None):
     """`timed` has a time and an event's own fields, for each event."""
 
     async def write():
@@ -21,6 +21,8 @@ def write_history(file, stream, timed):
             seconds = datetime.fromisoformat(at).timestamp() if isinstance(at, str) else at
             event = {"id": f"old-{number}", "track_id": number, "label": "person"} | fields
             publisher.publish(frame_event(number, at=seconds, stream=stream, events=[event]), None)
+        if state:
+            publisher.remember(stream, state.model_copy)
         await publisher.close()
 
     with ThreadPoolExecutor(1) as thread:  # a browser's loop may be running in this one

@@ -46,10 +46,13 @@ class SecondStage:
     """The lowest score of a class that is given, if its classes can hold together."""
     shares: str | None = None
     """The key of an earlier stage, if this one is a further head of that one's model."""
+    values: tuple[str, ...] = ()
+    """The classes that it can give as a classifier."""
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> SecondStage:
-        return cls(**{**stored, **{key: tuple(stored[key]) for key in ("classes", "labels")}})
+        lists = {key: tuple(stored.get(key, ())) for key in ("classes", "labels", "values")}
+        return cls(**{**stored, **lists})
 
     @property
     def model(self) -> str:

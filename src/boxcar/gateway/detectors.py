@@ -39,6 +39,8 @@ class Detector:
     failed_at: float = -math.inf
     patience: float = 60
     """The timeout for a canary, in seconds. It is a few times what the last one took."""
+    looked_up: tuple[int, asyncio.Task[None]] | None = None
+    """The last version that answered before it was described, and the task that describes it."""
 
     def to_dict(self) -> dict[str, Any]:
         labels, defaults = self.description.labels, asdict(Options.of(self.description.defaults))
@@ -98,6 +100,10 @@ class Detectors:
                 await self._refresh()
             raise
         detector.succeeded_at = time.monotonic()
+        if version != detector.description.version:
+            if not detector.looked_up or detector.looked_up[0] != version:
+                detector.looked_up = version, asyncio.create_task(self._refresh())
+            await asyncio.shield(detector.looked_up[1])
         if timing:
             self.latencies.count_timing(detector.name, timing)
         return Answer(found, detector.name, version, timing)

@@ -1,78 +1,138 @@
-"""The routes that look up a stream's stored events and counts."""
+"""The routes that look up stored events and counts."""
 
 import asyncio
-import csv
-import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from boxcar.core.errors import RequestError, quoted
-from boxcar.core.spreadsheet import as_text
+from boxcar.gateway.history_csv import counts_as_csv, events_as_csv
 from boxcar.gateway.parameters import moment, time_zone
 from boxcar.gateway.replies import json_reply
 from boxcar.gateway.stream_routes import no_such_stream
-from boxcar.streams.event_store.queries import Cursor, counts_between, newest_events, stored_series
+from boxcar.streams.event_store.queries import Cursor, Found, Search, counts_between, stored_series
 from boxcar.streams.event_store.times import Period, milliseconds_of, period_starts
 from boxcar.streams.manager import Streams
+from boxcar.streams.pipeline import Pipeline
 from boxcar.streams.stages.counts import ZONE_EVENTS, Series
+from boxcar.streams.stages.places import with_distinct_names
+from boxcar.streams.stages.where import Where, comparable
 
-_MAX_EVENTS, _MAX_PERIODS, _MAX_ROWS = 1000, 10_000, 100_000
+_USUAL_EVENTS, _MAX_EVENTS, _MAX_PERIODS, _MAX_ROWS = 50, 1000, 10_000, 100_000
+_MAX_FILTERS = 32
 _USUAL_SPAN = {"hour": timedelta(hours=23), "day": timedelta(days=29)}  # before the last period
-_COLUMNS = ("start", "zone", "line", "type", "direction", "count")
 _END = 2**62
+_LIMIT = f"The events on a page. The default is {_USUAL_EVENTS}, and all of them as CSV."
+_WHERE = "Only events with this value, like `text:AB123CD`. Repeat it for more."
+_ALSO_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
 
 Since = Annotated[str | None, Query(description="From this date or time on, in ISO 8601.")]
 Until = Annotated[str | None, Query(description="Up to this date or time, which is left out.")]
 TimeZone = Annotated[str, Query(description="The time zone of dates, and of times with no offset.")]
 Names = Annotated[tuple[str, ...], Query(description="Only this one. Repeat it for more.")]
 Types = Annotated[tuple[Literal["entered", "left", "dwelling", "changed", "crossed"], ...], Query()]
+Wheres = Annotated[tuple[str, ...], Query(description=_WHERE)]
+Format = Literal["json", "csv"] | None
 
 
-def history_routes(streams: Streams) -> APIRouter:
-    router, publisher = APIRouter(), streams.outputs.publisher
-    database = publisher.store.database
+class _Listed(NamedTuple):
+    """A series, as it is named now."""
 
-    async def series_of(stream: str) -> tuple[dict[Series, list[int]], list[Series]]:
-        """A stream's series with their ids, and those of its present zones and lines."""
-        if not await streams.has_history(stream):
-            raise no_such_stream(streams, stream)
-        await publisher.saved()
-        stored = await database.run(partial(stored_series, stream))
-        runner = streams.runners.get(stream)
-        present = _present(runner.reporter.pipeline.counts()) if runner else []
-        return {each: [] for each in present} | stored, present
+    stream: str
+    fields: dict[str, str]
+    ids: list[int]
+    is_present: bool
 
-    @router.get("/streams/{id}/events")
-    async def events(
-        request: Request,
-        id: str,
+
+class EventQuery:
+    """The parameters that choose events."""
+
+    def __init__(
+        self,
         since: Since = None,
         until: Until = None,
         tz: TimeZone = "UTC",
         zone: Names = (),
         line: Names = (),
         type: Types = (),
-        limit: Annotated[int, Query(ge=1, le=_MAX_EVENTS)] = 50,
+        where: Wheres = (),
+        label: Names = (),
+        track_id: Annotated[tuple[int, ...], Query()] = (),
+        limit: Annotated[int | None, Query(ge=1, le=_MAX_EVENTS, description=_LIMIT)] = None,
         cursor: Annotated[
             str | None, Query(pattern=r"^[0-9]{1,18}-[0-9]{1,18}$", description="From `Link`.")
         ] = None,
-    ) -> Response:
-        """The events of its zones and lines, the newest first. `Link` names the next page."""
+        format: Format = None,
+    ) -> None:
+        if len(where) + len(label) + len(track_id) > _MAX_FILTERS:
+            raise RequestError(f"Give up to {_MAX_FILTERS} of where, label and track_id together.")
         start, end = _span(since, until, time_zone(tz))
-        wanted = _chosen((await series_of(id))[0], zone, line, type)
         before = Cursor(milliseconds_of(end) if end else _END, 0)
-        before = min(before, Cursor(*map(int, cursor.split("-")))) if cursor else before
-        first = milliseconds_of(start) if start else 0
-        found = await database.run(partial(newest_events, wanted, first, before, limit + 1))
+        self.before = min(before, Cursor(*map(int, cursor.split("-")))) if cursor else before
+        self.search = Search(
+            {}, milliseconds_of(start) if start else 0, _wanted(where), label, track_id
+        )
+        self.places, self.limit, self.format = (zone, line, type), limit, format
+
+
+def history_routes(streams: Streams) -> APIRouter:
+    router, publisher = APIRouter(), streams.outputs.publisher
+    database = publisher.store.database
+
+    async def series_of(names: Iterable[str]) -> list[_Listed]:
+        """These streams' stored series, and those of their present zones and lines."""
+        await publisher.saved()
+        stored = await database.run(stored_series) if publisher.is_open else {}
+        listed = []
+        for stream in names:
+            runner = streams.runners.get(stream)
+            places = (runner.reporter.pipeline if runner else publisher.state_of(stream)).places
+            shown = {each[:2]: each.name for each in with_distinct_names(places)}
+            present = _present(runner.reporter.pipeline) if runner else []
+            own = stored.get(stream, {})
+            for series in dict.fromkeys([*present, *own]):
+                fields = series.fields(shown.get(series[:2], series.place_id))
+                listed.append(_Listed(stream, fields, own.get(series, []), series in present))
+        return listed
+
+    async def known(stream: str) -> list[str]:
+        if stream not in await streams.with_history():
+            raise no_such_stream(streams, stream)
+        return [stream]
+
+    async def events_reply(
+        request: Request, query: EventQuery, names: Iterable[str], names_streams: bool
+    ) -> Response:
+        as_csv = _wants_csv(request, query.format)
+        series = {
+            id: ({"stream": each.stream} if names_streams or as_csv else {}) | each.fields
+            for each in _chosen(await series_of(names), *query.places)
+            for id in each.ids
+        }
+        search = replace(query.search, series=series, with_embeddings=not as_csv)
+        limit = query.limit or (_MAX_ROWS if as_csv else _USUAL_EVENTS)
+        found: Found = []
+        before: Cursor | None = query.before
+        while before and len(found) <= limit and not await request.is_disconnected():
+            more, before = await database.run(
+                partial(search.newest, before, limit + 1 - len(found))
+            )
+            found += more
         page, headers = [event for _, event in found[:limit]], {}
+        if len(found) > _MAX_ROWS:
+            raise RequestError(
+                f"That is over {_MAX_ROWS:,} events. Narrow it with since and until."
+            )
         if len(found) > limit:
             following = request.url.include_query_params(cursor="{}-{}".format(*found[-2][0]))
             headers["Link"] = f'<?{following.query}>; rel="next"'
         await asyncio.to_thread(forget_deleted_snapshots, page)
+        if as_csv:
+            return await asyncio.to_thread(events_as_csv, page, headers)
         return json_reply(page, headers=headers)
 
     def forget_deleted_snapshots(events: Sequence[dict[str, Any]]) -> None:
@@ -80,7 +140,27 @@ def history_routes(streams: Streams) -> APIRouter:
             if event.get("snapshot") and not streams.outputs.snapshots.has(event["snapshot"]):
                 event["snapshot"] = None
 
-    @router.get("/streams/{id}/counts", responses={200: {"content": {"text/csv": {}}}})
+    @router.get("/streams/{id}/events", responses=_ALSO_CSV)
+    async def events(
+        request: Request, id: str, query: Annotated[EventQuery, Depends()]
+    ) -> Response:
+        """The events of its zones and lines, the newest first. `Link` names the next page."""
+        return await events_reply(request, query, await known(id), names_streams=False)
+
+    @router.get("/events/search", responses=_ALSO_CSV)
+    async def search(request: Request, query: Annotated[EventQuery, Depends()]) -> Response:
+        """The same for all of this gateway's streams, also removed ones. Each has its `stream`."""
+        return await events_reply(request, query, await streams.with_history(), names_streams=True)
+
+    @router.get("/events/streams")
+    async def streams_with_history() -> Response:
+        """The streams that run, and the removed ones whose history can still be asked for."""
+        names = await streams.with_history()
+        counted = {each.stream for each in await series_of(names)}
+        listed = sorted(name for name in names if name in streams.runners or name in counted)
+        return json_reply([{"id": name, "removed": name not in streams.runners} for name in listed])
+
+    @router.get("/streams/{id}/counts", responses=_ALSO_CSV)
     async def counts(
         request: Request,
         id: str,
@@ -91,55 +171,71 @@ def history_routes(streams: Streams) -> APIRouter:
         zone: Names = (),
         line: Names = (),
         type: Types = (),
-        format: Literal["json", "csv"] | None = None,
+        format: Format = None,
     ) -> Response:
         """Each zone's and line's counts, by default for the last 24 hours or 30 days."""
         local = time_zone(tz)
         starts = _edges(*_span(since, until, local), by, local)
-        known, present = await series_of(id)
-        wanted, edges = _chosen(known, zone, line, type), list(map(milliseconds_of, starts))
+        wanted = _chosen(await series_of(await known(id)), zone, line, type)
+        edges = list(map(milliseconds_of, starts))
         if len(wanted) * len(edges) > _MAX_ROWS:
             raise RequestError(f"That is over {_MAX_ROWS:,} rows. Ask for fewer zones or {by}s.")
-        table = {  # a series at a time, so that new events are written in between
-            series: await database.run(partial(counts_between, ids, edges))
-            for series, ids in wanted.items()
-        }
-        listed = {series: own for series, own in table.items() if series in present or any(own)}
-        rows = [
-            {"start": start, **series.fields, "count": own[at]}
-            for at, start in enumerate(each.isoformat() for each in starts[:-1])
-            for series, own in listed.items()
+        table = [  # a series at a time, so that new events are written in between
+            (each, await database.run(partial(counts_between, each.ids, edges))) for each in wanted
         ]
-        wants_csv = "text/csv" in request.headers.get("accept", "")
-        return (
-            _csv_reply(rows) if format == "csv" or (wants_csv and not format) else json_reply(rows)
-        )
+        listed = [(each.fields, own) for each, own in table if each.is_present or any(own)]
+        rows = [
+            {"start": start, **fields, "count": own[at]}
+            for at, start in enumerate(each.isoformat() for each in starts[:-1])
+            for fields, own in listed
+        ]
+        return counts_as_csv(rows) if _wants_csv(request, format) else json_reply(rows)
 
     return router
 
 
-def _present(counts: Mapping[str, Any]) -> list[Series]:
-    zones = [Series("zone", name, kind) for name in counts["zones"] for kind in ZONE_EVENTS]
-    lines = counts["lines"].items()
-    return zones + [Series("line", name, way) for name, ways in lines for way in ways]
+def _present(pipeline: Pipeline) -> list[Series]:
+    counts, ids = (
+        pipeline.counts(),
+        {(at.kind, at.name): at.id for at in pipeline.places if not at.is_deleted},
+    )
+    kinds = {("zone", name): ZONE_EVENTS for name in counts["zones"]}
+    kinds |= {("line", name): ways for name, ways in counts["lines"].items()}
+    return [Series(key[0], ids[key], kind) for key, own in kinds.items() for kind in own]
 
 
 def _chosen(
-    known: Mapping[Series, list[int]],
-    zones: Sequence[str],
-    lines: Sequence[str],
-    types: Sequence[str],
-) -> dict[Series, list[int]]:
+    known: Sequence[_Listed], zones: Sequence[str], lines: Sequence[str], types: Sequence[str]
+) -> list[_Listed]:
     named = {("zone", name) for name in zones} | {("line", name) for name in lines}
-    for place, name in named - {series[:2] for series in known}:
-        others = sorted({series.name for series in known if series.place == place})
-        listed = f"Its {place}s are {', '.join(map(quoted, others))}." if others else "It has none."
-        raise RequestError(f"The stream has no {place} {quoted(name)}. {listed}")
-    return {
-        series: ids
-        for series, ids in known.items()
-        if (not named or series[:2] in named) and (not types or series.fields["type"] in types)
-    }
+    for place, name in named:
+        others = sorted({each.fields[place] for each in known if place in each.fields})
+        if name not in others:
+            own = ", ".join(map(quoted, others))
+            listed = f"Its {place}s are {own}." if others else "It has none."
+            raise RequestError(f"The history has no {place} {quoted(name)}. {listed}")
+    return [
+        each
+        for each in known
+        if (not named or not named.isdisjoint(each.fields.items()))
+        and (not types or each.fields["type"] in types)
+    ]
+
+
+def _wanted(conditions: Sequence[str]) -> Where:
+    where: dict[str, list[str]] = {}
+    for condition in conditions:
+        key, _, value = condition.partition(":")
+        if not (key.strip() and value.strip()):
+            raise RequestError(
+                f"where takes an attribute and a value, like text:AB123CD, not {quoted(condition)}."
+            )
+        where.setdefault(comparable(key), []).append(value)
+    return where
+
+
+def _wants_csv(request: Request, format: str | None) -> bool:
+    return format == "csv" if format else "text/csv" in request.headers.get("accept", "")
 
 
 def _span(
@@ -167,12 +263,3 @@ def _edges(
         if len(edges) > _MAX_PERIODS:
             raise RequestError(f"That is over {_MAX_PERIODS:,} {by}s. Ask for a shorter time.")
     return edges
-
-
-def _csv_reply(rows: Sequence[Mapping[str, Any]]) -> Response:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(_COLUMNS)
-    writer.writerows([as_text(str(row.get(column, ""))) for column in _COLUMNS] for row in rows)
-    headers = {"Content-Disposition": 'attachment; filename="counts.csv"'}
-    return Response(text.getvalue(), headers=headers, media_type="text/csv")

@@ -50,9 +50,9 @@ class _Snapshot:
         for outbox in self._outboxes:
             prefix = f"boxcar_{outbox.sink.name}"
             yield GaugeMetricFamily(f"{prefix}_up", "1 while it answers", outbox.error is None)
-            yield GaugeMetricFamily(f"{prefix}_buffered", "Events waiting", outbox.buffered)
+            yield GaugeMetricFamily(f"{prefix}_buffered", "Events waiting", outbox.cursor.waiting)
             yield CounterMetricFamily(f"{prefix}_delivered", "Events taken", outbox.delivered)
-            yield CounterMetricFamily(f"{prefix}_dropped", "Events lost", outbox.dropped)
+            yield CounterMetricFamily(f"{prefix}_dropped", "Events lost", outbox.cursor.dropped)
 
     def _of_store(self) -> Iterator[Metric]:
         store = self._store

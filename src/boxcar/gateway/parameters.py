@@ -22,7 +22,8 @@ async def refuse_unknown_parameters(request: Request) -> None:
     route = request.scope["route"]
     if not request.scope["query_string"] or getattr(route.endpoint, "reads_options", False):
         return
-    known = {each.alias: each.field_info.annotation for each in route.dependant.query_params}
+    declared = (each.query_params for each in (route.dependant, *route.dependant.dependencies))
+    known = {each.alias: each.field_info.annotation for own in declared for each in own}
     for name in request.query_params:
         if name not in known:
             others = f"Its parameters are {', '.join(known)}." if known else "It takes none."

@@ -79,14 +79,14 @@ def stream_routes(
     async def put_stream(request: Request, id: str) -> Response:
         """Adds a stream, or replaces its settings. The change outlasts a restart."""
         given = await edit_in(request)
-        new = await streams.put(id, given, detectors.labels(), partial(_check_revision, request))
+        new = await streams.put(id, given, partial(_check_revision, request))
         return await described(id, 201 if new else 200)
 
     @router.patch("/streams/{id}", **openapi.PATCH_STREAM)
     async def patch_stream(request: Request, id: str) -> Response:
         """Changes only the settings that are given. Objects are merged, and null removes."""
         given, check = await edit_in(request), partial(_check_revision, request)
-        await streams.patch(existing(id), given, detectors.labels(), check)
+        await streams.patch(existing(id), given, check)
         return await described(id)
 
     @router.delete("/streams/{id}", status_code=204)

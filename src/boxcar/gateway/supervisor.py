@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import logging
 import os
@@ -21,6 +22,8 @@ from boxcar.gateway.process import GatewayProcess, Setup
 from boxcar.gateway.settings import GatewaySettings, is_loopback
 from boxcar.server.api import Server
 from boxcar.server.ports import Ports, listen, numeric_host
+from boxcar.streams.event_store.database import Database, StoreError
+from boxcar.streams.event_store.states import stored_states
 from boxcar.streams.overlay import Overlay, overlay_beside
 from boxcar.streams.replicas import Replica
 from boxcar.streams.sinks.sink import SinkSettings
@@ -57,6 +60,7 @@ class Gateway:
         streams = settings.streams
         self._file = StreamsFile.read(streams) if streams else StreamsFile(Path("streams.yaml"))
         overlay = settings.streams_overlay or overlay_beside(self._file.path)
+        self._deal = _beside(overlay.absolute(), "replicas.json")
         if replica.ordinal:  # replicas may share a volume. The first keeps a lone server's changes
             overlay = overlay.with_name(f"{replica.ordinal}.{overlay.name}")
         if overlay.resolve() == self._file.path.resolve():
@@ -100,10 +104,16 @@ class Gateway:
         self._start(triton, True, labels)
 
     def _start(self, triton: Address, is_remote: bool, labels: Mapping[str, Sequence[str]]) -> None:
-        overlay, replica = self._overlay, self._replica
+        overlay = self._overlay
+        replica = self._replica.dealt(list(overlay.base), self._writable(self._deal))
         edited = {**overlay.changes, **overlay.patches}
+        event_store = self._writable(_beside(overlay.path, "events.sqlite3"))
+        if event_store.parent != overlay.path.parent and overlay.streams():
+            log.info("The overlay's folder is read-only, so events are kept in %s.", event_store)
+        is_needed = event_store.exists() and (overlay.streams() or self._sinks)
+        used = asyncio.run(_upgrade_and_read_models(event_store)) if is_needed else {}
         if labels:
-            self._file.check(labels, edited)
+            self._file.check(labels, edited, used)
         settings = self._settings
         self._setup = Setup(
             settings,
@@ -113,13 +123,12 @@ class Gateway:
             replica,
             overlay.base,
             overlay.path,
-            self._event_store(),
+            event_store,
             self._folder("snapshots", settings.snapshots_dir, settings.snapshots_quota),
             self._folder("collect", settings.collect_dir, settings.collect_quota),
         )
         if replica.count > 1:
-            listed = list(overlay.base)
-            own = [name for name in listed if replica.owner(name, listed) == replica.ordinal]
+            own = [name for name in overlay.base if replica.owner(name) == replica.ordinal]
             names = ", ".join(own) or "none"
             log.info(
                 "Replica %d of %d reads these streams: %s.", replica.ordinal, replica.count, names
@@ -159,19 +168,32 @@ class Gateway:
 
     def _folder(self, name: str, path: Path | None, mebibytes: int) -> Folder:
         """A store's folder. By default it is beside the overlay, where this server may write."""
-        return Folder((path or self._beside_overlay(name)).absolute(), mebibytes * 2**20)
+        return Folder((path or _beside(self._overlay.path, name)).absolute(), mebibytes * 2**20)
 
-    def _event_store(self) -> Path:
-        """It is beside the overlay, or in the cache if the streams file's folder is read-only."""
-        path = self._beside_overlay("events.sqlite3")
+    def _writable(self, path: Path) -> Path:
+        """This path, or one in the cache if its folder is read-only."""
         if path.parent.is_dir() and not os.access(path.parent, os.W_OK):
             with suppress(OSError):
                 own = hashlib.sha256(bytes(path)).hexdigest()[:8]
-                path = cache_directory("events") / f"{own}.{path.name}"
-                if self._overlay.streams():
-                    log.info("The overlay's folder is read-only, so events are kept in %s.", path)
+                return cache_directory("events") / f"{own}.{path.name}"
         return path
 
-    def _beside_overlay(self, ending: str) -> Path:
-        overlay = self._overlay.path
-        return overlay.with_name(f"{overlay.stem.removesuffix('.overlay')}.{ending}")
+
+def _beside(overlay: Path, ending: str) -> Path:
+    return overlay.with_name(f"{overlay.stem.removesuffix('.overlay')}.{ending}")
+
+
+async def _upgrade_and_read_models(event_store: Path) -> dict[str, str]:
+    """The detector that each stream used last.
+
+    An older store is upgraded here, because the gateway's process has only a minute to start.
+    """
+    database = Database(event_store)
+    await database.open()
+    try:
+        states = (await database.run(stored_states)).items()
+    except StoreError:  # the gateway's process reports it
+        return {}
+    finally:
+        await database.close()
+    return {stream: str(state["model"]) for stream, state in states if state.get("model")}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from boxcar.client.description import Description
@@ -25,6 +25,9 @@ class Answer(NamedTuple):
 
 class Detectors(Protocol):
     """The served detectors. Each method raises a `BoxcarError` for one that is not served."""
+
+    def labels(self) -> Mapping[str, Sequence[str]]:
+        """The class names of each."""
 
     def describe(self, name: str | None) -> tuple[str, Description]: ...
 

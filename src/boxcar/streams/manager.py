@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
-import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from boxcar.core.errors import FileError, UsageError
 from boxcar.streams.decoding import Decoding
 from boxcar.streams.detector_access import Detectors, Turns
+from boxcar.streams.model_choice import ModelChoice
 from boxcar.streams.overlay import Overlay
 from boxcar.streams.passwords import shown
 from boxcar.streams.replicas import Replica
 from boxcar.streams.reporter import Outputs, Reporter, close_visits_left_open
 from boxcar.streams.runner import Runner, Shared
-from boxcar.streams.stream import MAX_STREAMS, Stream
+from boxcar.streams.stream import MAX_STREAMS, Stream, about
 
-Labels = Mapping[str, Sequence[str]]
-"""The class names of each served detector."""
 Precondition = Callable[[str | None], None]
 """Gets a stream's revision just before it is changed, and raises to refuse the change."""
 
@@ -43,20 +41,17 @@ class Streams:
             await self._open_store()
         self._follow()
 
-    async def has_history(self, name: str) -> bool:
-        """Whether a stream of this id runs here, or ever did."""
+    async def with_history(self) -> set[str]:
+        """The streams that run here, or ever did."""
         publisher = self.outputs.publisher
         if not publisher.is_open and publisher.store.database.path.exists():
             async with self._editing:
                 await self._open_store()
-        return publisher.remembers(name)
+        return publisher.remembered
 
     def revision(self, name: str) -> str | None:
         """A hash of a stream's settings, or None if there is no such stream."""
-        if name not in self.runners:
-            return None
-        settings = json.dumps(self.runners[name].stream.to_dict(), sort_keys=True)
-        return hashlib.sha256(settings.encode()).hexdigest()[:16]
+        return self.runners[name].reporter.revision() if name in self.runners else None
 
     def describe(self, name: str) -> dict[str, Any]:
         reporter = self.runners[name].reporter
@@ -66,7 +61,7 @@ class Streams:
 
     def elsewhere(self, name: str) -> str | None:
         """Returns a message if the stream with this id belongs to another replica."""
-        owner = self._replica.owner(name, list(self._overlay.base))
+        owner = self._replica.owner(name)
         if owner == self._replica.ordinal:
             return None
         return (
@@ -74,7 +69,7 @@ class Streams:
             f"{self._replica.ordinal}. Call that one."
         )
 
-    async def put(self, name: str, given: Any, labels: Labels, check: Precondition) -> bool:
+    async def put(self, name: str, given: Any, check: Precondition) -> bool:
         """Adds or replaces a stream. Returns whether it is new."""
         async with self._editing:
             check(self.revision(name))
@@ -84,17 +79,17 @@ class Streams:
             if new and len(self.runners) >= MAX_STREAMS:
                 raise UsageError(f"One server takes at most {MAX_STREAMS} streams. Delete one.")
             changed = self._overlay.with_stream(name, given)
-            changed.stream(name).check(labels)
+            self._check(changed.stream(name))
             await self._open_store()
             await self._adopt(changed)
             return new
 
-    async def patch(self, name: str, given: Any, labels: Labels, check: Precondition) -> None:
+    async def patch(self, name: str, given: Any, check: Precondition) -> None:
         async with self._editing:
             check(self.revision(name))
             changed = self._overlay.with_patch(name, given)
             if given.keys() != {"paused"}:  # also a stream that fails can be paused
-                changed.stream(name).check(labels)
+                self._check(changed.stream(name))
             await self._adopt(changed)
 
     async def delete(self, name: str, check: Precondition) -> None:
@@ -108,6 +103,16 @@ class Streams:
             runner.stop()
             runner.reporter.end()
         await asyncio.gather(*(output.close() for output in self.outputs))
+
+    def _check(self, stream: Stream) -> None:
+        """Checks new settings against the detector that they would use."""
+        detectors, runner = self._shared.detectors, self.runners.get(stream.id)
+        labels = detectors.labels()
+        choice = runner.reporter.model if runner else ModelChoice(None)
+        with about("model"):
+            model = choice.for_stream(stream, labels)
+        replace(stream, model=model).check(labels)
+        stream.check_where(detectors.describe(model)[1].then)
 
     async def _open_store(self) -> None:
         if not self.outputs.publisher.is_open:
@@ -147,4 +152,5 @@ class Streams:
                 self.runners[name] = Runner(Reporter(stream, self.outputs), self._shared)
         for runner in old.values():
             runner.stop()
+            runner.reporter.model = ModelChoice(None)  # one that is added again chooses anew
             runner.reporter.rewind()

@@ -17,9 +17,10 @@ from boxcar.core.options import Options, folded
 from boxcar.core.second_stage import SKIP_STAGES, STAGES_PARAMETER
 from boxcar.streams.stages.attributes import TrackAttributes
 from boxcar.streams.stages.collecting import Collector
-from boxcar.streams.stages.counts import Counts, Series, renames, shapes_of
+from boxcar.streams.stages.counts import Counts, Series
 from boxcar.streams.stages.ignoring import IgnoredArea
 from boxcar.streams.stages.lines import LineWatcher
+from boxcar.streams.stages.places import Place, places_of
 from boxcar.streams.stages.settings import Tracking
 from boxcar.streams.stages.stage import Occurrence, Scene, Stage
 from boxcar.streams.stages.tracking import Tracker
@@ -73,15 +74,18 @@ class Pipeline:
         self,
         stream: Stream,
         counts: Counts | None = None,
+        places: Sequence[Place] = (),
         directions: Mapping[str, tuple[str, str]] | None = None,
         next_track_id: int = 1,
     ) -> None:
         """The other arguments are where an earlier run of this stream left off."""
         self._counts, self._tracker = counts or Counts(), Tracker(Tracking(), next_track_id)
-        self._stages: dict[Hashable, Stage] = {
-            ("line", name): LineWatcher(name, line, (directions or {}).get(name))
-            for name, line in stream.lines.items()
-        }
+        self._stages: dict[Hashable, Stage] = {}
+        self._directions = dict(directions or {})
+        # A place that has counts and is not among `places` is known only by its name.
+        known = {each[:2] for each in places}
+        lost = dict.fromkeys(key[:2] for key in self._counts.totals if key[:2] not in known)
+        self.places = [*places, *(Place(kind, id, id, None, True) for kind, id in lost)]
         self._size, self.attributes = _USUAL_SIZE, TrackAttributes()
         self._is_paused = False
         self._seconds = self._paused_seconds = 0.0
@@ -93,23 +97,29 @@ class Pipeline:
 
         One that is moved or renamed goes on, with its visits and its counts.
         """
-        old = self._stages
-        for rename in renames(shapes_of(self.stream), shapes_of(stream)):
-            old[rename.place, rename.new] = old.pop((rename.place, rename.old))
-            self._counts.rename(rename)
+        old, counted = self._stages, {series[:2] for series in self._counts.totals}
+        before = [each for each in self.places if not each.is_deleted or each[:2] in counted]
+        self.places = places_of(stream, before)
         wanted: dict[Hashable, Callable[[], Stage]] = {}
-        zones, tracking, collect = stream.zones.items(), stream.tracking, stream.collect
-        wanted |= {zone: partial(IgnoredArea, zone) for _, zone in zones if zone.ignore}
+        tracking, collect = stream.tracking, stream.collect
+        for zone in stream.zones.values():
+            if zone.ignore:
+                wanted[IgnoredArea, repr(zone)] = partial(IgnoredArea, zone)
         if tracking:
             self._tracker.settings, wanted[Tracker] = tracking, lambda: self._tracker
-        for name, zone in ((name, zone) for name, zone in zones if not zone.ignore):
-            wanted["zone", name] = partial(ZoneWatcher, name, zone)
-            if isinstance(kept := old.get(("zone", name)), ZoneWatcher):
-                kept.change(name, zone)
-        for name, line in stream.lines.items():
-            wanted["line", name] = partial(LineWatcher, name, line)
-            if isinstance(kept := old.get(("line", name)), LineWatcher):
-                kept.change(name, line)
+        for place in (each for each in self.places if not each.is_deleted):
+            kept = old.get(key := place[:2])
+            if place.kind == "line":
+                line = stream.lines[place.name]
+                wanted[key] = partial(
+                    LineWatcher, place, line, self._directions.pop(place.id, None)
+                )
+                if isinstance(kept, LineWatcher):
+                    kept.change(place, line)
+            elif not (zone := stream.zones[place.name]).ignore:
+                wanted[key] = partial(ZoneWatcher, place, zone, self.attributes.qualifies)
+                if isinstance(kept, ZoneWatcher):
+                    kept.change(place, zone)
         if collect:
             wanted[collect] = partial(Collector, collect)
         floors = [tracking.confidence] if tracking else []
@@ -133,13 +143,9 @@ class Pipeline:
 
     @property
     def directions(self) -> dict[str, tuple[str, str]]:
-        """Those of each line that has seen a frame."""
-        watchers = {name: self._stages["line", name] for name in self.stream.lines}
-        return {
-            name: each.directions
-            for name, each in watchers.items()
-            if isinstance(each, LineWatcher) and each.directions
-        }
+        """Those of each line that has seen a frame, by its id."""
+        lines = (each for each in self._stages.values() if isinstance(each, LineWatcher))
+        return {each.place.id: each.directions for each in lines if each.directions}
 
     def asking(self, description: Description) -> Asking:
         """How to send this detector a frame.
@@ -153,6 +159,7 @@ class Pipeline:
 
     def _asking_of(self, description: Description) -> Asking:
         try:
+            self.stream.check_where(description.then)
             options = description.options_for(self.stream.options)
         except UsageError as error:
             raise RequestError(str(error)) from None
@@ -184,7 +191,7 @@ class Pipeline:
         scene = Scene(seconds - self._paused_seconds, found, passes)
         for stage in self._stages.values():
             stage(scene)
-        self._counts.add(scene.events)
+        self._counts.add(each for each in scene.events if not self._awaits_attributes(each))
         return scene
 
     def finish(self, scene: Scene) -> None:
@@ -193,6 +200,8 @@ class Pipeline:
             changed = [event for zone in self._zones() for event in zone.changes(previous, scene)]
             self._counts.add(changed)
             scene.events = [*changed, *scene.events]
+        scene.events = self._qualified(scene.events, self._stages.values())
+        self._counts.add(filter(self._awaits_attributes, scene.events))
         self.attributes.annotate(scene)
 
     def pause(self) -> None:
@@ -213,8 +222,13 @@ class Pipeline:
         return self.attributes.annotated(events)
 
     def counts(self) -> dict[str, Any]:
-        likely = {name: line.directions_in(self._size) for name, line in self.stream.lines.items()}
-        counts = self._counts.to_dict(self.stream, likely | self.directions)
+        known, lines = self.directions, self.stream.lines
+        directions = {
+            place.name: known.get(place.id) or lines[place.name].directions_in(self._size)
+            for place in self.places
+            if place.kind == "line" and not place.is_deleted
+        }
+        counts = self._counts.to_dict(self.stream, self.places, directions)
         for zone in counts["zones"].values() if self._is_paused else ():
             zone["occupancy"] = 0  # nobody is seen
         return counts
@@ -222,8 +236,18 @@ class Pipeline:
     def _zones(self) -> list[ZoneWatcher]:
         return [each for each in self._stages.values() if isinstance(each, ZoneWatcher)]
 
+    def _awaits_attributes(self, event: Occurrence) -> bool:
+        return "line" in event and bool(self.stream.lines[event["line"]].where)
+
+    def _qualified(self, events: list[Occurrence], stages: Collection[Stage]) -> list[Occurrence]:
+        """A line's `where` is applied last, as an object is classified again when it crosses."""
+        lines = [each for each in stages if isinstance(each, LineWatcher)]
+        qualifies = self.attributes.qualifies
+        return [each for each in events if not any(at.rejects(each, qualifies) for at in lines)]
+
     def _ended(self, stages: Collection[Stage]) -> list[Occurrence]:
-        events = self.attributes.annotated([event for stage in stages for event in stage.end()])
+        events = [each for stage in stages for each in self._qualified(stage.end(), [stage])]
+        events = self.attributes.annotated(events)
         if self._tracker in stages:
             self.attributes.end()
         self._counts.add(events)

@@ -10,25 +10,20 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
-import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import async_timeout
 
 from boxcar.streams.event_store.database import StoreError
-from boxcar.streams.event_store.queries import stream_states
+from boxcar.streams.event_store.queue import EventQueue
+from boxcar.streams.event_store.states import stream_states
 from boxcar.streams.event_store.store import EventStore
-from boxcar.streams.event_store.waiting import Queued, backlogs
-from boxcar.streams.event_store.writing import Change, Transaction
 from boxcar.streams.previews import Previews
-from boxcar.streams.sinks.ledger import Ledger
 from boxcar.streams.sinks.outbox import Outbox
 from boxcar.streams.sinks.server_sent import ServerSentEvents
-from boxcar.streams.sinks.sink import Message, Sink
-from boxcar.streams.stages.counts import Rename
+from boxcar.streams.sinks.sink import Sink
 from boxcar.streams.stream_state import StreamState
 from boxcar.streams.tally import Tally
 
@@ -38,27 +33,18 @@ _WATCHER_BACKLOG = 1000
 _WRITE_SECONDS = 0.5
 _MIN_WRITE_SECONDS = 0.05  # between writes, so that a crowd's events share them
 _SNAPSHOT_SECONDS, _SAVED_SECONDS = 5, 2
-_MAX_HELD, _MAX_UNWRITTEN = 10_000, 10_000
-
-
-class _Held(NamedTuple):
-    event: dict[str, Any]
-    tally: Tally | None
-    snapshot: asyncio.Future[None] | None
 
 
 class Publisher:
     def __init__(self, sinks: Sequence[Sink], store: EventStore) -> None:
-        self.store, self._ledger = store, Ledger()
-        self.outboxes = [Outbox(sink, store.database, self._ledger) for sink in sinks]
+        self.store, self._queue = store, EventQueue(store, sinks)
+        self.outboxes = [Outbox(self._queue, cursor) for cursor in self._queue.cursors]
         self.watchers, self.previews = ServerSentEvents(_WATCHER_BACKLOG), Previews(self.saved)
         self.states: dict[str, StreamState] = {}
         """Each stream's state at the last write, also of those that no longer run."""
         self._changed: dict[str, Callable[[], StreamState]] = {}
         self._unwritten_states: set[str] = set()
-        self._changes: list[Change] = []
-        self._held: list[_Held] = []
-        self._number = self._replacements = 0
+        self._replacements = 0
         self._is_urgent, self._is_saved = asyncio.Event(), asyncio.Event()
         self._is_saved.set()
         self._writer: asyncio.Task[None] | None = None
@@ -72,21 +58,21 @@ class Publisher:
     def has_crashed(self) -> bool:
         return self._writer is not None and self._writer.done()
 
+    @property
+    def remembered(self) -> set[str]:
+        """The streams that have a state, written or not."""
+        return {*self.states, *self._changed}
+
     async def open(self) -> None:
         """Opens the store, and takes up what an earlier run left. Call it before `publish`."""
         database = self.store.database
         await database.open()
-        waiting: dict[str, tuple[int, int]] = {}
         try:
-            waiting, self.states = await database.run(lambda db: (backlogs(db), stream_states(db)))
+            self.states = await database.run(stream_states)
+            await self._queue.open()
         except StoreError:
             if not database.replacements:  # else it was damaged, and is now empty
                 raise
-        self._number = max((last for _, last in waiting.values()), default=0)
-        for outbox in self.outboxes:
-            outbox.resume(*waiting.pop(outbox.sink.name, (0, 0)))
-        for name, (count, _) in waiting.items():
-            log.warning("%d events wait in the store until the server runs with --%s.", count, name)
         self._writer = asyncio.create_task(self._write_always())
 
     def publish(
@@ -96,28 +82,16 @@ class Publisher:
         snapshot: asyncio.Future[None] | None = None,
     ) -> None:
         """`tally` counts it, if it is a frame's. It is held until its `snapshot` is written."""
-        if len(self._held) >= _MAX_HELD and tally and not event.get("events"):  # the disk hangs
-            tally.dropped["store"] += 1
-            self.store.count_dropped(Counter({("waiting", "disk"): 1}))
-        elif event.get("events") or self._held or self._is_urgent.is_set():
-            self._held.append(_Held(event, tally, snapshot))
-            if event.get("events"):
-                self._changes.append(Change(event["stream"], event))
-                self.write_first()
-        else:
-            self._tell(self._queued(event), tally)
-
-    def rename(self, stream: str, rename: Rename) -> None:
-        self._changes.append(Change(stream, rename))
-        self.write_first()
+        follows_held = self._queue.released < self._queue.last
+        self._queue.add(event, tally, snapshot)
+        if event.get("events"):
+            self.write_first()
+        if not (follows_held or self._is_urgent.is_set()):
+            self._release(self._queue.last)
 
     def remember(self, stream: str, state: Callable[[], StreamState]) -> None:
         """Has the next write ask for this stream's state."""
         self._changed[stream] = state
-
-    def remembers(self, stream: str) -> bool:
-        """Whether this stream has a state, written or not."""
-        return stream in self._changed or stream in self.states
 
     def state_of(self, stream: str) -> StreamState:
         latest = self._changed.get(stream)
@@ -153,10 +127,10 @@ class Publisher:
         if self._writer:
             is_written = await self._write(is_last=True)
             fate = "wait in the store for" if is_written else "may never reach"
-            for outbox in (each for each in self.outboxes if each.buffered):
-                log.warning("%d events %s --%s.", outbox.buffered, fate, outbox.sink.name)
-            if self._changes:
-                log.error("The store lacks the last %d frames' events.", len(self._changes))
+            for cursor in (each for each in self._queue.cursors if each.waiting):
+                log.warning("%d events %s --%s.", cursor.waiting, fate, cursor.sink.name)
+            if self._queue.unwritten:
+                log.error("The store lacks the last %d frames' events.", self._queue.unwritten)
             await self.store.database.close()
 
     async def _write_always(self) -> None:
@@ -165,44 +139,28 @@ class Publisher:
                 async with async_timeout.timeout(_WRITE_SECONDS - _MIN_WRITE_SECONDS):
                     await self._is_urgent.wait()
             await self._write()
-            if lost := await self.store.enforce_limits():
-                for outbox in self.outboxes:
-                    outbox.mark_lost(lost)
-                self._ledger.forget_passed()
+            self._queue.lose(await self.store.enforce_limits(), "the store has reached a limit")
             await asyncio.sleep(_MIN_WRITE_SECONDS)
 
     async def _write(self, is_last: bool = False) -> bool:
-        is_durable, is_saved = self._is_urgent.is_set(), self._is_saved
+        queue, is_durable, is_saved = self._queue, self._is_urgent.is_set(), self._is_saved
         self._is_urgent.clear()
-        held, changes, states = self._held[:], self._changes[:], self._take_states()
-        if snapshots := [each.snapshot for each in held if each.snapshot]:
+        last, states = queue.last, self._take_states()
+        if snapshots := queue.snapshots():
             await asyncio.wait(snapshots, timeout=_SNAPSHOT_SECONDS)
-        queued = [self._queued(each.event) for each in held]
-        waiting = {each.sink.name: each.unsaved() + queued for each in self.outboxes}
-        positions = {each.sink.name: each.unsaved_position() for each in self.outboxes}
-        moved = {sink: position for sink, position in positions.items() if position}
-        transaction = Transaction(changes, states, waiting, moved, is_durable or is_last)
+        transaction = queue.transaction(last, states, is_durable or is_last)
         is_written = not transaction or await self.store.write(transaction, may_wait=not is_last)
-
-        for each, event in zip(held, queued, strict=True):
-            self._tell(event, each.tally)
-        del self._held[: len(held)]
-        if not self._is_urgent.is_set():  # what came meanwhile needs no write
-            for each in self._held:
-                self._tell(self._queued(each.event), each.tally)
-            self._held.clear()
+        # What came meanwhile needs no write, unless it has asked for one.
+        self._release(last if self._is_urgent.is_set() else queue.last)
+        queue.settle(transaction if is_written else None)
         is_saved.set()
         if is_written:
-            del self._changes[: len(changes)]
             self._unwritten_states.clear()
-            for outbox in self.outboxes:
-                own = waiting[outbox.sink.name]
-                outbox.mark_saved(own[-1].number if own else None, positions[outbox.sink.name])
-        if dropped := self._changes[:-_MAX_UNWRITTEN]:
-            count = sum(len(what["events"]) for _, what in dropped if isinstance(what, dict))
-            self.store.count_dropped(Counter({("events", "disk"): count}))
-            del self._changes[: len(dropped)]
         return is_written
+
+    def _release(self, last: int) -> None:
+        for message in self._queue.release(last):
+            self.watchers.send(message.stream, message.text)
 
     def _take_states(self) -> dict[str, str]:
         """The states that the store lacks, as JSON."""
@@ -218,14 +176,3 @@ class Publisher:
             stream: json.dumps(self.states[stream].model_dump())
             for stream in self._unwritten_states
         }
-
-    def _queued(self, event: dict[str, Any]) -> Queued:
-        self._number += 1
-        message = Message(event["stream"], json.dumps(event), event["id"])
-        return Queued(self._number, round(1000 * time.time()), bool(event.get("events")), message)
-
-    def _tell(self, queued: Queued, tally: Tally | None) -> None:
-        self._ledger.enter(queued.number, queued.message.stream, tally)
-        self.watchers.send(queued.message.stream, queued.message.text)
-        for outbox in self.outboxes:
-            outbox.add(queued)

@@ -2,19 +2,39 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import socket
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from boxcar.core.errors import UsageError
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+
+from boxcar.core.cache import locked
+from boxcar.core.errors import FileError, UsageError
+from boxcar.core.files import write_atomically
+from boxcar.core.text_file import read_text
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_MAX_REMEMBERED = 4096
+
+
+class _Deal(BaseModel):
+    format_version: int = FORMAT_VERSION
+    replicas: int
+    owners: dict[str, NonNegativeInt] = {}
 
 
 @dataclass(frozen=True)
 class Replica:
     ordinal: int = 0
     count: int = 1
+    owners: Mapping[str, int] = field(default_factory=dict)
+    """The replica of each stream in the streams file."""
 
     @classmethod
     def of(cls, ordinal: int | None, count: int | None) -> Replica:
@@ -37,10 +57,42 @@ class Replica:
             )
         return cls(ordinal or 0, count)
 
-    def owner(self, stream: str, listed: Sequence[str]) -> int:
-        """The replica that reads a stream.
+    def dealt(self, listed: Sequence[str], path: Path) -> Replica:
+        """Deals the file's streams out in turn. One that `path` has an owner for stays there."""
+        if self.count == 1:
+            return self
+        owners = {name: place % self.count for place, name in enumerate(listed)}
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with locked(path.parent):  # replicas may share a volume
+                earlier = self._stored_owners(path)
+                owners |= {name: earlier[name] for name in listed if name in earlier}
+                removed = [each for each in earlier.items() if each[0] not in owners]
+                if (known := dict(removed[-_MAX_REMEMBERED:]) | owners) != earlier:
+                    deal = _Deal(replicas=self.count, owners=known)
+                    write_atomically(path, deal.model_dump_json(indent=2) + "\n")
+        except OSError as error:
+            log.warning(
+                "%s cannot be written (%s), so a change to the streams file may move cameras.",
+                path,
+                error.strerror,
+            )
+        return replace(self, owners=owners)
 
-        The file's are dealt out in turn, and others go by a hash.
-        """
-        place = listed.index(stream) if stream in listed else zlib.crc32(stream.encode())
-        return place % self.count
+    def owner(self, stream: str) -> int:
+        """The replica that reads a stream. One that is not in the file goes by a hash."""
+        return self.owners.get(stream, zlib.crc32(stream.encode())) % self.count
+
+    def _stored_owners(self, path: Path) -> dict[str, int]:
+        if not path.exists():
+            return {}
+        try:
+            deal = _Deal.model_validate_json(read_text(path))
+        except ValidationError:
+            raise FileError(f"{path} is damaged. Copy another replica's over it.") from None
+        if deal.format_version > FORMAT_VERSION:
+            raise FileError(f"{path} is from a newer boxcar. Upgrade boxcar to use it.")
+        if deal.replicas == self.count:
+            return deal.owners
+        log.warning("There were %d replicas, so the cameras are dealt out anew.", deal.replicas)
+        return {}

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import hmac
 import json
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -18,10 +19,12 @@ from boxcar.streams.detector_access import Answer
 from boxcar.streams.event import Event, with_id
 from boxcar.streams.event_store.times import iso_time
 from boxcar.streams.intake import Taken
+from boxcar.streams.model_choice import ModelChoice
 from boxcar.streams.pipeline import Asking, Pipeline
 from boxcar.streams.publisher import Publisher
-from boxcar.streams.stages.counts import Counts, renames, shapes_of
+from boxcar.streams.stages.counts import Counts
 from boxcar.streams.stages.drawing import draw_scene
+from boxcar.streams.stages.places import with_distinct_names
 from boxcar.streams.stages.stage import Occurrence, Scene
 from boxcar.streams.stores.snapshots import Snapshots
 from boxcar.streams.stores.training_frames import TrainingFrames
@@ -70,13 +73,9 @@ class Reporter:
     def __init__(self, stream: Stream, outputs: Outputs) -> None:
         self.tally, self._outputs, self._publisher = Tally(), outputs, outputs.publisher
         state = self._publisher.state_of(stream.id)
-        counts, directions = Counts(state.counts), dict(state.directions)
-        for rename in renames(state.shapes, shapes_of(stream)):  # as in an edited streams file
-            counts.rename(rename)
-            self._publisher.rename(stream.id, rename)
-            if rename.place == "line" and rename.old in directions:
-                directions[rename.new] = directions.pop(rename.old)
-        self.pipeline = Pipeline(stream, counts, directions, state.next_track_id)
+        earlier = Counts(state.counts), state.places, state.directions, state.next_track_id
+        self.pipeline, self.model = Pipeline(stream, *earlier), ModelChoice(state.model)
+        self._secret = state.secret
         self._reserved_to, self._last_event = state.next_track_id, state.last_event
         self._progress = state.progress and state.progress.model_copy()
         self._run, self._numbers = secrets.token_hex(6), count(1)
@@ -104,9 +103,19 @@ class Reporter:
 
     def adopt(self, stream: Stream) -> None:
         self._publish_held()
-        for rename in renames(shapes_of(self.stream), shapes_of(stream)):
-            self._publisher.rename(stream.id, rename)
         self._close(self.pipeline.adopt(stream))
+        self._publisher.write_first()
+
+    def use_model(self, served: Mapping[str, Sequence[str]]) -> str:
+        """The name of its detector. Raises `UsageError` if that is not served."""
+        if self.model.use(self.stream, name := self.model.for_stream(self.stream, served)):
+            self._remember()
+        return name
+
+    def revision(self) -> str:
+        """A hash of its settings, with the secrets in its source."""
+        settings = json.dumps([self.stream.to_dict(), self.stream.source.location], sort_keys=True)
+        return hmac.digest(self._secret.encode(), settings.encode(), "sha256").hex()[:16]
 
     def end(self, is_finished: bool = False) -> None:
         """Call when its frames stop, so that every `entered` gets its `left`."""
@@ -118,7 +127,12 @@ class Reporter:
             self._progress.is_finished = True
 
     def status(self) -> dict[str, Any]:
-        return self.tally.to_dict() | self.pipeline.counts() | {"last_event": self._last_event}
+        places = [
+            {"kind": kind, "id": id, "name": name, "deleted": is_deleted}
+            for kind, id, name, _, is_deleted in with_distinct_names(self.pipeline.places)
+        ]
+        own = {"last_event": self._last_event, "model": self.stream.model or self.model.name}
+        return self.tally.to_dict() | self.pipeline.counts() | own | {"places": places}
 
     @contextmanager
     def reporting(self, taken: Taken, result: Result, still: bool) -> Iterator[Scene]:
@@ -228,9 +242,11 @@ class Reporter:
         return StreamState(
             next_track_id=self._reserved_to,
             counts=list(self.pipeline.totals.items()),
-            shapes=shapes_of(self.stream),
+            places=self.pipeline.places,
             directions=self.pipeline.directions,
             last_event=self._last_event,
             closing=self._closing(self.pipeline.open_visits()),
             progress=self._progress.model_copy() if self._progress and has_played else None,
+            model=self.model.name,
+            secret=self._secret,
         )

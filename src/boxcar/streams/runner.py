@@ -62,6 +62,8 @@ class Runner:
         self._playing = asyncio.Event()
         self._worker: asyncio.Task[None] | None = None
         self._is_recording = False
+        with suppress(BoxcarError):  # also a stream that is paused keeps the detector of today
+            self._model()
         self._pause_or_play()
 
     @property
@@ -149,7 +151,7 @@ class Runner:
             with ExitStack() as turn:
                 description = None
                 with suppress(BoxcarError):  # sending the frame will say why
-                    name, description = self._shared.detectors.describe(self.stream.model)
+                    name, description = self._shared.detectors.describe(self._model())
                     turn.callback(await self._shared.turns.wait(name, description))
                 if (prepared := await self._next(description)) is None:
                     continue
@@ -223,7 +225,7 @@ class Runner:
         while True:
             try:
                 payload = await shared.decoding.run(lambda: crops.encode(taken.frame.pixels()))
-                answer = await shared.detectors.run_crops(self.stream.model, payload)
+                answer = await shared.detectors.run_crops(self._model(), payload)
             except BoxcarError as error:
                 if self.tally.crops_error is None:
                     log.warning("Stream %s: its crops fail. %s", self.stream.id, error)
@@ -241,7 +243,10 @@ class Runner:
                 return
 
     async def _result(self, prepared: _Prepared, turn: ExitStack) -> Result | None:
-        """Detects in a frame. A recording's frame is sent again while the detector is away."""
+        """Detects in a frame.
+
+        A recording waits while the detector is away, or refuses the stream's settings.
+        """
         failures = 0
         while True:
             try:
@@ -253,7 +258,7 @@ class Runner:
                 self._report_fault(_TRITON_IS_AWAY if away else str(error), failing=not overloaded)
                 await asyncio.sleep(_DETECTOR_PAUSE)
                 failures += isinstance(error, ServerError) and not (away or overloaded)
-                hopeless = isinstance(error, RequestError | VideoError) or failures == _MAX_FAILURES
+                hopeless = isinstance(error, VideoError) or failures == _MAX_FAILURES
                 if hopeless or prepared.taken.position is None:
                     return None
             else:
@@ -263,7 +268,7 @@ class Runner:
                 return result
 
     async def _detect(self, prepared: _Prepared) -> Result:
-        model, frame, detectors = self.stream.model, prepared.taken.frame, self._shared.detectors
+        model, frame, detectors = self._model(), prepared.taken.frame, self._shared.detectors
         description = detectors.describe(model)[1]
         asking = self.reporter.pipeline.asking(description)
         parameters = asking.parameters
@@ -272,6 +277,8 @@ class Runner:
             # Another version went live, and it may need more pixels.
             whole = await self._shared.decoding.run(lambda: shrink(frame, None).payload())
             answer = await detectors.detect(model, whole, parameters)
+        if answer.version != description.version:  # it may lack a class that the stream needs
+            self.reporter.pipeline.asking(detectors.describe(model)[1])
         if self.stream.tile:
             pixels = partial(self._shared.decoding.run, frame.pixels)
             send = partial(detectors.detect, model)
@@ -279,6 +286,9 @@ class Runner:
                 answer, self.stream.tile, pixels, send, description, parameters
             )
         return Result(answer, description, asking)
+
+    def _model(self) -> str:
+        return self.reporter.use_model(self._shared.detectors.labels())
 
     def _report_fault(self, message: str, failing: bool = True) -> None:
         if self.tally.detector_error is None or (failing and not self.tally.failing):

@@ -24,6 +24,7 @@ from pydantic import (
 from boxcar.core.contract import DEFAULT_NAME, MIN_TILE_SIDE, without_staged
 from boxcar.core.errors import RequestError, UsageError, nearest
 from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters, folded, truth
+from boxcar.core.second_stage import SecondStage
 from boxcar.streams.motion import Motion
 from boxcar.streams.passwords import shown, without_passwords
 from boxcar.streams.setting_fields import (
@@ -48,6 +49,7 @@ from boxcar.streams.stages.settings import (
     labels_of,
     without_nulls,
 )
+from boxcar.streams.stages.where import check_where
 
 MAX_STREAMS = 256
 _MAX_METADATA_BYTES = 16_384
@@ -189,6 +191,13 @@ class Stream:
                         "out. Add it there."
                     )
 
+    def check_where(self, stages: Sequence[SecondStage]) -> None:
+        """Checks that its zones and lines ask only for what these second stages give."""
+        for key, places in (("zones", self.zones), ("lines", self.lines)):
+            for name, place in places.items():
+                with about(key, name):
+                    check_where(place.where, stages)
+
     def is_read_as(self, other: Stream) -> bool:
         """Whether the two read and detect alike, so that a change needs no new connection."""
         keys = (key for key, each in _DECLARED.items() if each["reopens"])
@@ -224,6 +233,9 @@ class Stream:
         plain: dict[str, Any] = json.loads(
             json.dumps(vars(self) | {"source": None}, default=asdict)
         )
+        for place in (*plain["zones"].values(), *plain["lines"].values()):
+            for key in (each for each in ("where", "id") if not place[each]):
+                del place[key]
         return plain | {"source": self.source.shown}
 
 

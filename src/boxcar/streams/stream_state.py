@@ -11,7 +11,8 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from boxcar.streams.sources.source import Source
-from boxcar.streams.stages.counts import Series, Shapes
+from boxcar.streams.stages.counts import Series
+from boxcar.streams.stages.places import Place
 
 _IDENTIFYING_BYTES = 2**16
 
@@ -31,13 +32,17 @@ class StreamState(BaseModel):
     next_track_id: int = 1
     """No track has had this id or a higher one."""
     counts: list[tuple[Series, int]] = []
-    shapes: Shapes = {}
+    places: list[Place] = []
     directions: dict[str, tuple[str, str]] = {}
-    """Those of each line that has seen a frame."""
+    """Those of each line that has seen a frame, by its id."""
     last_event: str | None = None
     closing: dict[str, Any] | None = None
     """The event that ends its open visits, without its ids."""
     progress: Progress | None = None
+    model: str | None = None
+    """The detector that it used last."""
+    secret: str = Field(default_factory=secrets.token_hex)
+    """Goes into its revisions, so that they tell nothing of its password."""
 
 
 def identity_of(source: Source) -> str:

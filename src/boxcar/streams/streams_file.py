@@ -6,9 +6,9 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,10 @@ from typing import Any
 from boxcar.core.errors import FileError, UsageError
 from boxcar.core.text_file import read_text
 from boxcar.core.yaml_file import Unquoted, YamlError, line_of, yaml_documents
+from boxcar.streams.model_choice import ModelChoice
 from boxcar.streams.passwords import shown
 from boxcar.streams.sources.source import Source, expanded
-from boxcar.streams.stream import MAX_STREAMS, SettingError, Stream
+from boxcar.streams.stream import MAX_STREAMS, SettingError, Stream, about
 
 FORMAT_VERSION = 1
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
@@ -56,11 +57,16 @@ class StreamsFile:
             raise FileError(f"{path} is nested too deeply, or an alias holds itself.") from None
         return read
 
-    def check(self, labels: Mapping[str, Sequence[str]], skipped: Mapping[str, object]) -> None:
+    def check(
+        self, labels: Mapping[str, Sequence[str]], skipped: Container[str], used: Mapping[str, str]
+    ) -> None:
+        """`used` has the detector that each stream used last."""
         for stream in self.streams.values():
             if stream.id not in skipped:
                 with self._naming_lines(self._lines[stream.id]):
-                    stream.check(labels)
+                    with about("model"):
+                        model = ModelChoice(used.get(stream.id)).for_stream(stream, labels)
+                    replace(stream, model=model).check(labels)
 
     def _entries(self, top: Any) -> Any:
         """Returns the list of streams, which may be the whole file."""

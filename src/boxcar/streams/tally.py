@@ -80,6 +80,8 @@ class Tally:
         has_frames = self.state == "running" or (self.state == "finished" and self.read > accounted)
         state = "failing" if self.failing and has_frames else self.state
         own_error = self.source_error or self.detector_error or self.crops_error
+        if state == "finished" and not own_error and (missed := self.dropped["detector"]):
+            own_error = f"The detector failed on {missed} frames, so they are not counted."
         own_error = None if self.paused else own_error
         return {
             "state": "paused" if self.paused else state,

@@ -10,7 +10,7 @@ import pytest
 from boxcar.core.errors import FileError
 from boxcar.streams.event_store import database
 from boxcar.streams.event_store.database import StoreError
-from boxcar.streams.event_store.queries import Cursor, newest_events, stored_series
+from boxcar.streams.event_store.queries import Cursor, Search, stored_series
 from boxcar.streams.tally import Tally
 
 from tests.support.publishing import ListSink, frame_event, publisher_at, publishing, until
@@ -24,8 +24,13 @@ def ask(folder, query):
 
 
 def stored_events(connection):
-    series = stored_series("gate", connection)
-    return [event for _, event in newest_events(series, 0, Cursor(2**62, 0), 10**6, connection)]
+    series = stored_series(connection)["gate"].items()
+    search = Search({id: key.fields(key.place_id) for key, ids in series for id in ids})
+    events, before = [], Cursor(2**62, 0)
+    while before:
+        found, before = search.newest(before, 10**6, connection)
+        events += [event for _, event in found]
+    return events
 
 
 async def fill(folder, count):
@@ -45,13 +50,13 @@ async def test_an_event_is_on_disk_before_a_sink_has_it(tmp_path):
         publisher.publish(frame_event("a", "entered"), Tally())
         publisher.publish(frame_event("b"), Tally())
     assert (on_disk, sink.ids) == ([1, 1], ["a", "b"])
-    assert ask(tmp_path, "PRAGMA user_version") == 1
+    assert ask(tmp_path, "PRAGMA user_version") == 2
 
 
 async def test_frames_wait_on_disk_with_no_stop_and_go_once_they_are_sent(tmp_path):
     async with publishing(tmp_path, sink := ListSink(is_away=True)) as publisher:
         publisher.publish(frame_event("a"), Tally())
-        await until(lambda: ask(tmp_path, "SELECT count(*) FROM waiting") == 1)
+        await until(lambda: ask(tmp_path, "SELECT count(*) FROM queue") == 1)
         sink.is_away = False
         await until(lambda: ask(tmp_path, "SELECT waiting_bytes FROM totals") == 0)
 
@@ -99,12 +104,12 @@ async def test_with_a_full_disk_sinks_go_on_and_the_store_catches_up(tmp_path, l
             lambda db: db.execute(f"PRAGMA max_page_count = {count}").fetchall()
         )
 
-    monkeypatch.setattr("boxcar.streams.publisher._MAX_UNWRITTEN", 400)
+    monkeypatch.setattr("boxcar.streams.event_store.queue._MAX_IN_MEMORY", 400)
     async with publishing(tmp_path, sink := ListSink()) as publisher:
         await limit_pages(1)
         for number in range(500):
             publisher.publish(frame_event(number, "entered"), Tally())
-        await until(lambda: len(sink.ids) == 500)
+            await until(lambda sent=number + 1: sent % 100 or len(sink.ids) == sent)
         assert "disk is full" in publisher.problem() and "disk is full" in log.text
         await limit_pages(10**6)
         await until(lambda: publisher.problem() is None)
@@ -139,7 +144,7 @@ async def test_so_is_one_whose_damage_is_met_later(tmp_path, monkeypatch):
 
 async def test_a_newer_format_is_left_alone(tmp_path):
     with closing(sqlite3.connect(tmp_path / "events.sqlite3")) as newer:
-        newer.execute("PRAGMA user_version = 2")
+        newer.execute("PRAGMA user_version = 3")
     with pytest.raises(FileError, match="from a newer boxcar"):
         await publisher_at(tmp_path).open()
 

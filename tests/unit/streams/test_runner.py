@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from boxcar.core.errors import ServerError, UnavailableError
 from boxcar.streams import publisher, runner
 from boxcar.streams.detector_access import Answer
-from boxcar.streams.event_store.queries import stream_states
+from boxcar.streams.event_store.states import stream_states
 from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import Overlay
 from boxcar.streams.pipeline import Pipeline
@@ -33,6 +33,9 @@ class JustSwitched:
 
     def __init__(self):
         self.widths = []
+
+    def labels(self):
+        return {"detect": LABELS}
 
     def describe(self, name):
         return "detect", description_of()
@@ -121,7 +124,7 @@ async def test_a_recording_goes_on_where_it_was_and_plays_again_only_when_asked(
     sink, detectors = ListSink(), Recording()
     async with playing(video, detectors, tmp_path, sink, max_fps=50) as streams:
         await until(lambda: len(sink.events) >= 3)
-        await streams.patch("yard", {"options": {"iou": 0.5}}, {"detect": LABELS}, lambda _: None)
+        await streams.patch("yard", {"options": {"iou": 0.5}}, lambda _: None)
         await until(lambda: len(sink.events) >= 9)
     assert len(sink.events) < 20
     for _ in ("the rest", "nothing"):
@@ -148,9 +151,9 @@ async def test_a_deleted_stream_has_a_history_while_the_disk_hangs(video, tmp_pa
         monkeypatch.setattr(streams.outputs.publisher.store, "write", lambda *_, **__: disk.wait())
         await until(lambda: streams.outputs.publisher.states)
         shed = {"source": "rtsp://127.0.0.1:9/a", "paused": True}
-        await streams.put("shed", shed, {"detect": LABELS}, lambda _: None)
+        await streams.put("shed", shed, lambda _: None)
         await streams.delete("shed", lambda _: None)
-        known = [await streams.has_history(name) for name in ("shed", "never")]
+        known = [name in await streams.with_history() for name in ("shed", "never")]
         disk.set()
     assert known == [True, False]
 

@@ -16,7 +16,7 @@ SQUARE = "polygon: [[0, 0], [1, 0], [1, 1], [0, 1]]"
 def read(tmp_path, text):
     (tmp_path / "s.yaml").write_text(f"- id: yard\n  source: rtsp://camera/main\n  {text}\n")
     file = StreamsFile.read(tmp_path / "s.yaml")
-    file.check({"detect": LABELS}, {})
+    file.check({"detect": LABELS}, {}, {})
     return file.streams["yard"]
 
 

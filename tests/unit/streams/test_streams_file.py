@@ -119,9 +119,9 @@ def test_an_error_names_its_line_and_no_password(text, line, cause, read):
 
 def test_classes_and_models_are_checked_against_the_server(read):
     with pytest.raises(FileError, match=r"line 6: .*nearest class is 'rod'"):
-        read(CLEAN).check({"detect": ["rod", "b", "c"]}, {})
+        read(CLEAN).check({"detect": ["rod", "b", "c"]}, {}, {})
     with pytest.raises(FileError, match=r"line 3: no model is named.* a, b"):
-        read(CLEAN).check({"a": ["red"], "b": ["red"]}, {})
+        read(CLEAN).check({"a": ["red"], "b": ["red"]}, {}, {})
 
 
 def test_aliases_cannot_grow_without_end(read):

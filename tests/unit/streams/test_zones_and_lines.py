@@ -108,7 +108,7 @@ def test_a_change_closes_only_its_own_zones_visits():
     zones = {"all": {"polygon": EVERYWHERE}, **DOOR["zones"]}
     pipeline, counts, found = pipeline_of(zones=zones), Counts(), detections([thing(0.8)])
     counts.add(events_in(pipeline(found, n / 10) for n in range(5)))
-    assert counts.to_dict(stream_of(**DOOR), {})["zones"]["door"]["occupancy"] == 1
+    assert counts.to_dict(pipeline.stream, pipeline.places, {})["zones"]["door"]["occupancy"] == 1
     assert [(e["zone"], e["cut"]) for e in pipeline.adopt(stream_of(**DOOR))] == [("all", True)]
     assert pipeline(found, 0.5).events == []
     assert [(e["zone"], e["seconds"]) for e in pipeline.end()] == [("door", 0.5)]
@@ -201,7 +201,7 @@ def test_a_visit_says_under_which_name_it_began():
 
 
 def test_a_zone_that_is_deleted_and_drawn_again_has_its_counts():
-    *_, pipeline = through(standing(0.8), GONE, {}, door_from(0.3), **door_from(0.5))
+    *_, pipeline = through(standing(0.8), GONE, {}, door_from(0.5), **door_from(0.5))
     assert pipeline.counts()["zones"]["door"]["entered"] == 1
 
 

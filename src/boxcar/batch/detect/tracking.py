@@ -67,7 +67,7 @@ class VideoTracker:
     def totals(self) -> dict[str, Any]:
         """Each video's counts."""
         return {
-            file: counts.to_dict(self._stream, self._directions[file])
+            file: counts.to_dict(self._stream, self._pipeline.places, self._directions[file])
             for file, counts in self._totals.items()
         }
 

@@ -75,7 +75,7 @@ def stages_of(
 ) -> list[SecondStage]:
     """The stage of each of a model's entries. A detector is added to `finders`."""
     if first.gives != "objects":
-        return [_as_head(first, entry, heads[entry.key]) for entry in model.entries]
+        return [_as_head(first, entry, heads[entry.key], found.labels) for entry in model.entries]
     if found.task == "segment" and first.crop != "box":
         raise model.first.place.error("crop", "masks need upright crops. Leave out `crop`.")
     first_class = sum(len(each.labels) for each in finders.values())
@@ -83,7 +83,7 @@ def stages_of(
     return [replace(first, first_class=first_class, labels=found.labels)]
 
 
-def _as_head(first: SecondStage, entry: Entry, head: Head) -> SecondStage:
+def _as_head(first: SecondStage, entry: Entry, head: Head, labels: tuple[str, ...]) -> SecondStage:
     threshold = entry.keys.threshold
     if threshold is not None and not head.multi_label:
         raise entry.place.error(
@@ -98,6 +98,7 @@ def _as_head(first: SecondStage, entry: Entry, head: Head) -> SecondStage:
         gives=KINDS[entry.task].gives,
         threshold=(threshold or _USUAL_THRESHOLD) if head.multi_label else None,
         shares=None if entry.key == first.key else first.key,
+        values=tuple(labels[head.span]) if entry.task == "classify" else (),
     )
 
 

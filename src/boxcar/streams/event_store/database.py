@@ -1,4 +1,4 @@
-"""The event store's file: its format, its one thread, and what happens when it is unusable."""
+"""The event store's file: its one thread, and what happens when it is unusable."""
 
 from __future__ import annotations
 
@@ -16,46 +16,14 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 
 from boxcar.core.cache import locked
 from boxcar.core.errors import FileError
+from boxcar.streams.event_store.schema import FORMAT_VERSION, migrate
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
-QUARTER_MS = 15 * 60_000  # counts are kept by this, as some time zones are not whole hours
 _CHECKED_BYTES = 64 * 2**20  # a larger file takes too long to check at each start
 _LOCK_SECONDS = 20  # a gateway whose server was killed takes a while to stop
-
-_SCHEMA = f"""
-BEGIN;
--- One kind of event at one place. `place` is 'zone' or 'line', and `kind` is a type or a direction.
-CREATE TABLE series (
-    id INTEGER PRIMARY KEY, stream TEXT NOT NULL, place TEXT NOT NULL, name TEXT NOT NULL,
-    kind TEXT NOT NULL
-);
-CREATE INDEX series_by_name ON series (stream, place, name, kind);
--- Times are milliseconds since 1970. `number` orders the events of one time, and `rest` is JSON.
-CREATE TABLE events (
-    series INTEGER, at INTEGER, number INTEGER, rest TEXT NOT NULL, PRIMARY KEY (series, at, number)
-) WITHOUT ROWID;
-CREATE TABLE counts (
-    series INTEGER, at INTEGER, count INTEGER NOT NULL, PRIMARY KEY (series, at)
-) WITHOUT ROWID;
--- What a sink has not taken yet. Its lowest `number` is that sink's position.
-CREATE TABLE waiting (
-    sink TEXT NOT NULL, number INTEGER NOT NULL, at INTEGER NOT NULL, has_events INTEGER NOT NULL,
-    stream TEXT NOT NULL, id TEXT NOT NULL, text TEXT NOT NULL, UNIQUE (sink, number)
-);
-CREATE TABLE streams (id TEXT PRIMARY KEY, state TEXT NOT NULL);
-CREATE TABLE totals (events INTEGER NOT NULL, waiting_bytes INTEGER NOT NULL);
-INSERT INTO totals VALUES (0, 0);
-CREATE TRIGGER more_waits AFTER INSERT ON waiting
-    BEGIN UPDATE totals SET waiting_bytes = waiting_bytes + length(new.text); END;
-CREATE TRIGGER less_waits AFTER DELETE ON waiting
-    BEGIN UPDATE totals SET waiting_bytes = waiting_bytes - length(old.text); END;
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
 
 
 class StoreError(FileError):
@@ -173,15 +141,13 @@ class Database:
 
 
 def _prepare(connection: sqlite3.Connection) -> sqlite3.Connection:
-    is_new = not connection.execute("PRAGMA user_version").fetchone()[0]
-    if is_new:
+    if not connection.execute("PRAGMA user_version").fetchone()[0]:
         connection.execute("PRAGMA auto_vacuum = FULL")  # the file shrinks when rows are deleted
     connection.execute("PRAGMA journal_mode = WAL")
     # The log is kept short, or on a nearly full disk it would leave no room to be emptied into.
     connection.execute("PRAGMA wal_autocheckpoint = 100")
     connection.execute(f"PRAGMA journal_size_limit = {2**19}")
-    if is_new:
-        connection.executescript(_SCHEMA)
+    migrate(connection)
     return connection
 
 

@@ -1,61 +1,111 @@
-"""Looking up stored events and counts. The time that each takes does not grow with the store."""
+"""Looking up stored events and counts."""
 
 from __future__ import annotations
 
 import heapq
-import json
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from itertools import islice, pairwise
-from sqlite3 import Connection, DatabaseError
+from dataclasses import dataclass, field
+from itertools import pairwise
+from sqlite3 import Connection
 from typing import Any, NamedTuple
 
+from boxcar.streams.event_store.rows import (
+    LABEL,
+    TRACK_ID,
+    parsed,
+    restore_embeddings,
+    term,
+    texts_of,
+)
 from boxcar.streams.event_store.times import iso_time
 from boxcar.streams.stages.counts import Series
-from boxcar.streams.stream_state import StreamState
+from boxcar.streams.stages.stage import Occurrence
+from boxcar.streams.stages.where import NONE, Where, comparable, matches
+
+_MAX_SECONDS = 0.05  # for one call, so that new events do not wait. The next call goes on
+_NEWEST = """
+SELECT at, number, series, CAST(rest AS BLOB) FROM {} AND at >= ? AND (at, number) < (?, ?)
+ORDER BY at DESC, number DESC
+"""
+_OF_A_SERIES = _NEWEST.format("events WHERE series = ?")
+_OF_A_TERM = _NEWEST.format(
+    "terms CROSS JOIN events USING (series, at, number) WHERE series = ? AND term = ?"
+)
 
 
 class Cursor(NamedTuple):
-    """A place in the order of a stream's events."""
+    """A place in the order of all events."""
 
     at: int
     number: int
 
 
-def stored_series(stream: str, database: Connection) -> dict[Series, list[int]]:
-    """A stream's series, with their ids. One has several if a place took a deleted one's name."""
-    found = defaultdict(list)
-    query = "SELECT id, place, name, kind FROM series WHERE stream = ?"
-    for number, *key in database.execute(query, (stream,)):
-        found[Series(*key)].append(number)
-    return dict(found)
+Found = list[tuple[Cursor, dict[str, Any]]]
 
 
-def newest_events(
-    wanted: Mapping[Series, Sequence[int]],
-    since: int,
-    before: Cursor,
-    limit: int,
-    database: Connection,
-) -> list[tuple[Cursor, dict[str, Any]]]:
-    """The events from `since` on that come before the cursor, the newest first."""
-    query = (
-        "SELECT at, number, rest FROM events WHERE series = ? AND at >= ? AND (at, number) < (?, ?)"
-        " ORDER BY at DESC, number DESC"
-    )
-    with ExitStack() as cursors:
+@dataclass(frozen=True)
+class Search:
+    series: Mapping[int, Mapping[str, str]]
+    """The series to look in, by id, each with the fields that its events have."""
+    since: int = 0
+    where: Where = field(default_factory=dict)
+    labels: Collection[str] = ()
+    track_ids: Collection[int] = ()
+    with_embeddings: bool = True
 
-        def rows_of(series: Series, number: int) -> Iterator[tuple[int, int, str, Series]]:
-            rows = cursors.enter_context(closing(database.execute(query, (number, since, *before))))
-            return ((at, order, rest, series) for at, order, rest in rows)
+    def newest(
+        self, before: Cursor, limit: int, database: Connection
+    ) -> tuple[Found, Cursor | None]:
+        """Some of the events before the cursor, the newest first, and where to go on, if at all."""
+        found: Found = []
+        with ExitStack() as cursors:
+            each = [cursors.enter_context(closing(rows)) for rows in self._rows(before, database)]
+            merged, deadline = heapq.merge(*each, reverse=True), None
+            for at, number, series, rest in merged:
+                deadline = deadline or time.monotonic() + _MAX_SECONDS
+                if (at, number) == before:  # two of its terms are wanted
+                    continue
+                before, event = Cursor(at, number), parsed(rest)
+                if self._keeps(event):
+                    if self.with_embeddings:
+                        restore_embeddings(database, number, event)
+                    when = {"captured_at": iso_time(at / 1000)}
+                    found.append((before, {**self.series[series], **event, **when}))
+                if len(found) == limit or time.monotonic() > deadline:
+                    return found, before
+        return found, None
 
-        each = [rows_of(series, number) for series, ids in wanted.items() for number in ids]
-        newest = list(islice(heapq.merge(*each, reverse=True), limit))
-    return [
-        (Cursor(at, order), series.fields | json.loads(rest) | {"captured_at": iso_time(at / 1000)})
-        for at, order, rest, series in newest
-    ]
+    def _rows(self, before: Cursor, database: Connection) -> Iterator[Any]:
+        """Reads only the events with a term that is wanted, of the filter likely to keep fewest."""
+        options: list[tuple[str, Collection[object]]] = [(TRACK_ID, self.track_ids)]
+        options += [each for each in self.where.items() if NONE not in map(comparable, each[1])]
+        options += [(LABEL, self.labels)]
+        key, values = next((each for each in options if each[1]), ("", ()))
+        terms = {term(key, str(value)) for value in values}
+        for series in self.series:
+            if not terms:
+                yield database.execute(_OF_A_SERIES, (series, self.since, *before))
+            for each in terms:
+                yield database.execute(_OF_A_TERM, (series, each, self.since, *before))
+
+    def _keeps(self, event: Occurrence) -> bool:
+        if self.track_ids and event.get("track_id") not in self.track_ids:
+            return False
+        if self.labels and comparable(event.get("label", "")) not in map(comparable, self.labels):
+            return False
+        return matches(self.where, dict.fromkeys(self.where, "") | texts_of(event))
+
+
+def stored_series(database: Connection) -> dict[str, dict[Series, list[int]]]:
+    """Each stream's series, with their ids. One from format 1 may have several."""
+    found: dict[str, dict[Series, list[int]]] = defaultdict(dict)
+    query = "SELECT id, stream, place, place_id, kind FROM series"
+    for number, stream, *key in database.execute(query):
+        found[stream].setdefault(Series(*key), []).append(number)
+    return found
 
 
 def counts_between(ids: Sequence[int], edges: Sequence[int], database: Connection) -> list[int]:
@@ -65,11 +115,3 @@ def counts_between(ids: Sequence[int], edges: Sequence[int], database: Connectio
         sum(int(database.execute(query, (number, *span)).fetchone()[0]) for number in ids)
         for span in pairwise(edges)
     ]
-
-
-def stream_states(database: Connection) -> dict[str, StreamState]:
-    rows = database.execute("SELECT id, state FROM streams")
-    try:
-        return {name: StreamState.model_validate(json.loads(text)) for name, text in rows}
-    except ValueError as error:
-        raise DatabaseError("a stream's state cannot be read") from error

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import json
+import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from boxcar.streams.event_store.rows import delete_up_to
+
 _ROWS_AT_ONCE = 200
 _MAX_SECONDS = 0.05  # for one call, so that new events do not wait. The next call goes on
 _WAITING_SHARE = 0.25  # of the quota. Past it, what waits for sinks goes before any stored event
-_OLDEST_WAITING = "SELECT rowid, sink, number, stream, at FROM waiting {} ORDER BY rowid LIMIT ?"
+_OLDEST_WAITING = "SELECT number, stream, sinks, at FROM queue {} ORDER BY number LIMIT ?"
+_MAX_LEAP_SECONDS, _CATCH_UP_RATE = 86_400, 10
 
 
 class Lost(NamedTuple):
-    """An event that a sink will never get."""
+    """An event that these sinks will never get, if they still lack it."""
 
-    sink: str
     number: int
     stream: str
+    sinks: Sequence[str]
 
 
 @dataclass
@@ -28,6 +34,8 @@ class Removed:
     """By the table, and by the limit: `age` or `size`."""
     lost: list[Lost] = field(default_factory=list)
     is_complete: bool = False
+    doubted_seconds: float = 0
+    """How far the system's clock is ahead of the one by which events expire."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +44,13 @@ class Retention:
     quota: int
     """In bytes."""
 
-    def apply(self, database: Connection) -> Removed:
+    def apply(self, database: Connection, elapsed: float) -> Removed:
+        """`elapsed` are the seconds for which the server has run since the last call."""
         removed, deadline = Removed(), time.monotonic() + _MAX_SECONDS
-        oldest = round(1000 * (time.time() - self.days * 86_400))
         with database:
+            now = time.time()
+            removed.doubted_seconds = max(0, now - _advance_clock(database, now, elapsed))
+            oldest = round(1000 * (now - removed.doubted_seconds - self.days * 86_400))
             while not removed.is_complete and time.monotonic() < deadline:
                 if used_bytes(database) > self.quota and self._make_room(database, removed):
                     continue
@@ -64,6 +75,16 @@ def used_bytes(database: Connection) -> int:
     return int((pages - free) * size)
 
 
+def _advance_clock(database: Connection, now: float, elapsed: float) -> float:
+    """Follows the system's clock. A long leap may be a mistake, so it is followed only slowly."""
+    (clock,) = database.execute("SELECT coalesce(clock, ?) FROM totals", (now,)).fetchone()
+    step = _CATCH_UP_RATE * elapsed
+    is_near = abs(now - clock) <= _MAX_LEAP_SECONDS + step
+    clock = now if is_near else clock + math.copysign(step, now - clock)
+    database.execute("UPDATE totals SET clock = ?", (clock,))
+    return float(clock)
+
+
 def _expire(database: Connection, oldest: int, removed: Removed) -> bool:
     waiting = database.execute(_OLDEST_WAITING.format(""), (_ROWS_AT_ONCE,))
     expired = [row for row in waiting if row[-1] < oldest]
@@ -73,10 +94,10 @@ def _expire(database: Connection, oldest: int, removed: Removed) -> bool:
 
 
 def _drop_waiting(
-    database: Connection, rows: list[tuple[int, str, int, str, int]], limit: str, removed: Removed
+    database: Connection, rows: list[tuple[int, str, str, int]], limit: str, removed: Removed
 ) -> bool:
-    database.executemany("DELETE FROM waiting WHERE rowid = ?", (row[:1] for row in rows))
-    removed.lost += (Lost(*row[1:4]) for row in rows)
+    database.executemany("DELETE FROM queue WHERE number = ?", (row[:1] for row in rows))
+    removed.lost += (Lost(number, stream, json.loads(sinks)) for number, stream, sinks, _ in rows)
     removed.rows += Counter({("waiting", limit): len(rows)})
     return bool(rows)
 
@@ -99,8 +120,13 @@ def _drop_oldest(
         if start <= last:
             own = database.execute(times, (series, before, _ROWS_AT_ONCE)).fetchall()
             last = min(last, own[-1][0]) if len(own) == _ROWS_AT_ONCE or limit == "size" else last
-    removed.rows[table, limit] += database.executemany(
-        f"DELETE FROM {table} WHERE series = ? AND at <= ?",
-        ((series, last) for series, start in starts if start <= last),
-    ).rowcount
+    delete = delete_up_to if table == "events" else _delete_counts
+    for series, start in starts:
+        if start <= last:
+            removed.rows[table, limit] += delete(database, series, last)
     return True
+
+
+def _delete_counts(database: Connection, series: int, last: int) -> int:
+    query = "DELETE FROM counts WHERE series = ? AND at <= ?"
+    return database.execute(query, (series, last)).rowcount

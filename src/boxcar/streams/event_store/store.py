@@ -32,6 +32,7 @@ class EventStore:
         self._unlogged: Counter[tuple[str, str]] = Counter()
         self._error: str | None = None
         self._retry_at = self._expiry_at = self._log_at = -math.inf
+        self._applied_at, self._doubts_clock = time.monotonic(), False
 
     @property
     def error(self) -> str | None:
@@ -66,14 +67,22 @@ class EventStore:
         self._log_drops()
         if self.used <= retention.quota and time.monotonic() < self._expiry_at:
             return []
+        elapsed, self._applied_at = time.monotonic() - self._applied_at, time.monotonic()
         try:
             removed, self.used = await self.database.run(
-                lambda database: (retention.apply(database), used_bytes(database))
+                lambda database: (retention.apply(database, elapsed), used_bytes(database))
             )
         except StoreError:  # the next write reports it
             return []
         self._expiry_at = time.monotonic() + _EXPIRY_SECONDS * removed.is_complete
         self.count_dropped(removed.rows)
+        if removed.doubted_seconds and not self._doubts_clock:
+            log.warning(
+                "The clock is %.0f days ahead of the event store's. In case it is wrong, events "
+                "expire late until the store has caught up.",
+                removed.doubted_seconds / 86_400,
+            )
+        self._doubts_clock = bool(removed.doubted_seconds)
         return removed.lost
 
     def count_dropped(self, rows: Counter[tuple[str, str]]) -> None:

@@ -17,6 +17,7 @@ from boxcar.core.second_stage import SecondStage
 from boxcar.streams.stages.readings import readings_of
 from boxcar.streams.stages.stage import Occurrence, Scene
 from boxcar.streams.stages.values import LARGER, Reading, Value, value_of
+from boxcar.streams.stages.where import Where, matches
 from boxcar.vision.crop_request import CropRequest
 
 _MAX_ROUTINE = 64  # objects in one frame that are classified only because their time has come
@@ -130,6 +131,12 @@ class TrackAttributes:
     def is_failing(self) -> bool:
         """Whether some track's last crops got no answer."""
         return any(last.has_failed for each in self._tracks.values() for last in each.last.values())
+
+    def qualifies(self, track_id: int, where: Where) -> bool:
+        """Whether a track has these values. It has none until it has been classified."""
+        values = self._values_of(track_id).items() if where else ()
+        texts = {key: at.current.text for key, at in values if at.current.said.scores is not None}
+        return not where or matches(where, texts)
 
     def take_changes(self) -> Changes:
         """The values that have changed since the last call."""

@@ -6,14 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from boxcar.streams.stages.plane import Point
+from boxcar.streams.stages.places import Place
 from boxcar.streams.stages.stage import Occurrence
 from boxcar.streams.stream import Stream
 
 ZONE_EVENTS = ("entered", "left", "dwelling")
-
-Shapes = dict[str, dict[str, tuple[Point, ...]]]
-"""The points of each `zone` and each `line` that counts, by its name."""
 
 
 class Series(NamedTuple):
@@ -21,51 +18,25 @@ class Series(NamedTuple):
 
     place: str
     """`zone` or `line`."""
-    name: str
+    place_id: str
     kind: str
     """A zone's type of event, or a line's direction."""
 
-    @property
-    def fields(self) -> dict[str, str]:
-        """What each of its events says."""
+    def fields(self, name: str) -> dict[str, str]:
+        """What each of its events says, while its place has this name."""
+        named = Place(self.place, self.place_id, name).fields
         if self.place == "zone":
-            return {"type": self.kind, "zone": self.name}
-        return {"type": "crossed", "line": self.name, "direction": self.kind}
+            return {"type": self.kind, **named}
+        return {"type": "crossed", **named, "direction": self.kind}
 
 
 def series_of(event: Occurrence) -> Series:
-    if "zone" in event:
-        return Series("zone", event["zone"], event["type"])
-    return Series("line", event["line"], event["direction"])
-
-
-class Rename(NamedTuple):
-    place: str
-    old: str
-    new: str
-
-
-def shapes_of(stream: Stream) -> Shapes:
-    return {
-        "zone": {name: zone.polygon for name, zone in stream.zones.items() if not zone.ignore},
-        "line": {name: line.points for name, line in stream.lines.items()},
-    }
-
-
-def renames(before: Shapes, after: Shapes) -> list[Rename]:
-    """A zone or a line is renamed if its name goes, and a new name comes with the same points."""
-    found = []
-    for place, old in before.items():
-        new = {name: points for name, points in after[place].items() if name not in old}
-        for name in (name for name in old if name not in after[place]):
-            if heir := next((each for each in new if new[each] == old[name]), None):
-                found.append(Rename(place, name, heir))
-                del new[heir]
-    return found
+    place, kind = ("zone", "type") if "zone" in event else ("line", "direction")
+    return Series(place, event.get("place_id") or event[place], event[kind])
 
 
 class Counts:
-    """Those of a zone or a line that is deleted are kept, and go on if its name comes back."""
+    """Those of a zone or a line that is deleted are kept."""
 
     def __init__(self, earlier: Iterable[tuple[Series, int]] = ()) -> None:
         self.totals = Counter(dict(earlier))
@@ -73,19 +44,16 @@ class Counts:
     def add(self, events: Iterable[Occurrence]) -> None:
         self.totals.update(map(series_of, events))
 
-    def rename(self, rename: Rename) -> None:
-        for series in [each for each in self.totals if each[:2] == rename[:2]]:
-            self.totals[series._replace(name=rename.new)] += self.totals.pop(series)
-
-    def to_dict(self, settings: Stream, directions: Mapping[str, Sequence[str]]) -> dict[str, Any]:
-        zones = {
-            name: {kind: self.totals[Series("zone", name, kind)] for kind in ZONE_EVENTS}
-            for name in shapes_of(settings)["zone"]
-        }
-        for counts in zones.values():
-            counts["occupancy"] = counts["entered"] - counts["left"]
-        lines = {name: dict.fromkeys(directions[name], 0) for name in settings.lines}
-        for (place, name, direction), count in self.totals.items():
-            if place == "line" and name in lines:
-                lines[name][direction] = count
+    def to_dict(
+        self, settings: Stream, places: Iterable[Place], directions: Mapping[str, Sequence[str]]
+    ) -> dict[str, Any]:
+        """By the places' names. `directions` are by a line's name too."""
+        zones, lines = {}, {}
+        for kind, id, name, _, _ in (each for each in places if not each.is_deleted):
+            if kind == "line":
+                own = {key.kind: n for key, n in self.totals.items() if key[:2] == (kind, id)}
+                lines[name] = dict.fromkeys(directions[name], 0) | own
+            elif not settings.zones[name].ignore:
+                own = {each: self.totals[Series(kind, id, each)] for each in ZONE_EVENTS}
+                zones[name] = own | {"occupancy": own["entered"] - own["left"]}
         return {"zones": zones, "lines": lines}

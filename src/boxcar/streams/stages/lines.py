@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from boxcar.streams.stages.places import Place
 from boxcar.streams.stages.plane import Point, anchor_of, turn
 from boxcar.streams.stages.settings import Line, labels_of
 from boxcar.streams.stages.stage import Occurrence, Scene, Stage
 from boxcar.streams.stages.track import Track
+from boxcar.streams.stages.where import Where
 
 _MARGIN = 0.1  # of the box's size. Within it, a box that jitters has not crossed
 _SECONDS_TO_CROSS = 0.2
@@ -34,16 +36,16 @@ class _Path:
 
 
 class LineWatcher(Stage):
-    def __init__(self, name: str, line: Line, directions: tuple[str, str] | None = None) -> None:
-        self._name, self._line = name, line
+    def __init__(self, place: Place, line: Line, directions: tuple[str, str] | None) -> None:
+        self.place, self._line = place, line
         self.directions = directions
         """They are named at the first frame, and stay the same when the line is moved."""
         self._paths: dict[int, _Path] = {}
 
-    def change(self, name: str, line: Line) -> None:
+    def change(self, place: Place, line: Line) -> None:
         if (line.points, line.anchor) != (self._line.points, self._line.anchor):
             self.pause()
-        self._name, self._line = name, line
+        self.place, self._line = place, line
 
     def pause(self) -> None:
         for path in self._paths.values():
@@ -63,6 +65,11 @@ class LineWatcher(Stage):
 
     def end(self) -> list[Occurrence]:
         return [event for track_id in list(self._paths) for event in self._close(track_id)]
+
+    def rejects(self, event: Occurrence, qualifies: Callable[[int, Where], bool]) -> bool:
+        """Whether it is a crossing of this line by a track without the attributes asked for."""
+        is_own = event.get("line") == self.place.name
+        return is_own and not qualifies(event["track_id"], self._line.where)
 
     def _follow(self, track: Track, start: Point, end: Point) -> list[Occurrence]:
         point = anchor_of(track.box, self._line.anchor)
@@ -98,5 +105,5 @@ class LineWatcher(Stage):
         is_repeat, path.counted = direction == path.counted and not path.may_repeat, direction
         if is_repeat or (self._labels and track.label not in self._labels):
             return []
-        event = {"type": "crossed", "line": self._name, "track_id": track.id}
+        event = {"type": "crossed", **self.place.fields, "track_id": track.id}
         return [event | {"label": track.label, "direction": direction}]

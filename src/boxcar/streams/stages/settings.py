@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, with_config
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    ValidationInfo,
+    with_config,
+)
 
 from boxcar.core.errors import UsageError, quoted
 from boxcar.core.options import class_ids_of, truth
@@ -15,6 +22,7 @@ from boxcar.streams.setting_fields import FROM_TEXT, NO_OTHER_KEYS, takes
 from boxcar.streams.stages.plane import Point, area_of, segments_cross
 
 _MAX_SHAPES, _MAX_CORNERS, _MAX_NAME = 32, 64, 64
+_MAX_VALUES = 1000
 _UNSURE = (0.2, 0.5)
 
 
@@ -56,6 +64,13 @@ def _anchor(value: Any) -> str:
     return str(value).strip().lower().replace("centre", "center")
 
 
+def _wanted_values(where: Any) -> Any:
+    """A bare value stands for a list of one."""
+    if not isinstance(where, dict):
+        return where
+    return {key: _class_names(values) for key, values in where.items() if values is not None}
+
+
 def _named(shapes: Any) -> Any:
     if not isinstance(shapes, dict):
         return shapes
@@ -65,6 +80,13 @@ def _named(shapes: Any) -> Any:
         if not (name.strip() and name.isprintable() and len(name) <= _MAX_NAME):
             raise UsageError(f"the name {quoted(name)} is not 1 to {_MAX_NAME} characters.")
     return {name: without_nulls(shape) for name, shape in shapes.items()}
+
+
+def _distinct_ids(shapes: dict[str, Any]) -> dict[str, Any]:
+    for (one, first), (other, second) in combinations(shapes.items(), 2):
+        if first.id and first.id == second.id:
+            raise UsageError(f"{quoted(one)} and {quoted(other)} have one id. Leave one's out.")
+    return shapes
 
 
 def without_nulls(settings: Any) -> Any:
@@ -78,10 +100,18 @@ _Fraction = Annotated[float, Field(ge=0, le=1), FROM_TEXT]
 _Seconds = Annotated[float, Field(gt=0, le=30 * 86_400), FROM_TEXT]
 _Point = tuple[_Fraction, _Fraction]
 _Classes = Annotated[tuple[str, ...], BeforeValidator(_class_names)]
+_Id = Annotated[str, Field(min_length=1, max_length=2 * _MAX_NAME, coerce_numbers_to_str=True)]
+_Value = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
+_Where = Annotated[
+    dict[str, Annotated[tuple[_Value, ...], Field(min_length=1, max_length=_MAX_VALUES)]],
+    BeforeValidator(_wanted_values),
+]
 Truth = Annotated[bool, BeforeValidator(_truth)]
 Anchor = Annotated[Literal["center", "bottom"], BeforeValidator(_anchor)]
 _IN_FRACTIONS = "in fractions of the picture from 0 to 1"
 _CLASSES, _ANCHOR = "class names, like [person, car]", "center or bottom"
+_WHERE = f"attributes, each with up to {_MAX_VALUES} values, like {{helmet: [none]}}"
+_ID = "a short text, such as the name that it had first"
 
 
 @with_config(NO_OTHER_KEYS)
@@ -107,8 +137,12 @@ class Zone:
     dwell: _Seconds | None = takes("a number of seconds above 0, like 30", None)
     anchor: Anchor = takes(_ANCHOR, "center")
     ignore: Truth = takes("true or false", False)
+    where: _Where = takes(_WHERE, {})
+    id: _Id | None = takes(_ID, None)
 
     def __post_init__(self) -> None:
+        if self.ignore and self.where:
+            raise UsageError("objects are ignored before they have attributes. Leave where out.")
         if self.ignore and self.dwell:
             raise UsageError("nothing dwells in a zone that is ignored. Leave one of the two out.")
 
@@ -121,6 +155,8 @@ class Line:
     )
     classes: _Classes = takes(_CLASSES, ())
     anchor: Anchor = takes(_ANCHOR, "center")
+    where: _Where = takes(_WHERE, {})
+    id: _Id | None = takes(_ID, None)
 
     def directions_in(self, size: tuple[int, int]) -> tuple[str, str]:
         """The names of the two directions across the line, as seen in a picture of this size."""
@@ -151,8 +187,8 @@ class Collecting:
             raise UsageError("it has no rule. Add unsure, classes or random.")
 
 
-Zones = Annotated[dict[str, Zone], BeforeValidator(_named)]
-Lines = Annotated[dict[str, Line], BeforeValidator(_named)]
+Zones = Annotated[dict[str, Zone], BeforeValidator(_named), AfterValidator(_distinct_ids)]
+Lines = Annotated[dict[str, Line], BeforeValidator(_named), AfterValidator(_distinct_ids)]
 
 
 def labels_of(classes: Sequence[str], labels: Sequence[str]) -> frozenset[str]:

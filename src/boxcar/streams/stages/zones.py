@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from boxcar.streams.stages.places import Place
 from boxcar.streams.stages.plane import Polygon, anchor_of
 from boxcar.streams.stages.settings import Zone, labels_of
 from boxcar.streams.stages.stage import Occurrence, Scene, Stage
 from boxcar.streams.stages.track import Track
+from boxcar.streams.stages.where import Where
 
 _MARGIN = 0.1  # of the box's size. Within it, a box that jitters has not left
 _SECONDS_TO_ENTER, _SECONDS_TO_LEAVE = 0.3, 0.5
@@ -29,19 +31,21 @@ class _Visit:
 
 
 class ZoneWatcher(Stage):
-    def __init__(self, name: str, zone: Zone) -> None:
-        self._name, self._zone, self._polygon = name, zone, Polygon(zone.polygon)
+    def __init__(self, place: Place, zone: Zone, qualifies: Callable[[int, Where], bool]) -> None:
+        """`qualifies` says whether a track has the attributes that are asked for."""
+        self._place, self._zone, self._polygon = place, zone, Polygon(zone.polygon)
+        self._qualifies = qualifies
         self._visits: dict[int, _Visit] = {}
         self._visitors: set[int] = set()
         """The tracks that have entered before."""
         self._passed_over: set[int] = set()
         """Earlier visitors that the zone may have been moved onto. They must go out first."""
 
-    def change(self, name: str, zone: Zone) -> None:
+    def change(self, place: Place, zone: Zone) -> None:
         """Takes new settings. Its visits go on."""
         if (zone.polygon, zone.anchor) != (self._zone.polygon, self._zone.anchor):
             self._passed_over = self._visitors - self._visits.keys()
-        self._name, self._zone, self._polygon = name, zone, Polygon(zone.polygon)
+        self._place, self._zone, self._polygon = place, zone, Polygon(zone.polygon)
 
     def use_labels(self, labels: Sequence[str]) -> None:
         self._labels = labels_of(self._zone.classes, labels)
@@ -58,7 +62,7 @@ class ZoneWatcher(Stage):
 
     def changes(self, previous: Mapping[int, object], scene: Scene) -> list[Occurrence]:
         """A `changed` for each visitor among these tracks, unless it has only just entered."""
-        own = (each for each in scene.events if each.get("zone") == self._name)
+        own = (each for each in scene.events if each.get("zone") == self._place.name)
         new = {each["track_id"] for each in own if each["type"] == "entered"}
         return [
             self._event("changed", visit) | {"previous": previous[track_id]}
@@ -77,6 +81,8 @@ class ZoneWatcher(Stage):
         return events
 
     def _follow(self, track: Track) -> list[Occurrence]:
+        if not self._qualifies(track.id, self._zone.where):
+            return self._close(track.id)
         now, visit = track.seen_at, self._visits.get(track.id)
         depth = self._polygon.depth(anchor_of(track.box, self._zone.anchor))
         if visit is None:
@@ -92,7 +98,7 @@ class ZoneWatcher(Stage):
             settled = depth > margin or now - visit.since >= _SECONDS_TO_ENTER
             if not (settled and track.is_confirmed):
                 return []
-            visit.label, visit.zone, visit.last_inside = track.label, self._name, now
+            visit.label, visit.zone, visit.last_inside = track.label, self._place.name, now
             self._visitors.add(track.id)
             return [self._event("entered", visit)]
         if depth < -margin:
@@ -112,7 +118,7 @@ class ZoneWatcher(Stage):
         return [self._event("left", visit)] if visit and visit.label is not None else []
 
     def _event(self, kind: str, visit: _Visit) -> Occurrence:
-        event: dict[str, Any] = {"type": kind, "zone": self._name, "track_id": visit.track_id}
+        event: dict[str, Any] = {"type": kind, **self._place.fields, "track_id": visit.track_id}
         spent = {} if kind == "entered" else {"seconds": round(visit.last_inside - visit.since, 2)}
-        renamed = {} if visit.zone == self._name else {"entered_as": visit.zone}
+        renamed = {} if visit.zone == self._place.name else {"entered_as": visit.zone}
         return event | {"label": visit.label} | spent | renamed

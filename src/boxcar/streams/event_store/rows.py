@@ -1,0 +1,88 @@
+"""One zone's or line's event as the store keeps it: its JSON, its terms and its embeddings."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Mapping
+from functools import lru_cache
+from sqlite3 import Connection
+from typing import Any
+
+import numpy as np
+
+from boxcar.streams.stages.stage import Occurrence
+from boxcar.streams.stages.where import comparable, values_in
+
+LABEL, TRACK_ID = ".label", ".track_id"  # no attribute's key starts with a dot
+_IN_COLUMNS = ("zone", "line", "place_id", "type", "direction", "captured_at")
+_MIN_EMBEDDING = 16
+_HALF = np.dtype("<f2")
+
+
+def parsed(text: bytes) -> dict[str, Any]:
+    """A stored JSON object. It is empty if it cannot be read, so that it harms no other row."""
+    try:
+        content = json.loads(text)
+    except ValueError:
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def texts_of(event: Occurrence) -> dict[str, str]:
+    """Its attributes that are classes or texts."""
+    return {key: at["value"] for key, at in event.get("attributes", {}).items() if "score" in at}
+
+
+@lru_cache(4096)
+def term(key: str, value: str) -> int:
+    """Others may have the same hash, so what it finds is checked."""
+    return zlib.crc32(f"{comparable(key)}:{comparable(value)}".encode()) - 2**31
+
+
+def term_rows(series: int, at: int, number: int, event: Occurrence) -> list[tuple[int, ...]]:
+    terms = {term(LABEL, event.get("label", "")), term(TRACK_ID, str(event.get("track_id")))}
+    terms |= {term(key, each) for key, text in texts_of(event).items() for each in values_in(text)}
+    return [(series, each, at, number) for each in terms]
+
+
+def insert(database: Connection, series: int, at: int, number: int, event: Occurrence) -> None:
+    rest = {key: value for key, value in event.items() if key not in _IN_COLUMNS}
+    attributes = event.get("attributes", {})
+    if vectors := {key: each["value"] for key, each in attributes.items() if is_embedding(each)}:
+        rest["attributes"] = attributes | {key: {"length": len(vectors[key])} for key in vectors}
+        floats = np.concatenate(list(vectors.values())).astype(_HALF).tobytes()
+        database.execute("INSERT INTO embeddings VALUES (?, ?)", (number, floats))
+    text = json.dumps(rest, separators=(",", ":"))
+    database.execute("INSERT INTO events VALUES (?, ?, ?, ?)", (series, at, number, text))
+    terms = term_rows(series, at, number, event)
+    database.executemany("INSERT INTO terms VALUES (?, ?, ?, ?)", terms)
+
+
+def restore_embeddings(database: Connection, number: int, event: Occurrence) -> None:
+    if packed := [each for each in event.get("attributes", {}).values() if "length" in each]:
+        query = "SELECT floats FROM embeddings WHERE number = ?"
+        floats = np.frombuffer(database.execute(query, (number,)).fetchone()[0], _HALF)
+        ends = np.cumsum([each.pop("length") for each in packed])
+        for each, values in zip(packed, np.split(floats, ends[:-1]), strict=True):
+            each["value"] = values.astype(float).round(6).tolist()
+
+
+def delete_up_to(database: Connection, series: int, last: int) -> int:
+    """Deletes a series' events up to this time. Returns how many there were."""
+    chosen = "FROM events WHERE series = ? AND at <= ?"
+    query = f"SELECT at, number, CAST(rest AS BLOB) {chosen}"
+    rows = database.execute(query, (series, last)).fetchall()
+    database.executemany(
+        "DELETE FROM terms WHERE series = ? AND term = ? AND at = ? AND number = ?",
+        (row for at, number, rest in rows for row in term_rows(series, at, number, parsed(rest))),
+    )
+    database.executemany("DELETE FROM embeddings WHERE number = ?", (row[1:2] for row in rows))
+    return database.execute(f"DELETE {chosen}", (series, last)).rowcount
+
+
+def is_embedding(attribute: Mapping[str, Any]) -> bool:
+    """It has length 1. A model's measures do not, and keep all their digits."""
+    value = attribute["value"]
+    is_long = isinstance(value, list) and len(value) >= _MIN_EMBEDDING
+    return is_long and abs(float(np.linalg.norm(value)) - 1) < 1e-3

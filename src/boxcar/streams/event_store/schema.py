@@ -1,0 +1,99 @@
+"""The event store's tables, and bringing an older file up to them."""
+
+from __future__ import annotations
+
+import json
+import logging
+from contextlib import suppress
+from sqlite3 import Connection
+
+from boxcar.streams.event_store.rows import parsed, term_rows
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
+
+_HISTORY = """
+-- One kind of event at one place. `place` is 'zone' or 'line', and `kind` is a type or a direction.
+CREATE TABLE series (
+    id INTEGER PRIMARY KEY, stream TEXT NOT NULL, place TEXT NOT NULL, place_id TEXT NOT NULL,
+    kind TEXT NOT NULL
+);
+CREATE INDEX series_by_name ON series (stream, place, place_id, kind);
+-- Times are milliseconds since 1970. `number` orders the events of one time, and `rest` is JSON.
+CREATE TABLE events (
+    series INTEGER, at INTEGER, number INTEGER, rest TEXT NOT NULL, PRIMARY KEY (series, at, number)
+) WITHOUT ROWID;
+CREATE TABLE counts (
+    series INTEGER, at INTEGER, count INTEGER NOT NULL, PRIMARY KEY (series, at)
+) WITHOUT ROWID;
+CREATE TABLE streams (id TEXT PRIMARY KEY, state TEXT NOT NULL);
+-- `clock` is the time by which events expire, in seconds. It is slow to follow a leap.
+CREATE TABLE totals (events INTEGER NOT NULL, waiting_bytes INTEGER NOT NULL, clock REAL);
+INSERT INTO totals VALUES (0, 0, NULL);
+"""
+
+_SEARCH_AND_QUEUE = """
+-- An event has a row for the hash of its label, of its track id, and of each attribute's value.
+CREATE TABLE terms (
+    series INTEGER, term INTEGER, at INTEGER, number INTEGER, PRIMARY KEY (series, term, at, number)
+) WITHOUT ROWID;
+-- An event's embeddings, one after the other, as little-endian 16-bit floats.
+CREATE TABLE embeddings (number INTEGER PRIMARY KEY, floats BLOB NOT NULL);
+-- Frames' events that a sink lacks. `sinks` is a JSON list of those that lacked it at the write.
+CREATE TABLE queue (
+    number INTEGER PRIMARY KEY, at INTEGER NOT NULL, has_events INTEGER NOT NULL,
+    sinks TEXT NOT NULL, stream TEXT NOT NULL, id TEXT NOT NULL, text TEXT NOT NULL
+);
+-- The last number that each sink has taken or lost.
+CREATE TABLE cursors (sink TEXT PRIMARY KEY, number INTEGER NOT NULL);
+CREATE TRIGGER queue_grows AFTER INSERT ON queue
+    BEGIN UPDATE totals SET waiting_bytes = waiting_bytes + length(new.text); END;
+CREATE TRIGGER queue_shrinks AFTER DELETE ON queue
+    BEGIN UPDATE totals SET waiting_bytes = waiting_bytes - length(old.text); END;
+"""
+
+_FROM_1 = f"""
+ALTER TABLE series RENAME COLUMN name TO place_id;
+ALTER TABLE totals ADD COLUMN clock REAL;
+UPDATE totals SET waiting_bytes = 0, clock = (
+    SELECT max(at) / 1000.0 FROM (SELECT at FROM counts UNION ALL SELECT at FROM waiting)
+);
+{_SEARCH_AND_QUEUE}
+INSERT INTO queue
+    SELECT number, at, has_events, json_group_array(sink), stream, id, text
+    FROM waiting GROUP BY number;
+DROP TABLE waiting;
+"""
+
+
+def migrate(database: Connection) -> None:
+    """Makes the tables of a new store, or upgrades those of format 1, in one transaction."""
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version == FORMAT_VERSION:
+        return
+    with database:
+        if version:
+            log.info("Upgrading the event store. That takes a while if it is large.")
+            database.executescript(f"BEGIN; {_FROM_1}")
+            _name_places(database)
+            events = database.execute("SELECT series, at, number, CAST(rest AS BLOB) FROM events")
+            terms = (row for s, at, n, rest in events for row in term_rows(s, at, n, parsed(rest)))
+            database.executemany("INSERT INTO terms VALUES (?, ?, ?, ?)", terms)
+        else:
+            database.executescript(f"BEGIN; {_HISTORY} {_SEARCH_AND_QUEUE}")
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def _name_places(database: Connection) -> None:
+    """Format 1 knew a zone or a line by its name, which becomes its id."""
+    for stream, text in database.execute("SELECT id, CAST(state AS BLOB) FROM streams").fetchall():
+        state = parsed(text)
+        with suppress(AttributeError, KeyError):  # without them, places are found by their names
+            state["places"] = [
+                (kind, name, name, points, False)
+                for kind, shapes in state.pop("shapes").items()
+                for name, points in shapes.items()
+            ]
+            update = "UPDATE streams SET state = ? WHERE id = ?"
+            database.execute(update, (json.dumps(state), stream))
