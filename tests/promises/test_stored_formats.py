@@ -207,3 +207,27 @@ def test_a_pipeline_resumes_its_run_keeps_its_visits_and_classifies_tracks(trito
             "blue",
         ]
     assert len(PipelineFile.read(folder / "pipeline.yaml").entries) == 4
+
+
+def test_a_killed_store_keeps_its_counts_its_open_visits_and_what_each_sink_lacks(
+    triton, redis, tmp_path
+):
+    folder = copy_of("1ac4220", tmp_path)
+    stored = json.loads((folder / "killed.json").read_text())
+    flags = (f"--streams={folder}/killed.yaml", f"--redis={redis.url}", "--events-days=36500")
+    lacked = {
+        sink: [id for own, id in stored["waiting"] if own == sink] for sink in ("redis", "webhook")
+    }
+    with gateway_on(folder / "repository", *flags) as gateway:
+        events = gateway.get("/streams/slow/events").json
+        closing = [each for each in events if each not in stored["events"]]
+        assert [each for each in events if each not in closing] == stored["events"]
+        assert [(each["zone"], each["cut"]) for each in closing] == [("new", True)] * 2
+        assert len(gateway.get("/events/search?label=red&zone=gone").json) == 2
+        wait_for(lambda: len(redis.events("slow")) > len(lacked["redis"]))
+        assert [each["id"] for each in redis.events("slow")][:-1] == lacked["redis"]
+        zones = {"muted": {"ignore": False}, "gone": {"polygon": [[0, 0], [1, 0], [1, 1]]}}
+        counts = gateway.call("PATCH", "/streams/slow", {"zones": zones}).json["status"]["zones"]
+        left = {name: (each["entered"], each["left"]) for name, each in counts.items()}
+        assert left == {"new": (2, 2), "gone": (2, 2), "muted": (1, 1)}
+        assert f"{len(lacked['webhook'])} events wait in the store" in gateway.served.log

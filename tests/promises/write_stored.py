@@ -7,10 +7,14 @@ import io
 import json
 import os
 import shutil
+import socket
+import sqlite3
 import subprocess
 import sys
 import tarfile
 import tempfile
+import time
+from contextlib import closing
 from pathlib import Path
 
 from benchmarks.fixtures.harness import Served
@@ -45,6 +49,17 @@ VISITS = """\
   model: pipeline
   zones: {all: {polygon: [[0,0], [1,0], [1,1], [0,1]]}}
 """
+KILLED = """\
+- id: slow
+  source: long.mp4
+  max_fps: 5
+  options: {confidence: 0.5}
+  model: detect
+  zones:
+    old: {polygon: [[0,0], [1,0], [1,1], [0,1]]}
+    gone: {polygon: [[1,0], [1,1], [0,1], [0,0]]}
+    muted: {polygon: [[1,1], [0,1], [0,0], [1,0]], classes: red}
+"""
 
 
 def key_paths(value, path=""):
@@ -55,6 +70,29 @@ def key_paths(value, path=""):
     return {path}
 
 
+def write_killed(serve):
+    """A store as a kill leaves it: with open visits, edited zones, and events that sinks lack."""
+    Path("killed.yaml").write_text(KILLED)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        away = f"127.0.0.1:{deaf.getsockname()[1]}"
+        flags = ("--streams=killed.yaml", f"--redis=redis://{away}", f"--webhook=http://{away}")
+        with serve(*flags, "--webhook-buffer=3") as served:
+            gateway = Gateway(served)
+            wait_for(lambda: gateway.status("slow")["zones"]["old"]["entered"] == 2)
+            whole = {"polygon": [[0, 0], [1, 0], [1, 1], [0, 1]]}
+            zones = {"old": None, "new": whole, "gone": None, "muted": {"ignore": True}}
+            gateway.call("PATCH", "/streams/slow", {"zones": zones, "paused": True})
+            time.sleep(3)
+            with closing(sqlite3.connect("killed.events.sqlite3")) as store:
+                with closing(sqlite3.connect("copy.sqlite3")) as copy:
+                    store.backup(copy)
+                waiting = store.execute("SELECT sink, id FROM waiting ORDER BY number").fetchall()
+            events = gateway.get("/streams/slow/events").json
+    Path("copy.sqlite3").replace("killed.events.sqlite3")
+    Path("killed.json").write_text(json.dumps({"events": events, "waiting": waiting}, indent=1))
+
+
 def write_files(release, environment):
     """In the working folder. The first release has none of the later formats."""
 
@@ -62,8 +100,8 @@ def write_files(release, environment):
         command = [sys.executable, "-m", "boxcar", *arguments, "--json"]
         return json.loads(subprocess.check_output(command, env=environment))
 
-    def serve(streams):
-        return Served("--repository=repository", "--gateway-port=0", streams, env=environment)
+    def serve(*flags):
+        return Served("--repository=repository", "--gateway-port=0", *flags, env=environment)
 
     is_first, cpu = release == "69e3617", ("--repository=repository", "--backend=onnxruntime")
     tiny_models.ultralytics(Path("tiny.onnx"))
@@ -118,6 +156,8 @@ def write_files(release, environment):
             gateway = Gateway(served)
             wait_for(lambda: len(gateway.get("/streams/clip/events?type=left").json) == 2)
             expected["visits"] = gateway.get("/streams/clip/events").json
+        write_video(Path("long.mp4"), frames=100)
+        write_killed(serve)
     expected["fields"] = {name: sorted(key_paths(each)) for name, each in reports.items()}
     Path("expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 

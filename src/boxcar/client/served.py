@@ -26,7 +26,7 @@ class ServedDetector:
         for key, usual in {"masks": True, "region": [], "min_size": 0}.items():
             if described["defaults"].get(key) == usual:
                 del described["defaults"][key]
-        for stage, key in product(described["then"], ("every", "threshold", "shares")):
+        for stage, key in product(described["then"], ("every", "threshold", "shares", "values")):
             if stage[key] == getattr(SecondStage, key):
                 del stage[key]
         if not described["then"]:

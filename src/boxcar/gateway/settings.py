@@ -91,7 +91,7 @@ class GatewaySettings(Settings):
     events_days: float = setting(
         "How long events are kept. Their counts stay.", "DAYS", 90, gt=0, le=36_500
     )
-    events_quota: int = setting("The most that the event store may take.", "MIB", 2048, ge=1)
+    events_quota: int = setting("The most that the event store may take.", "MIB", 4096, ge=1)
     snapshots_dir: _Folder | None = setting(
         "Where events' pictures are kept.", "DIR", default_text="beside the overlay"
     )

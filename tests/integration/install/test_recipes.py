@@ -29,6 +29,7 @@ RECIPES = {
     "frigate": '"label": "person"',
     "pre-label": "",
     "read-plates": '"attributes": {"plates": {"value": "blue"',
+    "missing-helmet": '"zone": "bare-headed"',
     "own-step": '[{"label": "car"',
 }
 
@@ -38,6 +39,7 @@ def folder(video, tmp_path):
     """With the files that the recipes speak of."""
     shutil.copy(tiny.ultralytics(tmp_path / "best.onnx", NAMES), tmp_path / "new.onnx")
     shutil.copy(tmp_path / "best.onnx", tmp_path / "yolo11n.onnx")
+    tiny.ultralytics(tmp_path / "helmet_detector.onnx", ["head", "cap", "helmet"])
     tiny_tasks.obb(tmp_path / "plate_detector.onnx")
     tiny_stages.reader(tmp_path / "text_reader.onnx")
     shutil.copy(video, tmp_path / "clip.mp4")
@@ -98,7 +100,7 @@ def test_recipe(name, commit, folder, triton, rtsp, video):
                 assert server.stdout.readline().startswith("Serving")
             elif kind == "sh":
                 if "/events" in block:
-                    wait_for(lambda: control.call(gateway, "/streams/entrance/events"))
+                    wait_for(lambda: control.call(gateway, "/events/search"))
                 done = run(["bash", "-eo", "pipefail", "-c", block], capture_output=True, **where)
                 assert done.returncode == 0, done.stderr
                 printed += done.stdout
