@@ -62,7 +62,7 @@ function listObjects(detections) {
 }
 
 async function readPhoto(file) {
-  const most = model().max_image_bytes;
+  const most = model()?.max_image_bytes ?? Infinity;
   const megabytes = (bytes) => `${(bytes / 1e6).toFixed(1)} MB`;
   if (file.size > most) throw new Error(`This file has ${megabytes(file.size)}, and the detector takes ${megabytes(most)} at most.`);
   content ??= file.arrayBuffer().then((bytes) => new Blob([bytes], { type: file.type }));
@@ -106,7 +106,7 @@ async function showFailure({ message, passing }, body, signal) {
   else clear();
   $("timing").textContent = "";
   $("error").textContent = message;
-  $("retry").hidden = !passing;
+  $("retry").hidden = !(passing && model());
 }
 
 async function detect() {
@@ -120,6 +120,7 @@ async function detect() {
   $("retry").hidden = true;
   try {
     body = await readPhoto(file);
+    if (!model()) throw Object.assign(new Error(`Nothing was detected, because ${chosen} is no longer served.`), { passing: true });
     const started = performance.now();
     const reply = await post(requestUrl(), body, signal);
     const detections = await reply.json();
@@ -148,7 +149,7 @@ function clear() {
 function changed(delay = 0) {
   showRequest();
   clearTimeout(timer);
-  if (photo && model()) timer = setTimeout(detect, delay);
+  if (photo && chosen) timer = setTimeout(detect, delay);
 }
 
 function forgetClasses(keep = () => false) {
@@ -181,6 +182,13 @@ function useModel() {
   changed();
 }
 
+// The photo stays, and all that the model said of it goes.
+function loseModel() {
+  $("version").textContent = $("own-settings").textContent = "";
+  forgetClasses(({ checked }) => checked);
+  changed();
+}
+
 // A staged version that was promoted or dropped gives way to its own detector, and to no other.
 function showModels(served) {
   const before = model();
@@ -194,27 +202,33 @@ function showModels(served) {
   $("model-choice").hidden = names.size < 2;
   const now = model();
   reportFault("model", now ? "" : `${chosen} is no longer served. Choose another model.`);
-  if (!now || JSON.stringify(now) === JSON.stringify(before)) return showRequest();
+  if (!now) return loseModel();
+  if (JSON.stringify(now) === JSON.stringify(before)) return showRequest();
   if (before) announce(`${before.name === now.name ? "" : `${before.name} is gone. `}${now.name} now serves version ${now.version}.`);
   useModel();
 }
 
 let serverFault = "";
+// While the page does not see the server, another model may take the same name and version.
+let mayHaveChanged = false;
 
 async function followServer() {
-  const faultBefore = serverFault;
+  const paused = document.hidden && models.length > 0;
   try {
-    if (!(document.hidden && models.length)) {
+    if (!paused) {
       const reply = await request(urlOf("models"), { seconds: 4 });
       const served = await reply.json();
       serverFault = reply.headers.has("Boxcar-Away") ? "The detectors are not answering." : "";
       if (JSON.stringify(served) !== JSON.stringify(models)) showModels(served);
     }
-  } catch ({ message }) {
+  } catch ({ message, status }) {
     serverFault = message;
+    if (status === 503 && models.length) showModels([]); // none is served
   }
   reportFault("server", serverFault && `${serverFault} This page goes on trying.`);
-  if (faultBefore && !serverFault && !$("retry").hidden) changed();
+  const seesServer = !paused && !serverFault;
+  if (mayHaveChanged && seesServer) changed();
+  mayHaveChanged = !seesServer;
   setTimeout(followServer, 1000);
 }
 
