@@ -13,6 +13,7 @@ import av
 from boxcar.core.errors import VideoError
 from boxcar.streams.sources.source import Source
 from boxcar.streams.sources.tls import Tls
+from boxcar.vision.video.failures import USE_THE_STREAM
 from boxcar.vision.video.frame import Frame
 from boxcar.vision.video.reader import Video, open_video
 from boxcar.vision.video.timeline import MAX_STEP_OF_BROADCASTS
@@ -90,7 +91,7 @@ def _live(video: Video, stopping: threading.Event) -> Iterator[Live]:
     tick = float(video.stream.time_base or 0)
     # Segments arrive seconds at a time. They are played at their own pace, as a player does.
     pace = video.timeline() if video.container.format.name in _IN_SEGMENTS else None
-    started = asked
+    started, pictures = asked, 0
     for packet in video.container.demux(video.stream):
         ticks = packet.dts if packet.dts is not None else packet.pts
         stamp = None if ticks is None else ticks * tick
@@ -104,9 +105,12 @@ def _live(video: Video, stopping: threading.Event) -> Iterator[Live]:
         if now - connection.blind_since > _UNDECODABLE_SECONDS:
             raise VideoError("it sends nothing that can be decoded")
         if packet.size:
+            pictures += 1
             due = clock.due(stamp, asked, now)
             yield Live(packet, time.time() - max(0, now - due), due, connection)
             asked = time.monotonic()
+    if video.has_still_format and pictures == 1:
+        raise VideoError(f"it sends one picture, and not a video. {USE_THE_STREAM}")
     raise VideoError("it ended")
 
 

@@ -14,6 +14,12 @@ import av
 
 from boxcar.core.errors import VideoError
 from boxcar.vision.truncation import is_cut_short
+from boxcar.vision.video.failures import (
+    USE_THE_STREAM,
+    why_device_failed,
+    why_file_failed,
+    why_url_failed,
+)
 from boxcar.vision.video.frame import Frame
 from boxcar.vision.video.timeline import MAX_STEP, MAX_STEP_OF_BROADCASTS, DisplayStamps, Timeline
 
@@ -35,7 +41,8 @@ _ANY_TAGS: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
 )
 # FFmpeg also plays stills, and text files as terminal art.
-_NOT_VIDEO_FORMATS = ("image2", "_pipe", "tty", "bin", "adf", "idf", "ico")
+_STILL_FORMATS = ("image2", "_pipe", "ico")
+_TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 
 
 class RecordedFrame(NamedTuple):
@@ -56,6 +63,7 @@ def open_video(
     """
     # Absolute, so that a name with a colon is not taken for a protocol.
     path = Path(location).absolute() if kind == "file" else None
+    was_open = False
     try:
         with av.open(
             str(path or location),
@@ -64,19 +72,23 @@ def open_video(
             timeout=None if path else (OPEN_SECONDS, STALL_SECONDS),
             **_ANY_TAGS,
         ) as container:
+            was_open = True
             yield Video(container, path)
-    except av.error.ExitError:
-        raise VideoError("it does not answer") from None
     except (av.FFmpegError, OSError) as error:
-        reason = "it is cut short" if _is_cut_short(path) else error.strerror
-        raise VideoError(str(reason or type(error).__name__)) from None
+        if kind == "network":
+            reason = why_url_failed(error, was_open)
+        elif kind == "device":
+            reason = why_device_failed(error)
+        else:
+            reason = "it is cut short" if _is_cut_short(path) else why_file_failed(error)
+        raise VideoError(reason) from None
 
 
 def holds_video(file: str) -> bool:
     """Whether FFmpeg finds a video in a file whose name does not say."""
     try:
         with open_video(file) as video:
-            return not video.container.format.name.endswith(_NOT_VIDEO_FORMATS)
+            return not video.has_still_format
     except VideoError:
         return False
 
@@ -85,10 +97,12 @@ class Video:
     def __init__(self, container: av.container.InputContainer, path: Path | None) -> None:
         self.container = container
         self._path = path
+        if container.format.name in _TEXT_FORMATS:
+            raise self._not_a_video("it is text, and not a video")
         cover = av.stream.Disposition.attached_pic
         moving = [stream for stream in container.streams.video if not stream.disposition & cover]
         if not moving:
-            raise VideoError("it has no video")
+            raise self._not_a_video("it has no video")
         decodable = [stream for stream in moving if stream.codec_context is not None]
         if not decodable:
             raise VideoError("FFmpeg has no decoder for it; convert it to H.264")
@@ -102,6 +116,11 @@ class Video:
         declared = self.stream.sample_aspect_ratio
         self._declared_aspect = declared if declared != self.codec.sample_aspect_ratio else None
         self._demuxed_until = 0.0
+
+    @property
+    def has_still_format(self) -> bool:
+        """Whether its format is a picture's. Some cameras send one such picture after another."""
+        return self.container.format.name.endswith(_STILL_FORMATS)
 
     def decode(self, packet: av.Packet[Any]) -> list[Frame] | None:
         """The frames that a packet completes, or None if it is damaged."""
@@ -125,7 +144,7 @@ class Video:
         if _is_cut_short(self._path) or self._ended_early():
             raise VideoError(f"it is cut short after {count} frames")
         if not decoded:
-            raise VideoError("none of its frames can be decoded")
+            raise self._not_a_video("none of its frames can be decoded")
 
     def timeline(self) -> Timeline:
         period = 1 / float(self.stream.guessed_rate or self.stream.average_rate or _USUAL_RATE)
@@ -143,6 +162,9 @@ class Video:
         It is 0 if the length is not known.
         """
         return min(max(seconds / self._duration, 0), 1) if self._duration > 0 else 0
+
+    def _not_a_video(self, cause: str) -> VideoError:
+        return VideoError(cause if self._path else f"{cause}. {USE_THE_STREAM}")
 
     @property
     def _duration(self) -> float:
