@@ -20,7 +20,7 @@ from boxcar.build.calibration import Calibration
 from boxcar.build.choice import backends_allowed, choose_device
 from boxcar.build.cpu_trials import CpuTrials
 from boxcar.build.examination import examine
-from boxcar.build.labels import NO_SOURCE
+from boxcar.build.labels import NO_SOURCE, named_after
 from boxcar.build.overriding import overrides_of
 from boxcar.build.precision import check_bf16, choose_precision, in_int8
 from boxcar.build.samples import Samples
@@ -30,6 +30,7 @@ from boxcar.build.tuning import fit_batching, fix_batch_at_one
 from boxcar.compiler.network import precision_of
 from boxcar.compiler.rewrite import Rewritten
 from boxcar.compiler.verify import verified_rewrite
+from boxcar.core.class_names import listed
 from boxcar.core.cores import usable_cores
 from boxcar.core.cpu_features import int8_sums_overflow
 from boxcar.core.files import sha256_of
@@ -65,6 +66,8 @@ class Job:
     samples: Samples
     heads: tuple[HeadSettings, ...]
     """Those of a second stage. A detector has none."""
+    entry: str | None = None
+    """The key of its entry, if it is a detector under a pipeline's `then`."""
 
     @classmethod
     def of(
@@ -130,13 +133,18 @@ def compile_job(job: Job, graph: Path) -> Manifest:
     examination.refuse_a_guess()
     analysis, labels = examination.analysis, examination.labels
     family = analysis.family
-    defaults = serving.default_options(settings, labels.names, family.default_options())
+    names, is_unnamed = labels.names, NO_SOURCE in labels.source
+    if is_unnamed and job.entry:
+        names = named_after(job.entry, names)
+    defaults = serving.default_options(settings, names, family.default_options())
     what = f"to {family.describe()} crops" if job.heads else f"of the {family.name} family"
     log.info("Building %s, %s, for the %s.", job.path.name, what, job.device.upper())
     for line in examination.table():
         log.info("%s", line)
     examination.warn()
-    if NO_SOURCE in labels.source:
+    if is_unnamed and job.entry:
+        log.info("It names no classes, so they are %s. Its `labels` can name them.", listed(names))
+    elif is_unnamed:
         log.warning("It names no classes, so labels are ids. Pass --labels FILE or --labels coco.")
 
     rewritten = verified_rewrite(analysis)
@@ -168,7 +176,7 @@ def compile_job(job: Job, graph: Path) -> Manifest:
         batching=batching,
         limits=Limits(),
         defaults=defaults,
-        labels=labels.names,
+        labels=names,
         graph_sha256=sha256_of(graph),
         built_by=this_boxcar(),
         heads=family.heads() if isinstance(family, Heads) else {},

@@ -1,6 +1,7 @@
 """Which names a detector's classes get."""
 
 import re
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -60,6 +61,14 @@ def labels_for(family: Family, given: str | PathLike[str] | tuple[str, ...] | No
 
 def ids_as_names(classes: int | None) -> tuple[str, ...]:
     return tuple(map(str, range(classes or _IDS_WHERE_UNCOUNTED)))
+
+
+def named_after(entry: str, ids: Sequence[str]) -> tuple[str, ...]:
+    """Names for the classes of a pipeline's detector that has none.
+
+    Several classes keep their ids in their names, as classes of one name would count as one.
+    """
+    return (entry,) if len(ids) == 1 else tuple(f"{entry}_{each}" for each in ids)
 
 
 def _with_background(names: Names, source: str, classes: int | None) -> Names:

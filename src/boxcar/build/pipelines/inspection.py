@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from boxcar.build.inspection import Inspection, inspect_job, inspect_model, job_to_inspect
-from boxcar.build.labels import ids_as_names
+from boxcar.build.labels import ids_as_names, named_after
 from boxcar.build.pipelines.file import PipelineFile
 from boxcar.build.pipelines.links import Finder, Finders, for_crops_of, stage_of, stages_of
 from boxcar.build.pipelines.models import models_of
@@ -40,6 +40,9 @@ def inspect_pipeline(
         stage, parent = stage_of(model, job, finders), finders[entry.parent]
         with entry.place.naming():
             found = inspect_job(for_crops_of(stage, job))
+        if stage.gives == "objects" and not found.labels:
+            labels = named_after(stage.key, ids_as_names(found.classes))
+            found = replace(found, labels=labels, labels_from="the entry's name")
         names = dict.fromkeys(parent.labels[each - parent.first_class] for each in stage.classes)
         for each in stages_of(stage, model, _finder(found), found.heads, finders):
             stages.append(StageInspection(each, list(names), _of_head(found, each.key)))

@@ -62,8 +62,9 @@ def stage_of(model: StageModel, job: Job, finders: Finders) -> SecondStage:
 
 
 def for_crops_of(stage: SecondStage, job: Job) -> Job:
-    """The job, with what the crop tells about its model."""
-    return replace(job, overrides=replace(job.overrides, aligned_faces=stage.crop == "face"))
+    """The job, with what its stage tells about its model."""
+    overrides = replace(job.overrides, aligned_faces=stage.crop == "face")
+    return replace(job, overrides=overrides, entry=stage.key if stage.gives == "objects" else None)
 
 
 def stages_of(
