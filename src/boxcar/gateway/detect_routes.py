@@ -17,6 +17,8 @@ from boxcar.gateway.replies import RETRY, json_reply
 from boxcar.gateway.upload import Uploads
 
 _FORMATS = {"json": "json", "jpeg": "jpeg", "jpg": "jpeg", "png": "png"}
+_PART_OF_A_MODEL = {"name": "detect", "version": 1, "task": "detect", "labels": ["person", "car"]}
+_NOT_READY = {503: {"description": "Inference fails."}}
 
 
 def detect_routes(detectors: Detectors, handler: DetectHandler, uploads: Uploads) -> APIRouter:
@@ -48,20 +50,20 @@ def detect_routes(detectors: Detectors, handler: DetectHandler, uploads: Uploads
         """The same, from the named detector."""
         return await answer(request, name)
 
-    @router.get("/models")
+    @router.get("/models", responses=openapi.answers([_PART_OF_A_MODEL]))
     async def models() -> Response:
         """Each detector's name, version, task, class names and default options."""
         described = [detectors.served[name].to_dict() for name in detectors.labels()]
         return json_reply(described, 200, {"Boxcar-Away": "true"} if detectors.are_away else {})
 
-    @router.get("/ready", responses={503: {"description": "Inference fails."}})
+    @router.get("/ready", responses=openapi.answers({"ready": True}) | _NOT_READY)
     async def ready() -> Response:
         """Whether real inferences succeed just now. Needs no key."""
         if problem := await detectors.problem():
             return json_reply({"ready": False, "error": problem}, 503, RETRY)
         return json_reply({"ready": True})
 
-    @router.get("/live")
+    @router.get("/live", responses=openapi.answers({"live": True}))
     async def live() -> Response:
         """Whether the gateway itself answers. Needs no key."""
         return json_reply({"live": True})

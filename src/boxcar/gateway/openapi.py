@@ -11,6 +11,10 @@ from boxcar.streams.stream import stream_schema
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
+_GREY_PNG = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
+)
+
 
 class DetectOptions(BaseModel):
     """Each may be left out. Triton judges their values, as it does for its own clients."""
@@ -35,12 +39,15 @@ class Form(BaseModel):
 class Base64(BaseModel):
     """Options may stand beside the image."""
 
-    image: str = Field(description="The file in base64, or a data: URL.")
+    image: str = Field(examples=[_GREY_PNG], description="The file in base64, or a data: URL.")
 
 
 class DeepStackForm(Form):
-    min_confidence: Fraction | None = None
-    api_key: str | None = None
+    # Swagger UI sends each field's example, and makes one up where there is none.
+    min_confidence: Fraction | None = Field(
+        None, examples=[0.5], description="Lowest score kept. Without it, the detector's own."
+    )
+    api_key: str | None = Field(None, examples=[""], description="Only if the gateway has a key.")
 
 
 class Prediction(BaseModel):
@@ -91,6 +98,11 @@ def _errors(meanings: dict[int, str]) -> dict[int, Any]:
     return {status: {"model": Error, "description": text} for status, text in meanings.items()}
 
 
+def answers(example: object) -> dict[int | str, Any]:
+    """A route's `responses`, with an example of its JSON."""
+    return {200: {"content": {"application/json": {"example": example}}}}
+
+
 def _body(schemas: dict[str, Any]) -> dict[str, Any]:
     return {"required": True, "content": {kind: {"schema": s} for kind, s in schemas.items()}}
 
@@ -113,12 +125,31 @@ def complete(app: FastAPI) -> None:
         schema["security"] = [{"API key": []}]
         for path in PROBES:
             schema["paths"][path]["get"]["security"] = []
+        for operations in schema["paths"].values():
+            for operation in operations.values():
+                # FastAPI lists its own answer to a bad parameter, which the gateway replaces.
+                if operation["responses"].pop("422", None):
+                    operation["responses"].setdefault("400", _BAD_PARAMETER)
         return schema
 
     app.openapi = described  # type: ignore[method-assign]
 
 
+_BAD_PARAMETER = {
+    "description": "A parameter is bad.",
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}},
+}
 _FORM = Form.model_json_schema()
+_PERSON = {"label": "person", "class_id": 0, "score": 0.91, "box": [48.5, 40.0, 212.5, 398.0]}
+_PREDICTION = {
+    "label": "person",
+    "confidence": 0.91,
+    "x_min": 48,
+    "y_min": 40,
+    "x_max": 212,
+    "y_max": 398,
+}
+_PREDICTIONS = {"success": True, "predictions": [_PREDICTION], "duration": 25}
 
 DETECT: dict[str, Any] = {
     "openapi_extra": {
@@ -135,7 +166,14 @@ DETECT: dict[str, Any] = {
         ),
     },
     "responses": {
-        200: {"model": list[Detection], "content": {"image/jpeg": {}, "image/png": {}}},
+        200: {
+            "model": list[Detection],
+            "content": {
+                "application/json": {"example": [_PERSON]},
+                "image/jpeg": {},
+                "image/png": {},
+            },
+        },
         **_errors(
             {
                 400: "The image or an option is bad.",
@@ -151,7 +189,9 @@ DEEPSTACK: dict[str, Any] = {
     "openapi_extra": {
         "requestBody": _body({"multipart/form-data": DeepStackForm.model_json_schema()})
     },
-    "responses": {200: {"model": Predictions}},
+    "responses": {
+        200: {"model": Predictions, "content": {"application/json": {"example": _PREDICTIONS}}}
+    },
 }
 
 _CAMERA = {"source": "rtsp://camera.example/main", "options": {"confidence": 0.5}}
