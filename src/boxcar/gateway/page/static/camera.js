@@ -1,7 +1,12 @@
-// Adding a camera, changing its threshold and classes, and removing it.
-import { getJson, namesIn } from "./common.js";
+// Adding a camera, changing its settings, and removing it.
+import { namesIn } from "./common.js";
+import { modelOf, servedModels } from "./models.js";
+import { oncePerPress } from "./presses.js";
+import { showProblem } from "./problems.js";
 import { addStream, changeStream, readStream, removeStream } from "./settings.js";
 
+// The server's own rule. A name such as "a/b" or ".." would never reach it, as it is part of the URL.
+const NAME = /^[\p{L}\p{N}_][\p{L}\p{N}_.-]*$/u;
 const dialog = document.getElementById("camera");
 const form = dialog.querySelector("form");
 const fields = form.elements;
@@ -10,7 +15,11 @@ let stream = null; // null for a new camera
 let models = [];
 let shown = {};
 
-const typed = () => Object.fromEntries(["source", "model", "confidence", "classes"].map((key) => [key, fields[key].value.trim()]));
+const typed = () => ({
+  ...Object.fromEntries(["source", "model", "confidence", "classes", "max_fps"].map((key) => [key, fields[key].value.trim()])),
+  snapshots: fields.snapshots.checked,
+});
+const numberIn = (text) => (text ? Number(text) : null);
 
 function showDefault() {
   const usual = models.find(({ name }) => name === fields.model.value)?.defaults.confidence;
@@ -20,45 +29,61 @@ function showDefault() {
 // Only what the user has changed is sent.
 function changes() {
   const now = typed();
-  const values = { ...now, confidence: now.confidence ? Number(now.confidence) : null, classes: now.classes ? namesIn(now.classes) : null };
+  const values = { ...now, confidence: numberIn(now.confidence), max_fps: numberIn(now.max_fps), classes: now.classes ? namesIn(now.classes) : null };
   const changed = (...keys) => Object.fromEntries(keys.filter((key) => now[key] !== shown[key]).map((key) => [key, values[key]]));
-  return { ...changed("source", "model"), options: changed("confidence", "classes") };
+  return { ...changed("source", "model", "max_fps", "snapshots"), options: changed("confidence", "classes") };
 }
 
+function add() {
+  const name = fields.name.value.trim().normalize();
+  if (!NAME.test(name)) throw new Error("Name takes only letters, digits, “_”, “-” and “.”, and starts with a letter or a digit. Try one like front-door.");
+  const model = models.length > 1 ? { model: fields.model.value } : {};
+  return addStream(name, { ...changes(), ...model, snapshots: fields.snapshots.checked });
+}
+
+// The form may have been opened anew by the time of the answer.
 async function attempt(action) {
+  const opened = shown;
   try {
     await action();
-    dialog.close();
+    if (shown === opened) dialog.close();
   } catch (error) {
+    if (shown !== opened) return;
     stream = error.latest ?? stream;
-    problem.textContent = error.message;
+    showProblem(problem, error.message);
   }
 }
 
-form.onsubmit = (event) => {
-  event.preventDefault();
-  const model = models.length > 1 ? { model: fields.model.value } : {};
-  attempt(() => (stream ? changeStream(stream, changes()) : addStream(fields.name.value.trim(), { ...changes(), ...model })));
-};
+form.onsubmit = oncePerPress(() => attempt(() => (stream ? changeStream(stream, changes()) : add())));
 form.oninput = () => {
   problem.textContent = "";
   showDefault();
 };
 fields.cancel.onclick = () => dialog.close();
-fields.delete.onclick = () => confirm(`Remove the camera ${stream.id}, with its zones and lines? Its history is kept.`) && attempt(() => removeStream(stream.id));
+fields.delete.onclick = oncePerPress(
+  () => confirm(`Remove the camera ${stream.id}, with its zones and lines? Its history is kept.`) && attempt(() => removeStream(stream.id)),
+);
+
+function offerModels() {
+  const names = models.map(({ name }) => name);
+  const usual = names.includes("detect") ? "detect" : names[0];
+  const model = (stream ? modelOf(stream) : usual) ?? "";
+  const absent = names.includes(model) ? [] : [new Option(model ? `${model} (not served)` : "None yet", model)];
+  fields.model.replaceChildren(...absent, ...names.map((name) => new Option(name, name)));
+  fields.model.value = model;
+}
 
 export async function openCamera(id) {
-  [stream, models] = await Promise.all([id ? readStream(id) : null, getJson("models").catch(() => [])]);
-  const names = models.map(({ name }) => name);
-  const model = stream?.model ?? (names.includes("detect") ? "detect" : names[0]);
+  [stream, models] = await Promise.all([id ? readStream(id) : null, servedModels()]);
   dialog.querySelector("h2").textContent = stream ? `Settings of ${id}` : "Add a camera";
-  fields.model.replaceChildren(...[...new Set([...names, model])].filter(Boolean).map((name) => new Option(name, name, false, name === model)));
-  fields.model.parentElement.hidden = fields.model.length < 2;
+  offerModels();
   fields.name.value = id ?? "";
   fields.name.parentElement.hidden = Boolean(stream);
   fields.source.value = stream?.source ?? "";
   fields.confidence.value = stream?.options.confidence ?? "";
   fields.classes.value = [stream?.options.classes ?? []].flat().join(", ");
+  fields.max_fps.value = stream?.max_fps ?? "";
+  fields.snapshots.checked = stream?.snapshots ?? true;
   fields.delete.hidden = !stream;
   shown = typed();
   form.oninput();

@@ -1,7 +1,12 @@
 // Drawing and changing one stream's zones and lines on its live picture.
-import { element, namesIn, request, streamPath, urlOf } from "./common.js";
+import { element, namesIn } from "./common.js";
+import { showPictureState, startPicture } from "./editor-picture.js";
+import { modelOf, servedModels } from "./models.js";
 import { drawPlaces, placesOf } from "./places.js";
+import { oncePerPress } from "./presses.js";
+import { showProblem } from "./problems.js";
 import { changeStream, readStream } from "./settings.js";
+import { whereAsText, whereIn, wherePatch } from "./where.js";
 
 const dialog = document.getElementById("editor");
 const form = dialog.querySelector("form");
@@ -15,12 +20,16 @@ const HINTS = {
 };
 const TOO_FEW = { zones: "A zone needs at least three corners.", lines: "A line needs two ends." };
 let stream = null;
+let isPipeline = false;
+let usedNames = new Set(); // also of deleted places
+let lastChange = Promise.resolve();
 let draft = null;
 let saved = null; // the place that the draft is a copy of
 let untouched = ""; // the draft as it began
 
 const fraction = (value) => Number(Math.max(0, Math.min(1, value)).toFixed(4));
-const isSaved = ({ group, name }) => group === saved?.group && name === saved.name;
+const isSaved = ({ group, id }) => group === saved?.group && id === saved.id;
+const refuse = (reason) => showProblem($(".problem"), reason);
 const typed = () => JSON.stringify([draft?.points, ...new FormData(form)]);
 const isUnsaved = () => Boolean(draft) && typed() !== untouched;
 const mayDropDraft = () => !isUnsaved() || confirm("Drop what you have drawn? It is not saved.");
@@ -64,6 +73,14 @@ function addPoint(point) {
   showPoints();
 }
 
+// An ignored zone counts nothing, so it has neither a stay nor attributes.
+function showFields() {
+  const isZone = draft.group === "zones";
+  fields.ignore.parentElement.hidden = !isZone;
+  fields.dwell.disabled = fields.dwell.parentElement.hidden = !isZone || fields.ignore.checked;
+  fields.where.parentElement.hidden = fields.ignore.checked || !(isPipeline || whereAsText(draft.where));
+}
+
 function edit(place, isNew = false) {
   draft = place && structuredClone(place);
   saved = isNew ? null : place;
@@ -73,10 +90,11 @@ function edit(place, isNew = false) {
     fields.name.value = place.name;
     fields.classes.value = place.classes?.join(", ") ?? "";
     fields.dwell.value = place.dwell ?? "";
+    fields.where.value = whereAsText(place.where);
     fields.anchor.value = place.anchor ?? "center";
     fields.ignore.checked = Boolean(place.ignore);
     fields.delete.hidden = isNew;
-    for (const part of form.querySelectorAll(".of-zones")) part.hidden = place.group !== "zones";
+    showFields();
   }
   untouched = typed();
   showPoints();
@@ -85,11 +103,12 @@ function edit(place, isNew = false) {
 function startNew(group, word) {
   if (!mayDropDraft()) return;
   let number = 1;
-  while (Object.hasOwn(stream[group], `${word} ${number}`)) number += 1;
+  while (usedNames.has(`${word} ${number}`) || usedNames.has(`${word} ${number} (deleted)`)) number += 1;
   edit({ group, name: `${word} ${number}`, points: [] }, true);
 }
 
 function showSettings() {
+  for (const { name } of stream.status.places) usedNames.add(name);
   const buttons = placesOf(stream).map((place) =>
     Object.assign(element("button", place.name, place.group), { type: "button", onclick: () => mayDropDraft() && edit(place) }),
   );
@@ -99,44 +118,78 @@ function showSettings() {
   $("#track").checked = Boolean(stream.track) || $("#track").disabled;
 }
 
-async function change(patch) {
-  try {
-    stream = await changeStream(stream, patch);
-    $(".problem").textContent = "";
-    return true;
-  } catch (error) {
-    stream = error.latest ?? stream;
-    showPoints();
-    $(".problem").textContent = error.message;
-    return false;
-  } finally {
+async function send(id, patch) {
+  const sent = await changeStream(stream.id === id ? stream : await readStream(id), patch);
+  if (stream.id === id) stream = sent;
+}
+
+// Changes go in turn, as each needs the revision that the last one gave. Resolves to whether it was saved.
+function change(patch) {
+  const { id } = stream;
+  lastChange = lastChange.then(async () => {
+    const error = await send(id, patch).catch((fault) => fault);
+    if (stream.id !== id) return false;
+    stream = error?.latest ?? stream;
     showSettings();
+    showPoints();
+    if (error) refuse(error.message);
+    return !error;
+  });
+  return lastChange;
+}
+
+// The saved place as it is now. Another tab may have renamed or deleted it.
+const storedPlace = () => placesOf(stream).find(isSaved);
+
+// A field that was not typed in keeps its setting, which may hold a comma.
+function typedSettings(stored) {
+  const { group, points, classes = [], where } = draft;
+  const ignore = fields.ignore.checked;
+  const wanted = ignore ? {} : fields.where.value === whereAsText(where) ? where : whereIn(fields.where.value);
+  return {
+    ...(group === "zones" ? { polygon: points, ignore, dwell: (!ignore && Number(fields.dwell.value)) || null } : { points }),
+    classes: fields.classes.value === classes.join(", ") ? classes : namesIn(fields.classes.value),
+    where: wherePatch(stored?.where, wanted ?? {}),
+    anchor: fields.anchor.value,
+  };
+}
+
+// A rename is part of the one patch, so a refusal leaves the old name. The id keeps the history.
+function patchFor(name) {
+  const [{ group, points }, stored] = [draft, storedPlace()];
+  if (points.length < (group === "zones" ? 3 : 2)) throw new Error(`${TOO_FEW[group]} This one has ${points.length}.`);
+  if (!name) throw new Error("Give it a name.");
+  if (name !== stored?.name && Object.hasOwn(stream[group], name)) throw new Error("That name is taken.");
+  if (!stored || stored.name === name) return { [group]: { [name]: typedSettings(stored) } };
+  return { [group]: { [stored.name]: null, [name]: { ...stream[group][stored.name], ...typedSettings(stored), id: stored.id } } };
+}
+
+async function save() {
+  const [sent, name] = [draft, fields.name.value.trim()];
+  try {
+    const isStored = await change(patchFor(name));
+    if (draft !== sent) return;
+    if (isStored) edit(null);
+    else if (name !== storedPlace()?.name && Object.hasOwn(stream[sent.group], name)) refuse("Not saved: that name has just been taken, such as in another tab.");
+  } catch ({ message }) {
+    refuse(message);
   }
 }
 
-form.onsubmit = async (event) => {
-  event.preventDefault();
-  const { group, points } = draft;
-  const name = fields.name.value.trim();
-  const refuse = (reason) => ($(".problem").textContent = reason);
-  if (points.length < (group === "zones" ? 3 : 2)) return refuse(`${TOO_FEW[group]} This one has ${points.length}.`);
-  if (!name) return refuse("Give it a name.");
-  if (name !== saved?.name && Object.hasOwn(stream[group], name)) return refuse("That name is taken.");
-  // The server knows a new name by its unchanged points, so the name goes first and alone.
-  if (saved && name !== saved.name && Object.hasOwn(stream[group], saved.name)) {
-    if (!(await change({ [group]: { [saved.name]: null, [name]: stream[group][saved.name] } }))) return;
-  }
-  saved &&= { ...saved, name };
-  const ignore = fields.ignore.checked;
-  const own = group === "zones" ? { polygon: points, ignore, dwell: (!ignore && fields.dwell.value) || null } : { points };
-  if (await change({ [group]: { [name]: { ...own, classes: namesIn(fields.classes.value), anchor: fields.anchor.value } } })) edit(null);
-  else if (!saved && Object.hasOwn(stream[group], name)) refuse("Not saved: that name has just been taken, such as in another tab.");
+async function remove() {
+  const [sent, stored] = [draft, storedPlace()];
+  if (!confirm(`Delete ${(stored ?? saved).name}? Its counts stay in the history.`)) return;
+  const isGone = !stored || (await change({ [stored.group]: { [stored.name]: null } }));
+  if (isGone && draft === sent) edit(null);
+}
+
+form.onsubmit = oncePerPress(save);
+fields.delete.onclick = oncePerPress(remove);
+fields.cancel.onclick = oncePerPress(() => mayDropDraft() && edit(null));
+form.oninput = () => {
+  showFields();
+  showPoints();
 };
-fields.delete.onclick = async () => {
-  if (confirm(`Delete ${saved.name}? Its counts stay in the history.`) && (await change({ [saved.group]: { [saved.name]: null } }))) edit(null);
-};
-fields.cancel.onclick = () => mayDropDraft() && edit(null);
-form.oninput = showPoints;
 fields.undo.onclick = () => {
   draft.points.pop();
   showPoints();
@@ -155,37 +208,15 @@ $("#close").onclick = () => mayDropDraft() && dialog.close();
 dialog.onkeydown = (event) => event.key === "Escape" && !mayDropDraft() ? event.preventDefault() : undefined;
 addEventListener("beforeunload", (event) => dialog.open && isUnsaved() && event.preventDefault());
 
-const image = picture.querySelector("img");
-image.onload = () => {
-  picture.style.setProperty("--aspect", image.naturalWidth / image.naturalHeight);
-  image.hidden = false;
-  $(".no-picture").textContent = "";
-};
-
-async function fetchPicture(id) {
-  $(".no-picture").textContent = "Fetching a picture…";
-  const isWanted = () => stream.id === id && image.hidden;
-  try {
-    const { body } = await request(urlOf(streamPath(id, "/picture")), { seconds: 40 });
-    if (isWanted()) image.src = URL.createObjectURL(body);
-  } catch ({ message }) {
-    if (isWanted()) $(".no-picture").textContent = `There is no picture to draw on. ${message}`;
-  }
-}
-
-export const editedPicture = (id) => (dialog.open && stream.id === id ? picture : null);
-
-// `live` is the picture on the stream's card, which stands in until the next frame.
-export async function openEditor(id, live) {
-  stream = await readStream(id);
+// `live` and `state` are the picture and the state on the stream's card.
+export async function openEditor(id, live, state) {
+  const [read, models] = await Promise.all([readStream(id), servedModels()]);
+  stream = read;
+  isPipeline = models.some(({ name, then }) => then && (name === modelOf(stream) || models.length === 1));
+  usedNames = new Set();
   $("h2").textContent = `Zones and lines of ${id}`;
-  picture.style.setProperty("--aspect", live.style.getPropertyValue("--aspect") || 16 / 9);
-  picture.querySelector(".boxes").replaceChildren();
-  URL.revokeObjectURL(image.src);
-  image.hidden = true;
-  $(".no-picture").textContent = "";
-  if (live.hidden) fetchPicture(id);
-  else image.src = live.querySelector("img").src;
+  startPicture(id, live);
+  showPictureState(id, state);
   showSettings();
   edit(null);
   dialog.showModal();

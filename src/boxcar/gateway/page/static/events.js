@@ -13,7 +13,7 @@ function inWords({ type, label, track_id, zone, line, direction, seconds, cut, a
   return `${label} #${track_id}${texts && ` (${texts})`} ${deeds[type]}`;
 }
 
-export function eventItem(event) {
+export function eventItem(event, namesCamera = false) {
   const item = element("li");
   if (event.snapshot) {
     const link = Object.assign(element("a"), { href: urlOf(`.${event.snapshot}`), target: "_blank" });
@@ -22,7 +22,8 @@ export function eventItem(event) {
   }
   const when = new Date(event.captured_at).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
   const words = element("span");
-  words.append(Object.assign(element("time", when), { dateTime: event.captured_at }), ` ${inWords(event)}`);
+  const camera = namesCamera ? [" ", element("b", `${event.stream}:`)] : [];
+  words.append(Object.assign(element("time", when), { dateTime: event.captured_at }), ...camera, ` ${inWords(event)}`);
   item.append(words);
   return Object.assign(item, { eventId: event.id });
 }

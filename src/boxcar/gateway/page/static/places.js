@@ -1,10 +1,13 @@
 // A stream's zones and lines: as a list, on its picture, and as counts.
 import { element } from "./common.js";
 
-export const placesOf = ({ zones, lines }) => [
-  ...Object.entries(zones).map(([name, zone]) => ({ ...zone, name, group: "zones", points: zone.polygon })),
-  ...Object.entries(lines).map(([name, line]) => ({ ...line, name, group: "lines" })),
-];
+export function placesOf({ zones, lines, status }) {
+  const idOf = (kind, name) => status.places.find((place) => place.kind === kind && place.name === name && !place.deleted)?.id;
+  return [
+    ...Object.entries(zones).map(([name, zone]) => ({ ...zone, name, id: idOf("zone", name), group: "zones", points: zone.polygon })),
+    ...Object.entries(lines).map(([name, line]) => ({ ...line, name, id: idOf("line", name), group: "lines" })),
+  ];
+}
 
 export function drawPlaces(picture, places) {
   const svg = picture.querySelector("svg");

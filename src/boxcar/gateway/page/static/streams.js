@@ -1,11 +1,14 @@
 // The live streams: pictures and boxes come together in events, and the rest is polled.
 import { openCamera } from "./camera.js";
-import { drawBoxes, element, getJson, request, streamPath, urlOf } from "./common.js";
-import { editedPicture, openEditor } from "./editor.js";
+import { drawBoxes, element, getJson, streamPath, urlOf } from "./common.js";
+import { editedPicture, showPictureState } from "./editor-picture.js";
+import { openEditor } from "./editor.js";
 import { eventItem } from "./events.js";
-import { openHistory } from "./history.js";
+import { followHistory, openHistory } from "./history.js";
 import { countsOf, drawPlaces, placesOf } from "./places.js";
-import { pauseStream } from "./settings.js";
+import { oncePerPress } from "./presses.js";
+import { showRemoved } from "./removed.js";
+import { pauseStream, replayStream } from "./settings.js";
 
 const STALE_SECONDS = 5;
 const EVENTS_SHOWN = 12;
@@ -64,15 +67,14 @@ function newCard(id) {
   const card = document.getElementById("stream").content.firstElementChild.cloneNode(true);
   card.querySelector("img").alt = `The latest frame of ${id}`;
   write(card, "name", id);
-  const replay = () => request(urlOf(streamPath(id, "/replay")), { method: "POST", seconds: 10 });
   const actions = {
     history: () => openHistory(id),
-    edit: () => openEditor(id, part(card, "picture")),
+    edit: () => openEditor(id, part(card, "picture"), card.dataset.state),
     settings: () => openCamera(id),
     pause: async () => showStream(await pauseStream(id, !card.stream.paused)),
-    replay: () => confirm(`Play ${id} again? What it shows will be counted again.`) && replay(),
+    replay: () => confirm(`Play ${id} again? What it shows will be counted again.`) && replayStream(id),
   };
-  for (const [name, action] of Object.entries(actions)) part(card, name).onclick = () => act(card, action);
+  for (const [name, action] of Object.entries(actions)) part(card, name).onclick = oncePerPress(() => act(card, action));
   cards.set(id, card);
   list.append(card);
   return card;
@@ -88,6 +90,7 @@ function showState(card, state) {
   const stale = idle > Math.max(STALE_SECONDS, 3 / (card.stream.max_fps ?? Infinity));
   card.dataset.state = state === "running" && stale ? "stalled" : state;
   write(card, "state", card.dataset.state);
+  showPictureState(card.stream.id, card.dataset.state);
   write(card, "last-seen", card.dataset.state === "running" || idle === null ? "" : `Last seen ${ago(idle)}.`);
 }
 
@@ -128,8 +131,13 @@ function watch(wanted) {
 function showAll(streams) {
   streams.forEach(showStream);
   for (const [id, card] of cards) {
-    if (!streams.some((stream) => stream.id === id) && cards.delete(id)) card.remove();
+    if (streams.some((stream) => stream.id === id)) continue;
+    cards.delete(id);
+    card.remove();
+    showPictureState(id, "removed");
   }
+  showRemoved(streams);
+  followHistory(streams);
   note.replaceChildren(...(streams.length ? [] : [`None yet. ${"editable" in document.body.dataset ? "Add a camera, or start" : "Start"} the server with `, element("code", "--streams streams.yaml"), "."]));
 }
 
@@ -148,5 +156,5 @@ async function poll() {
   setTimeout(poll, 1000);
 }
 
-document.getElementById("add-camera").onclick = () => openCamera(null);
+document.getElementById("add-camera").onclick = oncePerPress(() => openCamera(null));
 poll();

@@ -1,0 +1,13 @@
+// What the streams' forms need to know of the served models.
+import { getJson } from "./common.js";
+
+export const servedModels = () => getJson("models").catch(() => []);
+
+// A stream that names no model keeps the one that it was given.
+export const modelOf = (stream) => stream.model ?? stream.status.model;
+
+// The keys of these pipelines' attributes that are text. Readers come first.
+export function textKeysOf(models) {
+  const stages = models.flatMap(({ then = [] }) => then).filter(({ gives }) => gives === "text");
+  return [...new Set([...stages.filter(({ task }) => task === "read"), ...stages].map(({ key }) => key))];
+}
