@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from tests.support.gateways import MARKUP, serving
 from tests.support.history import write_history
 from tests.support.stages import EVERYWHERE, RIGHT_HALF
+from tests.support.tabs import card_of, editor_of, tabs_on
 
 # Neither is a whole number of hours from UTC. It takes one in which midnight is not near.
 ZONES = map(ZoneInfo, ("Asia/Kolkata", "Pacific/Marquesas"))
@@ -38,37 +39,8 @@ def site(triton, tiny_repository, rtsp, video, tmp_path_factory):
 
 @pytest.fixture
 def open_tab(browser, site):
-    """A tab's `questions` are those that it asked. Its `answer` is given to each."""
-    context, faults = browser.new_context(timezone_id=TZ.key, locale="en-GB"), []
-
-    def opened():
-        page = context.new_page()
-        page.questions, page.answer = [], False
-
-        def answer(dialog):
-            page.questions.append(dialog.message)
-            dialog.accept() if page.answer else dialog.dismiss()
-
-        page.on("dialog", answer)
-        page.on("pageerror", faults.append)
-        page.goto(site.url)
-        return page
-
-    yield opened
-    context.close()
-    assert not faults
-
-
-def card_of(page, stream):
-    return page.locator("#streams article", has=page.locator("h3", has_text=stream))
-
-
-def editor_of(page, stream):
-    card_of(page, stream).get_by_text("Zones and lines").click()
-    editor = page.locator("#editor")
-    expect(editor.locator("img")).to_have_js_property("naturalWidth", 256)
-    expect(editor.locator("img")).to_be_visible()
-    return editor
+    with tabs_on(browser, site.url, timezone_id=TZ.key) as opened:
+        yield opened
 
 
 def test_the_chart_and_older_events(open_tab):
@@ -98,7 +70,7 @@ def test_the_chart_and_older_events(open_tab):
     expect(history.locator(".legend")).to_have_text("61 entered")
     expect(bars).to_have_count(30)
     with page.expect_download() as download:
-        history.get_by_text("CSV").click()
+        history.get_by_role("link", name="CSV").click()
     midnight = datetime.combine(YESTERDAY, time(), TZ).isoformat()
     assert f"{midnight},{ZONE},,entered,,60" in download.value.path().read_text()
 
