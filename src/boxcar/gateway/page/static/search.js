@@ -42,7 +42,7 @@ function offerKeys(keys) {
   const chosen = fields.key.value;
   fields.key.replaceChildren(...keys.map((key) => new Option(key, key, false, key === chosen)));
   fields.key.hidden = !keys.length;
-  fields.wanted.placeholder = keys.length ? "a value, such as a plate" : "key:value, like text:AB123CD";
+  fields.wanted.placeholder = keys.length ? "plate or value" : "key:value, like text:AB123CD";
 }
 
 export function startSearch(stream) {
