@@ -338,7 +338,7 @@ def test_the_editors_refusals_are_in_the_forms_words(open_tab, camera):
         ("Report a stay", "-1", "^“Report a stay” of the zone 'step' must be"),
         ("Classes", "dwell", "^The zone 'step': Classes has the unknown class 'dwell'"),
         ("Classes", "blue", "which Classes in the camera's settings leaves out"),
-        ("Attributes", "shade: red", "Attributes"),
+        ("Attributes", "shade: red", "^The zone 'step': Attributes names 'shade'"),
     ):
         editor.get_by_label(label).fill(wrong)
         save(editor)

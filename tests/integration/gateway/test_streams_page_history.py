@@ -31,14 +31,14 @@ def visits(zone, start, count, plate=None):
 
 @pytest.fixture(scope="module")
 def site(triton, tiny_model, video, tmp_path_factory):
-    """`yard` and `lane` are recordings that have finished. `shed` was removed 40 days ago."""
+    """`yard` and `lane` are recordings that have finished. `barn` was removed 40 days ago."""
     folder = tmp_path_factory.mktemp("history")
     pipeline = write_pipeline(folder / "p.yaml", tiny_model, usual_entries(folder))
     boxcar.build(pipeline, folder / "models", **CPU)
     yard = visits("door", NINE - DAY, 3, "AB123CD") + visits("door", NINE, 7)
     yard += visits("gate", NINE + 60, 2, MARKUP[0])
     past = {"yard": yard, "lane": visits("all", NINE, 60)}
-    past["shed"] = visits("bench", NINE - 40 * DAY, 55, "AB-123-CD")
+    past["barn"] = visits("bench", NINE - 40 * DAY, 55, "AB-123-CD")
     for stream, events in past.items():
         write_history(folder / "streams.events.sqlite3", stream, events)
     nothing = {"polygon": EVERYWHERE, "classes": "green"}
@@ -161,7 +161,7 @@ def test_a_plate_is_found_on_this_camera_and_on_all(page):
     history.get_by_label("Cameras").select_option("all")
     expect(events).to_have_count(50)
     history.get_by_text("Show older events").click()
-    expect(events.locator("b")).to_have_text(["yard:"] * 3 + ["shed:"] * 55)
+    expect(events.locator("b")).to_have_text(["yard:"] * 3 + ["barn:"] * 55)
     with page.expect_download() as download:
         history.get_by_role("link", name="CSV").click()
     assert len(download.value.path().read_text().splitlines()) == 1 + 58
@@ -195,7 +195,7 @@ def test_a_search_of_all_cameras_follows_another_cameras_events(page, site):
 
 def test_a_removed_cameras_history_opens_at_its_last_event(page, site, rtsp):
     removed, history = page.locator("#removed button"), page.locator("#history")
-    expect(removed).to_have_text(["shed"])
+    expect(removed).to_have_text(["barn"])
     removed.click()
     expect(history.locator(".legend")).to_have_text("55 entered")
     history.get_by_text("Later").click()
@@ -203,7 +203,7 @@ def test_a_removed_cameras_history_opens_at_its_last_event(page, site, rtsp):
     expect(history.locator(".events li").first).to_contain_text("entered bench")
     history.get_by_text("Close").click()
 
-    with site.stream("shed", source=rtsp.url("shed"), paused=True):
-        expect(card_of(page, "shed")).to_be_visible()
+    with site.stream("barn", source=rtsp.url("barn"), paused=True):
+        expect(card_of(page, "barn")).to_be_visible()
         expect(page.locator("#removed")).to_be_hidden()
-    expect(removed).to_have_text(["shed"])
+    expect(removed).to_have_text(["barn"])
