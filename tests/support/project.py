@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 FREE = {"http_port": 0, "grpc_port": 0, "metrics_port": 0}
-RELEASE, CHANGED_SINCE_THE_RELEASE = "1ac4220", []
+RELEASE, CHANGED_SINCE_THE_RELEASE = "1ac4220", ["read-plates"]
 """The last release, and its recipes whose commands now differ."""
 CPU = {"backend": "onnxruntime", "device": "cpu"}
 

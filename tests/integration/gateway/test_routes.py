@@ -131,7 +131,7 @@ def test_openapi_describes_every_route_and_its_page_loads_nothing_from_elsewhere
         *("/detect", "/models/{name}/detect", "/models", "/ready", "/live"),
         *("/streams", "/streams/{id}", "/events", "/metrics"),
         *("/streams/{id}/events", "/streams/{id}/counts", "/snapshots/{name}"),
-        *("/streams/{id}/replay", "/streams/{id}/picture"),
+        *("/streams/{id}/replay", "/streams/{id}/picture", "/events/search", "/events/streams"),
         *("/v1/vision/detection", "/v1/vision/custom/{name}"),
     }
     named = {each["name"] for each in paths["/models/{name}/detect"]["post"]["parameters"]}

@@ -64,7 +64,7 @@ def test_every_recipe_is_run():
     [
         *((name, None) for name in RECIPES if name != "read-plates"),
         thorough("read-plates", None),
-        *((name, RELEASE) for name in CHANGED_SINCE_THE_RELEASE),
+        *(thorough(name, RELEASE) for name in CHANGED_SINCE_THE_RELEASE),
     ],
 )
 def test_recipe(name, commit, folder, triton, rtsp, video):

@@ -1,11 +1,18 @@
 """A later detector whose model names no classes."""
 
+from dataclasses import replace
+
 import pytest
 
+from boxcar.batch.detect.pictures import _classes_to_hide
 from boxcar.build.pipelines.inspection import inspect_pipeline
 from boxcar.build.settings import BuildSettings
+from boxcar.core.errors import UsageError
+from boxcar.core.options import Options
+from boxcar.core.second_stage import SecondStage
 
 from tests.support.scenes import scene
+from tests.support.stages import description_of
 from tests.support.tiny_models import ultralytics
 from tests.support.tiny_stages import InProcess, usual_entries, write_pipeline
 
@@ -56,3 +63,11 @@ def test_for_takes_a_number_or_a_name(chosen, pipeline, tmp_path):
     _, (parts, colour) = inspect_pipeline(file, BuildSettings(), None)
     assert parts.model.labels == ("parts_0", "parts_1", "parts_2")
     assert colour.looks_at == ["parts_2"]
+
+
+def test_a_number_to_blur_is_refused_where_it_may_mean_a_later_detectors_class():
+    plates = SecondStage("plates", "detect", "objects", first_class=3, labels=("plates",))
+    served = replace(description_of(), then=[plates])
+    assert _classes_to_hide("plates,1", served.every_label, served, Options()) == ["car", "plates"]
+    with pytest.raises(UsageError, match="may mean plates"):
+        _classes_to_hide("0", served.every_label, served, Options())

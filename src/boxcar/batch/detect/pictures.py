@@ -124,6 +124,13 @@ def _is_upright_jpeg(file: bytes) -> bool:
 def _classes_to_hide(
     typed: str, labels: Sequence[str], description: Description, options: Options
 ) -> list[str]:
+    numbers = {word.strip() for word in typed.split(",")}
+    for stage in description.then:
+        for number, label in enumerate(stage.labels):
+            if str(number) in numbers and label in (stage.key, f"{stage.key}_{number}"):
+                raise UsageError(
+                    f"--blur {number} may mean {label}, or a class of the first model. Name it."
+                )
     try:
         ids = class_ids_of(typed, labels)
     except RequestError as error:
