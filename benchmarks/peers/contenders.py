@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 from tritonclient.grpc import model_config_pb2
 
-from benchmarks.fixtures.harness import Served, free_address
+from benchmarks.fixtures.harness import FREE_PORTS, Served, free_address
 from benchmarks.peers.jobs import Rows
 from boxcar.client import control
 from boxcar.client.address import Address
@@ -137,8 +137,8 @@ def bare_triton(
         entry += "from benchmarks.peers.bare_triton_model import TritonPythonModel\n"
         (mirror.root / "bare/1/model.py").write_text(entry)
 
-    with private_triton(Installation.find(), fill) as ports:
-        arguments = (ports.address("http", ports.http).authority, max_batch, confidence, built)
+    with private_triton(Installation.find(), fill, ports=FREE_PORTS) as triton:
+        arguments = (triton.http.authority, max_batch, confidence, built)
         with workers(Path(sys.executable), "bare_triton_client", arguments, instances) as run:
             yield run
 

@@ -102,8 +102,8 @@ def minimal_ensemble(manifest: Manifest, candidates: Array, batched: bool) -> It
             (folder / "settings.json").write_text(json.dumps(settings))
             shutil.copyfile(ROOT / "benchmarks/peers/minimal_steps.py", folder / "model.py")
 
-    with private_triton(Installation.find(), fill) as ports:
-        yield ports.address("http", ports.http)
+    with private_triton(Installation.find(), fill) as triton:
+        yield triton.http
 
 
 def cpu_seconds(processes: Iterable[psutil.Process]) -> dict[str, float]:

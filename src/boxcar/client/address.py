@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -24,10 +25,18 @@ class Address:
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     """Headers that are sent with every request, such as a key."""
     ca_file: str | None = None
+    socket: str | None = None
+    """The path of a Unix socket, in place of the host and the port."""
+
+    @classmethod
+    def of_socket(cls, scheme: str, path: str) -> Address:
+        return cls(scheme, "localhost", 0, socket=path)
 
     @classmethod
     def parse(cls, url: str) -> Address:
         text = url.strip()
+        if unix := re.fullmatch(r"(http|grpc)\+unix:(/.+)", text):
+            return cls.of_socket(*unix.groups())
         bare = "://" not in text
         try:
             parts = urlsplit(f"http://{text}" if bare else text)
@@ -74,9 +83,13 @@ class Address:
 
     @property
     def authority(self) -> str:
+        if self.socket:
+            return f"unix:{self.socket}" if self.grpc else self.host
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     def __str__(self) -> str:
+        if self.socket:
+            return f"{self.scheme}+unix:{self.socket}"
         return f"{self.scheme}://{self.authority}{self.prefix}"
 
 

@@ -4,6 +4,7 @@ import http.client
 import json
 import socket
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from boxcar.client.address import Address
@@ -18,12 +19,35 @@ from boxcar.core.errors import (
 )
 
 
+class _Connection(http.client.HTTPConnection):
+    def __init__(self, address: Address, timeout: float) -> None:
+        super().__init__(address.host, address.port or None, timeout)
+        self._address, self._seconds = address, timeout
+
+    def connect(self) -> None:
+        self.sock = plain_socket(self._address, self._seconds)
+
+
+def plain_socket(address: Address, timeout: float) -> socket.socket:
+    """A connection, without TLS. Raises OSError."""
+    if not address.socket:
+        connection = socket.create_connection((address.host, address.port), timeout)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
+    with ExitStack() as on_failure:
+        connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+        connection.settimeout(timeout)
+        connection.connect(address.socket)
+        on_failure.pop_all()
+    return connection
+
+
 def connect(address: Address, timeout: float) -> http.client.HTTPConnection:
     """Opens a connection straight to the server, whatever proxy the environment names."""
     host, port = address.host, address.port
     if address.secure:
         return http.client.HTTPSConnection(host, port, timeout=timeout, context=address.tls())
-    return http.client.HTTPConnection(host, port, timeout=timeout)
+    return _Connection(address, timeout)
 
 
 def exchange(
@@ -71,7 +95,7 @@ def call(
 
 def port_answers(address: Address) -> bool:
     try:
-        socket.create_connection((address.host, address.port), 2).close()
+        plain_socket(address, 2).close()
     except OSError:
         return False
     return True

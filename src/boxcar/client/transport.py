@@ -64,6 +64,8 @@ class Transport:
                 "root_certificates": address.ca_file,
                 "channel_args": GRPC_CHANNEL,
             }
+        elif address.socket:
+            raise UsageError(f"{address} is Triton's private socket. Use the server's own URL.")
         else:
             import tritonclient.http.aio as triton
 

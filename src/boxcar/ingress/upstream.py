@@ -52,6 +52,8 @@ class Upstream:
                 return line
         loop, address = asyncio.get_running_loop(), self._address
         try:
+            if address.socket:
+                return (await loop.create_unix_connection(_Line, address.socket))[1]
             return (await loop.create_connection(_Line, address.host, address.port))[1]
         except OSError as error:
             raise LostError from error

@@ -78,6 +78,7 @@ def running_server(
         from boxcar.build.choice import backends_allowed, choose_device, devices_asked_for
         from boxcar.repository.store import Repository
         from boxcar.server.gpu import GpuChoice
+        from boxcar.server.listeners import private_listeners
         from boxcar.server.public import Public
         from boxcar.server.supervisor import Supervisor
 
@@ -91,8 +92,11 @@ def running_server(
 
             store = build_into(store, model, build)
 
-    with settings.ports.reserved() as ports, Ports(http=0, grpc=0, metrics=0).reserved() as private:
-        public = Public(settings, ports, private)
+    with (
+        settings.ports.reserved() as ports,
+        private_listeners(ports if settings.direct else None) as listeners,
+    ):
+        public = Public(settings, ports, listeners)
         supervisor = Supervisor(installation, store, public, gpu, settings.start_timeout)
         try:
             supervisor.start()

@@ -36,8 +36,8 @@ def detector_check(
             lambda _, mirror: mirror.write_detector(trial, model),
             gpu.environment,
             _BUILD_SECONDS,
-        ) as ports:
-            run = partial(run_detector, ports.address("http", ports.http), model)
+        ) as triton:
+            run = partial(run_detector, triton.http, model)
             agreed = reference.judge(run, engine.precision)
         if agreed is not None:
             log.info("Its detections agree %.1f%% with the ONNX graph's.", 100 * agreed)

@@ -18,12 +18,11 @@ import psutil
 
 from boxcar.backends.gpus.gpu import VISIBLE_DEVICES
 from boxcar.client import control
-from boxcar.client.address import Address
 from boxcar.client.statistics import read_activity
 from boxcar.core.contract import ARRIVED_PARAMETER, OPTION_HEADER_PREFIX, STAGE_MARK
 from boxcar.core.errors import BoxcarError, ServerError
 from boxcar.server.installation import Installation
-from boxcar.server.ports import LOCALHOST, Ports
+from boxcar.server.listeners import Listeners
 
 _DRAIN_SECONDS = 25  # within the 30 that Kubernetes allows
 _QUIET_SECONDS = 0.3
@@ -43,29 +42,22 @@ class TritonProcess:
         installation: Installation,
         models: Path,
         scratch: Path,
-        ports: Ports,
+        listeners: Listeners,
         flags: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        """`scratch` holds `models`, and is deleted if this process dies first."""
-        self.address = ports.address("http", ports.http)
-        self.metrics_address = Address("http", LOCALHOST, ports.metrics)
+        """`scratch` holds `models`. It is deleted, with the sockets, if this process dies first."""
+        self.address, self.metrics_address = listeners.http, listeners.metrics
+        listeners.clear()
         self._key = secrets.token_hex(16)
         shm_prefix = f"boxcar_{secrets.token_hex(6)}_"
-        ipv6 = ":" in ports.host
-        http_host = f"ipv6:{ports.host}" if ipv6 else ports.host
         command = [
             *installation.command(models.parent),
             f"--model-repository={models.name}",
             "--model-control-mode=explicit",
             "--load-model=*",
             "--strict-readiness=false",  # a new version that fails to load leaves the old one ready
-            f"--http-address={http_host}",
-            f"--http-port={ports.http}",
-            f"--grpc-address={f'[{ports.host}]' if ipv6 else ports.host}",
-            f"--grpc-port={ports.grpc}",
-            f"--metrics-address={LOCALHOST}",
-            f"--metrics-port={ports.metrics}",
+            *listeners.flags(),
             f"--http-header-forward-pattern=(?i)^({OPTION_HEADER_PREFIX}|{ARRIVED_PARAMETER})",
             f"--grpc-header-forward-pattern=^{ARRIVED_PARAMETER}",
             f"--http-restricted-api={_CLOSED_APIS}:{_KEY_HEADER}={self._key}",
@@ -76,7 +68,7 @@ class TritonProcess:
         ]
         reaper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
         self._reaper = subprocess.Popen(
-            [*reaper, str(scratch), shm_prefix, *command],
+            [*reaper, str(scratch), str(listeners.folder), shm_prefix, *command],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -7,19 +7,18 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from importlib.util import find_spec
 
 import psutil
 
-from boxcar.client.address import Address
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, crops_name
 from boxcar.core.cores import usable_cores
 from boxcar.core.manifest import Limits
 from boxcar.ingress.messages import Route, Settings, State
 from boxcar.server.copies import PlainModel, Release
 from boxcar.server.ingresses import Ingresses
-from boxcar.server.ports import LOCALHOST, Ports, listen
+from boxcar.server.listeners import Listeners
+from boxcar.server.ports import Ports, listen
 from boxcar.server.presence import Presence
 from boxcar.server.process import TritonProcess
 from boxcar.server.settings import ServerSettings
@@ -37,10 +36,10 @@ _WATCHED_CAUSES = ("overload", "reloading", "fatal")
 
 
 class Public:
-    def __init__(self, settings: ServerSettings, ports: Ports, private: Ports) -> None:
+    def __init__(self, settings: ServerSettings, ports: Ports, triton: Listeners) -> None:
         """With `direct`, Triton has the HTTP and gRPC ports, and the ingress only the metrics."""
         self._settings, self._ports, self._cores = settings, ports, usable_cores()
-        self.triton = replace(ports, metrics=private.metrics) if settings.direct else private
+        self.triton = triton
         self.presence = Presence(
             *(str(ports.address("http", p)) for p in (ports.http, ports.metrics))
         )
@@ -67,9 +66,9 @@ class Public:
         }
         settings = Settings(
             {kind: each.fileno() for kind, each in sockets.items()},
-            triton.address("http", triton.http),
-            triton.address("grpc", triton.grpc),
-            Address("http", LOCALHOST, triton.metrics),
+            triton.http,
+            triton.grpc,
+            triton.metrics,
             self._settings.inference_key,
         )
         self._ingresses = Ingresses(settings, sockets.values(), self._processes)
@@ -134,9 +133,11 @@ class Public:
             time.sleep(0.02)
 
     def _status(self, triton_is_up: bool, models: Mapping[str, object]) -> dict[str, object]:
-        triton = self.triton
-        url, grpc_url = triton.address("http", triton.http), triton.address("grpc", triton.grpc)
-        behind = {"url": str(url), "grpc_url": str(grpc_url), "up": triton_is_up}
+        behind = {
+            "url": str(self.triton.http),
+            "grpc_url": str(self.triton.grpc),
+            "up": triton_is_up,
+        }
         return {"triton": behind, "models": models}
 
     def _route(self, model: Prepared) -> Route:

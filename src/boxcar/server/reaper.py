@@ -1,9 +1,9 @@
 """Runs Triton, and cleans up after it however it, or boxcar, ends.
 
-Usage: reaper.py SCRATCH SHM_PREFIX COMMAND...
+Usage: reaper.py SCRATCH SOCKETS SHM_PREFIX COMMAND...
 
 Standard input is a pipe from boxcar. A byte on it asks for the end. If it closes without one,
-boxcar is dead, and its scratch folder goes too. Only the standard library is used, to stay small.
+boxcar is dead, and those two folders go too. Only the standard library is used, to stay small.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ _OPEN_FILES = 65_536  # Triton never closes an idle connection
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(scratch: str, shm_prefix: str, *command: str) -> int:
+def main(scratch: str, sockets: str, shm_prefix: str, *command: str) -> int:
     ceiling = resource.getrlimit(resource.RLIMIT_STACK)[1]
     stack = _STACK_BYTES if ceiling == resource.RLIM_INFINITY else min(_STACK_BYTES, ceiling)
     resource.setrlimit(resource.RLIMIT_STACK, (stack, ceiling))
@@ -56,8 +56,8 @@ def main(scratch: str, shm_prefix: str, *command: str) -> int:
                 os.wait()
         for region in Path("/dev/shm").glob(f"{shm_prefix}*"):
             region.unlink(missing_ok=True)
-        if orphaned:
-            shutil.rmtree(scratch, ignore_errors=True)
+        for folder in (scratch, sockets) if orphaned else ():
+            shutil.rmtree(folder, ignore_errors=True)
     return status if status >= 0 else 128 - status
 
 

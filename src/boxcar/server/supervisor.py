@@ -19,6 +19,7 @@ from typing import Literal
 
 import psutil
 
+from boxcar.client.address import Address
 from boxcar.core.cache import locked
 from boxcar.core.errors import ModelError, ServerError
 from boxcar.repository.store import Repository
@@ -30,7 +31,6 @@ from boxcar.server.installation import Installation
 from boxcar.server.loading import Loaded
 from boxcar.server.offers import Offers
 from boxcar.server.plan import Action, Model, Observed, decide
-from boxcar.server.ports import Ports
 from boxcar.server.presence import announced
 from boxcar.server.public import Public
 from boxcar.server.run import Run
@@ -74,8 +74,8 @@ class Supervisor:
         return self._repository.own_models()
 
     @property
-    def triton_ports(self) -> Ports:
-        return self._public.triton
+    def triton_address(self) -> Address:
+        return self._public.triton.http
 
     def start(self) -> None:
         """Returns once the live models answer. A staged one must not delay a start, or fail it."""

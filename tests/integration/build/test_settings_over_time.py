@@ -90,5 +90,5 @@ def test_serve_runs_todays_steps_and_upgrade_gives_them_to_a_bare_triton(triton,
     def fill(_, mirror):
         shutil.copytree(own_repository, mirror.root, dirs_exist_ok=True)
 
-    with private_triton(triton, fill) as ports:
-        assert_finds(boxcar.Client(str(ports.address("http", ports.http))).detect(IMAGE))
+    with private_triton(triton, fill) as own:
+        assert_finds(boxcar.Client(str(own.grpc)).detect(IMAGE))

@@ -68,7 +68,7 @@ def test_serves_a_model_on_localhost_and_prints_a_curl_line(tiny_model):
                 c for p in psutil.Process(process.pid).children(True) for c in p.net_connections()
             ]
             hosts = [c.laddr.ip.removeprefix("::ffff:") for c in sockets if c.status == "LISTEN"]
-            assert hosts == ["127.0.0.1"] * 6  # the ingress's ports, and Triton's
+            assert hosts == ["127.0.0.1"] * 3  # the ingress's ports. Triton has none
         finally:
             process.terminate()
 

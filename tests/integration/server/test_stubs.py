@@ -17,8 +17,8 @@ def test_the_stubs_behave_as_the_real_module_does(triton):
 
     parameters = {"text": "é", "whole": 3, "fraction": 0.25, "truth": True}
     tensor = {"name": "INPUT", "datatype": "BYTES", "shape": [1], "data": ["hello"]}
-    with private_triton(triton, fill) as ports:
+    with private_triton(triton, fill) as own:
         body = {"inputs": [tensor], "parameters": parameters}
-        reply = control.call(ports.address("http", ports.http), "/v2/models/blank/infer", body)
+        reply = control.call(own.http, "/v2/models/blank/infer", body)
     on_stubs = contract.observe(request(parameters, INPUT=np.array([b"hello"], object)))
     assert json.loads(reply["outputs"][0]["data"][0]) == on_stubs

@@ -127,5 +127,5 @@ def _own_server(repository: Repository, name: str, versions: Sequence[int]) -> I
             mirror.write(gpu.prepare(copies.detector(repository, name, version, staged)))
 
     environment = gpu.environment(shares_triton=False)
-    with private_triton(installation, fill, environment, _LOAD_SECONDS) as ports:
-        yield ports.address("http", ports.http)
+    with private_triton(installation, fill, environment, _LOAD_SECONDS) as triton:
+        yield triton.grpc

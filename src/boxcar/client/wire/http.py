@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from boxcar.client.address import Address
-from boxcar.client.control import error_text, refusal
+from boxcar.client.control import error_text, plain_socket, refusal
 from boxcar.client.wire.tensors import RawTensor
 from boxcar.core.contract import IMAGE, STAGE_MARK
 
@@ -116,8 +116,7 @@ def content_length(head: bytes) -> int | None:
 
 
 def open_socket(address: Address, timeout: float) -> socket.socket:
-    connection = socket.create_connection((address.host, address.port), timeout)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection = plain_socket(address, timeout)
     if address.secure:
         return address.tls().wrap_socket(connection, server_hostname=address.host)
     return connection

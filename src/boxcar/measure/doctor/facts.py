@@ -101,8 +101,8 @@ def _started_triton() -> Triton:
         installation = Installation.find()
         with needs_extra("server"):
             from boxcar.server.private import blank_models, private_triton
-        with private_triton(installation, blank_models) as ports:
-            about = control.call(ports.address("http", ports.http), "/v2")
+        with private_triton(installation, blank_models) as triton:
+            about = control.call(triton.http, "/v2")
     except BoxcarError as error:
         return Triton(problem=str(error))
     return Triton(about["version"], installation.embedded)

@@ -69,8 +69,7 @@ class Trials:
             ) as server,
         ):
             start_seconds = time.monotonic() - started
-            private = server._supervisor.triton_ports
-            address = private.address("http", private.http)  # the ingress keeps the steps closed
+            address = server._supervisor.triton_address  # the ingress keeps the steps closed
             (release,) = server._supervisor.releases.values()
             manifest = release.manifest
             clients = min(max(2 * manifest.batching.max_batch, usable_cores()), _MAX_CLIENTS)

@@ -142,7 +142,7 @@ def probe(endpoints: Endpoints, plan: ProbePlan) -> Report:
         elif behind is None:
             notes.append(
                 "Every rung includes the ingress, and the steps are left out. To measure Triton "
-                "alone, run the probe on the server's own machine, or in its container."
+                "alone, run the probe as the server's user, on its machine or in its container."
             )
         if plan.image is not None:
             report.ladder.append(
@@ -185,16 +185,16 @@ def probe(endpoints: Endpoints, plan: ProbePlan) -> Report:
 
 
 def triton_behind(endpoints: Endpoints, about: object) -> Endpoints | None:
-    """Triton's own ports, which are these unless there is an ingress. None if out of reach.
+    """Triton's own addresses, which are these unless there is an ingress. None if out of reach.
 
     `about` is what the server says of itself.
     """
     if (status := supervised_status(endpoints.http)) is None:
         return endpoints
-    # A private port means something only on the server's machine, or inside its container.
+    # A private socket means something only on the server's machine, or inside its container.
     with suppress(BoxcarError, KeyError, TypeError):
         http, grpc = (Address.parse(status["triton"][key]) for key in ("url", "grpc_url"))
-        if http.host == LOCALHOST and _is_this_machine(endpoints.http):
+        if (http.socket or http.host == LOCALHOST) and _is_this_machine(endpoints.http):
             return Endpoints(http, grpc) if control.call(http, "/v2") == about else None
     return None
 

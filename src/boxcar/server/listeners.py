@@ -1,0 +1,71 @@
+"""Where Triton listens: on sockets that only its user can open, or with `--direct` on ports."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from boxcar.client.address import Address
+from boxcar.core.cache import locked
+from boxcar.server.ports import Ports
+
+# A socket's path may have 107 bytes, and gRPC reads it as a URI.
+_FIT_FOR_SOCKETS = re.compile(r"/[\w./-]{0,63}", re.ASCII)
+_GRPC_NUMBER = 1  # Triton puts the gRPC port after the socket's path
+
+
+@dataclass(frozen=True)
+class Listeners:
+    folder: Path
+    ports: Ports | None = None
+    """The ports for HTTP and gRPC. Metrics always have a socket."""
+
+    @property
+    def http(self) -> Address:
+        if self.ports:
+            return self.ports.address("http", self.ports.http)
+        return Address.of_socket("http", f"{self.folder}/http")
+
+    @property
+    def grpc(self) -> Address:
+        if self.ports:
+            return self.ports.address("grpc", self.ports.grpc)
+        return Address.of_socket("grpc", f"{self.folder}/grpc:{_GRPC_NUMBER}")
+
+    @property
+    def metrics(self) -> Address:
+        return Address.of_socket("http", f"{self.folder}/metrics")
+
+    def flags(self) -> list[str]:
+        own = {"http": f"unix:{self.http.socket}", "grpc": f"unix:{self.folder}/grpc"}
+        http_port, grpc_port = 2, _GRPC_NUMBER  # Triton wants them to differ, also with sockets
+        metrics_port = 3
+        if ports := self.ports:
+            ipv6 = {"http": f"ipv6:{ports.host}", "grpc": f"[{ports.host}]"}
+            own = ipv6 if ":" in ports.host else dict.fromkeys(own, ports.host)
+            http_port, grpc_port, metrics_port = ports.http, ports.grpc, ports.metrics
+        return [
+            *(f"--{kind}-address={address}" for kind, address in own.items()),
+            f"--metrics-address=unix:{self.metrics.socket}",
+            f"--http-port={http_port}",
+            f"--grpc-port={grpc_port}",
+            f"--metrics-port={metrics_port}",
+        ]
+
+    def clear(self) -> None:
+        """Removes an earlier Triton's sockets, so that only the next one can answer."""
+        for each in self.folder.iterdir():
+            each.unlink()
+
+
+@contextmanager
+def private_listeners(ports: Ports | None = None) -> Iterator[Listeners]:
+    usual = tempfile.gettempdir()
+    parent = usual if _FIT_FOR_SOCKETS.fullmatch(usual) else "/tmp"
+    # The folder is its owner's alone. With the lock, systemd's cleaner skips it.
+    with tempfile.TemporaryDirectory("", "boxcar-sockets-", parent) as folder, locked(Path(folder)):
+        yield Listeners(Path(folder), ports)
