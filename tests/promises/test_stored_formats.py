@@ -226,8 +226,9 @@ def test_a_killed_store_keeps_its_counts_its_open_visits_and_what_each_sink_lack
         assert len(gateway.get("/events/search?label=red&zone=gone").json) == 2
         wait_for(lambda: len(redis.events("slow")) > len(lacked["redis"]))
         assert [each["id"] for each in redis.events("slow")][:-1] == lacked["redis"]
-        zones = {"muted": {"ignore": False}, "gone": {"polygon": [[0, 0], [1, 0], [1, 1]]}}
+        corner = {"polygon": [[0, 0], [1, 0], [1, 1]]}
+        zones = {"muted": {"ignore": False}, "gone": corner, "back": corner | {"id": "gone"}}
         counts = gateway.call("PATCH", "/streams/slow", {"zones": zones}).json["status"]["zones"]
         left = {name: (each["entered"], each["left"]) for name, each in counts.items()}
-        assert left == {"new": (2, 2), "gone": (2, 2), "muted": (1, 1)}
+        assert left == {"new": (2, 2), "gone": (0, 0), "back": (2, 2), "muted": (1, 1)}
         assert f"{len(lacked['webhook'])} events wait in the store" in gateway.served.log

@@ -56,7 +56,7 @@ def make_app(settings: GatewaySettings, detectors: Detectors, streams: Streams) 
     app.include_router(detect_routes(detectors, handler, uploads))
     app.include_router(deepstack_routes(handler, uploads, settings.api_key))
     app.include_router(stream_routes(streams, detectors, uploads, settings.may_edit))
-    app.include_router(history_routes(streams))
+    app.include_router(history_routes(streams, detectors))
     openapi.complete(app)
     for kind in (BoxcarError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, reply_for)

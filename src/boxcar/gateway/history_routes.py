@@ -10,11 +10,19 @@ from typing import Annotated, Any, Literal, NamedTuple
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from boxcar.core.errors import RequestError, quoted
+from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.history_csv import counts_as_csv, events_as_csv
 from boxcar.gateway.parameters import moment, time_zone
 from boxcar.gateway.replies import json_reply
 from boxcar.gateway.stream_routes import no_such_stream
-from boxcar.streams.event_store.queries import Cursor, Found, Search, counts_between, stored_series
+from boxcar.streams.event_store.queries import (
+    Cursor,
+    Found,
+    Search,
+    counts_between,
+    stored_attributes,
+    stored_series,
+)
 from boxcar.streams.event_store.times import Period, milliseconds_of, period_starts
 from boxcar.streams.manager import Streams
 from boxcar.streams.pipeline import Pipeline
@@ -79,7 +87,7 @@ class EventQuery:
         self.places, self.limit, self.format = (zone, line, type), limit, format
 
 
-def history_routes(streams: Streams) -> APIRouter:
+def history_routes(streams: Streams, detectors: Detectors) -> APIRouter:
     router, publisher = APIRouter(), streams.outputs.publisher
     database = publisher.store.database
 
@@ -104,6 +112,17 @@ def history_routes(streams: Streams) -> APIRouter:
             raise no_such_stream(streams, stream)
         return [stream]
 
+    async def check_keys(where: Where) -> None:
+        """Refuses a mistyped key, which would look like an object that never came."""
+        stages = (stage for each in detectors.served.values() for stage in each.description.then)
+        keys = {stage.key for stage in stages if stage.gives != "vector"}
+        keys |= await database.run(stored_attributes)
+        for key in where.keys() - set(map(comparable, keys)) if keys else ():
+            raise RequestError(
+                f"where names {quoted(key)}, which no event has as a class or a text. Those are "
+                f"under: {', '.join(sorted(keys))}."
+            )
+
     async def events_reply(
         request: Request, query: EventQuery, names: Iterable[str], names_streams: bool
     ) -> Response:
@@ -113,6 +132,8 @@ def history_routes(streams: Streams) -> APIRouter:
             for each in _chosen(await series_of(names), *query.places)
             for id in each.ids
         }
+        if query.search.where and publisher.is_open:
+            await check_keys(query.search.where)
         search = replace(query.search, series=series, with_embeddings=not as_csv)
         limit = query.limit or (_MAX_ROWS if as_csv else _USUAL_EVENTS)
         found: Found = []

@@ -82,10 +82,10 @@ class Pipeline:
         self._counts, self._tracker = counts or Counts(), Tracker(Tracking(), next_track_id)
         self._stages: dict[Hashable, Stage] = {}
         self._directions = dict(directions or {})
-        # A place that has counts and is not among `places` is known only by its name.
+        # A place that has counts and is not among `places` is found by its name, just this once.
         known = {each[:2] for each in places}
         lost = dict.fromkeys(key[:2] for key in self._counts.totals if key[:2] not in known)
-        self.places = [*places, *(Place(kind, id, id, None, True) for kind, id in lost)]
+        self.places = [*places, *(Place(kind, id, id) for kind, id in lost)]
         self._size, self.attributes = _USUAL_SIZE, TrackAttributes()
         self._is_paused = False
         self._seconds = self._paused_seconds = 0.0

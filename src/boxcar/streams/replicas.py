@@ -20,7 +20,6 @@ from boxcar.core.text_file import read_text
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-_MAX_REMEMBERED = 4096
 
 
 class _Deal(BaseModel):
@@ -34,7 +33,7 @@ class Replica:
     ordinal: int = 0
     count: int = 1
     owners: Mapping[str, int] = field(default_factory=dict)
-    """The replica of each stream in the streams file."""
+    """The replica of each stream that the streams file had at first."""
 
     @classmethod
     def of(cls, ordinal: int | None, count: int | None) -> Replica:
@@ -58,19 +57,20 @@ class Replica:
         return cls(ordinal or 0, count)
 
     def dealt(self, listed: Sequence[str], path: Path) -> Replica:
-        """Deals the file's streams out in turn. One that `path` has an owner for stays there."""
+        """Deals the file's streams out in turn, and keeps that in `path`.
+
+        Those that are listed later go by a hash, which does not depend on the file's order.
+        """
         if self.count == 1:
             return self
         owners = {name: place % self.count for place, name in enumerate(listed)}
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with locked(path.parent):  # replicas may share a volume
-                earlier = self._stored_owners(path)
-                owners |= {name: earlier[name] for name in listed if name in earlier}
-                removed = [each for each in earlier.items() if each[0] not in owners]
-                if (known := dict(removed[-_MAX_REMEMBERED:]) | owners) != earlier:
-                    deal = _Deal(replicas=self.count, owners=known)
-                    write_atomically(path, deal.model_dump_json(indent=2) + "\n")
+                if (earlier := self._stored_owners(path)) is not None:
+                    return replace(self, owners=earlier)
+                deal = _Deal(replicas=self.count, owners=owners)
+                write_atomically(path, deal.model_dump_json(indent=2) + "\n")
         except OSError as error:
             log.warning(
                 "%s cannot be written (%s), so a change to the streams file may move cameras.",
@@ -80,12 +80,12 @@ class Replica:
         return replace(self, owners=owners)
 
     def owner(self, stream: str) -> int:
-        """The replica that reads a stream. One that is not in the file goes by a hash."""
+        """The replica that reads a stream. One that was not dealt goes by a hash."""
         return self.owners.get(stream, zlib.crc32(stream.encode())) % self.count
 
-    def _stored_owners(self, path: Path) -> dict[str, int]:
+    def _stored_owners(self, path: Path) -> dict[str, int] | None:
         if not path.exists():
-            return {}
+            return None
         try:
             deal = _Deal.model_validate_json(read_text(path))
         except ValidationError:
@@ -95,4 +95,4 @@ class Replica:
         if deal.replicas == self.count:
             return deal.owners
         log.warning("There were %d replicas, so the cameras are dealt out anew.", deal.replicas)
-        return {}
+        return None

@@ -87,6 +87,10 @@ def test_a_filter_without_both_halves_is_refused(where, site):
     assert "like text:AB123CD" in site.get(f"/events/search?where={where}").refused(400)
 
 
+def test_a_mistyped_key_is_refused(site):
+    assert "under: colour, text" in site.get("/events/search?where=color:red").refused(400)
+
+
 def test_a_zone_cannot_ask_a_plain_detector_for_attributes(site):
     refusal = site.call("PATCH", "/streams/north", {"zones": {"gate": {"where": {"text": "A"}}}})
     assert "Serve a pipeline" in refusal.refused(400)

@@ -6,6 +6,7 @@ import sqlite3
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import pytest
 from boxcar.core.errors import FileError
 from boxcar.streams import runner
 from boxcar.streams.detector_access import Answer
-from boxcar.streams.event_store import retention, store
+from boxcar.streams.event_store import queries, retention, store
 from boxcar.streams.replicas import Replica
 from boxcar.streams.stream_state import StreamState
 from boxcar.streams.tally import Tally
@@ -140,6 +141,29 @@ async def test_after_a_long_stop_old_events_do_expire(tmp_path, monkeypatch):
     assert ask(tmp_path, "SELECT count(*) FROM terms") == 0
 
 
+async def test_a_store_that_began_with_an_unset_clock_expires_at_once(tmp_path, monkeypatch):
+    with monkeypatch.context() as unset:
+        unset.setattr(time, "time", lambda: 1000 * DAY)
+        await fill(tmp_path, 3)
+    await fill(tmp_path, 1)
+    assert ask(tmp_path, "SELECT count(*) FROM events") == 1
+
+
+async def test_a_search_reads_only_what_its_rarest_value_finds(tmp_path, monkeypatch):
+    read = []
+    monkeypatch.setattr(queries, "parsed", lambda text: read.append(text) or json.loads(text))
+    async with publishing(tmp_path) as publisher:
+        for number in range(300):
+            event, texts = frame_event(number, "entered"), {"colour": "red", "text": f"AB{number}"}
+            event["events"][0]["attributes"] = {k: {"value": texts[k], "score": 1} for k in texts}
+            publisher.publish(event, None)
+        await publisher.saved()
+        search = queries.Search({1: {}}, where={"colour": ["red"], "text": ["ab 5"]})
+        newest = partial(search.newest, queries.Cursor(2**62, 0), 50)
+        found, _ = await publisher.store.database.run(newest)
+    assert [event["id"] for _, event in found] == ["5-0"] and len(read) == 1
+
+
 async def test_an_embedding_is_small_and_comes_back_nearly_the_same(tmp_path):
     vector = np.random.default_rng(0).normal(size=512)
     vector = (vector / np.linalg.norm(vector)).round(6).tolist()
@@ -168,7 +192,8 @@ def owners(folder, *listed, count=2):
 def test_no_change_to_the_file_moves_a_camera(tmp_path):
     assert owners(tmp_path, *"abcde") == "01010"  # as every earlier release dealt them
     assert owners(tmp_path, *"bcde") == "1010"
-    assert owners(tmp_path, *"xedcba") == "001010"
+    through_the_api = "".join(str(Replica(0, 2).owner(name)) for name in "xyz")
+    assert owners(tmp_path, *"xyzedcba") == f"{through_the_api}01010"
     assert owners(tmp_path, *"abcde", count=3) == "01201"
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import json
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -34,6 +35,11 @@ _OF_A_SERIES = _NEWEST.format("events WHERE series = ?")
 _OF_A_TERM = _NEWEST.format(
     "terms CROSS JOIN events USING (series, at, number) WHERE series = ? AND term = ?"
 )
+_COUNT_OF_TERMS = """
+SELECT count(*) FROM (
+    SELECT 1 FROM terms WHERE series IN (SELECT value FROM json_each(?))
+    AND term IN (SELECT value FROM json_each(?)) LIMIT 20000
+)"""
 
 
 class Cursor(NamedTuple):
@@ -79,12 +85,17 @@ class Search:
         return found, None
 
     def _rows(self, before: Cursor, database: Connection) -> Iterator[Any]:
-        """Reads only the events with a term that is wanted, of the filter likely to keep fewest."""
-        options: list[tuple[str, Collection[object]]] = [(TRACK_ID, self.track_ids)]
-        options += [each for each in self.where.items() if NONE not in map(comparable, each[1])]
-        options += [(LABEL, self.labels)]
-        key, values = next((each for each in options if each[1]), ("", ()))
-        terms = {term(key, str(value)) for value in values}
+        """Reads only the events with a wanted term, of the filter that keeps fewest."""
+        filters: list[tuple[str, Collection[object]]] = [(TRACK_ID, self.track_ids)]
+        filters += [each for each in self.where.items() if NONE not in map(comparable, each[1])]
+        filters += [(LABEL, self.labels)]
+        options = [list({term(key, str(each)) for each in own}) for key, own in filters if own]
+
+        def matching(terms: list[int]) -> int:
+            chosen = json.dumps(list(self.series)), json.dumps(terms)
+            return int(database.execute(_COUNT_OF_TERMS, chosen).fetchone()[0])
+
+        terms = min(options, key=matching) if len(options) > 1 else next(iter(options), [])
         for series in self.series:
             if not terms:
                 yield database.execute(_OF_A_SERIES, (series, self.since, *before))
@@ -106,6 +117,10 @@ def stored_series(database: Connection) -> dict[str, dict[Series, list[int]]]:
     for number, stream, *key in database.execute(query):
         found[stream].setdefault(Series(*key), []).append(number)
     return found
+
+
+def stored_attributes(database: Connection) -> set[str]:
+    return {key for (key,) in database.execute("SELECT key FROM attributes")}
 
 
 def counts_between(ids: Sequence[int], edges: Sequence[int], database: Connection) -> list[int]:

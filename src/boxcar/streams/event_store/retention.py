@@ -18,6 +18,7 @@ _MAX_SECONDS = 0.05  # for one call, so that new events do not wait. The next ca
 _WAITING_SHARE = 0.25  # of the quota. Past it, what waits for sinks goes before any stored event
 _OLDEST_WAITING = "SELECT number, stream, sinks, at FROM queue {} ORDER BY number LIMIT ?"
 _MAX_LEAP_SECONDS, _CATCH_UP_RATE = 86_400, 10
+_EARLIEST = 1_767_225_600  # 2026. An earlier clock was never set, as on a board with no battery
 
 
 class Lost(NamedTuple):
@@ -80,7 +81,7 @@ def _advance_clock(database: Connection, now: float, elapsed: float) -> float:
     (clock,) = database.execute("SELECT coalesce(clock, ?) FROM totals", (now,)).fetchone()
     step = _CATCH_UP_RATE * elapsed
     is_near = abs(now - clock) <= _MAX_LEAP_SECONDS + step
-    clock = now if is_near else clock + math.copysign(step, now - clock)
+    clock = now if is_near or clock < _EARLIEST else clock + math.copysign(step, now - clock)
     database.execute("UPDATE totals SET clock = ?", (clock,))
     return float(clock)
 

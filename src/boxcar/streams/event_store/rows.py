@@ -40,7 +40,7 @@ def term(key: str, value: str) -> int:
     return zlib.crc32(f"{comparable(key)}:{comparable(value)}".encode()) - 2**31
 
 
-def term_rows(series: int, at: int, number: int, event: Occurrence) -> list[tuple[int, ...]]:
+def _term_rows(series: int, at: int, number: int, event: Occurrence) -> list[tuple[int, ...]]:
     terms = {term(LABEL, event.get("label", "")), term(TRACK_ID, str(event.get("track_id")))}
     terms |= {term(key, each) for key, text in texts_of(event).items() for each in values_in(text)}
     return [(series, each, at, number) for each in terms]
@@ -55,8 +55,13 @@ def insert(database: Connection, series: int, at: int, number: int, event: Occur
         database.execute("INSERT INTO embeddings VALUES (?, ?)", (number, floats))
     text = json.dumps(rest, separators=(",", ":"))
     database.execute("INSERT INTO events VALUES (?, ?, ?, ?)", (series, at, number, text))
-    terms = term_rows(series, at, number, event)
+    index(database, series, at, number, event)
+
+
+def index(database: Connection, series: int, at: int, number: int, event: Occurrence) -> None:
+    terms = _term_rows(series, at, number, event)
     database.executemany("INSERT INTO terms VALUES (?, ?, ?, ?)", terms)
+    database.executemany("INSERT OR IGNORE INTO attributes VALUES (?)", zip(texts_of(event)))
 
 
 def restore_embeddings(database: Connection, number: int, event: Occurrence) -> None:
@@ -75,7 +80,7 @@ def delete_up_to(database: Connection, series: int, last: int) -> int:
     rows = database.execute(query, (series, last)).fetchall()
     database.executemany(
         "DELETE FROM terms WHERE series = ? AND term = ? AND at = ? AND number = ?",
-        (row for at, number, rest in rows for row in term_rows(series, at, number, parsed(rest))),
+        (row for at, number, rest in rows for row in _term_rows(series, at, number, parsed(rest))),
     )
     database.executemany("DELETE FROM embeddings WHERE number = ?", (row[1:2] for row in rows))
     return database.execute(f"DELETE {chosen}", (series, last)).rowcount

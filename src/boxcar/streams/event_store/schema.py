@@ -7,7 +7,7 @@ import logging
 from contextlib import suppress
 from sqlite3 import Connection
 
-from boxcar.streams.event_store.rows import parsed, term_rows
+from boxcar.streams.event_store.rows import index, parsed
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +38,8 @@ _SEARCH_AND_QUEUE = """
 CREATE TABLE terms (
     series INTEGER, term INTEGER, at INTEGER, number INTEGER, PRIMARY KEY (series, term, at, number)
 ) WITHOUT ROWID;
+-- Each attribute that an event has had as a class or a text.
+CREATE TABLE attributes (key TEXT PRIMARY KEY) WITHOUT ROWID;
 -- An event's embeddings, one after the other, as little-endian 16-bit floats.
 CREATE TABLE embeddings (number INTEGER PRIMARY KEY, floats BLOB NOT NULL);
 -- Frames' events that a sink lacks. `sinks` is a JSON list of those that lacked it at the write.
@@ -78,8 +80,8 @@ def migrate(database: Connection) -> None:
             database.executescript(f"BEGIN; {_FROM_1}")
             _name_places(database)
             events = database.execute("SELECT series, at, number, CAST(rest AS BLOB) FROM events")
-            terms = (row for s, at, n, rest in events for row in term_rows(s, at, n, parsed(rest)))
-            database.executemany("INSERT INTO terms VALUES (?, ?, ?, ?)", terms)
+            for series, at, number, rest in events:
+                index(database, series, at, number, parsed(rest))
         else:
             database.executescript(f"BEGIN; {_HISTORY} {_SEARCH_AND_QUEUE}")
         database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

@@ -30,7 +30,7 @@ class Place(NamedTuple):
 _SIGNS_OF_THE_SAME: Sequence[Callable[[Place, Place], bool]] = (
     lambda old, new: not old.is_deleted and old.name == new.name,
     lambda old, new: not old.is_deleted and old.points == new.points,
-    lambda old, new: old.name == new.name and old.points in (None, new.points),
+    lambda old, new: old.name == new.name and old.points == new.points,
 )
 
 
