@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from boxcar.client.address import Address
 from boxcar.core.cache import locked
+from boxcar.core.errors import ServerError
 from boxcar.server.ports import Ports
 
 # A socket's path may have 107 bytes, and gRPC reads it as a URI.
@@ -56,8 +58,15 @@ class Listeners:
             f"--metrics-port={metrics_port}",
         ]
 
+    def are_gone(self) -> bool:
+        sockets = (each.socket for each in (self.http, self.grpc, self.metrics) if each.socket)
+        return not all(Path(each).exists() for each in sockets)
+
     def clear(self) -> None:
         """Removes an earlier Triton's sockets, so that only the next one can answer."""
+        self.folder.mkdir(0o700, exist_ok=True)  # a cleaner may have deleted it
+        if self.folder.lstat().st_uid != os.geteuid():
+            raise ServerError(f"{self.folder} was deleted, and is now another user's. Restart.")
         for each in self.folder.iterdir():
             each.unlink()
 

@@ -26,6 +26,7 @@ from boxcar.server.listeners import Listeners
 
 _DRAIN_SECONDS = 25  # within the 30 that Kubernetes allows
 _QUIET_SECONDS = 0.3
+_SIGNALLED = 128  # the reaper adds this to a signal's number, as a shell does
 _CLOSED_APIS = "model-repository,shared-memory,logging,trace"
 _KEY_HEADER = "control-key"
 log = logging.getLogger("boxcar.triton")
@@ -48,6 +49,7 @@ class TritonProcess:
     ) -> None:
         """`scratch` holds `models`. It is deleted, with the sockets, if this process dies first."""
         self.address, self.metrics_address = listeners.http, listeners.metrics
+        self.listeners = listeners
         listeners.clear()
         self._key = secrets.token_hex(16)
         shm_prefix = f"boxcar_{secrets.token_hex(6)}_"
@@ -83,6 +85,15 @@ class TritonProcess:
 
     def is_running(self) -> bool:
         return self._reaper.poll() is None
+
+    def ending(self) -> str:
+        """How it ended. Ask only once it is not running."""
+        status = self._reaper.returncode
+        if status < 0:
+            return f"the process that watches Triton was ended by signal {-status}"
+        if status > _SIGNALLED:
+            return f"Triton was ended by signal {status - _SIGNALLED}"
+        return f"Triton exited with status {status}"
 
     def processes(self) -> list[psutil.Process]:
         """Triton, then its Python steps."""

@@ -79,7 +79,9 @@ class Processes:
 
     def triton_fault(self) -> str | None:
         if not self._triton.is_running():
-            return "Triton exited"
+            return self._triton.ending()
+        if self._main and self._triton.listeners.are_gone():
+            return "its sockets were deleted"
         is_stopped = self._main and self._has_been(
             self._main, psutil.STATUS_STOPPED, _STOPPED_SECONDS
         )

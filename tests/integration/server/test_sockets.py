@@ -1,6 +1,7 @@
 """Triton's private sockets."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -30,3 +31,15 @@ def test_only_its_user_can_reach_triton_and_a_kill_leaves_nothing(
             assert_finds(boxcar.Client(url).detect(IMAGE))
         served.process.kill()
         wait_for(lambda: not folder.exists())
+
+
+def test_triton_is_restarted_when_it_is_killed_or_its_sockets_are_deleted(triton, tiny_repository):
+    with Served("--repository", tiny_repository) as served:
+        served.process_of("tritonserver").kill()
+        wait_for(lambda: "Triton is serving again" in served.log)
+        assert "Restarting Triton: Triton was ended by signal 9" in served.log
+        address = Address.parse(supervised_status(served.address)["triton"]["url"])
+        shutil.rmtree(Path(address.socket).parent)
+        wait_for(lambda: served.log.count("Triton is serving again") == 2)
+        for url in (served.url, served.grpc_url):
+            assert_finds(boxcar.Client(url).detect(IMAGE))
