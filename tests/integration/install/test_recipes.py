@@ -28,10 +28,11 @@ RECIPES = {
     "count-people": 'boxcar_line_crossings_total{direction="left",line="threshold",stream="door"}',
     "frigate": '"label": "person"',
     "pre-label": "",
-    "read-plates": '"attributes": {"plates": {"value": "blue"',
+    "read-plates": "entrance,gate,,entered,,car,",
     "missing-helmet": '"zone": "bare-headed"',
     "own-step": '[{"label": "car"',
 }
+AS_RELEASED = {"read-plates": '"attributes": {"plates": {"value": "blue"'}
 
 
 @pytest.fixture
@@ -104,5 +105,5 @@ def test_recipe(name, commit, folder, triton, rtsp, video):
                 done = run(["bash", "-eo", "pipefail", "-c", block], capture_output=True, **where)
                 assert done.returncode == 0, done.stderr
                 printed += done.stdout
-    assert RECIPES[name] in printed
+    assert ((commit and AS_RELEASED.get(name)) or RECIPES[name]) in printed
     assert name != "pre-label" or len(list(folder.glob("prelabelled/labels/train/*"))) == 5
