@@ -18,7 +18,7 @@ import boxcar
 from benchmarks.fixtures.harness import Served
 from boxcar.core.agreement import overlaps
 from boxcar.vision.crops import bounds_of
-from boxcar.vision.parents import shared_areas
+from boxcar.vision.tasks.boxes import shared_areas
 
 _PERSON, _SAME_PERSON = 1, 0.4
 

@@ -94,14 +94,15 @@ def history_routes(streams: Streams, detectors: Detectors) -> APIRouter:
     async def series_of(names: Iterable[str]) -> list[_Listed]:
         """These streams' stored series, and those of their present zones and lines."""
         await publisher.saved()
-        stored = await database.run(stored_series) if publisher.is_open else {}
+        if not publisher.is_open:
+            return []
+        stored = await database.run(lambda db: {name: stored_series(name, db) for name in names})
         listed = []
-        for stream in names:
+        for stream, own in stored.items():
             runner = streams.runners.get(stream)
             places = (runner.reporter.pipeline if runner else publisher.state_of(stream)).places
             shown = {each[:2]: each.name for each in with_distinct_names(places)}
             present = _present(runner.reporter.pipeline) if runner else []
-            own = stored.get(stream, {})
             for series in dict.fromkeys([*present, *own]):
                 fields = series.fields(shown.get(series[:2], series.place_id))
                 listed.append(_Listed(stream, fields, own.get(series, []), series in present))

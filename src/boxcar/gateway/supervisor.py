@@ -105,9 +105,9 @@ class Gateway:
 
     def _start(self, triton: Address, is_remote: bool, labels: Mapping[str, Sequence[str]]) -> None:
         overlay = self._overlay
-        replica = self._replica.dealt(list(overlay.base), self._writable(self._deal))
+        replica = self._replica.dealt(list(overlay.base), _writable(self._deal))
         edited = {**overlay.changes, **overlay.patches}
-        event_store = self._writable(_beside(overlay.path, "events.sqlite3"))
+        event_store = _writable(_beside(overlay.path, "events.sqlite3"))
         if event_store.parent != overlay.path.parent and overlay.streams():
             log.info("The overlay's folder is read-only, so events are kept in %s.", event_store)
         is_needed = event_store.exists() and (overlay.streams() or self._sinks)
@@ -170,13 +170,14 @@ class Gateway:
         """A store's folder. By default it is beside the overlay, where this server may write."""
         return Folder((path or _beside(self._overlay.path, name)).absolute(), mebibytes * 2**20)
 
-    def _writable(self, path: Path) -> Path:
-        """This path, or one in the cache if its folder is read-only."""
-        if path.parent.is_dir() and not os.access(path.parent, os.W_OK):
-            with suppress(OSError):
-                own = hashlib.sha256(bytes(path)).hexdigest()[:8]
-                return cache_directory("events") / f"{own}.{path.name}"
-        return path
+
+def _writable(path: Path) -> Path:
+    """This path, or one in the cache if its folder is read-only."""
+    if path.parent.is_dir() and not os.access(path.parent, os.W_OK):
+        with suppress(OSError):
+            own = hashlib.sha256(bytes(path)).hexdigest()[:8]
+            return cache_directory("events") / f"{own}.{path.name}"
+    return path
 
 
 def _beside(overlay: Path, ending: str) -> Path:

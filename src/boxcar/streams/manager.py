@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from boxcar.core.errors import FileError, UsageError
@@ -16,7 +15,7 @@ from boxcar.streams.passwords import shown
 from boxcar.streams.replicas import Replica
 from boxcar.streams.reporter import Outputs, Reporter, close_visits_left_open
 from boxcar.streams.runner import Runner, Shared
-from boxcar.streams.stream import MAX_STREAMS, Stream, about
+from boxcar.streams.stream import MAX_STREAMS, Stream
 
 Precondition = Callable[[str | None], None]
 """Gets a stream's revision just before it is changed, and raises to refuse the change."""
@@ -107,11 +106,8 @@ class Streams:
     def _check(self, stream: Stream) -> None:
         """Checks new settings against the detector that they would use."""
         detectors, runner = self._shared.detectors, self.runners.get(stream.id)
-        labels = detectors.labels()
         choice = runner.reporter.model if runner else ModelChoice(None)
-        with about("model"):
-            model = choice.for_stream(stream, labels)
-        replace(stream, model=model).check(labels)
+        model = choice.checked(stream, detectors.labels())
         stream.check_where(detectors.describe(model)[1].then)
 
     async def _open_store(self) -> None:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from boxcar.core.errors import UsageError
-from boxcar.streams.stream import Stream, served_model
+from boxcar.streams.stream import Stream, about, served_model
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,13 @@ class ModelChoice:
                 )
             return self.name
         return served_model(stream.model, served)
+
+    def checked(self, stream: Stream, served: Mapping[str, Sequence[str]]) -> str:
+        """Like `for_stream`, and checks the settings against it. Raises `SettingError`."""
+        with about("model"):
+            name = self.for_stream(stream, served)
+        stream.check(served[name])
+        return name
 
     def use(self, stream: Stream, name: str) -> bool:
         """Records the detector that `for_stream` gave. Returns whether that is a change."""

@@ -163,13 +163,11 @@ class Stream:
             first = min(error.errors(), key=lambda fault: not fault["type"].startswith("unexpect"))
             raise SettingError(key_of(first), message_for(first, cls)) from None
 
-    def check(self, labels: Mapping[str, Sequence[str]]) -> None:
-        """Checks the model, the options and the classes against the detectors that are served."""
-        with about("model"):
-            own = labels[served_model(self.model, labels)]
+    def check(self, labels: Sequence[str]) -> None:
+        """Checks the options and the classes against its detector's class names."""
         with about("options"):
-            kept = OptionReader(own).read(self.parameters, Options()).classes
-        self.check_classes(own, kept)
+            kept = OptionReader(labels).read(self.parameters, Options()).classes
+        self.check_classes(labels, kept)
 
     def check_classes(self, labels: Sequence[str], kept: Sequence[int]) -> None:
         """Checks that the stages name only classes which the detector has, and the options keep."""

@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from boxcar.core.yaml_file import Unquoted, YamlError, line_of, yaml_documents
 from boxcar.streams.model_choice import ModelChoice
 from boxcar.streams.passwords import shown
 from boxcar.streams.sources.source import Source, expanded
-from boxcar.streams.stream import MAX_STREAMS, SettingError, Stream, about
+from boxcar.streams.stream import MAX_STREAMS, SettingError, Stream
 
 FORMAT_VERSION = 1
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
@@ -64,9 +64,7 @@ class StreamsFile:
         for stream in self.streams.values():
             if stream.id not in skipped:
                 with self._naming_lines(self._lines[stream.id]):
-                    with about("model"):
-                        model = ModelChoice(used.get(stream.id)).for_stream(stream, labels)
-                    replace(stream, model=model).check(labels)
+                    ModelChoice(used.get(stream.id)).checked(stream, labels)
 
     def _entries(self, top: Any) -> Any:
         """Returns the list of streams, which may be the whole file."""

@@ -11,6 +11,7 @@ import numpy as np
 from boxcar.core import rle
 from boxcar.core.arrays import Array
 from boxcar.core.detections import Detections
+from boxcar.vision.tasks.boxes import shared_areas
 
 _FILLED = 0.6  # the chance that an object covers a point on the middle line of its box
 _SPREAD = 0.3  # how fast that chance falls towards the sides, as a share of the width
@@ -47,11 +48,6 @@ def each_once(parts: Detections, found_in: Array) -> Array:
             kept &= ~alike | (found_in == found_in[row])
     rows = np.flatnonzero(kept)
     return np.asarray(rows[np.argsort(-parts.scores[rows], kind="stable")])
-
-
-def shared_areas(box: Array, boxes: Array) -> Array:
-    sides = np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])
-    return np.asarray(sides.clip(0).prod(axis=1))
 
 
 def _areas(boxes: Array) -> Array:

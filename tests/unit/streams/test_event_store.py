@@ -24,7 +24,7 @@ def ask(folder, query):
 
 
 def stored_events(connection):
-    series = stored_series(connection)["gate"].items()
+    series = stored_series("gate", connection).items()
     search = Search({id: key.fields(key.place_id) for key, ids in series for id in ids})
     events, before = [], Cursor(2**62, 0)
     while before:

@@ -75,8 +75,8 @@ async def test_a_line_renamed_in_the_file_keeps_its_history_and_a_moved_one_its_
         async with reporting(tmp_path, ListSink(), lines={"b": line}) as (reporter, publisher):
             assert reporter.status()["lines"] == {"b": {"left": 0, "right": 1}}
             await publisher.saved()
-            series = await publisher.store.database.run(stored_series)
-            assert list(series["yard"]) == [("line", reporter.status()["places"][0]["id"], "right")]
+            series = await publisher.store.database.run(lambda db: stored_series("yard", db))
+            assert list(series) == [("line", reporter.status()["places"][0]["id"], "right")]
 
 
 @pytest.mark.parametrize("can_write", [True, False])

@@ -110,13 +110,13 @@ class Search:
         return matches(self.where, dict.fromkeys(self.where, "") | texts_of(event))
 
 
-def stored_series(database: Connection) -> dict[str, dict[Series, list[int]]]:
-    """Each stream's series, with their ids. One from format 1 may have several."""
-    found: dict[str, dict[Series, list[int]]] = defaultdict(dict)
-    query = "SELECT id, stream, place, place_id, kind FROM series"
-    for number, stream, *key in database.execute(query):
-        found[stream].setdefault(Series(*key), []).append(number)
-    return found
+def stored_series(stream: str, database: Connection) -> dict[Series, list[int]]:
+    """A stream's series, with their ids. One from format 1 may have several."""
+    found = defaultdict(list)
+    query = "SELECT id, place, place_id, kind FROM series WHERE stream = ?"
+    for number, *key in database.execute(query, (stream,)):
+        found[Series(*key)].append(number)
+    return dict(found)
 
 
 def stored_attributes(database: Connection) -> set[str]:

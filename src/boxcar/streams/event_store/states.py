@@ -25,7 +25,8 @@ def stored_states(database: Connection) -> dict[str, dict[str, Any]]:
 def stream_states(database: Connection) -> dict[str, StreamState]:
     stored = stored_states(database).items()
     states = {stream: _state_of(stream, fields, database) for stream, fields in stored}
-    return {stream: StreamState() for stream in stored_series(database)} | states
+    with_events = database.execute("SELECT DISTINCT stream FROM series")
+    return {stream: StreamState() for (stream,) in with_events} | states
 
 
 def _state_of(stream: str, fields: dict[str, Any], database: Connection) -> StreamState:
@@ -38,7 +39,7 @@ def _state_of(stream: str, fields: dict[str, Any], database: Connection) -> Stre
         lost = {str(fault["loc"][0]) for fault in error.errors()}
     log.error("Stream %s: its stored %s cannot be read.", stream, ", ".join(sorted(lost)))
     fields = {key: value for key, value in fields.items() if key not in lost}
-    series = stored_series(database)[stream]
+    series = stored_series(stream, database)
     if "counts" in lost:
         ever = (0, 2**62)
         fields["counts"] = [(key, *counts_between(series[key], ever, database)) for key in series]

@@ -76,9 +76,7 @@ class Boxes(Task):
         return np.asarray((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
 
     def shared_areas(self, detections: Detections, row: int, others: Array) -> Array:
-        box, boxes = detections.boxes[row], detections.boxes[others]
-        sides = np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])
-        return np.asarray(sides.clip(0).prod(axis=1))
+        return shared_areas(detections.boxes[row], detections.boxes[others])
 
     def csv_cells(self, found: Mapping[str, Any]) -> tuple[object, ...]:
         return ()
@@ -103,3 +101,9 @@ def box_corners(annotation: Annotation) -> Array:
     """An annotation's upright box as four corners in order, [4, 2]."""
     left, top, width, height = annotation["bbox"]
     return np.asarray(np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (width, height) + (left, top))
+
+
+def shared_areas(box: Array, boxes: Array) -> Array:
+    """The area that a box has in common with each of the others."""
+    sides = np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])
+    return np.asarray(sides.clip(0).prod(axis=1))
