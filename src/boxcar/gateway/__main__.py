@@ -1,7 +1,6 @@
 """The gateway's own process. It ends when its standard input does, so never outlives boxcar."""
 
 import asyncio
-import functools
 import json
 import logging
 import os
@@ -12,14 +11,13 @@ import threading
 from contextlib import suppress
 
 import cv2
-import uvicorn
 import uvloop
 
 from boxcar.core.errors import BoxcarError
-from boxcar.gateway.app import Connection, make_app
+from boxcar.gateway.app import make_app
 from boxcar.gateway.detectors import Detectors
+from boxcar.gateway.http_server import serve
 from boxcar.gateway.process import Setup
-from boxcar.ingress.peers import Peers
 from boxcar.streams.event_store.retention import Retention
 from boxcar.streams.event_store.store import EventStore
 from boxcar.streams.manager import Streams
@@ -30,9 +28,6 @@ from boxcar.streams.stores.snapshots import Snapshots
 from boxcar.streams.stores.training_frames import TrainingFrames
 
 log = logging.getLogger("boxcar")
-
-_DRAIN_SECONDS = 10
-_KEEP_ALIVE_SECONDS = 75  # longer than proxies keep theirs
 
 
 class _ToSupervisor(logging.Handler):
@@ -58,29 +53,14 @@ async def _serve(setup: Setup, listener: socket.socket, orphaned: threading.Even
         stores = Snapshots(setup.snapshots), TrainingFrames(setup.training_frames)
         streams = Streams(overlay, detectors, Outputs(publisher, *stores), setup.replica)
         await streams.start()
-        peers = Peers()
-        config = uvicorn.Config(
-            make_app(setup.settings, detectors, streams),
-            http=functools.partial(Connection, peers),  # type: ignore[arg-type]
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_DRAIN_SECONDS,
-        )
-        server = uvicorn.Server(config)
-        serving = asyncio.create_task(server.serve([listener]))
-        while not (
-            orphaned.is_set() or serving.done() or server.should_exit or publisher.has_crashed
-        ):
-            if server.started:
+        app = make_app(setup.settings, detectors, streams)
+        opened, stopping = asyncio.Event(), asyncio.Event()
+        serving = asyncio.create_task(serve(app, setup.settings, listener, opened.set, stopping))
+        while not (orphaned.is_set() or serving.done() or publisher.has_crashed):
+            if opened.is_set():
                 _tell_supervisor("")
-            peers.time_out()
             await asyncio.sleep(0.25)
-        server.should_exit = True
+        stopping.set()
         await asyncio.gather(serving, streams.close())
 
 

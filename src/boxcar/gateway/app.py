@@ -1,13 +1,9 @@
-"""The gateway's FastAPI app, and uvicorn's connections under the ingress's limits."""
+"""The gateway's FastAPI app."""
 
 from __future__ import annotations
 
-import asyncio
-import math
-import time
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -18,7 +14,6 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from boxcar.core.errors import BoxcarError
 from boxcar.gateway import openapi
@@ -34,8 +29,6 @@ from boxcar.gateway.replies import error_reply, reply_for
 from boxcar.gateway.settings import GatewaySettings
 from boxcar.gateway.stream_routes import stream_routes
 from boxcar.gateway.upload import Uploads
-from boxcar.ingress.peers import IDLE_SECONDS, NEW_SECONDS, Peers
-from boxcar.ingress.refusal import Refusal
 from boxcar.streams.manager import Streams
 
 _PAGE = Path(__file__).with_name("page")
@@ -85,30 +78,3 @@ def make_app(settings: GatewaySettings, detectors: Detectors, streams: Streams) 
             expose_headers=[*ANSWER_HEADERS, ID_HEADER, "Retry-After", "ETag", "Link"],
         )
     return AccessLog(guarded, detectors.latencies, settings.access_log)
-
-
-class Connection(HttpToolsProtocol):
-    def __init__(self, peers: Peers, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._peers, self.quiet_since = peers, time.monotonic()
-
-    @property
-    def patience(self) -> float:
-        if self.cycle is None:
-            return NEW_SECONDS
-        return IDLE_SECONDS if self.cycle.response_complete else math.inf
-
-    def refuse(self, refusal: Refusal) -> None:
-        self.transport.abort()
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._peers.add(self)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._peers.remove(self)
-
-    def on_response_complete(self) -> None:
-        self.quiet_since = time.monotonic()
-        super().on_response_complete()
