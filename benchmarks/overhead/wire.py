@@ -17,8 +17,8 @@ import boxcar
 from benchmarks.fixtures.harness import Served, spread
 from boxcar.client import wire
 from boxcar.client.address import Address
+from boxcar.client.pool import ConnectionPool
 from boxcar.client.wire.grpc import GrpcConnection, grpc_request
-from boxcar.client.wire.pool import ConnectionPool
 
 _REQUESTS = 30
 
@@ -56,7 +56,12 @@ def over_grpc(server: Served, image: bytes, stack: ExitStack) -> tuple[Turn, Tur
 
 def with_asyncio(server: Served, image: bytes, stack: ExitStack) -> tuple[Turn, Turn]:
     loop = stack.enter_context(closing(asyncio.new_event_loop()))
-    pool, client = ConnectionPool(server.address), boxcar.AsyncClient(server.url)
+
+    async def open_pool() -> ConnectionPool:
+        return ConnectionPool(server.address)
+
+    pool, client = loop.run_until_complete(open_pool()), boxcar.AsyncClient(server.url)
+    stack.callback(lambda: loop.run_until_complete(pool.close()))
     stack.callback(lambda: loop.run_until_complete(client.close()))
 
     def turn_of(call: Callable[[], Awaitable[object]]) -> Turn:

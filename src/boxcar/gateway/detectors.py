@@ -14,9 +14,9 @@ from boxcar.client.address import Address
 from boxcar.client.asynchronous import about_crops
 from boxcar.client.canary import send_canary
 from boxcar.client.description import Description
+from boxcar.client.pool import ConnectionPool
 from boxcar.client.statistics import totals_of
 from boxcar.client.status import described_detectors, supervised_status
-from boxcar.client.wire.pool import ConnectionPool
 from boxcar.core.contract import UNKNOWN_MODEL, WANTS_TIMING_PARAMETER, crops_name, without_staged
 from boxcar.core.detections import Detections
 from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
@@ -67,6 +67,7 @@ class Detectors:
 
     async def __aexit__(self, *_: object) -> None:
         self._follower.cancel()
+        await self._triton.close()
 
     def named(self, name: str | None) -> Detector:
         return self.served[served_model(name, self.labels())]

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import asyncio
-import functools
+import logging
 import math
 import socket
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
 import uvicorn
-from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from boxcar.gateway.settings import GatewaySettings
-from boxcar.ingress.peers import IDLE_SECONDS, NEW_SECONDS, Peers
+from boxcar.ingress.messages import PortSettings
+from boxcar.ingress.peers import IDLE_SECONDS, NEW_SECONDS, QUIET_SECONDS, Peers
 from boxcar.ingress.refusal import Refusal
+from boxcar.ingress.tls import secured
 
 _DRAIN_SECONDS = 10
 _KEEP_ALIVE_SECONDS = 75  # longer than proxies keep theirs
+_MAX_HEAD_BYTES = 2**16
+_TICK_SECONDS = 0.1
 
 
 async def serve(
@@ -28,12 +34,17 @@ async def serve(
     listener: socket.socket,
     on_open: Callable[[], None],
     stopping: asyncio.Event,
+    port: PortSettings | None = None,
 ) -> None:
     """Serves until `stopping` is set, and the requests in flight are answered."""
-    peers = Peers()
+    # Its warnings are of clients' bad requests, and of each Upgrade that it ignores.
+    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
+    peers, port = Peers(), port or PortSettings()
+    connection = partial(_Connection, peers, port.max_connection_age, stopping)
     config = uvicorn.Config(
         app,
-        http=functools.partial(_Connection, peers),  # type: ignore[arg-type]
+        http=secured(connection, port.tls, "http/1.1", peers),  # type: ignore[arg-type]
+        h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -46,17 +57,27 @@ async def serve(
     server = uvicorn.Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     on_open()
-    while not (stopping.is_set() or serving.done() or server.should_exit):
+    while not serving.done():
         peers.time_out()
-        await asyncio.sleep(0.25)
-    server.should_exit = True
+        if stopping.is_set() or server.should_exit:
+            server.should_exit = True
+            stopping.set()
+            for peer in peers:
+                peer.wind_down()
+        await asyncio.wait([serving], timeout=_TICK_SECONDS)
     await serving
 
 
-class _Connection(HttpToolsProtocol):
-    def __init__(self, peers: Peers, **arguments: Any) -> None:
+class _Connection(H11Protocol):
+    """A peer. It is on h11, as uvicorn's other parser loses the body of a request to upgrade."""
+
+    def __init__(
+        self, peers: Peers, max_age: float, stopping: asyncio.Event, **arguments: Any
+    ) -> None:
         super().__init__(**arguments)
-        self._peers, self.quiet_since = peers, time.monotonic()
+        self._peers, self._stopping, self.quiet_since = peers, stopping, time.monotonic()
+        self._old_at = self.quiet_since + max_age
+        self.app = partial(self._answer, self.app)
 
     @property
     def patience(self) -> float:
@@ -66,6 +87,14 @@ class _Connection(HttpToolsProtocol):
 
     def refuse(self, refusal: Refusal) -> None:
         self.transport.abort()
+
+    def wind_down(self) -> None:
+        if self.patience < math.inf and time.monotonic() - self.quiet_since > QUIET_SECONDS:
+            self.transport.close()
+
+    def shutdown(self) -> None:
+        """uvicorn would close an idle connection at once, though a request may be on its way."""
+        self.wind_down()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -78,3 +107,15 @@ class _Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         self.quiet_since = time.monotonic()
         super().on_response_complete()
+
+    async def _answer(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_notice(message: Message) -> None:
+            is_last = self._stopping.is_set() or time.monotonic() > self._old_at
+            if is_last and message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), (b"connection", b"close")]
+            await send(message)
+
+        if not scope["raw_path"].startswith(b"/"):  # a whole URL, as is sent to a proxy
+            path = b"/" + scope["raw_path"].partition(b"://")[2].partition(b"/")[2]
+            scope.update(raw_path=path, path=unquote(path))
+        await app(scope, receive, send_with_notice)

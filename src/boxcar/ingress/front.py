@@ -31,6 +31,8 @@ _IN_A_STEP = re.compile(
 
 
 class Front:
+    """The state of one process of the ingress, which follows what the supervisor sends it."""
+
     def __init__(self, settings: Settings, state: State) -> None:
         self.settings, self.peers = settings, Peers()
         self.others = ModelQueue(_OTHERS)
@@ -61,12 +63,12 @@ class Front:
             raise _unknown(model)
         return self._queues[model]
 
-    def check_key(self, headers: Mapping[bytes, bytes]) -> None:
-        if self.settings.key is None:
+    def check_key(self, headers: Mapping[str, str]) -> None:
+        if (key := self.settings.key) is None:
             return
-        scheme, _, bearer = headers.get(b"authorization", b"").partition(b" ")
-        offered = (bearer.strip() * (scheme.lower() == b"bearer"), headers.get(b"x-api-key", b""))
-        if not any(hmac.compare_digest(each, self.settings.key.encode()) for each in offered):
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        offered = [headers.get("x-api-key", ""), bearer if scheme.lower() == "bearer" else ""]
+        if not any(each.isascii() and hmac.compare_digest(each.strip(), key) for each in offered):
             raise Refusal(401, "Send a valid key, as 'Authorization: Bearer KEY'.")
 
     async def inflate(self, body: Bytes, limit: int) -> bytes:

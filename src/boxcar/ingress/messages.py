@@ -7,8 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from boxcar.client.address import Address
+from boxcar.ingress.tls import TlsFiles
 
 Kind = Literal["detector", "blank", "own"]
+MAX_CONNECTION_AGE = 60
+
+
+class PortSettings(NamedTuple):
+    """What the HTTP port, the gRPC port and the gateway's port have in common."""
+
+    tls: TlsFiles | None = None
+    max_connection_age: float = MAX_CONNECTION_AGE
 
 
 @dataclass(frozen=True)
@@ -16,11 +25,15 @@ class Settings:
     """What the supervisor sends once, as the process starts."""
 
     listeners: Mapping[str, int]
-    """The file descriptor of each of "http", "grpc" and "metrics" that it serves."""
+    """The file descriptor of each port that it serves: "http", "grpc", "metrics" and "local".
+
+    The last is for boxcar's own clients. It is the HTTP port again, on loopback and without TLS.
+    """
     triton_http: Address
     triton_grpc: Address
     triton_metrics: Address
     key: str | None = field(repr=False)
+    port: PortSettings = PortSettings()  # noqa: RUF009
 
 
 class Route(NamedTuple):
@@ -40,6 +53,8 @@ class Route(NamedTuple):
     """Whether requests must wait, as during a repair."""
     deaths: int = 0
     """Grows each time that a process which held its requests has died."""
+    copy: str = ""
+    """Names the copy of the model that is served. What killed one copy may not harm the next."""
 
 
 class State(NamedTuple):

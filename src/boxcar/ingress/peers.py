@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import resource
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Protocol, cast
+from typing import Protocol
 
 from boxcar.ingress.refusal import Refusal
 
@@ -17,7 +15,8 @@ NEW_SECONDS, IDLE_SECONDS = 30, 600
 _MIN_BYTES_A_SECOND = 16 * 2**10
 _MAX_HELD_BYTES = 512 * 2**20
 _MAX_PEERS, _WANTED_FILES, _SHARE_OF_FILES = 20_000, 65_536, 0.7
-_TURN_SECONDS = 0.02
+QUIET_SECONDS = 0.5
+"""At a stop, a connection must be idle this long to be closed, or a request may be on its way."""
 
 
 class Peer(Protocol):
@@ -32,6 +31,9 @@ class Peer(Protocol):
     def refuse(self, refusal: Refusal) -> None:
         """Ends it, with this answer if a request is under way."""
 
+    def wind_down(self) -> None:
+        """Has it end once its requests are answered. It is called again until it has."""
+
 
 def patience_for(held_bytes: int) -> float:
     """How many seconds a transfer of this many bytes may take."""
@@ -39,28 +41,39 @@ def patience_for(held_bytes: int) -> float:
 
 
 class Peers:
+    """One process's peers, with the open files and the bytes that each of them holds."""
+
     def __init__(self) -> None:
         """Raises this process's limit on open files as far as the system allows."""
         self.largest_request = 0
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         files = max(soft, min(hard, _WANTED_FILES))
         resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
-        self._max_peers = min(_MAX_PEERS, int(files * _SHARE_OF_FILES))
+        self._free_files = int(files * _SHARE_OF_FILES)
+        self._files: dict[Peer, int] = {}
         self._held: dict[Peer, int] = {}
         self._total = 0
+
+    def __contains__(self, peer: object) -> bool:
+        return peer in self._held
+
+    def __len__(self) -> int:
+        return len(self._held)
 
     def __iter__(self) -> Iterator[Peer]:
         return iter(list(self._held))
 
-    def add(self, peer: Peer) -> None:
-        """Adds a peer. If there are too many, it first ends the one that has been idle longest."""
-        if len(self._held) >= self._max_peers:
+    def add(self, peer: Peer, files: int = 1) -> None:
+        """Adds a peer. If there are too many, it first ends those that have been idle longest."""
+        while len(self._held) >= _MAX_PEERS or files > self._free_files:
             idlest = min(self._held, key=lambda each: (each.patience == math.inf, each.quiet_since))
             self._end(idlest, Refusal(503, "The server has too many connections.", "overload"))
-        self._held[peer] = 0
+        self._held[peer], self._files[peer] = 0, files
+        self._free_files -= files
 
     def remove(self, peer: Peer) -> None:
         self._total -= self._held.pop(peer, 0)
+        self._free_files += self._files.pop(peer, 0)
 
     def hold(self, peer: Peer, count: int) -> None:
         """Records how many bytes a peer holds.
@@ -84,52 +97,3 @@ class Peers:
         if peer in self._held:
             self.remove(peer)
             peer.refuse(refusal)
-
-
-class Connection(asyncio.Protocol, ABC):
-    """A client's connection. If it keeps the event loop busy, it pauses to give others a turn."""
-
-    slice_bytes = 2**18
-    """How much `feed` gets at a time."""
-
-    def __init__(self, peers: Peers) -> None:
-        self.peers = peers
-        self.quiet_since = time.monotonic()
-
-    @property
-    @abstractmethod
-    def patience(self) -> float: ...
-
-    @abstractmethod
-    def feed(self, data: bytes) -> None: ...
-
-    @abstractmethod
-    def refuse(self, refusal: Refusal) -> None: ...
-
-    @abstractmethod
-    def wind_down(self) -> None:
-        """Closes once its requests are answered."""
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-        self.peers.add(self)
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self.peers.remove(self)
-
-    def data_received(self, data: bytes) -> None:
-        started = time.monotonic()
-        for at in range(0, len(data), self.slice_bytes):
-            if self.transport.is_closing():
-                return
-            self.feed(data[at : at + self.slice_bytes])
-            if time.monotonic() - started > _TURN_SECONDS and not self.transport.is_closing():
-                self.transport.pause_reading()
-                rest = data[at + self.slice_bytes :]
-                asyncio.get_running_loop().call_later(_TURN_SECONDS, self._go_on, rest)
-                return
-
-    def _go_on(self, rest: bytes) -> None:
-        if not self.transport.is_closing():
-            self.transport.resume_reading()
-            self.data_received(rest)

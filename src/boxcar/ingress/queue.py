@@ -1,8 +1,10 @@
 """One model's requests: those that wait, and the few that Triton has.
 
 Triton never answers what a dead process held, so such requests are taken back and sent again.
-Each is then sent alone. If it is what killed the process, it takes no other with it next time.
-The requests of a batch that was too large for Triton's shared memory are sent again alone, too.
+Each is then a suspect, and is sent alone. If it is what killed the process, it takes no other with
+it next time. So are the requests of a batch that was too large for Triton's shared memory.
+A suspect that is slow to decode is alone only in its lane and the slower ones, so that quicker
+images are still answered.
 """
 
 from __future__ import annotations
@@ -84,13 +86,18 @@ class Ticket:
 
 
 class ModelQueue:
+    """Admits one model's requests, gives each its turn in Triton, and sends lost ones again.
+
+    A ticket waits in its lane or among the suspects, and is then among its lane's sent ones.
+    """
+
     def __init__(self, route: Route) -> None:
         self.route = route
         self.refusals: Counter[str] = Counter()
         self._waiting = [deque[Ticket]() for _ in route.windows]
         self._suspects: deque[Ticket] = deque()
         self._sent = [set[Ticket]() for _ in route.windows]
-        self._sending_alone = False
+        self._alone: set[Ticket] = set()  # the suspects that have been sent
         self._bytes = self._widening = 0
         self._paused_since = time.monotonic()
         self._fatal: deque[tuple[int, int]] = deque(maxlen=_MAX_FATAL_BODIES)
@@ -122,12 +129,16 @@ class ModelQueue:
                 finally:
                     self._release(ticket)
             self._fatal.append((len(body), hash(bytes(body))))
+            for other in self._suspects:  # the death that they shared was not their doing
+                other.deaths = max(0, other.deaths - 1)
             raise Refusal(500, _FATAL, "fatal")
         finally:
             self._bytes -= len(body)
 
     def follow(self, route: Route) -> None:
         before, self.route = self.route, route
+        if route.copy != before.copy:
+            self._fatal.clear()
         if route.paused and not before.paused:
             self._paused_since = time.monotonic()
         for ticket in (each for lane in self._sent for each in lane if each.sender):
@@ -206,7 +217,7 @@ class ModelQueue:
             self._fit_window(time.monotonic() - ticket.sent_at)
         ticket.sender = None
         self._sent[ticket.lane].discard(ticket)
-        self._sending_alone &= any(self._sent)
+        self._alone.discard(ticket)
         # Later, so that a request which was taken back is among the suspects by then.
         asyncio.get_running_loop().call_soon(self._dispatch)
 
@@ -224,15 +235,19 @@ class ModelQueue:
             self._widening = 0
 
     def _dispatch(self) -> None:
-        if self.route.paused or self._sending_alone:
+        if self.route.paused:
             return
         while self._suspects:
-            if any(self._sent):
-                return
-            if self._grant(self._suspects.popleft()):
-                self._sending_alone = True
-                return
-        for lane, (waiting, sent) in enumerate(zip(self._waiting, self._sent, strict=True)):
+            suspect = min(self._suspects, key=lambda each: each.lane)
+            is_behind = any(each.lane <= suspect.lane for each in self._alone)
+            if is_behind or any(self._sent[suspect.lane :]):
+                break
+            self._suspects.remove(suspect)
+            if self._grant(suspect):
+                self._alone.add(suspect)
+        lanes = (each.lane for each in (*self._suspects, *self._alone))
+        for lane in range(min(lanes, default=len(self._sent))):
+            waiting, sent = self._waiting[lane], self._sent[lane]
             window = self.route.windows[lane] + (self._widening if lane == QUICK else 0)
             while waiting and len(sent) < window:
                 self._grant(waiting.popleft())

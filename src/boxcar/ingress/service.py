@@ -3,41 +3,52 @@
 import asyncio
 import socket
 from collections.abc import Callable
+from contextlib import aclosing
 from functools import partial
 from itertools import count
 
+from boxcar.client.session import open_session
 from boxcar.ingress.front import Front
-from boxcar.ingress.grpc import GrpcConnection
-from boxcar.ingress.grpc_relay import Relay
-from boxcar.ingress.http import HttpConnection
-from boxcar.ingress.peers import Connection
-from boxcar.ingress.upstream import Upstream
+from boxcar.ingress.grpc import GrpcPort
+from boxcar.ingress.http import HttpRoutes, answer_metrics
+from boxcar.ingress.http_connection import http_server
+from boxcar.ingress.tls import Factory, secured
 
-_LOOK_SECONDS, _LOOKS_A_SWEEP = 0.2, 5
+_TICK_SECONDS, _TICKS_A_SWEEP = 0.1, 10
 _BACKLOG = 4096
 
 
 async def serve(front: Front, on_open: Callable[[], None]) -> None:
     """Serves until `front.state` says to stop, and the requests in flight are answered."""
     loop, settings = asyncio.get_running_loop(), front.settings
-    protocols: dict[str, Callable[[], Connection]] = {
-        "http": partial(HttpConnection, front, Upstream(settings.triton_http)),
-        "grpc": partial(GrpcConnection, Relay(front)),
-        "metrics": partial(HttpConnection, front, Upstream(settings.triton_metrics), True),
-    }
-    servers = [
-        await loop.create_server(protocols[port], sock=socket.socket(fileno=fd), backlog=_BACKLOG)
-        for port, fd in settings.listeners.items()
-    ]
-    on_open()
-    for number in count():
-        await asyncio.sleep(_LOOK_SECONDS)
-        if number % _LOOKS_A_SWEEP == 0:
-            front.time_out()
-        if front.state.stopping:
-            while servers:
-                servers.pop().close()
-            if not (connections := [each for each in front.peers if isinstance(each, Connection)]):
-                return
-            for connection in connections:
-                connection.wind_down()
+    async with (
+        open_session(settings.triton_http) as triton,
+        open_session(settings.triton_metrics) as metrics,
+        aclosing(GrpcPort(front)) as grpc,
+    ):
+        http = http_server(front, HttpRoutes(front, triton).answer)
+        protocols: dict[str, Factory] = {
+            "http": secured(http, settings.port.tls, "http/1.1", front.peers),
+            "grpc": secured(grpc.connection, settings.port.tls, "h2", front.peers),
+            "metrics": http_server(front, partial(answer_metrics, front, metrics)),
+            "local": http,
+        }
+        servers = [
+            await loop.create_server(
+                protocols[port], sock=socket.socket(fileno=descriptor), backlog=_BACKLOG
+            )
+            for port, descriptor in settings.listeners.items()
+        ]
+        on_open()
+        for tick in count():
+            await asyncio.sleep(_TICK_SECONDS)
+            await grpc.follow_limit()
+            if tick % _TICKS_A_SWEEP == 0:
+                front.time_out()
+            if front.state.stopping:
+                if not (servers or front.peers):
+                    return
+                while servers:
+                    servers.pop().close()
+                for peer in front.peers:
+                    peer.wind_down()

@@ -24,7 +24,7 @@ from boxcar.server.process import TritonProcess
 from boxcar.server.settings import ServerSettings
 from boxcar.server.slots import Prepared, Slot
 
-for _module in ("h2", "httptools", "imagesize", "uvloop"):  # the ingress's own process needs them
+for _module in ("grpc_reflection", "imagesize", "uvloop"):  # the ingress's own process needs them
     if find_spec(_module) is None:
         raise ModuleNotFoundError(name=_module)
 

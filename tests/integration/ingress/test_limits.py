@@ -23,6 +23,7 @@ from tests.support.project import thorough
 from tests.support.scenes import IMAGE
 
 MIB = 2**20
+INFER, LONG = "/v2/models/detect/infer", b"\r\nContent-Length: 314572800"
 RAW = {"Inference-Header-Content-Length": "0"}
 
 
@@ -73,7 +74,9 @@ def test_deep_nesting(with_own_models):
 def test_a_large_body_is_refused_by_its_headers(with_own_models):
     address = with_own_models.address
     with socket.create_connection((address.host, address.port), 20) as line:
-        line.sendall(b"POST /v2/models/detect/infer HTTP/1.1\r\nContent-Length: 314572800\r\n\r\n")
+        line.sendall(
+            wire.http_request(address, INFER, b"", RAW).replace(b"\r\nContent-Length: 0", LONG)
+        )
         said = line.recv(9999)
     assert said.startswith(b"HTTP/1.1 413") and b"the limit is 96.1 MiB" in said
 
@@ -98,7 +101,7 @@ def test_a_body_that_expands_past_the_limit(with_own_models):
 def test_a_large_grpc_message(compression, with_own_models):
     before = triton_peak_mib(with_own_models)
     code, said = call(with_own_models, image_message(300 * MIB), compression=compression)
-    assert code == "RESOURCE_EXHAUSTED" and "96.1 MiB" in said
+    assert code == "RESOURCE_EXHAUSTED" and "larger than max" in said
     assert triton_peak_mib(with_own_models) < before + 20
 
 

@@ -7,7 +7,9 @@ import pytest
 from PIL import Image
 from tritonclient.grpc import service_pb2
 
-from boxcar.ingress.checks import check_grpc, check_http, inflated, model_of
+from boxcar.ingress import grpc_checks
+from boxcar.ingress.checks import check_http, inflated
+from boxcar.ingress.grpc_checks import check_grpc, model_of
 from boxcar.ingress.lanes import HUGE, LARGE, QUICK, lane_of
 from boxcar.ingress.messages import Route
 from boxcar.ingress.refusal import Refusal
@@ -79,10 +81,33 @@ def test_grpc_is_read_as_protobuf_reads_it():
         model_name="a", id="7", inputs=[tensor | {"contents": {"bytes_contents": [b"abc"]}}]
     )
     twice = request.SerializeToString() + type(request)(model_name="b").SerializeToString()
-    assert model_of(twice) == (type(request).FromString(twice).model_name, b"7")
+    assert model_of(twice) == (type(request).FromString(twice).model_name, "7")
     assert check_grpc(twice, DETECTOR) == b"abc"
     with pytest.raises(Refusal, match="protobuf"):
         check_grpc(twice[:-1], DETECTOR)
+
+
+@pytest.mark.parametrize("route", [DETECTOR, OWN], ids=["detector", "own"])
+@pytest.mark.parametrize("field", [b"\x22\0", b"\x2a\0", b"\x32\0", b"\x3a\0"])
+def test_a_message_of_empty_fields_is_refused_before_it_is_parsed(field, route, monkeypatch):
+    monkeypatch.setattr(grpc_checks, "_Request", None)
+    with pytest.raises(Refusal, match=r"limit is 1 MiB|1,024 inputs"):
+        check_grpc(field * 2**20, route)
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_large_contents_pass_however_they_are_sent(raw):
+    def message(count):
+        tensor, content = {"name": "a", "datatype": "BYTES", "shape": [1]}, bytes(2**21)
+        if raw:
+            contents = [len(content).to_bytes(4, "little") + content] * count
+            fields = {"inputs": [tensor] * count, "raw_input_contents": contents}
+        else:
+            fields = {"inputs": [tensor | {"contents": {"bytes_contents": [content]}}] * count}
+        return service_pb2.ModelInferRequest(**fields).SerializeToString()
+
+    assert len(check_grpc(message(1), DETECTOR)) == 2**21
+    assert check_grpc(message(3), OWN) == b""
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, zlib.compress])

@@ -4,7 +4,7 @@ import functools
 import pytest
 
 from boxcar.ingress import queue as queue_module
-from boxcar.ingress.lanes import LARGE, QUICK
+from boxcar.ingress.lanes import HUGE, LARGE, QUICK
 from boxcar.ingress.messages import Route
 from boxcar.ingress.queue import DroppedError, LostError, ModelQueue, Ticket
 from boxcar.ingress.refusal import Refusal
@@ -133,6 +133,44 @@ async def test_a_request_that_kills_three_times_is_refused_from_then_on():
     again = await model.request(b"a")
     assert refusal(killer) == refusal(again) == (500, "fatal")
     assert len(model.sent) == queue_module.MAX_DEATHS
+
+
+@in_a_loop
+async def test_what_killed_one_copy_of_a_model_is_sent_to_the_next():
+    model = Model(copy="2")
+    await model.request(b"a")
+    for _ in range(queue_module.MAX_DEATHS):
+        await model.die()
+    await model.follow(copy="1")
+    again = await model.request(b"a")
+    await model.answer(b"a")
+    assert again.result() == b"A"
+
+
+@in_a_loop
+async def test_small_images_are_answered_while_a_huge_one_is_sent_again():
+    model = Model()
+    huge, _ = await model.request(b"h", HUGE), await model.request(b"a")
+    await model.die()
+    assert list(model.held) == [b"a"]
+    await model.answer(b"a")
+    await model.request(b"i", HUGE)
+    small = await model.request(b"b")
+    await model.answer(b"b")
+    assert small.result() == b"B" and list(model.held) == [b"h"] and not huge.done()
+
+
+@in_a_loop
+async def test_a_huge_image_is_not_blamed_for_the_deaths_that_small_ones_cause():
+    model = Model()
+    huge = await model.request(b"h", HUGE)
+    for killer in (b"a", b"b", b"c", b"d"):
+        task = await model.request(killer)
+        for _ in range(queue_module.MAX_DEATHS):
+            await model.die()
+        assert refusal(task) == (500, "fatal")
+    await model.answer(b"h")
+    assert huge.result() == b"H"
 
 
 @in_a_loop

@@ -1,6 +1,5 @@
-"""A raw wire to Triton, written by hand for where the client's own CPU time is the cost.
+"""A raw wire to Triton, written by hand, because a measurement must not include its own client.
 
-A measurement must not include its client, and the gateway shares its cores with the detector.
 `benchmarks/overhead/wire.py` compares each part with the tritonclient call that it replaces, and
 docs/architecture.md has the figures.
 """

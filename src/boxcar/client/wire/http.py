@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import socket
 from collections.abc import Mapping
@@ -12,11 +11,12 @@ from urllib.parse import quote
 
 from boxcar.client.address import Address
 from boxcar.client.control import error_text, plain_socket, refusal
-from boxcar.client.wire.tensors import RawTensor
+from boxcar.client.wire.tensors import RawTensor, binary_body, tensors_in
 from boxcar.core.contract import IMAGE, STAGE_MARK
 
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
-CHUNKED = re.compile(rb"\r\ntransfer-encoding: *chunked", re.IGNORECASE)
+_JSON_LENGTH = re.compile(rb"\r\ninference-header-content-length: *(\d+)", re.IGNORECASE)
+_CHUNKED = re.compile(rb"\r\ntransfer-encoding: *chunked", re.IGNORECASE)
 _CLOSING = re.compile(rb"\r\nconnection: *close", re.IGNORECASE)
 _MAX_HEAD_BYTES = 65536
 
@@ -64,18 +64,7 @@ def binary_request(
     request_id: str | None = None,
 ) -> bytes:
     """An inference with binary tensors both ways, as tritonclient sends it."""
-    inputs = [
-        {"name": t.name, "datatype": t.datatype, "shape": t.shape}
-        | {"parameters": {"binary_data_size": len(t.content)}}
-        for t in tensors
-    ]
-    described = {"inputs": inputs, "parameters": {"binary_data_output": True, **(parameters or {})}}
-    head = json.dumps(described | {"id": request_id} if request_id else described).encode()
-    headers = {
-        "Content-Type": "application/octet-stream",
-        "Inference-Header-Content-Length": len(head),
-    }
-    body = b"".join([head, *(tensor.content for tensor in tensors)])
+    body, headers = binary_body(tensors, parameters, request_id)
     return http_request(address, infer_path(model), body, headers)
 
 
@@ -92,27 +81,8 @@ def image_request(
 
 
 def output_tensors(reply: Reply) -> dict[str, RawTensor]:
-    return inference_result(reply)[1]
-
-
-def inference_result(reply: Reply) -> tuple[dict[str, Any], dict[str, RawTensor]]:
-    """The JSON and the tensors of a reply to `binary_request`."""
-    match = re.search(rb"\r\ninference-header-content-length: *(\d+)", reply.head, re.IGNORECASE)
-    at = int(match[1]) if match else len(reply.body)
-    described, tensors = json.loads(reply.body[:at]), {}
-    for output in described["outputs"]:
-        size = output.get("parameters", {}).get("binary_data_size", 0)
-        content = bytes(reply.body[at : at + size])
-        tensors[output["name"]] = RawTensor(
-            output["name"], output["datatype"], output["shape"], content
-        )
-        at += size
-    return described, tensors
-
-
-def content_length(head: bytes) -> int | None:
-    match = _LENGTH.search(head)
-    return int(match[1]) if match else None
+    match = _JSON_LENGTH.search(reply.head)
+    return tensors_in(reply.body, int(match[1]) if match else len(reply.body))[1]
 
 
 def open_socket(address: Address, timeout: float) -> socket.socket:
@@ -132,10 +102,10 @@ def exchange(connection: socket.socket, request: bytes) -> Reply:
     head, body = received[:end], received[end + 4 :]
     if not head[9:12].isdigit():
         raise ConnectionError("the reply is not HTTP")
-    if (length := content_length(head)) is not None:
-        return Reply(int(head[9:12]), head, read_exactly(connection, length, body))
+    if length := _LENGTH.search(head):
+        return Reply(int(head[9:12]), head, read_exactly(connection, int(length[1]), body))
     return Reply(
-        int(head[9:12]), head, _dechunked(connection, body) if CHUNKED.search(head) else b""
+        int(head[9:12]), head, _dechunked(connection, body) if _CHUNKED.search(head) else b""
     )
 
 

@@ -1,0 +1,145 @@
+"""One gRPC call, under the limits that all peers share."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections import deque
+from typing import Any
+
+import grpc
+
+from boxcar.ingress.grpc_connection import GrpcConnection
+from boxcar.ingress.peers import QUIET_SECONDS, Peers, patience_for
+from boxcar.ingress.queue import Ticket
+from boxcar.ingress.refusal import Refusal
+
+_IDLE_STREAM_SECONDS = 3600
+_STREAM_SECONDS_AT_A_STOP = 10
+_CODES = {
+    400: grpc.StatusCode.INVALID_ARGUMENT,
+    401: grpc.StatusCode.UNAUTHENTICATED,
+    403: grpc.StatusCode.PERMISSION_DENIED,
+    404: grpc.StatusCode.NOT_FOUND,
+    408: grpc.StatusCode.DEADLINE_EXCEEDED,
+    413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    500: grpc.StatusCode.INTERNAL,
+    503: grpc.StatusCode.UNAVAILABLE,
+}
+
+
+class GrpcError(Exception):
+    """A failure with gRPC's own code, such as one of Triton's."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def code_of(error: Refusal | GrpcError) -> grpc.StatusCode:
+    return error.code if isinstance(error, GrpcError) else _CODES[error.status]
+
+
+class Call:
+    """Reads a call's messages and writes its replies. It is a peer until grpcio has sent them."""
+
+    def __init__(
+        self, context: Any, connection: GrpcConnection, peers: Peers, is_stream: bool
+    ) -> None:
+        self._context, self._connection, self._peers = context, connection, peers
+        self._is_stream = is_stream
+        self.metadata: dict[str, str] = dict(context.invocation_metadata())
+        self.tickets: set[Ticket] = set()
+        """The tickets of its requests that wait or are in Triton."""
+        self.has_ended = False
+        self.quiet_since = time.monotonic()
+        self._stops_at = math.inf
+        self._reader: asyncio.Task[Any] | None = None
+        self._error: Refusal | GrpcError | None = None
+        self._unsent: deque[bytes] = deque()
+        self._unsent_bytes = 0
+        self._writer: asyncio.Task[None] | None = None
+        connection.count_call(1)
+        peers.add(self, files=0)
+        context.add_done_callback(self._end)
+
+    @property
+    def patience(self) -> float:
+        if self.tickets:
+            return math.inf
+        if self._is_stream:
+            return _IDLE_STREAM_SECONDS
+        return patience_for(self._connection.unread_bytes + self._unsent_bytes)
+
+    async def read(self) -> bytes | None:
+        """The next message, or None after the last. Raises what `stop_reading` was given."""
+        if self._error:
+            raise self._error
+        self._reader = asyncio.current_task()
+        try:
+            message = await self._context.read()
+        except asyncio.CancelledError:
+            if self._error is None or self.has_ended:
+                raise
+            raise self._error from None
+        finally:
+            self._reader = None
+        if message is grpc.aio.EOF:
+            return None
+        self.quiet_since = time.monotonic()
+        self._connection.count_read(message)
+        return bytes(message)
+
+    def stop_reading(self, error: Refusal | GrpcError) -> None:
+        if self._error is None:
+            self._error = error
+            if self._reader:
+                self._reader.cancel()
+
+    def count_unsent(self, change: int) -> None:
+        self._unsent_bytes += change
+        self.quiet_since = time.monotonic()
+        self._peers.hold(self, self._unsent_bytes)
+
+    def write(self, reply: bytes) -> None:
+        """Adds a reply to a stream. It never waits, as a client may send all before it reads."""
+        if not self.has_ended:
+            self._unsent.append(reply)
+            self._writer = self._writer or asyncio.create_task(self._write_all())
+            self.count_unsent(len(reply))
+
+    async def flush(self) -> None:
+        if self._writer:
+            await self._writer
+
+    def refuse(self, refusal: Refusal) -> None:
+        if self._reader and not self._unsent:
+            self.stop_reading(refusal)
+        else:  # grpcio cannot take back a reply that the client does not read
+            self._connection.refuse(refusal)
+
+    def wind_down(self) -> None:
+        """A stream ends at its first pause, or a little later if it has none."""
+        now = time.monotonic()
+        self._stops_at = min(self._stops_at, now + _STREAM_SECONDS_AT_A_STOP)
+        has_paused = not self.tickets and now - self.quiet_since > QUIET_SECONDS
+        if self._is_stream and (has_paused or now > self._stops_at):
+            self.stop_reading(Refusal(503, "The server is stopping. Open a new stream."))
+
+    async def _write_all(self) -> None:
+        try:
+            while self._unsent:
+                await self._context.write(self._unsent[0])
+                self.count_unsent(-len(self._unsent.popleft()))
+        except grpc.aio.BaseError:  # the client has left
+            self._unsent.clear()
+        finally:
+            self._writer = None
+
+    def _end(self, _: object) -> None:
+        self.has_ended = True
+        self._peers.remove(self)
+        self._connection.count_call(-1)
+        for ticket in list(self.tickets):
+            ticket.leave()
