@@ -12,6 +12,7 @@ from boxcar.backends.onnxruntime.gpu_step import how_to_install
 from boxcar.backends.registry import BACKENDS, backend_of
 from boxcar.core.errors import ServerError
 from boxcar.server.copies import Release
+from boxcar.server.detector_check import detector_check
 from boxcar.server.installation import Installation
 from boxcar.server.settings import ALL_GPUS
 
@@ -99,8 +100,6 @@ class GpuChoice:
         return served
 
     def _engines(self, release: Release, model: str, backend: GpuBackend) -> dict[Gpu, Engine]:
-        from boxcar.server.detector_check import detector_check
-
         gpus, engines, manifest = self.require(backend), {}, release.manifest.graphs()[model]
         for kind in dict.fromkeys(gpu.kind for gpu in gpus):
             # An engine that is built on the smallest GPU of its kind fits on the others.

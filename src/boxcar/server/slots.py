@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
@@ -14,7 +15,6 @@ from boxcar.core.errors import ModelError
 from boxcar.repository.configs import behind_ingress, read_config
 from boxcar.repository.store import Repository
 from boxcar.server.copies import Backup, Copies, Copy, Release
-from boxcar.server.gpu import GpuChoice
 from boxcar.server.loading import Loaded
 from boxcar.server.offers import Offer
 from boxcar.server.plan import Change
@@ -99,7 +99,11 @@ class Slot:
 
 
 def prepare(
-    repository: Repository, copies: Copies, gpu: GpuChoice, offer: Offer, old: Prepared | None
+    repository: Repository,
+    copies: Copies,
+    build_engines: Callable[[Release], Release],
+    offer: Offer,
+    old: Prepared | None,
 ) -> Prepared | None:
     """Copies an offer, and builds its engine. Returns None if `old` serves just the same."""
     if offer.kind == "blank":
@@ -120,7 +124,7 @@ def prepare(
                 _point_out_stale_files(repository, release)
             if old and isinstance(old.copy, Release):
                 release = release.numbered_apart_from(old.copy)
-            prepared = _backed_up(offer, gpu.prepare(release), content)
+            prepared = _backed_up(offer, build_engines(release), content)
             unless_kept.pop_all()
         prepared.pin = pin.pop_all()
     return prepared

@@ -89,7 +89,7 @@ class Supervisor:
         scratch = Path(tempfile.mkdtemp(prefix="boxcar-serve-"))
         self._resources.callback(shutil.rmtree, scratch, ignore_errors=True)
         self._copies = Copies(scratch)
-        preparing = partial(prepare, self._repository, self._copies, self.gpu)
+        preparing = partial(prepare, self._repository, self._copies, self.gpu.prepare)
         self._changes = Changes(self._slots, self._aside, preparing, self._timeout)
         for name, offer in self._offers.wanted.items():
             if offer.kind != "staged":
