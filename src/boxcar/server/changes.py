@@ -9,13 +9,13 @@ from functools import partial
 
 from boxcar.core.class_names import lost_names
 from boxcar.core.errors import BoxcarError, ServerError
-from boxcar.server.aside import Aside
+from boxcar.server.background import Background
 from boxcar.server.copies import Release
 from boxcar.server.loading import Loaded, can_overlap
-from boxcar.server.offers import Offer
 from boxcar.server.plan import Action, Change, Kind
 from boxcar.server.run import Run
 from boxcar.server.slots import Prepared, Slot
+from boxcar.server.specs import Spec
 from boxcar.server.watchdog import Canary, Fault, run_canary
 
 log = logging.getLogger(__name__)
@@ -37,19 +37,19 @@ class Changes:
     def __init__(
         self,
         slots: dict[str, Slot],
-        aside: Aside,
-        prepare: Callable[[Offer, Prepared | None], Prepared | None],
+        background: Background,
+        prepare: Callable[[Spec, Prepared | None], Prepared | None],
         load_timeout: float,
     ) -> None:
-        self._slots, self._aside = slots, aside
+        self._slots, self._background = slots, background
         self._preparing, self._load_timeout = prepare, load_timeout
 
-    def carry_out(self, action: Action, offer: Offer | None, run: Run) -> None:
+    def carry_out(self, action: Action, spec: Spec | None, run: Run) -> None:
         name, slot = action.model, self._slots.setdefault(action.model, Slot())
         match action.kind:
             case "prepare":
-                assert offer is not None
-                self._prepare(name, slot, offer)
+                assert spec is not None
+                self._prepare(name, slot, spec)
             case "switch":
                 self._switch(name, slot, run)
             case "unload":
@@ -74,29 +74,29 @@ class Changes:
             if slot.change and slot.change.kind == "switch":
                 self._interrupt(name, slot, "Triton failed while it was loading.")
             slot.change, slot.fault, slot.health, slot.is_held = None, None, None, False
-            if slot.served and slot.served.offer.kind in ("staged", "own")[: 1 + drop_own]:
+            if slot.served and slot.served.spec.kind in ("staged", "own")[: 1 + drop_own]:
                 if slot.prepared:
                     slot.served.discard()
                 slot.served, slot.prepared = None, slot.prepared or slot.served
 
-    def _prepare(self, name: str, slot: Slot, offer: Offer) -> None:
-        slot.tried, slot.is_preparing = offer, True
+    def _prepare(self, name: str, slot: Slot, spec: Spec) -> None:
+        slot.tried, slot.is_preparing = spec, True
         slot.drop_prepared()
-        slot.announce(offer, "loading")
+        slot.announce(spec, "loading")
 
         def done(outcome: Prepared | Exception | None) -> None:
             slot.is_preparing = False
             if isinstance(outcome, Exception):
-                self._fail(name, slot, offer, str(outcome))
+                self._fail(name, slot, spec, str(outcome))
             elif outcome:
                 slot.prepared = outcome
             elif slot.served:  # it would serve just the same
-                slot.served.offer = offer
-                slot.announce(offer, "serving")
+                slot.served.spec = spec
+                slot.announce(spec, "serving")
             else:
                 slot.tried = None
 
-        self._aside.run(partial(self._preparing, offer, slot.served), done)
+        self._background.run(partial(self._preparing, spec, slot.served), done)
 
     def _switch(self, name: str, slot: Slot, run: Run) -> None:
         old, new, started = slot.served, slot.prepared, time.monotonic()
@@ -108,11 +108,11 @@ class Changes:
             if isinstance(outcome, Exception):
                 if slot.fault:
                     return self._interrupt(name, slot, str(outcome))
-                return self._fail(name, slot, new.offer, str(outcome))
+                return self._fail(name, slot, new.spec, str(outcome))
             slot.prepared, slot.interruptions = None, 0
             slot.serve(new, outcome or Loaded(), time.monotonic() - started)
-            slot.announce(new.offer, "serving")
-            log.info("Serving %s.", _title(name, new.offer))
+            slot.announce(new.spec, "serving")
+            log.info("Serving %s.", _title(name, new.spec))
             if isinstance(before, Release) and isinstance(new.copy, Release):
                 _warn_of_lost_names(before, new.copy)
             self._try_own_models_again()
@@ -132,12 +132,12 @@ class Changes:
         if fault:
             run.processes.kill(served.copy.models)
             log.error("%s is no longer served: %s.", name, fault.rstrip("."))
-            slot.announce(served.offer, "failed", fault)
+            slot.announce(served.spec, "failed", fault)
 
         def done(_: Outcome) -> None:
             served.discard()
             if not fault:
-                why = "is not staged any more" if served.offer.kind == "staged" else "was removed"
+                why = "is not staged any more" if served.spec.kind == "staged" else "was removed"
                 log.info("%s %s, and is no longer served.", name, why)
 
         unloading = partial(run.loader.unload, served.copy)
@@ -183,7 +183,9 @@ class Changes:
             if isinstance(canary, Canary):
                 health.record(canary, time.monotonic())
 
-        self._aside.run(partial(run_canary, run.triton.address, name, health.canary_timeout), done)
+        self._background.run(
+            partial(run_canary, run.triton.address, name, health.canary_timeout), done
+        )
 
     def _abort(self, slot: Slot, run: Run) -> None:
         assert slot.change is not None
@@ -219,7 +221,7 @@ class Changes:
             run.processes.look()
             return done(outcome)
 
-        self._aside.run(attempt, finish)
+        self._background.run(attempt, finish)
 
     def _interrupt(self, name: str, slot: Slot, reason: str) -> None:
         """Counts a fault during a switch. The switch is tried again, up to a limit."""
@@ -227,15 +229,15 @@ class Changes:
         slot.interruptions += 1
         if slot.interruptions >= _MAX_INTERRUPTIONS:
             again = "To try it once more, run its `boxcar build` again."
-            self._fail(name, slot, slot.prepared.offer, f"{reason} {again}")
+            self._fail(name, slot, slot.prepared.spec, f"{reason} {again}")
 
-    def _fail(self, name: str, slot: Slot, offer: Offer, reason: str) -> None:
+    def _fail(self, name: str, slot: Slot, spec: Spec, reason: str) -> None:
         if slot.served:
-            old = slot.served.offer
+            old = slot.served.spec
             kept = "Its earlier copy" if old.kind == "own" else f"Version {old.version}"
             reason += f" {kept} goes on serving."
-        log.error("Cannot serve %s: %s", _title(name, offer), reason)
-        slot.announce(offer, "failed", reason)
+        log.error("Cannot serve %s: %s", _title(name, spec), reason)
+        slot.announce(spec, "failed", reason)
         slot.drop_prepared()
 
     def _try_own_models_again(self) -> None:
@@ -247,8 +249,8 @@ class Changes:
                 slot.tried = slot.tried if slot.is_preparing else None
 
 
-def _title(name: str, offer: Offer) -> str:
-    return f"your model {name}" if offer.kind == "own" else f"version {offer.version} of {name}"
+def _title(name: str, spec: Spec) -> str:
+    return f"your model {name}" if spec.kind == "own" else f"version {spec.version} of {name}"
 
 
 def _warn_of_lost_names(old: Release, new: Release) -> None:

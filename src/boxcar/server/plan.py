@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from boxcar.server.offers import Offer
+from boxcar.server.specs import Spec
 
 BACK_OFF_SECONDS = (0, 1, 2, 4, 8)  # before each start, by the number that have failed in a row
 MAX_FAILED_REPAIRS = 2
@@ -16,8 +16,8 @@ Kind = Literal[
     "start",  # Triton, with every live model
     "restart",  # end Triton, which is then started again
     "give_up",  # end the server
-    "prepare",  # copy an offer out of the repository, and build its engine
-    "switch",  # move clients to the prepared offer
+    "prepare",  # copy a spec out of the repository, and build its engine
+    "switch",  # move clients to the prepared spec
     "unload",
     "forget",  # a name that is neither wanted nor served
     "repair",  # replace the processes of a fault
@@ -43,10 +43,10 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    served: Offer | None = None
-    tried: Offer | None = None
-    """The last offer that was taken up. One that failed is not tried again until it changes."""
-    prepared: Offer | None = None
+    served: Spec | None = None
+    tried: Spec | None = None
+    """The last spec that was taken up. One that failed is not tried again until it changes."""
+    prepared: Spec | None = None
     is_preparing: bool = False
     change: Change | None = None
     fault: str | None = None
@@ -70,7 +70,7 @@ class Observed:
     """Whether Triton was started with the flags and the GPUs that users' models need."""
 
 
-def decide(wanted: Mapping[str, Offer], seen: Observed) -> list[Action]:
+def decide(wanted: Mapping[str, Spec], seen: Observed) -> list[Action]:
     if seen.triton == "down":
         if seen.failed_starts >= len(BACK_OFF_SECONDS):
             reason = f"Giving up after {seen.failed_starts} failed starts in a row: {seen.fault}"
@@ -88,7 +88,7 @@ def decide(wanted: Mapping[str, Offer], seen: Observed) -> list[Action]:
     ]
 
 
-def _reasons_to_restart(wanted: Mapping[str, Offer], seen: Observed) -> Iterator[str]:
+def _reasons_to_restart(wanted: Mapping[str, Spec], seen: Observed) -> Iterator[str]:
     if seen.fault:
         yield seen.fault
     for name, model in seen.models.items():
@@ -98,25 +98,25 @@ def _reasons_to_restart(wanted: Mapping[str, Offer], seen: Observed) -> Iterator
             yield model.fault
         if model.fault and seen.repairs >= MAX_REPAIRS and not model.change:
             yield f"{model.fault}, after {seen.repairs} repairs"
-    if not seen.takes_own_models and any(offer.kind == "own" for offer in wanted.values()):
+    if not seen.takes_own_models and any(spec.kind == "own" for spec in wanted.values()):
         yield "the repository now has a model of your own"
 
 
-def _for_model(name: str, offer: Offer | None, model: Model, now: float) -> Iterator[Action]:
-    if offer and offer != model.tried and not (model.is_preparing or model.change):
+def _for_model(name: str, spec: Spec | None, model: Model, now: float) -> Iterator[Action]:
+    if spec and spec != model.tried and not (model.is_preparing or model.change):
         yield Action("prepare", name)
     if change := model.change:
         # Clients of a broken version must not wait for the next one to load.
         is_in_the_way = model.fault and change.kind != "repair" and change.kind != "unload"
         if not change.is_aborted and (now > change.deadline or is_in_the_way):
             yield Action("abort", name)
-    elif offer is None:
+    elif spec is None:
         if model.served or not model.is_preparing:
             yield Action("unload" if model.served else "forget", name)
     elif model.fault:
         is_hopeless = model.failed_repairs >= MAX_FAILED_REPAIRS
         yield Action("unload" if is_hopeless else "repair", name, model.fault)
-    elif model.prepared == offer:
+    elif model.prepared == spec:
         yield Action("switch", name)
     elif model.is_bloated:
         yield Action("reload", name)

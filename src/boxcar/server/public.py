@@ -111,7 +111,7 @@ class Public:
             )
             if isinstance(current.copy, Release) and current.copy.manifest.then:
                 routes[crops_name(name)] = _crops_route(routes[name])
-            pending = _series(_PENDING, model=name, version=str(current.offer.version))
+            pending = _series(_PENDING, model=name, version=str(current.spec.version))
             samples[pending] = ingresses.waiting(name)
             samples[_series("boxcar_repairs_total", model=name)] = slot.deaths
             for cause in _WATCHED_CAUSES if routes[name].kind == "detector" else ():
@@ -144,7 +144,7 @@ class Public:
         """A model's limits for one process of the ingress, which gets its share of the queue."""
         if isinstance(model.copy, Release):
             route = _detector_route(model.copy, self._cores)
-        elif model.offer.kind == "blank":
+        elif model.spec.kind == "blank":
             route = _BLANK
         else:
             route = Route("own", self._settings.max_request_bytes, 1024, 2**30, (256,))

@@ -16,8 +16,8 @@ from boxcar.repository.configs import behind_ingress, read_config
 from boxcar.repository.store import Repository
 from boxcar.server.copies import Backup, Copies, Copy, Release
 from boxcar.server.loading import Loaded
-from boxcar.server.offers import Offer
 from boxcar.server.plan import Change
+from boxcar.server.specs import Spec
 from boxcar.server.watchdog import Fault, Health, Instance
 
 log = logging.getLogger(__name__)
@@ -27,13 +27,13 @@ _TUNED_BY_HAND = ("instance_group", "dynamic_batching", "max_batch_size")
 
 @dataclass(eq=False)
 class Prepared:
-    """An offer that has been copied, and is ready to load."""
+    """A spec that has been copied, and is ready to load."""
 
-    offer: Offer
+    spec: Spec
     copy: Copy
     backup: Backup
     content: object
-    """A value that is equal for offers that would be served alike. None if that is not known."""
+    """A value that is equal for specs that would be served alike. None if that is not known."""
     pin: ExitStack = field(default_factory=ExitStack)
     """Keeps the version from being pruned."""
 
@@ -48,7 +48,7 @@ class Slot:
 
     served: Prepared | None = None
     prepared: Prepared | None = None
-    tried: Offer | None = None
+    tried: Spec | None = None
     notice: Notice | None = None
     is_preparing: bool = False
     is_checking: bool = False
@@ -58,7 +58,7 @@ class Slot:
     is_held: bool = False
     """Whether clients must wait for the change."""
     interruptions: int = 0
-    """How many faults have cut short the switch to the prepared offer."""
+    """How many faults have cut short the switch to the prepared spec."""
     health: Health | None = None
     loaded: Loaded = field(default_factory=Loaded)
     load_seconds: float = 0
@@ -84,37 +84,37 @@ class Slot:
 
     def is_whole(self) -> bool:
         """Whether its copies still have all their files. A user's own model may delete its own."""
-        held = (each for each in (self.served, self.prepared) if each and each.offer.kind != "own")
+        held = (each for each in (self.served, self.prepared) if each and each.spec.kind != "own")
         return all(each.backup.is_whole() for each in held)
 
     def restore(self) -> None:
         for each in filter(None, (self.served, self.prepared)):
             each.backup.restore()
 
-    def announce(self, offer: Offer, state: State, reason: str | None = None) -> None:
-        known = (each.copy for each in (self.prepared, self.served) if each and each.offer == offer)
+    def announce(self, spec: Spec, state: State, reason: str | None = None) -> None:
+        known = (each.copy for each in (self.prepared, self.served) if each and each.spec == spec)
         copy = next(known, None)
         fingerprint = copy.manifest.fingerprint if isinstance(copy, Release) else None
-        self.notice = Notice(offer.version, fingerprint, state, reason)
+        self.notice = Notice(spec.version, fingerprint, state, reason)
 
 
 def prepare(
     repository: Repository,
     copies: Copies,
     build_engines: Callable[[Release], Release],
-    offer: Offer,
+    spec: Spec,
     old: Prepared | None,
 ) -> Prepared | None:
-    """Copies an offer, and builds its engine. Returns None if `old` serves just the same."""
-    if offer.kind == "blank":
-        return _backed_up(offer, copies.blank(offer.stored_name), None)
+    """Copies a spec, and builds its engine. Returns None if `old` serves just the same."""
+    if spec.kind == "blank":
+        return _backed_up(spec, copies.blank(spec.stored_name), None)
     with ExitStack() as pin:
         with locked(repository.root, shared=True):
-            if offer.kind == "own":
-                return _backed_up(offer, copies.own(repository, offer.stored_name), None)
-            staged = offer.kind == "staged"
-            release = copies.detector(repository, offer.stored_name, offer.version, staged)
-            pin.enter_context(repository.pinned(offer.stored_name, offer.version))
+            if spec.kind == "own":
+                return _backed_up(spec, copies.own(repository, spec.stored_name), None)
+            staged = spec.kind == "staged"
+            release = copies.detector(repository, spec.stored_name, spec.version, staged)
+            pin.enter_context(repository.pinned(spec.stored_name, spec.version))
         content = (release.version, release.manifest)
         with ExitStack() as unless_kept:
             unless_kept.callback(shutil.rmtree, release.folder, ignore_errors=True)
@@ -124,14 +124,14 @@ def prepare(
                 _point_out_stale_files(repository, release)
             if old and isinstance(old.copy, Release):
                 release = release.numbered_apart_from(old.copy)
-            prepared = _backed_up(offer, build_engines(release), content)
+            prepared = _backed_up(spec, build_engines(release), content)
             unless_kept.pop_all()
         prepared.pin = pin.pop_all()
     return prepared
 
 
-def _backed_up(offer: Offer, copy: Copy, content: object) -> Prepared:
-    return Prepared(offer, copy, Backup(copy.folder), content)
+def _backed_up(spec: Spec, copy: Copy, content: object) -> Prepared:
+    return Prepared(spec, copy, Backup(copy.folder), content)
 
 
 def _point_out_stale_files(repository: Repository, release: Release) -> None:

@@ -23,18 +23,18 @@ from boxcar.client.address import Address
 from boxcar.core.cache import locked
 from boxcar.core.errors import ModelError, ServerError
 from boxcar.repository.store import Repository
-from boxcar.server.aside import Aside
+from boxcar.server.background import Background
 from boxcar.server.changes import Changes, load_deadline
 from boxcar.server.copies import Copies, Release
 from boxcar.server.gpu import GpuChoice
 from boxcar.server.installation import Installation
 from boxcar.server.loading import Loaded
-from boxcar.server.offers import Offers
 from boxcar.server.plan import Action, Model, Observed, decide
 from boxcar.server.presence import announced
 from boxcar.server.public import Public
 from boxcar.server.run import Run
 from boxcar.server.slots import Slot, prepare
+from boxcar.server.specs import Specs
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Supervisor:
         self._ended_runs = self._failed_starts = 0
         self._down_because: str | None = None
         self._down_since = self._looked_at = 0.0
-        self._aside, self._resources = Aside(), ExitStack()
+        self._background, self._resources = Background(), ExitStack()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._loop, name="supervisor", daemon=True)
         self.failure: BaseException | None = None
@@ -66,7 +66,7 @@ class Supervisor:
     def releases(self) -> dict[str, Release]:
         """The live detectors, by name."""
         served = [slot.served for slot in list(self._slots.values())]
-        live = (each.copy for each in served if each and each.offer.kind == "live")
+        live = (each.copy for each in served if each and each.spec.kind == "live")
         return {each.name: each for each in live if isinstance(each, Release)}
 
     @property
@@ -85,16 +85,16 @@ class Supervisor:
         with locked(root, shared=True):
             if not self._repository.detectors():
                 raise ModelError(f"{root} holds no built detector. Run `boxcar build` first.")
-            self._offers = Offers(self._repository)
+            self._specs = Specs(self._repository)
         scratch = Path(tempfile.mkdtemp(prefix="boxcar-serve-"))
         self._resources.callback(shutil.rmtree, scratch, ignore_errors=True)
         self._copies = Copies(scratch)
         preparing = partial(prepare, self._repository, self._copies, self.gpu.prepare)
-        self._changes = Changes(self._slots, self._aside, preparing, self._timeout)
-        for name, offer in self._offers.wanted.items():
-            if offer.kind != "staged":
-                self._slots[name] = Slot(preparing(offer, None), tried=offer)
-                self._slots[name].announce(offer, "serving")
+        self._changes = Changes(self._slots, self._background, preparing, self._timeout)
+        for name, spec in self._specs.wanted.items():
+            if spec.kind != "staged":
+                self._slots[name] = Slot(preparing(spec, None), tried=spec)
+                self._slots[name].announce(spec, "serving")
         self.gpu.warn_if_unused()
         self._public.open()
         while not self._public.is_ready:
@@ -144,10 +144,10 @@ class Supervisor:
 
     def _turn(self) -> None:
         seen = self._observe()
-        for action in decide(self._offers.wanted, seen):
+        for action in decide(self._specs.wanted, seen):
             self._carry_out(action)
         self._public.tell(self._slots, self._triton_state() == "up", self._ended_runs)
-        self._aside.finish_one(_TICK_SECONDS)
+        self._background.finish_one(_TICK_SECONDS)
 
     def _triton_state(self) -> Literal["down", "starting", "up"]:
         return "down" if self._run is None else "up" if self._run.is_up else "starting"
@@ -156,7 +156,7 @@ class Supervisor:
         now, run = time.monotonic(), self._run
         if is_slow_look := now - self._looked_at > _SLOW_LOOK_SECONDS:
             self._looked_at = now
-            self._offers.follow()
+            self._specs.follow()
         if run is None or not run.is_up:
             failures = (self._down_because, self._down_since, self._failed_starts)
             return Observed(now, self._triton_state(), {}, *failures)
@@ -177,9 +177,9 @@ class Supervisor:
                 slot.fault = health.fault(overdue_since)
             slot.deaths += slot.fault is not None
         return Model(
-            served=served.offer if served else None,
+            served=served.spec if served else None,
             tried=slot.tried,
-            prepared=prepared.offer if prepared else None,
+            prepared=prepared.spec if prepared else None,
             is_preparing=slot.is_preparing,
             change=slot.change,
             fault=slot.fault.reason if slot.fault else None,
@@ -198,7 +198,7 @@ class Supervisor:
             self._end_triton(action.reason)
         else:
             assert self._run is not None
-            self._changes.carry_out(action, self._offers.wanted.get(action.model), self._run)
+            self._changes.carry_out(action, self._specs.wanted.get(action.model), self._run)
 
     def _start_triton(self) -> None:
         """Starts Triton from the private copies, whatever has become of the repository."""
@@ -207,7 +207,7 @@ class Supervisor:
         for slot in self._slots.values():
             slot.restore()
         served = [slot.served.copy for slot in slots if slot.served]
-        has_own = any(offer.kind == "own" for offer in self._offers.wanted.values())
+        has_own = any(spec.kind == "own" for spec in self._specs.wanted.values())
         self._run = run = Run(
             self._installation, self._copies, served, self._public, self.gpu, has_own, self._timeout
         )
@@ -232,7 +232,7 @@ class Supervisor:
             if self._ended_runs:
                 log.info("Triton is serving again.")
 
-        self._aside.run(partial(run.loader.start, served, timeout), done)
+        self._background.run(partial(run.loader.start, served, timeout), done)
 
     def _end_triton(self, reason: str) -> None:
         assert self._run is not None

@@ -2,17 +2,17 @@
 
 import pytest
 
-from boxcar.server.offers import Offer
 from boxcar.server.plan import MAX_FAILED_REPAIRS, MAX_REPAIRS, Change, Model, Observed, decide
+from boxcar.server.specs import Spec
 
 NOW = 100
-V1, V2 = Offer("live", "m", 1), Offer("live", "m", 2)
-STAGED, OWN = Offer("staged", "m", 2), Offer("own", "m")
+V1, V2 = Spec("live", "m", 1), Spec("live", "m", 2)
+STAGED, OWN = Spec("staged", "m", 2), Spec("own", "m")
 LATER, PAST = NOW + 1, NOW - 1
 
 
-def serving(offer=V1, **more):
-    return Model(**{"served": offer, "tried": offer} | more)
+def serving(spec=V1, **more):
+    return Model(**{"served": spec, "tried": spec} | more)
 
 
 def kinds(wanted, seen):
@@ -61,10 +61,10 @@ ONE_MODEL = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize(("offer", "model", "expected"), ONE_MODEL.values(), ids=ONE_MODEL)
-def test_one_model(offer, model, expected):
+@pytest.mark.parametrize(("spec", "model", "expected"), ONE_MODEL.values(), ids=ONE_MODEL)
+def test_one_model(spec, model, expected):
     seen = Observed(NOW, "up", {"m": model}, takes_own_models=True)
-    assert kinds({"m": offer} if offer else {}, seen) == expected
+    assert kinds({"m": spec} if spec else {}, seen) == expected
 
 
 GIVING_UP = {"m": Model(tried=STAGED, change=Change("unload", LATER))}

@@ -10,7 +10,7 @@ from boxcar.core.errors import ModelError
 from boxcar.repository.store import Repository, Stamp, files_under, stamp_of
 
 
-class Offer(NamedTuple):
+class Spec(NamedTuple):
     """One model that the repository asks to have served. It changes whenever its files do."""
 
     kind: Literal["live", "staged", "own", "blank"]
@@ -19,11 +19,11 @@ class Offer(NamedTuple):
     stamp: Stamp = ()
 
 
-class Offers:
+class Specs:
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
         self.wanted = self._seen = self.read()
-        """The offers, by the name that clients call."""
+        """The specs, by the name that clients call."""
 
     def follow(self) -> None:
         """Takes up the changes that have settled since the last call.
@@ -40,21 +40,21 @@ class Offers:
             name: each for name, each in self.wanted.items() if name not in gone
         } | steady
 
-    def read(self) -> dict[str, Offer]:
-        """Reads the offers, without any model whose files are being copied or edited just now."""
+    def read(self) -> dict[str, Spec]:
+        """Reads the specs, without any model whose files are being copied or edited just now."""
         repository = self._repository
-        offers = {name: Offer("blank", name) for name in (BLANK, BLANK_ENSEMBLE)}
+        specs = {name: Spec("blank", name) for name in (BLANK, BLANK_ENSEMBLE)}
         with suppress(OSError):
             for name in repository.own_models():
                 with suppress(OSError):
-                    offers[name] = Offer(
+                    specs[name] = Spec(
                         "own", name, 1, stamp_of(files_under(repository.root / name))
                     )
             for name in sorted(folder.name for folder in repository.root.iterdir()):
                 with suppress(ModelError, OSError):
                     if live := repository.version_in_use(name):
-                        offers[name] = Offer("live", name, live, repository.stamp(name, live))
+                        specs[name] = Spec("live", name, live, repository.stamp(name, live))
                     if live and (staged := repository.history(name).staged):
                         stamp = repository.stamp(name, staged)
-                        offers[name + STAGED_SUFFIX] = Offer("staged", name, staged, stamp)
-        return offers
+                        specs[name + STAGED_SUFFIX] = Spec("staged", name, staged, stamp)
+        return specs

@@ -5,10 +5,10 @@ import time
 
 WAITING = """
 import signal
-from boxcar.server.aside import Aside
+from boxcar.server.background import Background
 signal.signal(signal.SIGTERM, lambda *_: None)
 print(flush=True)
-Aside().finish_one(0.5)
+Background().finish_one(0.5)
 """
 
 

@@ -11,7 +11,7 @@ from boxcar.core.errors import BoxcarError
 T = TypeVar("T")
 
 
-class Aside:
+class Background:
     def __init__(self) -> None:
         # Not a SimpleQueue, which waits for ever if the process is held up past the timeout.
         self._outcomes: queue.Queue[Callable[[], None]] = queue.Queue()
