@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -18,7 +18,7 @@ from boxcar.streams.sinks.registry import SINKS
 from boxcar.streams.sinks.sink import SinkSettings
 
 if TYPE_CHECKING:
-    from boxcar.gateway.supervisor import Gateway
+    from boxcar.gateway.launcher import Gateway
 
 # A command gets `gateway_settings`, and each sink's settings under that sink's name.
 gateway_flags: Decorator = together(
@@ -44,22 +44,25 @@ def gateway_command(
     """Run the gateway alone, for the Triton at --url."""
     triton = target.address().for_rest()
     gateway = new_gateway(gateway_settings, sinks.values(), server.host)
-    try:
-        gateway.start_alone(triton)
-        if as_json or log_format == "json":
-            print_json({"url": str(triton), "gateway_url": gateway.url})
-        else:
-            click.echo(f"The gateway and its page are at {gateway.url}, for Triton at {triton}")
-        while True:  # Python handles a signal that reached another thread only when this wakes
-            time.sleep(1)
-    except KeyboardInterrupt:
-        log.info("Stopping, once the requests in flight are answered.")
-    finally:
-        gateway.stop()
+    from boxcar.server.supervisor import Supervisor  # it needs the extra that was just checked
+
+    with (
+        suppress(KeyboardInterrupt),
+        Supervisor() as supervisor,
+        supervisor.running(gateway.child_alone(triton)),
+    ):
+        try:
+            if as_json or log_format == "json":
+                print_json({"url": str(triton), "gateway_url": gateway.url})
+            else:
+                click.echo(f"The gateway and its page are at {gateway.url}, for Triton at {triton}")
+            supervisor.wait()
+        except KeyboardInterrupt:
+            log.info("Stopping, once the requests in flight are answered.")
 
 
 def new_gateway(settings: GatewaySettings, sinks: Iterable[SinkSettings], host: str) -> Gateway:
     with needs_extra("gateway"):
-        from boxcar.gateway.supervisor import Gateway
+        from boxcar.gateway.launcher import Gateway
 
         return Gateway(settings, [each for each in sinks if each.url], host)

@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+from functools import partial
 
 import click
 
@@ -65,11 +66,11 @@ def serve_command(
         gateway = new_gateway(gateway_settings, sinks.values(), settings.host)
     elif gateway_settings.api_key:
         raise UsageError("An API key guards only the gateway, not Triton. Add --gateway.")
-    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as running:
-        server = running.enter_context(running_server(model, settings, build))
-        if gateway:
-            running.callback(gateway.stop)
-            gateway.start_beside(server, settings.host)
+    beside = partial(gateway.child_beside, settings) if gateway else None
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        running_server(model, settings, build, beside) as server,
+    ):
         try:
             _announce(server, gateway.url if gateway else None, as_json or log_format == "json")
             server.wait()

@@ -1,42 +1,23 @@
-"""One process of the ingress. It ends when its pipe to the supervisor does."""
-
-import asyncio
-import logging
-import os
-import sys
-from contextlib import suppress
-from multiprocessing.connection import Connection as Pipe
-
-import uvloop
+"""One process of the ingress, as the supervisor starts it."""
 
 from boxcar.ingress.front import Front
+from boxcar.ingress.messages import Report, State
 from boxcar.ingress.service import serve
+from boxcar.processes.link import Link, run_child
 
 
-async def _serve(supervisor: Pipe) -> None:
-    loop, settings = asyncio.get_running_loop(), supervisor.recv()
-    front = Front(settings, supervisor.recv())
+async def _serve(link: Link) -> None:
+    front = Front(link.settings, link.state)
 
-    def follow() -> None:
-        try:
-            front.follow(supervisor.recv())
-            supervisor.send(front.report())
-        except (EOFError, OSError):
-            os._exit(0)
+    def answer(state: State) -> Report:
+        front.follow(state)
+        return front.report()
 
-    def on_open() -> None:
-        supervisor.send(front.report())
-        loop.add_reader(supervisor.fileno(), follow)
+    def stop() -> None:
+        front.follow(link.state._replace(stopping=True))
 
-    await serve(front, on_open)
-
-
-def main(descriptor: str) -> None:
-    logging.basicConfig(format="The ingress: %(message)s")
-    with suppress(EOFError, BrokenPipeError):
-        uvloop.run(_serve(Pipe(int(descriptor))))
-    os._exit(0)  # gRPC's threads would hold up Python's own exit
+    await serve(front, lambda: link.open(answer, stop))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    run_child(_serve, "The ingress: ")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from boxcar.build.api import settings_for
+from boxcar.client.address import Address
 from boxcar.core.cpu_features import faster_precisions
 from boxcar.core.errors import UsageError, flag, needs_extra
 from boxcar.server.installation import Installation
@@ -16,8 +17,9 @@ from boxcar.server.ports import Ports
 
 if TYPE_CHECKING:
     from boxcar.build.settings import BuildSettings
+    from boxcar.processes.child import Child
     from boxcar.server.settings import ServerSettings
-    from boxcar.server.supervisor import Supervisor
+    from boxcar.server.triton_supervisor import TritonSupervisor
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +27,8 @@ log = logging.getLogger(__name__)
 class Server:
     """A running server."""
 
-    def __init__(self, supervisor: Supervisor, ports: Ports, key: str | None) -> None:
-        self._supervisor, self._key = supervisor, key
+    def __init__(self, supervisor: TritonSupervisor, ports: Ports) -> None:
+        self._supervisor = supervisor
         self.url = str(ports.address("http", ports.http))
         self.grpc_url = str(ports.address("grpc", ports.grpc))
         self.metrics_url = f"{ports.address('http', ports.metrics)}/metrics"
@@ -59,8 +61,12 @@ def serve(
 
 @contextmanager
 def running_server(
-    model: str | PathLike[str] | None, settings: ServerSettings, build: BuildSettings
+    model: str | PathLike[str] | None,
+    settings: ServerSettings,
+    build: BuildSettings,
+    gateway: Callable[[Address, Mapping[str, Sequence[str]]], Child] | None = None,
 ) -> Iterator[Server]:
+    """`gateway` makes one more child, from the server's address and each model's class names."""
     must_build = model is not None or settings.repository is None
     # Without a build, `--device gpu` still says that there must be a GPU.
     given = [key for key, value in build.given().items() if (key, value) != ("device", "gpu")]
@@ -78,9 +84,7 @@ def running_server(
         from boxcar.build.choice import backends_allowed, choose_device, devices_asked_for
         from boxcar.repository.store import Repository
         from boxcar.server.gpu import GpuChoice
-        from boxcar.server.listeners import private_listeners
-        from boxcar.server.public import Public
-        from boxcar.server.supervisor import Supervisor
+        from boxcar.server.triton_supervisor import TritonSupervisor
 
         gpu = GpuChoice(installation, settings.gpu)
         asked = settings_for(model, build)
@@ -92,19 +96,24 @@ def running_server(
 
             store = build_into(store, model, build)
 
-    with (
-        settings.ports.reserved() as ports,
-        private_listeners(ports if settings.direct else None) as listeners,
-    ):
-        public = Public(settings, ports, listeners)
-        supervisor = Supervisor(installation, store, public, gpu, settings.start_timeout)
-        try:
-            supervisor.start()
-            served = {
-                (r.manifest.device, r.manifest.precision) for r in supervisor.releases.values()
-            }
-            if ("cpu", "fp32") in served and not asked.precision and (hint := faster_precisions()):
-                log.info("%s", hint)
-            yield Server(supervisor, ports, settings.inference_key)
-        finally:
-            supervisor.stop()
+    supervisor = TritonSupervisor(installation, store, gpu, settings)
+    with settings.ports.reserved() as ports, supervisor, ExitStack() as running:
+        supervisor.serve(ports)
+        manifests = {name: each.manifest for name, each in supervisor.releases.items()}
+        served = {(each.device, each.precision) for each in manifests.values()}
+        if ("cpu", "fp32") in served and not asked.precision and (hint := faster_precisions()):
+            log.info("%s", hint)
+        if gateway:
+            # Users' own models list no classes, and may still be loading.
+            labels: dict[str, Sequence[str]] = dict.fromkeys(store.own_models(), ())
+            labels |= {name: each.labels for name, each in manifests.items()}
+            child = gateway(_address_for_gateway(settings, ports), labels)
+            running.enter_context(supervisor.running(child))
+        yield Server(supervisor, ports)
+
+
+def _address_for_gateway(settings: ServerSettings, ports: Ports) -> Address:
+    """Where the gateway reaches this server, with the key that it needs there."""
+    key = settings.inference_key
+    access = {"Authorization": f"Bearer {key}"} if key else {}
+    return ports.address("http", ports.http).with_access(access, None)

@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 
 class Background:
+    """Threads for slow work, and the queue of their outcomes, which only the loop takes from."""
+
     def __init__(self) -> None:
         # Not a SimpleQueue, which waits for ever if the process is held up past the timeout.
         self._outcomes: queue.Queue[Callable[[], None]] = queue.Queue()

@@ -34,6 +34,8 @@ def load_deadline(load_seconds: float) -> float:
 
 
 class Changes:
+    """Runs each action on a model in the background, and records its outcome in the slot."""
+
     def __init__(
         self,
         slots: dict[str, Slot],
@@ -45,7 +47,7 @@ class Changes:
         self._preparing, self._load_timeout = prepare, load_timeout
 
     def carry_out(self, action: Action, spec: Spec | None, run: Run) -> None:
-        name, slot = action.model, self._slots.setdefault(action.model, Slot())
+        name, slot = action.name, self._slots.setdefault(action.name, Slot())
         match action.kind:
             case "prepare":
                 assert spec is not None
@@ -212,7 +214,7 @@ class Changes:
                 raise
 
         def finish(outcome: Outcome) -> None:
-            if not run.is_up:
+            if not run.triton.is_up:
                 return done(outcome) if kind == "unload" else None
             assert slot.change is not None
             if slot.change.is_aborted and isinstance(outcome, Exception) and not slot.fault:

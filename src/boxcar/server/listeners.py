@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from boxcar.client.address import Address
-from boxcar.core.cache import locked
 from boxcar.core.errors import ServerError
+from boxcar.processes.reaper import Reaper
 from boxcar.server.ports import Ports
 
 # A socket's path may have 107 bytes, and gRPC reads it as a URI.
@@ -59,22 +59,23 @@ class Listeners:
         ]
 
     def are_gone(self) -> bool:
-        sockets = (each.socket for each in (self.http, self.grpc, self.metrics) if each.socket)
-        return not all(Path(each).exists() for each in sockets)
+        return not all(each.exists() for each in self._sockets())
 
     def clear(self) -> None:
         """Removes an earlier Triton's sockets, so that only the next one can answer."""
         self.folder.mkdir(0o700, exist_ok=True)  # a cleaner may have deleted it
         if self.folder.lstat().st_uid != os.geteuid():
             raise ServerError(f"{self.folder} was deleted, and is now another user's. Restart.")
-        for each in self.folder.iterdir():
-            each.unlink()
+        for each in self._sockets():
+            each.unlink(missing_ok=True)
+
+    def _sockets(self) -> list[Path]:
+        return [Path(each.socket) for each in (self.http, self.grpc, self.metrics) if each.socket]
 
 
 @contextmanager
-def private_listeners(ports: Ports | None = None) -> Iterator[Listeners]:
+def private_listeners(reaper: Reaper, ports: Ports | None = None) -> Iterator[Listeners]:
     usual = tempfile.gettempdir()
     parent = usual if _FIT_FOR_SOCKETS.fullmatch(usual) else "/tmp"
-    # The folder is its owner's alone. With the lock, systemd's cleaner skips it.
-    with tempfile.TemporaryDirectory("", "boxcar-sockets-", parent) as folder, locked(Path(folder)):
-        yield Listeners(Path(folder), ports)
+    with reaper.folder("boxcar-sockets-", parent) as folder:
+        yield Listeners(folder, ports)

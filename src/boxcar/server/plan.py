@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from boxcar.server.specs import Spec
+from boxcar.processes.child import ChildStatus
 
+if TYPE_CHECKING:  # `boxcar gateway` runs without the libraries that read a repository
+    from boxcar.server.specs import Spec
+
+TRITON = "Triton"
 BACK_OFF_SECONDS = (0, 1, 2, 4, 8)  # before each start, by the number that have failed in a row
 MAX_FAILED_REPAIRS = 2
 MAX_REPAIRS = 10  # Triton never frees a model whose requests died with it. A restart does
 
 Kind = Literal[
-    "start",  # Triton, with every live model
-    "restart",  # end Triton, which is then started again
+    "start",  # a child
+    "restart",  # end a child, which is then started again
     "give_up",  # end the server
     "prepare",  # copy a spec out of the repository, and build its engine
     "switch",  # move clients to the prepared spec
@@ -29,7 +33,8 @@ Kind = Literal[
 
 class Action(NamedTuple):
     kind: Kind
-    model: str = ""
+    name: str
+    """The child's or the model's."""
     reason: str = ""
 
 
@@ -58,39 +63,41 @@ class Model:
 @dataclass(frozen=True)
 class Observed:
     now: float
-    triton: Literal["down", "starting", "up"]
+    children: Mapping[str, ChildStatus]
+    wanted: Mapping[str, Spec] = field(default_factory=dict)
+    """What the repository asks for. This and the rest are observed only while Triton is up."""
     models: Mapping[str, Model] = field(default_factory=dict)
-    fault: str | None = None
-    """What is wrong with Triton itself, or why it is down."""
-    down_since: float = 0
-    failed_starts: int = 0
     repairs: int = 0
     """How many repairs there were since Triton started."""
     takes_own_models: bool = False
     """Whether Triton was started with the flags and the GPUs that users' models need."""
 
 
-def decide(wanted: Mapping[str, Spec], seen: Observed) -> list[Action]:
-    if seen.triton == "down":
-        if seen.failed_starts >= len(BACK_OFF_SECONDS):
-            reason = f"Giving up after {seen.failed_starts} failed starts in a row: {seen.fault}"
-            return [Action("give_up", reason=reason)]
-        is_due = seen.now >= seen.down_since + BACK_OFF_SECONDS[seen.failed_starts]
-        return [Action("start")] if is_due else []
-    if seen.triton == "starting":
-        return []
-    if why := next(_reasons_to_restart(wanted, seen), None):
-        return [Action("restart", reason=why)]
-    return [
-        action
-        for name in sorted({*wanted, *seen.models})
-        for action in _for_model(name, wanted.get(name), seen.models.get(name, Model()), seen.now)
-    ]
+def decide(seen: Observed) -> list[Action]:
+    actions = [a for name, each in seen.children.items() for a in _for_child(name, each, seen.now)]
+    triton = seen.children.get(TRITON)
+    if triton is None or triton.phase != "up" or triton.fault:
+        return actions
+    if why := next(_reasons_to_restart_triton(seen), None):
+        return [*actions, Action("restart", TRITON, why)]
+    for name in sorted({*seen.wanted, *seen.models}):
+        actions += _for_model(name, seen.wanted.get(name), seen.models.get(name, Model()), seen.now)
+    return actions
 
 
-def _reasons_to_restart(wanted: Mapping[str, Spec], seen: Observed) -> Iterator[str]:
-    if seen.fault:
-        yield seen.fault
+def _for_child(name: str, child: ChildStatus, now: float) -> Iterator[Action]:
+    failures = child.failed_starts
+    if child.phase != "down":
+        if child.fault:
+            yield Action("restart" if child.has_served else "give_up", name, child.fault)
+    elif child.ends_server and failures >= len(BACK_OFF_SECONDS):
+        reason = f"Giving up after {failures} failed starts in a row: {child.fault}"
+        yield Action("give_up", name, reason)
+    elif now >= child.down_since + BACK_OFF_SECONDS[min(failures, len(BACK_OFF_SECONDS) - 1)]:
+        yield Action("start", name)
+
+
+def _reasons_to_restart_triton(seen: Observed) -> Iterator[str]:
     for name, model in seen.models.items():
         if model.change and model.change.is_aborted and seen.now > model.change.deadline:
             yield f"it is stuck on {name}"
@@ -98,7 +105,7 @@ def _reasons_to_restart(wanted: Mapping[str, Spec], seen: Observed) -> Iterator[
             yield model.fault
         if model.fault and seen.repairs >= MAX_REPAIRS and not model.change:
             yield f"{model.fault}, after {seen.repairs} repairs"
-    if not seen.takes_own_models and any(spec.kind == "own" for spec in wanted.values()):
+    if not seen.takes_own_models and any(spec.kind == "own" for spec in seen.wanted.values()):
         yield "the repository now has a model of your own"
 
 

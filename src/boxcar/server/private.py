@@ -1,12 +1,11 @@
 """A short-lived Triton on private sockets, unsupervised and unwarmed."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
 
 from boxcar.backends.gpus.gpu import NO_GPU
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE
+from boxcar.processes.reaper import Reaper
 from boxcar.server.copies import Copies
 from boxcar.server.installation import Installation
 from boxcar.server.listeners import Listeners, private_listeners
@@ -15,6 +14,7 @@ from boxcar.server.ports import Ports
 from boxcar.server.process import TritonProcess
 from boxcar.server.public import Public
 from boxcar.server.settings import ServerSettings
+from boxcar.server.supervisor import Supervisor
 
 
 @contextmanager
@@ -31,17 +31,17 @@ def private_triton(
     """
     environment = NO_GPU | dict(environment or {})
     with (
-        tempfile.TemporaryDirectory(prefix="boxcar-serve-") as scratch,
+        Reaper() as reaper,
+        reaper.folder("boxcar-serve-") as scratch,
         ports.reserved() if ports else nullcontext() as reserved,
-        private_listeners(reserved) as listeners,
+        private_listeners(reaper, reserved) as listeners,
     ):
-        mirror = Mirror(Path(scratch))
-        fill(Copies(Path(scratch)), mirror)
+        mirror = Mirror(scratch)
+        fill(Copies(scratch), mirror)
         flags = ["--disable-auto-complete-config"]
-        triton = TritonProcess(
-            installation, mirror.root, Path(scratch), listeners, flags, environment
-        )
+        triton = TritonProcess(installation, reaper, mirror.root, listeners, flags, environment)
         try:
+            reaper.adopt(triton)
             triton.wait_until_ready(start_seconds)
             yield listeners
         finally:
@@ -59,11 +59,10 @@ def blank_server(installation: Installation) -> Iterator[Ports]:
     with (
         private_triton(installation, blank_models) as triton,
         Ports(http=0, grpc=0, metrics=0).reserved() as ports,
+        Supervisor() as supervisor,
     ):
         public = Public(ServerSettings(), ports, triton)
-        try:
-            public.open()
-            public.serve_blank_models()
-            yield ports
-        finally:
-            public.close(None)
+        public.route_blank_models()
+        supervisor.add(*public.children)
+        supervisor.wait_until(public.is_ready)
+        yield ports

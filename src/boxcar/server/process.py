@@ -1,17 +1,15 @@
 """One run of `tritonserver`, from its start to the end of everything it made."""
 
 import contextlib
+import glob
 import logging
 import re
 import secrets
-import subprocess
 import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO
 from urllib.parse import quote
 
 import psutil
@@ -21,12 +19,15 @@ from boxcar.client import control
 from boxcar.client.statistics import read_activity
 from boxcar.core.contract import ARRIVED_PARAMETER, OPTION_HEADER_PREFIX, STAGE_MARK
 from boxcar.core.errors import BoxcarError, ServerError
+from boxcar.processes.process import Process
+from boxcar.processes.reaper import Reaper
+from boxcar.server.env_folder import EnvFolder
 from boxcar.server.installation import Installation
 from boxcar.server.listeners import Listeners
 
 _DRAIN_SECONDS = 25  # within the 30 that Kubernetes allows
 _QUIET_SECONDS = 0.3
-_SIGNALLED = 128  # the reaper adds this to a signal's number, as a shell does
+_SHM = Path("/dev/shm")
 _CLOSED_APIS = "model-repository,shared-memory,logging,trace"
 _KEY_HEADER = "control-key"
 log = logging.getLogger("boxcar.triton")
@@ -37,23 +38,29 @@ _ABOUT_AN_UPLOAD = re.compile(r"Corrupt JPEG|libpng|\[ WARN")
 _ABOUT_NO_GPU = re.compile(r"cuda|pinned memory", re.IGNORECASE)
 
 
-class TritonProcess:
+class TritonProcess(Process):
+    """A `Process` that is Triton: its flags, its model-control routes and its log.
+
+    Its shared memory and its folder for packed environments are deleted when it is killed.
+    """
+
     def __init__(
         self,
         installation: Installation,
+        reaper: Reaper,
         models: Path,
-        scratch: Path,
         listeners: Listeners,
         flags: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        """`scratch` holds `models`. It is deleted, with the sockets, if this process dies first."""
+        """Triton's other files go beside `models`, in a folder that the caller deletes."""
         self.address, self.metrics_address = listeners.http, listeners.metrics
         self.listeners = listeners
         listeners.clear()
         self._key = secrets.token_hex(16)
-        shm_prefix = f"boxcar_{secrets.token_hex(6)}_"
+        self._reaper, self._shm_prefix = reaper, f"boxcar_{secrets.token_hex(6)}_"
         command = [
+            *(sys.executable, "-I", "-S", str(Path(__file__).with_name("exec_triton.py"))),
             *installation.command(models.parent),
             f"--model-repository={models.name}",
             "--model-control-mode=explicit",
@@ -64,43 +71,21 @@ class TritonProcess:
             f"--grpc-header-forward-pattern=^{ARRIVED_PARAMETER}",
             f"--http-restricted-api={_CLOSED_APIS}:{_KEY_HEADER}={self._key}",
             f"--grpc-restricted-protocol={_CLOSED_APIS}:{_KEY_HEADER}={secrets.token_hex(16)}",
-            f"--backend-config=python,shm-region-prefix-name={shm_prefix}",
+            f"--backend-config=python,shm-region-prefix-name={self._shm_prefix}",
             f"--exit-timeout-secs={_DRAIN_SECONDS}",
             *flags,
         ]
-        reaper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
-        self._reaper = subprocess.Popen(
-            [*reaper, str(scratch), str(listeners.folder), shm_prefix, *command],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=installation.environment() | dict(environment or {}),
-            # Triton hands its paths to a shell unquoted, so it is given only relative ones.
-            cwd=models.parent,
-            start_new_session=True,  # Ctrl-C reaches boxcar alone, which stops things in order
-        )
-        assert self._reaper.stdout is not None
-        uses_gpu = (environment or {}).get(VISIBLE_DEVICES) != ""
-        self.log = TritonLog(self._reaper.stdout, uses_gpu)
+        (temporary := models.with_name("tmp")).mkdir()
+        variables = installation.environment() | {"TMPDIR": str(temporary), **(environment or {})}
+        self.log = TritonLog(uses_gpu=(environment or {}).get(VISIBLE_DEVICES) != "")
+        self._env_folder: EnvFolder | None = EnvFolder()
+        # Triton hands its paths to a shell unquoted, so it is given only relative ones.
+        super().__init__(command, self.log.add, variables, cwd=models.parent)
+        self.resources.enter_context(reaper.deleting(f"{_SHM}/{self._shm_prefix}*"))
 
-    def is_running(self) -> bool:
-        return self._reaper.poll() is None
-
-    def ending(self) -> str:
-        """How it ended. Ask only once it is not running."""
-        status = self._reaper.returncode
-        if status < 0:
-            return f"the process that watches Triton was ended by signal {-status}"
-        if status > _SIGNALLED:
-            return f"Triton was ended by signal {status - _SIGNALLED}"
-        return f"Triton exited with status {status}"
-
-    def processes(self) -> list[psutil.Process]:
-        """Triton, then its Python steps."""
-        try:
-            return psutil.Process(self._reaper.pid).children(recursive=True)
-        except psutil.Error:
-            return []
+    def fault(self) -> str | None:
+        # If it exits as it starts, `wait_until_ready` gives the better reason.
+        return super().fault() if self.is_up else self.failure
 
     def cpu_seconds(self) -> float:
         total = 0.0
@@ -112,8 +97,10 @@ class TritonProcess:
     def wait_until_ready(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         while self.is_running():
+            self._claim_env_folder()
             with contextlib.suppress(BoxcarError):
                 control.call(self.address, "/v2/health/ready", timeout=2)
+                self._claim_env_folder()
                 self.log.passes_errors_on = True
                 return
             if time.monotonic() > deadline:
@@ -122,7 +109,8 @@ class TritonProcess:
                     "or --verbose to see its log."
                 )
             time.sleep(0.05)
-        raise ServerError(f"Triton could not start: {self.log.reason()}")
+        ending = self.ending()
+        raise ServerError(f"Triton could not start: {self.log.reason() or ending}")
 
     def control(self, action: str, model: str, timeout: float) -> None:
         """Loads or unloads a model."""
@@ -132,11 +120,12 @@ class TritonProcess:
         except BoxcarError as error:
             raise ServerError(without_traceback(str(error))) from error
 
-    def drain(self) -> None:
-        """Refuses new connections, and waits until the requests in flight are answered.
-
-        This is for `--direct`. Otherwise the ingress knows when they are.
+    def request_stop(self) -> None:
+        """With `--direct`, refuses new connections and waits until the requests in flight are
+        answered. Otherwise the ingress has done that.
         """
+        if self.listeners.ports is None:
+            return
         # Triton would itself wait for every idle kept-alive connection, up to its whole timeout.
         with contextlib.suppress(psutil.Error, IndexError, BoxcarError):
             self.processes()[0].terminate()
@@ -159,48 +148,44 @@ class TritonProcess:
         return [(model.waiting, model.finished) for model in models]
 
     def kill(self) -> None:
-        """Ends every process, and frees their shared memory."""
-        pipe = self._reaper.stdin
-        assert pipe is not None
-        with contextlib.suppress(BrokenPipeError, ValueError), pipe:
-            pipe.write(b"k")
-        self._reaper.wait()
+        self._claim_env_folder()
+        super().kill()
+
+    def _claim_env_folder(self) -> None:
+        if (search := self._env_folder) and any(_SHM.glob(f"{self._shm_prefix}*")):
+            self._env_folder = None
+            if folder := search.find():
+                self.resources.enter_context(self._reaper.deleting(glob.escape(str(folder))))
 
 
 class TritonLog:
-    def __init__(self, output: IO[bytes], uses_gpu: bool) -> None:
+    """Passes Triton's output on to boxcar's log, and keeps its last errors."""
+
+    def __init__(self, uses_gpu: bool) -> None:
         self._harmless = [_ABOUT_AN_UPLOAD] if uses_gpu else [_ABOUT_AN_UPLOAD, _ABOUT_NO_GPU]
         self._errors: deque[str] = deque(maxlen=50)
         self._last: deque[str] = deque(maxlen=3)
         self.passes_errors_on = False
         """Whether Triton's errors go to boxcar's log.
 
-        A failed start is told in one message instead.
+        A failed start is reported in one message instead.
         """
-        self._reader = threading.Thread(target=self._read, args=(output,), daemon=True)
-        self._reader.start()
 
     def reason(self) -> str:
         """Triton's own words on what went wrong."""
-        self._reader.join(0.5)
         loads = [line for line in self._errors if "failed to load" in line]
         chosen = loads[:1] or list(self._errors)[-1:] or list(self._last)
-        return without_traceback(" ".join(chosen)) or "it gave no reason"
+        return without_traceback(" ".join(chosen))
 
-    def _read(self, output: IO[bytes]) -> None:
-        with output:
-            for raw in output:
-                line = raw.decode(errors="replace").rstrip()
-                match = _PREFIX.match(line)
-                level, message = match.groups() if match else ("", line)
-                self._last.append(message)
-                is_harmless = any(pattern.search(message) for pattern in self._harmless)
-                failed = level == "E" and ("failed to load" in message or not is_harmless)
-                if failed:
-                    self._errors.append(message)
-                log.log(
-                    logging.WARNING if failed and self.passes_errors_on else logging.DEBUG, message
-                )
+    def add(self, line: str) -> None:
+        match = _PREFIX.match(line)
+        level, message = match.groups() if match else ("", line)
+        self._last.append(message)
+        is_harmless = any(pattern.search(message) for pattern in self._harmless)
+        failed = level == "E" and ("failed to load" in message or not is_harmless)
+        if failed:
+            self._errors.append(message)
+        log.log(logging.WARNING if failed and self.passes_errors_on else logging.DEBUG, message)
 
 
 def without_traceback(message: str) -> str:

@@ -1,26 +1,26 @@
-"""The public ports, and what the ingress is told of each model."""
+"""The public ports, and the state that the ingress is sent."""
 
 from __future__ import annotations
 
 import json
 import math
-import time
+import os
+from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
-
-import psutil
 
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, crops_name
 from boxcar.core.cores import usable_cores
 from boxcar.core.manifest import Limits
-from boxcar.ingress.messages import Route, Settings, State
+from boxcar.ingress.messages import QueueReport, Report, Route, Settings, State
+from boxcar.processes.child import Child
+from boxcar.processes.link import launch
 from boxcar.server.copies import PlainModel, Release
-from boxcar.server.ingresses import Ingresses
+from boxcar.server.installation import MALLOC_SETTINGS
 from boxcar.server.listeners import Listeners
 from boxcar.server.ports import Ports, listen
 from boxcar.server.presence import Presence
-from boxcar.server.process import TritonProcess
 from boxcar.server.settings import ServerSettings
 from boxcar.server.slots import Prepared, Slot
 
@@ -28,6 +28,7 @@ for _module in ("grpc_reflection", "imagesize", "uvloop"):  # the ingress's own 
     if find_spec(_module) is None:
         raise ModuleNotFoundError(name=_module)
 
+_DRAIN_SECONDS = 25  # within the 30 that Kubernetes allows
 _CORES_A_HUGE_IMAGE = 4
 _BLANK = Route("blank", 2**26, 128, 2**28, (16,))
 _PENDING = "nv_inference_pending_request_count"  # what waits in the ingress counts in it too
@@ -36,69 +37,55 @@ _WATCHED_CAUSES = ("overload", "reloading", "fatal")
 
 
 class Public:
+    """Opens the public ports, and makes the ingress's `children` for a supervisor to run.
+
+    It turns the slots into the state that those are sent, and adds up their reports. With `direct`,
+    Triton has the HTTP and gRPC ports, and the ingress only the metrics.
+    """
+
     def __init__(self, settings: ServerSettings, ports: Ports, triton: Listeners) -> None:
-        """With `direct`, Triton has the HTTP and gRPC ports, and the ingress only the metrics."""
-        self._settings, self._ports, self._cores = settings, ports, usable_cores()
-        self.triton = triton
+        self._settings, self._triton, self._cores = settings, triton, usable_cores()
         self.presence = Presence(
             *(str(ports.address("http", p)) for p in (ports.http, ports.metrics))
         )
-        self._processes = settings.process_count
-        self._ingresses: Ingresses | None = None
-        self._state = State({}, False, 0, {}, {})
-
-    @property
-    def is_ready(self) -> bool:
-        return self._ingresses is not None and self._ingresses.have_served
-
-    @property
-    def is_direct(self) -> bool:
-        return self._settings.direct
-
-    def open(self) -> None:
-        kinds, triton = (
-            ("metrics",) if self._settings.direct else ("http", "grpc", "metrics"),
-            self.triton,
-        )
+        self._refusals: Counter[tuple[str, str]] = Counter()
+        """The count of refusals, by model and cause."""
+        kinds = ("metrics",) if settings.direct else ("http", "grpc", "metrics")
         sockets = {
-            kind: listen(self._ports.host, getattr(self._ports, kind), f"--{kind}-port")
-            for kind in kinds
+            kind: listen(ports.host, getattr(ports, kind), f"--{kind}-port") for kind in kinds
         }
-        settings = Settings(
-            {kind: each.fileno() for kind, each in sockets.items()},
-            triton.http,
-            triton.grpc,
-            triton.metrics,
-            self._settings.inference_key,
+        descriptors = {kind: each.fileno() for kind, each in sockets.items()}
+        own = Settings(
+            descriptors, triton.http, triton.grpc, triton.metrics, settings.inference_key
         )
-        self._ingresses = Ingresses(settings, sockets.values(), self._processes)
+        environment = MALLOC_SETTINGS | dict(os.environ)
+        self.children = [
+            Child(
+                f"the ingress (process {index + 1})" if index else "the ingress",
+                partial(launch, "boxcar.ingress", own, [*descriptors.values()], environment),
+                on_report=self._count_refusals,
+                listeners=sockets.values(),
+                drain_seconds=_DRAIN_SECONDS,
+                min_uptime=1,
+            )
+            for index in range(settings.process_count)
+        ]
 
-    def close(self, triton: TritonProcess | None) -> None:
-        """Closes the ports once the requests in flight are answered."""
-        try:
-            if triton and self._settings.direct:
-                triton.drain()
-        finally:
-            if self._ingresses:
-                self._ingresses.stop(self._state)
-
-    def processes(self) -> list[psutil.Process]:
-        with suppress(psutil.Error):
-            return list(map(psutil.Process, self._ingresses.pids if self._ingresses else ()))
-        return []
+    def is_ready(self) -> bool:
+        """Whether every process of the ingress knows that Triton is up."""
+        processes = (child.process for child in self.children)
+        return all(each and each.answered and each.answered.triton_is_up for each in processes)
 
     def overdue_since(self, model: str) -> float:
-        if self._ingresses is None:
-            return math.inf
-        return min(map(self._ingresses.overdue_since, (model, crops_name(model))))
+        queues = self._queues(model) + self._queues(crops_name(model))
+        return min((each.overdue_since for each in queues), default=math.inf)
 
-    def tell(self, slots: Mapping[str, Slot], triton_is_up: bool, restarts: int) -> None:
-        ingresses = self._ingresses
-        assert ingresses is not None
+    def update(self, slots: Mapping[str, Slot], triton_is_up: bool, restarts: int) -> None:
         routes, models, samples = {}, {}, {"boxcar_restarts": float(restarts)}
         for name, slot in slots.items():
+            waiting = sum(each.waiting for each in self._queues(name))
             if slot.notice:
-                models[name] = slot.notice._asdict() | {"waiting": ingresses.waiting(name)}
+                models[name] = slot.notice._asdict() | {"waiting": waiting}
             if (current := slot.served or slot.prepared) is None:
                 continue
             # An ensemble's requests die with the processes of the models that it calls.
@@ -112,30 +99,36 @@ class Public:
             if isinstance(current.copy, Release) and current.copy.manifest.then:
                 routes[crops_name(name)] = _crops_route(routes[name])
             pending = _series(_PENDING, model=name, version=str(current.spec.version))
-            samples[pending] = ingresses.waiting(name)
+            samples[pending] = waiting
             samples[_series("boxcar_repairs_total", model=name)] = slot.deaths
             for cause in _WATCHED_CAUSES if routes[name].kind == "detector" else ():
-                ingresses.refusals[name, cause] += 0
-        for (name, cause), count in ingresses.refusals.items():
+                self._refusals[name, cause] += 0
+        for (name, cause), count in self._refusals.items():
             samples[_series("boxcar_refusals_total", cause=cause, model=name)] = count
-        self._state = State(
-            routes, triton_is_up, restarts, self._status(triton_is_up, models), samples
-        )
-        ingresses.tell(self._state)
+        status = self._status(triton_is_up, models)
+        self._set_state(State(routes, triton_is_up, restarts, status, samples))
 
-    def serve_blank_models(self) -> None:
-        """Routes the blank models of a Triton that has no supervisor. Returns once they answer."""
-        assert self._ingresses is not None
+    def route_blank_models(self) -> None:
+        """Stands in for `update` before a Triton that has only the blank models."""
         routes = dict.fromkeys((BLANK, BLANK_ENSEMBLE), _BLANK)
-        self._state = State(routes, True, 0, self._status(True, {}), {})
-        while not self.is_ready:
-            self._ingresses.tell(self._state)
-            time.sleep(0.02)
+        self._set_state(State(routes, True, 0, self._status(True, {}), {}))
+
+    def _set_state(self, state: State) -> None:
+        for child in self.children:
+            child.state = state
+
+    def _queues(self, model: str) -> list[QueueReport]:
+        reports = (child.process.report for child in self.children if child.process)
+        return [report[model] for report in reports if report and model in report]
+
+    def _count_refusals(self, report: Report) -> None:
+        for model, queue in report.items():
+            self._refusals.update({(model, cause): n for cause, n in queue.refusals.items()})
 
     def _status(self, triton_is_up: bool, models: Mapping[str, object]) -> dict[str, object]:
         behind = {
-            "url": str(self.triton.http),
-            "grpc_url": str(self.triton.grpc),
+            "url": str(self._triton.http),
+            "grpc_url": str(self._triton.grpc),
             "up": triton_is_up,
         }
         return {"triton": behind, "models": models}
@@ -149,8 +142,8 @@ class Public:
         else:
             route = Route("own", self._settings.max_request_bytes, 1024, 2**30, (256,))
         return route._replace(
-            max_queue=math.ceil(route.max_queue / self._processes),
-            max_queue_bytes=route.max_queue_bytes // self._processes,
+            max_queue=math.ceil(route.max_queue / len(self.children)),
+            max_queue_bytes=route.max_queue_bytes // len(self.children),
         )
 
 

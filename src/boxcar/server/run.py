@@ -9,18 +9,18 @@ import shutil
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from boxcar.core.cache import locked
 from boxcar.core.contract import BLANK, is_step
+from boxcar.processes.reaper import Reaper
 from boxcar.server.copies import Copies, Copy
 from boxcar.server.gpu import GpuChoice
 from boxcar.server.installation import Installation
+from boxcar.server.listeners import Listeners
 from boxcar.server.loading import Loader
 from boxcar.server.mirror import Mirror
 from boxcar.server.process import TritonProcess
-from boxcar.server.public import Public
 from boxcar.server.settings import MAX_PROTOBUF_BYTES
 from boxcar.server.watchdog import Processes
 
@@ -28,21 +28,22 @@ _RECLAIM_SECONDS = 30  # under a steady flow of large images, shared memory only
 
 
 class Run:
+    """One Triton process, with its folder of models, its loader and its steps' processes."""
+
     def __init__(
         self,
         installation: Installation,
+        reaper: Reaper,
         copies: Copies,
         served: Sequence[Copy],
-        public: Public,
+        listeners: Listeners,
         gpu: GpuChoice,
         takes_own_models: bool,
         load_timeout: float,
     ) -> None:
-        self._copies, self._resources = copies, ExitStack()
-        self._resources.enter_context(locked(copies.scratch))  # systemd's cleaner then skips it
+        self._copies = copies
         folder = Path(tempfile.mkdtemp(prefix="run-", dir=copies.scratch))
-        self._mirror = mirror = Mirror(folder, public.is_direct)
-        self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
+        self._mirror = mirror = Mirror(folder, is_direct=listeners.ports is not None)
         for each in served:
             mirror.write(each)
         # Completing configs starts every step twice, and only users' own models may need it.
@@ -52,21 +53,20 @@ class Run:
             flags.append(f"--http-max-input-size={MAX_PROTOBUF_BYTES}")
         environment = gpu.environment(takes_own_models)
         self.triton = TritonProcess(
-            installation, mirror.root, copies.scratch, public.triton, flags, environment
+            installation, reaper, mirror.root, listeners, flags, environment
         )
-        self._resources.callback(self.triton.kill)
-        self.loader, self.processes = (
-            Loader(self.triton, mirror, load_timeout),
-            Processes(self.triton),
-        )
+        self.triton.resources.callback(shutil.rmtree, folder, ignore_errors=True)
+        # The scratch folder may have been deleted and made again, which loses its lock.
+        self.triton.resources.enter_context(locked(copies.scratch, shared=True))
+        self.loader = Loader(self.triton, mirror, load_timeout)
+        self.processes = Processes(self.triton)
         self.takes_own_models = takes_own_models
-        self.is_up = False
         self.repairs = 0
         self.bloated: set[str] = set()
         """The steps that are to be reloaded, because they have grown and /dev/shm is short."""
         self._reclaimed_at = 0.0
 
-    def look(self) -> None:
+    def scan(self) -> None:
         self.processes.look()
         if time.monotonic() - self._reclaimed_at > _RECLAIM_SECONDS:
             self.bloated = {
@@ -76,7 +76,3 @@ class Run:
 
     def is_whole(self) -> bool:
         return self._copies.is_whole() and (self._mirror.root / BLANK).exists()
-
-    def end(self) -> None:
-        self.is_up = False
-        self._resources.close()

@@ -37,7 +37,7 @@ def test_triton_is_restarted_when_it_is_killed_or_its_sockets_are_deleted(triton
     with Served("--repository", tiny_repository) as served:
         served.process_of("tritonserver").kill()
         wait_for(lambda: "Triton is serving again" in served.log)
-        assert "Restarting Triton: Triton was ended by signal 9" in served.log
+        assert "Restarting Triton: it was ended by signal 9" in served.log
         address = Address.parse(supervised_status(served.address)["triton"]["url"])
         shutil.rmtree(Path(address.socket).parent)
         wait_for(lambda: served.log.count("Triton is serving again") == 2)

@@ -1,10 +1,8 @@
-import io
-
 import pytest
 
 from boxcar.server.process import TritonLog
 
-LOG = b"""\
+LOG = """\
 E0101 00:00:00.000000 1 model.cc:1] "the last real fault"
 E0101 00:00:01.000000 1 instance.cc:2] "CUDA error: an illegal memory access"
 """
@@ -12,4 +10,7 @@ E0101 00:00:01.000000 1 instance.cc:2] "CUDA error: an illegal memory access"
 
 @pytest.mark.parametrize(("uses_gpu", "reason"), [(True, "CUDA error"), (False, "the last real")])
 def test_cuda_errors_are_harmless_only_without_a_gpu(uses_gpu, reason):
-    assert TritonLog(io.BytesIO(LOG), uses_gpu).reason().startswith(reason)
+    log = TritonLog(uses_gpu)
+    for line in LOG.splitlines():
+        log.add(line)
+    assert log.reason().startswith(reason)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from boxcar.processes.child import ChildStatus
 from boxcar.server.plan import MAX_FAILED_REPAIRS, MAX_REPAIRS, Change, Model, Observed, decide
 from boxcar.server.specs import Spec
 
@@ -9,14 +10,15 @@ NOW = 100
 V1, V2 = Spec("live", "m", 1), Spec("live", "m", 2)
 STAGED, OWN = Spec("staged", "m", 2), Spec("own", "m")
 LATER, PAST = NOW + 1, NOW - 1
+UP = {"Triton": ChildStatus("up")}
 
 
 def serving(spec=V1, **more):
     return Model(**{"served": spec, "tried": spec} | more)
 
 
-def kinds(wanted, seen):
-    return " ".join(action.kind for action in decide(wanted, seen))
+def kinds(seen):
+    return " ".join(action.kind for action in decide(seen))
 
 
 ONE_MODEL = {
@@ -63,36 +65,50 @@ ONE_MODEL = {
 
 @pytest.mark.parametrize(("spec", "model", "expected"), ONE_MODEL.values(), ids=ONE_MODEL)
 def test_one_model(spec, model, expected):
-    seen = Observed(NOW, "up", {"m": model}, takes_own_models=True)
-    assert kinds({"m": spec} if spec else {}, seen) == expected
+    seen = Observed(NOW, UP, {"m": spec} if spec else {}, {"m": model}, takes_own_models=True)
+    assert kinds(seen) == expected
 
 
-GIVING_UP = {"m": Model(tried=STAGED, change=Change("unload", LATER))}
-TRITON = {
-    "it has just died": (Observed(NOW, "down", down_since=NOW), "start"),
-    "a start has just failed": (Observed(NOW, "down", down_since=NOW, failed_starts=1), ""),
-    "the back-off is over": (Observed(NOW, "down", down_since=NOW - 8, failed_starts=4), "start"),
-    "five starts failed": (Observed(NOW, "down", failed_starts=5), "give_up"),
-    "it is starting": (Observed(NOW, "starting"), ""),
-    "it exited": (Observed(NOW, "up", {"m": serving()}, "exited"), "restart"),
-    "it exited while a staged one was given up": (Observed(NOW, "up", GIVING_UP, "x"), "restart"),
-    "it has had many repairs": (Observed(NOW, "up", {"m": serving()}, repairs=MAX_REPAIRS), ""),
-    "it needs one more": (
-        Observed(NOW, "up", {"m": serving(fault="died")}, repairs=MAX_REPAIRS), "restart"
-    ),
-}  # fmt: skip
+ONE_CHILD = {
+    "it serves": (ChildStatus("up"), ""),
+    "it is starting": (ChildStatus("starting"), ""),
+    "it exited": (ChildStatus("up", "exited"), "restart"),
+    "its first start fails": (ChildStatus("starting", "exited", has_served=False), "give_up"),
+    "a later start fails": (ChildStatus("starting", "exited"), "restart"),
+    "it has just died": (ChildStatus("down", "exited", NOW), "start"),
+    "a start has just failed": (ChildStatus("down", "exited", NOW, 1), ""),
+    "the back-off is over": (ChildStatus("down", "x", NOW - 8, 4, ends_server=True), "start"),
+    "five starts failed": (ChildStatus("down", "x", NOW, 5, ends_server=True), "give_up"),
+    "the server goes on without it": (ChildStatus("down", "x", NOW - 7, 50), ""),
+    "and tries it again": (ChildStatus("down", "x", NOW - 8, 50), "start"),
+}
 
 
-@pytest.mark.parametrize(("seen", "expected"), TRITON.values(), ids=TRITON)
-def test_triton(seen, expected):
-    assert kinds({"m": V1}, seen) == expected
+@pytest.mark.parametrize("name", ["Triton", "the gateway"])
+@pytest.mark.parametrize(("child", "expected"), ONE_CHILD.values(), ids=ONE_CHILD)
+def test_one_child(name, child, expected):
+    assert kinds(Observed(NOW, {name: child})) == expected
+
+
+def test_no_model_is_changed_on_a_triton_that_has_exited():
+    models = {"m": Model(tried=STAGED, change=Change("unload", LATER))}
+    seen = Observed(NOW, {"Triton": ChildStatus("up", "exited")}, {"m": V1, "n": V1}, models)
+    assert kinds(seen) == "restart"
+
+
+@pytest.mark.parametrize(("fault", "expected"), [(None, ""), ("died", "restart")])
+def test_after_many_repairs_one_more_restarts_triton(fault, expected):
+    seen = Observed(NOW, UP, {"m": V1}, {"m": serving(fault=fault)}, MAX_REPAIRS)
+    assert kinds(seen) == expected
 
 
 def test_a_first_own_model_restarts_triton_with_the_flags_that_it_needs():
-    assert kinds({"m": OWN}, Observed(NOW, "up")) == "restart"
+    assert kinds(Observed(NOW, UP, {"m": OWN})) == "restart"
 
 
-def test_one_models_change_holds_up_no_other():
+def test_one_change_holds_up_no_other():
+    children = UP | {"the ingress": ChildStatus("up", "it hung")}
     models = {"a": serving(tried=V2, change=Change("switch", LATER)), "b": serving(fault="died")}
-    actions = decide({"a": V2, "b": V1, "c": V1}, Observed(NOW, "up", models))
-    assert [action[:2] for action in actions] == [("repair", "b"), ("prepare", "c")]
+    actions = decide(Observed(NOW, children, {"a": V2, "b": V1, "c": V1}, models))
+    expected = [("restart", "the ingress"), ("repair", "b"), ("prepare", "c")]
+    assert [action[:2] for action in actions] == expected

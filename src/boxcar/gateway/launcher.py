@@ -1,4 +1,4 @@
-"""Starting the gateway, and replacing its process if that dies or hangs."""
+"""Checking the gateway's settings, and making the child that a supervisor runs it as."""
 
 from __future__ import annotations
 
@@ -6,29 +6,30 @@ import asyncio
 import hashlib
 import logging
 import os
-import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-
-from tenacity import wait_chain, wait_exponential, wait_none
 
 from boxcar.client.address import Address
 from boxcar.client.status import described_detectors
 from boxcar.core.cache import cache_directory
-from boxcar.core.errors import ServerError, UnavailableError, UsageError
-from boxcar.gateway.process import GatewayProcess, Setup
+from boxcar.core.errors import UnavailableError, UsageError
 from boxcar.gateway.settings import GatewaySettings, is_loopback
-from boxcar.server.api import Server
+from boxcar.processes.child import Child
+from boxcar.processes.link import launch
 from boxcar.server.ports import Ports, listen, numeric_host
+from boxcar.server.settings import ServerSettings
 from boxcar.streams.event_store.database import Database, StoreError
 from boxcar.streams.event_store.states import stored_states
 from boxcar.streams.overlay import Overlay, overlay_beside
+from boxcar.streams.passwords import masked
 from boxcar.streams.replicas import Replica
 from boxcar.streams.sinks.sink import SinkSettings
-from boxcar.streams.sources.reader import keep_restarting
 from boxcar.streams.stores.store import Folder
+from boxcar.streams.stream import Stream
 from boxcar.streams.streams_file import StreamsFile
 
 log = logging.getLogger(__name__)
@@ -42,12 +43,33 @@ _MODULES = (
     "python_multipart",
     "uvicorn",
 )
-_STOP_SECONDS = 15
-_PAUSES = wait_chain(wait_none(), wait_exponential(multiplier=0.5, max=8))
+_DRAIN_SECONDS, _MIN_UPTIME_SECONDS = 15, 10
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that the gateway's process is sent as it starts. Its paths are absolute."""
+
+    listener: int
+    """The file descriptor of its socket."""
+    settings: GatewaySettings
+    sinks: Sequence[SinkSettings]
+    triton: Address
+    is_remote: bool
+    replica: Replica
+    streams: Mapping[str, Stream]
+    overlay: Path
+    event_store: Path
+    snapshots: Folder
+    training_frames: Folder
 
 
 class Gateway:
-    """The gateway's supervisor. Making one checks the settings, before any long build."""
+    """A gateway that is yet to run.
+
+    Making one checks the settings, reads the streams and opens the port, before any long build.
+    Once the server's address is known, it gives the `Child` for the supervisor.
+    """
 
     def __init__(self, settings: GatewaySettings, sinks: Sequence[SinkSettings], host: str) -> None:
         """`host` is where it listens, unless the settings name another address."""
@@ -68,42 +90,34 @@ class Gateway:
         self._overlay = Overlay.read(overlay.absolute(), self._file.streams)
         host = numeric_host(settings.gateway_host or host)
         self._settings, self._sinks = settings.updated(gateway_host=host), sinks
-        # The socket is held here, so that callers wait out a restart and are not refused.
         self._socket = listen(host, settings.gateway_port, "--gateway-port")
         self.url = str(Ports(host).address("http", self._socket.getsockname()[1]))
-        self._process: GatewayProcess | None = None
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(
-            target=keep_restarting,
-            args=(self._run_process, self._stopping, _PAUSES),
-            name="gateway",
-            daemon=True,
-        )
 
-    def start_beside(self, server: Server, triton_host: str) -> None:
-        if self._settings.api_key and not (server._key or is_loopback(numeric_host(triton_host))):
+    def child_beside(
+        self, server: ServerSettings, triton: Address, labels: Mapping[str, Sequence[str]]
+    ) -> Child:
+        """The gateway of `boxcar serve`."""
+        is_guarded = server.inference_key or is_loopback(numeric_host(server.host))
+        if self._settings.api_key and not is_guarded:
             log.warning(
                 "--api-key does not cover the HTTP and gRPC ports, which listen beyond localhost "
                 "too. Set BOXCAR_INFERENCE_KEY, or pass --gateway-host in place of --host."
             )
-        access = {"Authorization": f"Bearer {server._key}"} if server._key else {}
-        triton = Address.parse(server.url).with_access(access, None)
-        # Users' own models list no classes, and may still be loading.
-        labels: dict[str, Sequence[str]] = dict.fromkeys(server._supervisor.own_models, ())
-        labels |= {name: each.manifest.labels for name, each in server._supervisor.releases.items()}
-        self._start(triton, False, labels)
+        return self._child(triton, False, labels)
 
-    def start_alone(self, triton: Address) -> None:
-        """Starts it for a Triton elsewhere, which need not be up yet."""
+    def child_alone(self, triton: Address) -> Child:
+        """The gateway for a Triton elsewhere, which need not be up yet."""
         try:
             labels = {name: each.labels for name, each in described_detectors(triton).items()}
         except UnavailableError:
             labels = {}
         if not labels:
             log.warning("No detector answers at %s yet. Requests get 503 until one does.", triton)
-        self._start(triton, True, labels)
+        return self._child(triton, True, labels)
 
-    def _start(self, triton: Address, is_remote: bool, labels: Mapping[str, Sequence[str]]) -> None:
+    def _child(
+        self, triton: Address, is_remote: bool, labels: Mapping[str, Sequence[str]]
+    ) -> Child:
         overlay = self._overlay
         replica = self._replica.dealt(list(overlay.base), _writable(self._deal))
         edited = {**overlay.changes, **overlay.patches}
@@ -115,7 +129,8 @@ class Gateway:
         if labels:
             self._file.check(labels, edited, used)
         settings = self._settings
-        self._setup = Setup(
+        setup = Setup(
+            self._socket.fileno(),
             settings,
             self._sinks,
             triton,
@@ -140,31 +155,15 @@ class Gateway:
                 "The gateway listens beyond localhost with no key, so anyone can use it and watch "
                 "its streams, and editing them is off. Set BOXCAR_API_KEY."
             )
-        self._process = process = GatewayProcess(self._setup, self._socket)
-        while not process.serving.wait(0.05):
-            if fault := process.fault():
-                raise ServerError(f"The gateway could not start: {fault}.")
-        self._thread.start()
-
-    def stop(self) -> None:
-        """Returns once the requests in flight are answered."""
-        self._stopping.set()
-        if self._thread.is_alive():
-            self._thread.join()
-        self._socket.close()
-        if self._process:
-            self._process.stop(_STOP_SECONDS)
-
-    def _run_process(self) -> bool:
-        """Starts the process if there is none, and watches it. Returns False if it failed."""
-        self._process = self._process or GatewayProcess(self._setup, self._socket)
-        while not self._stopping.wait(0.5):
-            if fault := self._process.fault():
-                log.warning("Restarting the gateway: %s.", fault)
-                self._process.stop(0)
-                self._process = None
-                return False
-        return True
+        return Child(
+            "the gateway",
+            partial(launch, "boxcar.gateway", setup, [setup.listener], mask=masked),
+            state=(),  # it needs none, and its answers only show that it is alive
+            listeners=[self._socket],
+            drain_seconds=_DRAIN_SECONDS,
+            orphan_seconds=_DRAIN_SECONDS,  # to write its last events
+            min_uptime=_MIN_UPTIME_SECONDS,
+        )
 
     def _folder(self, name: str, path: Path | None, mebibytes: int) -> Folder:
         """A store's folder. By default it is beside the overlay, where this server may write."""

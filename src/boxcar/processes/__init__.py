@@ -1,0 +1,1 @@
+"""Starting, watching and stopping child processes, and cleaning up after them."""
