@@ -14,6 +14,7 @@ from boxcar.core.errors import ServerError, UsageError
 from boxcar.core.settings import Settings, setting
 from boxcar.server.api import serve
 from boxcar.server.installation import Installation
+from boxcar.server.presence import default_url
 
 
 class Target(Settings):
@@ -33,10 +34,10 @@ class Target(Settings):
         headers = {key.strip(): value.strip() for key, _, value in pairs}
         if key := os.environ.get("BOXCAR_INFERENCE_KEY", "").strip():
             headers = headers or {"Authorization": f"Bearer {key}"}
-        return Address.parse(url or self.url or DEFAULT_URL).with_access(headers, self.ca_file)
+        return Address.parse(url or self.url or default_url()).with_access(headers, self.ca_file)
 
     def client(self, name: str, url: str | None = None) -> Client:
-        url, headers = url or self.url or DEFAULT_URL, dict(self.address(url).headers)
+        url, headers = url or self.url or default_url(), dict(self.address(url).headers)
         return Client(url, name, timeout=self.timeout, headers=headers, ca_file=self.ca_file)
 
     @contextmanager

@@ -29,7 +29,9 @@ gateway_flags: Decorator = together(
 
 @click.command("gateway")
 @address_flags
-@settings_flags(ServerSettings, "server", only=["host"])
+@settings_flags(
+    ServerSettings, "server", only=["host", "tls_certificate", "tls_key", "max_connection_age"]
+)
 @log_format_flag
 @gateway_flags
 @json_flag
@@ -43,7 +45,7 @@ def gateway_command(
 ) -> None:
     """Run the gateway alone, for the Triton at --url."""
     triton = target.address().for_rest()
-    gateway = new_gateway(gateway_settings, sinks.values(), server.host)
+    gateway = new_gateway(gateway_settings, sinks.values(), server)
     from boxcar.server.supervisor import Supervisor  # it needs the extra that was just checked
 
     with (
@@ -61,8 +63,10 @@ def gateway_command(
             log.info("Stopping, once the requests in flight are answered.")
 
 
-def new_gateway(settings: GatewaySettings, sinks: Iterable[SinkSettings], host: str) -> Gateway:
+def new_gateway(
+    settings: GatewaySettings, sinks: Iterable[SinkSettings], server: ServerSettings
+) -> Gateway:
     with needs_extra("gateway"):
         from boxcar.gateway.launcher import Gateway
 
-        return Gateway(settings, [each for each in sinks if each.url], host)
+        return Gateway(settings, [each for each in sinks if each.url], server)

@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-from functools import partial
 
 import click
 
@@ -63,10 +62,10 @@ def serve_command(
     start_logging(log_format, verbose)
     gateway = None
     if wants_gateway or gateway_settings.imply_a_gateway or any(s.url for s in sinks.values()):
-        gateway = new_gateway(gateway_settings, sinks.values(), settings.host)
+        gateway = new_gateway(gateway_settings, sinks.values(), settings)
     elif gateway_settings.api_key:
         raise UsageError("An API key guards only the gateway, not Triton. Add --gateway.")
-    beside = partial(gateway.child_beside, settings) if gateway else None
+    beside = gateway.child_beside if gateway else None
     with (
         contextlib.suppress(KeyboardInterrupt),
         running_server(model, settings, build, beside) as server,

@@ -38,8 +38,8 @@ class Waiting(Target):
         """
         found = [] if self.url else servers_of(store.root)
         return [
-            (self.address(url).for_rest(), self.address(status_url).for_rest())
-            for url, status_url in found or [Presence("", "")]
+            (self.address(each.tls_url or each.url).for_rest(), self.address(each.status_url))
+            for each in found or [Presence("", "")]
         ]
 
     def until_served(

@@ -40,7 +40,7 @@ async def _serve(link: Link) -> None:
         def on_open() -> None:
             link.open(lambda _: None, stopping.set)
 
-        serving = asyncio.create_task(serve(app, setup.settings, listener, on_open, stopping))
+        serving = asyncio.create_task(serve(app, setup.port, listener, on_open, stopping))
         while not (stopping.is_set() or serving.done() or publisher.has_crashed):
             await asyncio.sleep(0.25)
         stopping.set()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import math
 import socket
 import time
@@ -16,7 +15,6 @@ import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from boxcar.gateway.settings import GatewaySettings
 from boxcar.ingress.messages import PortSettings
 from boxcar.ingress.peers import IDLE_SECONDS, NEW_SECONDS, QUIET_SECONDS, Peers
 from boxcar.ingress.refusal import Refusal
@@ -30,16 +28,13 @@ _TICK_SECONDS = 0.1
 
 async def serve(
     app: ASGIApp,
-    settings: GatewaySettings,
+    port: PortSettings,
     listener: socket.socket,
     on_open: Callable[[], None],
     stopping: asyncio.Event,
-    port: PortSettings | None = None,
 ) -> None:
     """Serves until `stopping` is set, and the requests in flight are answered."""
-    # Its warnings are of clients' bad requests, and of each Upgrade that it ignores.
-    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
-    peers, port = Peers(), port or PortSettings()
+    peers = Peers()
     connection = partial(_Connection, peers, port.max_connection_age, stopping)
     config = uvicorn.Config(
         app,

@@ -18,6 +18,7 @@ from boxcar.client.status import described_detectors
 from boxcar.core.cache import cache_directory
 from boxcar.core.errors import UnavailableError, UsageError
 from boxcar.gateway.settings import GatewaySettings, is_loopback
+from boxcar.ingress.messages import PortSettings
 from boxcar.processes.child import Child
 from boxcar.processes.link import launch
 from boxcar.server.ports import Ports, listen, numeric_host
@@ -52,6 +53,7 @@ class Setup:
 
     listener: int
     """The file descriptor of its socket."""
+    port: PortSettings
     settings: GatewaySettings
     sinks: Sequence[SinkSettings]
     triton: Address
@@ -71,8 +73,11 @@ class Gateway:
     Once the server's address is known, it gives the `Child` for the supervisor.
     """
 
-    def __init__(self, settings: GatewaySettings, sinks: Sequence[SinkSettings], host: str) -> None:
-        """`host` is where it listens, unless the settings name another address."""
+    def __init__(
+        self, settings: GatewaySettings, sinks: Sequence[SinkSettings], server: ServerSettings
+    ) -> None:
+        """It has the `server`'s TLS, and its host unless the settings name another."""
+        self._server = server
         for module in _MODULES:
             if find_spec(module) is None:
                 raise ModuleNotFoundError(name=module)
@@ -88,16 +93,15 @@ class Gateway:
         if overlay.resolve() == self._file.path.resolve():
             raise UsageError("--streams-overlay is the streams file, which is never written.")
         self._overlay = Overlay.read(overlay.absolute(), self._file.streams)
-        host = numeric_host(settings.gateway_host or host)
+        host = numeric_host(settings.gateway_host or server.host)
         self._settings, self._sinks = settings.updated(gateway_host=host), sinks
         self._socket = listen(host, settings.gateway_port, "--gateway-port")
-        self.url = str(Ports(host).address("http", self._socket.getsockname()[1]))
+        scheme = "https" if server.tls_certificate else "http"
+        self.url = str(Ports(host).address(scheme, self._socket.getsockname()[1]))
 
-    def child_beside(
-        self, server: ServerSettings, triton: Address, labels: Mapping[str, Sequence[str]]
-    ) -> Child:
+    def child_beside(self, triton: Address, labels: Mapping[str, Sequence[str]]) -> Child:
         """The gateway of `boxcar serve`."""
-        is_guarded = server.inference_key or is_loopback(numeric_host(server.host))
+        is_guarded = self._server.inference_key or is_loopback(numeric_host(self._server.host))
         if self._settings.api_key and not is_guarded:
             log.warning(
                 "--api-key does not cover the HTTP and gRPC ports, which listen beyond localhost "
@@ -131,6 +135,7 @@ class Gateway:
         settings = self._settings
         setup = Setup(
             self._socket.fileno(),
+            self._server.port_settings,
             settings,
             self._sinks,
             triton,

@@ -33,7 +33,7 @@ class Settings:
     triton_grpc: Address
     triton_metrics: Address
     key: str | None = field(repr=False)
-    port: PortSettings = PortSettings()  # noqa: RUF009
+    port: PortSettings = field(default_factory=PortSettings)
 
 
 class Route(NamedTuple):
@@ -53,8 +53,8 @@ class Route(NamedTuple):
     """Whether requests must wait, as during a repair."""
     deaths: int = 0
     """Grows each time that a process which held its requests has died."""
-    copy: str = ""
-    """Names the copy of the model that is served. What killed one copy may not harm the next."""
+    copy: int = 0
+    """Identifies the served copy of the model. What killed one copy may not harm the next."""
 
 
 class State(NamedTuple):

@@ -40,6 +40,11 @@ class TlsFiles(NamedTuple):
                 path.open("rb").close()
             context.load_cert_chain(self.certificate, self.key, refuse_password)
         except ssl.SSLError as error:
+            if self.key == self.certificate:
+                raise UsageError(
+                    f"{self.key} lacks a certificate or its key, in PEM form. If the key is in "
+                    "another file, pass --tls-key."
+                ) from error
             raise UsageError(
                 f"{self.certificate} must be a certificate and {self.key} its private key, both in "
                 f"PEM form (OpenSSL says {error.reason or 'that one is not'})."

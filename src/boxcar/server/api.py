@@ -27,10 +27,10 @@ log = logging.getLogger(__name__)
 class Server:
     """A running server."""
 
-    def __init__(self, supervisor: TritonSupervisor, ports: Ports) -> None:
+    def __init__(self, supervisor: TritonSupervisor, ports: Ports, has_tls: bool) -> None:
         self._supervisor = supervisor
-        self.url = str(ports.address("http", ports.http))
-        self.grpc_url = str(ports.address("grpc", ports.grpc))
+        self.url = str(ports.address("https" if has_tls else "http", ports.http))
+        self.grpc_url = str(ports.address("grpcs" if has_tls else "grpc", ports.grpc))
         self.metrics_url = f"{ports.address('http', ports.metrics)}/metrics"
 
     @property
@@ -98,7 +98,7 @@ def running_server(
 
     supervisor = TritonSupervisor(installation, store, gpu, settings)
     with settings.ports.reserved() as ports, supervisor, ExitStack() as running:
-        supervisor.serve(ports)
+        local = supervisor.serve(ports)
         manifests = {name: each.manifest for name, each in supervisor.releases.items()}
         served = {(each.device, each.precision) for each in manifests.values()}
         if ("cpu", "fp32") in served and not asked.precision and (hint := faster_precisions()):
@@ -107,13 +107,8 @@ def running_server(
             # Users' own models list no classes, and may still be loading.
             labels: dict[str, Sequence[str]] = dict.fromkeys(store.own_models(), ())
             labels |= {name: each.labels for name, each in manifests.items()}
-            child = gateway(_address_for_gateway(settings, ports), labels)
+            key = settings.inference_key
+            access = {"Authorization": f"Bearer {key}"} if key else {}
+            child = gateway(local.with_access(access, None), labels)
             running.enter_context(supervisor.running(child))
-        yield Server(supervisor, ports)
-
-
-def _address_for_gateway(settings: ServerSettings, ports: Ports) -> Address:
-    """Where the gateway reaches this server, with the key that it needs there."""
-    key = settings.inference_key
-    access = {"Authorization": f"Bearer {key}"} if key else {}
-    return ports.address("http", ports.http).with_access(access, None)
+        yield Server(supervisor, ports, settings.tls_certificate is not None)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from boxcar.core.cache import cache_directory, locked
+from boxcar.core.contract import DEFAULT_URL
 from boxcar.core.files import write_atomically
 
 _STALE_SECONDS = 60
@@ -18,6 +19,8 @@ class Presence(NamedTuple):
     url: str
     status_url: str
     """The metrics port's URL. It has the status route with `--direct` too, and needs no key."""
+    tls_url: str = ""
+    """With TLS, the public URL. `url` is then a plain port for boxcar's own commands."""
 
 
 @contextmanager
@@ -37,9 +40,19 @@ def announced(repository: Path, presence: Presence) -> Iterator[None]:
 
 
 def servers_of(repository: Path) -> list[Presence]:
+    return _servers(f"{_key(repository)}-*")
+
+
+def default_url() -> str:
+    """The URL for a command that is given none. It holds also if that server has TLS."""
+    secured = DEFAULT_URL.replace("http:", "https:")
+    return next((each.url for each in _servers("*") if each.tls_url == secured), DEFAULT_URL)
+
+
+def _servers(pattern: str) -> list[Presence]:
     found = []
-    with suppress(OSError):
-        for path in sorted(cache_directory("servers").glob(f"{_key(repository)}-*")):
+    with suppress(OSError, RuntimeError):  # the last is for a user with no home
+        for path in sorted(cache_directory("servers").glob(pattern)):
             with suppress(OSError, TypeError):
                 found += [Presence(*path.read_text().split())] if _is_held(path) else []
     return found

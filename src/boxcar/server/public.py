@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from functools import partial
 from importlib.util import find_spec
 
+from boxcar.client.address import Address
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, crops_name
 from boxcar.core.cores import usable_cores
 from boxcar.core.manifest import Limits
@@ -19,7 +20,7 @@ from boxcar.processes.link import launch
 from boxcar.server.copies import PlainModel, Release
 from boxcar.server.installation import MALLOC_SETTINGS
 from boxcar.server.listeners import Listeners
-from boxcar.server.ports import Ports, listen
+from boxcar.server.ports import LOCALHOST, Ports, listen
 from boxcar.server.presence import Presence
 from boxcar.server.settings import ServerSettings
 from boxcar.server.slots import Prepared, Slot
@@ -45,19 +46,23 @@ class Public:
 
     def __init__(self, settings: ServerSettings, ports: Ports, triton: Listeners) -> None:
         self._settings, self._triton, self._cores = settings, triton, usable_cores()
-        self.presence = Presence(
-            *(str(ports.address("http", p)) for p in (ports.http, ports.metrics))
-        )
         self._refusals: Counter[tuple[str, str]] = Counter()
         """The count of refusals, by model and cause."""
         kinds = ("metrics",) if settings.direct else ("http", "grpc", "metrics")
         sockets = {
             kind: listen(ports.host, getattr(ports, kind), f"--{kind}-port") for kind in kinds
         }
+        self.local_address, tls_url = ports.address("http", ports.http), ""
+        """Where boxcar's own clients on this machine call. It never has TLS."""
+        if settings.tls_certificate:
+            sockets["local"] = listen(LOCALHOST, 0, "--http-port")
+            self.local_address = Address("http", *sockets["local"].getsockname())
+            tls_url = str(ports.address("https", ports.http))
+        status_url = str(ports.address("http", ports.metrics))
+        self.presence = Presence(str(self.local_address), status_url, tls_url)
         descriptors = {kind: each.fileno() for kind, each in sockets.items()}
-        own = Settings(
-            descriptors, triton.http, triton.grpc, triton.metrics, settings.inference_key
-        )
+        behind = triton.http, triton.grpc, triton.metrics
+        own = Settings(descriptors, *behind, settings.inference_key, settings.port_settings)
         environment = MALLOC_SETTINGS | dict(os.environ)
         self.children = [
             Child(
@@ -95,6 +100,7 @@ class Public:
                 numeric_outputs=slot.loaded.numeric_outputs,
                 paused=not triton_is_up or any(each.holds_clients for each in involved),
                 deaths=restarts + sum(each.deaths for each in involved),
+                copy=hash(tuple(each.served and each.served.spec for each in involved)),
             )
             if isinstance(current.copy, Release) and current.copy.manifest.then:
                 routes[crops_name(name)] = _crops_route(routes[name])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, model_validator
@@ -12,6 +13,8 @@ from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
 from boxcar.core.cores import usable_cores
 from boxcar.core.errors import UsageError, flag, quoted
 from boxcar.core.settings import ByteCount, Key, Settings, Text, setting
+from boxcar.ingress.messages import MAX_CONNECTION_AGE, PortSettings
+from boxcar.ingress.tls import TlsFiles
 from boxcar.server.ports import LOCALHOST, MAX_PORT, Ports
 
 _CORES_A_PROCESS = 16
@@ -41,6 +44,17 @@ class ServerSettings(Settings):
     inference_key: Key | None = setting(
         "Require this key on the HTTP and gRPC ports.", "KEY", is_secret=True
     )
+    tls_certificate: Path | None = setting(
+        "Serve TLS with this certificate and its chain, in PEM. It is read again when it changes.",
+        "FILE",
+    )
+    tls_key: Path | None = setting("Its private key.", "FILE", default_text="in that file too")
+    max_connection_age: float = setting(
+        "Have clients connect anew after this many seconds, so that new replicas get their share.",
+        "S",
+        MAX_CONNECTION_AGE,
+        gt=0,
+    )
     max_request_bytes: ByteCount = setting(
         "The largest request to a model of your own.",
         "SIZE",
@@ -60,10 +74,27 @@ class ServerSettings(Settings):
 
     @model_validator(mode="after")
     def _check_direct(self) -> ServerSettings:
-        for key in ("inference_key", "ingress_processes"):
-            if self.direct and getattr(self, key) is not None:
+        for key in ("inference_key", "ingress_processes", "tls_certificate", "max_connection_age"):
+            if self.direct and key in self.model_fields_set:
                 raise UsageError(f"{flag(key)} needs the ingress, which --direct leaves out.")
         return self
+
+    @model_validator(mode="after")
+    def _check_tls(self) -> ServerSettings:
+        if self.tls_key and not self.tls_certificate:
+            raise UsageError("--tls-key needs --tls-certificate.")
+        if files := self.port_settings.tls:
+            files.context()
+        return self
+
+    @property
+    def port_settings(self) -> PortSettings:
+        if self.tls_certificate is None:
+            return PortSettings(None, self.max_connection_age)
+        # Links stay unresolved, because a renewal may point them at new files.
+        paths = (self.tls_certificate, self.tls_key or self.tls_certificate)
+        files = TlsFiles(*(each.expanduser().absolute() for each in paths))
+        return PortSettings(files, self.max_connection_age)
 
     @property
     def ports(self) -> Ports:

@@ -77,8 +77,11 @@ class TritonSupervisor(Supervisor):
     def cpu_seconds(self) -> float:
         return self._run.triton.cpu_seconds()
 
-    def serve(self, ports: Ports) -> None:
-        """Returns once the live models answer. A staged one must not delay a start, or fail it."""
+    def serve(self, ports: Ports) -> Address:
+        """Returns the address for boxcar's own clients, once the live models answer.
+
+        A staged one must not delay a start, or fail it.
+        """
         root, hold, is_direct = self._repository.root, self._resources, self._settings.direct
         if not root.is_dir():
             raise ModelError(f"There is no directory {root}. Run `boxcar build`, or pass a MODEL.")
@@ -104,6 +107,7 @@ class TritonSupervisor(Supervisor):
             self.add(*children)
         self.wait_until(self._public.is_ready)
         hold.enter_context(announced(root, self._public.presence))
+        return self._public.local_address
 
     def _observe(self) -> Observed:
         now = time.monotonic()
