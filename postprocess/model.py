@@ -35,6 +35,7 @@ from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
 from boxcar.core.second_stage import STAGES_PARAMETER
 from boxcar.core.timing import Timing
+from boxcar.core.timing_file import TimingWriter
 from boxcar.steps.metrics import StepMetrics
 from boxcar.steps.postprocess import CROWD, Postprocessor, passing_count
 from boxcar.steps.requests import (
@@ -53,6 +54,7 @@ class TritonPythonModel:
         self._options = RequestOptions(manifest)
         self._postprocess = Postprocessor(manifest.task, manifest.nms, manifest.labels)
         self._metrics = StepMetrics(served_name(args))
+        self._timings = TimingWriter()
         self._candidate_limit = manifest.candidate_limit
         self._prototype_strides = manifest.prototype_strides
         self._crowds = ThreadPoolExecutor(1)
@@ -86,6 +88,7 @@ class TritonPythonModel:
             if first:
                 timing = Timing.of(first, second, began, time.monotonic())
                 self._metrics.count_timing(timing)
+                self._timings.write(first[0], timing)
                 if wants_timing:
                     found[TIMING] = np.array(timing, np.float32)
             return {name: values[None] for name, values in found.items()}  # a batch of one

@@ -26,6 +26,13 @@ _BAD_GATEWAY = 502
 _SECONDS_A_RENEWAL = 1
 
 
+class Caller(NamedTuple):
+    """What goes with a request that is made for another."""
+
+    request_id: str | None
+    trace_headers: Mapping[str, str]
+
+
 class Inference(NamedTuple):
     found: Detections
     version: int
@@ -42,9 +49,11 @@ class ConnectionPool:
         self._renewed_at = time.monotonic()
 
     async def infer(
-        self, model: str, image: bytes, options: Mapping[str, str], request_id: str | None = None
+        self, model: str, image: bytes, options: Mapping[str, str], caller: Caller | None = None
     ) -> Inference:
+        request_id, trace_headers = caller or (None, {})
         body, headers = binary_body([RawTensor.of_bytes(IMAGE, image)], options, request_id)
+        headers.update(trace_headers)
         if time.monotonic() - self._renewed_at > _SECONDS_A_RENEWAL:
             self._renewed_at, headers["Connection"] = time.monotonic(), "close"
         url = URL(f"{self._address}{infer_path(model)}", encoded=True)

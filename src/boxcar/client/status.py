@@ -41,6 +41,8 @@ class ModelStatus:
     runs_on: str | None = None
     waiting: int | None = None
     """How many requests wait in the ingress just now."""
+    recent: dict[str, float] | None = None
+    """The count of the last minute's requests, and the percentiles of their times."""
 
 
 def supervised_status(address: Address) -> dict[str, Any] | None:
@@ -54,9 +56,13 @@ def supervised_status(address: Address) -> dict[str, Any] | None:
     return status if isinstance(status, dict) and {"triton", "models"} <= status.keys() else None
 
 
-def with_waiting(address: Address, models: list[ModelStatus]) -> list[ModelStatus]:
+def with_ingress(address: Address, models: list[ModelStatus]) -> list[ModelStatus]:
+    """Adds what only the ingress knows, if the server has one."""
     known = (supervised_status(address) or {}).get("models", {})
-    return [replace(each, waiting=known.get(each.name, {}).get("waiting")) for each in models]
+    return [
+        replace(each, **{key: known.get(each.name, {}).get(key) for key in ("waiting", "recent")})
+        for each in models
+    ]
 
 
 def server_status(address: Address) -> list[ModelStatus]:

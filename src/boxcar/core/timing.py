@@ -46,3 +46,8 @@ class Timing(NamedTuple):
         for index, seconds in enumerate(self[:-1]):
             if 0 <= seconds < math.inf:
                 yield "step" if index % 2 else "queue", STEPS[index // 2], seconds
+
+    def named(self) -> Iterator[tuple[str, float]]:
+        """Yields each known time, in order, with the name of its field."""
+        for kind, step, seconds in self.parts():
+            yield f"{step}_queue" if kind == "queue" else step, seconds

@@ -11,6 +11,7 @@ from boxcar.gateway.app import make_app
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.http_server import serve
 from boxcar.gateway.launcher import Setup
+from boxcar.ingress.tracing import Tracer, tracer_if_asked_for
 from boxcar.processes.link import Link, run_child
 from boxcar.streams.event_store.retention import Retention
 from boxcar.streams.event_store.store import EventStore
@@ -23,18 +24,23 @@ from boxcar.streams.stores.training_frames import TrainingFrames
 
 
 async def _serve(link: Link) -> None:
+    with tracer_if_asked_for() as tracer:
+        await _serve_with(link, tracer)
+
+
+async def _serve_with(link: Link, tracer: Tracer | None) -> None:
     setup: Setup = link.settings
     overlay = Overlay.read(setup.overlay, setup.streams)
     with suppress(OSError):
         overlay.remove_leftovers()
-    async with Detectors(setup.triton, setup.is_remote) as detectors:
+    async with Detectors(setup.triton, setup.is_remote, tracer is not None) as detectors:
         retention = Retention(setup.settings.events_days, setup.settings.events_quota * 2**20)
         sinks = [sink.open(setup.replica) for sink in setup.sinks]
         publisher = Publisher(sinks, EventStore(setup.event_store, retention))
         stores = Snapshots(setup.snapshots), TrainingFrames(setup.training_frames)
         streams = Streams(overlay, detectors, Outputs(publisher, *stores), setup.replica)
         await streams.start()
-        app = make_app(setup.settings, detectors, streams)
+        app = make_app(setup.settings, detectors, streams, tracer)
         listener, stopping = socket.socket(fileno=setup.listener), asyncio.Event()
 
         def on_open() -> None:

@@ -1,4 +1,4 @@
-"""Each request's id, its line in the log, and its count."""
+"""Each request's id, its line in the log, its span and its count."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from boxcar.gateway.guard import PROBES
 from boxcar.gateway.latencies import Latencies
+from boxcar.ingress.tracing import Tracer, trace_headers_in
 
 log = logging.getLogger(__name__)
 
@@ -23,15 +24,23 @@ _NO_REPLY = 499  # as nginx logs a client that left
 
 
 class AccessLog:
-    def __init__(self, app: ASGIApp, latencies: Latencies, wanted: bool) -> None:
-        self._app, self._latencies, self._wanted = app, latencies, wanted
+    def __init__(
+        self, app: ASGIApp, latencies: Latencies, wanted: bool, tracer: Tracer | None
+    ) -> None:
+        self._app, self._latencies, self._wanted, self._tracer = app, latencies, wanted, tracer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, status = time.perf_counter(), _NO_REPLY
-        given = Headers(scope=scope).get(ID_HEADER, "")
+        headers = Headers(scope=scope)
+        given = headers.get(ID_HEADER, "")
         request_id = given if _USABLE_ID.fullmatch(given) else uuid.uuid4().hex
-        state = scope["state"] = {"id": request_id, "model": None}
+        passed = trace_headers_in(headers)
+        state = scope["state"] = {"id": request_id, "model": None, "trace_headers": passed}
         path = scope["raw_path"][:_MAX_PATH].decode("latin-1")  # a query may hold a key
+        tracer, span = self._tracer if scope["method"] == "POST" else None, None
+        if tracer:
+            span = tracer.start("POST", headers, time.monotonic())
+            state["trace_headers"] = tracer.headers_under(span)
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
@@ -49,6 +58,11 @@ class AccessLog:
         seconds = time.perf_counter() - started
         route = getattr(scope.get("route"), "path", "other")
         self._latencies.count_reply(route, status, state["model"], seconds)
+        if tracer and span:
+            span.update_name(f"POST {route}")
+            attributes = {"http.route": route, "http.response.status_code": status}
+            attributes["boxcar.request_id"] = request_id
+            tracer.end(span, attributes, f"It answered {status}." if status >= 500 else None)
         if self._wanted and not (path in _POLLED and status == 200):
             fields = {
                 "request_id": request_id,

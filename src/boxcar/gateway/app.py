@@ -29,13 +29,16 @@ from boxcar.gateway.replies import error_reply, reply_for
 from boxcar.gateway.settings import GatewaySettings
 from boxcar.gateway.stream_routes import stream_routes
 from boxcar.gateway.upload import Uploads
+from boxcar.ingress.tracing import Tracer
 from boxcar.streams.manager import Streams
 
 _PAGE = Path(__file__).with_name("page")
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
 
 
-def make_app(settings: GatewaySettings, detectors: Detectors, streams: Streams) -> ASGIApp:
+def make_app(
+    settings: GatewaySettings, detectors: Detectors, streams: Streams, tracer: Tracer | None
+) -> ASGIApp:
     # It serves Swagger UI itself, so that no other site's script runs beside the key.
     app: FastAPI = FastAPIOffline(
         title="boxcar",
@@ -77,4 +80,4 @@ def make_app(settings: GatewaySettings, detectors: Detectors, streams: Streams) 
             allow_headers=["*"],
             expose_headers=[*ANSWER_HEADERS, ID_HEADER, "Retry-After", "ETag", "Link"],
         )
-    return AccessLog(guarded, detectors.latencies, settings.access_log)
+    return AccessLog(guarded, detectors.latencies, settings.access_log, tracer)

@@ -12,6 +12,7 @@ from fastapi import Request
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from boxcar.client.pool import Caller
 from boxcar.core.contract import MIN_TILE_SIDE
 from boxcar.core.errors import RequestError, ServerError, UsageError, quoted
 from boxcar.core.options import OPTION_NAMES, folded
@@ -52,8 +53,7 @@ class DetectHandler:
             self.detector(detector.name, request.url.path)  # a 404, if it has just been removed
             raise
         timings = [("triton", time.perf_counter() - started)]
-        for kind, step, seconds in answer.timing.parts() if answer.timing else ():
-            timings.append((f"{step}_queue" if kind == "queue" else step, seconds))
+        timings += answer.timing.named() if answer.timing else ()
         values = (
             answer.model,
             str(answer.version),
@@ -66,7 +66,8 @@ class DetectHandler:
         self, request: Request, detector: Detector, image: bytes, options: dict[str, str]
     ) -> Answer:
         side = _tile_side(options.pop("tile")) if "tile" in options else None
-        send = partial(self._detectors.detect, detector.name, request_id=request.state.id)
+        caller = Caller(request.state.id, request.state.trace_headers)
+        send = partial(self._detectors.detect, detector.name, caller=caller)
         if side is None:
             return await send(image, options)
         whole, pixels = await send(image, options), partial(asyncio.to_thread, as_rgb, image)

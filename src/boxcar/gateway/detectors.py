@@ -14,7 +14,7 @@ from boxcar.client.address import Address
 from boxcar.client.asynchronous import about_crops
 from boxcar.client.canary import send_canary
 from boxcar.client.description import Description
-from boxcar.client.pool import ConnectionPool
+from boxcar.client.pool import Caller, ConnectionPool
 from boxcar.client.statistics import totals_of
 from boxcar.client.status import described_detectors, supervised_status
 from boxcar.core.contract import UNKNOWN_MODEL, WANTS_TIMING_PARAMETER, crops_name, without_staged
@@ -28,6 +28,8 @@ from boxcar.streams.stream import served_model
 _REFRESH_SECONDS = 2.0
 _FRESH_SECONDS, _CANARY_SECONDS = 0.5, 3.0
 _REMOTE_ATTEMPTS = 3
+# A camera's frames would fill a collector, so they name a parent that was not sampled.
+_NOT_SAMPLED = {"traceparent": f"00-{'1' * 32}-{'1' * 16}-00"}
 _INTERNAL = ("build", "resize", "at_once", "outputs", "then")
 
 
@@ -52,7 +54,8 @@ class Detector:
 
 
 class Detectors:
-    def __init__(self, address: Address, is_remote: bool) -> None:
+    def __init__(self, address: Address, is_remote: bool, is_traced: bool) -> None:
+        self._for_frames = Caller(None, _NOT_SAMPLED if is_traced else {})
         self._address = address
         self.latencies = Latencies()
         self.served: dict[str, Detector] = {}
@@ -86,12 +89,12 @@ class Detectors:
         name: str | None,
         image: bytes,
         options: Mapping[str, str],
-        request_id: str | None = None,
+        caller: Caller | None = None,
     ) -> Answer:
         detector, parameters = self.named(name), {**options, WANTS_TIMING_PARAMETER: "1"}
         try:
             found, version, timing = await self._triton.infer(
-                detector.name, image, parameters, request_id
+                detector.name, image, parameters, caller or self._for_frames
             )
         except RequestError:
             raise
@@ -111,7 +114,8 @@ class Detectors:
 
     async def run_crops(self, name: str | None, crops: bytes) -> Detections:
         try:
-            return (await self._triton.infer(crops_name(self.named(name).name), crops, {})).found
+            model = crops_name(self.named(name).name)
+            return (await self._triton.infer(model, crops, {}, self._for_frames)).found
         except BoxcarError as error:
             raise about_crops(error) from error
 

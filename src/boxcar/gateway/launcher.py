@@ -19,6 +19,7 @@ from boxcar.core.cache import cache_directory
 from boxcar.core.errors import UnavailableError, UsageError
 from boxcar.gateway.settings import GatewaySettings, is_loopback
 from boxcar.ingress.messages import PortSettings
+from boxcar.ingress.tracing import exporters_asked_for
 from boxcar.processes.child import Child
 from boxcar.processes.link import launch
 from boxcar.server.ports import Ports, listen, numeric_host
@@ -40,6 +41,7 @@ _MODULES = (
     "certifi",
     "fastapi",
     "fastapi_offline",
+    "opentelemetry",
     "prometheus_client",
     "python_multipart",
     "uvicorn",
@@ -81,6 +83,7 @@ class Gateway:
         for module in _MODULES:
             if find_spec(module) is None:
                 raise ModuleNotFoundError(name=module)
+        exporters_asked_for()
         self._replica = replica = Replica.of(settings.ordinal, settings.replicas)
         for sink in sinks:
             sink.check()

@@ -7,12 +7,16 @@ from contextlib import suppress
 from boxcar.ingress.front import Front
 from boxcar.ingress.messages import Report, State
 from boxcar.ingress.service import serve
+from boxcar.ingress.tracing import tracer_if_asked_for
 from boxcar.processes.link import Link, run_child
 
 
 async def _serve(link: Link) -> None:
-    front = Front(link.settings, link.state)
+    with tracer_if_asked_for() as tracer:
+        await _serve_with(link, Front(link.settings, link.state, tracer))
 
+
+async def _serve_with(link: Link, front: Front) -> None:
     def answer(state: State) -> Report:
         front.follow(state)
         return front.report()

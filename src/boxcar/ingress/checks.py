@@ -11,7 +11,7 @@ import zlib
 from array import array
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from boxcar.core.errors import quoted
 from boxcar.ingress.messages import Route
@@ -45,28 +45,33 @@ def inflated(body: Bytes, limit: int) -> bytes:
     raise Refusal(400, "The compressed request is cut short.")
 
 
-def check_http(body: Bytes, header_length: int | None, route: Route, is_kserve: bool) -> Bytes:
-    """Checks an HTTP inference, and returns its image if it has one.
+class Parsed(NamedTuple):
+    """An HTTP inference, parsed without its tensors' contents."""
 
-    `is_kserve` is false for `/generate`, whose JSON has another form.
-    """
-    if header_length == 0:
-        return body
+    members: dict[str, Any]
+    longest_string: Bytes
+    binary: memoryview
+    size: int
+
+
+def parse_http(body: Bytes, header_length: int | None, route: Route) -> Parsed:
     if (header_length or 0) > len(body):
         raise Refusal(400, "Inference-Header-Content-Length is longer than the body.")
     view = memoryview(body)
     text, binary = view[:header_length], view[header_length or len(view) :]
-    image: Bytes
-    request, image = _described(bytes(text), route)
-    if not is_kserve:
-        return image
+    return Parsed(*_described(bytes(text), route), binary, len(body))
+
+
+def check_kserve(parsed: Parsed, route: Route) -> Bytes:
+    """Checks the tensors of an HTTP inference, and returns its image if it has one."""
+    request, image, binary, body_bytes = parsed
     if "inputs" not in request:
         raise Refusal(400, f"The request has no inputs. {_RAW_UPLOAD}")
     for output in _tensors(request, "outputs"):
         if CLASSIFICATION in output.get("parameters", {}):
             check_classified(output["name"], route)
     for tensor in _tensors(request, "inputs"):
-        count = check_tensor(tensor.get("datatype"), tensor.get("shape"), len(body), route)
+        count = check_tensor(tensor.get("datatype"), tensor.get("shape"), body_bytes, route)
         size = tensor.get("parameters", {}).get("binary_data_size")
         if size is not None:
             if type(size) is not int or not 0 <= size <= len(binary):

@@ -16,7 +16,9 @@ from boxcar.ingress.lanes import QUICK, lane_of
 from boxcar.ingress.messages import Report, Route, Settings, State
 from boxcar.ingress.peers import Peers
 from boxcar.ingress.queue import LostError, ModelQueue, NoRoomError
+from boxcar.ingress.records import Recorder
 from boxcar.ingress.refusal import Refusal, overloaded
+from boxcar.ingress.tracing import Tracer
 
 # For requests that are no inference, such as those for a model's config.
 _OTHERS = Route("own", 2**16, 1024, 2**26, (16,))
@@ -33,8 +35,9 @@ _IN_A_STEP = re.compile(
 class Front:
     """The state of one process of the ingress, which follows what the supervisor sends it."""
 
-    def __init__(self, settings: Settings, state: State) -> None:
+    def __init__(self, settings: Settings, state: State, tracer: Tracer | None = None) -> None:
         self.settings, self.peers = settings, Peers()
+        self.recording = Recorder(settings, tracer).recording
         self.others = ModelQueue(_OTHERS)
         self._queues: dict[str, ModelQueue] = {}
         self._inflater, self._inflating = ThreadPoolExecutor(1), 0
@@ -63,13 +66,12 @@ class Front:
             raise _unknown(model)
         return self._queues[model]
 
-    def check_key(self, headers: Mapping[str, str]) -> None:
+    def has_key(self, headers: Mapping[str, str]) -> bool:
         if (key := self.settings.key) is None:
-            return
+            return True
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         offered = [headers.get("x-api-key", ""), bearer if scheme.lower() == "bearer" else ""]
-        if not any(each.isascii() and hmac.compare_digest(each.strip(), key) for each in offered):
-            raise Refusal(401, "Send a valid key, as 'Authorization: Bearer KEY'.")
+        return any(each.isascii() and hmac.compare_digest(each.strip(), key) for each in offered)
 
     async def inflate(self, body: Bytes, limit: int) -> bytes:
         """Decompresses a body. A large one goes to a thread, so that it does not block the loop."""

@@ -14,11 +14,11 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from tritonclient.grpc import service_pb2
 
 from boxcar.ingress.front import Front
-from boxcar.ingress.grpc_call import Call, GrpcError, code_of
+from boxcar.ingress.grpc_call import Call, code_of
 from boxcar.ingress.grpc_connection import GrpcConnection
 from boxcar.ingress.grpc_relay import INFER, SERVICE, STREAM, Relay
 from boxcar.ingress.grpc_stream import Stream
-from boxcar.ingress.refusal import Refusal
+from boxcar.ingress.refusal import Refusal, no_key
 
 _NEED_NO_KEY = (f"/{SERVICE}/ServerLive", f"/{SERVICE}/ServerReady", "/grpc.health.v1.Health/Check")
 _HEALTH = (*_NEED_NO_KEY, f"/{SERVICE}/ModelReady")
@@ -120,12 +120,13 @@ class GrpcPort(grpc.GenericRpcHandler):  # type: ignore[misc]
             if (connection := self._connections.get(context.peer())) is None:
                 raise Refusal(503, "The connection is closed.")
             call = Call(context, connection, self._front.peers, is_stream)
-            if path not in _NEED_NO_KEY:
-                self._front.check_key(call.metadata)
+            if path not in _NEED_NO_KEY and not self._front.has_key(call.metadata):
+                with self._front.recording(call.new_record()):
+                    raise no_key()
             if (reply := await method(call)) is not None:
                 call.count_unsent(len(reply))
             return reply
-        except (Refusal, GrpcError) as error:
+        except Refusal as error:
             code, details = code_of(error), str(error)[:_MAX_DETAILS]
         await context.abort(code, details)
         return None

@@ -6,13 +6,17 @@ import asyncio
 import math
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import grpc
 
+from boxcar.client.transport import GRPC_AS_HTTP
 from boxcar.ingress.grpc_connection import GrpcConnection
 from boxcar.ingress.peers import QUIET_SECONDS, Peers, patience_for
 from boxcar.ingress.queue import Ticket
+from boxcar.ingress.records import Record
 from boxcar.ingress.refusal import Refusal
 
 _IDLE_STREAM_SECONDS = 3600
@@ -29,15 +33,15 @@ _CODES = {
 }
 
 
-class GrpcError(Exception):
-    """A failure with gRPC's own code, such as one of Triton's."""
+class GrpcError(Refusal):
+    """One of Triton's errors, which keeps its code. The steps count these themselves."""
 
     def __init__(self, code: grpc.StatusCode, message: str) -> None:
-        super().__init__(message)
+        super().__init__(GRPC_AS_HTTP.get(code.name, 500), message, cause="")
         self.code = code
 
 
-def code_of(error: Refusal | GrpcError) -> grpc.StatusCode:
+def code_of(error: Refusal) -> grpc.StatusCode:
     return error.code if isinstance(error, GrpcError) else _CODES[error.status]
 
 
@@ -50,13 +54,12 @@ class Call:
         self._context, self._connection, self._peers = context, connection, peers
         self._is_stream = is_stream
         self.metadata: dict[str, str] = dict(context.invocation_metadata())
-        self.tickets: set[Ticket] = set()
-        """The tickets of its requests that wait or are in Triton."""
+        self._tickets: set[Ticket] = set()
         self.has_ended = False
         self.quiet_since = time.monotonic()
         self._stops_at = math.inf
         self._reader: asyncio.Task[Any] | None = None
-        self._error: Refusal | GrpcError | None = None
+        self._error: Refusal | None = None
         self._unsent: deque[bytes] = deque()
         self._unsent_bytes = 0
         self._writer: asyncio.Task[None] | None = None
@@ -66,11 +69,24 @@ class Call:
 
     @property
     def patience(self) -> float:
-        if self.tickets:
+        if self._tickets:
             return math.inf
         if self._is_stream:
             return _IDLE_STREAM_SECONDS
         return patience_for(self._connection.unread_bytes + self._unsent_bytes)
+
+    def new_record(self) -> Record:
+        return Record("grpc", self._connection.client, self.metadata, Ticket())
+
+    @contextmanager
+    def holding(self, ticket: Ticket) -> Iterator[Ticket]:
+        """Gives the ticket up if the client leaves meanwhile."""
+        ticket.has_left = self.has_ended
+        self._tickets.add(ticket)
+        try:
+            yield ticket
+        finally:
+            self._tickets.remove(ticket)
 
     async def read(self) -> bytes | None:
         """The next message, or None after the last. Raises what `stop_reading` was given."""
@@ -91,7 +107,7 @@ class Call:
         self._connection.count_read(message)
         return bytes(message)
 
-    def stop_reading(self, error: Refusal | GrpcError) -> None:
+    def stop_reading(self, error: Refusal) -> None:
         if self._error is None:
             self._error = error
             if self._reader:
@@ -123,7 +139,7 @@ class Call:
         """A stream ends at its first pause, or a little later if it has none."""
         now = time.monotonic()
         self._stops_at = min(self._stops_at, now + _STREAM_SECONDS_AT_A_STOP)
-        has_paused = not self.tickets and now - self.quiet_since > QUIET_SECONDS
+        has_paused = not self._tickets and now - self.quiet_since > QUIET_SECONDS
         if self._is_stream and (has_paused or now > self._stops_at):
             self.stop_reading(Refusal(503, "The server is stopping. Open a new stream."))
 
@@ -141,5 +157,5 @@ class Call:
         self.has_ended = True
         self._peers.remove(self)
         self._connection.count_call(-1)
-        for ticket in list(self.tickets):
+        for ticket in list(self._tickets):
             ticket.leave()

@@ -75,6 +75,7 @@ class GrpcConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self.client: str = (transport.get_extra_info("peername") or ("",))[0]
         self._by_name[f"unix-abstract:{self._name}"] = self
         self._front.peers.add(self, _FILES)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
+import time
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -18,11 +19,11 @@ from boxcar.ingress.grpc_call import Call, GrpcError
 from boxcar.ingress.grpc_checks import check_grpc, model_of
 from boxcar.ingress.lanes import QUICK
 from boxcar.ingress.queue import LostError, ModelQueue, Ticket
+from boxcar.ingress.records import Record
 from boxcar.ingress.refusal import Refusal, too_large
 
 SERVICE = "inference.GRPCInferenceService"
 INFER, STREAM = f"/{SERVICE}/ModelInfer", f"/{SERVICE}/ModelStreamInfer"
-_PASSED_ON = ("traceparent", "tracestate")
 _CHANNEL = [*GRPC_CHANNEL, ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
 # Triton and users' models answer UNAVAILABLE too, so gRPC's own failures are told by their words.
 _NO_CONNECTION = re.compile(
@@ -41,25 +42,28 @@ class Inference(NamedTuple):
     message: bytes
     queue: ModelQueue
     lane: int
+    record: Record
 
 
 class Relay:
-    """Holds the channel to Triton. Its methods raise `Refusal`, or `GrpcError` for Triton's own."""
+    """Holds the channel to Triton, and sends on it. Its methods raise `Refusal`."""
 
     def __init__(self, front: Front) -> None:
-        self._front = front
+        self._front, self.recording = front, front.recording
         self._channel: Any = None
         self._opened_for = -1
 
     async def infer_once(self, call: Call) -> bytes:
-        inference = self.checked(await _only_message(call))
-        return await uncancelled(self.infer(call, inference))
+        record = call.new_record()
+        with self.recording(record, only_refusals=True):
+            message = await _only_message(call)
+        return await uncancelled(self.infer(call, self.checked(message, record)))
 
     async def ask(self, path: str, call: Call) -> bytes:
         self.check_small(message := await _only_message(call))
-        others, send = self._front.others, partial(self._unary, path, message, [])
-        with ticket_of(call, others) as ticket:
-            return await others.run(ticket, message, QUICK, send)
+        with call.holding(Ticket()) as ticket:
+            send = partial(self._unary, path, message, [])
+            return await self._front.others.run(ticket, message, QUICK, send)
 
     async def ask_health(self, path: str, call: Call) -> bytes:
         self.check_small(message := await _only_message(call))
@@ -73,22 +77,20 @@ class Relay:
         if len(message) > (limit := self._front.others.route.max_request_bytes):
             raise too_large(limit)
 
-    def checked(self, message: bytes) -> Inference:
-        queue = self._front.queue_for(model_of(message)[0])
-        try:
-            image = check_grpc(message, queue.route)
-        except Refusal as refusal:
-            queue.refusals[refusal.cause] += 1
-            raise
-        return Inference(message, queue, lane_for(image, queue.route))
+    def checked(self, message: bytes, record: Record) -> Inference:
+        with self.recording(record, only_refusals=True):
+            record.ticket.arrived, record.size = time.monotonic(), len(message)
+            record.model, record.id = model_of(message)
+            record.queue = queue = self._front.queue_for(record.model)
+            record.image = check_grpc(message, queue.route)
+        return Inference(message, queue, lane_for(record.image, queue.route), record)
 
     async def infer(self, call: Call, inference: Inference) -> bytes:
         """Do not cancel it: a request that Triton has must keep its place in the queue."""
-        message, queue, lane = inference
-        with ticket_of(call, queue) as ticket:
-            metadata = passed_on(call)
-            if queue.route.kind == "detector":
-                metadata.append((ARRIVED_PARAMETER, str(ticket.arrived)))
+        message, queue, lane, record = inference
+        with self.recording(record), call.holding(record.ticket) as ticket:
+            is_timed = queue.route.kind == "detector"
+            metadata = [(ARRIVED_PARAMETER, str(ticket.arrived))] if is_timed else []
             send = partial(self._unary, INFER, message, metadata)
             return await queue.run(ticket, message, lane, send)
 
@@ -129,19 +131,6 @@ def _forget(task: asyncio.Future[Any]) -> None:
 
 
 @contextmanager
-def ticket_of(call: Call, queue: ModelQueue) -> Iterator[Ticket]:
-    ticket = Ticket(has_left=call.has_ended)
-    call.tickets.add(ticket)
-    try:
-        yield ticket
-    except Refusal as refusal:
-        queue.refusals[refusal.cause] += 1
-        raise
-    finally:
-        call.tickets.remove(ticket)
-
-
-@contextmanager
 def tritons_errors() -> Iterator[None]:
     try:
         yield
@@ -153,12 +142,7 @@ def tritons_errors() -> Iterator[None]:
         raise GrpcError(error.code(), message) from None
 
 
-def passed_on(call: Call) -> _Metadata:
-    given = ((name, call.metadata.get(name, "")) for name in _PASSED_ON)
-    return [(name, value) for name, value in given if re.fullmatch("[ -~]{1,512}", value)]
-
-
 async def _only_message(call: Call) -> bytes:
     if (message := await call.read()) is None:
-        raise Refusal(400, "The call has no message.")
+        raise Refusal(400, "The call has no message, or one that is too large.")
     return message

@@ -10,20 +10,19 @@ from contextlib import suppress
 import grpc
 from tritonclient.grpc import service_pb2
 
-from boxcar.ingress.grpc_call import Call, GrpcError, code_of
+from boxcar.ingress.grpc_call import Call, GrpcError
 from boxcar.ingress.grpc_checks import model_of
 from boxcar.ingress.grpc_relay import (
     STREAM,
     Inference,
     Relay,
     in_background,
-    passed_on,
-    ticket_of,
     tritons_errors,
     uncancelled,
 )
 from boxcar.ingress.lanes import QUICK
 from boxcar.ingress.queue import ModelQueue
+from boxcar.ingress.records import Record
 from boxcar.ingress.refusal import Refusal
 
 _MAX_UNANSWERED = 64  # its further messages wait unread
@@ -42,7 +41,7 @@ class Stream:
     def __init__(self, call: Call, relay: Relay) -> None:
         self._call, self._relay = call, relay
         self._ends_at_error = call.metadata.get("triton_grpc_error") == "true"
-        self._error: Refusal | GrpcError | None = None
+        self._error: Refusal | None = None
         self._unanswered: deque[asyncio.Future[None]] = deque()
         self._own: dict[ModelQueue, tuple[_Inbox, asyncio.Future[None]]] = {}
 
@@ -53,7 +52,7 @@ class Stream:
             try:
                 while (message := await self._call.read()) is not None:
                     await self._take(message)
-            except (Refusal, GrpcError) as error:
+            except Refusal as error:
                 stopped = error
             if self._error is None:
                 for own in self._own.values():
@@ -70,7 +69,7 @@ class Stream:
     async def _take(self, message: bytes) -> None:
         inference: Inference | Refusal
         try:
-            inference = self._relay.checked(message)
+            inference = self._relay.checked(message, self._call.new_record())
         except Refusal as refusal:
             inference, room = refusal, _MAX_UNANSWERED
         else:
@@ -78,7 +77,8 @@ class Stream:
             if queue.route.kind == "own":
                 if queue not in self._own:
                     inbox = _Inbox(1)
-                    self._own[queue] = inbox, in_background(self._relay_own(queue, inbox))
+                    relaying = self._relay_own(queue, inference.record, inbox)
+                    self._own[queue] = inbox, in_background(relaying)
                 return await _hand_over(message, *self._own[queue])
             room = _room_in(queue, len(message))
         unanswered = self._unanswered
@@ -95,8 +95,8 @@ class Stream:
             if isinstance(inference, Refusal):
                 raise inference
             reply.infer_response.ParseFromString(await self._relay.infer(self._call, inference))
-        except (Refusal, GrpcError) as error:
-            failure, reply.error_message = GrpcError(code_of(error), str(error)), str(error)
+        except Refusal as error:
+            failure, reply.error_message = error, str(error)
             with suppress(Refusal):
                 reply.infer_response.id = model_of(message)[1]
         reply.infer_response.parameters[_FINAL].bool_param = True
@@ -104,7 +104,7 @@ class Stream:
             await earlier
         self._send(reply.SerializeToString(), failure)
 
-    async def _relay_own(self, queue: ModelQueue, inbox: _Inbox) -> None:
+    async def _relay_own(self, queue: ModelQueue, record: Record, inbox: _Inbox) -> None:
         async def messages() -> AsyncIterator[bytes]:
             while (message := await inbox.get()) is not None:
                 yield message
@@ -117,7 +117,7 @@ class Stream:
         async def send() -> None:
             with tritons_errors():
                 method = self._relay.triton().stream_stream(STREAM)
-                replies = method(messages(), metadata=passed_on(self._call))
+                replies = method(messages())
                 try:
                     await uncancelled(pass_back(replies))
                 except asyncio.CancelledError:
@@ -128,20 +128,20 @@ class Stream:
                     raise
 
         try:
-            with ticket_of(self._call, queue) as ticket:
+            with self._relay.recording(record), self._call.holding(record.ticket) as ticket:
                 ticket.may_repeat, ticket.is_stream = False, True
                 await queue.run(ticket, b"", QUICK, send)
-        except (Refusal, GrpcError) as error:
+        except Refusal as error:
             self._fail(error)
 
-    def _send(self, reply: bytes, failure: GrpcError | None) -> None:
+    def _send(self, reply: bytes, failure: Refusal | None) -> None:
         """A request's failure ends the stream only if the client asked for that."""
         if failure and self._ends_at_error:
             self._fail(failure)
         elif self._error is None:
             self._call.write(reply)
 
-    def _fail(self, error: Refusal | GrpcError) -> None:
+    def _fail(self, error: Refusal) -> None:
         self._error = self._error or error
         self._call.stop_reading(error)
 

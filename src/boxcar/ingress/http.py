@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import cast
 from urllib.parse import unquote
 
 import aiohttp
@@ -17,13 +18,14 @@ from yarl import URL
 
 from boxcar.client.control import error_text
 from boxcar.core.contract import ARRIVED_PARAMETER, OPTION_HEADER_PREFIX, STATUS_PATH
-from boxcar.ingress.checks import check_http
+from boxcar.ingress.checks import check_kserve, parse_http
 from boxcar.ingress.front import Front, lane_for, raise_if_not_its_own
 from boxcar.ingress.http_connection import HttpConnection
 from boxcar.ingress.lanes import QUICK
 from boxcar.ingress.metrics import with_samples
 from boxcar.ingress.queue import DroppedError, LostError, ModelQueue, Ticket
-from boxcar.ingress.refusal import USE_THE_HTTP_PORT, Refusal
+from boxcar.ingress.records import Record
+from boxcar.ingress.refusal import USE_THE_HTTP_PORT, Refusal, no_key
 
 _INFERENCE = re.compile(
     r"/v2/models/([^/]+)(?:/versions/\d{1,9})?/(infer|generate|generate_stream)"
@@ -31,7 +33,7 @@ _INFERENCE = re.compile(
 _HEALTH = re.compile(r"/v2/health/(live|ready)|/v2/models/.+/ready")
 _JSON_LENGTH = "inference-header-content-length"
 # Content-Type is not passed on, because Triton copies a form's body onto its stack.
-_PASSED_ON = (OPTION_HEADER_PREFIX, "accept-encoding", "traceparent", "tracestate")
+_PASSED_ON = (OPTION_HEADER_PREFIX, "accept-encoding")
 _PASSED_BACK = ("Content-Type", "Content-Encoding", "Inference-Header-Content-Length")
 # An Accept-Encoding is passed on only if it matches. A weight such as q=1e999 crashes Triton.
 _PLAIN_ENCODINGS = re.compile(
@@ -51,21 +53,29 @@ class HttpRoutes:
     async def answer(
         self, request: web.BaseRequest, connection: HttpConnection
     ) -> web.StreamResponse:
-        front, path = self._front, request.rel_url.raw_path
-        if not path.startswith("/v2/health/"):
-            front.check_key(request.headers)
-        _check_request_line(request)
-        route = _INFERENCE.fullmatch(path) if request.method == "POST" else None
-        queue = front.queue_for(unquote(route[1])) if route else front.others
-        try:
+        front, path, ticket = self._front, request.rel_url.raw_path, connection.ticket
+        assert ticket is not None
+        if not (request.method == "POST" and (route := _INFERENCE.fullmatch(path))):
+            if not (path.startswith("/v2/health/") or front.has_key(request.headers)):
+                raise no_key()
+            _check_request_line(request)
+            await connection.body_of(request, front.others.route.max_request_bytes)
+            return await self._pass_on(request, ticket)
+        record = Record("http", request.remote or "", request.headers, ticket)
+        with front.recording(record):
+            record.model, record.size = unquote(route[1]), request.content_length
+            if not front.has_key(request.headers):
+                raise no_key()
+            _check_request_line(request)
+            record.queue = queue = front.queue_for(record.model)
             body = await connection.body_of(request, queue.route.max_request_bytes)
-            assert connection.ticket is not None
-            if route:
-                return await self._infer(request, body, route[2], queue, connection.ticket)
-            return await self._pass_on(request, connection.ticket)
-        except Refusal as refusal:
-            queue.refusals[refusal.cause] += 1
-            raise
+            response = await self._infer(request, body, route[2], queue, record)
+            if isinstance(response, web.Response) and response.status >= 400:
+                record.status, record.error = (
+                    response.status,
+                    error_text(cast(bytes, response.body)),
+                )
+            return response
 
     async def _pass_on(self, request: web.BaseRequest, ticket: Ticket) -> web.StreamResponse:
         """Answers a route that is no inference. None that is open takes a body."""
@@ -81,8 +91,9 @@ class HttpRoutes:
         raise Refusal(503, "Triton is starting.", "starting")
 
     async def _infer(
-        self, request: web.BaseRequest, body: bytes, action: str, queue: ModelQueue, ticket: Ticket
+        self, request: web.BaseRequest, body: bytes, action: str, queue: ModelQueue, record: Record
     ) -> web.StreamResponse:
+        ticket, record.size = record.ticket, len(body)
         ticket.arrived, ticket.is_stream = time.monotonic(), action == "generate_stream"
         headers, length = _passed_on(request.headers), None
         if queue.route.kind == "detector":
@@ -97,7 +108,14 @@ class HttpRoutes:
             body = await self._front.inflate(body, queue.route.max_request_bytes)
         elif encoding != "identity":
             raise Refusal(415, "Content-Encoding must be gzip or deflate.")
-        lane = lane_for(check_http(body, length, queue.route, action == "infer"), queue.route)
+        if length == 0:  # a file as it is
+            record.image = body
+        else:
+            parsed = parse_http(body, length, queue.route)
+            record.id, record.image = parsed.members.get("id"), parsed.longest_string
+            if action == "infer":  # the JSON of `/generate` has another form
+                record.image = check_kserve(parsed, queue.route)
+        lane = lane_for(record.image, queue.route)
         if ticket.is_stream:
             return await self._stream(request, body, headers, queue, ticket, lane)
         send = partial(_exchange, self._triton, request, body, headers)

@@ -21,17 +21,27 @@ _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 def lane_of(image: Bytes) -> int:
     """Picks the lane from the image's header. If that cannot be read, the image counts as large."""
-    head = bytes(image[:_HEAD_BYTES])
-    if start := _BASE64.match(head):
-        head = _decoded(head[start.end() :])
-    # The library would parse text as SVG. The first step refuses such a file at once.
-    width, height = (
-        (0, 0) if head.isascii() else imagesize.get(io.BytesIO(head), exif_rotation=False)
-    )
+    head = _head_of(image)
+    width, height = _size_in(head)
     pixels = abs(width * height) if width >= 0 else _MAX_LARGE_PIXELS
     if pixels <= _MAX_QUICK_PIXELS and len(image) <= _MAX_QUICK_BYTES:
         return QUICK
     return LARGE if pixels <= _MAX_LARGE_PIXELS * (1 + head.startswith(b"\xff\xd8")) else HUGE
+
+
+def size_of(image: Bytes) -> tuple[int, int]:
+    """The width and height in the image's header. They are not above 0 if it cannot be read."""
+    return _size_in(_head_of(image))
+
+
+def _head_of(image: Bytes) -> bytes:
+    head = bytes(image[:_HEAD_BYTES])
+    return _decoded(head[start.end() :]) if (start := _BASE64.match(head)) else head
+
+
+def _size_in(head: bytes) -> tuple[int, int]:
+    # The library would parse text as SVG. The first step refuses such a file at once.
+    return (0, 0) if head.isascii() else imagesize.get(io.BytesIO(head), exif_rotation=False)
 
 
 def _decoded(text: bytes) -> bytes:

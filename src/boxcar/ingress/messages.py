@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from boxcar.client.address import Address
 from boxcar.ingress.tls import TlsFiles
 
 Kind = Literal["detector", "blank", "own"]
-MAX_CONNECTION_AGE = 60
+MAX_CONNECTION_AGE, SLOW_SECONDS = 60, 1
 
 
 class PortSettings(NamedTuple):
@@ -34,6 +35,8 @@ class Settings:
     triton_metrics: Address
     key: str | None = field(repr=False)
     port: PortSettings = field(default_factory=PortSettings)
+    slow_seconds: float = SLOW_SECONDS
+    timing_file: Path | None = None
 
 
 class Route(NamedTuple):
@@ -77,6 +80,8 @@ class QueueReport(NamedTuple):
     """When Triton got the oldest request that it holds, plus the time that a large image takes."""
     refusals: Mapping[str, int]
     """The refusals since the last report, by cause."""
+    seconds: Sequence[float]
+    """How long each request took that has succeeded since then."""
 
 
 Report = Mapping[str, QueueReport]

@@ -33,7 +33,7 @@ _MAX_LOSSES, _RETRY_SECONDS = 30, 0.1
 _MAX_DROPS = 3
 _SHARE_OF_SLOW_LANES = 0.75  # of the bytes, so that quick images always find room
 _PROMPT_SECONDS = 0.3
-_MAX_FATAL_BODIES = 128
+_MAX_FATAL_BODIES, _MAX_REPORTED_TIMES = 128, 1000
 _FATAL = (
     f"A process of the model died {MAX_DEATHS} times while it held this request, so the request "
     "is not sent again."
@@ -94,6 +94,7 @@ class ModelQueue:
     def __init__(self, route: Route) -> None:
         self.route = route
         self.refusals: Counter[str] = Counter()
+        self.seconds = deque[float](maxlen=_MAX_REPORTED_TIMES)
         self._waiting = [deque[Ticket]() for _ in route.windows]
         self._suspects: deque[Ticket] = deque()
         self._sent = [set[Ticket]() for _ in route.windows]
@@ -166,7 +167,8 @@ class ModelQueue:
         sent = (each.sent_at + GRACE_SECONDS[each.lane] for lane in self._sent for each in lane)
         waiting = sum(map(len, (self._suspects, *self._waiting)))
         refusals, self.refusals = self.refusals, Counter()
-        return QueueReport(waiting, min(sent, default=math.inf), refusals)
+        seconds = [self.seconds.popleft() for _ in range(len(self.seconds))]
+        return QueueReport(waiting, min(sent, default=math.inf), refusals, seconds)
 
     def _admit(self, body: Bytes, lane: int) -> None:
         route = self.route

@@ -8,7 +8,7 @@ USE_THE_HTTP_PORT = f"Call the HTTP port, which is {HTTP_PORT} by default."
 
 class Refusal(Exception):
     def __init__(self, status: int, message: str, cause: str = "malformed") -> None:
-        """`status` is HTTP's, and `cause` is the word that metrics count it under."""
+        """`status` is HTTP's, and `cause` is the word that metrics count it under, if any."""
         super().__init__(message)
         self.status, self.cause = status, cause
 
@@ -16,6 +16,10 @@ class Refusal(Exception):
 def too_large(limit: int, what: str = "The request") -> Refusal:
     message = f"{what} is too large: the limit is {size_text(limit)}. Send a smaller one."
     return Refusal(413, message, "too_large")
+
+
+def no_key() -> Refusal:
+    return Refusal(401, "Send a valid key, as 'Authorization: Bearer KEY'.")
 
 
 def overloaded() -> Refusal:

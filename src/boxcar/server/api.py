@@ -82,10 +82,12 @@ def running_server(
     installation = Installation.find()
     with needs_extra("server"):
         from boxcar.build.choice import backends_allowed, choose_device, devices_asked_for
+        from boxcar.ingress.tracing import exporters_asked_for
         from boxcar.repository.store import Repository
         from boxcar.server.gpu import GpuChoice
         from boxcar.server.triton_supervisor import TritonSupervisor
 
+        exporters_asked_for()
         gpu = GpuChoice(installation, settings.gpu)
         asked = settings_for(model, build)
         if "gpu" in devices_asked_for(asked).values():

@@ -42,6 +42,10 @@ class Listeners:
     def metrics(self) -> Address:
         return Address.of_socket("http", f"{self.folder}/metrics")
 
+    @property
+    def timing_file(self) -> Path:
+        return self.folder / "timing"
+
     def flags(self) -> list[str]:
         own = {"http": f"unix:{self.http.socket}", "grpc": f"unix:{self.folder}/grpc"}
         http_port, grpc_port = 2, _GRPC_NUMBER  # Triton wants them to differ, also with sockets

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import partial
 from importlib.util import find_spec
@@ -22,10 +22,16 @@ from boxcar.server.installation import MALLOC_SETTINGS
 from boxcar.server.listeners import Listeners
 from boxcar.server.ports import LOCALHOST, Ports, listen
 from boxcar.server.presence import Presence
+from boxcar.server.recent_times import RecentTimes
 from boxcar.server.settings import ServerSettings
 from boxcar.server.slots import Prepared, Slot
 
-for _module in ("grpc_reflection", "imagesize", "uvloop"):  # the ingress's own process needs them
+for _module in (
+    "grpc_reflection",
+    "imagesize",
+    "opentelemetry",
+    "uvloop",
+):  # the ingress's own process needs them
     if find_spec(_module) is None:
         raise ModuleNotFoundError(name=_module)
 
@@ -48,6 +54,7 @@ class Public:
         self._settings, self._triton, self._cores = settings, triton, usable_cores()
         self._refusals: Counter[tuple[str, str]] = Counter()
         """The count of refusals, by model and cause."""
+        self._recent = defaultdict[str, RecentTimes](RecentTimes)
         kinds = ("metrics",) if settings.direct else ("http", "grpc", "metrics")
         sockets = {
             kind: listen(ports.host, getattr(ports, kind), f"--{kind}-port") for kind in kinds
@@ -61,14 +68,20 @@ class Public:
         status_url = str(ports.address("http", ports.metrics))
         self.presence = Presence(str(self.local_address), status_url, tls_url)
         descriptors = {kind: each.fileno() for kind, each in sockets.items()}
-        behind = triton.http, triton.grpc, triton.metrics
-        own = Settings(descriptors, *behind, settings.inference_key, settings.port_settings)
+        own = Settings(
+            descriptors,
+            *(triton.http, triton.grpc, triton.metrics),
+            settings.inference_key,
+            settings.port_settings,
+            settings.log_slower_than,
+            triton.timing_file,
+        )
         environment = MALLOC_SETTINGS | dict(os.environ)
         self.children = [
             Child(
                 f"the ingress (process {index + 1})" if index else "the ingress",
                 partial(launch, "boxcar.ingress", own, [*descriptors.values()], environment),
-                on_report=self._count_refusals,
+                on_report=self._add_up,
                 listeners=sockets.values(),
                 drain_seconds=_DRAIN_SECONDS,
                 min_uptime=1,
@@ -90,7 +103,8 @@ class Public:
         for name, slot in slots.items():
             waiting = sum(each.waiting for each in self._queues(name))
             if slot.notice:
-                models[name] = slot.notice._asdict() | {"waiting": waiting}
+                recent = self._recent[name].summary()
+                models[name] = slot.notice._asdict() | {"waiting": waiting, "recent": recent}
             if (current := slot.served or slot.prepared) is None:
                 continue
             # An ensemble's requests die with the processes of the models that it calls.
@@ -127,9 +141,10 @@ class Public:
         reports = (child.process.report for child in self.children if child.process)
         return [report[model] for report in reports if report and model in report]
 
-    def _count_refusals(self, report: Report) -> None:
+    def _add_up(self, report: Report) -> None:
         for model, queue in report.items():
             self._refusals.update({(model, cause): n for cause, n in queue.refusals.items()})
+            self._recent[model].add(queue.seconds)
 
     def _status(self, triton_is_up: bool, models: Mapping[str, object]) -> dict[str, object]:
         behind = {

@@ -13,11 +13,15 @@ from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
 from boxcar.core.cores import usable_cores
 from boxcar.core.errors import UsageError, flag, quoted
 from boxcar.core.settings import ByteCount, Key, Settings, Text, setting
-from boxcar.ingress.messages import MAX_CONNECTION_AGE, PortSettings
+from boxcar.ingress.messages import MAX_CONNECTION_AGE, SLOW_SECONDS, PortSettings
 from boxcar.ingress.tls import TlsFiles
 from boxcar.server.ports import LOCALHOST, MAX_PORT, Ports
 
 _CORES_A_PROCESS = 16
+_NEED_THE_INGRESS = (
+    *("inference_key", "ingress_processes", "tls_certificate"),
+    *("max_connection_age", "log_slower_than"),
+)
 ALL_GPUS = "all"
 MAX_PROTOBUF_BYTES = 2**31 - 1
 
@@ -55,6 +59,9 @@ class ServerSettings(Settings):
         MAX_CONNECTION_AGE,
         gt=0,
     )
+    log_slower_than: float = setting(
+        "Log the requests that take more seconds than this.", "S", SLOW_SECONDS, ge=0
+    )
     max_request_bytes: ByteCount = setting(
         "The largest request to a model of your own.",
         "SIZE",
@@ -74,7 +81,7 @@ class ServerSettings(Settings):
 
     @model_validator(mode="after")
     def _check_direct(self) -> ServerSettings:
-        for key in ("inference_key", "ingress_processes", "tls_certificate", "max_connection_age"):
+        for key in _NEED_THE_INGRESS:
             if self.direct and key in self.model_fields_set:
                 raise UsageError(f"{flag(key)} needs the ingress, which --direct leaves out.")
         return self

@@ -8,7 +8,7 @@ from PIL import Image
 from tritonclient.grpc import service_pb2
 
 from boxcar.ingress import grpc_checks
-from boxcar.ingress.checks import check_http, inflated
+from boxcar.ingress.checks import check_kserve, inflated, parse_http
 from boxcar.ingress.grpc_checks import check_grpc, model_of
 from boxcar.ingress.lanes import HUGE, LARGE, QUICK, lane_of
 from boxcar.ingress.messages import Route
@@ -18,6 +18,10 @@ from tests.support.scenes import encoded
 
 DETECTOR = Route("detector", 2**26, 1, 1, (1,))
 OWN = DETECTOR._replace(kind="own")
+
+
+def check_http(body, header_length, route):
+    return check_kserve(parse_http(body, header_length, route), route)
 
 
 def body(**changes):
@@ -48,12 +52,12 @@ def body(**changes):
 )
 def test_refused_json(text, said):
     with pytest.raises(Refusal, match=said):
-        check_http(text, None, DETECTOR, is_kserve=True)
+        check_http(text, None, DETECTOR)
 
 
 def test_brackets_and_quotes_in_strings_are_text():
     text = json.dumps({"id": '\\"' + "[" * 99 + "\\", **json.loads(body())}, indent=2).encode()
-    assert check_http(text, None, DETECTOR, is_kserve=True) == b"QUJD"
+    assert check_http(text, None, DETECTOR) == b"QUJD"
 
 
 @pytest.mark.parametrize("data_first", [False, True])
@@ -61,7 +65,7 @@ def test_an_own_model_takes_many_numbers_and_its_shape_is_still_checked(data_fir
     def checked(shape):
         members = [("name", "x"), ("datatype", "FP32"), ("shape", shape)]
         members.insert(0 if data_first else 3, ("data", [[0.5] * 1000] * 1000))
-        return check_http(json.dumps({"inputs": [dict(members)]}).encode(), None, OWN, True)
+        return check_http(json.dumps({"inputs": [dict(members)]}).encode(), None, OWN)
 
     checked([1000, 1000])
     with pytest.raises(Refusal, match="more elements"):
@@ -70,9 +74,9 @@ def test_an_own_model_takes_many_numbers_and_its_shape_is_still_checked(data_fir
 
 def test_a_binary_image_must_have_its_length():
     head = body(data=None, parameters={"binary_data_size": 7})
-    assert check_http(head + b"\3\0\0\0abc", len(head), DETECTOR, True) == b"abc"
+    assert check_http(head + b"\3\0\0\0abc", len(head), DETECTOR) == b"abc"
     with pytest.raises(Refusal, match="4-byte length"):
-        check_http(head + b"\xff\xff\xff\xffabc", len(head), DETECTOR, True)
+        check_http(head + b"\xff\xff\xff\xffabc", len(head), DETECTOR)
 
 
 def test_grpc_is_read_as_protobuf_reads_it():
