@@ -1,46 +1,25 @@
 """The shipped nginx configuration, on a real nginx."""
 
-import subprocess
-from contextlib import closing
+import http.server
+import threading
+from contextlib import closing, contextmanager
 
 import pytest
-from benchmarks.fixtures.harness import free_address
 
 import boxcar
 from boxcar.client import wire
+from boxcar.client.address import Address
 
 from tests.support.in_process import run
-from tests.support.programs import nginx
-from tests.support.project import ROOT, replaced
+from tests.support.proxy import shipped_proxy
 from tests.support.scenes import IMAGE, assert_finds
 
 
 @pytest.fixture
 def proxy(server, program, tmp_path):
     """The shipped nginx configuration, with its limits made small."""
-    certificate = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
-    certificate += [
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-        "-keyout",
-        "key.pem",
-        "-out",
-        "certificate.pem",
-    ]
-    subprocess.run(
-        [program("openssl"), *certificate], cwd=tmp_path, check=True, capture_output=True
-    )
-    address = free_address("https")
-    site = (ROOT / "deploy/nginx.conf").read_text()
-    changes = {
-        "127.0.0.1:8000": server.address.authority,
-        "8443": address.authority,
-        "/etc/boxcar": str(tmp_path),
-        "REPLACE-WITH-A-KEY": SECRET,
-    }
-    for old, new in (changes | {"100r/s": "1r/m", "burst=200": "burst=30"}).items():
-        site = replaced(site, old, new)
-    with nginx(program, site, address, tmp_path):
+    limits = {"100r/s": "1r/m", "burst=200": "burst=30"}
+    with shipped_proxy(program, [server.address], SECRET, tmp_path, limits) as address:
         yield address
 
 
@@ -105,3 +84,37 @@ def test_the_rate_is_bounded(status_of):
 
 def test_the_body_is_bounded(status_of):
     assert status_of("/v2/models/detect/infer", **{"Content-Length": 10**8}) == 413
+
+
+@contextmanager
+def failing_replica(status):
+    """Answers each POST with the status, or hangs up if that is None."""
+    paths = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            paths.append(self.path)
+            if status:
+                self.send_error(status)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as replica:
+        threading.Thread(target=replica.serve_forever, daemon=True).start()
+        try:
+            yield Address("http", *replica.server_address), paths
+        finally:
+            replica.shutdown()
+
+
+@pytest.mark.parametrize("status", [503, None], ids=["full", "hangs up"])
+def test_a_post_goes_on_to_the_next_replica(status, server, program, tmp_path):
+    with (
+        failing_replica(status) as (failing, paths),
+        shipped_proxy(program, [failing, server.address], SECRET, tmp_path, {}) as proxy,
+        boxcar.Client(
+            str(proxy), headers=KEY, ca_file=tmp_path / "certificate.pem", retry_for=0
+        ) as client,
+    ):
+        for _ in range(8):
+            assert_finds(client.detect(IMAGE))
+    assert len(paths) > 1  # nginx goes on trying it, as it may be back

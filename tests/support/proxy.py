@@ -1,0 +1,32 @@
+"""The shipped nginx configuration, on a real nginx."""
+
+import subprocess
+from contextlib import contextmanager
+
+from benchmarks.fixtures.harness import free_address
+
+from tests.support.programs import nginx
+from tests.support.project import ROOT, replaced
+
+
+@contextmanager
+def shipped_proxy(program, replicas, key, folder, changes):
+    """Gives its address. Its certificate is `certificate.pem` in the folder."""
+    certificate = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
+    certificate += ["-addext", "subjectAltName=IP:127.0.0.1"]
+    certificate += ["-keyout", "key.pem", "-out", "certificate.pem"]
+    subprocess.run([program("openssl"), *certificate], cwd=folder, check=True, capture_output=True)
+
+    address = free_address("https")
+    site = (ROOT / "deploy/nginx.conf").read_text()
+    (line,) = [each for each in site.splitlines() if "127.0.0.1:8000" in each]
+    filled_in = {
+        "listen 8443": f"listen {address.authority}",
+        line: "\n".join(line.replace("127.0.0.1:8000", each.authority) for each in replicas),
+        "/etc/boxcar": str(folder),
+        "REPLACE-WITH-A-KEY": key,
+    }
+    for old, new in (filled_in | changes).items():
+        site = replaced(site, old, new)
+    with nginx(program, site, address, folder):
+        yield address
