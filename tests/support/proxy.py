@@ -11,7 +11,7 @@ from tests.support.project import ROOT, replaced
 
 @contextmanager
 def shipped_proxy(program, replicas, key, folder, changes):
-    """Gives its address. Its certificate is `certificate.pem` in the folder."""
+    """Gives its HTTP address. Its certificate is `certificate.pem` in the folder."""
     certificate = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
     certificate += ["-addext", "subjectAltName=IP:127.0.0.1"]
     certificate += ["-keyout", "key.pem", "-out", "certificate.pem"]
@@ -23,7 +23,12 @@ def shipped_proxy(program, replicas, key, folder, changes):
     filled_in = {
         "listen 8443": f"listen {address.authority}",
         line: "\n".join(line.replace("127.0.0.1:8000", each.authority) for each in replicas),
+        "listen 8444": f"listen {free_address().authority}",
+        "listen 8445": f"listen {free_address().authority}",
+        "127.0.0.1:8001": free_address().authority,
+        "127.0.0.1:5000": free_address().authority,
         "/etc/boxcar": str(folder),
+        "/var/log/nginx": str(folder),
         "REPLACE-WITH-A-KEY": key,
     }
     for old, new in (filled_in | changes).items():

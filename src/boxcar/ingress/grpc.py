@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 from tritonclient.grpc import service_pb2
 
@@ -135,7 +136,13 @@ class GrpcPort(grpc.GenericRpcHandler):  # type: ignore[misc]
         async def requests() -> AsyncIterator[Any]:
             while (message := await call.read()) is not None:
                 self._relay.check_small(message)
-                yield reflection_pb2.ServerReflectionRequest.FromString(message)
+                try:
+                    request = reflection_pb2.ServerReflectionRequest.FromString(message)
+                except DecodeError:
+                    raise Refusal(400, "The message is not a ServerReflectionRequest.") from None
+                if request.file_containing_symbol.startswith(f"{SERVICE}."):
+                    request.file_containing_symbol = SERVICE  # protobuf does not find methods
+                yield request
 
         async for reply in self._reflection.ServerReflectionInfo(requests(), None):
             call.write(reply.SerializeToString())

@@ -1,15 +1,20 @@
 """The shipped nginx configuration, on a real nginx."""
 
+import gzip
 import http.server
 import threading
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import pytest
+from benchmarks.fixtures.harness import free_address
+from benchmarks.fixtures.traffic import wait_for
 
 import boxcar
 from boxcar.client import wire
 from boxcar.client.address import Address
 
+from tests.support.gateways import gateway_on
 from tests.support.in_process import run
 from tests.support.proxy import shipped_proxy
 from tests.support.scenes import IMAGE, assert_finds
@@ -71,10 +76,61 @@ def test_the_command_passes(proxy, trusted, photo):
 
 
 @pytest.mark.parametrize(
-    "path", ["models/detect_detector/infer", "models/blank/infer", "repository/index"]
+    "path",
+    [
+        *("models/detect_detector/infer", "models/detect_detector/versions/1/infer"),
+        *("models/detect_detector", "models/detect@_crops/infer", "models/blank/infer"),
+        *("repository/index", "logging", "models/detect/trace/setting"),
+    ],
 )
 def test_other_routes_are_closed(path, status_of):
     assert status_of(f"/v2/{path}", b"") == 404
+
+
+def test_the_routes_that_tritons_clients_read_are_open(status_of):
+    paths = ["", "/health/live", "/health/ready", "/models/stats"]
+    for model in ("/models/detect", "/models/detect/versions/1"):
+        paths += [model + route for route in ("", "/ready", "/config", "/stats")]
+    assert {path: status_of(f"/v2{path}") for path in paths} == dict.fromkeys(paths, 200)
+
+
+def test_a_compressed_body_passes_and_the_log_names_its_caller(status_of, tmp_path):
+    headers = {"Inference-Header-Content-Length": 0, "Content-Encoding": "gzip"}
+    assert status_of("/v2/models/detect/infer?key=word", gzip.compress(IMAGE), **headers) == 200
+    log = tmp_path / "boxcar.log"
+    wait_for(log.read_text)
+    assert 'caller=first-caller POST "/v2/models/detect/infer" 200' in log.read_text()
+    assert SECRET not in log.read_text() and "word" not in log.read_text()
+
+
+def test_grpc_passes_with_the_key(server, program, tmp_path):
+    front = free_address("grpcs")
+    changes = {"listen 8444": f"listen {front.authority}"}
+    changes["127.0.0.1:8001"] = server.grpc_address.authority
+    access = {"ca_file": tmp_path / "certificate.pem", "retry_for": 0}
+    with shipped_proxy(program, [server.address], SECRET, tmp_path, changes):
+        assert_finds(boxcar.Client(str(front), headers=KEY, **access).detect(IMAGE))
+        with pytest.raises(boxcar.ServerError, match="valid key"):
+            boxcar.Client(str(front), **access).detect(IMAGE)
+
+
+@pytest.mark.parametrize("has_key", [False, True])
+def test_the_gateway_passes_only_if_it_has_a_key(
+    has_key, triton, tiny_repository, program, tmp_path
+):
+    front = replace(free_address("https"), ca_file=str(tmp_path / "certificate.pem"))
+    with gateway_on(tiny_repository, *["--api-key=word"] * has_key) as gateway:
+        changes = {"listen 8445": f"listen {front.authority}"}
+        changes["127.0.0.1:5000"] = gateway.address.authority
+        with (
+            shipped_proxy(program, [gateway.served.address], SECRET, tmp_path, changes),
+            closing(wire.HttpConnection(front)) as line,
+        ):
+            statuses = [
+                line.send(wire.http_request(front, "/detect", IMAGE, headers)).status
+                for headers in ({}, {"X-API-Key": "word"})
+            ]
+    assert statuses == ([401, 200] if has_key else [403, 403])
 
 
 def test_the_rate_is_bounded(status_of):
