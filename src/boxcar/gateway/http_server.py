@@ -15,6 +15,7 @@ import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from boxcar.ingress.closing import close_if_sent
 from boxcar.ingress.messages import PortSettings
 from boxcar.ingress.peers import IDLE_SECONDS, NEW_SECONDS, QUIET_SECONDS, Peers
 from boxcar.ingress.refusal import Refusal
@@ -64,7 +65,7 @@ async def serve(
 
 
 class _Connection(H11Protocol):
-    """A peer. It is on h11, as uvicorn's other parser loses the body of a request to upgrade."""
+    """A `Peer`. It is on h11, as uvicorn's other parser loses the body of a request to upgrade."""
 
     def __init__(
         self, peers: Peers, max_age: float, stopping: asyncio.Event, **arguments: Any
@@ -85,7 +86,7 @@ class _Connection(H11Protocol):
 
     def wind_down(self) -> None:
         if self.patience < math.inf and time.monotonic() - self.quiet_since > QUIET_SECONDS:
-            self.transport.close()
+            close_if_sent(self.transport)
 
     def shutdown(self) -> None:
         """uvicorn would close an idle connection at once, though a request may be on its way."""

@@ -94,7 +94,7 @@ def lane_for(image: Bytes, route: Route) -> int:
     return lane_of(image) if route.kind == "detector" else QUICK
 
 
-def raise_if_not_its_own(error: str) -> None:
+def raise_if_retryable(error: str) -> None:
     """Raises for an error of Triton's that says nothing of the request, so that it is resent."""
     cause = _IN_A_STEP.sub("", error, count=1)
     if cause.startswith(f"{DEAD_STEP} '"):

@@ -36,7 +36,7 @@ _OPTIONS = {
     "grpc.http2.bdp_probe": 0,
     "grpc.http2.max_frame_size": 2**20,
     "grpc.http2.max_ping_strikes": 0,  # by default, clients that keep alive are cut off
-    # It would drop calls when more than a thousand come at once.
+    # By default grpcio drops calls when more than a thousand come at once.
     "grpc.server.max_pending_requests": 20_000,
     "grpc.server.max_pending_requests_hard_limit": 20_000,
 }
@@ -94,7 +94,7 @@ class GrpcPort(grpc.GenericRpcHandler):  # type: ignore[misc]
         return self._address
 
     def _all_handlers(self) -> dict[str, Any]:
-        """A single message is read as a stream is, so that the key is checked before it is read."""
+        """Unary methods are registered as client-streaming, so the key is checked before a read."""
         relay = self._relay
         methods = service_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"].methods_by_name
         single: dict[str, _Method] = {f"/{SERVICE}/{name}": _closed for name in methods}

@@ -46,7 +46,7 @@ def code_of(error: Refusal) -> grpc.StatusCode:
 
 
 class Call:
-    """Reads a call's messages and writes its replies. It is a peer until grpcio has sent them."""
+    """Reads a call's messages and writes its replies. As a `Peer`, it holds the unsent ones."""
 
     def __init__(
         self, context: Any, connection: GrpcConnection, peers: Peers, is_stream: bool
@@ -69,7 +69,7 @@ class Call:
 
     @property
     def patience(self) -> float:
-        if self._tickets:
+        if self._awaits_answer():
             return math.inf
         if self._is_stream:
             return _IDLE_STREAM_SECONDS
@@ -139,9 +139,13 @@ class Call:
         """A stream ends at its first pause, or a little later if it has none."""
         now = time.monotonic()
         self._stops_at = min(self._stops_at, now + _STREAM_SECONDS_AT_A_STOP)
-        has_paused = not self._tickets and now - self.quiet_since > QUIET_SECONDS
+        has_paused = not self._awaits_answer() and now - self.quiet_since > QUIET_SECONDS
         if self._is_stream and (has_paused or now > self._stops_at):
             self.stop_reading(Refusal(503, "The server is stopping. Open a new stream."))
+
+    def _awaits_answer(self) -> bool:
+        """A stream to a user's own model has one ticket for as long as it is open, idle or not."""
+        return any(not ticket.is_stream for ticket in self._tickets)
 
     async def _write_all(self) -> None:
         try:

@@ -40,7 +40,8 @@ def _flat(original: Any, label: Any) -> Any:
 
 
 # protobuf has no limit on fields, and a message of empty ones takes 40 times its size to parse.
-# So a large one is first measured by these, of which most keep only each field's last value.
+# So a large message is measured first, with classes that parse one level. Those named `_LastOf`
+# keep only the last value of a repeated field, and so need no more memory than the message has.
 _Request = service_pb2.ModelInferRequest
 _LastOfRequest, _LastOfInput, _LastOfContents = (
     _flat(each, _Field.LABEL_OPTIONAL)

@@ -14,7 +14,7 @@ import grpc
 
 from boxcar.client.transport import GRPC_CHANNEL
 from boxcar.core.contract import ARRIVED_PARAMETER
-from boxcar.ingress.front import Front, lane_for, raise_if_not_its_own
+from boxcar.ingress.front import Front, lane_for, raise_if_retryable
 from boxcar.ingress.grpc_call import Call, GrpcError
 from boxcar.ingress.grpc_checks import check_grpc, model_of
 from boxcar.ingress.lanes import QUICK
@@ -66,7 +66,9 @@ class Relay:
             return await self._front.others.run(ticket, message, QUICK, send)
 
     async def ask_health(self, path: str, call: Call) -> bytes:
-        self.check_small(message := await _only_message(call))
+        """Only a model's readiness needs its message. The rest need no key, so none is read."""
+        message = await _only_message(call) if path.endswith("/ModelReady") else b""
+        self.check_small(message)
         try:
             return await self._unary(path, message, [])
         except LostError:
@@ -138,11 +140,11 @@ def tritons_errors() -> Iterator[None]:
         message = error.details() or ""
         if error.code() == grpc.StatusCode.UNAVAILABLE and _NO_CONNECTION.search(message):
             raise LostError from error
-        raise_if_not_its_own(message)
+        raise_if_retryable(message)
         raise GrpcError(error.code(), message) from None
 
 
 async def _only_message(call: Call) -> bytes:
     if (message := await call.read()) is None:
-        raise Refusal(400, "The call has no message, or one that is too large.")
+        raise Refusal(400, "No message came: there was none, it was too large, or the client left.")
     return message

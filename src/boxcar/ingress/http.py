@@ -19,7 +19,7 @@ from yarl import URL
 from boxcar.client.control import error_text
 from boxcar.core.contract import ARRIVED_PARAMETER, OPTION_HEADER_PREFIX, STATUS_PATH
 from boxcar.ingress.checks import check_kserve, parse_http
-from boxcar.ingress.front import Front, lane_for, raise_if_not_its_own
+from boxcar.ingress.front import Front, lane_for, raise_if_retryable
 from boxcar.ingress.http_connection import HttpConnection
 from boxcar.ingress.lanes import QUICK
 from boxcar.ingress.metrics import with_samples
@@ -93,7 +93,7 @@ class HttpRoutes:
     async def _infer(
         self, request: web.BaseRequest, body: bytes, action: str, queue: ModelQueue, record: Record
     ) -> web.StreamResponse:
-        ticket, record.size = record.ticket, len(body)
+        ticket, record.size = record.ticket, len(body)  # a chunked body had no length before
         ticket.arrived, ticket.is_stream = time.monotonic(), action == "generate_stream"
         headers, length = _passed_on(request.headers), None
         if queue.route.kind == "detector":
@@ -139,6 +139,8 @@ class HttpRoutes:
                     return await _whole(reply)
                 ticket.may_repeat = False
                 response.headers.update(_passed_back(reply), **{"Cache-Control": "no-cache"})
+                if cast(HttpConnection, request.protocol).must_close:
+                    response.force_close()
                 await response.prepare(request)
                 async for piece in reply.content.iter_any():
                     await response.write(piece)
@@ -216,7 +218,7 @@ async def _reply_to(
 async def _whole(reply: aiohttp.ClientResponse) -> web.Response:
     body = await reply.read()
     if reply.status == 500:
-        raise_if_not_its_own(error_text(body))
+        raise_if_retryable(error_text(body))
     return web.Response(body=body, status=reply.status, headers=_passed_back(reply))
 
 

@@ -7,11 +7,12 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import cast
+from typing import Any, cast
 
 from aiohttp import web
 from aiohttp.http_exceptions import LineTooLong
 
+from boxcar.ingress.closing import close_if_sent
 from boxcar.ingress.front import Front
 from boxcar.ingress.peers import IDLE_SECONDS, NEW_SECONDS, QUIET_SECONDS, patience_for
 from boxcar.ingress.queue import Ticket
@@ -20,7 +21,7 @@ from boxcar.ingress.refusal import Refusal, too_large
 log = logging.getLogger("boxcar")
 
 _MAX_HEAD_BYTES = 2**16
-_PIPELINED_SECONDS = 0.01  # for a request that has come already to reach its handler
+_PIPELINED_SECONDS = 0.01  # time enough for aiohttp to start a request that it has parsed
 _ERROR_HEADERS = {503: {"Retry-After": "1"}, 401: {"WWW-Authenticate": "Bearer"}}
 
 Answer = Callable[[web.BaseRequest, "HttpConnection"], Awaitable[web.StreamResponse]]
@@ -35,7 +36,7 @@ def http_server(front: Front, answer: Answer) -> Callable[[], HttpConnection]:
 
 
 class HttpConnection(web.RequestHandler):
-    """A peer that is idle, receives a request, or awaits the answer to one."""
+    """A `Peer` of `peers.py`. It is idle, reading a body, or waiting for a request's answer."""
 
     def __init__(self, server: web.Server, front: Front) -> None:
         super().__init__(
@@ -50,7 +51,9 @@ class HttpConnection(web.RequestHandler):
         self._opened = self.quiet_since = time.monotonic()
         self._idle_patience: float = NEW_SECONDS
         self._receiving: web.BaseRequest | None = None
-        self._received = 0  # bytes that no queue counts yet
+        self._reader: asyncio.Task[Any] | None = None
+        self._refusal: Refusal | None = None
+        self._received = 0  # bytes of the request that is arriving
         self._is_half_closed = False
         self.ticket: Ticket | None = None
         """The place of the request that is being served."""
@@ -60,6 +63,12 @@ class HttpConnection(web.RequestHandler):
         if self.ticket and not self._receiving:
             return math.inf
         return patience_for(self._received) if self._received else self._idle_patience
+
+    @property
+    def must_close(self) -> bool:
+        """Whether the next answer should tell the client to connect anew."""
+        is_old = time.monotonic() - self._opened > self._front.settings.port.max_connection_age
+        return is_old or self._front.state.stopping
 
     async def serve(self, request: web.BaseRequest, answer: Answer) -> web.StreamResponse:
         self.ticket = Ticket(has_left=self._is_half_closed or self.transport is None)
@@ -72,8 +81,7 @@ class HttpConnection(web.RequestHandler):
         finally:
             self.ticket, self._received = None, 0
             self.quiet_since, self._idle_patience = time.monotonic(), IDLE_SECONDS
-        is_old = self.quiet_since - self._opened > self._front.settings.port.max_connection_age
-        if is_old or self._front.state.stopping or not request.content.is_eof():
+        if not response.prepared and (self.must_close or not request.content.is_eof()):
             response.force_close()
         if self._is_half_closed:
             self._close_when_idle()
@@ -85,31 +93,50 @@ class HttpConnection(web.RequestHandler):
             raise too_large(limit)
         if request.headers.get("expect", "").lower() == "100-continue" and self.transport:
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        pieces, size, self._receiving = [], 0, request
-        if self._is_half_closed:
-            self._cut_short()
+        pieces, size = [], 0
+        self._receiving, self._reader = request, asyncio.current_task()
         try:
+            if self._is_half_closed and not request.content.is_eof():
+                raise _cut_short()
             while piece := await request.content.readany():
                 pieces.append(piece)
                 if (size := size + len(piece)) > limit:
                     raise too_large(limit)
+        except asyncio.CancelledError:
+            if self._refusal is None:
+                raise
+            raise self._refusal from None
         except (web.RequestPayloadError, ConnectionError):
-            raise Refusal(400, "The request's body is cut short, or is not valid HTTP.") from None
+            raise _cut_short() from None
         finally:
-            self._receiving, self._received = None, 0
+            self._receiving = self._reader = self._refusal = None
+            self._received = 0
             self._count_held()
         return b"".join(pieces)
 
     def refuse(self, refusal: Refusal) -> None:
-        if self._receiving:
-            self._receiving.content.set_exception(refusal)
-        elif self.transport:
-            self.transport.abort()
+        if self._reader is None:
+            self._line.abort()
+        elif self._refusal is None:
+            self._refusal = refusal
+            self._reader.cancel()
 
     def wind_down(self) -> None:
-        is_idle = not (self.ticket or self._received or self.writing_paused)
+        is_idle = not (self.ticket or self._received)
         if is_idle and time.monotonic() - self.quiet_since > QUIET_SECONDS:
-            self.force_close()
+            close_if_sent(self._line)
+
+    async def finish_response(
+        self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
+    ) -> tuple[web.StreamResponse, bool]:
+        finished = await super().finish_response(request, resp, start_time)
+        if isinstance(resp, web.Response):
+            resp.body = None  # aiohttp keeps the response until the next request
+        return finished
+
+    def log_exception(self, *args: Any, **options: Any) -> None:
+        if not isinstance(options.get("exc_info"), web.RequestPayloadError | ConnectionError):
+            super().log_exception(*args, **options)
 
     def handle_error(
         self,
@@ -132,6 +159,7 @@ class HttpConnection(web.RequestHandler):
         return response
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._line = cast(asyncio.Transport, transport)  # aiohttp forgets it as it starts to close
         super().connection_made(transport)
         self._front.peers.add(self)
 
@@ -140,6 +168,8 @@ class HttpConnection(web.RequestHandler):
             self.quiet_since = time.monotonic()
         self._received += len(data)
         super().data_received(data)
+        if getattr(self, "_messages", None):  # aiohttp queues a bad chunk's error as a next request
+            self._end_unfinished_body()
         if self._receiving or not self.ticket:
             self._count_held()
 
@@ -154,7 +184,7 @@ class HttpConnection(web.RequestHandler):
     def eof_received(self) -> bool:  # type: ignore[override]
         """A client that closes only its sending side has left, but still gets what it is owed."""
         self._is_half_closed = True
-        self._cut_short()
+        self._end_unfinished_body()
         if self.ticket:
             self.ticket.leave(for_good=False)
         self._close_when_idle()
@@ -166,9 +196,9 @@ class HttpConnection(web.RequestHandler):
         if self.ticket:
             self.ticket.leave()
 
-    def _cut_short(self) -> None:
+    def _end_unfinished_body(self) -> None:
         if self._receiving and not self._receiving.content.is_eof():
-            self._receiving.content.set_exception(ConnectionResetError())
+            self.refuse(_cut_short())
 
     def _close_when_idle(self) -> None:
         def close() -> None:
@@ -185,6 +215,10 @@ class HttpConnection(web.RequestHandler):
 def error_response(refusal: Refusal) -> web.Response:
     headers = _ERROR_HEADERS.get(refusal.status)
     return web.json_response({"error": str(refusal)}, status=refusal.status, headers=headers)
+
+
+def _cut_short() -> Refusal:
+    return Refusal(400, "The request's body is cut short, or is not valid HTTP.")
 
 
 def _head_too_large() -> Refusal:

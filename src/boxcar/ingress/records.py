@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import gc
 import json
 import logging
 import time
@@ -23,6 +25,7 @@ log = logging.getLogger("boxcar")
 _LINES_AT_ONCE, _SECONDS_A_LINE = 10, 1  # for each of the three kinds of line
 _MAX_TEXT = 300
 _OVERLOADED = 503
+_MAX_GARBAGE_BYTES = 32 * 2**20
 
 
 @dataclass(eq=False)
@@ -49,6 +52,7 @@ class Recorder:
     def __init__(self, settings: Settings, tracer: Tracer | None) -> None:
         self._settings, self._tracer = settings, tracer
         self._limits = {kind: _RateLimit() for kind in ("was refused", "failed", "was slow")}
+        self._garbage_bytes = 0
 
     @contextmanager
     def recording(self, record: Record, only_refusals: bool = False) -> Iterator[None]:
@@ -60,9 +64,17 @@ class Recorder:
             if record.queue and refusal.cause:
                 record.queue.refusals[refusal.cause] += 1
             self._finish(record)
+            self._count_garbage(record.size or 0)
             raise
         if not only_refusals:
             self._finish(record)
+
+    def _count_garbage(self, size: int) -> None:
+        """A traceback's cycle holds the request, and Python's collector takes no note of sizes."""
+        self._garbage_bytes += size
+        if self._garbage_bytes > _MAX_GARBAGE_BYTES:
+            self._garbage_bytes = 0
+            asyncio.get_running_loop().call_later(0.01, gc.collect)
 
     def _finish(self, record: Record) -> None:
         seconds, kind = time.monotonic() - record.ticket.arrived, None

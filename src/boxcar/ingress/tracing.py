@@ -37,14 +37,19 @@ def exporters_asked_for() -> list[EntryPoint]:
         raise UsageError(
             f"OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf or grpc, not {quoted(protocol)}."
         )
-    known = {each.name: each for each in entry_points(group="opentelemetry_traces_exporter")}
-    known["otlp"] = known[_EXPORTERS_BY_PROTOCOL[protocol]]
+    _installed("OTEL_PROPAGATORS", os.environ.get("OTEL_PROPAGATORS", ""), "propagator")
+    names = re.sub(r"\botlp\b", _EXPORTERS_BY_PROTOCOL[protocol], names)
+    return _installed("OTEL_TRACES_EXPORTER", names, "traces_exporter")
+
+
+def _installed(variable: str, names: str, kind: str) -> list[EntryPoint]:
+    known = {each.name: each for each in entry_points(group=f"opentelemetry_{kind}")}
     try:
-        return [known[name.strip()] for name in names.split(",")]
+        return [known[name] for name in re.findall(r"[^\s,]+", names) if name != "none"]
     except KeyError as error:
         raise UsageError(
-            f"OTEL_TRACES_EXPORTER names {error}, which is not installed. Install its package, or "
-            f"name one of {', '.join(sorted(known))}."
+            f"{variable} names {error}, which is not installed. Install its package, or name one "
+            f"of {', '.join(sorted(known))}."
         ) from None
 
 

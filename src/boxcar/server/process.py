@@ -26,7 +26,7 @@ from boxcar.server.env_folder import EnvFolder
 from boxcar.server.installation import Installation
 from boxcar.server.listeners import Listeners
 
-_DRAIN_SECONDS = 25  # within the 30 that Kubernetes allows
+_DRAIN_SECONDS = 25
 _QUIET_SECONDS = 0.3
 _SHM = Path("/dev/shm")
 _CLOSED_APIS = "model-repository,shared-memory,logging,trace"

@@ -35,7 +35,7 @@ for _module in (
     if find_spec(_module) is None:
         raise ModuleNotFoundError(name=_module)
 
-_DRAIN_SECONDS = 25  # within the 30 that Kubernetes allows
+_DRAIN_SECONDS = 25
 _CORES_A_HUGE_IMAGE = 4
 _BLANK = Route("blank", 2**26, 128, 2**28, (16,))
 _PENDING = "nv_inference_pending_request_count"  # what waits in the ingress counts in it too

@@ -184,7 +184,11 @@ def test_without_the_variables_the_library_is_not_even_imported():
 
 @pytest.mark.parametrize(
     ("variable", "said"),
-    [("OTEL_TRACES_EXPORTER", "not installed"), ("OTEL_EXPORTER_OTLP_PROTOCOL", "or grpc")],
+    [
+        ("OTEL_TRACES_EXPORTER", "not installed"),
+        ("OTEL_PROPAGATORS", "tracecontext"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "or grpc"),
+    ],
 )
 def test_a_variable_that_cannot_be_followed_is_refused(variable, said, tiny_repository):
     variables = with_variables(OTEL_TRACES_EXPORTER="otlp") | {variable: "carrier-pigeon"}
