@@ -8,7 +8,14 @@ from contextlib import ExitStack
 from typing import Any
 
 from boxcar.client.address import Address
-from boxcar.core.contract import DEAD_STEP, NO_SHARED_MEMORY, OVERLOADED, UNKNOWN_MODEL
+from boxcar.core.contract import (
+    FULL_QUEUE,
+    NO_SHARED_MEMORY,
+    OVERLOADED,
+    is_dead_step,
+    is_unknown_model,
+    without_prefixes,
+)
 from boxcar.core.errors import (
     BoxcarError,
     OverloadedError,
@@ -117,21 +124,21 @@ def unreachable(address: Address, error: BaseException) -> UnavailableError:
 
 def refusal(status: int, message: str) -> BoxcarError:
     """The error for a reply that is not a success."""
-    message = " ".join(message.split()) or f"The server answered {status}."
-    if message.startswith("in ensemble '"):
-        message = message.partition("', ")[2]
+    message = without_prefixes(" ".join(message.split())) or f"The server answered {status}."
     if status == 401:
         return ServerError(
             f"{message.rstrip('.')}. Pass the key in a header, such as with --header."
         )
-    if status == 404 or UNKNOWN_MODEL in message:
+    if status == 404 or is_unknown_model(message):  # Triton 2.51 answers that with 400
         return ServerError(f"{message.rstrip('.')}. Check the model's name and the URL.")
-    if OVERLOADED in message or "Exceeds maximum queue size" in message:
+    if status in (400, 413):
+        return RequestError(message)
+    if OVERLOADED in message or FULL_QUEUE in message:
         return OverloadedError(OVERLOADED)
     if NO_SHARED_MEMORY in message:
         return OverloadedError("The server's shared memory is full. Try again shortly.")
     if status == 504:
         return RequestTimeoutError("A proxy gave up waiting for the server.")
-    if status in (502, 503) or DEAD_STEP in message:  # it will be reloaded
+    if status in (502, 503) or is_dead_step(message):  # it will be reloaded
         return UnavailableError(message)
-    return RequestError(message) if status in (400, 413) else ServerError(message)
+    return ServerError(message)

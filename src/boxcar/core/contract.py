@@ -1,5 +1,6 @@
 """Names that the repository, the steps and the clients agree on."""
 
+import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -77,9 +78,19 @@ ARRIVED_PARAMETER = "x-boxcar-arrived"
 OPTION_HEADER_PREFIX = "boxcar-"
 
 OVERLOADED = "The server is overloaded: its queue is full. Try again shortly."
-NO_SHARED_MEMORY = "Failed to increase the shared memory pool"  # Triton's words
-DEAD_STEP = "Stub process"  # in Triton's error for a request that reached one
-UNKNOWN_MODEL = "unknown model"  # in its error for a name that it does not serve
+
+# Triton's own words, on 2.51 and 2.71, for the faults that have no status code to themselves.
+# An error may quote a client's text, so look at its status first.
+NO_SHARED_MEMORY = "Failed to increase the shared memory pool"
+FULL_QUEUE = "Exceeds maximum queue size"
+UNKNOWN_MODEL = "unknown model"
+DEAD_STEP = "Stub process"
+_DEAD_WITH_A_LOCK = "Failed to obtain the health mutex"
+_PREFIXES = re.compile(
+    r"(in ensemble '[^']*', )*"
+    r"(Failed to process the request\(s\) for model (instance )?'[^']*', message: )?"
+    r"(TritonModelException: )?"
+)
 
 CANARY_SECONDS = 10  # between the watchdog's own inferences
 
@@ -87,6 +98,21 @@ HTTP_PORT, GRPC_PORT, METRICS_PORT = 8000, 8001, 8002
 GATEWAY_PORT = 5000
 LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 DEFAULT_URL = f"http://127.0.0.1:{HTTP_PORT}"
+
+
+def without_prefixes(error: str) -> str:
+    """An error's cause, without what Triton puts before it to say where it arose."""
+    return _PREFIXES.sub("", error, count=1)
+
+
+def is_dead_step(error: str) -> bool:
+    """Whether an error says that the request reached a step whose process has died."""
+    return without_prefixes(error).startswith((DEAD_STEP, _DEAD_WITH_A_LOCK))
+
+
+def is_unknown_model(error: str) -> bool:
+    """Whether an error says that no model is served under the name."""
+    return without_prefixes(error).startswith(f"Request for {UNKNOWN_MODEL}")
 
 
 def step_name(name: str, step: str) -> str:
