@@ -11,7 +11,15 @@ import triton_python_backend_utils as pb_utils
 
 from boxcar.core.arrays import Array, Pixels
 from boxcar.core.candidates import Candidates, candidates_in
-from boxcar.core.contract import CANDIDATES, DEAD_STEP, PIXELS, PROTOTYPES, stage_name
+from boxcar.core.contract import (
+    CANDIDATES,
+    DEAD_STEP,
+    NO_SHARED_MEMORY,
+    PIXELS,
+    PROTOTYPES,
+    is_dead_step,
+    stage_name,
+)
 from boxcar.core.errors import ServerError
 from boxcar.core.futures import in_order
 from boxcar.core.manifest import Manifest
@@ -58,10 +66,25 @@ class Calls:
             preferred_memory=pb_utils.PreferredMemory(pb_utils.TRITONSERVER_MEMORY_CPU),
         ).exec()
         if response.has_error() and (error := response.error()):
-            # The ingress sends a request again if it met a dead step, or a version that just left.
-            is_lost = DEAD_STEP in error.message() or "is not ready" in error.message()
-            reason = f"{DEAD_STEP} '{name}' is gone." if is_lost else f"{name}: {error.message()}"
-            raise ServerError(reason)
+            raise ServerError(self._reason(name, error.message()))
         self._count(key, len(pixels))
         outputs = {each.name(): np.array(each.as_numpy()) for each in response.output_tensors()}
         return candidates_in(outputs, pixels)
+
+    def _reason(self, model: str, error: str) -> str:
+        """Why a call failed. The ingress sends a request again if that starts with Triton's words
+        for a dead step or for full memory.
+        """
+        # Triton 2.51 says that a model is ready even if its process has died.
+        if is_dead_step(error) or not self._is_ready(model):
+            return f"{DEAD_STEP} '{model}' is gone."
+        if NO_SHARED_MEMORY in error:
+            return f"{NO_SHARED_MEMORY} for {model}."
+        return f"{model}: {error}"
+
+    def _is_ready(self, model: str) -> bool:
+        """Asks Triton, because its error for a version that has left differs between releases."""
+        try:
+            return pb_utils.is_model_ready(model, str(self._version))
+        except pb_utils.TritonModelException:  # Triton 2.71 raises for one that is not loaded
+            return False

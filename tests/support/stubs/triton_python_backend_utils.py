@@ -1,7 +1,4 @@
-"""A stand-in for the module that Triton gives its Python models, for unit tests and mypy.
-
-`tests/stubs/contract.py` runs the same cases on this and inside the real server.
-"""
+"""A stand-in for the module that Triton gives its Python models, for unit tests and mypy."""
 
 from __future__ import annotations
 
@@ -156,6 +153,10 @@ class Logger:
     @staticmethod
     def log_error(message: str) -> None:
         Logger.errors.append(message)
+
+
+def is_model_ready(model_name: str, model_version: str = "") -> bool:
+    return False
 
 
 def get_input_tensor_by_name(request: InferenceRequest, name: str) -> Tensor | None:
