@@ -15,13 +15,13 @@ import psutil
 from boxcar.client.address import Address
 from boxcar.client.canary import send_canary
 from boxcar.client.statistics import totals_of
-from boxcar.core.contract import CANARY_SECONDS, DEAD_STEP, STAGE_MARK, crops_name, step_name
+from boxcar.core.contract import CANARY_SECONDS, STAGE_MARK, crops_name, is_dead_step, step_name
 from boxcar.core.errors import BoxcarError, UnavailableError
 from boxcar.server.copies import Copy, Release
 from boxcar.server.process import TritonProcess
 
 MIN_STALL_SECONDS = 12
-_STOPPED_SECONDS, _REAPED_SECONDS = 3, 0.15
+_STOPPED_SECONDS, _DEAD_SECONDS = 3, 0.15
 _MAX_CANARY_FAILURES, _REQUESTS_TO_A_CORE = 3, 4
 _STUB, _SHM = "triton_python_backend_stub", Path("/dev/shm")
 _GROWN_BYTES = 16 * 2**20
@@ -40,7 +40,7 @@ class Instance(NamedTuple):
     model: str
     version: str
     region: Path
-    """The file of its shared memory."""
+    """The file of its shared memory, which Triton deletes when it unloads the instance."""
 
 
 class Processes:
@@ -57,9 +57,12 @@ class Processes:
         found = self._triton.processes()
         self._main, others = next(iter(found), None), found[1:]
         self._instances = {
-            each: self._instances[each] for each in others if each in self._instances
+            process: instance
+            for process, instance in self._instances.items()
+            if process in others or instance.region.exists()
         }
-        self._statuses = {k: v for k, v in self._statuses.items() if k in found}
+        known = {*found, *self._instances}
+        self._statuses = {k: v for k, v in self._statuses.items() if k in known}
         for process in set(others) - self._instances.keys():
             with suppress(psutil.Error, ValueError):
                 program, entry, region, *_ = map(Path, process.cmdline())
@@ -69,7 +72,7 @@ class Processes:
         return set(self._instances.values())
 
     def kill(self, models: Collection[str], spared: Collection[Instance] = ()) -> None:
-        """Kills these models' instances and forgets them. Triton never reaps them."""
+        """Kills these models' instances and forgets them, so that they count as no fault."""
         for instance in self.look().difference(spared):
             if instance.model in models:
                 with suppress(psutil.Error):
@@ -90,14 +93,17 @@ class Processes:
     def fault_of(self, served: Copy) -> Fault | None:
         """Finds a dead or stopped step.
 
-        Triton does not notice one, and still says that it is ready.
+        Triton replaces neither. It may leave a dead one as a zombie, or reap it.
         """
-        for process, model, _, _ in self._of(served):
+        for process, model, _, region in self._of(served):
             # Those that call a second stage wait for its answer for good, so they go too.
             callers = [step_name(served.name, "postprocess"), crops_name(served.name)]
             lost = [model, *callers] if STAGE_MARK in model and model not in callers else [model]
-            # One that was unloaded is dead too, until Triton reaps it a moment later.
-            if self._has_been(process, psutil.STATUS_ZOMBIE, _REAPED_SECONDS):
+            # One that is being unloaded ends too, but a moment later Triton has reaped it and
+            # deleted its region.
+            is_zombie = self._has_been(process, psutil.STATUS_ZOMBIE, _DEAD_SECONDS)
+            has_vanished = self._has_been(process, psutil.STATUS_DEAD, _DEAD_SECONDS)
+            if is_zombie or (has_vanished and region.exists()):
                 return Fault(f"a process of {model} died", lost)
             if self._has_been(process, psutil.STATUS_STOPPED, _STOPPED_SECONDS):
                 return Fault(f"a process of {model} is stopped", lost)
@@ -124,7 +130,8 @@ class Processes:
 
     def _has_been(self, process: psutil.Process, status: str, seconds: float) -> bool:
         try:
-            current = process.status()
+            # `is_running` also notices when another process has taken the id.
+            current = process.status() if process.is_running() else psutil.STATUS_DEAD
         except psutil.Error:
             return False
         if self._statuses.get(process, ("",))[0] != current:
@@ -154,7 +161,7 @@ def run_canary(address: Address, name: str, timeout: float) -> Canary:
     try:
         send_canary(address, name, timeout)
     except BoxcarError as error:
-        if not isinstance(error, UnavailableError) or DEAD_STEP in str(error):
+        if not isinstance(error, UnavailableError) or is_dead_step(str(error)):
             return Canary(sent, True, str(error))
         with suppress(BoxcarError):
             return Canary(sent, False, successes=totals_of(address, name).succeeded)

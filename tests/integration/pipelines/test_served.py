@@ -5,10 +5,11 @@ import json
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
-from benchmarks.fixtures.harness import BOXCAR, Served, free_address
+from benchmarks.fixtures.harness import BOXCAR, Served, alive, free_address
 from benchmarks.fixtures.traffic import wait_for
 from playwright.sync_api import expect
 
@@ -183,6 +184,21 @@ def test_it_is_supervised_and_switched_as_a_whole(triton, tiny_model, tmp_path, 
         assert run("promote", "detect", *where, "--allow-class-changes", "--wait").returncode == 0
         assert len(slow.result()) == 16
         assert client.detect(BOTH).attributes.keys() == {"text"}
+
+
+def test_a_dead_stage_is_replaced_even_if_triton_reaps_it(triton, folder):
+    with Served("--repository", folder / "models", "--direct") as served:
+        stage = served.process_of("detect@colour")
+        with served.unsupervised():
+            stage.kill()
+            wait_for(lambda: not alive([stage]) and stage.num_threads() == 1)
+            # When it is asked, Triton 2.71 reaps the process and refuses. 2.51 does neither.
+            with suppress(boxcar.RequestError):
+                control.call(served.address, "/v2/models/detect@colour/ready")
+        wait_for(lambda: "detect is serving again" in served.log)
+        assert "a process of detect@colour died" in served.log
+        with boxcar.Client(served.url, retry_for=0) as client:
+            assert client.detect(BOTH).attributes["colour"].values[:2].tolist() == ["red", "blue"]
 
 
 def test_a_frames_crops_go_together_past_the_first_detector_and_the_limit_on_files(
