@@ -1,6 +1,20 @@
+import os
+import shutil
+
 import pytest
 
+from boxcar.backends.native_triton import native_triton
+
 from tests.support.browser import QUIET
+
+
+@pytest.fixture
+def embedded_triton(monkeypatch):
+    """Hides an installed Triton, for a test of what boxcar chooses when there is none."""
+    kept = [each for each in os.get_exec_path() if not shutil.which("tritonserver", path=each)]
+    monkeypatch.setenv("PATH", os.pathsep.join(kept))
+    if native_triton():
+        pytest.skip("needs the embedded Triton, and the container's cannot be hidden")
 
 
 @pytest.fixture(scope="module")

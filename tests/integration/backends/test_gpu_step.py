@@ -24,6 +24,7 @@ from tests.support.tiny_stages import usual_entries, write_pipeline
 pytestmark = pytest.mark.usefixtures("triton")
 
 TENSORRT, CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
+STEP = "--backend=onnxruntime-gpu"  # the default only on the embedded Triton
 
 
 def gpu_machine(folder, gcc=None, **variables):
@@ -43,6 +44,7 @@ def take_record(folder):
     return sessions, [event["batch"] for event in events if "batch" in event]
 
 
+@pytest.mark.usefixtures("embedded_triton")
 def test_a_gpu_is_used_unasked_with_tensorrt_fp16_and_batches(tiny_model, program, tmp_path):
     machine = gpu_machine(tmp_path, program("gcc"))
     with Served(tiny_model, "--max-batch=4", "--instances=1", **machine) as served:
@@ -63,7 +65,7 @@ def test_a_gpu_is_used_unasked_with_tensorrt_fp16_and_batches(tiny_model, progra
 
 
 def test_each_gpu_runs_the_engine_of_its_own_kind(tiny_model, tmp_path):
-    flags = ("--gpu=all", "--max-batch=2", "--instances=1")
+    flags = (STEP, "--gpu=all", "--max-batch=2", "--instances=1")
     with Served(tiny_model, *flags, **gpu_machine(tmp_path)) as served:
         record = tmp_path / "record.jsonl"
         sessions = [json.loads(line) for line in record.read_text().splitlines() if "graph" in line]
@@ -87,7 +89,7 @@ def test_each_gpu_runs_the_engine_of_its_own_kind(tiny_model, tmp_path):
 @pytest.mark.thorough
 def test_a_pipelines_models_each_get_an_engine_and_take_crops_in_batches(tiny_model, tmp_path):
     file = write_pipeline(tmp_path / "p.yaml", tiny_model, usual_entries(tmp_path))
-    with Served(file, **gpu_machine(tmp_path)) as served, boxcar.Client(served.url) as client:
+    with Served(file, STEP, **gpu_machine(tmp_path)) as served, boxcar.Client(served.url) as client:
         assert "detect@text runs with ONNX Runtime's CUDA provider in FP16" in served.log
         take_record(tmp_path)
         found = client.detect(scene(squares=[("green", 255, (0, 0, 256, 192))]))
@@ -98,14 +100,15 @@ def test_a_pipelines_models_each_get_an_engine_and_take_crops_in_batches(tiny_mo
 
 def test_a_cudnn_that_cannot_run_a_convolution_stops_the_start(tiny_model, tmp_path):
     with pytest.raises(RuntimeError, match=r"does not start: CUDNN failure.*too old"):
-        Served(tiny_model, **gpu_machine(tmp_path, PROVIDERS_FAULT="cudnn"))
+        Served(tiny_model, STEP, **gpu_machine(tmp_path, PROVIDERS_FAULT="cudnn"))
 
 
 @pytest.mark.thorough
 def test_a_fall_back_is_stated_everywhere_and_remembered(tiny_model, tmp_path):
     machine = gpu_machine(tmp_path, PROVIDERS_FAULT="fp16")
+    built = (tiny_model, STEP, "--max-batch=2")
     runs_on = "ONNX Runtime's CUDA provider on NVIDIA L4"
-    with Served(tiny_model, "--max-batch=2", "--gateway", "--gateway-port=0", **machine) as served:
+    with Served(*built, "--gateway", "--gateway-port=0", **machine) as served:
         assert "libnvinfer.so.10: cannot open" in served.log and "tensorrt-cu12-libs" in served.log
         assert "CUDA provider in FP16 cannot run detect: its detections agree" in served.log
         assert "CUDA provider in FP32, on NVIDIA L4" in served.log
@@ -116,7 +119,7 @@ def test_a_fall_back_is_stated_everywhere_and_remembered(tiny_model, tmp_path):
         assert_finds(boxcar.Client(served.url).detect(IMAGE))
     assert [session["half"] for session in take_record(tmp_path)[0]] == [True, False, False, False]
 
-    with Served(tiny_model, "--max-batch=2", **machine) as served:
+    with Served(*built, **machine) as served:
         assert "FP16 cannot run" in served.log and "To try it again, delete" in served.log
     assert not any(session["half"] for session in take_record(tmp_path)[0])
 
@@ -124,7 +127,7 @@ def test_a_fall_back_is_stated_everywhere_and_remembered(tiny_model, tmp_path):
 def test_an_engine_that_mixes_up_a_batch_is_not_served(tiny_model, tmp_path):
     machine = gpu_machine(tmp_path, PROVIDERS_FAULT="batch")
     with pytest.raises(RuntimeError, match="row 2 of a batch"):
-        Served(tiny_model, "--max-batch=2", "--precision=fp32", **machine)
+        Served(tiny_model, STEP, "--max-batch=2", "--precision=fp32", **machine)
 
 
 @pytest.mark.thorough

@@ -27,6 +27,7 @@ def gpu_seen(tmp_path):
     return machines.libnvml(tmp_path, machines.PLAIN)
 
 
+@pytest.mark.usefixtures("embedded_triton")
 def test_a_provider_that_does_not_start_is_an_error(real_onnxruntime_gpu, gpu_seen, tiny_model):
     environment = machines.environment_of(gpu_seen, real_onnxruntime_gpu)
     said = error_line(run("serve", tiny_model, *ANY_PORTS, env=environment))
@@ -55,6 +56,7 @@ def test_an_overwritten_package_is_named(gpu_seen, tiny_model, tmp_path):
     assert "onnxruntime-gpu was overwritten by onnxruntime" in error_line(done)
 
 
+@pytest.mark.usefixtures("embedded_triton")
 def test_an_unused_gpu_is_named_with_the_command_and_hidden_from_triton(gpu_seen, tiny_model):
     environment = machines.environment_of(gpu_seen)
     with Served(tiny_model, "--backend=onnxruntime", env=environment) as served:

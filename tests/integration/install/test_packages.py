@@ -54,6 +54,7 @@ def test_a_wheel_serves_outside_the_checkout(triton, source, tiny_model, tmp_pat
     assert_serves([programs / "boxcar", "serve"], tiny_model, os.environ, tmp_path)
 
 
+@pytest.mark.usefixtures("embedded_triton")
 def test_the_client_alone_from_a_git_url(source, server, photo, tiny_model, program, tmp_path):
     clone = shutil.copytree(source, tmp_path / "clone")
     git = [program("git"), "-C", clone, "-c", "user.name=test", "-c", "user.email=test@example.org"]

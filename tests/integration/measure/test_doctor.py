@@ -1,6 +1,7 @@
 """`boxcar doctor`, here and with stand-ins for three kinds of GPU machine."""
 
 import json
+import re
 import resource
 
 import pytest
@@ -16,6 +17,7 @@ def backends_of(report):
 
 
 @pytest.mark.thorough
+@pytest.mark.usefixtures("embedded_triton")
 def test_a_model_is_served_checked_and_timed_on_each_available_backend(tiny_model, tmp_path):
     python, record = machines.gpu_providers(tmp_path)
     environment = machines.environment_of(machines.libnvml(tmp_path, machines.MIG), record)
@@ -59,11 +61,12 @@ def test_a_model_is_served_checked_and_timed_on_each_available_backend(tiny_mode
     ],
     ids=["plain", "MIG", "Jetson"],
 )
-def test_the_gpus_are_reported(machine, lines, tmp_path):
+def test_the_gpus_are_reported(machine, lines, triton, tmp_path):
     done = run("doctor", env=machines.environment_of(machines.libnvml(tmp_path, machine)))
     shown = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert done.returncode == 0 and shown[3 : 3 + len(lines)] == lines
-    assert shown[3 + len(lines)].startswith("Triton 2.51.0, embedded")
+    kind = r"2\.51\.0, embedded" if triton.embedded else r"[\d.]+, installed"
+    assert re.match(f"Triton {kind}", shown[3 + len(lines)])
     assert "GPU onnxruntime-gpu not available: onnxruntime-gpu is not installed" in " ".join(shown)
 
 
