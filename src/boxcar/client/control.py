@@ -129,7 +129,7 @@ def refusal(status: int, message: str) -> BoxcarError:
         return ServerError(
             f"{message.rstrip('.')}. Pass the key in a header, such as with --header."
         )
-    if status == 404 or is_unknown_model(message):  # Triton 2.51 answers that with 400
+    if status == 404 or is_unknown_model(message):  # Triton may say that with a 400
         return ServerError(f"{message.rstrip('.')}. Check the model's name and the URL.")
     if status in (400, 413):
         return RequestError(message)
