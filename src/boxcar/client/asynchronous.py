@@ -19,8 +19,8 @@ from boxcar.core.arrays import ChannelOrder
 from boxcar.core.contract import (
     DEFAULT_NAME,
     DEFAULT_URL,
-    UNKNOWN_MODEL,
     crops_name,
+    is_unknown_model,
 )
 from boxcar.core.detections import Detections
 from boxcar.core.errors import (
@@ -193,7 +193,7 @@ class AsyncClient:
 
 def about_crops(error: BoxcarError) -> BoxcarError:
     """The error of a request with crops, with the fix if the server has no model for them."""
-    if UNKNOWN_MODEL not in str(error):
+    if not is_unknown_model(str(error)):
         return error
     return ServerError(
         "The server has no model for a pipeline's crops. Upgrade it, or for a bare Triton run "

@@ -17,7 +17,12 @@ from boxcar.client.description import Description
 from boxcar.client.pool import Caller, ConnectionPool
 from boxcar.client.statistics import totals_of
 from boxcar.client.status import described_detectors, supervised_status
-from boxcar.core.contract import UNKNOWN_MODEL, WANTS_TIMING_PARAMETER, crops_name, without_staged
+from boxcar.core.contract import (
+    WANTS_TIMING_PARAMETER,
+    crops_name,
+    is_unknown_model,
+    without_staged,
+)
 from boxcar.core.detections import Detections
 from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
 from boxcar.core.options import Options
@@ -100,7 +105,7 @@ class Detectors:
             raise
         except BoxcarError as error:
             detector.failed_at = time.monotonic()
-            if UNKNOWN_MODEL in str(error):  # it may just have been removed
+            if is_unknown_model(str(error)):  # it may just have been removed
                 await self._refresh()
             raise
         detector.succeeded_at = time.monotonic()

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import hmac
-import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from boxcar.core.contract import DEAD_STEP, NO_SHARED_MEMORY, UNKNOWN_MODEL, is_step
+from boxcar.core.contract import (
+    NO_SHARED_MEMORY,
+    UNKNOWN_MODEL,
+    is_dead_step,
+    is_step,
+    without_prefixes,
+)
 from boxcar.core.errors import quoted
 from boxcar.ingress.checks import Bytes, inflated
 from boxcar.ingress.lanes import QUICK, lane_of
@@ -24,12 +29,6 @@ from boxcar.ingress.tracing import Tracer
 _OTHERS = Route("own", 2**16, 1024, 2**26, (16,))
 _QUICKLY_INFLATED_BYTES = 2**21
 _MAX_INFLATING = 8
-# What Triton puts before a step's error. An error is matched from its start, so that no client can
-# forge it.
-_IN_A_STEP = re.compile(
-    r"(in ensemble '[^']*', )*(Failed to process the request\(s\) for model instance '[^']*', "
-    r"message: )?(TritonModelException: )?"
-)
 
 
 class Front:
@@ -96,10 +95,9 @@ def lane_for(image: Bytes, route: Route) -> int:
 
 def raise_if_retryable(error: str) -> None:
     """Raises for an error of Triton's that says nothing of the request, so that it is resent."""
-    cause = _IN_A_STEP.sub("", error, count=1)
-    if cause.startswith(f"{DEAD_STEP} '"):
+    if is_dead_step(error):
         raise LostError
-    if cause.startswith(NO_SHARED_MEMORY):
+    if without_prefixes(error).startswith(NO_SHARED_MEMORY):
         raise NoRoomError
 
 
