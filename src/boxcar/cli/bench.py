@@ -9,7 +9,7 @@ import click
 
 from boxcar.build.api import is_pipeline, settings_for
 from boxcar.build.settings import BuildSettings, OptionSettings, ReadingSettings
-from boxcar.cli.flags import Command, json_flag, positive, settings_flags
+from boxcar.cli.flags import Command, json_flag, output_folder, positive, settings_flags
 from boxcar.cli.output import log, print_json, print_table, printable, start_logging
 from boxcar.client.sync import Client
 from boxcar.core.errors import UsageError, flag, needs_extra
@@ -60,7 +60,7 @@ def _axis(axis: str, help: str, usual: str) -> Callable[[Command], Command]:
 )
 @click.option(
     "--output",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=output_folder,
     metavar="DIR",
     help="Write the report and its plot here.  [default: bench-DATE-TIME]",
 )

@@ -12,6 +12,7 @@ from boxcar.build.settings import BuildSettings, OptionSettings, ReadingSettings
 from boxcar.cli.output import start_logging
 from boxcar.core.contract import DEFAULT_NAME, MIN_TILE_SIDE
 from boxcar.core.errors import needs_extra
+from boxcar.core.local_paths import local_path
 from boxcar.core.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -95,9 +96,15 @@ def positive(text: str) -> float:
 
 def output_path(text: str) -> Path:
     """Checks an output's path before the work starts, so that no work is lost."""
-    path = Path(text)
+    path = local_path(text)
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"{text} is not a file in a folder that exists.")
+    return path
+
+
+def output_folder(text: str) -> Path:
+    if (path := local_path(text)).is_file():
+        raise ValueError(f"{text} is a file. Name a folder.")
     return path
 
 

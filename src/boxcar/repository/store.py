@@ -24,6 +24,7 @@ from boxcar.core.cache import locked
 from boxcar.core.contract import BLANK, STAGED_SUFFIX, STEPS, step_name
 from boxcar.core.errors import ModelError
 from boxcar.core.files import sha256_of, write_atomically, write_files
+from boxcar.core.local_paths import local_path
 from boxcar.core.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest
 from boxcar.repository.configs import (
     CONFIG_FILE,
@@ -49,13 +50,17 @@ from boxcar.repository.step_code import (
 
 KEPT_VERSIONS = 3
 _STAGES_FOLDER = "then"
+_SYNC_INSTEAD = (
+    "Use a local folder, and sync it with `rclone sync DIR REMOTE:BUCKET/models --checksum`. "
+    'See "An object store" in docs/deployment.md.'
+)
 
 Stamp = tuple[tuple[Path, int, int], ...]
 
 
 class Repository:
     def __init__(self, root: str | os.PathLike[str]) -> None:
-        self.root = Path(root).expanduser().absolute()
+        self.root = local_path(root, "The repository", _SYNC_INSTEAD).expanduser().absolute()
 
     def detectors(self) -> dict[str, int]:
         """The version in use of each detector that is built."""
