@@ -54,6 +54,7 @@ class LatencyChecker:
 
         The arguments are `boxcar probe`'s flags. Returns the report that `--json` prints.
         """
+        from boxcar.core.local_paths import local_path
         from boxcar.measure.probe import regression
         from boxcar.measure.probe.run import ProbePlan, probe
 
@@ -66,7 +67,7 @@ class LatencyChecker:
         report = probe(self._endpoints, ProbePlan(model, content, values, ladder_only=True))
         now = regression.Baseline.of(report)
         if baseline and self._saving:
-            now.write(Path(baseline))
+            now.write(local_path(baseline, "The baseline"))
         allowed, noisy = tolerance or regression.TOLERANCE, regression.is_noisy(report)
         findings = regression.compare(stored.rounds, now.rounds, allowed, noisy) if stored else []
         failures = [str(finding) for finding in findings if finding.outcome == "regression"]

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from boxcar.core.contract import GATEWAY_PORT
 from boxcar.core.errors import UsageError, quoted
+from boxcar.core.local_paths import local_path
 from boxcar.core.settings import Key, Settings, setting
 from boxcar.server.ports import MAX_PORT
 
@@ -62,8 +63,15 @@ def _not_a_file(path: Path) -> Path:
     return path
 
 
-_File = Annotated[Path, AfterValidator(_not_a_folder)]
-_Folder = Annotated[Path, AfterValidator(_not_a_file)]
+def _local(given: str | Path) -> Path:
+    try:
+        return local_path(given, "it")
+    except UsageError as error:
+        raise ValueError(str(error)) from None  # a plain one gets the flag's name
+
+
+_File = Annotated[Path, BeforeValidator(_local), AfterValidator(_not_a_folder)]
+_Folder = Annotated[Path, BeforeValidator(_local), AfterValidator(_not_a_file)]
 
 
 class GatewaySettings(Settings):
