@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from boxcar.core.local_paths import local_path
+
 _KEPT_UNUSED_SECONDS = 14 * 24 * 3600
 
 
 def cache_directory(purpose: str) -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "boxcar"
-    directory = Path(os.environ.get("BOXCAR_CACHE") or base).absolute() / purpose
+    directory = local_path(os.environ.get("BOXCAR_CACHE") or base, "The cache").absolute() / purpose
     directory.mkdir(parents=True, exist_ok=True)
     return directory
 
