@@ -80,7 +80,15 @@ def test_a_journal_resumes(served):
         (folder / f"run.{kind}").unlink()
     flags = ("--url", gateway.served.url, "--resume", *OUTPUTS)
     assert "4 done earlier" in run("detect", "photo.png", "clip.mp4", *flags, cwd=folder).stderr
-    assert {kind: (folder / f"run.{kind}").read_text() for kind in before} == before
+    now = {kind: (folder / f"run.{kind}").read_text() for kind in before}
+    assert now["jsonl"] == before["jsonl"]
+    # A CSV has gained a last column, and each frame in a COCO file a name of its own.
+    assert [row.rpartition(",")[0] for row in now["csv"].splitlines()] == before["csv"].splitlines()
+    old, new = json.loads(before["coco"]), json.loads(now["coco"])
+    assert (new["annotations"], new["categories"]) == (old["annotations"], old["categories"])
+    for was, image in zip(old["images"], new["images"], strict=True):
+        image["file_name"] = image.get("video", image["file_name"])
+        assert {key: image[key] for key in was} == was
 
 
 def test_a_repository_rolls_back(stored):

@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -33,6 +32,7 @@ from boxcar.cli.tracking_flags import stream_from, tracking_flags
 from boxcar.core.attributes import texts_in
 from boxcar.core.errors import UsageError, needs_extra
 from boxcar.core.image_files import STDIN, Listing, find_files, listed_paths
+from boxcar.core.local_paths import local_path
 from boxcar.core.options import folded
 from boxcar.vision.payload import is_image
 
@@ -43,7 +43,7 @@ _STDIN_NAME = "<stdin>"
 
 
 def _path(flag: str, help: str, metavar: str = "FILE") -> Callable[[Any], Any]:
-    return click.option(flag, type=click.Path(path_type=Path), metavar=metavar, help=help)
+    return click.option(flag, type=local_path, metavar=metavar, help=help)
 
 
 @click.command("detect")
@@ -64,7 +64,10 @@ def _path(flag: str, help: str, metavar: str = "FILE") -> Callable[[Any], Any]:
 )
 @_path("--crops", "Write each object as a picture, in a folder for its class.", "DIR")
 @click.option(
-    "--every", type=click.IntRange(1), metavar="N", help="Save only each Nth frame of a video."
+    "--every",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Take each Nth frame of a video. With --dataset or --crops, only those skip frames.",
 )
 @click.option("--blur", metavar="A,B", help="Hide these classes in every picture that is written.")
 @click.option(

@@ -112,7 +112,7 @@ def test_detect_tries_a_streams_settings_on_a_recording(server, visits, photo, t
     for _ in ("whole", "resumed"):
         assert counts in run("detect", visits, *flags, *outputs, cwd=tmp_path).stdout
     rows = (tmp_path / "out.csv").read_text().splitlines()
-    assert rows[0].endswith(",track_id") and rows[1].endswith(",1")
+    assert rows[0].endswith(",track_id,time") and rows[1].endswith(",1,0.0")
     assert (tmp_path / "drawn/visits.mp4").stat().st_size
     printed = run("detect", visits, *flags, cwd=tmp_path).stdout
     assert "red #3 left door after 0.9 s (the video ends)\n" in printed

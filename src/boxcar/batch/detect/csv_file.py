@@ -34,6 +34,9 @@ class Csv:
         for key, is_text in self._attributes.items():
             names = [key, f"{key}_score"][: 1 + is_text]
             self._header += [f"attributes.{n}" if n in self._header else n for n in names]
+        self._blanks = [""] * (len(self._header) - len(_COLUMNS))
+        # It goes last, and yields its name to a pipeline's key, so that no other column changes.
+        self._header.append("frame.time" if "time" in self._header else "time")
         file.write("\ufeff")  # without it, Excel misreads names that are not ASCII
         self._rows.writerow(self._header)
 
@@ -41,9 +44,11 @@ class Csv:
         start, error = (record.file, record.frame), record.error or ""
         for row, found in enumerate(record.detections):
             box = (found["label"], found["class_id"], found["score"], *found["box"])
-            self._write(*start, *box, error, *self._further_cells(found | {"row": row}))
+            self._write(
+                *start, *box, error, *self._further_cells(found | {"row": row}), record.time
+            )
         if not record.detections:
-            self._write(*start, *[""] * 7, error, *[""] * (len(self._header) - len(_COLUMNS)))
+            self._write(*start, *[""] * 7, error, *self._blanks, record.time)
         self._file.flush()
 
     def _further_cells(self, found: Mapping[str, Any]) -> Iterator[object]:

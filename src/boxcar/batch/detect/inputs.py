@@ -64,6 +64,8 @@ class FrameUse:
     tiled: bool
     kept_whole: bool
     camera: Camera | None = None
+    stride: int = 1
+    """Only frames whose number is a multiple of this are detected."""
 
 
 def is_url(file: str) -> bool:
@@ -144,7 +146,7 @@ def _frames_of(
             count += 1
             if frame is None:
                 lost.append(number)
-            elif number not in done:
+            elif number % use.stride == 0 and number not in done:
                 item = Item(Record(file, number, time), None, stamp, size=frame.size)
                 item = replace(
                     item, share=share_before(time), whole=frame if use.kept_whole else None

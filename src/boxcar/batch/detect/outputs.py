@@ -30,14 +30,12 @@ class Outputs:
     dataset_format: Literal["yolo", "coco"] | None = None
     crops: Path | None = None
     every: int | None = None
-    """Only each nth frame of a video goes into the dataset and the crops."""
+    """Only each nth frame of a video goes into the dataset and the crops. See also `stride`."""
     blur: str | None = None
 
     def __post_init__(self) -> None:
         if self.dataset_format and not self.dataset:
             raise UsageError("--dataset-format goes with --dataset DIR.")
-        if self.every and not (self.dataset or self.crops):
-            raise UsageError("--every goes with --dataset or --crops.")
         if self.blur is not None and not (self.blur.strip() and self.saves_pictures):
             raise UsageError(
                 "--blur takes classes, and goes with --annotate, --dataset or --crops."
@@ -48,8 +46,13 @@ class Outputs:
         return bool(self.annotate or self.dataset or self.crops)
 
     @property
+    def stride(self) -> int:
+        """Each nth frame is detected. Beside a dataset or crops, other outputs get every frame."""
+        return 1 if self.dataset or self.crops else self.every or 1
+
+    @property
     def picture_settings(self) -> dict[str, object]:
-        """The given settings for saved pictures, which a resumed run must repeat."""
+        """The given settings for frames and saved pictures, which a resumed run must repeat."""
         keys = ("dataset_format", "every", "blur")
         return {key: getattr(self, key) for key in keys if getattr(self, key)}
 

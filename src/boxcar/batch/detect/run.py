@@ -121,7 +121,9 @@ class Run:
         )
         resize = (lambda: None) if described.then and not asking else served.resize
         kept_whole = plan.outputs.saves_pictures or bool(asking and asking.crops_tracks)
-        use = FrameUse(resize, in_effect.region, bool(tiler), kept_whole, plan.camera)
+        use = FrameUse(
+            resize, in_effect.region, bool(tiler), kept_whole, plan.camera, plan.outputs.stride
+        )
 
         with ExitStack() as stack:
             files, frames_done = self._open_outputs(stack, served)

@@ -10,13 +10,15 @@ from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
-from boxcar.batch.detect.names import file_name_of
-from boxcar.batch.detect.record import FORMAT_VERSION, Record
+from boxcar.batch.detect.names import Names, file_name_of
+from boxcar.batch.detect.record import Record
 from boxcar.core.detections import coco_area, coco_row
 from boxcar.core.files import replacing, write_atomically
 from boxcar.core.skeletons import skeleton_of
 
 _MAX_NAME = 200
+_COCO_FORMAT_VERSION = 2  # in format 1, a frame's `file_name` was its video's
+_COCO_DATASET_FORMAT_VERSION = 1
 
 
 class JsonLines:
@@ -88,13 +90,21 @@ def write_coco(
         kept = (each for each in records() if (each.picture if as_dataset else not each.error))
         return enumerate(kept, 1)
 
+    files = {record.file for record in records()}
+    file_names = Names(files)
+
     def name_of(record: Record) -> str:
-        return Path(record.picture).name if as_dataset and record.picture else record.file
+        """An image's own path, or the name that its picture has, or would have, in a dataset."""
+        if record.frame is None and not as_dataset:
+            return record.file
+        name = Path(record.picture or f"{file_names.of_picture(record)}.jpg").name
+        is_taken = name in files and not as_dataset
+        return f"{record.file}_{record.frame:06d}.jpg" if is_taken else name
 
     first = int(as_dataset)
     images = (
         {"id": number, "file_name": name_of(record), "width": record.width, "height": record.height}
-        | ({} if record.frame is None else {"frame": record.frame})
+        | _frame_fields(record, as_dataset)
         for number, record in numbered()
     )
     rows = (
@@ -120,7 +130,8 @@ def write_coco(
         "images": images,
         "annotations": annotations,
     }
-    info = {"description": "Model-labelled by boxcar", "format_version": FORMAT_VERSION}
+    version = _COCO_DATASET_FORMAT_VERSION if as_dataset else _COCO_FORMAT_VERSION
+    info = {"description": "Model-labelled by boxcar", "format_version": version}
     with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
         file.write(f'{{"info": {json.dumps(info)}')
         for name, entries in lists.items():
@@ -129,6 +140,15 @@ def write_coco(
                 file.write(("," if index else "") + "\n" + json.dumps(entry))
             file.write("]")
         file.write("}\n")
+
+
+def _frame_fields(record: Record, as_dataset: bool) -> dict[str, Any]:
+    """Where a frame comes from. A dataset can move, so it holds no path to the video."""
+    if record.frame is None:
+        return {}
+    return {"frame": record.frame, "time": record.time} | (
+        {} if as_dataset else {"video": record.file}
+    )
 
 
 def _as_annotated(row: dict[str, Any]) -> dict[str, Any]:
