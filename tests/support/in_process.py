@@ -25,7 +25,7 @@ def load_step(root, model, version=1):
     sys.path[:] = path
     step = module.TritonPythonModel()
     place = {"model_repository": str(root / model), "model_version": str(version)}
-    step.initialize(place | {"model_instance_name": f"{model}_0_0"})
+    step.initialize(place | {"model_name": model, "model_instance_name": f"{model}_0_0"})
     return step
 
 

@@ -29,8 +29,11 @@ def version_directory(args: Mapping[str, str]) -> Path:
 
 
 def served_name(args: Mapping[str, str]) -> str:
-    """The name of the detector that this step belongs to."""
-    return Path(args["model_repository"]).name.rpartition("_")[0]
+    """The name of the detector that this step belongs to.
+
+    Its folder's name would not do: Triton downloads a bucket's model into one with a random name.
+    """
+    return args["model_name"].rpartition("_")[0]
 
 
 def arrival_of(request: pb_utils.InferenceRequest) -> float:
