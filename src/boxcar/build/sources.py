@@ -21,6 +21,7 @@ from boxcar.build.detr_graph import WRITER_VERSION, detr_graph
 from boxcar.core.cache import cache_directory, locked
 from boxcar.core.errors import ModelError, UsageError, one_line, quoted
 from boxcar.core.files import write_atomically
+from boxcar.core.telemetry import disable_telemetry
 from boxcar.graph.model_file import external_files, serialised
 
 log = logging.getLogger(__name__)
@@ -100,6 +101,7 @@ def _from_hub(reference: str) -> Path:
 
 def _files_in(repo: str) -> tuple[list[str], bool]:
     """The repository's files, and whether they are only the cached ones, as the hub is away."""
+    disable_telemetry()  # every use of the hub starts here
     try:
         siblings = huggingface_hub.model_info(repo, timeout=_HUB_SECONDS).siblings
         return [each.rfilename for each in siblings or ()], False

@@ -14,6 +14,7 @@ from boxcar.build.checkpoints.interpreter import interpreter_for
 from boxcar.core.cache import cache_entry, locked
 from boxcar.core.errors import ModelError
 from boxcar.core.files import sha256_of
+from boxcar.core.telemetry import NO_TELEMETRY
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ _ENVIRONMENT = {
     "YOLO_OFFLINE": "true",
     "HF_HUB_OFFLINE": "1",
     "CUDA_VISIBLE_DEVICES": "",
-    "ORT_DISABLE_TELEMETRY": "1",
+    **NO_TELEMETRY,
 }
 
 
@@ -68,7 +69,8 @@ def _run(python: Path, exporter: Exporter, checkpoint: Path, output: Path) -> No
         done = subprocess.run(
             [python, exporter.script, checkpoint, output / _GRAPH],
             cwd=output.parent,
-            env=os.environ | _ENVIRONMENT,
+            # Ultralytics' settings hold an analytics id, so they go in the scratch folder.
+            env=os.environ | _ENVIRONMENT | {"YOLO_CONFIG_DIR": str(output.parent)},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import logging
-import os
 import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from boxcar.compiler.network import network_of
 from boxcar.core.arrays import Array
 from boxcar.core.contract import PIXELS
 from boxcar.core.errors import ModelError, needs_extra, one_line
+from boxcar.core.telemetry import disable_telemetry
 from boxcar.steps.runtimes.onnxruntime import import_onnxruntime
 from boxcar.steps.runtimes.openvino import import_openvino
 
@@ -54,7 +54,7 @@ def placed_by_nncf(
 
 
 def _import_nncf() -> Any:
-    os.environ.setdefault("NNCF_CI", "1")  # it would report usage over the network
+    disable_telemetry()
     with needs_extra("int8"):
         import_onnxruntime()
         import_openvino()

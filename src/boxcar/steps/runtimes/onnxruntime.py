@@ -1,12 +1,12 @@
 """ONNX Runtime on the CPU."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from boxcar.core.arrays import Array, Outputs
 from boxcar.core.contract import BATCH_AXIS
 from boxcar.core.cpu_features import int8_sums_overflow
+from boxcar.core.telemetry import disable_telemetry
 from boxcar.steps.runtimes.runtime import Runtime, feed
 
 
@@ -22,7 +22,7 @@ class OnnxRuntime(Runtime):
 
 
 def import_onnxruntime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    disable_telemetry()
     import onnxruntime
 
     return onnxruntime

@@ -33,9 +33,11 @@ _FIRST_RUN, _HAS_RUN = threading.Lock(), threading.Event()
 
 
 def import_openvino() -> Any:
-    # Its model converter, which is not needed, reports usage over the network when imported.
-    unwanted: Any = None
-    sys.modules.setdefault("openvino.tools.ovc", unwanted)
+    # These report usage and write an id into ~/intel, as soon as OpenVINO or NNCF imports them.
+    # Both libraries work without them.
+    missing: Any = None
+    for module in ("openvino.tools.ovc", "openvino_telemetry"):
+        sys.modules.setdefault(module, missing)
     import openvino
 
     return openvino
