@@ -17,6 +17,7 @@ import numpy as np
 
 from boxcar.backends.native_triton import native_triton
 from boxcar.core.errors import ServerError
+from boxcar.core.telemetry import NO_TELEMETRY
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 # Otherwise malloc returns each image's memory to the system, and faults it in again.
@@ -80,7 +81,7 @@ class Installation:
         ]
 
     def environment(self) -> dict[str, str]:
-        environment = MALLOC_SETTINGS | dict(os.environ)
+        environment = MALLOC_SETTINGS | dict(os.environ) | NO_TELEMETRY
         environment["PYTHONDONTWRITEBYTECODE"] = "1"  # leaves the repository untouched
         environment["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start a pool in every step
         # The steps take their packages from the first `python3` on PATH.
