@@ -3,7 +3,6 @@
 The names in `__all__` are the public interface. Every sub-package is private.
 """
 
-from boxcar.build.api import build
 from boxcar.client.asynchronous import AsyncClient
 from boxcar.client.sync import Client
 from boxcar.core import detections as _detections
@@ -18,6 +17,7 @@ from boxcar.core.errors import (
     UsageError,
 )
 from boxcar.server.api import serve
+from boxcar.server.build_api import build
 from boxcar.vision.painter import paint as _paint
 
 _detections.set_painter(_paint)

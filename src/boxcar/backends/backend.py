@@ -46,6 +46,8 @@ class Backend(ABC):
     trt_accelerator: ClassVar[bool] = False
     runs_in_step: ClassVar[bool] = False
     """Whether boxcar's own step runs the graph, and not one of Triton's backends."""
+    needs_plan: ClassVar[bool] = False
+    """Whether a bare Triton loads a TensorRT plan, and not the graph."""
 
     @property
     def label(self) -> str:

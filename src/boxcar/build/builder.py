@@ -17,6 +17,7 @@ from boxcar.build.choice import choose_device
 from boxcar.build.compiling import Job, compile_job
 from boxcar.build.pipelines.file import PipelineFile
 from boxcar.build.pipelines.stages import pipeline_fingerprint, stage_jobs, with_stages
+from boxcar.build.plan_maker import PlanMaker
 from boxcar.build.settings import BuildSettings
 from boxcar.core.cache import cache_entry
 from boxcar.core.class_names import lost_names
@@ -38,10 +39,12 @@ def build_into(
     model: str | os.PathLike[str] | None,
     flags: BuildSettings,
     stage: bool = False,
+    make_plans: PlanMaker | None = None,
 ) -> Repository:
     """Builds the model, unless that very build is there already.
 
     With no repository, it uses the cache. `flags` take the place of a pipeline's own keys.
+    A server passes no `make_plans`, as it provides plans for its own GPUs.
     """
     file = PipelineFile.read(str(model)) if is_pipeline(model) else None
     settings = file.settings.updated(**flags.given()) if file else flags
@@ -59,6 +62,8 @@ def build_into(
     repository = repository or Repository(cache_entry("repositories", fingerprint))
     if version := repository.holding(settings.name, fingerprint, stage):
         log.info("%s is already built with these settings.", (file or job).path.name)
+        if make_plans:
+            _update_plans(repository, settings.name, version, make_plans)
         repository.offer_again(settings.name, version)
         return repository
 
@@ -78,8 +83,18 @@ def build_into(
             _report_changes(live, manifest, stage)
         # A pipeline's own keys are not recorded, or the next build would keep a deleted one.
         entry = _entry(model, flags.updated(**kept), job.path, manifest)
-        repository.add(manifest, graph, entry, stage, graphs)
+        plans = make_plans(manifest, graph, graphs, {}, Path(scratch)) if make_plans else {}
+        repository.add(manifest, graph, entry, stage, graphs, plans)
     return repository
+
+
+def _update_plans(repository: Repository, name: str, version: int, make_plans: PlanMaker) -> None:
+    """Gives plans for this machine to a version that was built without a GPU, or on another."""
+    manifest, kept = repository.manifest(name, version), repository.plans(name, version)
+    graph, stages = repository.graph(name, version), repository.stage_graphs(name, version)
+    with tempfile.TemporaryDirectory(prefix="boxcar-build-") as scratch:
+        if (plans := make_plans(manifest, graph, stages, kept, Path(scratch))) != kept:
+            repository.add_plans(name, version, plans)
 
 
 def _compiled(job: Job, graph: Path, kept: Collection[str]) -> Manifest:

@@ -8,6 +8,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from boxcar.build.plan_maker import PlanMaker
 from boxcar.build.serving_settings import (
     changes_between,
     chosen_for,
@@ -18,16 +19,21 @@ from boxcar.build.settings import ServingSettings
 from boxcar.build.tuning import fix_batch_at_one
 from boxcar.core.errors import ModelError, UsageError
 from boxcar.core.files import sha256_of
-from boxcar.core.manifest import GRAPH_FILE
+from boxcar.core.manifest import GRAPH_FILE, Manifest
 from boxcar.core.options import as_parameters
 from boxcar.graph.model_file import read_built, serialised
+from boxcar.repository.plans import Plans, models_needing_plans
 from boxcar.repository.store import Repository
 
 log = logging.getLogger(__name__)
 
 
 def configure(
-    repository: Repository, name: str, settings: ServingSettings, stage: bool = False
+    repository: Repository,
+    name: str,
+    settings: ServingSettings,
+    stage: bool = False,
+    make_plans: PlanMaker | None = None,
 ) -> int:
     """Returns the version that has these settings, which is the live one if it already does."""
     given = given_in(settings)
@@ -58,6 +64,19 @@ def configure(
             (source := Path(scratch, GRAPH_FILE)).write_bytes(serialised(model))
         record = replace(entry, settings=flags, comparisons=[], live=[])
         new = replace(new, fingerprint=fingerprint, graph_sha256=sha256_of(source))
-        version = repository.add(new, source, record, stage, graphs)
+        plans = _still_fitting(repository.plans(name, live), old, new)
+        if make_plans and any(model not in plans for model in models_needing_plans(new)):
+            plans = make_plans(new, source, graphs, plans, Path(scratch))
+        version = repository.add(new, source, record, stage, graphs, plans)
     log.info("Changed from version %d: %s.", live, changes)
     return version
+
+
+def _still_fitting(plans: Plans, old: Manifest, new: Manifest) -> Plans:
+    """The plans that the new version can keep. A plan is built for one graph and one batch size."""
+
+    def built_for(manifest: Manifest, model: str) -> tuple[str, int]:
+        own = manifest.graphs()[model]
+        return own.graph_sha256, own.batching.max_batch
+
+    return {m: plan for m, plan in plans.items() if built_for(old, m) == built_for(new, m)}

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from boxcar.build.api import DEFAULT_REPOSITORY, build, settings_for
+from boxcar.build.api import DEFAULT_REPOSITORY, settings_for
 from boxcar.build.settings import BuildSettings, ServingSettings
 from boxcar.cli.flags import json_flag, model_argument, option_with_variable, settings_flags
 from boxcar.cli.output import print_json, start_logging
 from boxcar.cli.waiting import Waiting, wait_flags
-from boxcar.core.contract import STAGED_SUFFIX
+from boxcar.core.contract import STAGED_SUFFIX, step_name
 from boxcar.core.errors import ModelError, needs_extra
+from boxcar.server.build_api import build
 
 if TYPE_CHECKING:
     from boxcar.repository.store import Repository
@@ -84,8 +85,9 @@ def configure_command(
     start_logging()
     store = opened(repository)
     from boxcar.build.configuring import configure
+    from boxcar.server.plan_building import make_plans
 
-    version = configure(store, name, settings, stage)
+    version = configure(store, name, settings, stage, make_plans)
     waiting.until_served(store, name, version, stage)
     _report(store, name, version, as_json)
 
@@ -151,11 +153,28 @@ def opened(repository: str) -> Repository:
 
 
 def _report(store: Repository, name: str, version: int, as_json: bool) -> None:
-    manifest = store.manifest(name, version)
+    from boxcar.repository.plans import models_needing_plans
+
+    manifest, plans = store.manifest(name, version), store.plans(name, version)
+    needed = models_needing_plans(manifest)
     if as_json:
-        print_json({"repository": str(store.root), "version": version, **asdict(manifest)})
-    else:
+        listed = {model: plans[model].to_dict() if model in plans else None for model in needed}
+        where = {"repository": str(store.root), "version": version}
+        print_json({**where, **asdict(manifest), "plans": listed})
+        return
+    precision = plans.get(step_name(name, "detector"), manifest).precision
+    click.echo(
+        f"{store.root} holds {name}, version {version}: {manifest.family}, "
+        f"on {manifest.backend} ({manifest.device.upper()}), in {precision.upper()}."
+    )
+    for model, plan in plans.items():
         click.echo(
-            f"{store.root} holds {name}, version {version}: {manifest.family}, "
-            f"on {manifest.backend} ({manifest.device.upper()}), in {manifest.precision.upper()}."
+            f"{model} has a checked plan in {plan.precision.upper()}, "
+            f"for {plan.gpu} with {plan.tensorrt}."
+        )
+    if lacking := [model for model in needed if model not in plans]:
+        click.echo(
+            f"It has no checked TensorRT plan for {', '.join(lacking)}. `boxcar serve` builds its "
+            "own. A bare Triton needs one: run `boxcar build` on that Triton's GPU, in boxcar's "
+            "image of the same release."
         )

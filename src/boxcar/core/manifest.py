@@ -18,6 +18,7 @@ from boxcar.core.second_stage import Head, SecondStage
 FORMAT_VERSION = 4
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "model.onnx"
+PLAN_FILE = "model.plan"  # the name that Triton's TensorRT backend loads by default
 LOCK_FILE = "instances.lock"  # beside the graph, for the detector's processes to lock
 ENGINE_FOLDER = "engine"  # beside a served graph, with a folder for each kind of GPU
 

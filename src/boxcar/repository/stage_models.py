@@ -8,8 +8,10 @@ from boxcar.backends.registry import backend_of
 from boxcar.core.contract import CROPS_STEP, crops_name, stage_name
 from boxcar.core.errors import ModelError
 from boxcar.core.files import write_files
-from boxcar.core.manifest import GRAPH_FILE, Manifest
+from boxcar.core.manifest import GRAPH_FILE, PLAN_FILE, Manifest
 from boxcar.repository.step_code import step_files
+
+STAGES_FOLDER = "then"  # in the ensemble's version folder, with KEY.onnx and any KEY.plan
 
 
 def lay_out_stages(
@@ -22,6 +24,8 @@ def lay_out_stages(
         (fresh := staging / f"stage-{key}").mkdir()
         model.write(fresh)
         shutil.copyfile(graphs[key], fresh / GRAPH_FILE)
+        if (plan := graphs[key].with_suffix(".plan")).exists():
+            shutil.copyfile(plan, fresh / PLAN_FILE)
         if backend_of(model).runs_in_step:
             write_files(fresh, step_files("detector"))
         _move(fresh, root / stage_name(manifest.name, key) / str(version))

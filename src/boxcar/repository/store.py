@@ -39,7 +39,8 @@ from boxcar.repository.configs import (
 )
 from boxcar.repository.history import Entry, History, now
 from boxcar.repository.migration import migrate, migrated_graph
-from boxcar.repository.stage_models import lay_out_stages, remove_stages
+from boxcar.repository.plans import Plan, Plans, read_plans, write_plans
+from boxcar.repository.stage_models import STAGES_FOLDER, lay_out_stages, remove_stages
 from boxcar.repository.step_code import (
     LIBRARY_FOLDER,
     entry_code,
@@ -49,7 +50,6 @@ from boxcar.repository.step_code import (
 )
 
 KEPT_VERSIONS = 3
-_STAGES_FOLDER = "then"
 _SYNC_INSTEAD = (
     "Use a local folder, and sync it with `rclone sync DIR REMOTE:BUCKET/models --checksum`. "
     'See "An object store" in docs/deployment.md.'
@@ -114,14 +114,18 @@ class Repository:
 
     def stage_graphs(self, name: str, version: int) -> dict[str, Path]:
         """The graphs of a pipeline's second stages, by key."""
-        files = (self.root / name / str(version) / _STAGES_FOLDER).glob("*.onnx")
+        files = (self.root / name / str(version) / STAGES_FOLDER).glob("*.onnx")
         return {file.stem: file for file in sorted(files)}
+
+    def plans(self, name: str, version: int) -> dict[str, Plan]:
+        """The checked TensorRT plans that a version holds."""
+        return read_plans(self.root, self.manifest(name, version), version)
 
     def damaged_graph(self, name: str, version: int) -> Path | None:
         """The first of a version's graphs that is missing, or is not the one that was built."""
         manifest, folder = self.manifest(name, version), self.root / name / str(version)
         models = {self.graph(name, version): manifest} | {
-            folder / _STAGES_FOLDER / f"{key}.onnx": each
+            folder / STAGES_FOLDER / f"{key}.onnx": each
             for key, each in manifest.then_models.items()
         }
         faulty = (f for f, m in models.items() if not f.is_file() or sha256_of(f) != m.graph_sha256)
@@ -230,6 +234,7 @@ class Repository:
         entry: Entry | None = None,
         stage: bool = False,
         stage_graphs: Mapping[str, Path] | None = None,
+        plans: Plans | None = None,
     ) -> int:
         """Makes this build the version in use, or the staged one. `entry` goes in its history."""
         with self._changing() as staging:
@@ -251,8 +256,10 @@ class Repository:
                 if step and step in python_steps(manifest):
                     write_files(folder, step_files(step))
             for key, source in (stage_graphs or {}).items():
-                (folder / _STAGES_FOLDER).mkdir(exist_ok=True)
-                shutil.copyfile(source, folder / _STAGES_FOLDER / f"{key}.onnx")
+                (folder / STAGES_FOLDER).mkdir(exist_ok=True)
+                shutil.copyfile(source, folder / STAGES_FOLDER / f"{key}.onnx")
+            if plans:
+                write_plans(staging, manifest, version, plans)
             with _uninterrupted():
                 for model in models_of(name):
                     part = (
@@ -265,6 +272,16 @@ class Repository:
                     self._go_live(history, manifest, version, "build", staging)
             self._prune(name, history)
         return version
+
+    def add_plans(self, name: str, version: int, plans: Plans) -> None:
+        """Puts plans into a version that is built already, in place of those that it has."""
+        with self._changing() as staging, _uninterrupted():
+            manifest = self.manifest(name, version)
+            write_plans(self.root, manifest, version, plans)
+            if version == self.version_in_use(name):
+                lay_out_stages(
+                    self.root, manifest, version, self.stage_graphs(name, version), staging
+                )
 
     def staged(self, name: str) -> int:
         self.require(name)

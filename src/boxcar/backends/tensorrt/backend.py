@@ -13,7 +13,7 @@ from boxcar.backends.gpus.gpu import Gpu
 from boxcar.backends.onnxruntime.triton import OnnxRuntimeWithTensorRt
 from boxcar.backends.tensorrt.bindings import GET_BINDINGS, has_bindings
 from boxcar.core.errors import ModelError
-from boxcar.core.manifest import Manifest, Precision
+from boxcar.core.manifest import PLAN_FILE, Manifest, Precision
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -25,6 +25,7 @@ class TensorRt(TritonGpuBackend):
     name = "tensorrt"
     platform = "tensorrt_plan"
     precisions = ("fp16", "fp32", "int8")
+    needs_plan = True
 
     def missing(self) -> str | None:
         if reason := super().missing():
@@ -61,7 +62,5 @@ class TensorRt(TritonGpuBackend):
     def configure(
         self, config: Any, graph: Path, manifest: Manifest, engines: Mapping[Gpu, Engine]
     ) -> None:
-        from boxcar.backends.tensorrt.plans import PLAN_FILE
-
         super().configure(config, graph, manifest, engines)
         load_from_engines(config, graph, engines, PLAN_FILE)

@@ -13,12 +13,11 @@ from boxcar.backends.gpus.gpu import Gpu
 from boxcar.backends.gpus.requirements import TURING, is_older
 from boxcar.compiler.network import precision_of
 from boxcar.core.errors import ServerError
-from boxcar.core.manifest import Manifest
+from boxcar.core.manifest import PLAN_FILE, Manifest
 from boxcar.graph.model_file import read_built
 
 log = logging.getLogger(__name__)
 
-PLAN_FILE = "model.plan"
 _BUILDER = "boxcar.backends.tensorrt.builder"
 
 
