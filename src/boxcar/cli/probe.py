@@ -1,7 +1,6 @@
 """`boxcar probe`."""
 
 from contextlib import nullcontext
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +9,17 @@ import click
 from boxcar.cli.connection import Target, address_flags, default_port_answers, require_server_extra
 from boxcar.cli.flags import json_flag, option_with_variable, output_path, plot_flag, positive
 from boxcar.cli.output import log, print_json, start_logging
+from boxcar.cli.probe_compare import probe_compare
 from boxcar.cli.probe_service import probe_service
 from boxcar.cli.probe_text import print_report
 from boxcar.core.contract import DEFAULT_URL
 from boxcar.core.errors import UsageError
 from boxcar.measure.probe import regression
+from boxcar.measure.probe.baseline import Baseline
 from boxcar.measure.probe.conditions import USUAL_VALUES, parse_values
-from boxcar.measure.probe.regression import Baseline
-from boxcar.measure.probe.run import ProbePlan, endpoints_of, own_server, probe
-from boxcar.measure.probe.verdict import verdict
+from boxcar.measure.probe.feeding import Feed
+from boxcar.measure.probe.guard import Guard
+from boxcar.measure.probe.run import ProbePlan, endpoints_of, own_server
 
 _file = click.Path(path_type=Path)
 
@@ -30,8 +31,19 @@ _file = click.Path(path_type=Path)
     "The server's gRPC port.  [default: port 8001, beside HTTP on 8000]",
     metavar="URL",
 )
-@click.option("--model", metavar="NAME", help="The blank model, or with --image the detector.")
-@click.option("--image", type=_file, metavar="FILE", help="Add the real ensemble and its steps.")
+@click.option("--model", metavar="NAME", help="Add this model or ensemble, and its steps.")
+@click.option(
+    "--image", type=_file, metavar="FILE", help="Send this to the model, which defaults to detect."
+)
+@click.option(
+    "--input", multiple=True, metavar="NAME=FILE", help="Send a .npy array, or a file's bytes."
+)
+@click.option(
+    "--shape", multiple=True, metavar="NAME=1,3,H,W", help="The shape of an input with free axes."
+)
+@click.option(
+    "--compare", nargs=2, metavar="A B", help="Time two models or servers, in place of the ladder."
+)
 @click.option(
     "--images",
     multiple=True,
@@ -77,6 +89,7 @@ _file = click.Path(path_type=Path)
     metavar="X",
     help="The slowdown that --check allows.",
 )
+@click.option("--strict", is_flag=True, help="Exit 1 also if --check has no verdict.")
 @click.option("--max-p50-ms", type=positive, metavar="MS", help="Exit 1 above this median.")
 @click.option("--max-p99-ms", type=positive, metavar="MS", help="Exit 1 above this p99.")
 @json_flag
@@ -88,67 +101,54 @@ def probe_command(target: Target, grpc_url: str | None, as_json: bool, **flags: 
 
     With --images, it shows whether a detector holds its latency at a rate. --url may then be the
     gateway's.
+
+    Each value of --compare is a model's name, a server's URL, or URL/v2/models/NAME.
     """
     start_logging()
     url, address = target.url, target.address().for_rest()
+    if flags["strict"] and not flags["check"]:
+        raise UsageError("--strict needs --check.")
+    if flags["compare"]:
+        return probe_compare(target, grpc_url, _plan(flags), flags, as_json)
     if flags["images"]:
         return probe_service(address, flags, as_json)
     if flags["find_rate"]:
         raise UsageError("--find-rate needs --images.")
-    baseline = Baseline.read(flags["check"]) if flags["check"] else None
-    if baseline:
-        baseline.check_scope(with_image=flags["image"] is not None)
-    plan = _plan(flags, baseline)
+    guard = Guard(
+        Baseline.read(flags["check"]) if flags["check"] else None,
+        flags["save_baseline"],
+        **{key: flags[key] for key in ("tolerance", "strict", "max_p50_ms", "max_p99_ms")},
+    )
+    plan = guard.fit(_plan(flags))
     if url is None and not default_port_answers():
         require_server_extra()
         log.info("No server answers at %s, so one is started for this run.", DEFAULT_URL)
-        server: Any = own_server(with_detector=plan.image is not None)
+        server: Any = own_server(with_detector=not plan.feed.is_empty)
     else:
         server = nullcontext(endpoints_of(address, grpc_url))
     with server as endpoints:
-        report = probe(endpoints, plan)
+        judged = guard.run(endpoints, plan)
 
-    now, noisy = Baseline.of(report), regression.is_noisy(report)
-    tolerance = flags["tolerance"]
-    findings = regression.compare(baseline.rounds, now.rounds, tolerance, noisy) if baseline else []
-    if noisy and plan.ladder_only:
-        report.notes.append("The machine was busy, so these times say little. Run it when quiet.")
-    for rung in sorted(baseline.rounds.keys() - now.rounds.keys()) if baseline else ():
-        report.notes.append(f"The baseline's {rung} was not measured, so it is not checked.")
-    broken = regression.over_budget(report, flags["max_p50_ms"], flags["max_p99_ms"])
     if as_json:
-        check = {"outcome": regression.overall(findings), "findings": list(map(asdict, findings))}
-        judged = {
-            "verdict": verdict(report),
-            "check": check if baseline else None,
-            "over_budget": broken,
-        }
-        print_json(report.to_dict() | judged)
+        print_json(judged.to_dict())
     else:
-        print_report(report, findings)
-    for note in report.notes:
+        print_report(judged)
+    for note in judged.report.notes:
         log.warning("%s", note)
-    failures = [str(finding) for finding in findings if finding.outcome == "regression"] + broken
-    for failure in failures:
+    for failure in judged.failures:
         log.error("%s.", failure)
-    if flags["save_baseline"] and not failures:
-        now.write(flags["save_baseline"])
     if flags["plot"]:
         from boxcar.measure.probe.plot import plot
 
-        plot(report, flags["plot"])
-    return int(bool(failures))
+        plot(judged.report, flags["plot"])
+    return int(bool(judged.failures))
 
 
-def _plan(flags: dict[str, Any], baseline: Baseline | None) -> ProbePlan:
+def _plan(flags: dict[str, Any]) -> ProbePlan:
     values = {key: parse_values(key, flags[key]) for key in USUAL_VALUES if flags[key] is not None}
-    for key, value in asdict(baseline.condition).items() if baseline else ():
-        if values.setdefault(key, [value])[0] != value:
-            raise UsageError(f"The baseline was saved with {key} {value}. Leave that flag out.")
     return ProbePlan(
         model=flags["model"],
-        image=flags["image"].read_bytes() if flags["image"] else None,
+        feed=Feed.of(flags["image"], flags["input"], flags["shape"]),
         values=values,
-        ladder_only=bool(baseline or flags["save_baseline"]),
         **{key: flags[key] for key in ("cold", "curl", "rate", "seconds")},
     )

@@ -14,7 +14,10 @@ from boxcar.core.latency import MIN_SAMPLES, supported_summary
 from boxcar.measure.probe.service_level import Budget, Service, Trial
 
 _FIGURES = ("p50", "p90", "p99", "max")
-_LADDER_ONLY = ("image", "protocol", "connection", "payload", "plot", "save_baseline", "check")
+_LADDER_ONLY = (
+    *("image", "input", "shape", "protocol", "connection", "gap_ms", "payload"),
+    *("plot", "save_baseline", "check"),
+)
 _CLIENT_SHARE = 0.1
 
 
@@ -22,7 +25,7 @@ def probe_service(address: Address, flags: dict[str, Any], as_json: bool) -> int
     rate, seconds = flags["rate"], flags["seconds"]
     budget = Budget(flags["max_p50_ms"], flags["max_p99_ms"])
     has_budget = bool(budget.p50_ms or budget.p99_ms)
-    for key in (key for key in (*_LADDER_ONLY, "gap_ms") if flags[key] is not None):
+    for key in filter(flags.get, _LADDER_ONLY):
         raise UsageError(f"{flag(key.removesuffix('_ms'))} is for the ladder, not for --images.")
     if bool(rate) == flags["find_rate"]:
         raise UsageError("--images takes either --rate N or --find-rate.")

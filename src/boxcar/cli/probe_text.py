@@ -8,9 +8,9 @@ import click
 import numpy as np
 
 from boxcar.cli.output import print_table, printable
-from boxcar.measure.probe.ladder import BLANK_RUNG, INGRESS
-from boxcar.measure.probe.regression import Finding, overall
-from boxcar.measure.probe.run import Report
+from boxcar.measure.probe.comparison import Comparison
+from boxcar.measure.probe.guard import Judgement
+from boxcar.measure.probe.ladder import BLANK_RUNG, INGRESS, STEP_SUFFIX
 from boxcar.measure.probe.series import Series
 from boxcar.measure.probe.verdict import verdict
 
@@ -18,11 +18,12 @@ _FIGURES = ("p50", "p90", "p99", "max")
 _BINS, _BAR = 10, 40
 
 
-def print_report(report: Report, findings: Sequence[Finding]) -> None:
+def print_report(judged: Judgement) -> None:
+    report = judged.report
     click.echo(
         printable(f"Triton {report.server['version']} at {report.url}; {report.condition}") + "\n"
     )
-    ladder = [each for each in report.ladder if not each.name.endswith((" step", INGRESS))]
+    ladder = [each for each in report.ladder if not each.name.endswith((STEP_SUFFIX, INGRESS))]
     blank = report.named(BLANK_RUNG)
     below = {INGRESS: blank} | {upper.name: lower for lower, upper in pairwise(ladder)}
     rows = [_row(series, below.get(series.name)) for series in report.ladder]
@@ -50,8 +51,25 @@ def print_report(report: Report, findings: Sequence[Finding]) -> None:
         )
     _histogram(report.target)
     click.echo(textwrap.fill(" ".join(verdict(report)), 100))
-    if findings:
-        click.echo("\n" + "\n".join(map(str, findings)) + f"\nCheck: {overall(findings)}.")
+    if judged.outcome:
+        lines = ["", *map(str, judged.findings), f"Check: {judged.outcome}."]
+        click.echo("\n".join(map(printable, lines)))
+
+
+def print_comparison(comparison: Comparison) -> None:
+    rows = []
+    for series in (comparison.first, comparison.second):
+        used = f"{np.median(series.server_cpu_ms):.3f}" if series.server_cpu_ms else "-"
+        rows.append((*_row(series, None)[:-1], used))
+    _table(("ms", "samples", *_FIGURES, "server CPU"), rows)
+    latency = comparison.latency
+    click.echo(f"Latency, the second over the first: {latency}")
+    if cpu := comparison.cpu:
+        click.echo(f"The server's CPU time, the second over the first: {cpu}")
+    if latency.low <= 1 <= latency.high:
+        click.echo("Neither is surely faster.")
+    else:
+        click.echo(f"The second is {'faster' if latency.high < 1 else 'slower'}.")
 
 
 def _row(series: Series, before: Series | None) -> tuple[str, ...]:

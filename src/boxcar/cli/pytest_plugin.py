@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("boxcar")
     group.addoption("--boxcar-url", help="The Triton to probe. Without it, a blank one is started.")
     group.addoption("--boxcar-save-baselines", action="store_true", help="Write, and do not check.")
+    group.addoption("--boxcar-strict", action="store_true", help="Fail if there is no verdict.")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -36,9 +36,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 class LatencyChecker:
-    def __init__(self, endpoints: Endpoints, saving: bool) -> None:
+    def __init__(self, endpoints: Endpoints, saving: bool, strict: bool) -> None:
         self._endpoints = endpoints
         self._saving = saving
+        self._strict = strict
 
     def check(
         self,
@@ -46,36 +47,49 @@ class LatencyChecker:
         *,
         model: str | None = None,
         image: str | PathLike[str] | None = None,
+        inputs: Mapping[str, str | PathLike[str]] | None = None,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        seconds: float = 5,
         tolerance: float | None = None,
+        strict: bool = False,
         max_p50_ms: float | None = None,
         max_p99_ms: float | None = None,
     ) -> dict[str, Any]:
         """Fails on a regression or a broken budget, and skips if it is too noisy to tell.
 
-        The arguments are `boxcar probe`'s flags. Returns the report that `--json` prints.
+        With `strict`, that fails too. The arguments are `boxcar probe`'s flags. Returns the report
+        that `--json` prints.
         """
         from boxcar.core.local_paths import local_path
-        from boxcar.measure.probe import regression
-        from boxcar.measure.probe.run import ProbePlan, probe
+        from boxcar.measure.probe.baseline import Baseline
+        from boxcar.measure.probe.feeding import Feed
+        from boxcar.measure.probe.guard import Guard
+        from boxcar.measure.probe.regression import TOLERANCE
+        from boxcar.measure.probe.run import ProbePlan
 
         __tracebackhide__ = True
-        stored = None if self._saving or not baseline else regression.Baseline.read(Path(baseline))
-        if stored:
-            stored.check_scope(with_image=image is not None)
-        values = {key: [value] for key, value in asdict(stored.condition).items()} if stored else {}
-        content = Path(image).read_bytes() if image else None
-        report = probe(self._endpoints, ProbePlan(model, content, values, ladder_only=True))
-        now = regression.Baseline.of(report)
-        if baseline and self._saving:
-            now.write(local_path(baseline, "The baseline"))
-        allowed, noisy = tolerance or regression.TOLERANCE, regression.is_noisy(report)
-        findings = regression.compare(stored.rounds, now.rounds, allowed, noisy) if stored else []
-        failures = [str(finding) for finding in findings if finding.outcome == "regression"]
-        if failures := failures + regression.over_budget(report, max_p50_ms, max_p99_ms):
-            pytest.fail("\n".join(failures))
-        if regression.overall(findings) != "ok":
-            pytest.skip("; ".join(map(str, findings)))
-        return report.to_dict()
+        path = local_path(baseline, "The baseline") if baseline else None
+        guard = Guard(
+            baseline=Baseline.read(path) if path and not self._saving else None,
+            save_to=path if self._saving else None,
+            tolerance=tolerance or TOLERANCE,
+            strict=strict or self._strict,
+            max_p50_ms=max_p50_ms,
+            max_p99_ms=max_p99_ms,
+        )
+        feed = Feed(
+            Path(image).read_bytes() if image else None,
+            {name: Path(file).read_bytes() for name, file in (inputs or {}).items()},
+            {name: tuple(shape) for name, shape in (shapes or {}).items()},
+        )
+        judged = guard.run(
+            self._endpoints, ProbePlan(model, feed, ladder_only=True, seconds=seconds)
+        )
+        if judged.failures:
+            pytest.fail("\n".join([*judged.failures, *judged.report.notes]))
+        if judged.outcome == "too noisy to tell":
+            pytest.skip("; ".join([*map(str, judged.findings), *judged.report.notes]))
+        return judged.to_dict()
 
 
 @pytest.fixture(scope="session")
@@ -92,4 +106,5 @@ def boxcar_latency(pytestconfig: pytest.Config, boxcar_url: str | None) -> Itera
 
     given = boxcar_url and nullcontext(endpoints_of(boxcar_url, None))
     with given or own_server(with_detector=False) as endpoints:
-        yield LatencyChecker(endpoints, pytestconfig.getoption("--boxcar-save-baselines"))
+        saving, strict = map(pytestconfig.getoption, ("--boxcar-save-baselines", "--boxcar-strict"))
+        yield LatencyChecker(endpoints, saving, strict)

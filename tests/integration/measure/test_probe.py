@@ -11,11 +11,13 @@ from PIL import Image
 
 from boxcar.cli.probe import probe_command
 from boxcar.client.statistics import totals_of
-from boxcar.measure.probe import regression
+from boxcar.measure.probe import noise
+from boxcar.measure.probe.baseline import Baseline
 from boxcar.measure.probe.conditions import Condition
-from boxcar.measure.probe.ladder import CHAIN
-from boxcar.measure.probe.regression import Baseline
-from boxcar.measure.probe.run import ProbePlan, endpoints_of, probe
+from boxcar.measure.probe.cpu import ServerCpu
+from boxcar.measure.probe.feeding import Feed
+from boxcar.measure.probe.ladder import ECHO, LIVE
+from boxcar.measure.probe.run import ProbePlan, about_server, endpoints_of, probe, triton_behind
 
 from tests.support.in_process import error_line, run
 from tests.support.probe_rounds import TYPICAL, rounds
@@ -68,10 +70,26 @@ def test_an_image_adds_the_ensemble_and_its_steps(protocol, server, photo):
 
 def test_from_another_machine_every_rung_includes_the_ingress(server, photo, monkeypatch):
     monkeypatch.setattr("boxcar.measure.probe.run._is_this_machine", lambda _: False)
-    plan = ProbePlan(image=photo.read_bytes(), ladder_only=True, seconds=0.1)
+    plan = ProbePlan(feed=Feed.of(photo), ladder_only=True, seconds=0.1)
     report = probe(endpoints_of(server.url, None), plan)
     assert [rung.name for rung in report.ladder] == [*TYPICAL, "detector ensemble"]
     assert "Every rung includes the ingress" in report.notes[0]
+    assert not Baseline.of(report).cpu_rounds
+
+
+def test_the_cpu_time_includes_the_ingress_and_the_steps(server):
+    behind = triton_behind(
+        endpoints := endpoints_of(server.url, None), about_server(server.address)
+    )
+    cpu = ServerCpu.find(behind.http, endpoints.http)
+    triton = server.process_of("tritonserver")
+    processes = [triton, *triton.children(recursive=True), server.process_of("boxcar.ingress")]
+    at_least = sum(sum(each.cpu_times()[:2]) for each in processes)
+    assert cpu.seconds() >= at_least
+
+
+def test_a_process_that_forwards_a_port_is_not_taken_for_triton(server):
+    assert ServerCpu.find(server.address, server.address) is None
 
 
 def test_other_traffic_is_noticed(server, photo):
@@ -103,29 +121,52 @@ def test_no_p99_from_a_few_samples(server):
 
 
 @pytest.fixture(scope="module")
-def baseline(server, tmp_path_factory):
-    path = tmp_path_factory.mktemp("baseline") / "baseline.json"
-    done = run("probe", "--url", server.url, *QUICK, "--save-baseline", path, "--max-p99-ms=60000")
-    assert done.returncode == 0
-    return Baseline.read(path)
+def baseline(server):
+    plan = ProbePlan(ladder_only=True, seconds=0.3)
+    return Baseline.of(probe(endpoints_of(server.url, None), plan))
+
+
+@pytest.fixture
+def invoke(server, monkeypatch):
+    """Runs the command on a machine that seems busy or quiet, whatever the other tests do."""
+
+    def invoke(*flags, noisy):
+        monkeypatch.setattr(noise, "is_noisy", lambda _: noisy)
+        monkeypatch.setattr("boxcar.cli.probe.start_logging", lambda: None)
+        flags = ["--url", server.url, *QUICK, *map(str, flags)]
+        return CliRunner().invoke(probe_command, flags, standalone_mode=False)
+
+    return invoke
 
 
 @pytest.mark.parametrize(
-    ("factor", "noisy", "outcome"),
-    [(1e4, False, "ok"), (1e-4, False, "regression"), (1e-4, True, "too noisy to tell")],
+    ("factor", "noisy", "flags", "outcome", "status"),
+    [
+        (1e4, False, ["--strict"], "ok", 0),
+        (1e-4, False, [], "regression", 1),
+        (1e-4, True, [], "too noisy to tell", 0),
+        (1e4, True, ["--strict"], "too noisy to tell", 1),
+    ],
 )
 def test_the_check_sets_the_exit_code(
-    factor, noisy, outcome, baseline, server, tmp_path, monkeypatch
+    factor, noisy, flags, outcome, status, baseline, invoke, tmp_path
 ):
     """The factor is far beyond what other tests' load can do to the controls."""
-    monkeypatch.setattr(regression, "is_noisy", lambda _: noisy)
-    monkeypatch.setattr("boxcar.cli.probe.start_logging", lambda: None)
-    scaled = baseline.rounds | {CHAIN: np.multiply(baseline.rounds[CHAIN], factor)}
+    scaled = {
+        name: np.multiply(ms, 1 if name in (ECHO, LIVE) else factor).clip(1e-5)
+        for name, ms in baseline.rounds.items()
+    }
     Baseline(baseline.condition, scaled).write(tmp_path / "b.json")
-    flags = ["--url", server.url, *QUICK, f"--check={tmp_path}/b.json", "--tolerance=10"]
-    done = CliRunner().invoke(probe_command, flags, standalone_mode=False)
-    assert done.return_value == (outcome == "regression")
-    assert f"blank ensemble: {outcome}" in done.stdout
+    done = invoke(f"--check={tmp_path}/b.json", "--tolerance=10", *flags, noisy=noisy)
+    assert done.return_value == status
+    assert f"blank ensemble: {outcome}" in done.stdout and f"Check: {outcome}." in done.stdout
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+def test_a_baseline_is_saved_only_on_a_quiet_machine(noisy, invoke, photo, tmp_path):
+    done = invoke("--image", photo, "--save-baseline", path := tmp_path / "b.json", noisy=noisy)
+    assert (done.return_value, path.exists()) == ((1, False) if noisy else (0, True))
+    assert noisy or "detector step" in Baseline.read(path).cpu_rounds
 
 
 def test_a_check_must_compare_the_detector_that_it_is_given(baseline, server, photo, tmp_path):
@@ -148,15 +189,15 @@ def test_a_budget_sets_the_exit_code(server):
 
 
 @pytest.mark.parametrize(
-    ("model", "said"),
+    ("model", "status", "said"),
     [
-        ("nothing", "no model named nothing"),
-        ("detect_detector", "takes pixels UINT8"),
-        ("detect", "pass --image"),
+        ("nothing", 1, "no model named nothing"),
+        ("detect_detector", 2, "--shape pixels=1,N,N,3"),
+        ("detect", 2, "Pass --image FILE"),
     ],
 )
-def test_a_model_that_is_not_blank(model, said, server):
-    assert said in failure(server, f"--model={model}")
+def test_a_model_that_is_missing_or_needs_an_input(model, status, said, server):
+    assert said in error_line(run("probe", "--url", server.url, f"--model={model}"), status)
 
 
 @pytest.mark.parametrize(
@@ -190,18 +231,29 @@ def test_a_server_that_dies_mid_run_and_then_is_missing(triton):
 def test_the_fixture_in_a_users_suite(pytester, server):
     pytester.makepyfile("""
         import pytest
+        from boxcar.measure.probe import noise
 
         @pytest.mark.latency
-        def test_generous(boxcar_latency):
-            assert boxcar_latency.check("saved.json", max_p99_ms=60000)["ladder"]
+        def test_generous(boxcar_latency, monkeypatch):
+            monkeypatch.setattr(noise, "is_noisy", lambda _: False)
+            assert boxcar_latency.check("saved.json", seconds=0.3, max_p99_ms=60000)["ladder"]
 
         @pytest.mark.latency
         def test_impossible(boxcar_latency):
-            boxcar_latency.check(max_p50_ms=1e-6)
+            boxcar_latency.check(seconds=0.3, max_p50_ms=1e-6)
+
+        @pytest.mark.latency
+        @pytest.mark.parametrize("strict", [False, True])
+        def test_busy(strict, boxcar_latency, monkeypatch):
+            monkeypatch.setattr(noise, "is_noisy", lambda _: True)
+            boxcar_latency.check("saved.json", seconds=0.3, strict=strict)
     """)
-    pytester.runpytest_subprocess().assert_outcomes(skipped=2)
-    chosen = pytester.runpytest_subprocess(
-        "-m", "latency", f"--boxcar-url={server.url}", "--boxcar-save-baselines"
-    )
-    chosen.assert_outcomes(passed=1, failed=1)
+
+    def chosen(*flags):
+        return pytester.runpytest_subprocess("-m", "latency", f"--boxcar-url={server.url}", *flags)
+
+    pytester.runpytest_subprocess().assert_outcomes(skipped=4)
+    chosen("--boxcar-save-baselines").assert_outcomes(passed=1, failed=3)
     assert Baseline.read(pytester.path / "saved.json").rounds.keys() == {*TYPICAL, "ingress"}
+    chosen("-k", "busy").assert_outcomes(skipped=1, failed=1)
+    chosen("-k", "busy", "--boxcar-strict").assert_outcomes(failed=2)

@@ -6,10 +6,10 @@ import time
 import pytest
 
 from boxcar import RequestError
-from boxcar.measure.probe.conditions import Condition, parse_values
+from boxcar.measure.probe.conditions import parse_values
 from boxcar.measure.probe.ladder import BLANK_RUNG, CHAIN, ECHO
-from boxcar.measure.probe.regression import compare, is_noisy, overall
-from boxcar.measure.probe.run import Report
+from boxcar.measure.probe.noise import is_noisy
+from boxcar.measure.probe.regression import compare, overall
 from boxcar.measure.probe.series import Sampler, Series
 
 from tests.support.probe_rounds import rounds
@@ -31,8 +31,7 @@ def test_regression_statistics(seed):
 @pytest.mark.parametrize(("held_up", "noisy"), [(0, False), (8, False), (16, True), (40, True)])
 def test_rounds_that_waited_for_a_core_make_a_run_noisy(held_up, noisy):
     blocks = [[0.0002] * 22 + [0.003 if n < held_up else 0.0003] * 3 for n in range(40)]
-    report = Report("", {}, Condition(), [Series(BLANK_RUNG, print, blocks=blocks)])
-    assert is_noisy(report) == noisy
+    assert is_noisy([Series(BLANK_RUNG, print, blocks=blocks)]) == noisy
 
 
 def test_one_control_moving_is_no_regression():

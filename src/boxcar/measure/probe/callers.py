@@ -12,19 +12,20 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-import numpy as np
-
 from boxcar.client import wire
 from boxcar.client.address import Address, Endpoints
 from boxcar.client.wire import RawTensor
 from boxcar.client.wire.grpc import GrpcConnection, grpc_request
+from boxcar.client.wire.tensors import binary_body
 from boxcar.measure.open_loop import for_each_thread
 from boxcar.measure.probe.conditions import Condition
+from boxcar.measure.probe.models import Model, model_path
 
 Call = Callable[[], object]
 """Sends one request. It raises OSError if the server is gone, and a BoxcarError if it refuses."""
 
 _TIMEOUT = 60
+_MODEL_VERSION_FIELD = b"\x12"  # its tag in ModelInferRequest; protobuf takes fields in any order
 _ECHO_SERVER = """
 import socket, struct, sys, threading
 def echo(connection):
@@ -65,17 +66,15 @@ class Callers:
             return self._grpc(condition, "ServerLive", b"")
         return self._http(condition, wire.http_request(self._endpoints.http, "/v2/health/live"))
 
-    def infer(self, condition: Condition, model: str, tensors: list[RawTensor]) -> Call:
+    def infer(self, condition: Condition, model: Model, tensors: list[RawTensor]) -> Call:
         address = self._endpoints.http
         if condition.protocol == "grpc":
-            return self._grpc(condition, "ModelInfer", grpc_request(model, tensors))
+            return self._grpc(condition, "ModelInfer", _grpc_request(model, tensors))
         if condition.protocol == "http-binary":
-            return self._http(condition, wire.binary_request(address, model, tensors))
+            return self._http(condition, binary_request(address, model, tensors))
         headers = {"Content-Type": "application/json"}
         body = json_body(tensors)
-        return self._http(
-            condition, wire.http_request(address, wire.infer_path(model), body, headers)
-        )
+        return self._http(condition, wire.http_request(address, _infer_path(model), body, headers))
 
     def _http(self, condition: Condition, request: bytes) -> Call:
         return self._connected(
@@ -108,11 +107,23 @@ class Callers:
         return on_a_new_one
 
 
+def binary_request(address: Address, model: Model, tensors: list[RawTensor]) -> bytes:
+    return wire.http_request(address, _infer_path(model), *binary_body(tensors, None, None))
+
+
+def _infer_path(model: Model) -> str:
+    return f"{model_path(model.name, model.version)}/infer"
+
+
+def _grpc_request(model: Model, tensors: list[RawTensor]) -> bytes:
+    version = _MODEL_VERSION_FIELD + bytes([len(model.version)]) + model.version.encode()
+    return grpc_request(model.name, tensors) + version
+
+
 def json_body(tensors: list[RawTensor]) -> bytes:
-    def data(tensor: RawTensor) -> list[Any]:
-        if tensor.datatype != "BYTES":
-            dtype = tensor.datatype.lower().replace("fp", "float")
-            return list(np.frombuffer(tensor.content, dtype).tolist())
+    """For tensors of one string each."""
+
+    def data(tensor: RawTensor) -> list[str]:
         content = tensor.content[4:]
         return [(content if content.isalnum() else base64.b64encode(content)).decode()]
 

@@ -1,41 +1,32 @@
 """Whether a rung has become slower, judged so that a noisy or different machine does not matter.
 
 A rung is never compared by its milliseconds, but by its ratio to controls that took turns with it.
-It has regressed only if it is surely slower against every one of them. On a busy machine the
-ratios mean nothing, because a rung waits for a core once for each process that it passes through.
+There are two measures. Latency sees every kind of slowdown, but means nothing on a busy machine,
+where a rung waits for a core once for each process that it passes through. The server's CPU time
+holds there, but does not see a wait.
 """
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from boxcar.core.errors import FileError, UsageError
-from boxcar.core.files import write_atomically
-from boxcar.core.text_file import read_text
-from boxcar.measure.machine import describe_machine
-from boxcar.measure.probe.conditions import CONNECTIONS, PROTOCOLS, Condition
-from boxcar.measure.probe.ladder import BLANK_RUNG, CHAIN, CPU_WORK, ECHO, ENSEMBLE, INGRESS, LIVE
-from boxcar.measure.probe.run import Report
+from boxcar.core.arrays import Array
+from boxcar.measure.probe.baseline import QUIET_PERCENTILE, Baseline, Rounds
+from boxcar.measure.probe.bootstrap import CONFIDENCE, MIN_ROUNDS, interval, resampled
+from boxcar.measure.probe.ladder import BLANK_RUNG, CHAIN, CPU_WORK, ECHO, INGRESS, LIVE
 
-FORMAT_VERSION = 1
 TOLERANCE = 1.75
-_CONFIDENCE = 0.99
-_RESAMPLES = 2000
 _BLANK_RUNGS = (BLANK_RUNG, CHAIN, INGRESS)
-_MIN_ROUNDS = 5
-_QUIET_PERCENTILE = 25  # noise only ever adds time, so the faster samples say most
-# On a quiet machine a round's mean is 1.1 times that percentile, and with no core free 2 or more.
-_DISTURBED_RATIO, _MAX_DISTURBED_SHARE = 1.5, 0.25
+# Load empties the caches, which costs any request up to this many JPEG decodes of CPU time.
+_COLD_CACHES = 0.5
+_SPINNING = 1.25  # load also has a runtime's threads spin for one another, by about this factor
+_MIN_CPU_SHARE = 0.5  # of its latency; a rung with less mostly waits, as for a GPU
 
 Outcome = Literal["ok", "regression", "too noisy to tell"]
-Rounds = Mapping[str, Sequence[float]]
-"""For each rung, its typical milliseconds in each round."""
 
 
 @dataclass(frozen=True)
@@ -46,101 +37,29 @@ class Finding:
     slowdown: float
     low: float
     high: float
+    measure: Literal["latency", "CPU time"] = "latency"
+    is_slight: bool = False
+    """Whether its CPU time is past the tolerance by no more than load can add."""
 
     def __str__(self) -> str:
         return (
-            f"{self.rung}: {self.outcome}; {self.slowdown:.2f} times its baseline against the "
-            f"{self.control} ({_CONFIDENCE:.0%} interval {self.low:.2f} to {self.high:.2f})"
+            f"{self.rung}: {self.outcome}; {self.slowdown:.2f} times its baseline's {self.measure} "
+            f"against the {self.control} ({CONFIDENCE:.0%} interval {self.low:.2f} to "
+            f"{self.high:.2f})"
         )
-
-
-@dataclass(frozen=True)
-class Baseline:
-    condition: Condition
-    rounds: Rounds
-
-    @classmethod
-    def of(cls, report: Report) -> Baseline:
-        rounds = {
-            series.name: [float(np.percentile(b, _QUIET_PERCENTILE)) * 1e3 for b in series.blocks]
-            for series in report.ladder + report.controls
-        }
-        return cls(report.condition, rounds)
-
-    def check_scope(self, with_image: bool) -> None:
-        """Raises unless this run and the baseline both have a detector, or neither has."""
-        if with_image and ENSEMBLE not in self.rounds:
-            raise UsageError(
-                "The baseline has no detector to compare with. Save a new one with --image."
-            )
-        if ENSEMBLE in self.rounds and not with_image:
-            raise UsageError(
-                "The baseline has a detector. Pass the --image that it was saved with."
-            )
-
-    def write(self, path: Path) -> None:
-        stored = {
-            "format_version": FORMAT_VERSION,
-            "machine": describe_machine(),
-            "condition": asdict(self.condition),
-            "rounds_ms": {
-                name: [round(ms, 5) for ms in each] for name, each in self.rounds.items()
-            },
-        }
-        write_atomically(path, json.dumps(stored) + "\n")
-
-    @classmethod
-    def read(cls, path: Path) -> Baseline:
-        text = read_text(path)
-        try:
-            stored = json.loads(text)
-            if stored["format_version"] > FORMAT_VERSION:
-                raise FileError(
-                    f"{path} is a baseline from a newer boxcar. Upgrade, or save a new one."
-                )
-            condition = Condition(**stored["condition"])
-            rounds = {
-                name: [float(ms) for ms in each] for name, each in stored["rounds_ms"].items()
-            }
-            table = np.array(list(rounds.values()))
-            if (
-                {ECHO, LIVE, BLANK_RUNG} <= rounds.keys()
-                and table.size
-                and (np.isfinite(table) & (table > 0)).all()
-                and condition.protocol in PROTOCOLS
-                and condition.connection in CONNECTIONS
-                and isinstance(condition.payload, int)
-                and condition.payload > 0 <= condition.gap_ms
-            ):
-                return cls(condition, rounds)
-        except (ValueError, KeyError, TypeError, AttributeError):
-            pass
-        raise FileError(f"{path} is damaged, or not a baseline. Write one with --save-baseline.")
-
-
-def is_noisy(report: Report) -> bool:
-    """Whether other work on either machine held up many of the rounds.
-
-    The echo and the health route take microseconds, and vary that much on a quiet machine too.
-    """
-    for series in report.ladder + report.controls:
-        limit = _DISTURBED_RATIO * np.percentile(series.samples, _QUIET_PERCENTILE)
-        disturbed = [np.mean(block) > limit for block in series.blocks]
-        if series.name not in (ECHO, LIVE) and np.mean(disturbed) > _MAX_DISTURBED_SHARE:
-            return True
-    return False
 
 
 def compare(
     baseline: Rounds, now: Rounds, tolerance: float = TOLERANCE, noisy: bool = False
 ) -> list[Finding]:
-    """Returns a finding for each rung that both have, except for the controls."""
+    """Judges by latency. A rung has regressed only if it is surely slower against both controls."""
     findings = []
-    for rung in (name for name in baseline if name in now and name not in (ECHO, LIVE, CPU_WORK)):
-        controls = (ECHO, LIVE) if rung in _BLANK_RUNGS else (BLANK_RUNG, CPU_WORK)
+    floor = BLANK_RUNG if BLANK_RUNG in baseline and BLANK_RUNG in now else LIVE
+    for rung in _rungs(baseline, now):
+        controls = (ECHO, LIVE) if rung in _BLANK_RUNGS else (floor, CPU_WORK)
         intervals = {control: _slowdown(baseline, now, rung, control) for control in controls}
         control = min(intervals, key=lambda name: intervals[name][0])
-        can_tell = not noisy and min(len(baseline[rung]), len(now[rung])) >= _MIN_ROUNDS
+        can_tell = not noisy and min(len(baseline[rung]), len(now[rung])) >= MIN_ROUNDS
         outcome: Outcome = "too noisy to tell"
         if can_tell and all(low > tolerance for _, low, _ in intervals.values()):
             outcome = "regression"
@@ -150,31 +69,64 @@ def compare(
     return findings
 
 
+def compare_cpu(
+    baseline: Baseline, now: Rounds, background: Mapping[str, float], tolerance: float = TOLERANCE
+) -> list[Finding]:
+    """Judges by the server's CPU time.
+
+    `background` is the milliseconds that the server spends on other things during one request.
+    """
+    findings, stored = [], baseline.cpu_rounds
+    for rung in _rungs(stored, now):
+        before, after = (np.divide(each[rung], each[CPU_WORK]) for each in (stored, now))
+        usual = np.percentile(before, QUIET_PERCENTILE)
+        slowdown = float(np.percentile(after, QUIET_PERCENTILE) / usual)
+        low, high = _change(before, after, QUIET_PERCENTILE)
+        with_load = tolerance * _SPINNING + _COLD_CACHES / usual
+        by_background = background[rung] / np.median(now[CPU_WORK]) / usual
+        mostly_works = np.median(np.divide(stored[rung], baseline.rounds[rung])) >= _MIN_CPU_SHARE
+        can_tell = min(len(before), len(after)) >= MIN_ROUNDS
+        outcome: Outcome = "too noisy to tell"
+        if can_tell and low > with_load + by_background:
+            outcome = "regression"
+        elif can_tell and mostly_works and high <= tolerance:
+            outcome = "ok"
+        is_slight = bool(slowdown <= with_load)
+        findings.append(
+            Finding(rung, outcome, CPU_WORK, slowdown, low, high, "CPU time", is_slight)
+        )
+    return findings
+
+
+def combine(by_latency: Sequence[Finding], by_cpu: Sequence[Finding]) -> list[Finding]:
+    """One finding for each rung: a regression by either measure, or else whichever can tell."""
+    others, findings = {finding.rung: finding for finding in by_cpu}, []
+    for latency in by_latency:
+        cpu = others.get(latency.rung, latency)
+        decides = latency.outcome == "regression" or (
+            latency.outcome == "ok" and cpu.outcome != "regression"
+        )
+        findings.append(latency if decides else cpu)
+    return findings
+
+
 def overall(findings: Sequence[Finding]) -> Outcome:
     worst_first: tuple[Outcome, ...] = ("regression", "too noisy to tell")
     outcomes = {finding.outcome for finding in findings}
     return next((outcome for outcome in worst_first if outcome in outcomes), "ok")
 
 
-def over_budget(report: Report, max_p50_ms: float | None, max_p99_ms: float | None) -> list[str]:
-    target = report.target
-    tail = "max" if target.supported("p99") is None else "p99"
-    budgets = {name: ms for name, ms in (("p50", max_p50_ms), (tail, max_p99_ms)) if ms is not None}
-    broken = [
-        f"{target.name}: {name} is {target.figure(name):.3f} ms, over its budget of {ms:g} ms"
-        for name, ms in budgets.items()
-        if not target.figure(name) <= ms
-    ]
-    if budgets and target.failed:
-        broken.append(f"{target.name}: {target.failed} requests failed, which no budget allows")
-    return broken
+def _rungs(baseline: Rounds, now: Rounds) -> list[str]:
+    return [name for name in baseline if name in now and name not in (ECHO, LIVE, CPU_WORK)]
 
 
 def _slowdown(baseline: Rounds, now: Rounds, rung: str, control: str) -> tuple[float, float, float]:
-    """The change in the median ratio, with a bootstrap interval over whole rounds."""
+    """The change in the median ratio, and its interval."""
+    before, after = (np.divide(rounds[rung], rounds[control]) for rounds in (baseline, now))
+    return float(np.median(after) / np.median(before)), *_change(before, after, 50)
+
+
+def _change(before: Array, after: Array, percentile: float) -> tuple[float, float]:
     random = np.random.default_rng(0)
-    ratios = [np.divide(rounds[rung], rounds[control]) for rounds in (baseline, now)]
-    before, after = (np.median(random.choice(r, (_RESAMPLES, len(r))), axis=1) for r in ratios)
-    tail = (1 - _CONFIDENCE) / 2
-    low, high = np.quantile(after / before, [tail, 1 - tail])
-    return float(np.median(ratios[1]) / np.median(ratios[0])), float(low), float(high)
+    old, new = (resampled(ratios, percentile, random) for ratios in (before, after))
+    return interval(new / old)

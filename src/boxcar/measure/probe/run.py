@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import shutil
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -13,29 +13,31 @@ from typing import Any
 from boxcar.client import control
 from boxcar.client.address import Address, Endpoints
 from boxcar.client.status import supervised_status
-from boxcar.client.wire import infer_path
-from boxcar.core.contract import BLANK, DEFAULT_NAME, GRPC_PORT, HTTP_PORT, IMAGE
+from boxcar.client.wire import RawTensor, infer_path
+from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, DEFAULT_NAME, GRPC_PORT, HTTP_PORT
 from boxcar.core.errors import BoxcarError, ServerError, UsageError, needs_extra
 from boxcar.core.latency import MIN_SAMPLES
 from boxcar.measure.machine import describe_machine
 from boxcar.measure.probe import ladder
 from boxcar.measure.probe.callers import Callers, json_body
 from boxcar.measure.probe.conditions import USUAL_VALUES, Condition, describe
+from boxcar.measure.probe.cpu import ServerCpu
 from boxcar.measure.probe.curl import CurlBreakdown, time_curl
-from boxcar.measure.probe.series import Sampler, Series
+from boxcar.measure.probe.feeding import Feed
+from boxcar.measure.probe.models import Model
+from boxcar.measure.probe.series import BLOCK, Sampler, Series
 from boxcar.server.api import serve
 from boxcar.server.installation import Installation
 from boxcar.server.ports import LOCALHOST
 
 FORMAT_VERSION = 1
-_ROUNDS, _BLOCK = 40, 25
 _CURL_RUNS = 25
 
 
 @dataclass(frozen=True)
 class ProbePlan:
     model: str | None = None
-    image: bytes | None = None
+    feed: Feed = field(default_factory=Feed)
     values: Mapping[str, list[Any]] = field(default_factory=dict)
     """For each field of `Condition`: the ladder's value, then others to try on the blank model."""
     ladder_only: bool = False
@@ -68,9 +70,24 @@ class Report:
         return next((series for series in self.every_series if series.name == name), None)
 
     @property
+    def model_rung(self) -> Series | None:
+        return next((series for series in self.ladder if series.name in ladder.MODEL_RUNGS), None)
+
+    @property
+    def steps(self) -> list[Series]:
+        return [series for series in self.ladder if series.name.endswith(ladder.STEP_SUFFIX)]
+
+    @property
+    def has_cpu_times(self) -> bool:
+        """Whether the server's were read, beside a control's. A coarse clock reads zeros."""
+        read = [min(series.server_cpu_ms, default=0) for series in self.ladder if series.model]
+        own = [min(series.client_cpu_ms, default=0) for series in self.controls]
+        return bool(own) and all(read + own)
+
+    @property
     def target(self) -> Series:
         """The series that the latency budgets apply to."""
-        target = self.fixed_rate or self.named(ladder.ENSEMBLE) or self.named(ladder.BLANK_RUNG)
+        target = self.fixed_rate or self.model_rung or self.named(ladder.BLANK_RUNG)
         assert target is not None
         return target
 
@@ -114,74 +131,101 @@ def own_server(with_detector: bool) -> Iterator[Endpoints]:
 
 
 def probe(endpoints: Endpoints, plan: ProbePlan) -> Report:
-    address = endpoints.http
-    about = control.call(address, "/v2")
-    if not isinstance(about, dict) or "version" not in about:
-        raise ServerError(f"{address} does not answer as Triton does. Check the URL.")
-    values, notes = _usable_values(endpoints, plan)
+    address, about = endpoints.http, about_server(endpoints.http)
+    values, notes = usable_values(endpoints, plan)
     condition = Condition(**{key: options[0] for key, options in values.items()})
     report = Report(
         str(address), {k: about.get(k) for k in ("name", "version")}, condition, notes=notes
     )
-    blank_name, detector = _models(address, plan)
-    blank, sampler = ladder.BlankModel(address, blank_name), Sampler(address)
+    blank, model = choose_models(address, plan)
+    tensors, made_up = plan.feed.tensors(model) if model else ([], [])
+    behind = triton_behind(endpoints, about)
+    sampler = Sampler(address, ServerCpu.find(behind.http, address) if behind else None)
 
     with ExitStack() as stack:
-        public, behind = Callers(endpoints, stack), triton_behind(endpoints, about)
+        public = Callers(endpoints, stack)
         callers = Callers(behind, stack) if behind else public
-        if plan.cold:
+        if blank and plan.cold:
             report.was_cold = sampler.is_unused(blank.name)
             first = blank.series(callers, replace(condition, gap_ms=0))
             sampler.take(first, 1, 0)
             report.cold_ms = first.figure("max")
         report.ladder = ladder.blank_rungs(address, callers, condition, blank)
-        if not report.named(ladder.CHAIN):
+        if not blank:
+            notes.append("The server has no blank model, so the blank rungs are left out.")
+        elif not report.named(ladder.CHAIN):
             notes.append("The server has no blank_ensemble, so that rung is left out.")
-        if behind not in (None, endpoints):
-            report.ladder.append(blank.series(public, condition, ladder.INGRESS))
-        elif behind is None:
+        if behind is None:
             notes.append(
                 "Every rung includes the ingress, and the steps are left out. To measure Triton "
                 "alone, run the probe as the server's user, on its machine or in its container."
             )
-        if plan.image is not None:
-            report.ladder.append(
-                ladder.ensemble_rung(address, public, condition, detector, plan.image)
-            )
-            try:
-                if behind:
-                    report.ladder += ladder.step_rungs(
-                        behind.http, callers, condition, detector, plan.image
-                    )
-            except OSError as error:
-                raise control.unreachable(address, error) from error
+        elif blank and behind != endpoints:
+            report.ladder.append(blank.series(public, condition, ladder.INGRESS))
+        if model:
+            notes += feeding_notes(model, made_up)
+            report.ladder.append(ladder.model_rung(public, condition, model, tensors))
+            sampler.warm(report.ladder[-1])  # so that a refusal is the model's, and not a step's
+        elif blank and blank.name != BLANK_ENSEMBLE:
+            model, tensors = blank.model, blank.tensors(condition.payload)
+        if model and behind:
+            _add_steps(report, behind.http, callers, model, tensors)
+        if report.model_rung or report.steps:
             report.controls = [ladder.cpu_control()]
-        sampler.interleave(report.ladder + report.controls, _ROUNDS, _BLOCK, plan.seconds)
+        sampler.interleave(report.ladder + report.controls, BLOCK, plan.seconds)
 
-        if not plan.ladder_only:
+        if blank and not plan.ladder_only:
             report.variations = [
                 blank.series(callers, replace(condition, **{key: value}), describe(key, value))
                 for key, options in values.items()
                 for value in options[1:]
             ]
             if report.variations:
-                sampler.interleave(report.variations, _ROUNDS, _BLOCK // 2, plan.seconds)
-            if plan.curl and (address.headers or address.ca_file):
-                notes.append(
-                    "curl was not timed, as --header and --ca-file are not passed on to it."
-                )
-            elif plan.curl and shutil.which("curl"):
-                url, body = f"{address}{infer_path(blank.name)}", json_body(blank.tensors(16))
-                report.curl = time_curl(sampler, url, blank.name, body, _CURL_RUNS)
-            elif plan.curl:
-                notes.append("curl is not installed, so it was not timed.")
+                sampler.interleave(report.variations, BLOCK // 2, plan.seconds)
+            if plan.curl:
+                _add_curl(report, address, sampler, blank)
         if plan.rate:
             target = report.target
             paced = Series(f"{target.name} at {plan.rate:g} a second", target.call, target.model)
             sampler.at_fixed_rate(paced, plan.rate, plan.seconds)
             report.fixed_rate = paced
-    notes.extend(_doubts(report))
+    if (count := len(report.target.samples)) < MIN_SAMPLES["p99"]:
+        notes.append(
+            f"{report.target.name} has {count} samples, and a p99 needs {MIN_SAMPLES['p99']}. "
+            "Pass more --seconds. Until then, --max-p99-ms is held against the slowest."
+        )
+    notes += doubts_about(report.every_series)
     return report
+
+
+def _add_steps(
+    report: Report, address: Address, callers: Callers, model: Model, tensors: list[RawTensor]
+) -> None:
+    try:
+        for rung in ladder.step_rungs(address, callers, report.condition, model, tensors):
+            report.ladder.append(rung)
+    except OSError as error:
+        raise control.unreachable(address, error) from error
+    except BoxcarError as error:
+        report.notes.append(f"{str(error).rstrip('.')}. It and the later steps are left out.")
+
+
+def _add_curl(report: Report, address: Address, sampler: Sampler, blank: ladder.BlankModel) -> None:
+    notes = report.notes
+    if address.headers or address.ca_file:
+        notes.append("curl was not timed, as --header and --ca-file are not passed on to it.")
+    elif shutil.which("curl"):
+        url, body = f"{address}{infer_path(blank.name)}", json_body(blank.tensors(16))
+        report.curl = time_curl(sampler, url, blank.name, body, _CURL_RUNS)
+    else:
+        notes.append("curl is not installed, so it was not timed.")
+
+
+def about_server(address: Address) -> dict[str, Any]:
+    about = control.call(address, "/v2")
+    if not isinstance(about, dict) or "version" not in about:
+        raise ServerError(f"{address} does not answer as Triton does. Check the URL.")
+    return about
 
 
 def triton_behind(endpoints: Endpoints, about: object) -> Endpoints | None:
@@ -205,16 +249,20 @@ def _is_this_machine(address: Address) -> bool:
     return False
 
 
-def _models(address: Address, plan: ProbePlan) -> tuple[str, str]:
-    """The blank model and the detector. With an image, `--model` may name either."""
-    if plan.model and plan.image is not None:
-        inputs = ladder.inputs_of(address, plan.model)
-        if inputs is None or [tensor["name"] for tensor in inputs] == [IMAGE]:
-            return BLANK, plan.model
-    return plan.model or BLANK, DEFAULT_NAME
+def choose_models(
+    address: Address, plan: ProbePlan
+) -> tuple[ladder.BlankModel | None, Model | None]:
+    """The blank model and the model to time. There is at least one of them."""
+    usual = BLANK if plan.feed.is_empty else DEFAULT_NAME
+    model = Model.require(address, plan.model or usual)
+    if model.takes_text and plan.feed.is_empty:
+        return ladder.BlankModel(model), None
+    plan.feed.check_names(model)
+    blank = Model.find(address, BLANK)
+    return ladder.BlankModel(blank) if blank and blank.takes_text else None, model
 
 
-def _usable_values(endpoints: Endpoints, plan: ProbePlan) -> tuple[dict[str, list[Any]], list[str]]:
+def usable_values(endpoints: Endpoints, plan: ProbePlan) -> tuple[dict[str, list[Any]], list[str]]:
     values = {key: plan.values.get(key, usual) for key, usual in USUAL_VALUES.items()}
     if "grpc" not in values["protocol"] or (plan.ladder_only and values["protocol"][0] != "grpc"):
         return values, []
@@ -231,17 +279,25 @@ def _usable_values(endpoints: Endpoints, plan: ProbePlan) -> tuple[dict[str, lis
     return values | {"protocol": [name for name in values["protocol"] if name != "grpc"]}, [lack]
 
 
-def _doubts(report: Report) -> Iterator[str]:
-    if shared := sorted({str(s.model) for s in report.every_series if s.had_other_traffic}):
+def feeding_notes(model: Model, made_up: Sequence[str]) -> Iterator[str]:
+    if made_up:
+        yield (
+            f"{model.name} got made-up values for {', '.join(made_up)}. Work that depends on the "
+            "values, such as NMS, may take another time on real ones."
+        )
+    if model.caches:
+        yield (
+            f"{model.name} has a response cache, and the probe repeats one request. Turn the "
+            "cache off to time the model."
+        )
+
+
+def doubts_about(every: Sequence[Series]) -> Iterator[str]:
+    if shared := sorted({str(series.model) for series in every if series.had_other_traffic}):
         yield (
             f"Other traffic reached {', '.join(shared)} during the run. The server's share comes "
             "from the rounds without any, and is left out where those are under half."
         )
-    if (count := len(report.target.samples)) < MIN_SAMPLES["p99"]:
-        yield (
-            f"{report.target.name} has {count} samples, and a p99 needs {MIN_SAMPLES['p99']}. "
-            "Pass more --seconds. Until then, --max-p99-ms is held against the slowest."
-        )
-    for series in report.every_series:
+    for series in every:
         if series.failed:
             yield f"{series.name}: {series.failed} failed, left out ({series.last_error})."

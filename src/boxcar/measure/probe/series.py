@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from boxcar.client.address import Address
@@ -15,7 +15,10 @@ from boxcar.core.errors import BoxcarError, ServerError
 from boxcar.core.latency import latency_summary, supported_summary
 from boxcar.measure.open_loop import at_fixed_rate
 from boxcar.measure.probe.callers import Call
+from boxcar.measure.probe.cpu import ServerCpu
 
+ROUNDS, BLOCK = 40, 25
+_FEWEST_ROUNDS = 10
 _MAX_FAILURES_IN_A_ROW = 5
 _WARM_UP = 20
 _NEGLIGIBLE_SHARE = 0.02  # so that one canary does not void a long block
@@ -30,6 +33,10 @@ class Series:
     gap_ms: float = 0
     blocks: list[list[float]] = field(default_factory=list)
     """For each round, the seconds that each successful request took."""
+    server_cpu_ms: list[float] = field(default_factory=list)
+    """For each round, the server's CPU time for a request. Empty where it cannot be read."""
+    client_cpu_ms: list[float] = field(default_factory=list)
+    """For each round, the probe's own."""
     failed: int = 0
     last_error: str = ""
     server: Totals | None = None
@@ -79,28 +86,38 @@ class Series:
             "ms": supported_summary(self.samples),
             "share_ms": self.server_share(),
             "samples_ms": [[round(s * 1e3, 5) for s in block] for block in self.blocks],
+            "server_cpu_ms": [round(ms, 5) for ms in self.server_cpu_ms],
         }
 
 
-class Sampler:
-    def __init__(self, address: Address) -> None:
-        self._address = address
+def rounds_within(seconds: float) -> Iterator[int]:
+    """Counts the rounds. Slow requests get twice the time, and enough rounds for an interval."""
+    deadline = time.monotonic() + 2 * seconds
+    for number in range(ROUNDS):
+        if number >= _FEWEST_ROUNDS and time.monotonic() > deadline:
+            return
+        yield number
 
-    def interleave(self, every: Sequence[Series], rounds: int, block: int, seconds: float) -> None:
+
+class Sampler:
+    def __init__(self, address: Address, cpu: ServerCpu | None = None) -> None:
+        self._address, self._cpu = address, cpu
+
+    def interleave(self, every: Sequence[Series], block: int, seconds: float) -> None:
         """Samples the series in short turns, so that a noisy moment hits them all alike."""
         for series in every:
-            self.take(replace(series, blocks=[], gap_ms=0), _WARM_UP, 0.1)
-        turn = seconds / rounds / len(every)
-        deadline = time.monotonic() + 2 * seconds
-        for number in range(rounds):
+            self.warm(series)
+        for _ in rounds_within(seconds):
             for series in every:
-                self.take(series, block, turn)
-            if number >= 4 and time.monotonic() > deadline:
-                break
+                self.take(series, block, seconds / ROUNDS / len(every))
+
+    def warm(self, series: Series) -> None:
+        self.take(Series(series.name, series.call, series.model), _WARM_UP, 0.1)
 
     def take(self, series: Series, count: int, seconds: float) -> None:
         """Adds one block of samples to the series."""
         with self.counted(series) as block:
+            server, client = self._cpu.seconds() if self._cpu else 0, time.thread_time()
             deadline, failures = time.perf_counter() + seconds, series.failed
             while len(block) < count and (not block or time.perf_counter() < deadline):
                 if series.gap_ms:
@@ -108,6 +125,9 @@ class Sampler:
                 self._attempt(series, block)
                 if series.failed - failures >= _MAX_FAILURES_IN_A_ROW and not block:
                     raise ServerError(f"Every request to {series.name} fails: {series.last_error}")
+            series.client_cpu_ms.append((time.thread_time() - client) * 1e3 / len(block))
+            if self._cpu:
+                series.server_cpu_ms.append((self._cpu.seconds() - server) * 1e3 / len(block))
 
     def at_fixed_rate(self, series: Series, rate: float, seconds: float) -> None:
         with self.counted(series) as block:

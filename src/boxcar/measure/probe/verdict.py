@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from boxcar.core.contract import STEPS
 from boxcar.measure.probe import ladder
 from boxcar.measure.probe.run import Report
 
@@ -16,7 +15,8 @@ def verdict(report: Report) -> list[str]:
 
 def _floor(report: Report) -> Iterator[str]:
     blank, live = report.named(ladder.BLANK_RUNG), report.named(ladder.LIVE)
-    assert blank is not None and live is not None
+    if blank is None or live is None:
+        return
     p50, p99 = blank.figure("p50"), blank.supported("p99")
     yield (
         f"A Python model costs {p50:.2f} ms a request here; "
@@ -29,26 +29,25 @@ def _floor(report: Report) -> Iterator[str]:
 
 
 def _detector(report: Report) -> Iterator[str]:
-    ensemble, chain = report.named(ladder.ENSEMBLE), report.named(ladder.CHAIN)
+    ensemble, chain = report.model_rung, report.named(ladder.CHAIN)
     if ensemble is None:
         return
     total = ensemble.figure("p50")
-    steps = [series for step in STEPS if (series := report.named(f"{step} step"))]
-    sentence = f"This image takes {total:.1f} ms"
-    if steps:
+    is_detector = ensemble.name == ladder.ENSEMBLE
+    sentence = f"This {'image' if is_detector else 'request'} takes {total:.1f} ms"
+    if steps := report.steps:
         slowest = max(steps, key=lambda series: series.figure("p50"))
         sentence += f", and the {slowest.name} is the slowest at {slowest.figure('p50'):.1f} ms"
-    if chain:
+    if chain and is_detector:
         sentence += f"; three empty steps would take {chain.figure('p50') / total:.0%} of the total"
     yield sentence + "."
 
 
 def _conditions(report: Report) -> Iterator[str]:
     blank = report.named(ladder.BLANK_RUNG)
-    assert blank is not None
-    usual = blank.figure("p50")
+    usual = blank.figure("p50") if blank else 0
     for series in report.variations:
-        if series.gap_ms > blank.gap_ms and series.figure("p50") > _WORTH_SAYING * usual:
+        if series.gap_ms > report.condition.gap_ms and series.figure("p50") > _WORTH_SAYING * usual:
             yield (
                 f"With {series.name} it takes {series.figure('p50'):.2f} ms: "
                 "idle cores have to wake, and their caches are cold."
