@@ -1,29 +1,41 @@
-"""How often the probe's --check is right."""
+"""How often the probe's --check is right.
 
-import json
+Start it on a quiet machine. MODEL is an ONNX file with free height and width, and IMAGE a photo.
+It starts and stops its own busy processes.
+"""
+
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import click
 
-from benchmarks.fixtures.harness import BOXCAR, blank_triton
+import boxcar
+from benchmarks.fixtures.harness import Served, blank_triton, spread
+from boxcar.client.address import Endpoints
+from boxcar.measure.probe.baseline import Baseline
+from boxcar.measure.probe.feeding import Feed
+from boxcar.measure.probe.guard import Guard, Judgement
+from boxcar.measure.probe.ladder import BLANK_RUNG, ENSEMBLE
+from boxcar.measure.probe.run import ProbePlan, endpoints_of
 
-_DELAY_MS, _BUSY_PROCESSES = 0.5, 20
+_DELAY_MS, _BUSY_PROCESSES, _SAVING_ATTEMPTS = 0.5, 20, 3
 _COME_AND_GO = """
-import random, time
-while True:
+import os, random, time
+parent = os.getppid()
+while os.getppid() == parent:
     end = time.time() + random.uniform(0.2, 4)
     while time.time() < end:
         pass
     time.sleep(random.uniform(0.2, 4))
 """
+_PATH = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @contextmanager
@@ -36,32 +48,76 @@ def busy_processes() -> Iterator[None]:
         yield
 
 
-def probed(delay_ms: float, *flags: str) -> Any:
-    with blank_triton(delay_ms) as endpoints:
-        command = [*BOXCAR, "probe", "--json", f"--url={endpoints.http}", *flags]
-        return json.loads(subprocess.run(command, capture_output=True).stdout)
+@contextmanager
+def serving(repository: Path) -> Iterator[Endpoints]:
+    with Served("--repository", repository) as served:
+        yield endpoints_of(served.url, None)
+
+
+def saved_baseline(endpoints: Endpoints, plan: ProbePlan, path: Path) -> Baseline:
+    for _ in range(_SAVING_ATTEMPTS):
+        failures = Guard(save_to=path).run(endpoints, plan).failures
+        if not failures:
+            return Baseline.read(path)
+        click.echo(f"{failures[0]}.", err=True)
+    sys.exit("The trials need a quiet machine for their baselines.")
+
+
+def print_outcomes(kind: str, runs: Sequence[Judgement], *rungs: str) -> None:
+    click.echo(f"{kind}: {dict(Counter(each.outcome for each in runs))}")
+    for rung in rungs:
+        found = [f for each in runs for f in each.findings if f.rung == rung]
+        measures = dict(Counter(f.measure for f in found))
+        click.echo(f"  {rung}: {spread([f.slowdown for f in found])} times, by {measures}")
+    p50 = statistics.median(each.report.target.figure("p50") for each in runs)
+    click.echo(f"  {runs[0].report.target.name}: a median of {p50:.2f} ms")
+
+
+def blank_trials(scratch: Path, runs: int) -> None:
+    """Each run has a fresh server."""
+    with blank_triton() as endpoints:
+        guard = Guard(saved_baseline(endpoints, ProbePlan(), scratch / "blank.json"))
+    for kind, delay_ms in {f"{_DELAY_MS} ms added": _DELAY_MS, "unchanged": 0}.items():
+        judged = []
+        for _ in range(runs):
+            with blank_triton(delay_ms) as endpoints:
+                judged.append(guard.run(endpoints, ProbePlan()))
+        print_outcomes(f"quiet, blank model, {kind}", judged, BLANK_RUNG)
+
+
+def detector_trials(scratch: Path, runs: int, model: Path, image: Path, size: int) -> None:
+    """The two servers take turns. Neither is the one that the baseline came from."""
+    plan = ProbePlan(feed=Feed.of(image))
+    roots = {
+        kind: boxcar.build(model, scratch / kind, size=side, backend="onnxruntime", device="cpu")
+        for kind, side in {"unchanged": size, "fourfold": 2 * size}.items()
+    }
+    with serving(roots["unchanged"]) as endpoints:
+        guard = Guard(saved_baseline(endpoints, plan, scratch / "detector.json"))
+    judged: dict[str, list[Judgement]] = {kind: [] for kind in roots}
+    with ExitStack() as stack:
+        servers = {kind: stack.enter_context(serving(root)) for kind, root in roots.items()}
+        with busy_processes():
+            for _ in range(runs):
+                for kind, endpoints in servers.items():
+                    judged[kind].append(guard.run(endpoints, plan))
+            refused = Guard(save_to=scratch / "busy.json").run(servers["unchanged"], plan).failures
+    for kind, each in judged.items():
+        print_outcomes(f"busy, detector, {kind}", each, ENSEMBLE, "detector step")
+    click.echo(f"busy, saving a baseline: {'refused' if refused else 'saved'}")
 
 
 @click.command(help=__doc__)
-@click.option("--runs", default=20, show_default=True, help="Of each kind, each on a fresh server.")
-def main(runs: int) -> None:
-    kinds = {
-        "delayed": (_DELAY_MS, False),
-        "unchanged": (0, False),
-        "unchanged, busy": (0, True),
-    }
+@click.argument("model", type=_PATH)
+@click.argument("image", type=_PATH)
+@click.option("--size", default=320, show_default=True, help="The unchanged detector's input.")
+@click.option("--runs", type=click.IntRange(1), default=20, show_default=True, help="Of each kind.")
+def main(model: Path, image: Path, size: int, runs: int) -> None:
+    started = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
-        baseline = Path(scratch, "baseline.json")
-        probed(0, f"--save-baseline={baseline}")
-        for kind, (delay_ms, busy) in kinds.items():
-            with busy_processes() if busy else nullcontext():
-                checks = [probed(delay_ms, f"--check={baseline}")["check"] for _ in range(runs)]
-            slowdowns = [check["findings"][0]["slowdown"] for check in checks]
-            click.echo(
-                f"{kind}: {dict(Counter(check['outcome'] for check in checks))}; blank model "
-                f"{min(slowdowns):.2f} to {max(slowdowns):.2f}, "
-                f"median {statistics.median(slowdowns):.2f}"
-            )
+        blank_trials(Path(scratch), runs)
+        detector_trials(Path(scratch), runs, model, image, size)
+    click.echo(f"That took {(time.monotonic() - started) / 60:.1f} minutes.")
 
 
 if __name__ == "__main__":
