@@ -15,8 +15,8 @@ from benchmarks.fixtures.traffic import wait_for
 
 from boxcar.client import control
 
+from tests.support import hand_written, tiny_stages, tiny_tasks
 from tests.support import tiny_models as tiny
-from tests.support import tiny_stages, tiny_tasks
 from tests.support.project import CHANGED_SINCE_THE_RELEASE, RELEASE, ROOT, missing, thorough
 from tests.support.scenes import scene
 
@@ -30,6 +30,7 @@ RECIPES = {
     "pre-label": "",
     "read-plates": "entrance,gate,,entered,,car,",
     "missing-helmet": '"zone": "bare-headed"',
+    "from-an-ensemble": "photos/a.jpg: 2 old boxes, 2 new, 2 alike",
     "own-step": '[{"label": "car"',
 }
 AS_RELEASED = {"read-plates": '"attributes": {"plates": {"value": "blue"'}
@@ -91,6 +92,10 @@ def test_recipe(name, commit, folder, triton, rtsp, video):
     with ExitStack() as stack:
         if "CAMERA" in page:
             stack.enter_context(rtsp.camera(name, video, 5))
+        if "$OLD" in page:
+            hand_written.write_detector(folder / "old", folder / "best.onnx")
+            old = stack.enter_context(hand_written.bare_triton(folder / "old"))
+            environment |= {"OLD": str(old.http), "NEW": str(triton)}
         for kind, block in re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
             if file := re.match(r"# (\S+\.(?:yaml|py|pbtxt))\n", block):
                 (folder / file[1]).write_text(block)
