@@ -47,6 +47,9 @@ def bare(triton, tiny_model, tmp_path_factory):
     )
     plain = 'assert image[0][1:4] == b"PNG"\n    return {"y": np.ones(1, "f")}'
     write_model(root / "no_base64", ["image STRING [1]"], Y, plain)
+    texts = ["a STRING [-1]"], ["b STRING [-1]"]
+    write_model(root / "echo", *texts, 'return {"b": a}')
+    write_ensemble(root / "chat", *texts, ("echo", -1, {"a": "a"}, {"b": "b"}))
     with bare_triton(root) as endpoints:
         yield endpoints
 
@@ -143,6 +146,11 @@ def test_a_busy_machine_is_judged_by_cpu_time(bare, tmp_path, monkeypatch):
     assert judged(3, baseline=quiet, tolerance=3, strict=True).failures == []
     (failure,) = judged(30, baseline=quiet).failures
     assert failure.startswith("whole model: regression") and "CPU time" in failure
+
+
+def test_an_ensemble_that_takes_text_is_the_blank_model_and_shows_its_steps(bare):
+    report = report_of(bare, "--model=chat", "--no-curl", "--payload=1")
+    assert rungs(report) == ["blank model", "echo step"]
 
 
 def test_two_versions_are_compared(bare, tmp_path):

@@ -1,5 +1,7 @@
 """The probe's statistics and sampling."""
 
+import subprocess
+import sys
 import threading
 import time
 
@@ -7,6 +9,7 @@ import pytest
 
 from boxcar import RequestError
 from boxcar.measure.probe.conditions import parse_values
+from boxcar.measure.probe.cpu import ServerCpu
 from boxcar.measure.probe.ladder import BLANK_RUNG, CHAIN, ECHO
 from boxcar.measure.probe.noise import is_noisy
 from boxcar.measure.probe.regression import compare, overall
@@ -60,6 +63,17 @@ def test_failures_are_not_samples():
     series = Series("flaky", call)
     Sampler(None).take(series, 10, 60)
     assert (len(series.samples), series.failed) == (10, 9)
+
+
+def test_a_process_counts_while_it_works_and_keeps_its_time_when_it_ends():
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            cpu = ServerCpu([process.pid])
+            while not cpu.idle_cores():
+                assert process.poll() is None
+        finally:
+            process.kill()
+    assert cpu.seconds() > 0 == cpu.idle_cores()
 
 
 def test_flag_values():

@@ -1,5 +1,6 @@
 """The guard's verdicts, on made-up runs."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from boxcar.measure.probe.guard import Guard
 from boxcar.measure.probe.ladder import BLANK_RUNG, CPU_WORK, ECHO, ENSEMBLE, LIVE
 from boxcar.measure.probe.run import Report
 from boxcar.measure.probe.series import Series
+
+from tests.support.project import ROOT
 
 NO_VERDICT = "too noisy to tell"
 
@@ -35,7 +38,7 @@ def report(seed=0, work=10, wait=0, busy=False, machine=1, remote=False, backgro
         series = Series(name, print, name if is_served else None, blocks=(latency / 1e3).tolist())
         series.client_cpu_ms, series.server_cpu_ms = list(cpu), [] if remote else list(server)
         made.append(series)
-    return Report("", {}, Condition(), made[:-1], made[-1:])
+    return Report("", {}, Condition(), made[:-1], made[-1:], idle_cores=background)
 
 
 QUIET = Baseline.of(report(100))
@@ -101,6 +104,22 @@ def test_a_spoilt_baseline_does_not_replace_a_good_one(tmp_path):
     assert good.cpu_rounds.keys() == {BLANK_RUNG, ENSEMBLE, CPU_WORK}
     assert "the machine was busy" in saving.judge(report(busy=True)).failures[0]
     assert Baseline.read(saving.save_to) == good
+
+
+def test_a_server_that_works_for_others_spoils_a_baseline(tmp_path):
+    judged = Guard(save_to=tmp_path / "b.json").judge(report(background=0.5))
+    assert "other traffic" in judged.failures[0]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/promises/stored/*/baseline.json")))
+def test_a_released_baseline_opens_whole_and_passes_an_unchanged_run(path):
+    stored, baseline = json.loads(path.read_text()), Baseline.read(path)
+    assert (baseline.rounds, baseline.machine) == (stored["rounds_ms"], stored["machine"])
+    same = [
+        Series(name, print, blocks=[[np.median(rounds) / 1e3]] * 40, server_cpu_ms=[50] * 40)
+        for name, rounds in baseline.rounds.items()
+    ]
+    assert Guard(baseline).judge(Report("", {}, baseline.condition, same)).outcome == "ok"
 
 
 def test_a_steady_load_spoils_a_baseline_too(tmp_path):

@@ -25,6 +25,7 @@ UNREADABLE = (
     "server's user, on its machine or in its container."
 )
 _TIMEOUT = 10
+_IDLE_SECONDS = 0.5
 
 
 class ServerCpu:
@@ -56,6 +57,12 @@ class ServerCpu:
             with suppress(OSError):  # a process that has ended keeps its last reading
                 self._used[clock] = time.clock_gettime(clock)
         return sum(self._used.values())
+
+    def idle_cores(self) -> float:
+        """The cores that the server keeps busy while the caller waits for a moment."""
+        used, started = self.seconds(), time.monotonic()
+        time.sleep(_IDLE_SECONDS)
+        return (self.seconds() - used) / (time.monotonic() - started)
 
 
 def _answering_process(address: Address) -> Process:

@@ -16,6 +16,8 @@ from boxcar.measure.probe.regression import Finding, Outcome
 from boxcar.measure.probe.run import ProbePlan, Report, choose_models, probe
 from boxcar.measure.probe.verdict import verdict
 
+_MAX_IDLE_CORES = 0.25
+
 
 @dataclass(frozen=True)
 class Guard:
@@ -146,7 +148,7 @@ def _why_not_by_cpu(baseline: Baseline, now: Baseline, report: Report) -> str | 
 
 
 def _why_spoilt(report: Report, noisy: bool) -> str | None:
-    if any(series.had_other_traffic for series in report.ladder):
+    if report.idle_cores > _MAX_IDLE_CORES or any(s.had_other_traffic for s in report.ladder):
         return "other traffic reached the server. Save it from a server that nobody else uses"
     if noisy:
         return "the machine was busy, so later checks would pass too much. Save it when it is quiet"

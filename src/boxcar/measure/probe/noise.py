@@ -31,15 +31,7 @@ def is_noisy(every: Iterable[Series]) -> bool:
 
 
 def background_ms(report: Report) -> dict[str, float]:
-    """The CPU time that the server spends on other things during one request of each rung.
-
-    Its rate is that of the turns in which the probe decodes a JPEG, and sends nothing.
-    """
-    (control,) = report.controls
-    rate = np.median(np.divide(control.server_cpu_ms, _means(control)))
-    gap = report.condition.gap_ms / 1e3
-    return {each.name: float(rate * (gap + np.median(_means(each)))) for each in report.ladder}
-
-
-def _means(series: Series) -> list[float]:
-    return [float(np.mean(block)) for block in series.blocks]
+    """The CPU time that the server spends on other things during one request of each rung."""
+    typical = {each.name: np.median([np.mean(b) for b in each.blocks]) for each in report.ladder}
+    gap_ms = report.condition.gap_ms
+    return {name: float(report.idle_cores * (gap_ms + s * 1e3)) for name, s in typical.items()}

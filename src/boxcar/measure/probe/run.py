@@ -60,6 +60,8 @@ class Report:
     """Whether the model had answered nothing before."""
     curl: CurlBreakdown | None = None
     fixed_rate: Series | None = None
+    idle_cores: float = 0
+    """The cores that the server keeps busy without the probe. Measured only for a check."""
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -140,7 +142,8 @@ def probe(endpoints: Endpoints, plan: ProbePlan) -> Report:
     blank, model = choose_models(address, plan)
     tensors, made_up = plan.feed.tensors(model) if model else ([], [])
     behind = triton_behind(endpoints, about)
-    sampler = Sampler(address, ServerCpu.find(behind.http, address) if behind else None)
+    cpu = ServerCpu.find(behind.http, address) if behind else None
+    sampler = Sampler(address, cpu)
 
     with ExitStack() as stack:
         public = Callers(endpoints, stack)
@@ -172,7 +175,10 @@ def probe(endpoints: Endpoints, plan: ProbePlan) -> Report:
             _add_steps(report, behind.http, callers, model, tensors)
         if report.model_rung or report.steps:
             report.controls = [ladder.cpu_control()]
+        idle = cpu.idle_cores if cpu and report.controls and plan.ladder_only else lambda: 0.0
+        idle_before = idle()
         sampler.interleave(report.ladder + report.controls, BLOCK, plan.seconds)
+        report.idle_cores = min(idle_before, idle())  # a canary falls into only one of them
 
         if blank and not plan.ladder_only:
             report.variations = [
