@@ -18,7 +18,7 @@ from boxcar.measure.probe.callers import Call
 from boxcar.measure.probe.cpu import ServerCpu
 
 ROUNDS, BLOCK = 40, 25
-_FEWEST_ROUNDS = 10
+_FEWEST_ROUNDS = 20  # with fewer, one odd round sets the end of an interval
 _MAX_FAILURES_IN_A_ROW = 5
 _WARM_UP = 20
 _NEGLIGIBLE_SHARE = 0.02  # so that one canary does not void a long block
