@@ -23,7 +23,6 @@ TOLERANCE = 1.75
 _BLANK_RUNGS = (BLANK_RUNG, CHAIN, INGRESS)
 # Load empties the caches, which costs any request up to this many JPEG decodes of CPU time.
 _COLD_CACHES = 0.5
-_SPINNING = 1.25  # load also has a runtime's threads spin for one another, by about this factor
 _MIN_CPU_SHARE = 0.5  # of its latency; a rung with less mostly waits, as for a GPU
 
 Outcome = Literal["ok", "regression", "too noisy to tell"]
@@ -82,7 +81,7 @@ def compare_cpu(
         usual = np.percentile(before, QUIET_PERCENTILE)
         slowdown = float(np.percentile(after, QUIET_PERCENTILE) / usual)
         low, high = _change(before, after, QUIET_PERCENTILE)
-        with_load = tolerance * _SPINNING + _COLD_CACHES / usual
+        with_load = tolerance + _COLD_CACHES / usual
         by_background = background[rung] / np.median(now[CPU_WORK]) / usual
         mostly_works = np.median(np.divide(stored[rung], baseline.rounds[rung])) >= _MIN_CPU_SHARE
         can_tell = min(len(before), len(after)) >= MIN_ROUNDS
