@@ -11,38 +11,12 @@ import pytest
 from boxcar.backends.tensorrt import builder as tensorrt_build
 
 from tests.support.project import ROOT
+from tests.support.tensorrt_libraries import write_empty_libraries
 
 
 @pytest.mark.parametrize("version", ["10.16.1.11", "11.4.0.106"])
 def test_our_calls_match_the_real_bindings(version, program, tmp_path):
-    """NVIDIA's bindings over empty libraries: they show their API, and can build nothing."""
-    install = [
-        "uv",
-        "pip",
-        "install",
-        "-q",
-        "--no-deps",
-        "--python",
-        sys.executable,
-        "--target",
-        tmp_path,
-    ]
-    subprocess.run(
-        [sys.executable, "-m", *install, f"tensorrt-cu13-bindings=={version}"], check=True
-    )
-    (module,) = tmp_path.glob("tensorrt_bindings/tensorrt*.so")
-    listed = subprocess.run([program("nm"), "-Du", module], capture_output=True, text=True).stdout
-    wanted = re.findall(
-        r" U (\w*(?:Infer|infer|Onnx|onnx|Plugin|getLogger|getBuilder)\w*)$", listed, re.M
-    )
-    (tmp_path / "empty.c").write_text(
-        "".join(f"long {name}(void) {{ return 0; }}\n" for name in wanted)
-    )
-    for library in ("nvinfer", "nvinfer_plugin", "nvonnxparser"):
-        target = tmp_path / f"lib{library}.so.{version[:2]}"
-        subprocess.run(
-            [program("gcc"), "-shared", "-fPIC", "-o", target, tmp_path / "empty.c"], check=True
-        )
+    write_empty_libraries(program, version, tmp_path, tmp_path)
     script = ROOT / "tests/support/tensorrt_api.py"
     environment = {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": str(tmp_path)}
     done = subprocess.run(
