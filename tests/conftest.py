@@ -24,7 +24,8 @@ pytest_plugins = ["pytester"]
 def pytest_collection_modifyitems(config, items):
     # The longest files start first, so that no worker is left with one at the end.
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
-    for mark, reason in {"gpu": "needs a GPU", "thorough": "takes long"}.items():
+    reasons = {"gpu": "needs a GPU", "thorough": "takes long", "containers": "needs more programs"}
+    for mark, reason in reasons.items():
         for item in items:
             if item.get_closest_marker(mark) and mark not in config.getoption("markexpr"):
                 item.add_marker(
