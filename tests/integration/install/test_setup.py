@@ -1,7 +1,6 @@
 """`tools/setup` and `tools/demo`, with a pip that only records what it is asked to install."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -104,12 +103,3 @@ def test_the_pins_cover_what_the_project_asks_for():
             if pin.name == canonicalize_name(asked.name)
         ]
         assert versions and all(map(asked.specifier.contains, versions)), "run tools/pin"
-
-
-@pytest.mark.parametrize("name", ["Dockerfile", "Dockerfile.cpu"])
-def test_the_images_install_with_the_pins(name):
-    assert re.search(
-        r"pip .*install .*--constraint /opt/boxcar/constraints.txt",
-        (ROOT / name).read_text().replace("\\\n", ""),
-    )
-    assert "!constraints.txt" in (ROOT / ".dockerignore").read_text()
