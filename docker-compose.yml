@@ -8,6 +8,8 @@
 x-boxcar: &boxcar
   restart: unless-stopped
   user: "10001"
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
   environment:
     BOXCAR_GATEWAY: "1"
   depends_on: [redis]
@@ -72,6 +74,8 @@ services:
     <<: *boxcar
     profiles: [cpu]
     image: boxcar:cpu
+    read_only: true # not for the GPU, where NVIDIA's entry point links in CUDA for an older driver
+    tmpfs: ["/tmp:mode=1777"] # sockets, and the copy of each model that is being served
     pull_policy: build
     build:
       context: .

@@ -16,7 +16,11 @@ spec:
     spec:
       # Otherwise this Service would set BOXCAR_GATEWAY_PORT to a URL.
       enableServiceLinks: false
-      securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001}
+      securityContext: # on OpenShift, leave out the two ids
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: gateway
           image: registry.example/boxcar:cpu # built from Dockerfile.cpu
@@ -28,6 +32,10 @@ spec:
             - {name: BOXCAR_LOG_FORMAT, value: json}
           envFrom: # BOXCAR_API_KEY, a sink such as BOXCAR_MQTT, and the cameras' passwords
             - secretRef: {name: boxcar-gateway}
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           ports:
             - {name: gateway, containerPort: 5000}
           resources:
@@ -43,9 +51,12 @@ spec:
           volumeMounts:
             - {name: streams, mountPath: /streams, readOnly: true}
             - {name: cache, mountPath: /cache}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: streams
           configMap: {name: boxcar-streams}
+        - name: tmp
+          emptyDir: {}
   volumeClaimTemplates: # each one's overlay, event store, snapshots and collected frames
     - metadata: {name: cache}
       spec:

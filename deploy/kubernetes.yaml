@@ -4,6 +4,10 @@ kind: Deployment
 metadata:
   name: boxcar
 spec:
+  # An update stops an old pod before it starts a new one, so it needs no spare GPU.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  progressDeadlineSeconds: 2700 # the startup probe's half an hour, and time to pull the image
   selector:
     matchLabels: {app: boxcar}
   template:
@@ -16,7 +20,11 @@ spec:
       # Otherwise the Service named boxcar would set BOXCAR_* variables of its own.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 40
-      securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001}
+      securityContext: # on OpenShift, leave out the two ids
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: boxcar
           image: registry.example/boxcar:gpu # built from the Dockerfile
@@ -24,6 +32,10 @@ spec:
             - {name: BOXCAR_MODEL, value: /models/detector.onnx}
             - {name: BOXCAR_DEVICE, value: gpu}
             - {name: BOXCAR_LOG_FORMAT, value: json}
+          securityContext:
+            # The root stays writable, as NVIDIA's entry point links in CUDA for an older driver.
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           ports:
             - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 8001}
@@ -54,6 +66,7 @@ spec:
             - {name: models, mountPath: /models, readOnly: true}
             - {name: cache, mountPath: /cache}
             - {name: shm, mountPath: /dev/shm}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: models
           persistentVolumeClaim: {claimName: boxcar-models, readOnly: true}
@@ -61,6 +74,8 @@ spec:
           emptyDir: {}
         - name: shm
           emptyDir: {medium: Memory, sizeLimit: 1Gi}
+        - name: tmp
+          emptyDir: {}
 ---
 apiVersion: v1
 kind: Service
