@@ -8,10 +8,10 @@ import sys
 
 import pytest
 from benchmarks.fixtures.harness import ANY_PORTS, free_address
-from tools.replay_dockerfile import copy_context
 
 import boxcar
 
+from tests.support.images import copy_context
 from tests.support.in_process import error_line
 from tests.support.programs import listening
 from tests.support.project import ROOT
