@@ -5,17 +5,22 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
+from benchmarks.fixtures.harness import free_address
 
+import boxcar
 from boxcar.backends.gpus.gpu import NO_GPU
 from boxcar.cli import boxcar as command_group
 from boxcar.client import control
 
 from tests.support.in_process import run
+from tests.support.programs import listening
 from tests.support.project import ROOT
+from tests.support.scenes import IMAGE, assert_finds
 
 
 @pytest.mark.parametrize("profile", ["cpu", "gpu"])
@@ -90,7 +95,8 @@ def test_deployment_files_use_real_settings(server):
         "BOXCAR_PUBLISH_GATEWAY",
         "BOXCAR_REDIS_PORT",
     }
-    for name in ("Dockerfile", "Dockerfile.cpu", "docker-compose.yml", "deploy/kubernetes.yaml"):
+    names = ("Dockerfile", "Dockerfile.cpu", "docker-compose.yml")
+    for name in (*names, "deploy/kubernetes.yaml", "deploy/kserve.yaml"):
         assert set(re.findall(r"BOXCAR_\w+", (ROOT / name).read_text())) <= known
     deployment, _, scaler = yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
@@ -100,3 +106,34 @@ def test_deployment_files_use_real_settings(server):
     )
     metric = scaler["spec"]["metrics"][0]["pods"]["metric"]["name"]
     assert f"{metric}{{".encode() in control.exchange(server.metrics_address, "/metrics")
+
+
+def bare_triton_command(folder, tritonserver):
+    """The documented lines for a Triton of your own, and an environment with this script as it."""
+    page = (ROOT / "docs/deployment.md").read_text()
+    lines = re.search(r"^ulimit .*?(?=^```)", page, re.M | re.S)[0]
+    (folder / "tritonserver").write_text(f"#!/bin/sh\n{tritonserver}\n")
+    (folder / "tritonserver").chmod(0o755)
+    command = ["bash", "-c", lines.replace("\ntritonserver ", "\nexec tritonserver ")]
+    return command, os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+def test_the_command_for_a_bare_triton_serves_on_the_oldest(triton, own_repository, tmp_path):
+    own_repository.rename(tmp_path / "models")
+    address = free_address()
+    ports = f"--http-port={address.port} --allow-grpc=false --allow-metrics=false"
+    script = f'PATH={os.defpath} exec {sys.executable} -m boxcar triton "$@" {ports}'
+    command, environment = bare_triton_command(tmp_path, script)
+    with (
+        listening(command, address, env=environment, cwd=tmp_path),
+        boxcar.Client(str(address)) as client,
+    ):
+        assert_finds(client.detect(IMAGE))
+
+
+def test_the_command_for_a_bare_triton_lets_a_newer_one_take_the_largest_image(tmp_path):
+    script = 'echo "$@"; echo "  --http-max-input-size <integer>" >&2'  # as its help has it
+    command, environment = bare_triton_command(tmp_path, script)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    largest_in_base64 = 64 * 2**20 * 4 / 3
+    assert int(re.search(r"--http-max-input-size=(\d+)", done.stdout)[1]) > largest_in_base64
