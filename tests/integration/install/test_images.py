@@ -405,4 +405,4 @@ def test_the_gpu_images_build_fails_if_another_numpy_wins(images, gpu_image, tmp
     dockerfile = changed_checkout(tmp_path / "checkout", "Dockerfile")
     done = images.build("refused", dockerfile, hook, check=False)
     assert done.returncode and "imports numpy 2.3.0 from /opt/dali/numpy.py" in done.stderr
-    assert "Downloading onnx" not in done.stdout  # the packages' layer was reused
+    assert "Collecting onnx" not in done.stdout  # the packages' layer was reused
