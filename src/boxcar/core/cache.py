@@ -69,7 +69,7 @@ def _lock_file_for(folder: Path) -> Path | None:
 
 def _cache_root() -> Path:
     if chosen := os.environ.get("BOXCAR_CACHE"):
-        return Path(chosen).absolute()
+        return local_path(chosen, "The cache").absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "boxcar"
 
 

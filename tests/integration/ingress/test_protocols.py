@@ -53,7 +53,11 @@ def test_the_routes_that_perf_analyzer_reads(api, with_own_models):
     options = {"as_json": True} if api is tritonclient.grpc else {}
     with connect(api, with_own_models) as client:
         assert client.is_server_live() and client.is_server_ready()
-        assert client.is_model_ready("detect") and not client.is_model_ready("absent")
+        assert client.is_model_ready("detect")
+        try:
+            assert not client.is_model_ready("absent")
+        except InferenceServerException as error:  # as newer releases of Triton answer over gRPC
+            assert error.status() == "StatusCode.NOT_FOUND"
         assert "statistics" in client.get_server_metadata(**options)["extensions"]
         assert client.get_model_metadata("scale", "1", **options)["inputs"][0]["name"] == "x"
         assert "ensemble_scheduling" in str(client.get_model_config("detect", **options))

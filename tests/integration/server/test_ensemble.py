@@ -118,7 +118,7 @@ def test_control_is_closed_over_grpc_too(server):
         closing(
             tritonclient.grpc.InferenceServerClient(server.grpc_url.partition("//")[2])
         ) as client,
-        pytest.raises(tritonclient.grpc.InferenceServerException, match="restricted"),
+        pytest.raises(tritonclient.grpc.InferenceServerException, match="PERMISSION_DENIED"),
     ):
         client.unload_model("detect")
 

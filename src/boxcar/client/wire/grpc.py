@@ -13,7 +13,10 @@ from boxcar.core.errors import OverloadedError, needs_extra
 
 
 def grpc_request(
-    model: str, tensors: list[RawTensor], parameters: Mapping[str, str] | None = None
+    model: str,
+    tensors: list[RawTensor],
+    parameters: Mapping[str, str] | None = None,
+    version: str = "",
 ) -> bytes:
     with needs_extra("grpc"):
         import grpc  # noqa: F401  # tritonclient would hide which package is missing
@@ -21,6 +24,7 @@ def grpc_request(
 
     request = service_pb2.ModelInferRequest(
         model_name=model,
+        model_version=version,
         inputs=[{"name": t.name, "datatype": t.datatype, "shape": t.shape} for t in tensors],
         raw_input_contents=[tensor.content for tensor in tensors],
         parameters={name: {"string_param": value} for name, value in (parameters or {}).items()},

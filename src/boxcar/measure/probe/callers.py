@@ -25,7 +25,6 @@ Call = Callable[[], object]
 """Sends one request. It raises OSError if the server is gone, and a BoxcarError if it refuses."""
 
 _TIMEOUT = 60
-_MODEL_VERSION_FIELD = b"\x12"  # its tag in ModelInferRequest; protobuf takes fields in any order
 _ECHO_SERVER = """
 import socket, struct, sys, threading
 def echo(connection):
@@ -69,7 +68,9 @@ class Callers:
     def infer(self, condition: Condition, model: Model, tensors: list[RawTensor]) -> Call:
         address = self._endpoints.http
         if condition.protocol == "grpc":
-            return self._grpc(condition, "ModelInfer", _grpc_request(model, tensors))
+            return self._grpc(
+                condition, "ModelInfer", grpc_request(model.name, tensors, version=model.version)
+            )
         if condition.protocol == "http-binary":
             return self._http(condition, binary_request(address, model, tensors))
         headers = {"Content-Type": "application/json"}
@@ -113,11 +114,6 @@ def binary_request(address: Address, model: Model, tensors: list[RawTensor]) -> 
 
 def _infer_path(model: Model) -> str:
     return f"{model_path(model.name, model.version)}/infer"
-
-
-def _grpc_request(model: Model, tensors: list[RawTensor]) -> bytes:
-    version = _MODEL_VERSION_FIELD + bytes([len(model.version)]) + model.version.encode()
-    return grpc_request(model.name, tensors) + version
 
 
 def json_body(tensors: list[RawTensor]) -> bytes:
