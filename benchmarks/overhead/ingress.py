@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import statistics
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -18,6 +20,21 @@ from boxcar.client.wire.grpc import GrpcConnection, grpc_request
 from boxcar.measure.load import Connect, Load, Send, over_http, run_load
 
 _CLIENTS, _ALONE = 16, 40
+# The least that any proxy on grpcio costs. It checks, counts and queues nothing.
+_BARE_PROXY = """
+import sys, grpc, uvloop
+async def main(service="inference.GRPCInferenceService"):
+    triton = grpc.aio.insecure_channel(sys.argv[1]).unary_unary(f"/{service}/ModelInfer")
+    async def infer(message, context):
+        return await triton(message)
+    methods = {"ModelInfer": grpc.unary_unary_rpc_method_handler(infer)}
+    server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler(service, methods)])
+    port = server.add_insecure_port("127.0.0.1:0")
+    await server.start()
+    print(port, flush=True)
+    await server.wait_for_termination()
+uvloop.run(main())
+"""
 
 
 def way_to(address: Address, images: Sequence[bytes]) -> Connect:
@@ -31,6 +48,17 @@ def way_to(address: Address, images: Sequence[bytes]) -> Connect:
             yield lambda number: line.send(messages[number % len(messages)])
 
     return connect
+
+
+@contextmanager
+def bare_proxy(triton: Address) -> Iterator[Address]:
+    command = [sys.executable, "-c", _BARE_PROXY, triton.authority]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as proxy:
+        try:
+            assert proxy.stdout is not None
+            yield Address("grpc", "127.0.0.1", int(proxy.stdout.readline()))
+        finally:
+            proxy.kill()
 
 
 def compare(ours: Connect, other: Connect, rounds: int, requests: int) -> str:
@@ -65,10 +93,16 @@ def main(model: Path, folder: Path, rounds: int) -> None:
         with (
             Served("--repository", root) as usual,
             Served("--repository", root, "--direct") as direct,
+            bare_proxy(direct.grpc_address) as bare,
         ):
-            for addresses in zip(usual.both, direct.both, strict=True):
+            pairs = {
+                "HTTP": (usual.address, direct.address),
+                "gRPC": (usual.grpc_address, direct.grpc_address),
+                "A bare proxy on grpcio": (bare, direct.grpc_address),
+            }
+            for name, addresses in pairs.items():
                 ours, other = (way_to(address, images) for address in addresses)
-                click.echo(f"{addresses[0].scheme}: {compare(ours, other, rounds, len(images))}")
+                click.echo(f"{name}: {compare(ours, other, rounds, len(images))}")
 
 
 if __name__ == "__main__":

@@ -1,33 +1,42 @@
-"""A small file in which the last step leaves each request's step times, for the ingress to look up.
+"""A small file in which the last step leaves a request's step times, for the ingress to look up.
 
-So a reply goes back as Triton wrote it, and only a request that is logged or traced costs a read.
+So a reply goes back as Triton wrote it, and only a request that may be logged or traced costs
+anything.
 A row belongs to the time at which its request arrived, and is overwritten by a later one.
 """
 
 from __future__ import annotations
 
+import math
 import os
 import struct
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from boxcar.core.timing import Timing
 
-PATH_VARIABLE = "BOXCAR_TIMING_FILE"
+_PATH, _MIN_SECONDS = "BOXCAR_TIMING_FILE", "BOXCAR_TIMING_MIN_SECONDS"
 _ROW = struct.Struct(f"{1 + len(Timing._fields)}d")
 _ROWS = 4093  # a prime, so that a coarse clock still uses them all
+
+
+def timing_variables(path: Path, min_seconds: float) -> dict[str, str]:
+    """The environment that has the steps write the times of requests that take at least so long."""
+    return {_PATH: str(path), _MIN_SECONDS: str(min_seconds)}
 
 
 class TimingWriter:
     """It writes nothing unless the environment names the file, as on a bare Triton."""
 
     def __init__(self) -> None:
-        self._descriptor: int | None = None
+        self._min_seconds = math.inf
         with suppress(KeyError, OSError):
-            self._descriptor = os.open(os.environ[PATH_VARIABLE], os.O_WRONLY | os.O_CREAT, 0o600)
+            self._descriptor = os.open(os.environ[_PATH], os.O_WRONLY | os.O_CREAT, 0o600)
+            self._min_seconds = float(os.environ[_MIN_SECONDS])
 
     def write(self, arrived: float, timing: Timing) -> None:
-        if self._descriptor is not None:
+        if time.monotonic() - arrived >= self._min_seconds:
             with suppress(OSError):  # a full disk must fail no request
                 os.pwrite(self._descriptor, _ROW.pack(arrived, *timing), _offset(arrived))
 

@@ -1,8 +1,6 @@
 """One process of the ingress, as the supervisor starts it."""
 
 import gc
-import os
-from contextlib import suppress
 
 from boxcar.ingress.front import Front
 from boxcar.ingress.messages import Report, State
@@ -28,9 +26,5 @@ async def _serve_with(link: Link, front: Front) -> None:
 
 
 if __name__ == "__main__":
-    # As in Triton, a thread that wakes then interrupts no other. gRPC wakes many for each call.
-    with suppress(OSError):  # a sandbox may forbid it
-        if os.sched_getscheduler(0) == os.SCHED_OTHER:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     gc.freeze()  # so that a collection does not walk the imported modules
     run_child(_serve, "The ingress: ")

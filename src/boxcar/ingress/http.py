@@ -207,7 +207,9 @@ async def _reply_to(
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     url = URL(f"http://triton{request.rel_url.raw_path}", encoded=True)
     try:
-        async with triton.request(request.method, url, data=body, headers=headers) as reply:
+        async with triton.request(
+            request.method, url, data=body, headers=headers, allow_redirects=False
+        ) as reply:
             yield reply
     except aiohttp.ClientConnectorError as error:
         raise LostError from error

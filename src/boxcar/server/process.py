@@ -19,7 +19,6 @@ from boxcar.client import control
 from boxcar.client.statistics import read_activity
 from boxcar.core.contract import ARRIVED_PARAMETER, OPTION_HEADER_PREFIX, STAGE_MARK
 from boxcar.core.errors import BoxcarError, ServerError
-from boxcar.core.timing_file import PATH_VARIABLE
 from boxcar.processes.process import Process
 from boxcar.processes.reaper import Reaper
 from boxcar.server.env_folder import EnvFolder
@@ -78,7 +77,6 @@ class TritonProcess(Process):
         ]
         (temporary := models.with_name("tmp")).mkdir()
         variables = installation.environment() | {"TMPDIR": str(temporary), **(environment or {})}
-        variables[PATH_VARIABLE] = "" if listeners.ports else str(listeners.timing_file)
         self.log = TritonLog(uses_gpu=(environment or {}).get(VISIBLE_DEVICES) != "")
         self._env_folder: EnvFolder | None = EnvFolder()
         # Triton hands its paths to a shell unquoted, so it is given only relative ones.

@@ -14,7 +14,9 @@ from boxcar.client.address import Address
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, crops_name
 from boxcar.core.cores import usable_cores
 from boxcar.core.manifest import Limits
+from boxcar.core.timing_file import timing_variables
 from boxcar.ingress.messages import QueueReport, Report, Route, Settings, State
+from boxcar.ingress.tracing import exporters_asked_for
 from boxcar.processes.child import Child
 from boxcar.processes.link import launch
 from boxcar.server.copies import PlainModel, Release
@@ -76,6 +78,10 @@ class Public:
             settings.log_slower_than,
             triton.timing_file,
         )
+        # Half, because a slow request may spend some of its time after the last step.
+        min_seconds = 0 if exporters_asked_for() else settings.log_slower_than / 2
+        self.step_variables = timing_variables(triton.timing_file, min_seconds)
+        """What the steps need in their environment."""
         environment = MALLOC_SETTINGS | dict(os.environ)
         self.children = [
             Child(

@@ -8,7 +8,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from boxcar.core.cache import locked
@@ -40,6 +40,7 @@ class Run:
         gpu: GpuChoice,
         takes_own_models: bool,
         load_timeout: float,
+        variables: Mapping[str, str],
     ) -> None:
         self._copies = copies
         folder = Path(tempfile.mkdtemp(prefix="run-", dir=copies.scratch))
@@ -51,7 +52,7 @@ class Run:
         if not installation.embedded and installation.has_flag("--http-max-input-size"):
             # It is fixed at the launch, and a later version may take larger images.
             flags.append(f"--http-max-input-size={MAX_PROTOBUF_BYTES}")
-        environment = gpu.environment(takes_own_models)
+        environment = {**gpu.environment(takes_own_models), **variables}
         self.triton = TritonProcess(
             installation, reaper, mirror.root, listeners, flags, environment
         )

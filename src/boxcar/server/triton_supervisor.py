@@ -179,6 +179,7 @@ class TritonSupervisor(Supervisor):
             self.gpu,
             has_own,
             self._timeout,
+            self._public.step_variables,
         )
         timeout, started = self._timeout, time.monotonic()
         if self._triton.restarts:
