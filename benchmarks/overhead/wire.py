@@ -56,12 +56,8 @@ def over_grpc(server: Served, image: bytes, stack: ExitStack) -> tuple[Turn, Tur
 
 def with_asyncio(server: Served, image: bytes, stack: ExitStack) -> tuple[Turn, Turn]:
     loop = stack.enter_context(closing(asyncio.new_event_loop()))
-
-    async def open_pool() -> ConnectionPool:
-        return ConnectionPool(server.address)
-
-    pool, client = loop.run_until_complete(open_pool()), boxcar.AsyncClient(server.url)
-    stack.callback(lambda: loop.run_until_complete(pool.close()))
+    pool, client = ConnectionPool(server.address), boxcar.AsyncClient(server.url)
+    stack.callback(pool.close)
     stack.callback(lambda: loop.run_until_complete(client.close()))
 
     def turn_of(call: Callable[[], Awaitable[object]]) -> Turn:

@@ -75,7 +75,7 @@ class Detectors:
 
     async def __aexit__(self, *_: object) -> None:
         self._follower.cancel()
-        await self._triton.close()
+        self._triton.close()
 
     def named(self, name: str | None) -> Detector:
         return self.served[served_model(name, self.labels())]

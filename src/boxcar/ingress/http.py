@@ -5,18 +5,19 @@ from __future__ import annotations
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import cast
 from urllib.parse import unquote
 
-import aiohttp
 import async_timeout
 from aiohttp import web
-from yarl import URL
 
 from boxcar.client.control import error_text
+from boxcar.client.wire.async_http import AsyncHttp, ConnectError
+from boxcar.client.wire.http import http_head
+from boxcar.client.wire.replies import Reply, ReplyParser
 from boxcar.core.contract import ARRIVED_PARAMETER, OPTION_HEADER_PREFIX, STATUS_PATH
 from boxcar.ingress.checks import check_kserve, parse_http
 from boxcar.ingress.front import Front, lane_for, raise_if_retryable
@@ -47,7 +48,7 @@ _METRICS_SECONDS = 3
 class HttpRoutes:
     """Answers the HTTP port. An inference is checked and queued, and the rest is passed on."""
 
-    def __init__(self, front: Front, triton: aiohttp.ClientSession) -> None:
+    def __init__(self, front: Front, triton: AsyncHttp) -> None:
         self._front, self._triton = front, triton
 
     async def answer(
@@ -82,12 +83,12 @@ class HttpRoutes:
         front, path = self._front, request.rel_url.raw_path
         if path == STATUS_PATH:
             return web.json_response(front.state.status)
-        send = partial(_exchange, self._triton, request)
+        send = partial(_reply_to, self._triton, request)
         if not _HEALTH.fullmatch(path):
-            return await front.others.run(ticket, b"", QUICK, send)
+            return _response(await front.others.run(ticket, b"", QUICK, send))
         with suppress(LostError):
             if front.state.triton_is_up:
-                return await send()
+                return _response(await send())
         raise Refusal(503, "Triton is starting.", "starting")
 
     async def _infer(
@@ -118,8 +119,8 @@ class HttpRoutes:
         lane = lane_for(record.image, queue.route)
         if ticket.is_stream:
             return await self._stream(request, body, headers, queue, ticket, lane)
-        send = partial(_exchange, self._triton, request, body, headers)
-        return await queue.run(ticket, body, lane, send)
+        send = partial(_reply_to, self._triton, request, body, headers)
+        return _response(await queue.run(ticket, body, lane, send))
 
     async def _stream(
         self,
@@ -133,30 +134,36 @@ class HttpRoutes:
         """Passes events back as they come. A failure after the first one cuts the connection."""
         response = web.StreamResponse()
 
-        async def send() -> web.StreamResponse:
-            async with _reply_to(self._triton, request, body, headers) as reply:
-                if reply.status != 200:
-                    return await _whole(reply)
+        async def write(reply: Reply | ReplyParser, events: bytes) -> None:
+            if not response.prepared:
                 ticket.may_repeat = False
-                response.headers.update(_passed_back(reply), **{"Cache-Control": "no-cache"})
+                response.headers.update(_passed_back(reply.headers) | {"Cache-Control": "no-cache"})
                 if cast(HttpConnection, request.protocol).must_close:
                     response.force_close()
                 await response.prepare(request)
-                async for piece in reply.content.iter_any():
-                    await response.write(piece)
-            return response
+            await response.write(events)
 
+        async def on_progress(parser: ReplyParser) -> None:
+            if parser.status == 200:
+                await write(parser, parser.take_body())
+
+        send = partial(_reply_to, self._triton, request, body, headers, on_progress)
         try:
-            return await queue.run(ticket, body, lane, send)
+            reply = await queue.run(ticket, body, lane, send)
         except Refusal:
             if not response.prepared:
                 raise
             request.protocol.force_close()
             return response
+        if not response.prepared:  # it came whole
+            return _response(reply)
+        with suppress(ConnectionError):
+            await write(reply, reply.body)
+        return response
 
 
 async def answer_metrics(
-    front: Front, triton: aiohttp.ClientSession, request: web.BaseRequest, _: HttpConnection
+    front: Front, triton: AsyncHttp, request: web.BaseRequest, _: HttpConnection
 ) -> web.StreamResponse:
     _check_request_line(request)
     if request.path == STATUS_PATH:
@@ -165,8 +172,8 @@ async def answer_metrics(
         raise Refusal(404, f"This is the metrics port. {USE_THE_HTTP_PORT}")
     text = ""
     with suppress(LostError, asyncio.TimeoutError):
-        async with async_timeout.timeout(_METRICS_SECONDS), _reply_to(triton, request) as reply:
-            text = await reply.text("utf-8", "replace")
+        async with async_timeout.timeout(_METRICS_SECONDS):
+            text = (await _reply_to(triton, request)).body.decode(errors="replace")
     return web.Response(text=with_samples(text, front.state.samples))
 
 
@@ -194,41 +201,29 @@ def _passed_on(headers: Mapping[str, str]) -> dict[str, str]:
     return passed
 
 
-def _passed_back(reply: aiohttp.ClientResponse) -> dict[str, str]:
-    return {name: reply.headers[name] for name in _PASSED_BACK if name in reply.headers}
+def _passed_back(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: headers[name.lower()] for name in _PASSED_BACK if name.lower() in headers}
 
 
-@asynccontextmanager
 async def _reply_to(
-    triton: aiohttp.ClientSession,
+    triton: AsyncHttp,
     request: web.BaseRequest,
-    body: bytes | None = None,
+    body: bytes = b"",
     headers: Mapping[str, str] | None = None,
-) -> AsyncIterator[aiohttp.ClientResponse]:
-    url = URL(f"http://triton{request.rel_url.raw_path}", encoded=True)
+    on_progress: Callable[[ReplyParser], Awaitable[None]] | None = None,
+) -> Reply:
+    posted = body if request.method == "POST" else None
+    head = http_head(triton.address, request.rel_url.raw_path, posted, headers)
     try:
-        async with triton.request(
-            request.method, url, data=body, headers=headers, allow_redirects=False
-        ) as reply:
-            yield reply
-    except aiohttp.ClientConnectorError as error:
+        reply = await triton.send([head, body], on_progress)
+    except ConnectError as error:
         raise LostError from error
-    except (aiohttp.ClientError, OSError) as error:
+    except OSError as error:
         raise DroppedError from error
-
-
-async def _whole(reply: aiohttp.ClientResponse) -> web.Response:
-    body = await reply.read()
     if reply.status == 500:
-        raise_if_retryable(error_text(body))
-    return web.Response(body=body, status=reply.status, headers=_passed_back(reply))
+        raise_if_retryable(error_text(reply.body))
+    return reply
 
 
-async def _exchange(
-    triton: aiohttp.ClientSession,
-    request: web.BaseRequest,
-    body: bytes | None = None,
-    headers: Mapping[str, str] | None = None,
-) -> web.Response:
-    async with _reply_to(triton, request, body, headers) as reply:
-        return await _whole(reply)
+def _response(reply: Reply) -> web.Response:
+    return web.Response(body=reply.body, status=reply.status, headers=_passed_back(reply.headers))

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from functools import partial
 from itertools import count
 
-from boxcar.client.session import open_session
+from boxcar.client.wire.async_http import AsyncHttp
 from boxcar.ingress.front import Front
 from boxcar.ingress.grpc import GrpcPort
 from boxcar.ingress.http import HttpRoutes, answer_metrics
@@ -21,11 +21,8 @@ _BACKLOG = 4096
 async def serve(front: Front, on_open: Callable[[], None]) -> None:
     """Serves until `front.state` says to stop, and the requests in flight are answered."""
     loop, settings = asyncio.get_running_loop(), front.settings
-    async with (
-        open_session(settings.triton_http) as triton,
-        open_session(settings.triton_metrics) as metrics,
-        aclosing(GrpcPort(front)) as grpc,
-    ):
+    triton, metrics = AsyncHttp(settings.triton_http), AsyncHttp(settings.triton_metrics)
+    async with aclosing(GrpcPort(front)) as grpc:
         http = http_server(front, HttpRoutes(front, triton).answer)
         protocols: dict[str, Factory] = {
             "http": secured(http, settings.port.tls, "http/1.1", front.peers),

@@ -1,40 +1,30 @@
-"""HTTP on a bare socket, for measuring: a request is built once, and is cheap to send again."""
+"""HTTP on a bare socket. A request is built once, and is cheap to send again."""
 
 from __future__ import annotations
 
-import re
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
 from boxcar.client.address import Address
-from boxcar.client.control import error_text, plain_socket, refusal
-from boxcar.client.wire.tensors import RawTensor, binary_body, tensors_in
+from boxcar.client.control import plain_socket
+from boxcar.client.wire.replies import READ_BYTES, Reply, ReplyParser
+from boxcar.client.wire.tensors import JSON_LENGTH, RawTensor, binary_body, tensors_in
 from boxcar.core.contract import IMAGE, STAGE_MARK
 
-_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
-_JSON_LENGTH = re.compile(rb"\r\ninference-header-content-length: *(\d+)", re.IGNORECASE)
-_CHUNKED = re.compile(rb"\r\ntransfer-encoding: *chunked", re.IGNORECASE)
-_CLOSING = re.compile(rb"\r\nconnection: *close", re.IGNORECASE)
-_MAX_HEAD_BYTES = 65536
 
-
-@dataclass(frozen=True)
-class Reply:
-    status: int
-    head: bytes
-    body: bytes | bytearray
-
-    @property
-    def closes(self) -> bool:
-        return _CLOSING.search(self.head) is not None
-
-    def checked(self) -> Reply:
-        if self.status != 200:
-            raise refusal(self.status, error_text(bytes(self.body)))
-        return self
+def http_head(
+    address: Address, path: str, body: bytes | None, headers: Mapping[str, object] | None = None
+) -> bytes:
+    """What goes before the body. Without one, the request is a GET."""
+    lines = [
+        f"{'GET' if body is None else 'POST'} {address.prefix}{path} HTTP/1.1",
+        f"Host: {address.authority}",
+        *(f"{name}: {value}" for name, value in (*address.headers, *(headers or {}).items())),
+        *([] if body is None else [f"Content-Length: {len(body)}"]),
+    ]
+    return "\r\n".join([*lines, "", ""]).encode()
 
 
 def http_request(
@@ -43,13 +33,7 @@ def http_request(
     body: bytes | None = None,
     headers: Mapping[str, object] | None = None,
 ) -> bytes:
-    lines = [
-        f"{'GET' if body is None else 'POST'} {address.prefix}{path} HTTP/1.1",
-        f"Host: {address.authority}",
-        *(f"{name}: {value}" for name, value in (*address.headers, *(headers or {}).items())),
-        *([] if body is None else [f"Content-Length: {len(body)}"]),
-    ]
-    return "\r\n".join([*lines, "", ""]).encode() + (body or b"")
+    return http_head(address, path, body, headers) + (body or b"")
 
 
 def infer_path(model: str) -> str:
@@ -81,8 +65,12 @@ def image_request(
 
 
 def output_tensors(reply: Reply) -> dict[str, RawTensor]:
-    match = _JSON_LENGTH.search(reply.head)
-    return tensors_in(reply.body, int(match[1]) if match else len(reply.body))[1]
+    return inference_result(reply)[1]
+
+
+def inference_result(reply: Reply) -> tuple[dict[str, Any], dict[str, RawTensor]]:
+    """The JSON and the tensors of a reply to `binary_request`."""
+    return tensors_in(reply.body, int(reply.headers.get(JSON_LENGTH.lower(), len(reply.body))))
 
 
 def open_socket(address: Address, timeout: float) -> socket.socket:
@@ -94,53 +82,20 @@ def open_socket(address: Address, timeout: float) -> socket.socket:
 
 def exchange(connection: socket.socket, request: bytes) -> Reply:
     connection.sendall(request)
-    received = _more(connection)
-    while (end := received.find(b"\r\n\r\n")) < 0:
-        if len(received) > _MAX_HEAD_BYTES or not b"HTTP/".startswith(received[:5]):
-            raise ConnectionError("the reply is not HTTP")
-        received += _more(connection)
-    head, body = received[:end], received[end + 4 :]
-    if not head[9:12].isdigit():
-        raise ConnectionError("the reply is not HTTP")
-    if length := _LENGTH.search(head):
-        return Reply(int(head[9:12]), head, read_exactly(connection, int(length[1]), body))
-    return Reply(
-        int(head[9:12]), head, _dechunked(connection, body) if _CHUNKED.search(head) else b""
-    )
+    parser = ReplyParser()
+    while not (reply := parser.feed(connection.recv(READ_BYTES))):
+        pass
+    return reply
 
 
-def read_exactly(connection: socket.socket, length: int, start: bytes = b"") -> bytes | bytearray:
-    if len(start) >= length:
-        return start
+def read_exactly(connection: socket.socket, length: int) -> bytearray:
     whole = bytearray(length)
-    whole[: len(start)] = start
-    rest = memoryview(whole)[len(start) :]
+    rest = memoryview(whole)
     while rest:
-        count = connection.recv_into(rest)
-        if not count:
+        if not (count := connection.recv_into(rest)):
             raise ConnectionError("the connection was closed")
         rest = rest[count:]
     return whole
-
-
-def _dechunked(connection: socket.socket, received: bytes) -> bytes:
-    chunks: list[bytes] = []
-    while True:
-        while b"\r\n" not in received:
-            received += _more(connection)
-        line, _, received = received.partition(b"\r\n")
-        size = int(line.partition(b";")[0], 16)
-        received = bytes(read_exactly(connection, size + 2, received))
-        if not size:
-            return b"".join(chunks)
-        chunks.append(received[:size])
-        received = received[size + 2 :]
-
-
-def _more(connection: socket.socket) -> bytes:
-    if received := connection.recv(65536):
-        return received
-    raise ConnectionError("the connection was closed")
 
 
 class HttpConnection:

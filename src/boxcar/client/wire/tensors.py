@@ -49,14 +49,12 @@ def binary_body(
     return b"".join([head, *(tensor.content for tensor in tensors)]), headers
 
 
-def tensors_in(
-    body: bytes | bytearray, json_length: int
-) -> tuple[dict[str, Any], dict[str, RawTensor]]:
+def tensors_in(body: bytes, json_length: int) -> tuple[dict[str, Any], dict[str, RawTensor]]:
     """The JSON and the tensors of the reply to a `binary_body`."""
     described, tensors, at = json.loads(body[:json_length]), {}, json_length
     for output in described["outputs"]:
         size = output.get("parameters", {}).get("binary_data_size", 0)
-        content = bytes(body[at : at + size])
+        content = body[at : at + size]
         tensors[output["name"]] = RawTensor(
             output["name"], output["datatype"], output["shape"], content
         )
