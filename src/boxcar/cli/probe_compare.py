@@ -29,8 +29,10 @@ def probe_compare(
     chosen = {key: value for key, (value,) in plan.values.items()}
     condition = replace(Condition(protocol="http-binary"), **chosen)
     sides = []
-    for url, model, version in map(parse_side, flags["compare"]):
-        endpoints = endpoints_of(target.address(url), None if url else grpc_url)
+    named = list(map(parse_side, flags["compare"]))
+    grpc_urls = _grpc_urls(grpc_url, are_apart=named[0][0] != named[1][0])
+    for (url, model, version), own_grpc_url in zip(named, grpc_urls, strict=True):
+        endpoints = endpoints_of(target.address(url), own_grpc_url)
         usable_values(endpoints, plan)  # raises if gRPC is asked for, and out of reach
         sides.append(Side(endpoints, model or plan.model or DEFAULT_NAME, version))
     comparison = compare_sides(sides, plan.feed, condition, plan.seconds)
@@ -41,3 +43,11 @@ def probe_compare(
     for note in comparison.notes:
         log.warning("%s", note)
     return 0
+
+
+def _grpc_urls(given: str | None, are_apart: bool) -> list[str | None]:
+    """The gRPC URL of each side. Sides on one server may share one."""
+    urls: list[str | None] = [each.strip() for each in given.split(",")] if given else [None] * 2
+    if len(urls) > 2 or (len(urls) == 1 and are_apart):
+        raise UsageError("To compare two servers over gRPC, pass --grpc-url FIRST,SECOND.")
+    return [urls[0], urls[-1]]

@@ -13,7 +13,7 @@ _URL = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)
 def local_path(
     given: str | os.PathLike[str],
     subject: str = "This",
-    fix: str = "Name a local path, and copy the files yourself.",
+    fix: str = "Name a local path, and copy the files yourself. If it is one, start it with ./",
 ) -> Path:
     """Returns the path, or raises `UsageError` for a URL.
 

@@ -94,6 +94,11 @@ def test_the_routes_that_tritons_clients_read_are_open(status_of):
     assert {path: status_of(f"/v2{path}") for path in paths} == dict.fromkeys(paths, 200)
 
 
+def test_a_name_that_starts_like_a_closed_one_is_passed_on(proxy, trusted):
+    with pytest.raises(boxcar.ServerError, match="unknown model"):
+        boxcar.Client(str(proxy), "blanket", headers=KEY, ca_file=trusted).detect(IMAGE)
+
+
 def test_a_compressed_body_passes_and_the_log_names_its_caller(status_of, tmp_path):
     headers = {"Inference-Header-Content-Length": 0, "Content-Encoding": "gzip"}
     assert status_of("/v2/models/detect/infer?key=word", gzip.compress(IMAGE), **headers) == 200
@@ -119,6 +124,7 @@ def test_the_gateway_passes_only_if_it_has_a_key(
     has_key, triton, tiny_repository, program, tmp_path
 ):
     front = replace(free_address("https"), ca_file=str(tmp_path / "certificate.pem"))
+    key = {"X-API-Key": "word"}
     with gateway_on(tiny_repository, *["--api-key=word"] * has_key) as gateway:
         changes = {"listen 8445": f"listen {front.authority}"}
         changes["127.0.0.1:5000"] = gateway.address.authority
@@ -128,9 +134,11 @@ def test_the_gateway_passes_only_if_it_has_a_key(
         ):
             statuses = [
                 line.send(wire.http_request(front, "/detect", IMAGE, headers)).status
-                for headers in ({}, {"X-API-Key": "word"})
+                for headers in ({}, key, key | {"Origin": front}, key | {"Origin": "https://other"})
             ]
-    assert statuses == ([401, 200] if has_key else [403, 403])
+            moved = line.send(wire.http_request(front, "/streams/", None, key))
+    assert statuses == ([401, 200, 200, 403] if has_key else [403] * 4)
+    assert not has_key or moved.headers["location"] == f"{front}/streams"
 
 
 def test_the_rate_is_bounded(status_of):

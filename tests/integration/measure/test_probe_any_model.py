@@ -45,7 +45,9 @@ def bare(triton, tiny_model, tmp_path_factory):
         Y,
         'assert image[0][1:4] == b"PNG" and unwanted is None\n    return {"y": np.ones(1, "f")}',
     )
-    plain = 'assert image[0][1:4] == b"PNG"\n    return {"y": np.ones(1, "f")}'
+    # It answers an image that it cannot read, as many do. To show that it got one, it then breaks.
+    plain = 'assert not hasattr(np, "unread")\n    if image[0][1:4] != b"PNG": np.unread = 1\n'
+    plain += '    return {"y": np.ones(1, "f")}'
     write_model(root / "no_base64", ["image STRING [1]"], Y, plain)
     texts = ["a STRING [-1]"], ["b STRING [-1]"]
     write_model(root / "echo", *texts, 'return {"b": a}')
@@ -167,3 +169,9 @@ def test_two_servers_are_compared_and_each_is_fed_in_its_own_way(bare, server, p
     done = probe(bare, "--compare", "mine", server.url, "--image", photo)
     assert f"mine at {bare.http}" in done.stdout and f"detect at {server.url}" in done.stdout
     assert done.stdout.count("the second over the first") == done.stdout.count("99% interval") == 2
+
+
+def test_two_servers_are_compared_over_grpc(bare, server, photo):
+    flags = ("--compare", "mine", server.url, "--image", photo, "--protocol=grpc")
+    assert report_of(bare, *flags, f"--grpc-url={bare.grpc},{server.grpc_url}")
+    assert "FIRST,SECOND" in probe(bare, *flags, f"--grpc-url={bare.grpc}").stderr

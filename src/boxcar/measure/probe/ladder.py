@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 
 import cv2
@@ -13,7 +13,6 @@ from boxcar.client import wire
 from boxcar.client.address import Address
 from boxcar.client.wire import RawTensor
 from boxcar.core.contract import BLANK_ENSEMBLE
-from boxcar.core.errors import BoxcarError
 from boxcar.measure.probe.callers import Callers
 from boxcar.measure.probe.conditions import Condition
 from boxcar.measure.probe.models import Model
@@ -60,12 +59,8 @@ def model_rung(
     callers: Callers, condition: Condition, model: Model, tensors: list[RawTensor]
 ) -> Series:
     title = ENSEMBLE if model.is_detector else WHOLE_MODEL
-    if model.is_detector:
-        with suppress(BoxcarError, OSError):  # JSON has the image in base64, which not all decode
-            call = callers.infer(condition, model, tensors)
-            call()
-            return Series(title, call, model.name, condition.gap_ms)
-    call = callers.infer(_binary(condition), model, tensors)
+    # JSON has the image in base64. Another model might answer that quickly, having read nothing.
+    call = callers.infer(condition if model.is_boxcars else _binary(condition), model, tensors)
     return Series(title, call, model.name, condition.gap_ms)
 
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from boxcar.client import control
 from boxcar.client.address import Address
-from boxcar.core.contract import IMAGE, STAGE_MARK, TensorSpec
+from boxcar.core.contract import DESCRIPTION, IMAGE, STAGE_MARK, TensorSpec
 from boxcar.core.errors import BoxcarError, RequestError, ServerError, UnavailableError
 
 
@@ -76,6 +76,11 @@ class Model:
     @property
     def is_detector(self) -> bool:
         return [(each.name, each.datatype) for each in self.inputs] == [(IMAGE, "BYTES")]
+
+    @property
+    def is_boxcars(self) -> bool:
+        """Whether it is a detector that boxcar built."""
+        return self.is_detector and DESCRIPTION in self.config.get("parameters", {})
 
     @property
     def takes_text(self) -> bool:
