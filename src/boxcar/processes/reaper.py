@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import glob
 import logging
+import os
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from boxcar.processes.child import Child
 from boxcar.processes.process import Process
 
 log = logging.getLogger(__name__)
+
+_IN_USE = ".in-use"  # a file in each folder, which is locked while its boxcar lives
 
 
 class Reaper:
@@ -64,10 +67,17 @@ class Reaper:
 
     @contextmanager
     def folder(self, prefix: str, parent: str | None = None) -> Iterator[Path]:
-        """A temporary folder that only this user can open. Its lock keeps systemd's cleaner out."""
+        """A temporary folder that only this user can open. Its lock keeps systemd's cleaner out.
+
+        Files beside it whose names start with its own are deleted with it.
+        """
+        _delete_abandoned(Path(parent or tempfile.gettempdir()), prefix)
         folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute()
-        with self.deleting(glob.escape(str(folder))), locked(folder, shared=True):
-            yield folder
+        with self.deleting(_with_its_files(folder)), locked(folder, shared=True):
+            (unnamed := folder / "new").touch()
+            with locked(unnamed, shared=True):
+                unnamed.rename(folder / _IN_USE)
+                yield folder
 
     def _launch(self) -> Process:
         command = [sys.executable, "-I", "-S", cleanup.__file__]
@@ -81,3 +91,16 @@ class Reaper:
         with self._lock:
             yield
             self._process.send((self._groups, self._patterns))
+
+
+def _with_its_files(folder: Path) -> str:
+    return f"{glob.escape(str(folder))}*"
+
+
+def _delete_abandoned(parent: Path, prefix: str) -> None:
+    """Deletes what was left when boxcar and its reaper died together, as in a killed container."""
+    for folder in parent.glob(f"{prefix}*"):
+        with suppress(OSError):
+            if folder.lstat().st_uid == os.geteuid():
+                with locked(folder / _IN_USE, wait=False):
+                    cleanup.delete(_with_its_files(folder))

@@ -58,7 +58,13 @@ class TritonProcess(Process):
         self.listeners = listeners
         listeners.clear()
         self._key = secrets.token_hex(16)
-        self._reaper, self._shm_prefix = reaper, f"boxcar_{secrets.token_hex(6)}_"
+        shared_memory = (
+            contextlib.ExitStack()
+        )  # its regions are named after a folder, and go with that
+        self._shm_prefix = (
+            shared_memory.enter_context(reaper.folder("boxcar_", str(_SHM))).name + "_"
+        )
+        self._reaper = reaper
         command = [
             *(sys.executable, "-I", "-S", str(Path(__file__).with_name("exec_triton.py"))),
             *installation.command(models.parent),
@@ -81,7 +87,7 @@ class TritonProcess(Process):
         self._env_folder: EnvFolder | None = EnvFolder()
         # Triton hands its paths to a shell unquoted, so it is given only relative ones.
         super().__init__(command, self.log.add, variables, cwd=models.parent)
-        self.resources.enter_context(reaper.deleting(f"{_SHM}/{self._shm_prefix}*"))
+        self.resources.push(shared_memory)
 
     def fault(self) -> str | None:
         # If it exits as it starts, `wait_until_ready` gives the better reason.

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -148,3 +149,22 @@ def test_tritons_own_temporary_files_go_with_it(how, tiny_repository, temporary)
         if len(made) == 1:
             break
     assert len(made) == 1 and not made.pop().exists() and not own.exists()
+
+
+def test_what_a_killed_container_left_is_deleted_at_the_next_start(tiny_repository, temporary):
+    with Served("--repository", tiny_repository) as living:
+        with Served("--repository", tiny_repository) as killed:
+            left, processes = files_of(killed), killed.descendants()
+            reaper = killed.process_of(cleanup.__file__)
+            killed.process.send_signal(signal.SIGSTOP)
+            for each in (reaper, *processes, killed.process):
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
+            wait_for(lambda: not alive(processes))
+        own = [each for each in temporary.iterdir() if each.name.startswith("boxcar-serve-")]
+        assert len(own) == 2
+        kept = files_of(living)
+        with Served("--repository", tiny_repository):
+            assert not any(map(Path.exists, left)) and sum(map(Path.exists, own)) == 1
+        assert all(map(Path.exists, kept))
+        assert_finds(boxcar.Client(living.url).detect(IMAGE))
