@@ -111,8 +111,13 @@ def test_a_request_has_an_id_in_its_reply_and_in_the_log(given, kept, keyed):
     reply = keyed.call("POST", "/detect?classes=hidden", IMAGE, {"X-Request-ID": given})
     made = reply.headers["X-Request-ID"]
     assert (made == given) == kept and made
-    wait_for(lambda: made in keyed.served.log)
-    (line,) = [json.loads(line) for line in keyed.served.log.splitlines() if made in line]
+
+    def logged():  # the ingress logs the refusal too, under the same id
+        lines = (json.loads(line) for line in keyed.served.log.splitlines() if made in line)
+        return [line for line in lines if line["source"] == "boxcar.gateway"]
+
+    wait_for(logged)
+    (line,) = logged()
     assert (line["request_id"], line["path"], line["status"]) == (made, "/detect", 400)
 
 
