@@ -1,6 +1,7 @@
 """Each main job once, briefly. CI runs this file only on the oldest Python and packages."""
 
 import json
+import os
 
 import pytest
 from benchmarks.fixtures.cameras import Redis
@@ -102,3 +103,12 @@ def test_int8(tmp_path):
 
 def test_the_default_model():
     assert json.loads(run("inspect", "--size=256", "--json").stdout)["family"] == "detr"
+
+
+@pytest.mark.parametrize(
+    ("flags", "variable", "is_on"), [(["--direct"], "", True), ([], "0", False)]
+)
+def test_a_boolean_setting_is_read_rightly(flags, variable, is_on, tmp_path):
+    environment = os.environ | {"BOXCAR_DIRECT": variable}
+    done = run("serve", *flags, "--inference-key=word", "--repository", tmp_path, env=environment)
+    assert ("needs the ingress" in done.stderr) == is_on

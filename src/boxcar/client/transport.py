@@ -121,7 +121,7 @@ class Transport:
             raise self._translated(error) from error
         except aiohttp.ClientSSLError as error:
             raise ServerError(
-                f"TLS to {address} failed ({error.os_error}). Check the URL and the CA file."
+                f"TLS to {address} failed ({error.__cause__}). Check the URL and the CA file."
             ) from error
         except (aiohttp.ClientResponseError, ValueError, KeyError) as error:
             raise ServerError(

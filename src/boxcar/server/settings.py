@@ -80,14 +80,10 @@ class ServerSettings(Settings):
     direct: bool = setting("Give Triton the ports, with no ingress in front.", default=False)
 
     @model_validator(mode="after")
-    def _check_direct(self) -> ServerSettings:
+    def _check_together(self) -> ServerSettings:
         for key in _NEED_THE_INGRESS:
             if self.direct and key in self.model_fields_set:
                 raise UsageError(f"{flag(key)} needs the ingress, which --direct leaves out.")
-        return self
-
-    @model_validator(mode="after")
-    def _check_tls(self) -> ServerSettings:
         if self.tls_key and not self.tls_certificate:
             raise UsageError("--tls-key needs --tls-certificate.")
         if files := self.port_settings.tls:
