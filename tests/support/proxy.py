@@ -1,10 +1,10 @@
 """The shipped nginx configuration, on a real nginx."""
 
-import subprocess
 from contextlib import contextmanager
 
 from benchmarks.fixtures.harness import free_address
 
+from tests.support.certificates import write_certificate
 from tests.support.programs import nginx
 from tests.support.project import ROOT, replaced
 
@@ -12,11 +12,7 @@ from tests.support.project import ROOT, replaced
 @contextmanager
 def shipped_proxy(program, replicas, key, folder, changes):
     """Gives its HTTP address. Its certificate is `certificate.pem` in the folder."""
-    certificate = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
-    certificate += ["-addext", "subjectAltName=IP:127.0.0.1"]
-    certificate += ["-keyout", "key.pem", "-out", "certificate.pem"]
-    subprocess.run([program("openssl"), *certificate], cwd=folder, check=True, capture_output=True)
-
+    write_certificate(program, folder)
     address = free_address("https")
     site = (ROOT / "deploy/nginx.conf").read_text()
     (line,) = [each for each in site.splitlines() if "127.0.0.1:8000" in each]

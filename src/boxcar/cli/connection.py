@@ -37,7 +37,8 @@ class Target(Settings):
         return Address.parse(url or self.url or default_url()).with_access(headers, self.ca_file)
 
     def client(self, name: str, url: str | None = None) -> Client:
-        url, headers = url or self.url or default_url(), dict(self.address(url).headers)
+        url = url or self.url or default_url()
+        headers = dict(self.address(url).headers)
         return Client(url, name, timeout=self.timeout, headers=headers, ca_file=self.ca_file)
 
     @contextmanager

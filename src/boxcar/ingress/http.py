@@ -18,6 +18,7 @@ from boxcar.client.control import error_text
 from boxcar.client.wire.async_http import AsyncHttp, ConnectError
 from boxcar.client.wire.http import http_head
 from boxcar.client.wire.replies import Reply, ReplyParser
+from boxcar.client.wire.tensors import JSON_LENGTH
 from boxcar.core.contract import ARRIVED_PARAMETER, OPTION_HEADER_PREFIX, STATUS_PATH
 from boxcar.ingress.checks import check_kserve, parse_http
 from boxcar.ingress.front import Front, lane_for, raise_if_retryable
@@ -32,10 +33,9 @@ _INFERENCE = re.compile(
     r"/v2/models/([^/]+)(?:/versions/\d{1,9})?/(infer|generate|generate_stream)"
 )
 _HEALTH = re.compile(r"/v2/health/(live|ready)|/v2/models/.+/ready")
-_JSON_LENGTH = "inference-header-content-length"
 # Content-Type is not passed on, because Triton copies a form's body onto its stack.
 _PASSED_ON = (OPTION_HEADER_PREFIX, "accept-encoding")
-_PASSED_BACK = ("Content-Type", "Content-Encoding", "Inference-Header-Content-Length")
+_PASSED_BACK = ("Content-Type", "Content-Encoding", JSON_LENGTH)
 # An Accept-Encoding is passed on only if it matches. A weight such as q=1e999 crashes Triton.
 _PLAIN_ENCODINGS = re.compile(
     r"(?:[\w*-]{1,20}(?: ?; ?q=[01](?:\.\d{0,3})?)?(?: ?, ?|$)){1,20}", re.ASCII
@@ -99,11 +99,11 @@ class HttpRoutes:
         headers, length = _passed_on(request.headers), None
         if queue.route.kind == "detector":
             headers[ARRIVED_PARAMETER] = str(ticket.arrived)
-        if _JSON_LENGTH in request.headers and action == "infer":
-            headers[_JSON_LENGTH] = request.headers[_JSON_LENGTH].strip()
-            if not re.fullmatch("[0-9]{1,10}", headers[_JSON_LENGTH]):
+        if JSON_LENGTH in request.headers and action == "infer":
+            headers[JSON_LENGTH] = request.headers[JSON_LENGTH].strip()
+            if not re.fullmatch("[0-9]{1,10}", headers[JSON_LENGTH]):
                 raise Refusal(400, "Inference-Header-Content-Length must be a number of bytes.")
-            length = int(headers[_JSON_LENGTH])
+            length = int(headers[JSON_LENGTH])
         encoding = request.headers.get("content-encoding", "identity").strip().lower()
         if encoding in ("gzip", "deflate"):
             body = await self._front.inflate(body, queue.route.max_request_bytes)

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from boxcar.core.timing import Timing
 from boxcar.core.timing_file import read_timing
 from boxcar.ingress.checks import Bytes
 from boxcar.ingress.lanes import size_of
@@ -87,27 +86,18 @@ class Recorder:
                 record.queue.seconds.append(seconds)
             kind = "was slow" if seconds > self._settings.slow_seconds else None
         if kind and (skipped := self._limits[kind].take()) is not None:
-            fields = _fields(record) | self._times(record, seconds)
+            fields = _fields(record) | {"ms": round(seconds * 1e3, 1)}
+            fields |= {f"{name}_ms": round(each * 1e3, 1) for name, each in self._parts(record)}
             fields |= {"lines_skipped": skipped} if skipped else {}
             pairs = (f"{name}={json.dumps(v, ensure_ascii=False)}" for name, v in fields.items())
             log.warning("a request %s: %s", kind, " ".join(pairs), extra={"fields": fields})
         if self._tracer:
             self._trace(self._tracer, record)
 
-    def _timing(self, record: Record) -> Timing | None:
-        path = self._settings.timing_file
-        return read_timing(path, record.ticket.arrived) if path else None
-
-    def _times(self, record: Record, seconds: float) -> dict[str, object]:
-        return {
-            f"{name}ms": round(each * 1e3, 1)
-            for name, each in (("", seconds), *((f"{n}_", s) for n, s in self._parts(record)))
-        }
-
     def _parts(self, record: Record) -> list[tuple[str, float]]:
         """The time in each step. If the last one has left none, the time before and in Triton."""
-        ticket, now = record.ticket, time.monotonic()
-        if timing := self._timing(record):
+        ticket, now, path = record.ticket, time.monotonic(), self._settings.timing_file
+        if path and (timing := read_timing(path, ticket.arrived)):
             return list(timing.named())
         if ticket.sent_at > now:
             return []

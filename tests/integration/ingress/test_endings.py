@@ -4,7 +4,6 @@ import http.client
 import signal
 import socket
 import ssl
-import subprocess
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -20,6 +19,7 @@ from boxcar.client.transport import GRPC_CHANNEL
 from boxcar.client.wire.grpc import grpc_outputs, grpc_request
 from boxcar.ingress.grpc_relay import INFER, STREAM
 
+from tests.support.certificates import write_certificate
 from tests.support.gateways import gateway_on
 
 pytestmark = pytest.mark.usefixtures("triton")
@@ -82,9 +82,8 @@ def test_a_reply_on_a_slow_link_arrives_whole(why, tiny_repository):
 
 
 def test_idle_tls_clients_are_closed_at_a_stop(tiny_repository, program, tmp_path):
-    command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "-"]
-    command += ["-subj", "/CN=a", "-addext", "subjectAltName=IP:127.0.0.1"]
-    (pem := tmp_path / "both.pem").write_bytes(subprocess.check_output(command))
+    pem = tmp_path / "both.pem"
+    pem.write_text("".join(each.read_text() for each in write_certificate(program, tmp_path)))
     context = ssl.create_default_context(cafile=pem)
     with gateway_on(tiny_repository, f"--tls-certificate={pem}") as gateway, ExitStack() as idle:
         for address in (gateway.address, gateway.served.address):

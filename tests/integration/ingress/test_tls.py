@@ -16,6 +16,7 @@ from boxcar.cli.connection import Target
 from boxcar.client import wire
 from boxcar.server import presence
 
+from tests.support.certificates import write_certificate
 from tests.support.gateways import serving
 from tests.support.in_process import error_line, run
 from tests.support.scenes import IMAGE, assert_finds
@@ -27,10 +28,7 @@ def folder(program, tmp_path_factory):
     root = tmp_path_factory.mktemp("tls")
     for name in ("first", "second"):
         (root / name).mkdir()
-        command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes"]
-        command += ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-        command += ["-keyout", "key.pem", "-out", "certificate.pem"]
-        subprocess.run(command, cwd=root / name, check=True, capture_output=True)
+        write_certificate(program, root / name, name)
     shutil.copytree(root / "first", root / "live")
     both = (root / name / "certificate.pem" for name in ("first", "second"))
     (root / "trusted.pem").write_text("".join(each.read_text() for each in both))
