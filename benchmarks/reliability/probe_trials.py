@@ -22,7 +22,7 @@ from boxcar.client.address import Endpoints
 from boxcar.measure.probe.baseline import Baseline
 from boxcar.measure.probe.feeding import Feed
 from boxcar.measure.probe.guard import Guard, Judgement
-from boxcar.measure.probe.ladder import BLANK_RUNG, ENSEMBLE
+from boxcar.measure.probe.layers import BLANK_MODEL, ENSEMBLE
 from boxcar.measure.probe.run import ProbePlan, endpoints_of
 
 _DELAY_MS, _BUSY_PROCESSES, _SAVING_ATTEMPTS = 0.5, 20, 3
@@ -63,12 +63,12 @@ def saved_baseline(endpoints: Endpoints, plan: ProbePlan, path: Path) -> Baselin
     sys.exit("The trials need a quiet machine for their baselines.")
 
 
-def print_outcomes(kind: str, runs: Sequence[Judgement], *rungs: str) -> None:
+def print_outcomes(kind: str, runs: Sequence[Judgement], *layers: str) -> None:
     click.echo(f"{kind}: {dict(Counter(each.outcome for each in runs))}")
-    for rung in rungs:
-        found = [f for each in runs for f in each.findings if f.rung == rung]
+    for layer in layers:
+        found = [f for each in runs for f in each.findings if f.layer == layer]
         measures = dict(Counter(f.measure for f in found))
-        click.echo(f"  {rung}: {spread([f.slowdown for f in found])} times, by {measures}")
+        click.echo(f"  {layer}: {spread([f.slowdown for f in found])} times, by {measures}")
     p50 = statistics.median(each.report.target.figure("p50") for each in runs)
     click.echo(f"  {runs[0].report.target.name}: a median of {p50:.2f} ms")
 
@@ -82,7 +82,7 @@ def blank_trials(scratch: Path, runs: int) -> None:
         for _ in range(runs):
             with blank_triton(delay_ms) as endpoints:
                 judged.append(guard.run(endpoints, ProbePlan()))
-        print_outcomes(f"quiet, blank model, {kind}", judged, BLANK_RUNG)
+        print_outcomes(f"quiet, blank model, {kind}", judged, BLANK_MODEL)
 
 
 def detector_trials(scratch: Path, runs: int, model: Path, image: Path, size: int) -> None:

@@ -18,7 +18,8 @@ from boxcar.compiler.verify import canvas
 from boxcar.core.files import sha256_of
 from boxcar.graph.model_file import read_built
 from boxcar.graph.session import Session
-from boxcar.measure.probe.regression import Baseline, compare
+from boxcar.measure.probe.baseline import Baseline
+from boxcar.measure.probe.regression import compare
 from boxcar.repository.configs import read_config
 from boxcar.repository.store import Repository
 
@@ -147,10 +148,10 @@ def test_a_damaged_segmentation_graph_is_not_taken_for_a_whole_one(tmp_path, mon
     assert "damaged" in error_line(run("configure", "masks", "--repository", root, "--iou=0.3"))
 
 
-def test_a_probe_baseline_still_tells_a_regression(stored):
+def test_a_probe_baseline_still_finds_a_regression(stored):
     rounds = Baseline.read(stored / "baseline.json").rounds
     slower = rounds | {"blank ensemble": [50 * each for each in rounds["blank ensemble"]]}
-    outcomes = {each.rung: each.outcome for each in compare(rounds, slower)}
+    outcomes = {each.layer: each.outcome for each in compare(rounds, slower)}
     assert outcomes.keys() - {"ingress"} == {"blank model", "blank ensemble"}
     assert outcomes["blank ensemble"] == "regression" != outcomes["blank model"]
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from boxcar.cli.connection import Target, address_flags, default_port_answers, require_server_extra
 from boxcar.cli.flags import json_flag, option_with_variable, output_path, plot_flag, positive
@@ -42,13 +43,18 @@ _file = click.Path(path_type=Path)
     "--shape", multiple=True, metavar="NAME=1,3,H,W", help="The shape of an input with free axes."
 )
 @click.option(
-    "--compare", nargs=2, metavar="A B", help="Time two models or servers, in place of the ladder."
+    "--compare", nargs=2, metavar="A B", help="Time two models or servers, and give their ratio."
+)
+@option_with_variable(
+    "--other-header",
+    "With --compare: a header for the server that --header does not go to.",
+    metavar="'NAME: VALUE'",
 )
 @click.option(
     "--images",
     multiple=True,
     metavar="PATH",
-    help="Load a detector with these, in place of the ladder.",
+    help="Test a detector's latency under a load of these images.",
 )
 @click.option(
     "--find-rate", is_flag=True, help="With --images: the highest rate within --max-p99-ms."
@@ -76,10 +82,10 @@ _file = click.Path(path_type=Path)
 )
 @plot_flag
 @click.option(
-    "--save-baseline", type=output_path, metavar="FILE", help="Keep the ladder, for --check."
+    "--save-baseline", type=output_path, metavar="FILE", help="Save this run, for --check."
 )
 @click.option(
-    "--check", type=_file, metavar="FILE", help="Exit 1 if a rung is slower than this baseline."
+    "--check", type=_file, metavar="FILE", help="Exit 1 if a layer is slower than this baseline."
 )
 @click.option(
     "--tolerance",
@@ -96,8 +102,8 @@ _file = click.Path(path_type=Path)
 def probe_command(target: Target, grpc_url: str | None, as_json: bool, **flags: Any) -> int:
     """Show where each millisecond of a request goes, on any Triton.
 
-    The ladder runs with the first value of each list. Every further value is tried on the blank
-    model. Where no server answers at the default URL, one with only blank models is started.
+    It times each layer of the server with the first value of each list. Every further value is
+    tried on the blank model. Where no server answers at the default URL, one is started.
 
     With --images, it shows whether a detector holds its latency at a rate. --url may then be the
     gateway's.
@@ -110,6 +116,11 @@ def probe_command(target: Target, grpc_url: str | None, as_json: bool, **flags: 
         raise UsageError("--strict needs --check.")
     if flags["compare"]:
         return probe_compare(target, grpc_url, _plan(flags), flags, as_json)
+    if (
+        click.get_current_context().get_parameter_source("other_header")
+        is ParameterSource.COMMANDLINE
+    ):
+        raise UsageError("--other-header needs --compare.")
     if flags["images"]:
         return probe_service(address, flags, as_json)
     if flags["find_rate"]:
@@ -141,7 +152,7 @@ def probe_command(target: Target, grpc_url: str | None, as_json: bool, **flags: 
         from boxcar.measure.probe.plot import plot
 
         plot(judged.report, flags["plot"])
-    return int(bool(judged.failures))
+    return 1 if judged.failures else 0
 
 
 def _plan(flags: dict[str, Any]) -> ProbePlan:

@@ -14,19 +14,22 @@ from boxcar.core.latency import MIN_SAMPLES, supported_summary
 from boxcar.measure.probe.service_level import Budget, Service, Trial
 
 _FIGURES = ("p50", "p90", "p99", "max")
-_LADDER_ONLY = (
+_NOT_FOR_IMAGES = (
     *("image", "input", "shape", "protocol", "connection", "gap_ms", "payload"),
     *("plot", "save_baseline", "check"),
 )
-_CLIENT_SHARE = 0.1
+_MAX_CLIENT_SHARE = 0.1
 
 
 def probe_service(address: Address, flags: dict[str, Any], as_json: bool) -> int:
     rate, seconds = flags["rate"], flags["seconds"]
     budget = Budget(flags["max_p50_ms"], flags["max_p99_ms"])
     has_budget = bool(budget.p50_ms or budget.p99_ms)
-    for key in filter(flags.get, _LADDER_ONLY):
-        raise UsageError(f"{flag(key.removesuffix('_ms'))} is for the ladder, not for --images.")
+    for key in _NOT_FOR_IMAGES:
+        if flags[key]:
+            raise UsageError(
+                f"{flag(key.removesuffix('_ms'))} does not go with --images. Leave one out."
+            )
     if bool(rate) == flags["find_rate"]:
         raise UsageError("--images takes either --rate N or --find-rate.")
     if flags["find_rate"] and not budget.p99_ms:
@@ -45,7 +48,7 @@ def probe_service(address: Address, flags: dict[str, Any], as_json: bool) -> int
         _print_trials(trials, has_budget)
     best = next((each for each in trials if each.rate == report["highest_rate"]), None)
     for each in [best] if best else trials[-1:]:
-        _warn_of_doubts(each)
+        _warn_if_unreliable(each)
     if best is None:
         for each in trials[-1:]:
             log.error("At %g a second, %s.", each.rate, ", and ".join(each.misses))
@@ -76,7 +79,7 @@ def _print_trials(trials: Sequence[Trial], has_budget: bool) -> None:
     print_table(table if has_budget else [row[:-1] for row in table], text_columns=0)
 
 
-def _warn_of_doubts(trial: Trial) -> None:
+def _warn_if_unreliable(trial: Trial) -> None:
     count, p99 = len(trial.paced.latencies), supported_summary(trial.paced.latencies)["p99"]
     if p99 is None:
         log.warning(
@@ -85,7 +88,7 @@ def _warn_of_doubts(trial: Trial) -> None:
             count,
             MIN_SAMPLES["p99"],
         )
-    elif trial.client_ms > _CLIENT_SHARE * p99:
+    elif trial.client_ms > _MAX_CLIENT_SHARE * p99:
         log.warning(
             "The probe itself sent some requests %.1f ms late, which counts as latency. Run it on "
             "a machine with cores to spare.",

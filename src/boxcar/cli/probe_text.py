@@ -10,7 +10,7 @@ import numpy as np
 from boxcar.cli.output import print_table, printable
 from boxcar.measure.probe.comparison import Comparison
 from boxcar.measure.probe.guard import Judgement
-from boxcar.measure.probe.ladder import BLANK_RUNG, INGRESS, STEP_SUFFIX
+from boxcar.measure.probe.layers import BLANK_MODEL, INGRESS, STEP_SUFFIX
 from boxcar.measure.probe.series import Series
 from boxcar.measure.probe.verdict import verdict
 
@@ -23,10 +23,11 @@ def print_report(judged: Judgement) -> None:
     click.echo(
         printable(f"Triton {report.server['version']} at {report.url}; {report.condition}") + "\n"
     )
-    ladder = [each for each in report.ladder if not each.name.endswith((STEP_SUFFIX, INGRESS))]
-    blank = report.named(BLANK_RUNG)
-    below = {INGRESS: blank} | {upper.name: lower for lower, upper in pairwise(ladder)}
-    rows = [_row(series, below.get(series.name)) for series in report.ladder]
+    # Each of these layers includes the one before, so the table shows what it adds.
+    nested = [each for each in report.layers if not each.name.endswith((STEP_SUFFIX, INGRESS))]
+    blank = report.named(BLANK_MODEL)
+    below = {INGRESS: blank} | {upper.name: lower for lower, upper in pairwise(nested)}
+    rows = [_row(series, below.get(series.name)) for series in report.layers]
     paced = [_row(report.fixed_rate, None)] if report.fixed_rate else []
     _table(("ms", "samples", *_FIGURES, "step"), rows + paced)
     _table(
@@ -38,7 +39,7 @@ def print_report(judged: Judgement) -> None:
         click.echo(f"First request: {report.cold_ms:.2f} ms ({unused}).\n")
 
     header = ("mean ms", "queue", "input", "compute", "output", "other", "client and network")
-    shares = [(series.name, series.server_share()) for series in report.ladder]
+    shares = [(series.name, series.server_share()) for series in report.layers]
     _table(
         header, [(name, *(f"{ms:.3f}" for ms in share.values())) for name, share in shares if share]
     )

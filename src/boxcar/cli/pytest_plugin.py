@@ -29,13 +29,14 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if "latency" in config.getoption("markexpr"):
         return
     for item in items:
-        if item.get_closest_marker("latency") and "boxcar_latency" in getattr(
-            item, "fixturenames", ()
-        ):
+        uses_fixture = "boxcar_latency" in getattr(item, "fixturenames", ())
+        if uses_fixture and item.get_closest_marker("latency"):
             item.add_marker(pytest.mark.skip(reason="timed, so it runs only with -m latency"))
 
 
 class LatencyChecker:
+    """What the `boxcar_latency` fixture gives a test. It probes one server."""
+
     def __init__(self, endpoints: Endpoints, saving: bool, strict: bool) -> None:
         self._endpoints = endpoints
         self._saving = saving

@@ -20,6 +20,8 @@ Connect = Callable[[], AbstractContextManager[Send]]
 
 @dataclass
 class Load:
+    """The outcome of one closed loop: its duration, its latencies and its errors."""
+
     seconds: float = 0
     latencies: list[float] = field(default_factory=list)
     """The seconds that each successful request took."""
@@ -61,7 +63,7 @@ def run_load(connect: Connect, clients: int, requests: int, first: int = 0) -> L
 def over_http(address: Address, requests: Sequence[bytes]) -> Connect:
     @contextmanager
     def connect() -> Iterator[Send]:
-        with closing(HttpConnection(address)) as line:
-            yield lambda number: line.send(requests[number % len(requests)]).checked()
+        with closing(HttpConnection(address)) as connection:
+            yield lambda number: connection.send(requests[number % len(requests)]).checked()
 
     return connect

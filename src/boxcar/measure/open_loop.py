@@ -18,9 +18,10 @@ _NOT_SENT = "the server fell too far behind, so they were never sent"
 
 @dataclass
 class Paced:
+    """The outcome of sending requests on a schedule."""
+
     latencies: list[float] = field(default_factory=list)
-    """Each request's seconds from when it was due, so a stall counts against all that it delayed.
-    """
+    """Each request's seconds from when it was due. So a stall counts for all that it delayed."""
     errors: list[str] = field(default_factory=list)
     delays: list[float] = field(default_factory=list)
     """How late the client itself sent each request."""
@@ -47,8 +48,9 @@ def at_fixed_rate(
 ) -> Paced:
     """Sends `total` requests on schedule. `send` takes a number, and keeps a connection per thread.
 
-    One thread waits for the next request to be due and sends it. It first wakes another to take its
-    place, the last to have finished, so that no more connections are used than are needed.
+    This is the leader/followers pattern. One thread, the leader, waits until the next request is
+    due. It then wakes an idle thread to lead, and sends the request. The thread that finished last
+    is woken first, so that no more connections are used than are needed.
     """
     paced, lock, stopping = Paced(), threading.Lock(), threading.Event()
     idle: list[threading.Semaphore] = []
@@ -56,7 +58,7 @@ def at_fixed_rate(
     senders: set[threading.Semaphore] = set()
     started, taken, leaderless = time.perf_counter() + 0.01, 0, False
 
-    def hand_over() -> None:
+    def wake_next_leader() -> None:
         nonlocal leaderless
         if idle:
             idle.pop().release()
@@ -68,7 +70,7 @@ def at_fixed_rate(
 
     def work() -> None:
         nonlocal taken, leaderless
-        turn = threading.Semaphore(0)
+        wake_up = threading.Semaphore(0)
         while not stopping.is_set():
             number, due = taken, started + taken / rate
             behind = time.perf_counter() > started + 2 * total / rate + 1
@@ -77,8 +79,8 @@ def at_fixed_rate(
                 return
             with lock:
                 taken += 1
-                senders.add(turn)
-                hand_over()
+                senders.add(wake_up)
+                wake_next_leader()
             paced.delays.append(time.perf_counter() - due)
             try:
                 send(number)
@@ -92,18 +94,18 @@ def at_fixed_rate(
                 if leaderless:
                     leaderless = False
                     continue
-                idle.append(turn)
-            turn.acquire()
+                idle.append(wake_up)
+            wake_up.acquire()
 
     try:
         with lock:
-            hand_over()
+            wake_next_leader()
         stopping.wait()
     finally:
         with lock:
             stopping.set()
-            for turn in idle:
-                turn.release()
+            for wake_up in idle:
+                wake_up.release()
     for thread in threads:
         thread.join()
     paced.errors += [_NOT_SENT] * (total - taken)
@@ -115,5 +117,5 @@ def _wait_until(due: float, stopping: threading.Event) -> bool:
     if stopping.wait(max(0, due - time.perf_counter() - _SPIN_SECONDS)):
         return False
     while time.perf_counter() < due:
-        time.sleep(0)  # or the threads that read replies would wait for Python's lock
+        time.sleep(0)  # releases the GIL for the threads that read replies
     return True

@@ -16,7 +16,7 @@ from boxcar.measure.probe.baseline import Baseline
 from boxcar.measure.probe.conditions import Condition
 from boxcar.measure.probe.cpu import ServerCpu
 from boxcar.measure.probe.feeding import Feed
-from boxcar.measure.probe.ladder import ECHO, LIVE
+from boxcar.measure.probe.layers import ECHO, LIVE
 from boxcar.measure.probe.run import ProbePlan, about_server, endpoints_of, probe, triton_behind
 
 from tests.support.in_process import error_line, run
@@ -33,7 +33,7 @@ def test_the_launcher_starts_its_own_server(triton, program, tmp_path):
     report = json.loads(
         subprocess.run([sys.executable, launcher, *flags], capture_output=True).stdout
     )
-    assert [rung["name"] for rung in report["ladder"]] == [*TYPICAL, "ingress"]
+    assert [layer["name"] for layer in report["ladder"]] == [*TYPICAL, "ingress"]
     assert len(report["variations"]) == 6 and report["fixed_rate"]["count"] == 25
     blank = report["ladder"][2]
     assert sum(map(len, blank["samples_ms"])) == blank["count"]
@@ -58,22 +58,22 @@ def test_an_image_adds_the_ensemble_and_its_steps(protocol, server, photo):
     ]
     done = run("probe", *flags, *QUICK, "--protocol", protocol)
     assert done.returncode == 0
-    for rung in (
+    for layer in (
         "\ningress ",
         "detector ensemble",
         "preprocess step",
         "postprocess step",
         "#",
     ):
-        assert rung in done.stdout
+        assert layer in done.stdout
 
 
-def test_from_another_machine_every_rung_includes_the_ingress(server, photo, monkeypatch):
+def test_from_another_machine_every_layer_includes_the_ingress(server, photo, monkeypatch):
     monkeypatch.setattr("boxcar.measure.probe.run._is_this_machine", lambda _: False)
     plan = ProbePlan(feed=Feed.of(photo), ladder_only=True, seconds=0.1)
     report = probe(endpoints_of(server.url, None), plan)
-    assert [rung.name for rung in report.ladder] == [*TYPICAL, "detector ensemble"]
-    assert "Every rung includes the ingress" in report.notes[0]
+    assert [layer.name for layer in report.layers] == [*TYPICAL, "detector ensemble"]
+    assert "Every layer includes the ingress" in report.notes[0]
     assert not Baseline.of(report).cpu_rounds
 
 
@@ -106,7 +106,7 @@ def test_the_watchdog_is_not_other_traffic(triton, tiny_repository, faults, phot
     with Served("--repository", tiny_repository) as served:
         report = json.loads(run("probe", "--url", served.url, *flags).stdout)
     assert not [note for note in report["notes"] if "Other traffic" in note]
-    shares = {rung["name"]: rung["share_ms"] for rung in report["ladder"]}
+    shares = {layer["name"]: layer["share_ms"] for layer in report["ladder"]}
     assert shares["detector step"]["compute"] >= 200
     assert shares["detector ensemble"] is not None
 

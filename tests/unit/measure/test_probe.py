@@ -4,13 +4,16 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import ExitStack
 
+import psutil
 import pytest
+from benchmarks.fixtures.traffic import wait_for
 
 from boxcar import RequestError
 from boxcar.measure.probe.conditions import parse_values
-from boxcar.measure.probe.cpu import ServerCpu
-from boxcar.measure.probe.ladder import BLANK_RUNG, CHAIN, ECHO
+from boxcar.measure.probe.cpu import ServerCpu, _workers_like
+from boxcar.measure.probe.layers import BLANK_CHAIN, BLANK_MODEL, ECHO
 from boxcar.measure.probe.noise import is_noisy
 from boxcar.measure.probe.regression import compare, overall
 from boxcar.measure.probe.series import Sampler, Series
@@ -22,10 +25,10 @@ from tests.support.probe_rounds import rounds
 def test_regression_statistics(seed):
     baseline = rounds(100 + seed)
     assert overall(compare(baseline, rounds(seed, machine=5))) == "ok"
-    findings = compare(baseline, rounds(seed, machine=0.3, **{BLANK_RUNG: 0.5}))
-    assert [(each.rung, each.outcome) for each in findings] == [
-        (BLANK_RUNG, "regression"),
-        (CHAIN, "ok"),
+    findings = compare(baseline, rounds(seed, machine=0.3, **{BLANK_MODEL: 0.5}))
+    assert [(each.layer, each.outcome) for each in findings] == [
+        (BLANK_MODEL, "regression"),
+        (BLANK_CHAIN, "ok"),
     ]
     assert findings[0].low < findings[0].slowdown == pytest.approx(3.5, rel=0.15)
     assert overall(compare(baseline, rounds(seed, noise=3, count=8))) == "too noisy to tell"
@@ -34,7 +37,7 @@ def test_regression_statistics(seed):
 @pytest.mark.parametrize(("held_up", "noisy"), [(0, False), (8, False), (16, True), (40, True)])
 def test_rounds_that_waited_for_a_core_make_a_run_noisy(held_up, noisy):
     blocks = [[0.0002] * 22 + [0.003 if n < held_up else 0.0003] * 3 for n in range(40)]
-    assert is_noisy([Series(BLANK_RUNG, print, blocks=blocks)]) == noisy
+    assert is_noisy([Series(BLANK_MODEL, print, blocks=blocks)]) == noisy
 
 
 def test_one_control_moving_is_no_regression():
@@ -74,6 +77,19 @@ def test_a_process_counts_while_it_works_and_keeps_its_time_when_it_ends():
         finally:
             process.kill()
     assert cpu.seconds() > 0 == cpu.idle_cores()
+
+
+def test_workers_are_the_living_siblings_with_the_same_command_line():
+    with ExitStack() as stack:
+        started = []
+        for seconds in ("600", "600", "601", "600"):
+            process = stack.enter_context(subprocess.Popen(["sleep", seconds]))
+            stack.callback(process.kill)
+            started.append(psutil.Process(process.pid))
+        wait_for(lambda: all(each.cmdline()[:1] == ["sleep"] for each in started))
+        started[-1].kill()
+        wait_for(lambda: started[-1].status() == psutil.STATUS_ZOMBIE)
+        assert set(_workers_like(started[0])) == set(started[:2])
 
 
 def test_flag_values():

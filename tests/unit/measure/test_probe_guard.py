@@ -10,7 +10,7 @@ from boxcar.measure.probe.baseline import Baseline
 from boxcar.measure.probe.comparison import Ratio, parse_side
 from boxcar.measure.probe.conditions import Condition
 from boxcar.measure.probe.guard import Guard
-from boxcar.measure.probe.ladder import BLANK_RUNG, CPU_WORK, ECHO, ENSEMBLE, LIVE
+from boxcar.measure.probe.layers import BLANK_MODEL, ECHO, ENSEMBLE, JPEG_DECODE, LIVE
 from boxcar.measure.probe.run import Report
 from boxcar.measure.probe.series import Series
 
@@ -26,9 +26,9 @@ def report(seed=0, work=10, wait=0, busy=False, machine=1, remote=False, backgro
     share of a core that the server spends on other things.
     """
     random, made = np.random.default_rng(seed), []
-    cpu_ms = {ECHO: 0.03, LIVE: 0.05, BLANK_RUNG: 0.2, ENSEMBLE: work, CPU_WORK: 3}
+    cpu_ms = {ECHO: 0.03, LIVE: 0.05, BLANK_MODEL: 0.2, ENSEMBLE: work, JPEG_DECODE: 3}
     for name, ms in cpu_ms.items():
-        is_served = name in (BLANK_RUNG, ENSEMBLE)
+        is_served = name in (BLANK_MODEL, ENSEMBLE)
         cpu = machine * ms * random.lognormal(0, 0.05, 20)
         if busy and is_served:
             cpu = cpu * random.uniform(1, 1.5, 20) + 0.6
@@ -65,6 +65,11 @@ def test_the_outcome(run, outcome, seed):
     assert bool(Guard(QUIET, strict=True).judge(report(seed, **run)).failures) == (outcome != "ok")
 
 
+def test_a_finding_keeps_its_stored_key():
+    findings = Guard(QUIET).judge(report()).to_dict()["check"]["findings"]
+    assert [each["rung"] for each in findings] == [BLANK_MODEL, ENSEMBLE]
+
+
 def test_cpu_time_does_not_clear_a_model_that_mostly_waits():
     on_a_gpu = Baseline.of(report(100, work=2, wait=10))
     assert Guard(on_a_gpu).judge(report(work=1, wait=40, busy=True)).outcome == NO_VERDICT
@@ -86,22 +91,22 @@ def test_a_baseline_without_usable_cpu_times_is_judged_by_latency(baseline, said
 
 def test_other_traffic_is_not_blamed_on_the_model(tmp_path):
     shared = report(work=40, busy=True)
-    shared.model_rung.foreign = 50
+    shared.model_layer.foreign = 50
     assert Guard(QUIET).judge(shared).outcome == NO_VERDICT
     assert "other traffic" in Guard(save_to=tmp_path / "b.json").judge(shared).failures[0]
 
 
-def test_a_rung_that_was_not_measured_fails_a_strict_check():
+def test_a_layer_that_was_not_measured_fails_a_strict_check():
     more = replace(QUIET, rounds=QUIET.rounds | {"gone step": QUIET.rounds[ENSEMBLE]})
     assert not Guard(more).judge(report()).failures
     assert "no verdict on gone step" in Guard(more, strict=True).judge(report()).failures[0]
 
 
-def test_a_spoilt_baseline_does_not_replace_a_good_one(tmp_path):
+def test_a_busy_run_does_not_replace_a_good_baseline(tmp_path):
     saving = Guard(save_to=tmp_path / "b.json")
     assert not saving.judge(report()).failures
     good = Baseline.read(saving.save_to)
-    assert good.cpu_rounds.keys() == {BLANK_RUNG, ENSEMBLE, CPU_WORK}
+    assert good.cpu_rounds.keys() == {BLANK_MODEL, ENSEMBLE, JPEG_DECODE}
     assert "the machine was busy" in saving.judge(report(busy=True)).failures[0]
     assert Baseline.read(saving.save_to) == good
 
@@ -124,7 +129,7 @@ def test_a_released_baseline_opens_whole_and_passes_an_unchanged_run(path):
 
 def test_a_steady_load_spoils_a_baseline_too(tmp_path):
     slowed = report()
-    for series in slowed.ladder + slowed.controls:
+    for series in slowed.layers + slowed.controls:
         series.blocks = np.multiply(series.blocks, 2).tolist()
     assert "busy" in Guard(save_to=tmp_path / "b.json").judge(slowed).failures[0]
 

@@ -1,4 +1,4 @@
-"""Intervals from resampling whole rounds, as the samples within one are not independent."""
+"""Confidence intervals from resampling whole rounds. Samples in a round are not independent."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""One request, made ready so that sending it again costs the client almost nothing."""
+"""Requests that are prepared once, so that sending one again costs the client almost nothing."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ sys.stdin.read()
 
 
 class Callers:
-    """Makes calls, and closes what they opened when `stack` closes."""
+    """Makes `Call`s to one server. Their connections last until `stack` closes."""
 
     def __init__(self, endpoints: Endpoints, stack: ExitStack) -> None:
         self._endpoints = endpoints
@@ -98,14 +98,14 @@ class Callers:
     ) -> Call:
         if condition.connection == "kept-alive":
             kept = for_each_thread(self._stack, connect)
-            kept()  # or the first sample would include connecting
+            kept()  # connects now, so that the first sample does not include that
             return lambda: send(kept())
 
-        def on_a_new_one() -> None:
+        def send_on_a_new_connection() -> None:
             with closing(connect()) as connection:
                 send(connection)
 
-        return on_a_new_one
+        return send_on_a_new_connection
 
 
 def binary_request(address: Address, model: Model, tensors: list[RawTensor]) -> bytes:
@@ -117,7 +117,7 @@ def _infer_path(model: Model) -> str:
 
 
 def json_body(tensors: list[RawTensor]) -> bytes:
-    """For tensors of one string each."""
+    """An inference request in JSON. Each tensor must hold one string."""
 
     def data(tensor: RawTensor) -> list[str]:
         content = tensor.content[4:]

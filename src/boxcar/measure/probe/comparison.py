@@ -19,10 +19,10 @@ from boxcar.measure.probe.callers import Callers
 from boxcar.measure.probe.conditions import Condition
 from boxcar.measure.probe.cpu import UNREADABLE, ServerCpu
 from boxcar.measure.probe.feeding import Feed
-from boxcar.measure.probe.ladder import model_rung
+from boxcar.measure.probe.layers import model_layer
 from boxcar.measure.probe.models import Model
 from boxcar.measure.probe.noise import is_noisy
-from boxcar.measure.probe.run import about_server, doubts_about, feeding_notes, triton_behind
+from boxcar.measure.probe.run import about_server, feeding_notes, triton_behind, warnings_about
 from boxcar.measure.probe.series import BLOCK, ROUNDS, Sampler, Series, rounds_within
 
 FORMAT_VERSION = 1
@@ -33,6 +33,8 @@ _SIDE = re.compile(
 
 @dataclass(frozen=True)
 class Side:
+    """One of the two models that are compared, with its server."""
+
     endpoints: Endpoints
     model: str
     version: str = ""
@@ -74,6 +76,8 @@ class Ratio:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The samples of both sides, from which their ratios are computed."""
+
     condition: Condition
     first: Series
     second: Series
@@ -110,25 +114,27 @@ def compare_sides(
     abouts = [about_server(side.endpoints.http) for side in sides]
     models = [Model.require(side.endpoints.http, side.model, side.version) for side in sides]
     feed.check_names(*models)
-    turns, notes = list[tuple[Sampler, Series]](), list[str]()
+    turns: list[tuple[Sampler, Series]] = []
+    notes: list[str] = []
     with ExitStack() as stack:
         for side, about, model in zip(sides, abouts, models, strict=True):
             tensors, made_up = feed.tensors(model)
             notes += feeding_notes(model, made_up)
-            series = model_rung(Callers(side.endpoints, stack), condition, model, tensors)
+            series = model_layer(Callers(side.endpoints, stack), condition, model, tensors)
             series.name = str(side)
-            behind = triton_behind(side.endpoints, about)
+            triton = triton_behind(side.endpoints, about)
             public = side.endpoints.http
-            sampler = Sampler(public, ServerCpu.find(behind.http, public) if behind else None)
+            sampler = Sampler(public, ServerCpu.find(triton.http, public) if triton else None)
             sampler.warm(series)
             turns.append((sampler, series))
         for number in rounds_within(seconds):
             # The order alternates, as whichever goes second finds the cores awake.
             for sampler, series in reversed(turns) if number % 2 else turns:
                 sampler.take(series, BLOCK, seconds / ROUNDS / len(turns))
-    both = first, second = [series for _, series in turns]
+    both = [series for _, series in turns]
+    first, second = both
     if not all(series.server_cpu_ms for series in both):
         notes.append(UNREADABLE)
     if is_noisy(both):
         notes.append("The machine was busy, so the latencies' ratio may differ on a quiet one.")
-    return Comparison(condition, first, second, [*dict.fromkeys(notes), *doubts_about(both)])
+    return Comparison(condition, first, second, [*dict.fromkeys(notes), *warnings_about(both)])

@@ -18,6 +18,8 @@ _MAX_GAP_MS = 10_000
 
 @dataclass(frozen=True)
 class Condition:
+    """How a request is sent: its protocol, its connection, the pause before it, and its size."""
+
     protocol: str = PROTOCOLS[0]
     connection: str = CONNECTIONS[0]
     gap_ms: float = 0

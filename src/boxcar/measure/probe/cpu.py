@@ -1,10 +1,9 @@
-"""The CPU time of a Triton on this machine, which other work moves far less than its latency."""
+"""The CPU time of a Triton on this machine. Other work changes it far less than the latency."""
 
 from __future__ import annotations
 
 import ctypes
 import importlib.util
-import re
 import socket
 import struct
 import sys
@@ -40,7 +39,7 @@ class ServerCpu:
 
     @classmethod
     def find(cls, triton: Address, public: Address) -> ServerCpu | None:
-        """None if the processes are out of sight, as behind a container's published port."""
+        """Returns None if the processes cannot be seen, as behind a container's published port."""
         if sys.platform != "linux" or importlib.util.find_spec("psutil") is None:
             return None
         import psutil
@@ -70,13 +69,16 @@ def _answering_process(address: Address) -> Process:
     import psutil
 
     pid = None
-    with wire.open_socket(address, _TIMEOUT) as line:
-        near, far = line.getsockname(), line.getpeername()
+    with wire.open_socket(address, _TIMEOUT) as connection:
+        near, far = connection.getsockname(), connection.getpeername()
         if address.socket:
-            peer = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+            peer = connection.getsockopt(
+                socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i")
+            )
             pid = struct.unpack("3i", peer)[0]
         elif near[0] == far[0]:
-            exchange(line, wire.http_request(address, "/v2/health/live"))  # so that it is accepted
+            # A connection has no owner until the server has accepted it.
+            exchange(connection, wire.http_request(address, "/v2/health/live"))
             ends = (each for each in psutil.net_connections("tcp") if each.laddr and each.raddr)
             ports = ((far[1],), (near[1],))
             pid = next((e.pid for e in ends if (e.laddr[1:], e.raddr[1:]) == ports), None)
@@ -86,11 +88,8 @@ def _answering_process(address: Address) -> Process:
 
 
 def _workers_like(worker: Process) -> list[Process]:
-    """It and the siblings that share its port, whose command lines differ only in numbers."""
-
-    def command(process: Process) -> str:
-        return re.sub(r"\d+", "", " ".join(process.cmdline()))
-
-    parent = worker.parent()
+    """The worker and the siblings that share its port. They all have the same command line."""
+    parent, command = worker.parent(), worker.cmdline()
     siblings = parent.children() if parent else [worker]
-    return [each for each in siblings if command(each) == command(worker)]
+    # `as_dict` gives None for a sibling that has just died, where `cmdline` would raise.
+    return [each for each in siblings if each.as_dict(["cmdline"])["cmdline"] == command]

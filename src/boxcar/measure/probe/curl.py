@@ -1,4 +1,4 @@
-"""`time curl ... && sleep 0.1`, as people run it, taken apart."""
+"""Splitting the time of `time curl ... && sleep 0.1` into its parts."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def time_curl(sampler: Sampler, url: str, model: str, body: bytes, count: int) -
             block.append(total)
         connect, transfer = float(connected) * 1e3, (float(finished) - float(connected)) * 1e3
         measured = [total, start_up, connect]
-        if not series.foreign:  # or Triton's counters would not be this request's alone
+        if not series.foreign:  # with other traffic, Triton's counters would include that too
             server = series.server or Totals()
             inside = server.mean_ms(server.total)
             measured += [inside, transfer - inside]

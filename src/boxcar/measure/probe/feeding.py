@@ -45,9 +45,13 @@ class Feed:
         return self.image is None and not self.files and not self.shapes
 
     def check_names(self, *models: Model) -> None:
+        """Raises if an input is named that none of the models has."""
         known = dict.fromkeys(each.name for model in models for each in model.inputs)
-        for name in (name for name in (*self.files, *self.shapes) if name not in known):
-            raise UsageError(f"There is no input {quoted(name)}. There are: {', '.join(known)}.")
+        for name in (*self.files, *self.shapes):
+            if name not in known:
+                raise UsageError(
+                    f"There is no input {quoted(name)}. There are: {', '.join(known)}."
+                )
 
     def tensors(self, model: Model) -> tuple[list[RawTensor], list[str]]:
         """The request's tensors, and the names of those that are made up."""
@@ -66,6 +70,7 @@ class Feed:
         return tensors, made_up
 
     def _image_input(self, model: Model, wanted: list[TensorSpec]) -> TensorSpec | None:
+        """The one input that `--image` fits. Raises if there are none, or several."""
         left = [each for each in wanted if each.name not in self.files]
         if self.image is None or not left:
             return None

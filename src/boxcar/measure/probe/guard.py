@@ -1,4 +1,4 @@
-"""The guard in CI, which `boxcar probe` and the pytest fixture share."""
+"""The latency check for CI, which `boxcar probe` and the pytest fixture share."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from boxcar.core.errors import UsageError
 from boxcar.measure.probe import noise, regression
 from boxcar.measure.probe.baseline import Baseline
 from boxcar.measure.probe.cpu import UNREADABLE
-from boxcar.measure.probe.ladder import MODEL_RUNGS
+from boxcar.measure.probe.layers import MODEL_LAYERS
 from boxcar.measure.probe.regression import Finding, Outcome
 from boxcar.measure.probe.run import ProbePlan, Report, choose_models, probe
 from boxcar.measure.probe.verdict import verdict
@@ -21,7 +21,11 @@ _MAX_IDLE_CORES = 0.25
 
 @dataclass(frozen=True)
 class Guard:
-    """What a run is held to. The fields are `boxcar probe`'s flags."""
+    """The baseline and the budgets that a run must meet. The fields are `boxcar probe`'s flags.
+
+    `run` probes a server and returns a `Judgement`. The guard itself keeps no state, so one can
+    check many runs. With `save_to`, it also writes the run as a new baseline.
+    """
 
     baseline: Baseline | None = None
     save_to: Path | None = None
@@ -31,9 +35,10 @@ class Guard:
     max_p99_ms: float | None = None
 
     def fit(self, plan: ProbePlan) -> ProbePlan:
-        """The plan, under the baseline's conditions. Raises if it asks for others."""
+        """Returns the plan with the baseline's conditions. Raises if the plan asks for others."""
         values = dict(plan.values)
-        for key, value in asdict(self.baseline.condition).items() if self.baseline else ():
+        saved_with = asdict(self.baseline.condition) if self.baseline else {}
+        for key, value in saved_with.items():
             if values.setdefault(key, [value])[0] != value:
                 raise UsageError(f"The baseline was saved with {key} {value}. Leave that flag out.")
         if self.baseline and (not plan.model or not plan.feed.is_empty):
@@ -43,19 +48,20 @@ class Guard:
 
     def run(self, endpoints: Endpoints, plan: ProbePlan) -> Judgement:
         if self.baseline:  # only the server can say whether `--model` names a blank one
-            self.baseline.check_scope(choose_models(endpoints.http, plan)[1] is not None)
+            _, model = choose_models(endpoints.http, plan)
+            self.baseline.check_scope(with_model=model is not None)
         return self.judge(probe(endpoints, self.fit(plan)))
 
     def judge(self, report: Report) -> Judgement:
-        """Adds its doubts to the report's notes, and saves the baseline if nothing has failed."""
-        now, noisy = Baseline.of(report), noise.is_noisy(report.ladder + report.controls)
+        """Checks the report, and adds warnings to its notes. Saves a baseline if nothing failed."""
+        now, noisy = Baseline.of(report), noise.is_noisy(report.layers + report.controls)
         judged = Judgement(report, over_budget(report, self.max_p50_ms, self.max_p99_ms))
         if self.baseline:
             self._check(self.baseline, now, noisy, judged)
         judged.failures += judged.over_budget
         if self.save_to and not judged.failures:
-            if spoilt := _why_spoilt(report, noisy):
-                judged.failures.append(f"{self.save_to} was not saved: {spoilt}")
+            if reason := _why_not_a_baseline(report, noisy):
+                judged.failures.append(f"{self.save_to} was not saved: {reason}")
             else:
                 now.write(self.save_to)
                 if report.controls and not now.cpu_rounds:
@@ -70,8 +76,8 @@ class Guard:
             by_cpu = regression.compare_cpu(baseline, now.cpu_rounds, background, self.tolerance)
             findings = regression.combine(findings, by_cpu)
         if noisy:
-            blind = "Only CPU time was judged, which does not show a new wait."
-            notes.append(f"The machine was busy, so its latencies say little. {no_cpu or blind}")
+            caveat = "Only CPU time was judged, which does not show a new wait."
+            notes.append(f"The machine was busy, so its latencies say little. {no_cpu or caveat}")
         if (then := baseline.machine.get("cpu")) not in (None, now.machine["cpu"]):
             notes.append(f"The baseline is from another CPU, {then}, where ratios may differ.")
         unmeasured = sorted(baseline.rounds.keys() - now.rounds.keys())
@@ -92,6 +98,8 @@ class Guard:
 
 @dataclass
 class Judgement:
+    """A report, with the guard's findings. Any entry in `failures` means exit code 1."""
+
     report: Report
     over_budget: list[str]
     outcome: Outcome | None = None
@@ -100,7 +108,7 @@ class Judgement:
     failures: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
-        check = {"outcome": self.outcome, "findings": list(map(asdict, self.findings))}
+        check = {"outcome": self.outcome, "findings": [each.to_dict() for each in self.findings]}
         return self.report.to_dict() | {
             "verdict": verdict(self.report),
             "check": check if self.outcome else None,
@@ -123,10 +131,14 @@ def over_budget(report: Report, max_p50_ms: float | None, max_p99_ms: float | No
 
 
 def _outcome(baseline: Baseline, findings: list[Finding]) -> Outcome:
-    """A verdict needs the model. One on the whole model covers slight doubts about its parts."""
-    whole = [each for each in findings if each.rung in MODEL_RUNGS]
+    """The outcome of the whole check.
+
+    It cannot be "ok" if the baseline's model was not measured. A part that is only slightly past
+    the tolerance does not count.
+    """
+    whole = [each for each in findings if each.layer in MODEL_LAYERS]
     outcome = regression.overall([each for each in findings if each in whole or not each.is_slight])
-    missed_the_model = not whole and any(rung in baseline.rounds for rung in MODEL_RUNGS)
+    missed_the_model = baseline.has_model and not whole
     return "too noisy to tell" if missed_the_model and outcome == "ok" else outcome
 
 
@@ -142,16 +154,16 @@ def _why_not_by_cpu(baseline: Baseline, now: Baseline, report: Report) -> str | 
             f"The baseline's CPU times are from {cores} cores, and a runtime's threads spend more "
             "on more cores. Save one on a machine like this."
         )
-    if any(series.had_other_traffic for series in report.ladder):
+    if any(series.had_other_traffic for series in report.layers):
         return "Other traffic adds to the server's CPU time. Check a server that nobody else uses."
     return None
 
 
-def _why_spoilt(report: Report, noisy: bool) -> str | None:
-    if report.idle_cores > _MAX_IDLE_CORES or any(s.had_other_traffic for s in report.ladder):
+def _why_not_a_baseline(report: Report, noisy: bool) -> str | None:
+    if report.idle_cores > _MAX_IDLE_CORES or any(s.had_other_traffic for s in report.layers):
         return "other traffic reached the server. Save it from a server that nobody else uses"
     if noisy:
         return "the machine was busy, so later checks would pass too much. Save it when it is quiet"
-    if failing := [series.name for series in report.ladder if series.failed]:
+    if failing := [series.name for series in report.layers if series.failed]:
         return f"requests to {failing[0]} failed. Check the server's log"
     return None

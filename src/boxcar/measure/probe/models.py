@@ -1,4 +1,4 @@
-"""What a server says of one of its models."""
+"""A model's metadata and config, as its server reports them."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ def describe(tensor: TensorSpec) -> str:
 
 @dataclass(frozen=True)
 class Model:
+    """A model on a server, with the inputs that it takes."""
+
     name: str
     version: str
     """Empty for the newest."""
@@ -78,12 +80,11 @@ class Model:
         return [(each.name, each.datatype) for each in self.inputs] == [(IMAGE, "BYTES")]
 
     @property
-    def is_boxcars(self) -> bool:
-        """Whether it is a detector that boxcar built."""
+    def is_built_by_boxcar(self) -> bool:
         return self.is_detector and DESCRIPTION in self.config.get("parameters", {})
 
     @property
     def takes_text(self) -> bool:
-        """Whether it can stand for the blank model."""
+        """Whether its only input is one string, so that it can serve as the blank model."""
         first = self.inputs[0] if len(self.inputs) == 1 and not self.is_detector else None
         return first is not None and first.datatype == "BYTES" and set(first.dims) <= {-1, 1}

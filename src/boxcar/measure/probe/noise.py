@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from boxcar.measure.probe.baseline import QUIET_PERCENTILE
-from boxcar.measure.probe.ladder import CPU_WORK, ECHO, LIVE
+from boxcar.measure.probe.layers import ECHO, JPEG_DECODE, LIVE
 from boxcar.measure.probe.run import Report
 from boxcar.measure.probe.series import Series
 
@@ -14,13 +14,14 @@ _DISTURBED_RATIO, _MAX_DISTURBED_SHARE = 1.5, 0.25
 
 
 def is_noisy(every: Iterable[Series]) -> bool:
-    """Whether other work on either machine held up many of the rounds.
+    """Whether other work on either machine delayed many of the rounds.
 
-    The echo and the health route take microseconds, and vary that much on a quiet machine too.
+    The echo and the health route are left out. They take microseconds, and vary as much on a quiet
+    machine.
     """
     for series in (each for each in every if each.name not in (ECHO, LIVE)):
         usual = np.percentile(series.samples, QUIET_PERCENTILE)
-        if series.name == CPU_WORK and series.client_cpu_ms:
+        if series.name == JPEG_DECODE and series.client_cpu_ms:
             # A steady load slows every sample alike, but not the CPU time that they take.
             usual = min(usual, np.median(series.client_cpu_ms) / 1e3)
         # A round's first request finds its processes asleep, on any machine.
@@ -31,7 +32,7 @@ def is_noisy(every: Iterable[Series]) -> bool:
 
 
 def background_ms(report: Report) -> dict[str, float]:
-    """The CPU time that the server spends on other things during one request of each rung."""
-    typical = {each.name: np.median([np.mean(b) for b in each.blocks]) for each in report.ladder}
+    """The CPU time that the server spends on other things during one request of each layer."""
+    typical = {each.name: np.median([np.mean(b) for b in each.blocks]) for each in report.layers}
     gap_ms = report.condition.gap_ms
     return {name: float(report.idle_cores * (gap_ms + s * 1e3)) for name, s in typical.items()}

@@ -11,7 +11,7 @@ from boxcar.measure.probe.run import Report
 
 
 def plot(report: Report, path: Path) -> None:
-    rows = {series.name: np.multiply(series.samples, 1e3) for series in report.ladder}
+    rows = {series.name: np.multiply(series.samples, 1e3) for series in report.layers}
     rows |= {f"blank, {s.name}": np.multiply(s.samples, 1e3) for s in report.variations}
     if report.fixed_rate:
         rows[report.fixed_rate.name] = np.multiply(report.fixed_rate.samples, 1e3)
@@ -22,13 +22,13 @@ def plot(report: Report, path: Path) -> None:
     axes = figure.subplots()
     for row, milliseconds in enumerate(rows.values()):
         low, p50, p90, p99, high = np.percentile(milliseconds, (0, 50, 90, 99, 100))
-        first = row == 0
-        axes.plot([low, high], [row] * 2, color="#b8c2cc", label="min to max" * first)
+        hidden = "_" if row else ""  # the legend leaves out labels that start with an underscore
+        axes.plot([low, high], [row] * 2, color="#b8c2cc", label=f"{hidden}min to max")
         if len(milliseconds) >= MIN_SAMPLES["p99"]:
-            axes.plot([p50, p99], [row] * 2, color="#7fb2e5", linewidth=5, label="to p99" * first)
+            axes.plot([p50, p99], [row] * 2, color="#7fb2e5", linewidth=5, label=f"{hidden}to p99")
         if len(milliseconds) >= MIN_SAMPLES["p90"]:
-            axes.plot([p50, p90], [row] * 2, color="#1f6fbf", linewidth=9, label="to p90" * first)
-        axes.plot([p50], [row], "o", color="black", label="median" * first)
+            axes.plot([p50, p90], [row] * 2, color="#1f6fbf", linewidth=9, label=f"{hidden}to p90")
+        axes.plot([p50], [row], "o", color="black", label=f"{hidden}median")
     axes.set_yticks(range(len(rows)), list(rows))
     axes.invert_yaxis()
     axes.set(xscale="log", xlabel="milliseconds a request")

@@ -1,36 +1,38 @@
-"""Whether a rung has become slower, judged so that a noisy or different machine does not matter.
+"""Whether a layer has become slower, judged so that a noisy or different machine does not matter.
 
-A rung is never compared by its milliseconds, but by its ratio to controls that took turns with it.
+A layer is never compared by its milliseconds, but by its ratio to controls that took turns with it.
 There are two measures. Latency sees every kind of slowdown, but means nothing on a busy machine,
-where a rung waits for a core once for each process that it passes through. The server's CPU time
+where a layer waits for a core once for each process that it passes through. The server's CPU time
 holds there, but does not see a wait.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from boxcar.core.arrays import Array
 from boxcar.measure.probe.baseline import QUIET_PERCENTILE, Baseline, Rounds
 from boxcar.measure.probe.bootstrap import CONFIDENCE, MIN_ROUNDS, interval, resampled
-from boxcar.measure.probe.ladder import BLANK_RUNG, CHAIN, CPU_WORK, ECHO, INGRESS, LIVE
+from boxcar.measure.probe.layers import BLANK_CHAIN, BLANK_MODEL, ECHO, INGRESS, JPEG_DECODE, LIVE
 
 TOLERANCE = 1.75
-_BLANK_RUNGS = (BLANK_RUNG, CHAIN, INGRESS)
+_BLANK_LAYERS = (BLANK_MODEL, BLANK_CHAIN, INGRESS)
 # Load empties the caches, which costs any request up to this many JPEG decodes of CPU time.
 _COLD_CACHES = 0.5
-_MIN_CPU_SHARE = 0.5  # of its latency; a rung with less mostly waits, as for a GPU
+_MIN_CPU_SHARE = 0.5  # of its latency; a layer with less mostly waits, as for a GPU
 
 Outcome = Literal["ok", "regression", "too noisy to tell"]
 
 
 @dataclass(frozen=True)
 class Finding:
-    rung: str
+    """How much slower one layer has become, by one measure, with the confidence interval."""
+
+    layer: str
     outcome: Outcome
     control: str
     slowdown: float
@@ -40,31 +42,35 @@ class Finding:
     is_slight: bool = False
     """Whether its CPU time is past the tolerance by no more than load can add."""
 
+    def to_dict(self) -> dict[str, Any]:
+        fields = asdict(self)
+        return {"rung": fields.pop("layer"), **fields}  # the key that the report's format has
+
     def __str__(self) -> str:
         return (
-            f"{self.rung}: {self.outcome}; {self.slowdown:.2f} times its baseline's {self.measure} "
-            f"against the {self.control} ({CONFIDENCE:.0%} interval {self.low:.2f} to "
-            f"{self.high:.2f})"
+            f"{self.layer}: {self.outcome}; {self.slowdown:.2f} times its baseline's "
+            f"{self.measure} against the {self.control} ({CONFIDENCE:.0%} interval "
+            f"{self.low:.2f} to {self.high:.2f})"
         )
 
 
 def compare(
     baseline: Rounds, now: Rounds, tolerance: float = TOLERANCE, noisy: bool = False
 ) -> list[Finding]:
-    """Judges by latency. A rung has regressed only if it is surely slower against both controls."""
+    """Judges by latency. A layer has regressed only if it is slower against both controls."""
     findings = []
-    floor = BLANK_RUNG if BLANK_RUNG in baseline and BLANK_RUNG in now else LIVE
-    for rung in _rungs(baseline, now):
-        controls = (ECHO, LIVE) if rung in _BLANK_RUNGS else (floor, CPU_WORK)
-        intervals = {control: _slowdown(baseline, now, rung, control) for control in controls}
+    floor = BLANK_MODEL if BLANK_MODEL in baseline and BLANK_MODEL in now else LIVE
+    for layer in _layers(baseline, now):
+        controls = (ECHO, LIVE) if layer in _BLANK_LAYERS else (floor, JPEG_DECODE)
+        intervals = {control: _slowdown(baseline, now, layer, control) for control in controls}
         control = min(intervals, key=lambda name: intervals[name][0])
-        can_tell = not noisy and min(len(baseline[rung]), len(now[rung])) >= MIN_ROUNDS
+        can_judge = not noisy and min(len(baseline[layer]), len(now[layer])) >= MIN_ROUNDS
         outcome: Outcome = "too noisy to tell"
-        if can_tell and all(low > tolerance for _, low, _ in intervals.values()):
+        if can_judge and all(low > tolerance for _, low, _ in intervals.values()):
             outcome = "regression"
-        elif can_tell and any(high <= tolerance for _, _, high in intervals.values()):
+        elif can_judge and any(high <= tolerance for _, _, high in intervals.values()):
             outcome = "ok"
-        findings.append(Finding(rung, outcome, control, *intervals[control]))
+        findings.append(Finding(layer, outcome, control, *intervals[control]))
     return findings
 
 
@@ -76,32 +82,33 @@ def compare_cpu(
     `background` is the milliseconds that the server spends on other things during one request.
     """
     findings, stored = [], baseline.cpu_rounds
-    for rung in _rungs(stored, now):
-        before, after = (np.divide(each[rung], each[CPU_WORK]) for each in (stored, now))
+    for layer in _layers(stored, now):
+        before, after = (np.divide(each[layer], each[JPEG_DECODE]) for each in (stored, now))
         usual = np.percentile(before, QUIET_PERCENTILE)
         slowdown = float(np.percentile(after, QUIET_PERCENTILE) / usual)
         low, high = _change(before, after, QUIET_PERCENTILE)
+        # Load also makes a runtime's threads spin, so a tolerance under 1.5 needs a quiet machine.
         with_load = tolerance + _COLD_CACHES / usual
-        by_background = background[rung] / np.median(now[CPU_WORK]) / usual
-        mostly_works = np.median(np.divide(stored[rung], baseline.rounds[rung])) >= _MIN_CPU_SHARE
-        can_tell = min(len(before), len(after)) >= MIN_ROUNDS
+        by_background = background[layer] / np.median(now[JPEG_DECODE]) / usual
+        is_cpu_bound = np.median(np.divide(stored[layer], baseline.rounds[layer])) >= _MIN_CPU_SHARE
+        can_judge = min(len(before), len(after)) >= MIN_ROUNDS
         outcome: Outcome = "too noisy to tell"
-        if can_tell and low > with_load + by_background:
+        if can_judge and low > with_load + by_background:
             outcome = "regression"
-        elif can_tell and mostly_works and high <= tolerance:
+        elif can_judge and is_cpu_bound and high <= tolerance:
             outcome = "ok"
         is_slight = bool(slowdown <= with_load)
         findings.append(
-            Finding(rung, outcome, CPU_WORK, slowdown, low, high, "CPU time", is_slight)
+            Finding(layer, outcome, JPEG_DECODE, slowdown, low, high, "CPU time", is_slight)
         )
     return findings
 
 
 def combine(by_latency: Sequence[Finding], by_cpu: Sequence[Finding]) -> list[Finding]:
-    """One finding for each rung: a regression by either measure, or else whichever can tell."""
-    others, findings = {finding.rung: finding for finding in by_cpu}, []
+    """One finding for each layer: a regression by either measure, or else a conclusive one."""
+    others, findings = {finding.layer: finding for finding in by_cpu}, []
     for latency in by_latency:
-        cpu = others.get(latency.rung, latency)
+        cpu = others.get(latency.layer, latency)
         decides = latency.outcome == "regression" or (
             latency.outcome == "ok" and cpu.outcome != "regression"
         )
@@ -115,13 +122,15 @@ def overall(findings: Sequence[Finding]) -> Outcome:
     return next((outcome for outcome in worst_first if outcome in outcomes), "ok")
 
 
-def _rungs(baseline: Rounds, now: Rounds) -> list[str]:
-    return [name for name in baseline if name in now and name not in (ECHO, LIVE, CPU_WORK)]
+def _layers(baseline: Rounds, now: Rounds) -> list[str]:
+    return [name for name in baseline if name in now and name not in (ECHO, LIVE, JPEG_DECODE)]
 
 
-def _slowdown(baseline: Rounds, now: Rounds, rung: str, control: str) -> tuple[float, float, float]:
+def _slowdown(
+    baseline: Rounds, now: Rounds, layer: str, control: str
+) -> tuple[float, float, float]:
     """The change in the median ratio, and its interval."""
-    before, after = (np.divide(rounds[rung], rounds[control]) for rounds in (baseline, now))
+    before, after = (np.divide(rounds[layer], rounds[control]) for rounds in (baseline, now))
     return float(np.median(after) / np.median(before)), *_change(before, after, 50)
 
 

@@ -18,14 +18,20 @@ from boxcar.measure.probe.callers import Call
 from boxcar.measure.probe.cpu import ServerCpu
 
 ROUNDS, BLOCK = 40, 25
-_FEWEST_ROUNDS = 20  # with fewer, one odd round sets the end of an interval
+_MIN_ROUNDS = 20  # with fewer, one odd round sets the end of an interval
 _MAX_FAILURES_IN_A_ROW = 5
 _WARM_UP = 20
-_NEGLIGIBLE_SHARE = 0.02  # so that one canary does not void a long block
+_MAX_FOREIGN_SHARE = 0.02  # so that one request from the watchdog does not void a long block
 
 
 @dataclass
 class Series:
+    """The samples of one kind of request, in one block for each round.
+
+    It holds the call that sends the request, and a `Sampler` fills in the rest. Beside the client's
+    latencies it keeps the CPU times and Triton's own counters for the same requests.
+    """
+
     name: str
     call: Call
     model: str | None = None
@@ -53,6 +59,7 @@ class Series:
         return [sample for block in self.blocks for sample in block]
 
     def figure(self, name: str) -> float:
+        """A figure of `latency_summary`, such as "p50", in milliseconds."""
         return latency_summary(self.samples)[name] or 0.0
 
     def supported(self, name: str) -> float | None:
@@ -61,12 +68,15 @@ class Series:
 
     @property
     def had_other_traffic(self) -> bool:
-        """Whether others called the model, beyond the canaries that `boxcar serve` sends itself."""
+        """Whether others called the model, apart from the server's own watchdog."""
         seconds = max(0, self.ended - self.started)  # a series with no model is never ended
         return self.foreign > 1 + seconds / CANARY_SECONDS
 
     def server_share(self) -> dict[str, float] | None:
-        """Mean milliseconds, adding up to the mean latency of the blocks that it accounts for."""
+        """Splits the mean latency into the server's parts and the rest, in milliseconds.
+
+        Returns None if Triton's counters cover under half of the samples.
+        """
         if self.server is None or 2 * self.server.succeeded < len(self.samples):
             return None
         share = {
@@ -91,15 +101,21 @@ class Series:
 
 
 def rounds_within(seconds: float) -> Iterator[int]:
-    """Counts the rounds. Slow requests get twice the time, and enough rounds for an interval."""
+    """Yields the rounds' numbers. After twice the time it stops, once it has enough rounds."""
     deadline = time.monotonic() + 2 * seconds
     for number in range(ROUNDS):
-        if number >= _FEWEST_ROUNDS and time.monotonic() > deadline:
+        if number >= _MIN_ROUNDS and time.monotonic() > deadline:
             return
         yield number
 
 
 class Sampler:
+    """Sends the requests of a `Series`, and records what they took.
+
+    Around each block it reads Triton's statistics at `address`, and the server's CPU clocks if it
+    has them. It keeps no samples itself. A failed request is counted, and never used as a sample.
+    """
+
     def __init__(self, address: Address, cpu: ServerCpu | None = None) -> None:
         self._address, self._cpu = address, cpu
 
@@ -117,7 +133,8 @@ class Sampler:
     def take(self, series: Series, count: int, seconds: float) -> None:
         """Adds one block of samples to the series."""
         with self.counted(series) as block:
-            server, client = self._cpu.seconds() if self._cpu else 0, time.thread_time()
+            server = self._cpu.seconds() if self._cpu else 0
+            client = time.thread_time()
             deadline, failures = time.perf_counter() + seconds, series.failed
             while len(block) < count and (not block or time.perf_counter() < deadline):
                 if series.gap_ms:
@@ -156,7 +173,7 @@ class Sampler:
         series.ended = time.monotonic()
         foreign = (after - before).succeeded - sent
         series.foreign += max(0, foreign)
-        if sent and 0 <= foreign <= _NEGLIGIBLE_SHARE * sent:
+        if sent and 0 <= foreign <= _MAX_FOREIGN_SHARE * sent:
             series.server = (series.server or Totals()) + (after - before)
             series.accounted_seconds += sum(block) * (sent + foreign) / sent
 

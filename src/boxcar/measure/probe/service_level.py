@@ -1,4 +1,4 @@
-"""Whether a detector holds its latency at a fixed rate of real images, and up to which rate."""
+"""Whether a detector meets a latency budget at a fixed rate of images, and up to which rate."""
 
 from __future__ import annotations
 
@@ -30,17 +30,21 @@ _TIMEOUT = 60
 _SATURATING_CLIENTS = 16
 _PRECISION, _MAX_TRIALS = 1.07, 10
 _MIN_SHARE = 1 / 16  # of the rate that is tried first
-_HOPELESS_SHARE = 0.1
+_HOPELESS_SHARE = 0.1  # a search gives a trial up when this share in a row is over the budget
 
 
 @dataclass(frozen=True)
 class Budget:
+    """The highest latencies that pass. None sets no limit."""
+
     p50_ms: float | None
     p99_ms: float | None
 
 
 @dataclass(frozen=True)
 class Trial:
+    """The outcome of sending requests at one rate."""
+
     rate: float
     paced: Paced
     budget: Budget
@@ -51,10 +55,10 @@ class Trial:
         paced, figures = self.paced, latency_summary(self.paced.latencies)
         total = len(paced.latencies) + len(paced.errors)
         misses = []
-        for name, most in {"p50": self.budget.p50_ms, "p99": self.budget.p99_ms}.items():
+        for name, limit_ms in {"p50": self.budget.p50_ms, "p99": self.budget.p99_ms}.items():
             name = name if len(paced.latencies) >= MIN_SAMPLES.get(name, 1) else "max"
-            if most and (figure := figures[name]) and figure > most:
-                misses.append(f"{name} is {figure:.1f} ms, over the budget of {most:g}")
+            if limit_ms and (figure := figures[name]) and figure > limit_ms:
+                misses.append(f"{name} is {figure:.1f} ms, over the budget of {limit_ms:g}")
         if paced.errors:
             misses.append(f"{len(paced.errors)} of {total} failed: {paced.errors[0].rstrip('.')}")
         return misses
@@ -78,14 +82,21 @@ class Trial:
 
 
 class Service:
-    """A detector behind Triton's port or the gateway's, whichever the address is."""
+    """Sends the user's images to a detector, at Triton's port or at the gateway's.
+
+    The requests are prepared once and kept in memory. `boxcar probe --images` calls `warm`, and
+    then `trial` for a given rate or `search` for the highest one.
+    """
 
     def __init__(self, address: Address, model: str | None, files: Sequence[Path]) -> None:
         self.address, self.is_gateway = address, _is_a_gateway(address)
-        self._files, self._requests, held = files, list[bytes](), 0
+        self._files = files
+        self._requests: list[bytes] = []
+        held_bytes = 0
         for file in files:
             self._requests.append(self._request(model, as_payload(file)))
-            if (held := held + len(self._requests[-1])) > _MAX_HELD_BYTES:
+            held_bytes += len(self._requests[-1])
+            if held_bytes > _MAX_HELD_BYTES:
                 break
 
     def warm(self, seconds: float) -> None:
@@ -102,26 +113,27 @@ class Service:
                 if time.monotonic() > deadline:
                     break
 
-    def trial(self, rate: float, total: int, budget: Budget, hasty: bool = False) -> Trial:
-        """Runs one trial at this rate. With `hasty`, it stops once the budget cannot be met."""
+    def trial(self, rate: float, total: int, budget: Budget, stop_early: bool = False) -> Trial:
+        """Sends `total` requests. With `stop_early`, it stops once the budget cannot be met."""
         limit = (budget.p99_ms or math.inf) / 1e3
 
         def hopeless(paced: Paced) -> bool:
             recent = paced.latencies[-math.ceil(_HOPELESS_SHARE * total) :]
-            return hasty and len(recent) >= _HOPELESS_SHARE * total and min(recent) > limit
+            return stop_early and len(recent) >= _HOPELESS_SHARE * total and min(recent) > limit
 
         with self._sender() as send:
             return Trial(rate, at_fixed_rate(send, rate, total, hopeless), budget)
 
     def search(self, seconds: float, budget: Budget) -> list[Trial]:
-        """Finds the highest rate within the budget, by halving from full throughput."""
+        """Finds the highest rate within the budget, by bisection from near full throughput."""
         clients = _SATURATING_CLIENTS
         first = rate = 0.8 * run_load(self._sender, clients, 4 * clients).rate
         low, high, trials = 0.0, math.inf, list[Trial]()
         while len(trials) < _MAX_TRIALS and rate > _MIN_SHARE * first:
             rate = float(f"{rate:.3g}")
             total = max(MIN_SAMPLES["p99"], round(rate * seconds))
-            trials.append(trial := self.trial(rate, total, budget, hasty=True))
+            trial = self.trial(rate, total, budget, stop_early=True)
+            trials.append(trial)
             log.info("%g a second: %s.", rate, (trial.misses or ["met"])[0])
             low, high = (low, rate) if trial.misses else (rate, high)
             if high <= _PRECISION * low:
@@ -152,8 +164,12 @@ class Service:
     @contextmanager
     def _sender(self) -> Iterator[Send]:
         with ExitStack() as stack:
-            line = for_each_thread(stack, lambda: wire.HttpConnection(self.address, _TIMEOUT))
-            yield lambda number: line().send(self._requests[number % len(self._requests)]).checked()
+            connection = for_each_thread(stack, lambda: wire.HttpConnection(self.address, _TIMEOUT))
+            yield (
+                lambda number: (
+                    connection().send(self._requests[number % len(self._requests)]).checked()
+                )
+            )
 
 
 def _is_a_gateway(address: Address) -> bool:

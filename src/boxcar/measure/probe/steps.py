@@ -20,13 +20,15 @@ _TIMES = (PREPROCESS_TIMES, DETECTOR_TIMES)  # sent again, they would count as e
 
 @dataclass(frozen=True)
 class Step:
+    """One step of an ensemble, with the tensors to send it."""
+
     title: str
     model: Model
     tensors: list[RawTensor]
 
 
 def steps_of(
-    address: Address, line: wire.HttpConnection, ensemble: Model, inputs: list[RawTensor]
+    address: Address, connection: wire.HttpConnection, ensemble: Model, inputs: list[RawTensor]
 ) -> Iterator[Step]:
     """Runs each step once. The steps of an ensemble within this one follow that one."""
     known, seen = {tensor.name: tensor for tensor in inputs}, Counter[str]()
@@ -41,7 +43,7 @@ def steps_of(
             and (spec.name not in _TIMES or spec in model.required_inputs)
         ]
         try:
-            reply = line.send(binary_request(address, model, fed)).checked()
+            reply = connection.send(binary_request(address, model, fed)).checked()
         except BoxcarError as error:
             raise ServerError(f"{model.name} cannot be called by itself: {error}") from error
         outputs = wire.output_tensors(reply)
@@ -51,7 +53,7 @@ def steps_of(
         seen[title] += 1
         title += f" ({seen[title]})" if seen[title] > 1 else ""
         yield Step(title, model, fed)
-        for inner in steps_of(address, line, model, fed):
+        for inner in steps_of(address, connection, model, fed):
             yield replace(inner, title=f"{title}/{inner.title}")
 
 

@@ -1,11 +1,11 @@
-"""The figures in words."""
+"""The sentences that sum a report up."""
 
 from collections.abc import Iterator
 
-from boxcar.measure.probe import ladder
+from boxcar.measure.probe import layers
 from boxcar.measure.probe.run import Report
 
-_WORTH_SAYING = 1.5
+_MIN_NOTABLE_RATIO = 1.5
 _LONG_TAIL = 10
 
 
@@ -14,7 +14,7 @@ def verdict(report: Report) -> list[str]:
 
 
 def _floor(report: Report) -> Iterator[str]:
-    blank, live = report.named(ladder.BLANK_RUNG), report.named(ladder.LIVE)
+    blank, live = report.named(layers.BLANK_MODEL), report.named(layers.LIVE)
     if blank is None or live is None:
         return
     p50, p99 = blank.figure("p50"), blank.supported("p99")
@@ -22,18 +22,18 @@ def _floor(report: Report) -> Iterator[str]:
         f"A Python model costs {p50:.2f} ms a request here; "
         f"{min(p50, live.figure('p50')):.2f} ms of that is just reaching the server."
     )
-    if ingress := report.named(ladder.INGRESS):
+    if ingress := report.named(layers.INGRESS):
         yield f"The ingress adds {max(0, ingress.figure('p50') - p50):.2f} ms to it."
     if p99 and p99 > _LONG_TAIL * p50:
         yield f"Its p99 is {p99 / p50:.0f} times its median: something else is using the cores."
 
 
 def _detector(report: Report) -> Iterator[str]:
-    ensemble, chain = report.model_rung, report.named(ladder.CHAIN)
+    ensemble, chain = report.model_layer, report.named(layers.BLANK_CHAIN)
     if ensemble is None:
         return
     total = ensemble.figure("p50")
-    is_detector = ensemble.name == ladder.ENSEMBLE
+    is_detector = ensemble.name == layers.ENSEMBLE
     sentence = f"This {'image' if is_detector else 'request'} takes {total:.1f} ms"
     if steps := report.steps:
         slowest = max(steps, key=lambda series: series.figure("p50"))
@@ -44,10 +44,13 @@ def _detector(report: Report) -> Iterator[str]:
 
 
 def _conditions(report: Report) -> Iterator[str]:
-    blank = report.named(ladder.BLANK_RUNG)
+    blank = report.named(layers.BLANK_MODEL)
     usual = blank.figure("p50") if blank else 0
     for series in report.variations:
-        if series.gap_ms > report.condition.gap_ms and series.figure("p50") > _WORTH_SAYING * usual:
+        if (
+            series.gap_ms > report.condition.gap_ms
+            and series.figure("p50") > _MIN_NOTABLE_RATIO * usual
+        ):
             yield (
                 f"With {series.name} it takes {series.figure('p50'):.2f} ms: "
                 "idle cores have to wake, and their caches are cold."
