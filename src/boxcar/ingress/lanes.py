@@ -1,4 +1,4 @@
-"""Telling images that take long to decode from quick ones, so that they wait apart."""
+"""The lanes of a detector's queue. An image's cost decides which one it waits in."""
 
 import binascii
 import io
@@ -7,13 +7,13 @@ import re
 import imagesize
 
 from boxcar.ingress.checks import Bytes
+from boxcar.vision.cost import Cost, cost_of
 
-QUICK, LARGE, HUGE = LANES = range(3)
+QUICK, LARGE, HUGE = range(3)
 GRACE_SECONDS = (0, 60, 600)
 """For each lane, how much longer than an ordinary image one may take in Triton."""
 
-_MAX_QUICK_PIXELS, _MAX_QUICK_BYTES = 2_200_000, 8 * 2**20
-_MAX_LARGE_PIXELS = 25_000_000  # a JPEG may have twice as many
+_LANES = {Cost.SMALL: QUICK, Cost.MEDIUM: QUICK, Cost.LARGE: LARGE, Cost.HUGE: HUGE}
 _HEAD_BYTES = 2**17
 _BASE64 = re.compile(rb"(?:data:[^,]{0,200},)?(?=[\w+/\\-]{32})")
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
@@ -23,10 +23,10 @@ def lane_of(image: Bytes) -> int:
     """Picks the lane from the image's header. If that cannot be read, the image counts as large."""
     head = _head_of(image)
     width, height = _size_in(head)
-    pixels = abs(width * height) if width >= 0 else _MAX_LARGE_PIXELS
-    if pixels <= _MAX_QUICK_PIXELS and len(image) <= _MAX_QUICK_BYTES:
-        return QUICK
-    return LARGE if pixels <= _MAX_LARGE_PIXELS * (1 + head.startswith(b"\xff\xd8")) else HUGE
+    if width < 0:
+        return LARGE
+    is_jpeg = head.startswith(b"\xff\xd8")
+    return _LANES[cost_of(abs(width * height), len(image), "jpeg" if is_jpeg else "other")]
 
 
 def size_of(image: Bytes) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Decoding each image at once or aside, so that slow ones hold up no quick one."""
+"""The first step's threads, which keep a costly image from delaying a cheaper one."""
 
 from __future__ import annotations
 
@@ -18,21 +18,29 @@ from boxcar.core.cores import usable_cores
 from boxcar.core.errors import ImageError, RequestError
 from boxcar.core.geometry import Region
 from boxcar.core.manifest import Manifest
-from boxcar.steps.apart import preprocess_apart
+from boxcar.steps.decode_process import preprocess_in_new_process
 from boxcar.steps.metrics import StepMetrics
 from boxcar.steps.preprocess import Preprocessor
-
-_MAX_SECONDS_AT_ONCE, MAX_SECONDS_IN_A_THREAD = 0.015, 0.4
+from boxcar.vision.cost import Cost
 
 
 class FirstStep:
+    """Decodes and resizes each request's image, and counts it. `preprocess/model.py` calls it.
+
+    A small image is decoded in the caller's thread. Each higher `Cost` has a thread pool of its
+    own, so an image waits only behind its like. A huge image's thread starts a process for it.
+    """
+
     def __init__(self, folder: Path, manifest: Manifest, name: str) -> None:
         cores, instances = usable_cores(), manifest.batching.preprocess_instances
         self._folder, self._preprocess = folder, Preprocessor(manifest)
-        # It takes twice its share of the cores, as Triton does not hand requests to instances
-        # evenly.
-        self._large = ThreadPoolExecutor(min(cores, 2 * math.ceil(cores / instances)), "large")
-        self._huge = ThreadPoolExecutor(1, "huge")
+        # Twice its share of the cores, as Triton does not spread requests over instances evenly.
+        threads = min(cores, 2 * math.ceil(cores / instances))
+        self._pools = {
+            Cost.MEDIUM: ThreadPoolExecutor(threads, "medium"),
+            Cost.LARGE: ThreadPoolExecutor(threads, "large"),
+            Cost.HUGE: ThreadPoolExecutor(1, "huge"),
+        }
         self._metrics = StepMetrics(name)
 
     def __call__(
@@ -42,17 +50,16 @@ class FirstStep:
         with self._counting_refusals():
             payload, region, arrived = read()
             image = self._preprocess.open(payload, region)
-        if image.seconds > MAX_SECONDS_IN_A_THREAD:
-            apart = partial(preprocess_apart, self._folder, payload, region)
-            return self._huge.submit(self._decode, apart, arrived)
-        finish = partial(self._preprocess.finish, image, region)
-        if image.seconds > _MAX_SECONDS_AT_ONCE:
-            return self._large.submit(self._decode, finish, arrived)
-        return self._decode(finish, arrived)
+        work = partial(self._preprocess.finish, image, region)
+        if image.cost is Cost.SMALL:
+            return self._decode(work, arrived)
+        if image.cost is Cost.HUGE:
+            work = partial(preprocess_in_new_process, self._folder, payload, region)
+        return self._pools[image.cost].submit(self._decode, work, arrived)
 
     def close(self) -> None:
-        self._large.shutdown()
-        self._huge.shutdown()
+        for pool in self._pools.values():
+            pool.shutdown()
         self._metrics.close()
 
     def _decode(self, work: Callable[[], Outputs], arrived: float) -> Outputs:

@@ -18,9 +18,9 @@ from boxcar.core.errors import OverloadedError
 from boxcar.core.manifest import Manifest
 from boxcar.core.second_stage import SKIP_STAGES, TEST_STAGES
 from boxcar.steps.calls import Calls
-from boxcar.steps.first_step import MAX_SECONDS_IN_A_THREAD
 from boxcar.steps.metrics import StepMetrics
 from boxcar.steps.second_stages import SecondStages
+from boxcar.vision.cost import Cost
 from boxcar.vision.crop_request import CropRequest
 from boxcar.vision.decode import open_image
 from boxcar.vision.other_formats import lift_pillow_limit
@@ -59,10 +59,10 @@ class PipelineStep:
             @cache
             def image() -> Pixels:
                 opened = open_image(payload, self._manifest.limits, stretch=True)
-                if opened.seconds > MAX_SECONDS_IN_A_THREAD:
+                if opened.cost is Cost.HUGE:
                     held.enter_context(self._huge)
                 picture = opened.decode()
-                if picture.is_shrunk and opened.seconds <= MAX_SECONDS_IN_A_THREAD:
+                if picture.is_shrunk and opened.cost is not Cost.HUGE:
                     held.enter_context(self._huge)  # a few bytes may stand for any size
                 return picture.whole_pixels()
 

@@ -9,25 +9,21 @@ from boxcar.core.geometry import Bounds, Region, Resize
 from boxcar.core.manifest import Limits
 from boxcar.vision import jpeg, other_formats
 from boxcar.vision.bitmap import Bitmap, plain_bmp, swap_red_and_blue
+from boxcar.vision.cost import Cost, cost_of
 from boxcar.vision.exif import orientation_of
 from boxcar.vision.payload import unwrap
 from boxcar.vision.picture import Picture, upright_size
 
 # Reduced decoding gives slightly other pixels than the exporters' decode and resize, so it is kept
 # for images on which it saves real time.
-_EXACT_UP_TO_PIXELS = 1_000_000
-_JPEG_BYTE_SECONDS, _JPEG_PIXEL_SECONDS = 12e-9, 4e-9
-_COPIED_PIXEL_SECONDS, _OTHER_PIXEL_SECONDS = 2e-9, 16e-9
+_MAX_UNREDUCED_PIXELS = 1_000_000
 
 
 class OpenedImage(NamedTuple):
     """An image within the limits, of which only the header has been read."""
 
-    pixels: int
-    """How many pixels the decoder will have to hold."""
     decode: Callable[[], Picture]
-    seconds: float
-    """Roughly what decoding it takes on one core."""
+    cost: Cost
 
 
 def decode(
@@ -52,24 +48,21 @@ def open_image(
     if file_format == "JPEG":
         return _open_jpeg(data, limits, resize, region)
     if file_format == "BMP" and (bitmap := plain_bmp(data)) is not None:
-        return _open_bitmap(bitmap, limits)
+        return _open_bitmap(bitmap, len(data), limits)
     image = other_formats.read_header(data, file_format)
     _check_pixels(image.width, image.height, limits)
     decoder = partial(other_formats.decode_file, image, data, stretch)
-    return OpenedImage(
-        image.width * image.height, decoder, image.width * image.height * _OTHER_PIXEL_SECONDS
-    )
+    return OpenedImage(decoder, cost_of(image.width * image.height, len(data), "other"))
 
 
-def _open_bitmap(bitmap: Bitmap, limits: Limits) -> OpenedImage:
+def _open_bitmap(bitmap: Bitmap, file_bytes: int, limits: Limits) -> OpenedImage:
     rows, columns = bitmap.bgr.shape[:2]
     width, height = bitmap.shrunk_from or (columns, rows)
     _check_pixels(columns, rows, limits)
     _check_pixels(width, height, limits)
     return OpenedImage(
-        columns * rows,
         lambda: Picture(swap_red_and_blue(bitmap.bgr), width, height),
-        columns * rows * _COPIED_PIXEL_SECONDS,
+        cost_of(columns * rows, file_bytes, "raw"),
     )
 
 
@@ -78,7 +71,7 @@ def _open_jpeg(data: bytes, limits: Limits, resize: Resize | None, region: Regio
     _check_pixels(header.width, header.height, limits)
     orientation = orientation_of(header.exif)
     pixels, reduction = header.width * header.height, 1
-    if resize is not None and pixels > _EXACT_UP_TO_PIXELS:
+    if resize is not None and pixels > _MAX_UNREDUCED_PIXELS:
         upright = upright_size(header.width, header.height, orientation)
         width, height = Bounds.of(region, *upright).size
         placed = resize.place(width, height)
@@ -89,10 +82,7 @@ def _open_jpeg(data: bytes, limits: Limits, resize: Resize | None, region: Regio
         stored = jpeg.decode_jpeg(data, header, reduction)
         return Picture(stored, header.width, header.height, reduction).upright(orientation)
 
-    # A progressive file is held whole, however small it comes out.
-    held = pixels // reduction**2 if header.baseline else pixels
-    seconds = len(data) * _JPEG_BYTE_SECONDS + (pixels + held) * _JPEG_PIXEL_SECONDS
-    return OpenedImage(held, decoder, seconds)
+    return OpenedImage(decoder, cost_of(pixels, len(data), "jpeg"))
 
 
 def _check_pixels(width: int, height: int, limits: Limits) -> None:

@@ -21,7 +21,7 @@ _MAX_SECONDS = 600
 _FIRST_TO_BE_KILLED = "1000"
 
 
-def preprocess_apart(folder: Path, payload: bytes, region: Region = ()) -> Outputs:
+def preprocess_in_new_process(folder: Path, payload: bytes, region: Region = ()) -> Outputs:
     """Runs the first step on one image in a new process. `folder` holds the manifest."""
     command = [sys.executable, "-m", __name__, *map(repr, region)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
