@@ -19,13 +19,15 @@ from boxcar.ingress.grpc_call import Call, code_of
 from boxcar.ingress.grpc_connection import GrpcConnection
 from boxcar.ingress.grpc_relay import INFER, SERVICE, STREAM, Relay
 from boxcar.ingress.grpc_stream import Stream
+from boxcar.ingress.messages import MAX_PROTOBUF_BYTES
 from boxcar.ingress.refusal import Refusal, no_key
 
 _NEED_NO_KEY = (f"/{SERVICE}/ServerLive", f"/{SERVICE}/ServerReady", "/grpc.health.v1.Health/Check")
 _HEALTH = (*_NEED_NO_KEY, f"/{SERVICE}/ModelReady")
 _DESCRIBING = ("ServerMetadata", "ModelMetadata", "ModelConfig", "ModelStatistics")
 _REFLECTION = ("grpc.reflection.v1", "grpc.reflection.v1alpha")  # their messages are the same
-_SMALLEST_LIMIT, _LARGEST_LIMIT = 2**26, 2**31 - 1
+_MIN_MESSAGE_LIMIT = 2**26
+_MAX_AGE_SECONDS = 24 * 86_400  # grpcio takes milliseconds, in 32 bits
 _MAX_DETAILS = 2000  # clients refuse long trailers
 _OPTIONS = {
     "grpc.max_concurrent_streams": 1024,
@@ -80,9 +82,12 @@ class GrpcPort(grpc.GenericRpcHandler):  # type: ignore[misc]
 
     async def _server_address(self) -> str:
         async with self._starting:
-            limit = min(max(self._front.peers.largest_request, _SMALLEST_LIMIT), _LARGEST_LIMIT)
+            needed = max(self._front.peers.largest_request, _MIN_MESSAGE_LIMIT)
+            limit = min(needed, MAX_PROTOBUF_BYTES)
             if limit > self._limit:
-                age = min(int(1000 * self._front.settings.port.max_connection_age), _LARGEST_LIMIT)
+                age = int(
+                    1000 * min(self._front.settings.port.max_connection_age, _MAX_AGE_SECONDS)
+                )
                 own = {"grpc.max_receive_message_length": limit, "grpc.max_connection_age_ms": age}
                 server = grpc.aio.server(handlers=[self], options=list((_OPTIONS | own).items()))
                 address = f"boxcar-{secrets.token_hex(8)}"

@@ -12,25 +12,16 @@ from typing import Any
 
 import grpc
 
-from boxcar.client.transport import GRPC_AS_HTTP
+from boxcar.client.transport import GRPC_AS_HTTP, HTTP_AS_GRPC
 from boxcar.ingress.grpc_connection import GrpcConnection
 from boxcar.ingress.peers import QUIET_SECONDS, Peers, patience_for
 from boxcar.ingress.queue import Ticket
+from boxcar.ingress.read_guard import ReadGuard
 from boxcar.ingress.records import Record
 from boxcar.ingress.refusal import Refusal
 
 _IDLE_STREAM_SECONDS = 3600
 _STREAM_SECONDS_AT_A_STOP = 10
-_CODES = {
-    400: grpc.StatusCode.INVALID_ARGUMENT,
-    401: grpc.StatusCode.UNAUTHENTICATED,
-    403: grpc.StatusCode.PERMISSION_DENIED,
-    404: grpc.StatusCode.NOT_FOUND,
-    408: grpc.StatusCode.DEADLINE_EXCEEDED,
-    413: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    500: grpc.StatusCode.INTERNAL,
-    503: grpc.StatusCode.UNAVAILABLE,
-}
 
 
 class GrpcError(Refusal):
@@ -42,7 +33,9 @@ class GrpcError(Refusal):
 
 
 def code_of(error: Refusal) -> grpc.StatusCode:
-    return error.code if isinstance(error, GrpcError) else _CODES[error.status]
+    if isinstance(error, GrpcError):
+        return error.code
+    return grpc.StatusCode[HTTP_AS_GRPC[error.status]]
 
 
 class Call:
@@ -55,11 +48,9 @@ class Call:
         self._is_stream = is_stream
         self.metadata: dict[str, str] = dict(context.invocation_metadata())
         self._tickets: set[Ticket] = set()
-        self.has_ended = False
         self.quiet_since = time.monotonic()
         self._stops_at = math.inf
-        self._reader: asyncio.Task[Any] | None = None
-        self._error: Refusal | None = None
+        self._guard = ReadGuard()
         self._unsent: deque[bytes] = deque()
         self._unsent_bytes = 0
         self._writer: asyncio.Task[None] | None = None
@@ -81,7 +72,7 @@ class Call:
     @contextmanager
     def holding(self, ticket: Ticket) -> Iterator[Ticket]:
         """Gives the ticket up if the client leaves meanwhile."""
-        ticket.has_left = self.has_ended
+        ticket.has_left = self._guard.client_has_left
         self._tickets.add(ticket)
         try:
             yield ticket
@@ -90,17 +81,8 @@ class Call:
 
     async def read(self) -> bytes | None:
         """The next message, or None after the last. Raises what `stop_reading` was given."""
-        if self._error:
-            raise self._error
-        self._reader = asyncio.current_task()
-        try:
+        with self._guard:
             message = await self._context.read()
-        except asyncio.CancelledError:
-            if self._error is None or self.has_ended:
-                raise
-            raise self._error from None
-        finally:
-            self._reader = None
         if message is grpc.aio.EOF:
             return None
         self.quiet_since = time.monotonic()
@@ -108,10 +90,7 @@ class Call:
         return bytes(message)
 
     def stop_reading(self, error: Refusal) -> None:
-        if self._error is None:
-            self._error = error
-            if self._reader:
-                self._reader.cancel()
+        self._guard.refuse(error)
 
     def count_unsent(self, change: int) -> None:
         self._unsent_bytes += change
@@ -120,7 +99,7 @@ class Call:
 
     def write(self, reply: bytes) -> None:
         """Adds a reply to a stream. It never waits, as a client may send all before it reads."""
-        if not self.has_ended:
+        if not self._guard.client_has_left:
             self._unsent.append(reply)
             self._writer = self._writer or asyncio.create_task(self._write_all())
             self.count_unsent(len(reply))
@@ -130,7 +109,7 @@ class Call:
             await self._writer
 
     def refuse(self, refusal: Refusal) -> None:
-        if self._reader and not self._unsent:
+        if self._guard.is_reading and not self._unsent:
             self.stop_reading(refusal)
         else:  # grpcio cannot take back a reply that the client does not read
             self._connection.refuse(refusal)
@@ -158,7 +137,7 @@ class Call:
             self._writer = None
 
     def _end(self, _: object) -> None:
-        self.has_ended = True
+        self._guard.client_has_left = True
         self._peers.remove(self)
         self._connection.count_call(-1)
         for ticket in list(self._tickets):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -50,23 +51,39 @@ _LastOfRequest, _LastOfInput, _LastOfContents = (
 _AllOfRequest = _flat(_Request, _Field.LABEL_REPEATED)
 
 
-def model_of(message: bytes) -> tuple[str, str]:
-    """A request's model and id."""
-    last = _parsed(_LastOfRequest, message)
-    model, request_id = (
-        each[:_MAX_NAME].decode(errors="replace") for each in (last.model_name, last.id)
-    )
-    return model, request_id
+class GrpcRequest:
+    """A gRPC inference, parsed as far as is safe before its model's limits are known.
+
+    A small message is parsed whole, and only once. Of a large one, only the top level is.
+    """
+
+    def __init__(self, message: bytes) -> None:
+        self._message = message
+        self._whole: Any = None
+        if len(message) <= MAX_DESCRIPTION_BYTES:
+            with suppress(DecodeError):  # `check` refuses it, once its model and id are known
+                self._whole = _Request.FromString(message)
+        if self._whole is None:
+            self._top = _parsed(_LastOfRequest, message)
+            self.model = self._top.model_name[:_MAX_NAME].decode(errors="replace")
+            self.id = self._top.id[:_MAX_NAME].decode(errors="replace")
+        else:
+            self.model, self.id = self._whole.model_name[:_MAX_NAME], self._whole.id[:_MAX_NAME]
+
+    def check(self, route: Route) -> Bytes:
+        """Checks the request against its model's limits, and returns its image if it has one."""
+        message, size = self._message, len(self._message)
+        if size > route.max_request_bytes:
+            raise too_large(route.max_request_bytes)
+        if size > MAX_DESCRIPTION_BYTES:
+            contents = _contents_bytes(message) if route.kind == "own" else _image_bytes(self._top)
+            check_description(size - contents)
+            self._top = None  # frees its copy of the contents before the next is made
+        request = _parsed(_Request, message) if self._whole is None else self._whole
+        return _check_tensors(request, size, route)
 
 
-def check_grpc(message: bytes, route: Route) -> Bytes:
-    """Checks a gRPC inference, and returns its image if it has one."""
-    if len(message) > route.max_request_bytes:
-        raise too_large(route.max_request_bytes)
-    if len(message) > MAX_DESCRIPTION_BYTES:
-        bulk = _all_contents(message) if route.kind == "own" else _last_string(message)
-        check_description(len(message) - bulk)
-    request = _parsed(_Request, message)
+def _check_tensors(request: Any, request_bytes: int, route: Route) -> Bytes:
     check_count(len(request.inputs), MAX_TENSORS, "inputs")
     check_count(len(request.outputs), MAX_TENSORS, "outputs")
     for output in request.outputs:
@@ -74,7 +91,7 @@ def check_grpc(message: bytes, route: Route) -> Bytes:
             check_classified(output.name, route)
     image: Bytes = b""
     for at, tensor in enumerate(request.inputs):
-        count = check_tensor(tensor.datatype, list(tensor.shape), len(message), route)
+        count = check_tensor(tensor.datatype, list(tensor.shape), request_bytes, route)
         if route.kind == "own":
             continue
         if at < len(request.raw_input_contents):
@@ -84,14 +101,13 @@ def check_grpc(message: bytes, route: Route) -> Bytes:
     return image
 
 
-def _last_string(message: bytes) -> int:
+def _image_bytes(request: Any) -> int:
     """How many bytes the image has, whichever of the two ways it is sent."""
-    request = _parsed(_LastOfRequest, message)
     contents = _parsed(_LastOfInput, request.inputs).contents
     return len(request.raw_input_contents) + len(_parsed(_LastOfContents, contents).bytes_contents)
 
 
-def _all_contents(message: bytes) -> int:
+def _contents_bytes(message: bytes) -> int:
     """How many bytes the tensors' contents have."""
     request = _parsed(_AllOfRequest, message)
     check_count(max(len(request.inputs), len(request.raw_input_contents)), MAX_TENSORS, "inputs")

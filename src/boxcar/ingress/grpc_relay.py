@@ -16,7 +16,7 @@ from boxcar.client.transport import GRPC_CHANNEL
 from boxcar.core.contract import ARRIVED_PARAMETER
 from boxcar.ingress.front import Front, lane_for, raise_if_retryable
 from boxcar.ingress.grpc_call import Call, GrpcError
-from boxcar.ingress.grpc_checks import check_grpc, model_of
+from boxcar.ingress.grpc_checks import GrpcRequest
 from boxcar.ingress.lanes import QUICK
 from boxcar.ingress.queue import LostError, ModelQueue, Ticket
 from boxcar.ingress.records import Record
@@ -82,9 +82,10 @@ class Relay:
     def checked(self, message: bytes, record: Record) -> Inference:
         with self.recording(record, only_refusals=True):
             record.ticket.arrived, record.size = time.monotonic(), len(message)
-            record.model, record.id = model_of(message)
+            request = GrpcRequest(message)
+            record.model, record.id = request.model, request.id
             record.queue = queue = self._front.queue_for(record.model)
-            record.image = check_grpc(message, queue.route)
+            record.image = request.check(queue.route)
         return Inference(message, queue, lane_for(record.image, queue.route), record)
 
     async def infer(self, call: Call, inference: Inference) -> bytes:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import suppress
 
 import grpc
 from tritonclient.grpc import service_pb2
 
 from boxcar.ingress.grpc_call import Call, GrpcError
-from boxcar.ingress.grpc_checks import model_of
 from boxcar.ingress.grpc_relay import (
     STREAM,
     Inference,
@@ -68,8 +66,9 @@ class Stream:
 
     async def _take(self, message: bytes) -> None:
         inference: Inference | Refusal
+        record = self._call.new_record()
         try:
-            inference = self._relay.checked(message, self._call.new_record())
+            inference = self._relay.checked(message, record)
         except Refusal as refusal:
             inference, room = refusal, _MAX_UNANSWERED
         else:
@@ -77,7 +76,7 @@ class Stream:
             if queue.route.kind == "own":
                 if queue not in self._own:
                     inbox = _Inbox(1)
-                    relaying = self._relay_own(queue, inference.record, inbox)
+                    relaying = self._relay_own(queue, record, inbox)
                     self._own[queue] = inbox, in_background(relaying)
                 return await _hand_over(message, *self._own[queue])
             room = _room_in(queue, len(message))
@@ -85,10 +84,10 @@ class Stream:
         while unanswered and (len(unanswered) >= room or unanswered[0].done()):
             await asyncio.shield(unanswered.popleft())
         earlier = unanswered[-1] if unanswered else None
-        return unanswered.append(in_background(self._answer(message, inference, earlier)))
+        return unanswered.append(in_background(self._answer(record, inference, earlier)))
 
     async def _answer(
-        self, message: bytes, inference: Inference | Refusal, earlier: asyncio.Future[None] | None
+        self, record: Record, inference: Inference | Refusal, earlier: asyncio.Future[None] | None
     ) -> None:
         reply, failure = service_pb2.ModelStreamInferResponse(), None
         try:
@@ -97,8 +96,7 @@ class Stream:
             reply.infer_response.ParseFromString(await self._relay.infer(self._call, inference))
         except Refusal as error:
             failure, reply.error_message = error, str(error)
-            with suppress(Refusal):
-                reply.infer_response.id = model_of(message)[1]
+            reply.infer_response.id = str(record.id or "")
         reply.infer_response.parameters[_FINAL].bool_param = True
         if earlier:
             await earlier

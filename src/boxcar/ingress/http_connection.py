@@ -16,6 +16,7 @@ from boxcar.ingress.closing import close_if_sent
 from boxcar.ingress.front import Front
 from boxcar.ingress.peers import IDLE_SECONDS, NEW_SECONDS, QUIET_SECONDS, patience_for
 from boxcar.ingress.queue import Ticket
+from boxcar.ingress.read_guard import ReadGuard
 from boxcar.ingress.refusal import Refusal, too_large
 
 log = logging.getLogger("boxcar")
@@ -51,8 +52,7 @@ class HttpConnection(web.RequestHandler):
         self._opened = self.quiet_since = time.monotonic()
         self._idle_patience: float = NEW_SECONDS
         self._receiving: web.BaseRequest | None = None
-        self._reader: asyncio.Task[Any] | None = None
-        self._refusal: Refusal | None = None
+        self._guard: ReadGuard | None = None
         self._received = 0  # bytes of the request that is arriving
         self._is_half_closed = False
         self.ticket: Ticket | None = None
@@ -94,32 +94,29 @@ class HttpConnection(web.RequestHandler):
         if request.headers.get("expect", "").lower() == "100-continue" and self.transport:
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         pieces, size = [], 0
-        self._receiving, self._reader = request, asyncio.current_task()
+        self._receiving, self._guard = request, ReadGuard()
         try:
             if self._is_half_closed and not request.content.is_eof():
                 raise _cut_short()
-            while piece := await request.content.readany():
-                pieces.append(piece)
-                if (size := size + len(piece)) > limit:
-                    raise too_large(limit)
-        except asyncio.CancelledError:
-            if self._refusal is None:
-                raise
-            raise self._refusal from None
+            with self._guard:
+                while piece := await request.content.readany():
+                    pieces.append(piece)
+                    size += len(piece)
+                    if size > limit:
+                        raise too_large(limit)
         except (web.RequestPayloadError, ConnectionError):
             raise _cut_short() from None
         finally:
-            self._receiving = self._reader = self._refusal = None
+            self._receiving = self._guard = None
             self._received = 0
             self._count_held()
         return b"".join(pieces)
 
     def refuse(self, refusal: Refusal) -> None:
-        if self._reader is None:
+        if self._guard:
+            self._guard.refuse(refusal)
+        else:
             self._line.abort()
-        elif self._refusal is None:
-            self._refusal = refusal
-            self._reader.cancel()
 
     def wind_down(self) -> None:
         is_idle = not (self.ticket or self._received)

@@ -12,6 +12,7 @@ from boxcar.ingress.tls import TlsFiles
 
 Kind = Literal["detector", "blank", "own"]
 MAX_CONNECTION_AGE, SLOW_SECONDS = 60, 1
+MAX_PROTOBUF_BYTES = 2**31 - 1
 
 
 class PortSettings(NamedTuple):

@@ -9,7 +9,7 @@ from tritonclient.grpc import service_pb2
 
 from boxcar.ingress import grpc_checks
 from boxcar.ingress.checks import check_kserve, inflated, parse_http
-from boxcar.ingress.grpc_checks import check_grpc, model_of
+from boxcar.ingress.grpc_checks import GrpcRequest
 from boxcar.ingress.lanes import HUGE, LARGE, QUICK, lane_of
 from boxcar.ingress.messages import Route
 from boxcar.ingress.refusal import Refusal
@@ -22,6 +22,10 @@ OWN = DETECTOR._replace(kind="own")
 
 def check_http(body, header_length, route):
     return check_kserve(parse_http(body, header_length, route), route)
+
+
+def check_grpc(message, route):
+    return GrpcRequest(message).check(route)
 
 
 def body(**changes):
@@ -85,10 +89,19 @@ def test_grpc_is_read_as_protobuf_reads_it():
         model_name="a", id="7", inputs=[tensor | {"contents": {"bytes_contents": [b"abc"]}}]
     )
     twice = request.SerializeToString() + type(request)(model_name="b").SerializeToString()
-    assert model_of(twice) == (type(request).FromString(twice).model_name, "7")
+    parsed = GrpcRequest(twice)
+    assert (parsed.model, parsed.id) == (type(request).FromString(twice).model_name, "7")
     assert check_grpc(twice, DETECTOR) == b"abc"
     with pytest.raises(Refusal, match="protobuf"):
         check_grpc(twice[:-1], DETECTOR)
+
+
+def test_a_message_with_a_damaged_input_still_has_its_model_and_id():
+    named = service_pb2.ModelInferRequest(model_name="a", id="7").SerializeToString()
+    parsed = GrpcRequest(named + b"\x2a\x01\xff")
+    assert (parsed.model, parsed.id) == ("a", "7")
+    with pytest.raises(Refusal, match="protobuf"):
+        parsed.check(DETECTOR)
 
 
 @pytest.mark.parametrize("route", [DETECTOR, OWN], ids=["detector", "own"])
