@@ -1,45 +1,32 @@
-"""A model repository on disk: its detectors and their versions.
-
-A detector is four models. Each has a folder for every kept version, and the ensemble's config
-names the one in use. That config is written last, so a build that dies leaves the old one.
-A staged version has its folders too, but only the history names it.
-
-A version of a pipeline keeps its second stages' graphs in the ensemble's folder. Versions can
-differ in their stages, so only the live one's are laid out as models, which a bare Triton loads.
-"""
+"""Changing a model repository: adding, promoting, rolling back and removing versions."""
 
 from __future__ import annotations
 
-import os
 import shutil
 import signal
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from boxcar.core.cache import locked
 from boxcar.core.contract import BLANK, STAGED_SUFFIX, STEPS, step_name
 from boxcar.core.errors import ModelError
-from boxcar.core.files import sha256_of, write_atomically, write_files
-from boxcar.core.local_paths import local_path
+from boxcar.core.files import write_atomically, write_files
 from boxcar.core.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest
 from boxcar.repository.configs import (
     CONFIG_FILE,
-    HEADER,
     Config,
     blank_config,
     can_share_configs,
     config_text,
     detector_configs,
     for_versions,
-    read_config,
 )
 from boxcar.repository.history import Entry, History, now
-from boxcar.repository.migration import migrate, migrated_graph
-from boxcar.repository.plans import Plan, Plans, read_plans, write_plans
+from boxcar.repository.plans import Plans, write_plans
+from boxcar.repository.reader import RepositoryReader, file_holds, models_of
 from boxcar.repository.stage_models import STAGES_FOLDER, lay_out_stages, remove_stages
 from boxcar.repository.step_code import (
     LIBRARY_FOLDER,
@@ -50,123 +37,20 @@ from boxcar.repository.step_code import (
 )
 
 KEPT_VERSIONS = 3
-_SYNC_INSTEAD = (
-    "Use a local folder, and sync it with `rclone sync DIR REMOTE:BUCKET/models --checksum`. "
-    'See "An object store" in docs/deployment.md.'
-)
-
-Stamp = tuple[tuple[Path, int, int], ...]
 
 
-class Repository:
-    def __init__(self, root: str | os.PathLike[str]) -> None:
-        self.root = local_path(root, "The repository", _SYNC_INSTEAD).expanduser().absolute()
+class Repository(RepositoryReader):
+    """A repository that can be changed. Builds and the release commands call it.
 
-    def detectors(self) -> dict[str, int]:
-        """The version in use of each detector that is built."""
-        folders = sorted(self.root.iterdir()) if self.root.is_dir() else []
-        versions = {folder.name: self.version_in_use(folder.name) for folder in folders}
-        return {name: version for name, version in versions.items() if version}
-
-    def stamp(self, name: str, version: int) -> Stamp:
-        """Changes whenever a version's graph or manifest does, or its build is repeated."""
-        manifest = self.root / name / str(version) / MANIFEST_FILE
-        graphs = self.stage_graphs(name, version).values()
-        return stamp_of([self._stored_graph(name, version), manifest, *graphs])
-
-    def own_models(self) -> list[str]:
-        """The names of the models that users put there, which are no part of a detector."""
-        return [
-            folder.name
-            for folder in sorted(self.root.glob("[!.]*"))
-            if folder.name != BLANK
-            and any(folder.glob("[0-9]*"))
-            and not any(folder.glob(f"*/{MANIFEST_FILE}"))
-        ]
+    Each change locks the whole repository, prepares its files in a staging folder, and renames them
+    into place. The ensemble's config names the live version and is written last, so a change that
+    is killed leaves the old version live.
+    """
 
     def offer_again(self, name: str, version: int) -> None:
         """Has a running server try a version again, if it had failed to load."""
         with suppress(OSError):  # it is read-only
             (self.root / name / str(version) / MANIFEST_FILE).touch()
-
-    def pinned(self, name: str, version: int) -> AbstractContextManager[None]:
-        """Keeps a version from being pruned. A server holds this on what it serves."""
-        return locked(self.root / name / str(version), shared=True)
-
-    def version_in_use(self, name: str) -> int | None:
-        if not (self.versions(name) and (self.root / name / CONFIG_FILE).exists()):
-            return None
-        steps = read_config(self.root / name).ensemble_scheduling.step
-        version = steps[0].model_version if steps else None
-        return version if version in self.versions(name) else None
-
-    def versions(self, name: str) -> list[int]:
-        manifests = (self.root / name).glob(f"*/{MANIFEST_FILE}")
-        return sorted(int(path.parent.name) for path in manifests if path.parent.name.isdecimal())
-
-    def manifest(self, name: str, version: int) -> Manifest:
-        lift = partial(migrate, self._stored_graph(name, version))
-        return Manifest.read(self.root / name / str(version), lift)
-
-    def graph(self, name: str, version: int) -> Path:
-        """The graph that `manifest` describes."""
-        return migrated_graph(self._stored_graph(name, version))
-
-    def stage_graphs(self, name: str, version: int) -> dict[str, Path]:
-        """The graphs of a pipeline's second stages, by key."""
-        files = (self.root / name / str(version) / STAGES_FOLDER).glob("*.onnx")
-        return {file.stem: file for file in sorted(files)}
-
-    def plans(self, name: str, version: int) -> dict[str, Plan]:
-        """The checked TensorRT plans that a version holds."""
-        return read_plans(self.root, self.manifest(name, version), version)
-
-    def damaged_graph(self, name: str, version: int) -> Path | None:
-        """The first of a version's graphs that is missing, or is not the one that was built."""
-        manifest, folder = self.manifest(name, version), self.root / name / str(version)
-        models = {self.graph(name, version): manifest} | {
-            folder / STAGES_FOLDER / f"{key}.onnx": each
-            for key, each in manifest.then_models.items()
-        }
-        faulty = (f for f, m in models.items() if not f.is_file() or sha256_of(f) != m.graph_sha256)
-        return next(faulty, None)
-
-    def _stored_graph(self, name: str, version: int) -> Path:
-        return self.root / step_name(name, "detector") / str(version) / GRAPH_FILE
-
-    def history(self, name: str) -> History:
-        """Reads the history, and corrects it by the configs, which say what is really live.
-
-        A kill can leave the file out of date, or there may be none.
-        """
-        history, kept = History.read(self.root / name), self.versions(name)
-        try:
-            live = self.version_in_use(name)
-        except ModelError:  # a build is how a damaged config gets replaced
-            live = None
-        if history is None:
-            history = History()
-            for version in (version for version in kept if version < (live or 0)):
-                history.go_live(version, None, None)
-        for version in kept:
-            history.entry(version)
-        if live:
-            history.go_live(live, None, None)
-        if history.staged not in kept:
-            history.staged = None
-        return history
-
-    def outdated(self, name: str) -> list[int]:
-        """The kept versions whose step code is not this boxcar's. A bare Triton would run that."""
-        code, stale = {step: step_files(step) for step in STEPS}, []
-        for version in self.versions(name):
-            with suppress(ModelError):  # a damaged version never goes live
-                for step in python_steps(self.manifest(name, version)):
-                    folder = self.root / step_name(name, step) / str(version)
-                    if not all(_holds(folder / path, text) for path, text in code[step].items()):
-                        stale.append(version)
-                        break
-        return stale
 
     def upgrade(self, name: str) -> list[int]:
         """Gives every kept version this boxcar's step code. Returns those that lacked it."""
@@ -177,55 +61,6 @@ class Repository:
                 lay_out_stages(self.root, manifest, live, self.stage_graphs(name, live), staging)
                 self._write_configs(detector_configs(manifest, live))
         return upgraded
-
-    def holding(self, name: str, fingerprint: str, staged: bool = False) -> int | None:
-        """The live version, or the staged one, if it has this fingerprint and all its files."""
-        try:
-            version = self.history(name).staged if staged else self.version_in_use(name)
-            if version is None or self.manifest(name, version).fingerprint != fingerprint:
-                return None
-            manifest = self.manifest(name, version)
-            configs = [] if staged else [blank_config(), *detector_configs(manifest, version)]
-            whole = (
-                all(read_config(self.root / config.name) == config for config in configs)
-                and all(
-                    (self.root / m / str(version) / MANIFEST_FILE).exists() for m in models_of(name)
-                )
-                and not self.damaged_graph(name, version)
-            )
-        except (ModelError, OSError):
-            return None
-        return version if whole else None
-
-    def check_can_stage(self, name: str) -> None:
-        built = self.detectors()
-        if name not in built:
-            raise ModelError(
-                f"{self.root} has no live version of {name} to stage one beside. Check --name and "
-                "--repository, or build the first without --stage."
-            )
-        if name + STAGED_SUFFIX in built:
-            raise ModelError(
-                f"A staged version is called as {name}{STAGED_SUFFIX}, which is another detector "
-                "here. Build that one under another name, and remove it."
-            )
-
-    def check_free(self, name: str) -> None:
-        """Refuses to write over a model that someone else put there."""
-        if self.root.exists() and not self.root.is_dir():
-            raise ModelError(f"{self.root} is a file. Pass a directory as --repository.")
-        for folder in (self.root / model for model in (*models_of(name), BLANK)):
-            config = folder / CONFIG_FILE
-            if config.exists():
-                ours = HEADER.strip().encode() in config.read_bytes()
-            else:
-                ours = not any(folder.glob("[!.]*/model.*"))
-            if not (ours or any(folder.glob(f"*/{MANIFEST_FILE}"))):
-                raise ModelError(
-                    f"{folder} holds a model that boxcar did not write. Move it, or pass another "
-                    "--name or --repository."
-                )
-        self.history(name)  # so that a damaged one stops a build before it starts
 
     def add(
         self,
@@ -282,12 +117,6 @@ class Repository:
                 lay_out_stages(
                     self.root, manifest, version, self.stage_graphs(name, version), staging
                 )
-
-    def staged(self, name: str) -> int:
-        self.require(name)
-        if (version := self.history(name).staged) is None:
-            raise ModelError(f"{name} has no staged version. Make one with `boxcar build --stage`.")
-        return version
 
     def promote(self, name: str, staged: int, live: int) -> None:
         """Makes the staged version live, unless either has changed since they were compared."""
@@ -350,14 +179,6 @@ class Repository:
         _update(self.root / BLANK / "1" / "model.py", entry_code(BLANK))
         _update(self.root / BLANK / CONFIG_FILE, config_text(blank_config()).encode())
 
-    def require(self, name: str) -> int:
-        """Returns a detector's live version. Raises if there is no such detector."""
-        built = self.detectors()
-        if name not in built:
-            others = f"It has {', '.join(built)}." if built else "Check --repository."
-            raise ModelError(f"{self.root} has no detector named {name}. {others}")
-        return built[name]
-
     def _go_live(
         self, history: History, manifest: Manifest, version: int, how: str, staging: Path
     ) -> None:
@@ -382,7 +203,7 @@ class Repository:
         """Brings each outdated version up to today's format and code. Returns those versions."""
         outdated = self.outdated(name)
         for version in outdated:
-            manifest, stored = self.manifest(name, version), self._stored_graph(name, version)
+            manifest, stored = self.manifest(name, version), self.stored_graph(name, version)
             if (graph := self.graph(name, version)) != stored:
                 write_atomically(stored, graph.read_bytes())
             for model in models_of(name):
@@ -439,34 +260,10 @@ class Repository:
             raise ModelError(f"Cannot write to {self.root}: {error.strerror}.") from error
 
 
-def models_of(name: str) -> list[str]:
-    """A detector's four models, each after those that it depends on."""
-    return [*(step_name(name, step) for step in STEPS), name]
-
-
-def files_under(folder: Path) -> list[Path]:
-    """Lists the files in a fixed order, without the bytecode that another Triton may have left."""
-    return [
-        Path(directory, file)
-        for directory, _, files in sorted(os.walk(folder))
-        for file in sorted(files)
-        if not file.endswith(".pyc")
-    ]
-
-
-def stamp_of(paths: Iterable[Path]) -> Stamp:
-    statuses = ((path, path.stat()) for path in paths)
-    return tuple((path, status.st_size, status.st_ctime_ns) for path, status in statuses)
-
-
 def _update(path: Path, content: bytes) -> None:
     """Writes a file only if it differs, because a polling Triton reloads whatever is touched."""
-    if not _holds(path, content):
+    if not file_holds(path, content):
         write_atomically(path, content)
-
-
-def _holds(path: Path, content: bytes) -> bool:
-    return path.is_file() and path.read_bytes() == content
 
 
 @contextmanager

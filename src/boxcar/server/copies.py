@@ -30,7 +30,7 @@ from boxcar.core.files import sha256_of, write_files
 from boxcar.core.manifest import GRAPH_FILE, PRECISIONS, Manifest
 from boxcar.repository import configs, step_code
 from boxcar.repository.configs import Config
-from boxcar.repository.store import Repository, models_of
+from boxcar.repository.reader import RepositoryReader, models_of
 
 _SPARE_VERSIONS_FROM = 1_000_000
 _MAX_BYTES_IN_MEMORY = 2**16
@@ -144,7 +144,7 @@ class Copies:
             _keep_out_bytecode(self._library)
 
     def detector(
-        self, repository: Repository, name: str, version: int, staged: bool = False
+        self, repository: RepositoryReader, name: str, version: int, staged: bool = False
     ) -> Release:
         """Copies one version. A staged one becomes a detector of its own, with its own queue."""
         built, served = repository.manifest(name, version), name + STAGED_SUFFIX * staged
@@ -174,7 +174,7 @@ class Copies:
             manifest, version, configs.detector_configs(manifest, version), folder, version
         )
 
-    def own(self, repository: Repository, name: str) -> PlainModel:
+    def own(self, repository: RepositoryReader, name: str) -> PlainModel:
         with self._new_folder(source := repository.root / name) as folder:
             # Real copies with new times, because Triton reloads only what is newer.
             ignored = shutil.ignore_patterns("__pycache__")

@@ -13,7 +13,7 @@ from boxcar.client.status import Notice, State
 from boxcar.core.cache import locked
 from boxcar.core.errors import ModelError
 from boxcar.repository.configs import behind_ingress, read_config
-from boxcar.repository.store import Repository
+from boxcar.repository.reader import RepositoryReader
 from boxcar.server.copies import Backup, Copies, Copy, Release
 from boxcar.server.loading import Loaded
 from boxcar.server.plan import Change
@@ -99,7 +99,7 @@ class Slot:
 
 
 def prepare(
-    repository: Repository,
+    repository: RepositoryReader,
     copies: Copies,
     build_engines: Callable[[Release], Release],
     spec: Spec,
@@ -134,7 +134,7 @@ def _backed_up(spec: Spec, copy: Copy, content: object) -> Prepared:
     return Prepared(spec, copy, Backup(copy.folder), content)
 
 
-def _point_out_stale_files(repository: Repository, release: Release) -> None:
+def _point_out_stale_files(repository: RepositoryReader, release: Release) -> None:
     """Logs if the repository's step code or configs differ from those that this server runs."""
     if release.version in repository.outdated(release.name):
         log.info(

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, STAGED_SUFFIX
 from boxcar.core.errors import ModelError
-from boxcar.repository.store import Repository, Stamp, files_under, stamp_of
+from boxcar.core.manifest import MANIFEST_FILE
+from boxcar.repository.reader import RepositoryReader
+
+Stamp = tuple[tuple[Path, int, int], ...]
+"""The path, size and change time of each of a model's files."""
 
 
 class Spec(NamedTuple):
@@ -20,7 +27,7 @@ class Spec(NamedTuple):
 
 
 class Specs:
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: RepositoryReader) -> None:
         self._repository = repository
         self.wanted = self._seen = self.read()
         """The specs, by the name that clients call."""
@@ -47,14 +54,35 @@ class Specs:
         with suppress(OSError):
             for name in repository.own_models():
                 with suppress(OSError):
-                    specs[name] = Spec(
-                        "own", name, 1, stamp_of(files_under(repository.root / name))
-                    )
+                    files = _files_under(repository.root / name)
+                    specs[name] = Spec("own", name, 1, _stamp_of(files))
             for name in sorted(folder.name for folder in repository.root.iterdir()):
                 with suppress(ModelError, OSError):
                     if live := repository.version_in_use(name):
-                        specs[name] = Spec("live", name, live, repository.stamp(name, live))
+                        specs[name] = Spec("live", name, live, self._version_stamp(name, live))
                     if live and (staged := repository.history(name).staged):
-                        stamp = repository.stamp(name, staged)
+                        stamp = self._version_stamp(name, staged)
                         specs[name + STAGED_SUFFIX] = Spec("staged", name, staged, stamp)
         return specs
+
+    def _version_stamp(self, name: str, version: int) -> Stamp:
+        """It changes whenever a version's graph or manifest does, or its build is repeated."""
+        repository = self._repository
+        manifest = repository.root / name / str(version) / MANIFEST_FILE
+        stages = repository.stage_graphs(name, version).values()
+        return _stamp_of([repository.stored_graph(name, version), manifest, *stages])
+
+
+def _files_under(folder: Path) -> list[Path]:
+    """Lists the files in a fixed order, without the bytecode that another Triton may have left."""
+    return [
+        Path(directory, file)
+        for directory, _, files in sorted(os.walk(folder))
+        for file in sorted(files)
+        if not file.endswith(".pyc")
+    ]
+
+
+def _stamp_of(paths: Iterable[Path]) -> Stamp:
+    statuses = ((path, path.stat()) for path in paths)
+    return tuple((path, status.st_size, status.st_ctime_ns) for path, status in statuses)

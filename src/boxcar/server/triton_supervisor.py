@@ -13,7 +13,7 @@ from boxcar.client.address import Address
 from boxcar.core.cache import locked
 from boxcar.core.errors import ModelError
 from boxcar.processes.child import Child
-from boxcar.repository.store import Repository
+from boxcar.repository.reader import RepositoryReader
 from boxcar.server.changes import Changes, load_deadline
 from boxcar.server.copies import Copies, Release
 from boxcar.server.gpu import GpuChoice
@@ -47,7 +47,7 @@ class TritonSupervisor(Supervisor):
     def __init__(
         self,
         installation: Installation,
-        repository: Repository,
+        repository: RepositoryReader,
         gpu: GpuChoice,
         settings: ServerSettings,
     ) -> None:
