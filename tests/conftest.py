@@ -18,28 +18,26 @@ from tests.support.project import ROOT, missing
 from tests.support.scenes import scene
 from tests.support.tiny_models import FAMILY_MODELS
 
-pytest_plugins = ["pytester"]
+pytest_plugins = ["pytester", "tests.support.time_limit"]
 
 
-def pytest_collection_modifyitems(config, items):
-    # The longest files start first, so that no worker is left with one at the end.
-    items.sort(key=lambda item: not item.get_closest_marker("slow"))
-    reasons = {"gpu": "needs a GPU", "thorough": "takes long", "containers": "needs more programs"}
-    for mark, reason in reasons.items():
-        for item in items:
-            if item.get_closest_marker(mark) and mark not in config.getoption("markexpr"):
-                item.add_marker(
-                    pytest.mark.skip(reason=f"{reason}, so it runs only with -m {mark}")
-                )
+def pytest_collection_modifyitems(items):
+    """Starts the longest files first, so that no worker is left with one at the end."""
+
+    def files_with(marker):
+        return {item.path for item in items if item.get_closest_marker(marker)}
+
+    longest, long = files_with("containers"), files_with("thorough")
+    items.sort(key=lambda item: (item.path not in longest, item.path not in long))
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory, pytestconfig):
+def private_cache(tmp_path_factory, request):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("BOXCAR_")]:
             patch.delenv(name)
         patch.setenv("BOXCAR_CACHE", str(tmp_path_factory.mktemp("cache")))
-        if "gpu" not in pytestconfig.getoption("markexpr"):
+        if not any(item.get_closest_marker("gpu") for item in request.session.items):
             patch.setenv("CUDA_VISIBLE_DEVICES", "")
         yield
 

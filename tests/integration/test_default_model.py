@@ -15,8 +15,6 @@ from tests.support.golden import golden_share
 from tests.support.in_process import run
 from tests.support.project import CPU, FREE, ROOT
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):

@@ -28,7 +28,7 @@ from tests.support.project import half_in_ci, thorough
 from tests.support.scenes import write_calibration
 from tests.support.trained_stages import ALPHABET, PLATE_CHARACTERS
 
-pytestmark = [pytest.mark.usefixtures("real_builder"), pytest.mark.slow]
+pytestmark = pytest.mark.usefixtures("real_builder")
 
 
 def plans_of(graph, manifest, folder):

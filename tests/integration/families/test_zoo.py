@@ -15,8 +15,6 @@ from tests.support.in_process import run
 from tests.support.project import thorough
 from tests.support.retinaface import RetinaFace
 
-pytestmark = pytest.mark.slow
-
 IMAGES = None if os.environ.get("ALL_GOLDEN") else 25
 IN_CI = (
     "ultraface_rfb320",
@@ -42,7 +40,11 @@ def served(triton, shared, request, tmp_path_factory):
     }
     draft = folder / "draft.yaml"
     assert run("inspect", made["unknown"], "--write-contract", draft).returncode == 0
-    for name in made if "thorough" in request.config.getoption("markexpr") else IN_CI:
+    for name in (
+        made
+        if any(each.get_closest_marker("thorough") for each in request.session.items)
+        else IN_CI
+    ):
         contract = draft if name == "unknown" else None
         boxcar.build(made[name], folder / "r", name=name, contract=contract, **QUICK)
     with Served("--repository", folder / "r") as running:

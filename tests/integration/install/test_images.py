@@ -22,7 +22,7 @@ from tests.support.project import ROOT, missing
 from tests.support.scenes import IMAGE, write_calibration
 from tests.support.tensorrt_libraries import write_empty_libraries
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.timeout(1200)]  # an image takes minutes to build
 
 MAX_ADDED_BYTES = 1300 * 10**6
 """What Dockerfile.cpu may add to its base."""

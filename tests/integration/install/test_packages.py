@@ -108,7 +108,7 @@ def test_a_triton_without_boxcar_loads_a_copied_repository(triton, own_repositor
 
 def test_the_steps_unit_tests_pass_on_numpy_2(source, tmp_path):
     programs = environment_with(
-        tmp_path / "venv", f"{source}[build]", "numpy>=2", "pytest", "hypothesis"
+        tmp_path / "venv", f"{source}[build]", "numpy>=2", "pytest-timeout", "hypothesis"
     )
     files = ["tests/unit/core", "tests/unit/vision", "tests/unit/steps"]
     # These need other extras.

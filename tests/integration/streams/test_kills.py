@@ -14,8 +14,6 @@ from benchmarks.fixtures.traffic import wait_for
 from tests.support.gateways import serving
 from tests.support.project import thorough
 
-pytestmark = pytest.mark.slow
-
 FRAMES = 1394
 TABLE = {"polygon": [[0.4, 0.1], [0.8, 0.1], [0.8, 1], [0.4, 1]], "classes": ["person"], "dwell": 5}
 VICTIMS = ["gateway", "gateway", "server", "redis", "broker", "receiver"]

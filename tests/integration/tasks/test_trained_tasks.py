@@ -20,8 +20,6 @@ from tests.support.in_process import run
 from tests.support.project import FREE, thorough
 from tests.support.scenes import encoded, oriented
 
-pytestmark = pytest.mark.slow
-
 MODELS = ["yolov8n_seg", "yolo11n_pose", "nano_obb"]
 PEOPLE = "000000005001.jpg"
 
