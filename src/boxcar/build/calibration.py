@@ -1,4 +1,4 @@
-"""The user's own images, as the detector would receive them."""
+"""The images of `--calibration`, on which a reduced precision is fitted and checked."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ MIN_IMAGES, MAX_IMAGES = 16, 128
 
 @dataclass(frozen=True)
 class Calibration:
+    """A sample of the images in a folder."""
+
     files: dict[str, Path]
     """The files, by a hash of their content, so that no copy is both fitted on and held out."""
 

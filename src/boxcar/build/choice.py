@@ -10,8 +10,8 @@ from boxcar.core.manifest import Device
 
 
 def devices_asked_for(settings: BuildSettings) -> dict[str, Device]:
-    """Each flag that was given and that only one device offers, with that device."""
-    offered_by = {
+    """Each flag that was given and that only one device supports, with that device."""
+    supported_by = {
         f"--device {settings.device}": [b for b in BACKENDS if b.device == settings.device],
         f"--backend {settings.backend}": [b for b in BACKENDS if b.name == settings.backend],
         f"--precision {settings.precision}": [
@@ -23,7 +23,7 @@ def devices_asked_for(settings: BuildSettings) -> dict[str, Device]:
     }
     return {
         flag: backends[0].device
-        for flag, backends in offered_by.items()
+        for flag, backends in supported_by.items()
         if len({backend.device for backend in backends}) == 1
     }
 
@@ -39,9 +39,8 @@ def choose_device(settings: BuildSettings) -> Device:
         return next(iter(asked.values()))
     if not visible_gpus():
         return "cpu"
-    return (
-        "gpu" if any(_can_serve(b, settings) for b in backends_allowed(settings, "gpu")) else "cpu"
-    )
+    on_gpu = backends_allowed(settings, "gpu")
+    return "gpu" if any(_can_serve(backend, settings) for backend in on_gpu) else "cpu"
 
 
 def backends_allowed(settings: BuildSettings, device: Device) -> list[Backend]:

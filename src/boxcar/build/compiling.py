@@ -56,6 +56,12 @@ _FILE_SETTINGS = {"labels", "calibration", "anchors", "contract", "sample", "ann
 
 @dataclass(frozen=True)
 class Job:
+    """Everything that the build of one model depends on, checked and loaded.
+
+    A pipeline has one for each of its models. The builder compares its `fingerprint` with the
+    stored version's, and calls `compile_job` only if they differ.
+    """
+
     path: Path
     model: ir.Model
     settings: BuildSettings
@@ -65,7 +71,7 @@ class Job:
     overrides: Overrides
     samples: Samples
     heads: tuple[HeadSettings, ...]
-    """Those of a second stage. A detector has none."""
+    """A second stage's heads. A detector has none."""
     entry: str | None = None
     """The key of its entry, if it is a detector under a pipeline's `then`."""
 
@@ -185,7 +191,7 @@ def compile_job(job: Job, graph: Path) -> Manifest:
 
 
 def _as_served(resize: Resize, job: Job) -> Resize:
-    """A low precision gains only on compiled shapes, and need not pad as its source does."""
+    """Limits a low precision to a few padded shapes, as it is faster only on compiled ones."""
     pads = resize.rectangular and resize.mode in ("letterbox", "top-left")
     return replace(resize, few_shapes=pads and job.precision in ("bf16", "int8"))
 
@@ -211,7 +217,7 @@ def _for_device(
     reduced = loaded.runtime
     if job.precision == "bf16":
         agreement = check_bf16(verified, reduced, full.runtime, job.calibration, confidence)
-    times = trials.race({"full": full.runtime, "reduced": reduced})
+    times = trials.best_times({"full": full.runtime, "reduced": reduced})
     gain = times["full"] / times["reduced"]
     level = logging.INFO if gain >= _WORTHWHILE_SPEED_UP else logging.WARNING
     log.log(level, "In %s it runs at %.2f times FP32's speed here.", job.precision.upper(), gain)

@@ -34,15 +34,18 @@ log = logging.getLogger(__name__)
 
 K = TypeVar("K")
 
-_RACE_SECONDS, _RACE_TURNS = 1.5, 16
-_CLEAR_LEAD, _TURNS_TO_SEE_IT = 1.1, 3
+_MAX_TIMING_SECONDS, _MAX_ROUNDS = 1.5, 16
+_CLEAR_LEAD, _MIN_ROUNDS = 1.1, 3  # timing ends early once one runtime is this much faster
 _MIN_LAZY_CONFIDENCE = 0.05  # under this, so many anchors pass that the dense branch is faster
 _LAZY_TRIAL_ROWS = 30
 _BF16_NOISE = 0.02  # how far agreement varies between two orders of the same sums
-_WORTH_COMPILING = 1.05  # OpenVINO starts slower, holds more memory, and is slow on rare shapes
+# OpenVINO must be this much faster. It starts slower, holds more memory and is slow on rare shapes.
+_MIN_SPEED_UP = 1.05
 
 
 class CpuGraph(NamedTuple):
+    """A graph, loaded in one backend's runtime."""
+
     backend: CpuBackend
     model: ir.Model
     runtime: Runtime
@@ -55,6 +58,13 @@ def lazy_boxes_for(verified: Rewritten, confidence: float) -> LazyBoxes | None:
 
 
 class CpuTrials:
+    """Finds the fastest form of a verified graph that still gives its answers on this CPU.
+
+    For each backend it tries the most edited graph first, and falls back to plainer ones. It keeps
+    the reference runtime's answers, and each backend's chosen FP32 graph. A build calls `fastest`
+    first, and then `reduced` if it is for INT8 or BF16.
+    """
+
     def __init__(self, verified: Rewritten, confidence: float) -> None:
         self._verified, self._confidence = verified, confidence
         self._threads = min(usable_cores(), CORES_PER_IMAGE) if is_heavy(verified) else 1
@@ -75,10 +85,10 @@ class CpuTrials:
                 log.info("Using %s: %s", REFERENCE.name, error)
         if len(graphs) == 1:
             return next(iter(graphs.values()))
-        times = self.race({name: graph.runtime for name, graph in sorted(graphs.items())})
+        times = self.best_times({name: graph.runtime for name, graph in sorted(graphs.items())})
         winner = min(
             times,
-            key=lambda name: times[name] * (1 if name == REFERENCE.name else _WORTH_COMPILING),
+            key=lambda name: times[name] * (1 if name == REFERENCE.name else _MIN_SPEED_UP),
         )
         measured = ", ".join(f"{name} {took * 1e3:.1f} ms" for name, took in times.items())
         log.info("In FP32, %s is the better on this CPU (%s).", winner, measured)
@@ -94,7 +104,7 @@ class CpuTrials:
 
     def reduced(self, backend: CpuBackend, model: ir.Model, precision: str) -> CpuGraph:
         """Loads an INT8 or BF16 graph, with those of the edits that cost it no accuracy."""
-        dense = self.loaded(backend, self._uncut(model), precision)
+        dense = self.loaded(backend, self._with_every_candidate(model), precision)
         if precision == "bf16":
             return self._edited_in_bf16(dense)
         lazy = lazy_boxes_for(self._verified, self._confidence)
@@ -120,24 +130,24 @@ class CpuTrials:
         log.info("Its prototypes are computed even for requests that leave masks out.")
         return graph.model
 
-    def race(self, runtimes: Mapping[K, Runtime]) -> dict[K, float]:
+    def best_times(self, runtimes: Mapping[K, Runtime]) -> dict[K, float]:
         """Each runtime's best time for an image, in seconds. A busy machine only ever adds time."""
         # Two shapes, because real traffic changes shape, and that costs the runtimes differently.
         pictures = [canvas(self._verified.resize, size)[None] for size in ((640, 480), (480, 640))]
-        for runtime in runtimes.values():
-            if not is_heavy(self._verified):
+        if not is_heavy(self._verified):
+            for runtime in runtimes.values():
                 for pixels in pictures:
                     runtime.specialise(pixels.shape)
         best = dict.fromkeys(runtimes, math.inf)
-        deadline = time.monotonic() + _RACE_SECONDS
-        for turn in range(1, _RACE_TURNS + 1):
+        deadline = time.monotonic() + _MAX_TIMING_SECONDS
+        for rounds in range(1, _MAX_ROUNDS + 1):
             for key, run in runtimes.items():
                 started = time.perf_counter()
                 for pixels in pictures:
                     run(pixels, 1)
                 best[key] = min(best[key], (time.perf_counter() - started) / len(pictures))
             is_clear = max(best.values()) > _CLEAR_LEAD * min(best.values())
-            if time.monotonic() > deadline or (is_clear and turn >= _TURNS_TO_SEE_IT):
+            if time.monotonic() > deadline or (is_clear and rounds >= _MIN_ROUNDS):
                 break
         return best
 
@@ -164,18 +174,20 @@ class CpuTrials:
         """The fastest form of the graph on which this backend gives the right answers."""
         pictures = [picture[None] for picture in self._verified.pictures]
         truth = self._expected_for, tolerance_for(self._verified.model)
-        for model in map(self._uncut, self._edits(backend)):
+        for model in map(self._with_every_candidate, self._edits(backend)):
             with suppress(ModelError):
                 # ONNX Runtime runs another backend's graph for images of a rare shape.
                 if backend is not REFERENCE:
                     self._checked(self.loaded(REFERENCE, model), pictures[:1], *truth)
                 return self._checked(self.loaded(backend, model), pictures, *truth)
-        plain = self.loaded(backend, self._uncut(self._verified.model))
+        plain = self.loaded(backend, self._with_every_candidate(self._verified.model))
         return self._checked(plain, pictures[:2], *truth)
 
-    def _uncut(self, model: ir.Model) -> ir.Model:
+    def _with_every_candidate(self, model: ir.Model) -> ir.Model:
         best_scores = self._verified.best_scores
-        return (edited(model, [EveryCandidate(best_scores)]) if best_scores else None) or model
+        if not best_scores:
+            return model
+        return edited(model, [EveryCandidate(best_scores)]) or model
 
     def _edits(self, backend: CpuBackend) -> Iterator[ir.Model]:
         """Faster forms of the graph, the most edited first."""
@@ -187,9 +199,8 @@ class CpuTrials:
             return
         dense = fewer_copies or verified.model
         dense = edited(dense, backend.passes(verified.folded_input)) or dense
-        if (lazy := lazy_boxes_for(verified, self._confidence)) and (
-            model := edited(dense, [lazy])
-        ):
+        lazy = lazy_boxes_for(verified, self._confidence)
+        if lazy and (model := edited(dense, [lazy])):
             yield model
         yield dense
 
@@ -205,6 +216,7 @@ class CpuTrials:
         expected_for: Callable[[Array], Candidates],
         tolerance: Tolerance,
     ) -> CpuGraph:
+        """Returns the graph if it gives the expected answers, and raises `ModelError` if not."""
         if len(pictures) > 1:
             graph.runtime.specialise(pictures[0].shape)  # so that both of its forms are tried
         for pixels in pictures:

@@ -34,6 +34,8 @@ def detr_graph(weights: Mapping[str, Array], config: Mapping[str, Any]) -> ir.Mo
 
 
 class _Writer:
+    """Writes DETR's layers. The names of the weights are those of transformers."""
+
     def __init__(
         self, g: GraphBuilder, weights: Mapping[str, Array], config: Mapping[str, Any]
     ) -> None:

@@ -10,7 +10,7 @@ from boxcar.build.calibration import Calibration
 from boxcar.build.choice import backends_allowed
 from boxcar.build.cpu_trials import lazy_boxes_for
 from boxcar.build.settings import BuildSettings
-from boxcar.compiler.int8.search import AIM, Quantised, quantise
+from boxcar.compiler.int8.search import TARGET_AGREEMENT, Quantised, quantise
 from boxcar.compiler.pipeline import FEWER_COPIES
 from boxcar.compiler.rewrite import Rewritten
 from boxcar.compiler.verify import canvas
@@ -26,19 +26,19 @@ from boxcar.steps.runtimes.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-_COLLAPSE = 0.8
+_MIN_AGREEMENT = 0.8
 _NOISE = 0.03  # how far agreement varies between two small samples of images
 
 
 def choose_precision(settings: BuildSettings, device: Device) -> Precision:
     usual = backends_allowed(settings, device)[0]
-    offered = usual.precisions
-    precision = settings.precision or offered[0]
-    if precision not in offered:
+    supported = usual.precisions
+    precision = settings.precision or supported[0]
+    if precision not in supported:
         where = usual.name if settings.backend else f"a {device.upper()}"
         if usual.trt_accelerator:
             where += " with --trt-accelerator"
-        raise UsageError(f"On {where}, --precision is {' or '.join(offered)}; not {precision}.")
+        raise UsageError(f"On {where}, --precision is {' or '.join(supported)}; not {precision}.")
     if precision == "bf16" and not has_bf16():
         raise UsageError("This CPU has no BF16 instructions. Leave out --precision bf16.")
     if precision == "int8" and settings.calibration is None:
@@ -64,9 +64,9 @@ def in_int8(
         full_range,
     )
     folder = cache_entry("int8", hashlib.sha256(repr(parts).encode() + source_code()).hexdigest())
-    graph, receipt = folder / "model.onnx", folder / "result.json"
+    graph, figures = folder / "model.onnx", folder / "result.json"
     try:
-        result = Quantised(read_built(graph), *json.loads(receipt.read_bytes()))
+        result = Quantised(read_built(graph), *json.loads(figures.read_bytes()))
     except (OSError, ValueError):
         images = calibration.inputs(verified.resize)
         for_gpu, shapes = device == "gpu", verified.task.likeness
@@ -76,9 +76,9 @@ def in_int8(
             verified.model, images, confidence, for_gpu, full_range, shapes, lazy, edits
         )
         write_atomically(graph, serialised(result.model))
-        write_atomically(receipt, json.dumps(result[1:]))
+        write_atomically(figures, json.dumps(result[1:]))
     log.info("%d of %d layers are in INT8.", result.int8_layers, result.layers)
-    _judge("int8", result.agreement, f"{result.held_out} images that it was not calibrated on")
+    _report("int8", result.agreement, f"{result.held_out} images that it was not calibrated on")
     return result
 
 
@@ -97,11 +97,12 @@ def check_bf16(
     floor = confidence / 2
     pairs = ((reduced.candidates(each, floor), full.candidates(each, floor)) for each in images)
     agreed = agreement(pairs, confidence, verified.task.likeness)
-    _judge("bf16", agreed, f"{len(images)} images")
+    _report("bf16", agreed, f"{len(images)} images")
     return agreed
 
 
-def _judge(precision: Precision, agreed: float | None, images: str) -> None:
+def _report(precision: Precision, agreed: float | None, images: str) -> None:
+    """Logs the agreement with float, and refuses the build if it is too low."""
     if agreed is None:
         log.warning(
             "It finds nothing in %s, so %s could not be compared with float. Pass --calibration "
@@ -111,10 +112,10 @@ def _judge(precision: Precision, agreed: float | None, images: str) -> None:
         )
         return
     found = f"its {precision.upper()} detections agree {agreed:.1%} with float's on {images}"
-    if agreed < _COLLAPSE:
+    if agreed < _MIN_AGREEMENT:
         raise ModelError(
             f"{found}, which is a collapse. Calibrate on more typical images, or leave out "
             f"--precision {precision}."
         )
-    level = logging.INFO if agreed >= AIM - _NOISE else logging.WARNING
+    level = logging.INFO if agreed >= TARGET_AGREEMENT - _NOISE else logging.WARNING
     log.log(level, "%s. `boxcar eval` gives its AP.", found[0].upper() + found[1:])

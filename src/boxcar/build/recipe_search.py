@@ -1,4 +1,4 @@
-"""Choosing channel order, normalisation and resize by AP. Photos alone cannot tell them."""
+"""Choosing channel order, normalisation and resize by AP, as photos alone cannot."""
 
 from __future__ import annotations
 
@@ -40,6 +40,8 @@ _MIN_PRECISION = 0.3
 
 
 class Tried(NamedTuple):
+    """One recipe and its AP: a row of the table that the build prints."""
+
     input: str
     resize: str
     ap: float
@@ -76,13 +78,15 @@ def best_by_ap(
         )
         return analysis, table
     if not table[0].chosen:
-        log.info("The best AP is within luck of the chosen one. More photos would tell them apart.")
+        log.info("The best AP is within luck of the chosen one. More photos would separate them.")
     verdict = analysis.verdict._replace(reading=Reading(analysis.family, recipe))
     chosen: set[Open] = {"resize", "channel order", "mean"}
     return replace(analysis, verdict=verdict, assumed=analysis.assumed - chosen), table
 
 
 class _Search:
+    """Scores recipes on the dataset, and keeps each one's AP."""
+
     def __init__(self, analysis: Analysis, dataset: Dataset, labels: Labels) -> None:
         self._analysis, self._dataset, self._labels = analysis, dataset, labels
         self._objects = sum(len(sample.truths) for sample in dataset.samples)

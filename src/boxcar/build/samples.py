@@ -34,6 +34,8 @@ _IDS = tuple(map(str, range(10_000)))
 
 @dataclass(frozen=True)
 class Samples:
+    """The few files of `--sample` that are used, and the dataset of `--annotations`."""
+
     files: tuple[Path, ...] = ()
     dataset: Dataset | None = None
 
@@ -107,5 +109,6 @@ def _common_folder(files: list[Path]) -> Path:
 
 
 def spread_over(items: list[T], most: int) -> list[T]:
+    """At most this many of the items, evenly spaced."""
     places = np.linspace(0, len(items), min(most, len(items)), endpoint=False)
     return [items[int(place)] for place in places]

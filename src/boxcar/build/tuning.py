@@ -38,12 +38,12 @@ def fix_batch_at_one(model: ir.Model) -> None:
 
 
 def is_heavy(rewritten: Rewritten) -> bool:
+    """Whether its weights are so large that one image should get several cores."""
     weights = (value.const_value for value in rewritten.model.graph.initializers.values())
     constants = (
         node.attributes.get_tensor("value")
         for node in rewritten.model.graph
         if node.op_type == "Constant"
     )
-    return (
-        sum(tensor.nbytes for tensor in (*weights, *constants) if tensor is not None) > _HEAVY_BYTES
-    )
+    size = sum(tensor.nbytes for tensor in (*weights, *constants) if tensor is not None)
+    return size > _HEAVY_BYTES

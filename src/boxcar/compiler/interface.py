@@ -62,7 +62,7 @@ def export_inputs(
 
 
 def _is_only_cast(value: Value) -> bool:
-    """Whether a tensor is cast before anything computes with it, so that its type is free."""
+    """Whether a tensor is cast before anything computes with it, so that any type will do."""
     return all(
         node.op_type in ("Cast", "Shape")
         or (node.op_type in _MOVES and all(map(_is_only_cast, node.outputs)))

@@ -1,4 +1,4 @@
-"""Telling a graph's network from the arithmetic on its input and on its boxes.
+"""Separating a graph's network from the arithmetic on its input and on its boxes.
 
 The network can run in fewer bits. The arithmetic around it cannot, and costs little.
 """
@@ -11,7 +11,7 @@ from boxcar.core.manifest import Precision
 from boxcar.graph.nodes import constant_of
 
 HEAVY = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
-_LEFT_ALONE = ("Cast", "CastLike", "If", "Loop", "Scan", "NonMaxSuppression", "Shape")
+_NEVER_IN_NETWORK = ("Cast", "CastLike", "If", "Loop", "Scan", "NonMaxSuppression", "Shape")
 _QUANTISED = ("DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul")
 
 
@@ -36,7 +36,7 @@ def network_of(graph: ir.Graph) -> set[Node]:
             _is_layer(node) or between_layers.intersection(node.successors())
         ):
             between_layers.add(node)
-    return {node for node in between_layers if node.op_type not in _LEFT_ALONE}
+    return {node for node in between_layers if node.op_type not in _NEVER_IN_NETWORK}
 
 
 def _is_layer(node: Node) -> bool:

@@ -25,6 +25,12 @@ from boxcar.vision.tasks.task import Task
 
 @dataclass(frozen=True)
 class Rewritten:
+    """A graph with the detector interface, and what later passes and the manifest need to know.
+
+    `verified_rewrite` returns the one that a build goes on with. Its `model` is not yet fitted to
+    any backend or precision, so it is also the reference that those edits are checked against.
+    """
+
     model: ir.Model
     resize: Resize
     task: Task
@@ -44,7 +50,7 @@ class Rewritten:
     prototypes: str | None
     """The name of a segmentation model's prototypes."""
     pictures: Sequence[Pixels] = ()
-    """Those that it was verified on, for checking later edits."""
+    """The pictures that it was verified on, for checking later edits."""
 
 
 def rewrite(
@@ -54,13 +60,17 @@ def rewrite(
     free_batch: bool = False,
     shortcuts: bool = False,
 ) -> Rewritten:
-    """`free_batch` and `shortcuts` edit the export's own operators, so they must be verified."""
+    """Adds the input's conversion and the family's tail to a copy of the export.
+
+    `free_batch` and `shortcuts` edit the export's own operators, so the result must be verified.
+    """
     model = analysis.model.clone()
     graph, g = model.graph, GraphBuilder(model)
     if free_batch:
         FreeBatch(analysis.inputs.fixed_batch or 1)(model)
-    for shortcut in SHORTCUTS if shortcuts else ():
-        shortcut(model)
+    if shortcuts:
+        for shortcut in SHORTCUTS:
+            shortcut(model)
 
     batch_axis = BATCH_AXIS if batches else 1
     sides: list[int | str] = [resize.height, resize.width]

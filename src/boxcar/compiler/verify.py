@@ -26,6 +26,8 @@ _PHOTO, _PORTRAIT, _SLIVER = (640, 480), (480, 640), (2000, 1)
 
 @dataclass(frozen=True)
 class Tolerance:
+    """How far two sets of candidates may differ, and still count as the same."""
+
     score: float
     """How far scores may differ, as a share of the best score."""
     pixels: float
@@ -86,7 +88,7 @@ def _same_prototypes(
 
 
 def verified_rewrite(analysis: Analysis) -> Rewritten:
-    """The most capable rewrite that can be shown to be right."""
+    """The first rewrite that gives the export's answers. Those that batch are tried first."""
     verifier = _Verifier(analysis)
     resize = analysis.resize
     if resize.rectangular and not verifier.takes_rectangles():
@@ -135,7 +137,7 @@ def canvas(
     return stretched(photo, placed.canvas_width, placed.canvas_height)
 
 
-def _made_up(resize: Resize, image_size: tuple[int, int], seed: int) -> Pixels:
+def _synthetic(resize: Resize, image_size: tuple[int, int], seed: int) -> Pixels:
     """A synthetic picture.
 
     Its harsh colours can drive scores to 1, where an edit may reorder ties.
@@ -152,6 +154,8 @@ def export_answer(analysis: Analysis, picture: Pixels) -> Candidates:
 
 
 class _Verifier:
+    """Chooses test pictures, keeps the export's answers, and compares rewrites with them."""
+
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
         self._tolerance = tolerance_for(analysis.model)
@@ -171,10 +175,10 @@ class _Verifier:
 
     def pictures(self, resize: Resize) -> list[Pixels]:
         """A picture of each shape, and a blank one if the number of rows depends on the picture."""
-        first, second, *_ = [*self._telling(resize), canvas(resize), canvas(resize)]
+        first, second, *_ = [*self._distinct_pictures(resize), canvas(resize), canvas(resize)]
         sizes = (_PHOTO, _PORTRAIT, _SLIVER) if resize.rectangular else (_PHOTO,)
         if self._analysis.family.nms:
-            pictures = [first, *(_made_up(resize, size, 1) for size in sizes)]
+            pictures = [first, *(_synthetic(resize, size, 1) for size in sizes)]
         else:
             pictures = [first, *(canvas(resize, size, second) for size in sizes[1:])]
         if self._analysis.family.export.operators & SELECTING_OPERATORS:
@@ -187,26 +191,26 @@ class _Verifier:
         return all(self._equal(session, [picture]) for picture in self.pictures(resize))
 
     def equal_in_batch(self, session: Session, resize: Resize) -> bool:
-        match self._telling(resize):
+        match self._distinct_pictures(resize):
             case [first, second]:
-                last = _made_up(resize, _PHOTO, 2) if self._analysis.family.nms else first
+                last = _synthetic(resize, _PHOTO, 2) if self._analysis.family.nms else first
                 return self._equal(session, [first, second, last])
         return False
 
-    def _telling(self, resize: Resize) -> list[Pixels]:
+    def _distinct_pictures(self, resize: Resize) -> list[Pixels]:
         """Up to two pictures with different answers. Empty answers would agree with anything."""
-        made_up = (_made_up(resize, _PHOTO, seed) for seed in (1, 2))
-        telling: list[Pixels] = []
-        for photo in chain(self._analysis.photos, made_up):
+        synthetic = (_synthetic(resize, _PHOTO, seed) for seed in (1, 2))
+        distinct: list[Pixels] = []
+        for photo in chain(self._analysis.photos, synthetic):
             with suppress(RunError):
-                rows = self._expected(picture := canvas(resize, photo=photo)).rows
-                if len(rows) and not any(
-                    np.array_equal(rows, self._expected(each).rows) for each in telling
-                ):
-                    telling.append(picture)
-            if len(telling) == 2:
+                picture = canvas(resize, photo=photo)
+                rows = self._expected(picture).rows
+                is_new = not any(np.array_equal(rows, self._expected(p).rows) for p in distinct)
+                if len(rows) and is_new:
+                    distinct.append(picture)
+            if len(distinct) == 2:
                 break
-        return telling
+        return distinct
 
     def _equal(self, session: Session, pictures: list[Pixels]) -> bool:
         batch = session.candidates(np.stack(pictures))

@@ -20,9 +20,11 @@ END = 2**31 - 1
 
 
 class GraphBuilder:
-    """Writes operators as the model's own opset spells them, so the model is never converted.
+    """Appends operators to one model's graph, and names them under a prefix.
 
-    Nodes go at the end of the graph, wherever they belong. `tidy` puts them in order.
+    The families' tails and the compiler's passes write all their nodes through it. It uses the
+    forms of the model's own opset, so the model is never converted. New nodes go at the end of
+    the graph, so call `tidy` afterwards to put them in order.
     """
 
     def __init__(self, model: ir.Model, prefix: str = "boxcar") -> None:

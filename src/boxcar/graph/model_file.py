@@ -17,7 +17,7 @@ from boxcar.core.errors import ModelError
 from boxcar.core.text_file import read_text
 from boxcar.graph.nodes import opset_of
 
-_OLDEST_OPSET = 11
+_MIN_OPSET = 11
 _EXPORT_IT = "Export it to ONNX first"
 _NOT_ONNX = [
     (rb"version https://git-lfs", "a Git LFS pointer, not the model. Run `git lfs pull`."),
@@ -67,7 +67,7 @@ def load_model(path: Path) -> ir.Model:
         raise ModelError(f"its graph is not valid ({reason}). Export it again.") from error
     with suppress(ValueError):  # a cycle, which the runtime will refuse
         loaded.graph.sort()  # FP16 converters leave their casts at the end
-    loaded = in_opset(loaded, _OLDEST_OPSET)
+    loaded = in_opset(loaded, _MIN_OPSET)
     # Old files list every weight as an input too, which version 4 made needless.
     loaded.ir_version = max(loaded.ir_version, 4)
     return RemoveInitializersFromInputsPass()(loaded).model

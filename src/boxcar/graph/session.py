@@ -20,6 +20,12 @@ class RunError(ModelError):
 
 
 class Session:
+    """A graph that is loaded in ONNX Runtime on the CPU, for the build's own checks.
+
+    It holds a snapshot, so later edits of the model do not reach it. Every failure of the runtime
+    is raised as `RunError`. Serving uses the classes of `steps/runtimes` instead.
+    """
+
     def __init__(self, model: ir.Model) -> None:
         graph = serialised(model)
         try:

@@ -22,7 +22,7 @@ def infer_shapes(model: ir.Model) -> None:
 def forget_shapes(model: ir.Model) -> None:
     """Removes the inner shapes, which may say batch 1 and mislead a runtime.
 
-    The channel counts stay true, so they are kept where only `channels_of` sees them.
+    The channel counts stay true, so they are kept in each value's `meta`, for `channels_of`.
     """
     for node in model.graph.all_nodes():
         for value in node.outputs:

@@ -52,7 +52,7 @@ def test_classes_that_hold_together_are_all_given_best_first(built, tmp_path, la
     assert said(of_colour(0, 0, 0))["it"] == ("", 0)
 
 
-def test_a_sigmoid_may_be_told_to_give_its_best_class(built, tmp_path):
+def test_a_sigmoid_may_be_set_to_give_its_best_class(built, tmp_path):
     model = tiny.classifier(tmp_path / "m.onnx", "Sigmoid")
     assert built(it=entry(model, multi_label=False, labels=NAMES, **PLAIN))(CROP)["it"][0] == "red"
 

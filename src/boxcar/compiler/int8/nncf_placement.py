@@ -23,11 +23,11 @@ def placed_by_nncf(
     images: Sequence[Array],
     for_gpu: bool,
     full_range: bool,
-    spared: Collection[ir.Node],
+    in_float: Collection[ir.Node],
 ) -> ir.Model:
     nncf = _import_nncf()
     advanced = nncf.quantization.advanced_parameters
-    network = set(network_of(model.graph)) - set(spared)
+    network = set(network_of(model.graph)) - set(in_float)
     # The input's scaling and the boxes' arithmetic need more than 8 bits, and cost little.
     outside = [node.name for node in model.graph if node not in network]
     parameters = advanced.AdvancedQuantizationParameters(

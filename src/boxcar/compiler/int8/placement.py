@@ -27,6 +27,8 @@ _MOVING |= {"Flatten", "Squeeze", "Unsqueeze", "Pad", "Gather", "Expand", "Tile"
 
 @dataclass
 class _Quantiser:
+    """One Q/DQ pair that NNCF placed, on an activation or on a weight."""
+
     scale: Array
     zero: Array
     axis: int
@@ -37,9 +39,11 @@ class _Quantiser:
 
 
 class Placement:
-    """The quantisers of a graph.
+    """The quantisers that NNCF would give a graph, from which partly quantised graphs are made.
 
-    A site is one quantised activation. A layer runs in INT8 if all the sites that it reads are on.
+    A site is one quantised activation. A layer runs in INT8 if all the sites that it reads are
+    quantised. Calibration and the rounding of weights happen once, in the constructor. `quantise`
+    then calls `graph` with many sets of sites, to find those that must stay in float.
     """
 
     def __init__(
@@ -48,7 +52,7 @@ class Placement:
         images: Sequence[Array],
         for_gpu: bool,
         full_range: bool,
-        spared: Collection[ir.Node] = (),
+        in_float: Collection[ir.Node] = (),
     ) -> None:
         """Weights keep to 7 bits without `full_range`, as sums overflow on CPUs without VNNI."""
         self._model, self._for_gpu = model, for_gpu
@@ -56,7 +60,7 @@ class Placement:
         self._weights: dict[str, _Quantiser] = {}
         self._sites_of: dict[str, set[int]] = {}
         self._bias_shifts: dict[str, Array] = {}
-        self._read(placed_by_nncf(model, images, for_gpu, full_range, spared))
+        self._read(placed_by_nncf(model, images, for_gpu, full_range, in_float))
         if not self._weights:
             raise ModelError("it has no layer that can be quantised. Leave out --precision int8.")
         self._round_weights(images)
@@ -66,7 +70,7 @@ class Placement:
         return range(len(self._activations))
 
     def layers(self, sites: Collection[int]) -> set[str]:
-        """The names of the layers that run in INT8 when these sites are on."""
+        """The names of the layers that run in INT8 when these sites are quantised."""
         return {name for name, own in self._sites_of.items() if own and own.issubset(sites)}
 
     def layers_reading(self, sites: Collection[int]) -> set[str]:

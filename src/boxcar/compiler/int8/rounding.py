@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from boxcar.core.arrays import Array
 
-_PLACES = 256  # sampled in each image
+_SAMPLES = 256  # sampled in each image
 _DAMPING = 0.01
 _BLOCK = 64
 
@@ -41,18 +41,19 @@ class ConvInputs:
         windows = sliding_window_view(np.pad(features, self._padding), (1, *self._span))[:, :, :, 0]
         (step_y, step_x), (gap_y, gap_x) = self._strides, self._dilations
         windows = windows[:, ::step_y, ::step_x, ::gap_y, ::gap_x]
-        rows, columns = (self._random.integers(side, size=_PLACES) for side in windows.shape[1:3])
-        patches = np.moveaxis(windows[:, rows, columns], 1, -1).reshape(self._groups, -1, _PLACES)
+        rows, columns = (self._random.integers(side, size=_SAMPLES) for side in windows.shape[1:3])
+        patches = np.moveaxis(windows[:, rows, columns], 1, -1).reshape(self._groups, -1, _SAMPLES)
         if not self._count:  # sums about a rough mean keep float32 exact enough
             self._origin = patches.mean(axis=2, keepdims=True)
         patches = (patches - self._origin).astype(np.float32)
-        self._count += _PLACES
+        self._count += _SAMPLES
         self._sums = self._sums + patches.sum(axis=2, keepdims=True)
         self._products = self._products + patches @ patches.swapaxes(1, 2)
 
     def round(self, weights: Array, scales: Array, limit: int) -> tuple[Array, Array]:
-        """Returns the weights as whole multiples of `scales` within ±`limit`, and what to add to
-        each filter's bias.
+        """Rounds the weights to whole multiples of `scales`, within ±`limit`.
+
+        Returns those multiples, and what to add to each filter's bias.
         """
         shift = self._sums / self._count
         covariance = self._products.astype(float) / self._count - shift @ shift.swapaxes(1, 2)

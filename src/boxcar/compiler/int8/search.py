@@ -7,7 +7,6 @@ import math
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -30,15 +29,17 @@ from boxcar.steps.runtimes.openvino import OpenVino
 log = logging.getLogger(__name__)
 
 # With YOLOX-nano, an agreement of 0.92 costs about half a point of AP, and 0.88 two points.
-AIM = 0.925
+TARGET_AGREEMENT = 0.925
 _MAX_IN_FLOAT = 0.75
-_HELD_OUT = 4  # one image in this many
+_HOLD_OUT_EVERY = 4
 _RANKING_IMAGES, _RANKING_SECONDS, _TUNING_IMAGES = 8, 120, 48
 _SEARCH_STEPS = 24
 _PER_CHANNEL_OPSET = 13
 
 
 class Quantised(NamedTuple):
+    """A quantised graph, with the figures that the build reports."""
+
     model: ir.Model
     int8_layers: int
     layers: int
@@ -57,16 +58,16 @@ def quantise(
     lazy: LazyBoxes | None = None,
     edits: Sequence[Pass] = (),
 ) -> Quantised:
-    """Quantises the graph with these edits, and judges it against the graph without them.
+    """Quantises the graph with these edits, and compares it with the graph without them.
 
     Layers that `lazy` would replace stay in float, as that is faster.
     """
     faster = _prepared(edited(model, edits) or model)
-    held_out = images[::_HELD_OUT]
-    learnt = [image for index, image in enumerate(images) if index % _HELD_OUT]
-    log.info("Calibrating on %d images, and holding out %d.", len(learnt), len(held_out))
-    spared = lazy.replaced(faster.graph) if lazy else ()
-    placement = Placement(faster, learnt, for_gpu, full_range, spared)
+    held_out = images[::_HOLD_OUT_EVERY]
+    calibrating = [image for index, image in enumerate(images) if index % _HOLD_OUT_EVERY]
+    log.info("Calibrating on %d images, and holding out %d.", len(calibrating), len(held_out))
+    in_float = lazy.replaced(faster.graph) if lazy else ()
+    placement = Placement(faster, calibrating, for_gpu, full_range, in_float)
 
     def as_served(graph: ir.Model, inputs: Sequence[Array]) -> list[Candidates]:
         if for_gpu:
@@ -77,7 +78,7 @@ def quantise(
         except RuntimeError as error:
             raise ModelError(f"OpenVINO cannot run it in INT8 ({one_line(error)}).") from error
 
-    def judge(inputs: Sequence[Array]) -> Callable[[Sequence[int]], float | None]:
+    def comparer(inputs: Sequence[Array]) -> Callable[[Sequence[int]], float | None]:
         expected = _simulated(model, inputs)
         return lambda sites: agreement(
             zip(as_served(placement.graph(sites), inputs), expected, strict=True),
@@ -85,25 +86,35 @@ def quantise(
             shapes,
         )
 
-    tuning = learnt[:_TUNING_IMAGES]
+    tuning = calibrating[:_TUNING_IMAGES]
     sites: Sequence[int] = placement.sites
-    on_tuning = judge(tuning)
+    on_tuning = comparer(tuning)
     first = on_tuning(sites)
-    if first is not None and first < AIM:
+    if first is not None and first < TARGET_AGREEMENT:
         log.info("All in INT8, it agrees %.0f %%. Finding the sensitive layers.", first * 100)
         ranked = _most_harmful_first(placement, model, tuning, confidence, shapes)
-        most = max(1, math.floor(len(ranked) * _MAX_IN_FLOAT))
-        counts = sorted({round(count) for count in np.geomspace(1, most, _SEARCH_STEPS)})
-        enough = cache(lambda count: (on_tuning(ranked[count:]) or 0) >= AIM)
-        fewest_in_float = counts[bisect_left(counts, True, hi=len(counts) - 1, key=enough)]
-        sites = ranked[fewest_in_float:]
+        sites = _without_the_harmful(ranked, on_tuning)
     return Quantised(
         model=placement.graph(sites),
         int8_layers=len(placement.layers(sites)),
         layers=len(placement.layers(placement.sites)),
         held_out=len(held_out),
-        agreement=judge(held_out)(sites),
+        agreement=comparer(held_out)(sites),
     )
+
+
+def _without_the_harmful(
+    ranked: list[int], agreement_with: Callable[[Sequence[int]], float | None]
+) -> list[int]:
+    """Drops as few of the first sites as it takes to reach the target. It searches by bisection."""
+    most = max(1, math.floor(len(ranked) * _MAX_IN_FLOAT))
+    counts = sorted({round(count) for count in np.geomspace(1, most, _SEARCH_STEPS)})
+
+    def is_enough(count: int) -> bool:
+        return (agreement_with(ranked[count:]) or 0) >= TARGET_AGREEMENT
+
+    fewest = counts[bisect_left(counts, True, hi=len(counts) - 1, key=is_enough)]
+    return ranked[fewest:]
 
 
 def _most_harmful_first(
@@ -126,13 +137,13 @@ def _most_harmful_first(
     inputs, expected = [images[i] for i in busiest], [expected[i] for i in busiest]
     step = math.ceil(len(placement.sites) / max(16, runs / count))
 
-    def kept(group: range) -> float:
+    def agreement_with(group: range) -> float:
         graph = placement.graph(group, placement.layers_reading(group))
         pairs = zip(_simulated(graph, inputs), expected, strict=True)
         return agreement(pairs, confidence, shapes) or 0
 
     groups = [placement.sites[start : start + step] for start in placement.sites[::step]]
-    return [site for group in sorted(groups, key=kept) for site in group]
+    return [site for group in sorted(groups, key=agreement_with) for site in group]
 
 
 def _simulated(model: ir.Model, images: Sequence[Array]) -> list[Candidates]:

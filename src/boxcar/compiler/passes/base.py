@@ -9,7 +9,12 @@ from boxcar.graph.builder import GraphBuilder
 
 
 class Pass(ir.passes.InPlacePass):
-    """An edit in place. It may leave nodes unsorted or unread, as `tidy` follows it."""
+    """One named edit of a graph, made in place.
+
+    A subclass implements `edit`, and leaves alone whatever it does not recognise. It may leave
+    nodes unsorted or unused, because `tidy` runs after it. `compiler/pipeline.py` applies passes
+    to a copy, and the build checks that copy's answers before it keeps it.
+    """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         builder = GraphBuilder(model, f"boxcar/{type(self).__name__}")

@@ -13,6 +13,8 @@ from boxcar.graph.nodes import (
 
 
 class ChainPools(Pass):
+    """Makes each wider max pool of a tensor read the pool before it, with a smaller window."""
+
     def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
         widest: dict[Value, tuple[Value, int]] = {}
         changed = False

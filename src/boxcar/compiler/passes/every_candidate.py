@@ -1,6 +1,6 @@
 """Giving every candidate that passes the request's threshold, in place of the best K.
 
-A crowd then loses no object to a fixed K, and an ordinary photo hands on only a few dozen rows.
+A crowd then loses no object to a fixed K, and an ordinary photo returns only a few dozen rows.
 """
 
 import onnx_ir as ir

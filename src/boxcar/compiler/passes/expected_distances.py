@@ -15,6 +15,8 @@ SIDES = 4
 
 
 class ExpectedDistances(NamedTuple):
+    """The input and the output of those operators in a graph."""
+
     logits: Value
     distances: Value
     """The four distances, [1, 4, anchors]."""
@@ -42,8 +44,8 @@ def expected_distances(graph: ir.Graph) -> ExpectedDistances | None:
     return found[0] if len(found) == 1 else None
 
 
-def answer_shape_readers(g: GraphBuilder, planes: Value, sides: Value) -> None:
-    """Gives constants to the nodes that read the shape of the head's joined output.
+def replace_shape_readers(g: GraphBuilder, planes: Value, sides: Value) -> None:
+    """Replaces the Shape nodes on the head's joined output with the same shape, computed anew.
 
     Exports size their anchors by it, which would keep it from being removed.
     """

@@ -35,7 +35,7 @@ class _Channel(NamedTuple):
 
 
 class FoldInput(Pass):
-    """Edits a rewritten graph. Anything that it does not understand is left as it is."""
+    """Traces a rewritten graph's channels from its pixels to each convolution, and folds those."""
 
     def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
         planes = pixel_planes(graph)
@@ -59,6 +59,7 @@ class FoldInput(Pass):
 
 
 def _viewed(node: Node, channels: list[_Channel], operands: list[Array]) -> list[_Channel]:
+    """The channels of a node's output. Empty if it does more than pick and scale them."""
     attributes = attributes_of(node)
     if node.op_type == "Identity" or attributes.get("to") == DataType.FLOAT:
         return channels

@@ -16,6 +16,8 @@ from boxcar.graph.nodes import attributes_of, constant_operands, float_conv_weig
 
 
 class FoldUpsampling(NodePass):
+    """Replaces such a pair with a 2×2 convolution at the small size and a DepthToSpace."""
+
     op_type = "Conv"
 
     def edit_node(self, node: Node, g: GraphBuilder) -> bool:

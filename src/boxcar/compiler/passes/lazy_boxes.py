@@ -16,8 +16,8 @@ from boxcar.compiler.passes.base import Pass, floor_input
 from boxcar.compiler.passes.expected_distances import (
     SIDES,
     ExpectedDistances,
-    answer_shape_readers,
     expected_distances,
+    replace_shape_readers,
 )
 from boxcar.graph.builder import GraphBuilder
 from boxcar.graph.nodes import (
@@ -49,10 +49,8 @@ class LazyBoxes(Pass):
         return {node for level in self._levels(graph) for branch in level for node in branch}
 
     def edit(self, graph: ir.Graph, g: GraphBuilder) -> bool:
-        scores, levels = (
-            ir.convenience.create_value_mapping(graph)[self._scores],
-            self._levels(graph),
-        )
+        scores = ir.convenience.create_value_mapping(graph)[self._scores]
+        levels = self._levels(graph)
         if not levels:
             return False
         floor = floor_input(graph)
@@ -68,7 +66,7 @@ class LazyBoxes(Pass):
             for branch in level:
                 table, rows = _sparse(g, branch, wanted, sides)
                 if expected and branch in binned:
-                    answer_shape_readers(g, branch[-1].outputs[0], sides)
+                    replace_shape_readers(g, branch[-1].outputs[0], sides)
                     by_side = g.op("Transpose", _rows_at(g, expected.of_rows(g, table), rows))
                     distances.append(g.unsqueeze(by_side, 0))
                 planes = g.op("Transpose", _rows_at(g, table, rows))
@@ -83,7 +81,7 @@ class LazyBoxes(Pass):
         values = ir.convenience.create_value_mapping(graph)
         whole = upstream_of([values[self._prototypes]] if self._prototypes else [])
         branches = _box_branches(graph, values[self._scores])
-        return _as_joined(graph, [branch for branch in branches if branch[0] not in whole])
+        return _by_level(graph, [branch for branch in branches if branch[0] not in whole])
 
 
 def _box_branches(graph: ir.Graph, scores: Value) -> list[Branch]:
@@ -106,7 +104,7 @@ def _box_branches(graph: ir.Graph, scores: Value) -> list[Branch]:
     return branches
 
 
-def _as_joined(graph: ir.Graph, branches: list[Branch]) -> list[list[Branch]]:
+def _by_level(graph: ir.Graph, branches: list[Branch]) -> list[list[Branch]]:
     """Groups the branches by level, in the order of the anchors."""
     levels: dict[Value, list[Branch]] = {}
     for branch in branches:
@@ -126,17 +124,14 @@ def _binned(levels: list[list[Branch]], expected: ExpectedDistances | None) -> l
     """Each level's branch that ends in the bins, so that the bins are weighed lazily too."""
     if expected is None:
         return []
-    read = upstream_of([expected.logits])
+    read, channels = upstream_of([expected.logits]), SIDES * len(expected.bins)
     found = []
     for level in levels:
         ends = [(branch, float_conv_weights(branch[-1])) for branch in level if branch[-1] in read]
-        match [
-            b for b, weights in ends if weights and len(weights[0]) == SIDES * len(expected.bins)
-        ]:
-            case [branch]:
-                found.append(branch)
-            case _:
-                return []
+        fitting = [branch for branch, weights in ends if weights and len(weights[0]) == channels]
+        if len(fitting) != 1:
+            return []
+        found += fitting
     return found
 
 

@@ -13,6 +13,8 @@ from boxcar.graph.nodes import (
 
 
 class NarrowSlices(NodePass):
+    """Edits each Slice of channels that all come from a Concat's first input."""
+
     op_type = "Slice"
 
     def edit_node(self, node: Node, g: GraphBuilder) -> bool:

@@ -17,6 +17,8 @@ from boxcar.graph.nodes import (
 
 
 class SplitConvolutions(NodePass):
+    """Edits each Split of channels that alone reads a convolution and its activation."""
+
     op_type = "Split"
 
     def edit_node(self, node: Node, g: GraphBuilder) -> bool:

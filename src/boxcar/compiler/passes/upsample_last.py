@@ -16,6 +16,8 @@ from boxcar.graph.nodes import (
 
 
 class UpsampleLast(NodePass):
+    """Rewrites Conv(Concat(Resize(a), b)) as Resize(Conv(a)) + Conv(b)."""
+
     op_type = "Conv"
 
     def edit_node(self, node: Node, g: GraphBuilder) -> bool:

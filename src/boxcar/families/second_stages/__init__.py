@@ -1,1 +1,1 @@
-"""The kinds of model that say something of a crop, and find no objects. One file each."""
+"""The models that run on crops and find no objects: classifiers, readers and the like."""

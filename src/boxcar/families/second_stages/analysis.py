@@ -1,6 +1,6 @@
-"""Working out how to feed and read a model of which the user has named the tasks.
+"""Working out how to feed and read a second stage, whose tasks the pipeline file names.
 
-Its recipe is known from a file or a test, or the entry tells it. Otherwise it is refused.
+Its recipe comes from a file beside it, from a test, or from its entry. Otherwise it is refused.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from boxcar.families.second_stages.heads import Heads
 from boxcar.families.second_stages.kind import HeadSettings, Kind
 from boxcar.families.second_stages.processors import Stated, stated_recipe
 from boxcar.families.second_stages.read import Reader
-from boxcar.families.second_stages.reader_trial import tested
+from boxcar.families.second_stages.reader_trial import choose_form_and_recipe
 from boxcar.families.second_stages.registry import KINDS
 from boxcar.families.second_stages.vectors import Embedding
 from boxcar.families.usual_recipes import FOR_CROPS, suggestions
@@ -47,13 +47,15 @@ def analyse_heads(
     family = Heads(kinds, source)
     reading = Reading.of(family, recipe, loaded.inputs, overrides)
     # Only a lone CTC reader gains from an input that is as wide as its line.
-    is_ctc = [isinstance(each, Reader) and each.form.decoding == "ctc" for each in kinds] == [True]
+    first = kinds[0]
+    is_ctc = len(kinds) == 1 and isinstance(first, Reader) and first.form.decoding == "ctc"
     follows_line = reading.recipe.resize == "line" and is_ctc
     is_fixed = bool(loaded.inputs.fixed_sides[0]) or not follows_line
     family.export = replace(family.export, fixed_size=is_fixed)
     for classifier in (each for each in kinds if isinstance(each, Classifier)):
         crops = (fitted(photo, reading.resize) for photo in built_in_photos())
-        classifier.study(loaded.session.run(loaded.inputs.feed(c, reading.recipe)) for c in crops)
+        feeds = (loaded.inputs.feed(crop, reading.recipe) for crop in crops)
+        classifier.infer_activation(map(loaded.session.run, feeds))
     assumed = assumed_of(family.left_open(), loaded)
     pictures = pictures_for(reading.resize, is_reader=any(isinstance(k, Reader) for k in kinds))
     return Analysis(model, loaded.session, loaded.inputs, Verdict(reading), assumed, pictures)
@@ -72,7 +74,7 @@ def _loaded(
 
 
 def _stated(heads: Sequence[HeadSettings], loaded: Loaded) -> Stated | None:
-    """The recipe that comes with the model."""
+    """The recipe that the model's metadata or the files beside it give, if any."""
     for dictionary in (each.dictionary for each in heads if each.dictionary):
         if dictionary.recipe:
             return Stated(dictionary.recipe, dictionary.source)
@@ -116,17 +118,17 @@ def _kind_for(settings: HeadSettings, export: Export) -> Kind:
 def _recipe_for(
     kinds: list[Kind], loaded: Loaded, stated: Stated | None
 ) -> tuple[Recipe, str | None]:
-    """The recipe before the entry's keys change it, and what it is known from.
+    """The recipe before the entry's keys change it, and a clause that says where it comes from.
 
     Each reader among `kinds` is replaced by one in the form that its test chose.
     """
     overrides, inputs = loaded.export.overrides, loaded.inputs
-    recipe, source = (
-        (stated.recipe, f"it is fed as {stated.source} says") if stated else (None, None)
-    )
+    recipe, source = None, None
+    if stated:
+        recipe, source = stated.recipe, f"it is fed as {stated.source} says"
     for index, kind in enumerate(kinds):
         if isinstance(kind, Reader):
-            attempt = tested(kind, loaded, recipe, is_alone=len(kinds) == 1)
+            attempt = choose_form_and_recipe(kind, loaded, recipe, is_alone=len(kinds) == 1)
             kinds[index], recipe = attempt.reader, attempt.recipe
             attempt.reader.is_tested = attempt.reads
             if attempt.reads:
@@ -135,20 +137,17 @@ def _recipe_for(
     is_for_faces = (
         overrides.aligned_faces and (loaded.export.width, loaded.export.height) == FACE_SIZE
     )
-    if (
-        not recipe
-        and is_for_faces
-        and embeddings
-        and (recipe := face_recipe(loaded, embeddings[0]))
-    ):
-        source = "fed as ArcFace's models are, it tells a face from other things"
+    if not recipe and is_for_faces and embeddings:
+        recipe = face_recipe(loaded, embeddings[0])
+        if recipe:
+            source = "fed as ArcFace's models are, it distinguishes a face from other things"
     if not (recipe or overrides.sets_recipe):
         raise ModelError(
             "nothing says how its crops are fed, and a wrong guess gives wrong answers with no "
             "sign. Add to its entry the recipe that it was trained with. The usual ones are:"
             + suggestions(FOR_CROPS, inputs)
         )
-    # Text reads alike in either order of colours, and another head may not.
+    # A reader's test cannot show the channel order, which may matter to the model's other heads.
     others = [each for each in kinds if not isinstance(each, Reader)]
     if 0 < len(others) < len(kinds) and not (stated or overrides.sets_recipe or inputs.is_grey):
         raise ModelError(

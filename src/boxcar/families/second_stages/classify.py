@@ -18,42 +18,46 @@ from boxcar.families.family import Recipe
 from boxcar.families.second_stages.kind import Kind, are_probabilities, rows_of, write_rows
 from boxcar.families.tail import MAX_CANDIDATES, Tail
 
-_BEST = 5  # more than the one that is served, so that a near tie does not fail a check
+_TOP_CLASSES = 5  # more than the one that is served, so that a near tie does not fail a check
 _LAYERS = ("Gemm", "MatMul", "Conv", "Relu")
 _SQUASHING = ("Sigmoid", "HardSigmoid", "Softmax")
-_MAX_LONE_LOGIT = 12  # a logit past this on every picture would be sure of all of them
+_MAX_LONE_LOGIT = 12  # no classifier is this sure of every test photo
 _REGRESS = "If it measures something, such as an age, give it the task regress."
 
 
 class Classifier(Kind):
+    """A head that scores classes. Call `infer_activation` before any other method."""
+
     name = "classify"
     usual = Recipe("stretch", (224, 224))
     _is_multi_label: bool
     _activation: Literal["Softmax", "Sigmoid"] | None
 
-    def study(self, runs: Iterable[Mapping[str, Array]]) -> None:
-        """Works out what its scores are from its outputs for a few photos. Call it first."""
+    def infer_activation(self, runs: Iterable[Mapping[str, Array]]) -> None:
+        """Works out from a few photos' outputs whether it gives logits, and is multi-label."""
         values = np.array([self.first_in(each) for each in (self.export.outputs, *runs)])
-        last, told = self.export.last_operators[self.output], self.settings.multi_label
+        last, multi_label = self.export.last_operators[self.output], self.settings.multi_label
         # A layer's bias is an Add, and so is a mean of probabilities.
         from_a_layer = last in _LAYERS or (last == "Add" and self._size == 1)
         are_logits = from_a_layer or not are_fractions(values)
         sum_to_one = (
             not (are_logits or last == "Sigmoid") and self._size > 1 and are_probabilities(values)
         )
-        if told and sum_to_one:
+        if multi_label and sum_to_one:
             raise ModelError(
                 "its scores sum to 1, so only one class can hold. Leave out `multi_label`."
             )
-        if told is None and isinstance(self.settings.labels, tuple) and self._size == 1:
-            told = len(self.settings.labels) == 1
-        if told is None and are_logits:
-            told = "multi_label" in str(self.export.config.get("problem_type"))
-        self._is_multi_label = (self._size > 1 and not sum_to_one) if told is None else told
+        if multi_label is None and isinstance(self.settings.labels, tuple) and self._size == 1:
+            multi_label = len(self.settings.labels) == 1
+        if multi_label is None and are_logits:
+            multi_label = "multi_label" in str(self.export.config.get("problem_type"))
+        if multi_label is None:
+            multi_label = self._size > 1 and not sum_to_one
+        self._is_multi_label = multi_label
         self._activation = None
         if are_logits:
             self._activation = "Sigmoid" if self._size == 1 or self._is_multi_label else "Softmax"
-        self._refuse_a_measure(values, is_squashed=last in _SQUASHING)
+        self._refuse_a_regression(values, is_squashed=last in _SQUASHING)
 
     def evidence(self) -> list[str]:
         said = {
@@ -61,18 +65,16 @@ class Classifier(Kind):
             "Softmax": "they are logits, which get a softmax",
             "Sigmoid": "they are logits, which each get a sigmoid",
         }
-        together = ["its classes can hold together"] * self._is_multi_label
-        return [
-            f"it gives {self.output} {shape_text(self.trial)}",
-            said[self._activation],
-            *together,
-        ]
+        lines = [f"it gives {self.output} {shape_text(self.trial)}", said[self._activation]]
+        if self._is_multi_label:
+            lines.append("its classes can hold together")
+        return lines
 
     def classes(self) -> int:
         return self._size if self._is_multi_label else max(2, self._size)
 
     def rows(self) -> int:
-        return min(MAX_CANDIDATES if self._is_multi_label else _BEST, self.classes())
+        return min(MAX_CANDIDATES if self._is_multi_label else _TOP_CLASSES, self.classes())
 
     def head(self, first_class: int) -> Head:
         return replace(super().head(first_class), multi_label=self._is_multi_label)
@@ -97,7 +99,7 @@ class Classifier(Kind):
     def _size(self) -> int:
         return len(self.first_in(self.export.outputs))
 
-    def _refuse_a_measure(self, values: Array, is_squashed: bool) -> None:
+    def _refuse_a_regression(self, values: Array, is_squashed: bool) -> None:
         config = self.export.config
         if config.get("problem_type") == "regression":
             raise ModelError(

@@ -29,6 +29,8 @@ _PADDLE_STEPS = ("DecodeImage", "RecResizeImg", "KeepKeys")
 
 @dataclass(frozen=True)
 class Dictionary:
+    """A reader's characters, and where they were found."""
+
     characters: tuple[str, ...]
     """As they are listed. An empty line is a class too, as it is for PaddleOCR."""
     source: str
@@ -69,9 +71,9 @@ def _in_file(path: Path) -> Dictionary:
     if suffix not in (".json", ".yaml", ".yml"):
         lines = _lines(text)
         filled = [line for line in lines if line]
-        return Dictionary(
-            tuple(filled[0]) if len(filled) == 1 else _by_ids(filled) or lines, path.name
-        )
+        if len(filled) == 1:  # all the characters in one line
+            return Dictionary(tuple(filled[0]), path.name)
+        return Dictionary(_by_ids(filled) or lines, path.name)
     try:
         # The base loader keeps every value as text, and so a digit or an ideographic space.
         content = json.loads(text) if suffix == ".json" else YAML(typ="base", pure=True).load(text)
@@ -81,6 +83,7 @@ def _in_file(path: Path) -> Dictionary:
 
 
 def _lines(text: str) -> tuple[str, ...]:
+    """The lines without their margins. A line of only blanks stands for its first one."""
     return tuple(line.strip(" \t") or line[:1] for line in text.removesuffix("\n").split("\n"))
 
 
@@ -109,8 +112,8 @@ def _characters_in(content: Any) -> tuple[str, ...]:
         for section in (content.get("PostProcess", content), content.get("Global", {})):
             for key in (key for key in _LISTS if key in section):
                 return _characters_in(section[key])
-        turned = {str(class_id): key for key, class_id in content.items()}
-        if names := _in_order(content) or (len(turned) == len(content) and _in_order(turned)):
+        inverted = {str(class_id): key for key, class_id in content.items()}
+        if names := _in_order(content) or (len(inverted) == len(content) and _in_order(inverted)):
             return names
     raise ValueError("it holds no list of them. Give a list, an inference.yml or a plate config.")
 
@@ -118,11 +121,9 @@ def _characters_in(content: Any) -> tuple[str, ...]:
 def _recipe_in(content: Any) -> Recipe | None:
     if isinstance(content, dict) and "PreProcess" in content:
         return _of_paddle(content)
-    return (
-        _of_fast_plate_ocr(content)
-        if isinstance(content, dict) and "img_width" in content
-        else None
-    )
+    if isinstance(content, dict) and "img_width" in content:
+        return _of_fast_plate_ocr(content)
+    return None
 
 
 def _of_paddle(config: Mapping[str, Any]) -> Recipe:

@@ -14,7 +14,7 @@ from boxcar.core.arrays import Pixels
 
 # A is a letter, 1 a digit, and = the character before it again. Slots and CTC differ on those.
 _PATTERNS = ("AA1=1AA", "A=111=A", "AA11=A", "A1=1AA=", "AA=11=1", "1=1AAA")
-# The ink and the paper. The faint ones tell a nearly right scale from the right one.
+# The ink and the paper. A nearly right pixel scale fails on the faint pair.
 _COLOURS = (
     ((20, 20, 20), (235, 235, 235)),
     ((240, 240, 240), (20, 60, 170)),
@@ -25,12 +25,14 @@ _COUNT, _SIZE = 16, 44
 
 
 class Drawn(NamedTuple):
+    """A text and its picture."""
+
     text: str
     pixels: Pixels
 
 
 def drawn_texts(characters: Sequence[str], longest: int) -> list[Drawn]:
-    """The same texts for the same alphabet. There are none if it has no Latin letters or digits."""
+    """Test texts, always the same for an alphabet. Empty without Latin letters and digits."""
     known = set(characters)
     digits, capitals, small = (
         [each for each in group if each in known and each not in "OIol"]
@@ -40,11 +42,11 @@ def drawn_texts(characters: Sequence[str], longest: int) -> list[Drawn]:
     if len(pools["A"]) < 2 or len(pools["1"]) < 2:
         return []
     random, drawn = np.random.default_rng(0), []
-    turns = {mark: iter(np.tile(random.permutation(pool), 100)) for mark, pool in pools.items()}
+    cycles = {mark: iter(np.tile(random.permutation(pool), 100)) for mark, pool in pools.items()}
     for number in range(_COUNT):
         text = ""
         for mark in _PATTERNS[number % len(_PATTERNS)][:longest]:
-            text += text[-1] if mark == "=" else next(turns[mark])
+            text += text[-1] if mark == "=" else next(cycles[mark])
         drawn.append(Drawn(text, written(text, *_COLOURS[number % len(_COLOURS)])))
     return drawn
 

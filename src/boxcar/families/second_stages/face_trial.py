@@ -13,13 +13,15 @@ from boxcar.families.second_stages.kind import Kind
 from boxcar.steps.stage_values import unit_length
 from boxcar.vision.crops import FACE_SIZE, aligned_face
 
+# The five landmarks of the face in the first built-in photo.
 _ASTRONAUT = np.array([(203, 101), (246, 104), (224, 126), (202, 141), (244, 144)], np.float32)
 _MIN_MARGIN = 0.4
 
 
 def face_recipe(loaded: Loaded, embedding: Kind) -> Recipe | None:
-    """InsightFace feeds RGB from -1 to 1, or from 0 to 255 if the graph scales it itself.
+    """The one of InsightFace's two recipes that suits the model, if either does.
 
+    They are RGB from -1 to 1, and from 0 to 255 for a graph that scales its input itself.
     With the right one, a face is like its darker mirror image, and unlike a cat or a cup.
     """
     person, *things = built_in_photos()

@@ -17,13 +17,19 @@ from boxcar.families.tail import Tail
 
 
 class Heads(Family):
-    """Gives the rows of all its heads together. Each head's class ids go on from the one before."""
+    """A second stage's model, presented to the compiler as one more `Family`.
+
+    It holds one `Kind` for each pipeline entry that uses the model, and joins their rows into one
+    table of candidates. Each head's class ids continue from those of the head before it.
+    `analyse_heads` makes it, and `heads()` goes into the manifest, so that the last step can
+    divide the rows again.
+    """
 
     name = "second-stage"
     confidence = 0.05
 
     def __init__(self, kinds: Sequence[Kind], source: str | None = None) -> None:
-        """`source` says what gives the recipe, unless it is only what the entries say."""
+        """`source` says where the recipe comes from. It is None if only the entries give it."""
         super().__init__(kinds[0].export)
         self.kinds, self.source = kinds, source
         if self.own_columns():
@@ -31,16 +37,15 @@ class Heads(Family):
 
     def heads(self) -> dict[str, Head]:
         firsts = accumulate((kind.classes() for kind in self.kinds), initial=0)
-        return {k.settings.key: k.head(first) for k, first in zip(self.kinds, firsts, strict=False)}
+        pairs = zip(self.kinds, firsts, strict=False)
+        return {kind.settings.key: kind.head(first_class) for kind, first_class in pairs}
 
     def fits(self) -> bool:
         return all(kind.fits() for kind in self.kinds)
 
     def evidence(self) -> list[str]:
-        return [
-            *(line for kind in self.kinds for line in kind.evidence()),
-            *filter(None, [self.source]),
-        ]
+        lines = [line for kind in self.kinds for line in kind.evidence()]
+        return [*lines, self.source] if self.source else lines
 
     def left_open(self) -> set[Open]:
         return set() if self.source else {"size", "resize", "channel order", "mean"}

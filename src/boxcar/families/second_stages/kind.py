@@ -42,11 +42,16 @@ class HeadSettings:
 
 
 class Kind(Family):
-    """One head of a model: an output, and how it becomes rows. Its `name` is an entry's `task`."""
+    """One head of a second stage: an output, and how it becomes rows of candidates.
+
+    There is a subclass for each task, and its `name` is the `task` of a pipeline's entry. An
+    instance holds that entry's settings and the name of its output. `Heads` joins the instances
+    of one model. To add a task, write a subclass and list it in `registry.py`.
+    """
 
     gives: ClassVar[Gives] = "text"
     usual: ClassVar[Recipe]
-    """What an entry gets for the keys that it leaves out, if it gives others of the recipe."""
+    """The defaults for an entry that gives only a part of the recipe."""
 
     def __init__(self, export: Export, settings: HeadSettings, output: str) -> None:
         super().__init__(export)
@@ -57,8 +62,8 @@ class Kind(Family):
         """The outputs that suit this kind: lists of numbers, or else single numbers."""
         floats = {k: v for k, v in export.outputs.items() if k not in export.integer_outputs}
         axes = {name: len(sides_of(values, export.batch)) for name, values in floats.items()}
-        lists = [name for name in floats if axes[name] <= 1 < floats[name].ndim]
-        return lists or [name for name in floats if axes[name] <= 1]
+        flat = [name for name in floats if axes[name] <= 1]
+        return [name for name in flat if floats[name].ndim > 1] or flat
 
     def fits(self) -> bool:
         return self.output in self.outputs_in(self.export)
@@ -71,7 +76,7 @@ class Kind(Family):
         """How many rows it gives at the usual size."""
 
     def names(self) -> tuple[str, ...] | None:
-        """A name for each class, or None to have them read as a detector's are."""
+        """A name for each class, or None to find the names as for a detector."""
         return None
 
     def head(self, first_class: int) -> Head:
@@ -109,6 +114,6 @@ def write_rows(tail: Tail, places: Value | None, scores: Value, class_ids: Value
 
 
 def rows_of(places: Array | float, scores: Array, class_ids: Array | float) -> Array:
-    """`write_rows`, in numpy and for one crop."""
+    """The numpy form of `write_rows`, for one crop."""
     boxes = _BOX + np.broadcast_to(places, scores.shape)[:, None] * _ALONG
     return np.column_stack([boxes, scores, np.broadcast_to(class_ids, scores.shape)])

@@ -1,6 +1,6 @@
 """The recipe that transformers, timm or Ultralytics would feed a classifier by.
 
-A file is followed whole. A key or a processor that is not known here is refused.
+Every key of a file is applied. A file with a key or a processor that is not known here is refused.
 """
 
 from __future__ import annotations
@@ -63,13 +63,8 @@ _PROCESSOR_OF = {
 }
 _WITHOUT_EFFECT = {
     *("image_processor_type", "feature_extractor_type", "processor_class", "do_convert_rgb"),
-    *(
-        "do_reduce_labels",
-        "reduce_labels",
-        "data_format",
-        "default_to_square",
-        "transformers_version",
-    ),
+    *("do_reduce_labels", "reduce_labels", "data_format", "default_to_square"),
+    "transformers_version",
 }
 _CONVNEXT_STRETCHES_FROM = 384
 _TIMM: Config = {
@@ -86,6 +81,8 @@ _TIMM_WITHOUT_EFFECT = {
 
 
 class Stated(NamedTuple):
+    """A recipe that came with the model, and the name of the file or metadata that gave it."""
+
     recipe: Recipe
     source: str
 
@@ -113,7 +110,7 @@ def stated_recipe(export: Export) -> Stated | None:
 
 
 class _Unknown(ValueError):
-    """Its text names something in a file that boxcar cannot follow."""
+    """A file asks for something that boxcar cannot do. The message names that thing."""
 
 
 def of_ultralytics(width: int, height: int) -> Recipe:
@@ -129,6 +126,7 @@ def of_timm(given: Config) -> Recipe:
         raise _Unknown(f"the crop_mode {config['crop_mode']!r}")
     _, height, width = map(int, config["input_size"])
     mean = _triple(config["mean"], 255)
+    mean_colour = (round(mean[0]), round(mean[1]), round(mean[2]))
     recipe = Recipe(
         modes[config["crop_mode"]],
         (width, height),
@@ -136,9 +134,7 @@ def of_timm(given: Config) -> Recipe:
         kept=_checked_share(float(config["crop_pct"])),
         mean=mean,
         std=_triple(config["std"], 255),
-        padding=(round(mean[0]), round(mean[1]), round(mean[2]))
-        if config["crop_mode"] == "border"
-        else 0,
+        padding=mean_colour if config["crop_mode"] == "border" else 0,
     )
     return _with_filter(recipe, config["interpolation"])
 
@@ -150,7 +146,7 @@ def of_transformers(given: Config, model: Config) -> Recipe:
         not {"image_processor_type", "feature_extractor_type"} & given.keys()
         and "model_type" not in model
     ):
-        # No processor has a say, so only what the file lists is done.
+        # No processor is named, so only what the file lists is done.
         defaults |= {"resample": 2, "image_mean": 0, "image_std": 1, "do_center_crop": False}
     _check_keys(given, {*defaults, *_WITHOUT_EFFECT})
     config = {**defaults, **{key: value for key, value in given.items() if value is not None}}
@@ -158,7 +154,7 @@ def of_transformers(given: Config, model: Config) -> Recipe:
         raise _Unknown("do_resize set to false")
     is_square = config.get("default_to_square", "shortest_edge" not in defaults["size"])
     recipe = _geometry(name, config, _sides(config["size"], is_square))
-    return _with_filter(_with_levels(recipe, name, config), _FILTERS[config["resample"]])
+    return _with_filter(_with_normalisation(recipe, name, config), _FILTERS[config["resample"]])
 
 
 def _processor_of(given: Config, model: Config) -> str:
@@ -168,9 +164,9 @@ def _processor_of(given: Config, model: Config) -> str:
         or model.get("model_type")
     )
     if not named:
-        return (
-            "convnext" if "crop_pct" in given else "bit" if given.get("do_center_crop") else "vit"
-        )
+        if "crop_pct" in given:
+            return "convnext"
+        return "bit" if given.get("do_center_crop") else "vit"
     name = re.sub(r"(imageprocessor|featureextractor)(fast|pil)?$|[_-]", "", named.lower())
     name = _PROCESSOR_OF.get(name, name)
     if name not in _PROCESSORS:
@@ -227,19 +223,20 @@ def _geometry(name: str, config: Config, resized: tuple[int, int] | int) -> Reci
     return Recipe(mode, crop, kept=kept, padding=0)
 
 
-def _with_levels(recipe: Recipe, name: str, config: Config) -> Recipe:
+def _with_normalisation(recipe: Recipe, name: str, config: Config) -> Recipe:
     """Folds the steps on the pixels' values into one mean and one std."""
     mean, std = np.zeros(3), np.ones(3)
     steps: list[tuple[Any, Any]] = []
     if config["do_rescale"]:
         steps.append((0, 1 / config["rescale_factor"]))
-        steps += [(1, 1)] * bool(config.get("rescale_offset"))
+        if config.get("rescale_offset"):
+            steps.append((1, 1))
     if config["do_normalize"] and name != "mobilevit":  # it lists a mean, and does not apply it
         steps.append((config["image_mean"], config["image_std"]))
     if config.get("include_top"):
         steps.append((0, config["image_std"]))
-    for less, by in steps:
-        mean, std = mean + std * _triple(less), std * _triple(by)
+    for subtracted, divisor in steps:
+        mean, std = mean + std * _triple(subtracted), std * _triple(divisor)
     recipe = replace(recipe, mean=_triple(mean), std=_triple(std))
     return recipe.in_order("bgr" if config.get("do_flip_channel_order") else "rgb")
 

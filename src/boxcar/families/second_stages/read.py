@@ -54,6 +54,12 @@ class Form(NamedTuple):
 
 
 class Reader(Kind):
+    """A head that reads text. Each character becomes one row, whose box is its place in the line.
+
+    A new instance has no `form`, and can only list its `forms()`. `reader_trial.py` tries a copy
+    in each of them, made by `in_form`, and keeps the copy that reads best.
+    """
+
     name = "read"
     usual = PADDLE_OCR
     form: Form
@@ -95,11 +101,10 @@ class Reader(Kind):
     def evidence(self) -> list[str]:
         kind = "probabilities" if self._has_probabilities() else "logits"
         gives = "ids" if self.form.axes == "BT" else kind
-        blank = self.form.blank
-        return [
-            f"it gives {gives} for {self.classes()} classes at {self.rows()} steps",
-            _DECODINGS[self.form.decoding] + f", and class {blank} is blank" * (blank is not None),
-        ]
+        decoding = _DECODINGS[self.form.decoding]
+        if self.form.blank is not None:
+            decoding += f", and class {self.form.blank} is blank"
+        return [f"it gives {gives} for {self.classes()} classes at {self.rows()} steps", decoding]
 
     def classes(self) -> int:
         return len(self.form.names)
@@ -119,6 +124,7 @@ class Reader(Kind):
         ids, scores = self._write_best(tail)
 
         def unless_equal(other: Value | float) -> Value:
+            """0 at the steps whose id equals this, and 1 at the others."""
             return g.op("Min", g.op("Abs", g.op("Sub", ids, other)), 1.0)
 
         if blank is not None:
@@ -159,7 +165,7 @@ class Reader(Kind):
         return np.asarray(counts.cumprod() > 0 if self.form.decoding == "attention" else counts)
 
     def _write_best(self, tail: Tail) -> tuple[Value, Value]:
-        """`best_at_each_step` as operators, for a batch."""
+        """Writes `best_at_each_step` as operators, for a batch."""
         g, axes, last = tail.graph, self.form.axes, float(self.classes() - 1)
         lengths = {"B": tail.batch, "T": g.constant([-1]), "C": g.constant([self.classes()])}
         shape = g.concat(*(lengths[axis] for axis in axes))
@@ -198,16 +204,15 @@ class Reader(Kind):
     def _most_common(self, axes: Axes, classes: int) -> int:
         """The class of most steps in the trial picture, which holds no text."""
         table = self._table_of(self.trial, axes, classes)
-        return int(
-            np.bincount(table.astype(int).clip(0) if axes == "BT" else table.argmax(1)).argmax()
-        )
+        ids = table.astype(int).clip(0) if axes == "BT" else table.argmax(axis=1)
+        return int(np.bincount(ids).argmax())
 
     def _has_probabilities(self) -> bool:
         return are_probabilities(self._table_of(self.trial, self.form.axes, self.classes()))
 
     @cached_property
     def _scores_output(self) -> str | None:
-        """Beside a list of class ids, the output with their scores."""
+        """The name of the output that holds the scores of a list of class ids, if any does."""
         others = self.export.outputs.keys() - self.export.integer_outputs
         alike = (n for n in sorted(others) if self.export.outputs[n].shape == self.trial.shape)
         return next((name for name in alike if are_fractions(self.export.outputs[name])), None)
@@ -226,7 +231,7 @@ class Reader(Kind):
 
 
 def _versions_of(listed: tuple[str, ...]) -> list[tuple[str, ...]]:
-    """An empty line is a class if the count needs it. Else an editor has left it there."""
+    """The list with and without its empty lines, which may be classes or only left over."""
     end = max((index + 1 for index, each in enumerate(listed) if each), default=0)
     versions = [listed[:end], listed, tuple(filter(None, listed))]
     if set(listed[1::2]) in ({","}, {" "}):  # one string, with a separator

@@ -21,8 +21,8 @@ from boxcar.families.second_stages.drawn_texts import drawn_texts
 from boxcar.families.second_stages.read import Reader
 from boxcar.families.usual_recipes import FOR_CROPS, PADDLE_OCR, suggestions
 
-_READS = 0.7  # the share of the characters that a right reading gets, on a font that is new to it
-_LEAD, _LEAD_OVER_DEFAULT = 0.01, 0.04  # by which a less usual choice must be better
+_MIN_SHARE = 0.7  # of the characters, which a right reading gets even in a font that is new to it
+_MIN_LEAD, _MIN_LEAD_OVER_DEFAULT = 0.01, 0.04  # by which a less usual choice must be better
 _MIN_CTC_STEPS = 14  # readers with slots have fewer
 # Many CRNNs took these from one project, Sierkinhane/CRNN_Chinese_Characters_Rec.
 _CRNN = Recipe(mean=(0.588 * 255,) * 3, std=(0.193 * 255,) * 3)
@@ -30,24 +30,28 @@ _OVERRIDE = "To serve it all the same, pass --no-verify."
 
 
 class Attempt(NamedTuple):
+    """How well one form and one recipe read the drawn texts."""
+
     reader: Reader
     recipe: Recipe
     texts: Sequence[str] = ()
     share: float = 0
     """The share of the drawn characters that it read."""
     merit: float = 0
-    """That share, less a little for being unsure."""
+    """That share, lowered by up to a fifth for low scores."""
 
     @property
     def reads(self) -> bool:
-        return self.share >= _READS
+        return self.share >= _MIN_SHARE
 
 
-def tested(reader: Reader, loaded: Loaded, stated: Recipe | None, is_alone: bool) -> Attempt:
-    """The reader in its right form, with its recipe. Raises if nothing gives them.
+def choose_form_and_recipe(
+    reader: Reader, loaded: Loaded, stated: Recipe | None, is_alone: bool
+) -> Attempt:
+    """Finds how the reader is decoded and fed. Raises `ModelError` if nothing shows that.
 
     An entry that gives a part of the recipe keeps PaddleOCR's for the rest, unless another clearly
-    reads better. That does not hold for a model with further heads, which is none of PaddleOCR's.
+    reads better. That does not hold for a model with further heads, as PaddleOCR has none.
     """
     overrides = loaded.export.overrides
     trial = _Trial(reader, loaded)
@@ -64,16 +68,16 @@ def tested(reader: Reader, loaded: Loaded, stated: Recipe | None, is_alone: bool
         return usual if usual.reads else trial.untested(usual, stated)
     if stated and usual.reads:
         return usual
-    lead = _LEAD_OVER_DEFAULT if keeps_defaults else _LEAD
+    lead = _MIN_LEAD_OVER_DEFAULT if keeps_defaults else _MIN_LEAD
     best = trial.search(start, overrides, lead)
     if best.reads:
         return best
-    free = trial.search(start, Overrides(), _LEAD)
-    if free.reads:
+    other = trial.search(start, Overrides(), _MIN_LEAD)
+    if other.reads:
         raise ModelError(
             f"fed as its entry says, it reads {best.share:.0%} of the characters in drawn texts. "
-            f"It reads {free.share:.0%} with {free.recipe.input_text()} and --resize "
-            f"{free.recipe.resize}. Correct the recipe, or leave it out. {_OVERRIDE}"
+            f"It reads {other.share:.0%} with {other.recipe.input_text()} and --resize "
+            f"{other.recipe.resize}. Correct the recipe, or leave it out. {_OVERRIDE}"
         )
     trial.check_characters()
     if not (stated or overrides.sets_recipe):
@@ -86,6 +90,8 @@ def tested(reader: Reader, loaded: Loaded, stated: Recipe | None, is_alone: bool
 
 
 class _Trial:
+    """Runs a reader on the drawn texts, once for each recipe, and scores every form on the runs."""
+
     def __init__(self, reader: Reader, loaded: Loaded) -> None:
         self._loaded = loaded
         self._readers = [reader.in_form(form) for form in reader.forms()]
@@ -101,7 +107,7 @@ class _Trial:
         fitting = (replace(best.recipe, resize=mode) for mode in modes)
         best = _best_of((self.attempt(each, overrides) for each in fitting), lead)
         orders = (best.recipe, best.recipe.in_order("rgb"), best.recipe.in_order("bgr"))
-        return _best_of((self.attempt(each, overrides) for each in orders), _LEAD_OVER_DEFAULT)
+        return _best_of((self.attempt(each, overrides) for each in orders), _MIN_LEAD_OVER_DEFAULT)
 
     def attempt(self, recipe: Recipe, overrides: Overrides) -> Attempt:
         """The best form with this recipe, as the entry's keys change it."""
@@ -109,10 +115,10 @@ class _Trial:
         if recipe not in self._attempts:
             runs = [self._run(recipe, each.pixels) for each in self._drawn]
             self._attempts[recipe] = [self._scored(each, recipe, runs) for each in self._readers]
-        return _best_of(self._attempts[recipe], _LEAD)
+        return _best_of(self._attempts[recipe], _MIN_LEAD)
 
     def check_characters(self) -> None:
-        """Refuses labels under which it reads the texts' shapes, and other characters."""
+        """Refuses a dictionary that gives the right pattern of repeats, but other characters."""
         for attempt in (each for own in self._attempts.values() for each in own):
             pairs = [
                 (each.text, read) for each, read in zip(self._drawn, attempt.texts, strict=True)
@@ -127,17 +133,17 @@ class _Trial:
                 )
 
     def untested(self, usual: Attempt, stated: Recipe | None) -> Attempt:
-        """For a reader that reads no drawn text: the form that finds least on a grey picture."""
+        """Chooses a form without the drawn texts: the one that reads least in a grey picture."""
         outputs = self._run(usual.recipe, np.full((48, 320, 3), 128, np.uint8))
-        told = usual.reader.settings.decoding
+        given = usual.reader.settings.decoding
         shares = {
             each: float((each.best_at_each_step(outputs)[0] == each.form.blank).mean())
             for each in self._readers
-            if each.form.decoding == (told or "ctc")
+            if each.form.decoding == (given or "ctc")
         }
         reader = max(shares, key=shares.__getitem__)
         is_paddles = stated is not None and stated.resize == "line"
-        if not (told or is_paddles or reader.rows() >= _MIN_CTC_STEPS):
+        if not (given or is_paddles or reader.rows() >= _MIN_CTC_STEPS):
             raise ModelError(
                 "it reads no drawn text, so nothing shows how its output is decoded. Add to its "
                 "entry `decoding: ctc`, `decoding: slots` or `decoding: attention`."
@@ -158,9 +164,8 @@ class _Trial:
             counts = reader.characters_among(ids)
             texts.append("".join(reader.form.names[each] for each in ids[counts]).replace(" ", ""))
             shares.append(_likeness(drawn.text, texts[-1]))
-            merits.append(
-                shares[-1] * (0.8 + 0.2 * float(scores[counts].mean() if counts.any() else 0))
-            )
+            mean_score = float(scores[counts].mean()) if counts.any() else 0
+            merits.append(shares[-1] * (0.8 + 0.2 * mean_score))
         count = max(1, len(runs))
         return Attempt(reader, recipe, texts, sum(shares) / count, sum(merits) / count)
 

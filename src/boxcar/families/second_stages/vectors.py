@@ -14,10 +14,12 @@ from boxcar.families.family import IMAGENET, Recipe
 from boxcar.families.second_stages.kind import Kind, rows_of, write_rows
 from boxcar.families.tail import Tail
 
-_LEAST_LENGTH = 1e-12
+_MIN_LENGTH = 1e-12
 
 
 class Regression(Kind):
+    """A head whose numbers are passed on unchanged, as the extra columns of one row."""
+
     name = "regress"
     gives = "vector"
     usual = Recipe("stretch", (224, 224))
@@ -61,7 +63,11 @@ class Regression(Kind):
 
 
 class Embedding(Regression):
-    """Its values are scaled to about 1 each, which suits the checks. The step scales them again."""
+    """A head that gives a feature vector.
+
+    The graph scales its values to about 1 each, which suits the tolerances of the build's checks.
+    The last step then scales the vector to a length of 1.
+    """
 
     name = "embed"
     usual = Regression.usual.normalised_as(IMAGENET)
@@ -75,8 +81,8 @@ class Embedding(Regression):
     def _write_scaled(self, tail: Tail, vector: Value) -> Value:
         g = tail.graph
         length = g.op("Sqrt", g.reduce_sum(g.op("Mul", vector, vector), 2))
-        scale = g.op("Div", math.sqrt(self.own_columns()), g.op("Max", length, _LEAST_LENGTH))
+        scale = g.op("Div", math.sqrt(self.own_columns()), g.op("Max", length, _MIN_LENGTH))
         return g.op("Mul", vector, g.unsqueeze(scale, 2))
 
     def _scaled(self, vector: Array) -> Array:
-        return vector * (math.sqrt(vector.size) / max(float(np.linalg.norm(vector)), _LEAST_LENGTH))
+        return vector * (math.sqrt(vector.size) / max(float(np.linalg.norm(vector)), _MIN_LENGTH))
