@@ -85,7 +85,7 @@ def built(model, **settings):
 
 
 def built_into(root, model, **settings):
-    """No photo shows a tiny model's squares, so one with no firm recipe is told its size."""
+    """No photo shows a tiny model's squares, so one with no firm recipe is given its size."""
     try:
         return boxcar.build(model, root, **settings)
     except boxcar.ModelError as error:

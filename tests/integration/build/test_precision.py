@@ -93,7 +93,7 @@ def test_tensorrts_graph_is_signed_and_symmetric(family, calibration, tmp_path):
     assert tensorrt_obstacles(ir.from_proto(model)) == []
 
 
-def test_bf16_is_offered_and_never_silent(
+def test_bf16_is_suggested_and_never_silent(
     triton, tiny_model, calibration, log, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(cpu_features, "cpu_flags", lambda: {"avx512_bf16"})

@@ -139,7 +139,7 @@ def test_labels_never_overlap_on_a_phone(page):
         assert any(a[at] + a[size] <= b[at] or b[at] + b[size] <= a[at] for at, size in sides)
 
 
-def test_a_503_keeps_the_photo_and_offers_a_retry(page):
+def test_a_503_keeps_the_photo_and_shows_a_retry_button(page):
     held, error = [], page.locator("#error")
     page.route("**/detect?*", held.append, times=2)
     for _ in range(2):
@@ -174,7 +174,7 @@ def test_a_photo_has_its_times(page):
     expect(page.locator("#timing")).to_have_text(re.compile(r"in \d+ ms, \d+ of them in Triton"))
 
 
-def test_a_json_file_is_told_that_it_is_no_image(page):
+def test_a_json_file_is_refused_as_no_image(page):
     give(page, b'{"images": [], "annotations": []}', name="labels.json")
     expect(page.locator("#error")).to_contain_text("not an image")
 

@@ -70,7 +70,7 @@ def test_a_restart_with_a_model_that_is_listed_alike_detects_again(
         expect(boxes).to_have_text(["red 0.70", "blue 0.90"])
 
 
-def test_no_retry_is_offered_for_a_model_that_is_gone(page, own_repository, tiny_model):
+def test_no_retry_button_shows_for_a_model_that_is_gone(page, own_repository, tiny_model):
     boxcar.build(tiny_model, own_repository, name="other", **CPU)
     with gateway_on(own_repository) as gateway:
         open_with_a_photo(page, gateway)

@@ -1,4 +1,4 @@
-"""Looking for objects in the history, by their attributes."""
+"""Searching for objects in the history, by their attributes."""
 
 import csv
 

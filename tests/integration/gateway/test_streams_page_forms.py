@@ -199,7 +199,7 @@ def test_a_refusal_is_in_sight_on_a_phone(open_tab, camera, button):
     expect(dialog.locator(".problem")).to_be_in_viewport(ratio=1)
 
 
-def test_a_deleted_zones_name_is_not_offered_again(open_tab, camera):
+def test_a_deleted_zones_name_is_not_suggested_again(open_tab, camera):
     camera.change(zones={"zone 1": {"polygon": EVERYWHERE}}, lines={"line 1": {"points": LINE}})
     wait_for(lambda: camera.read()["status"]["zones"]["zone 1"]["entered"])
     page = open_tab()

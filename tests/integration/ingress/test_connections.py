@@ -61,7 +61,7 @@ def finds_both(reply):
 
 
 @pytest.mark.parametrize("chunked", [False, True])
-def test_an_offer_to_upgrade_is_ignored_and_the_body_is_kept(chunked, http_port, gateway):
+def test_an_upgrade_header_is_ignored_and_the_body_is_kept(chunked, http_port, gateway):
     address, path = http_port
     with connect(address) as line:
         for _ in range(2):
@@ -77,7 +77,7 @@ def test_the_target_may_be_a_whole_url(http_port):
         assert finds_both(line.getresponse())
 
 
-def test_a_client_that_expects_100_continue_is_told_to_go_on(http_port):
+def test_a_client_that_expects_100_continue_gets_it(http_port):
     address, path = http_port
     request = wire.http_request(address, path, IMAGE, RAW | {"Expect": "100-continue"})
     with socket.create_connection((address.host, address.port), 30) as line:
@@ -119,7 +119,7 @@ def test_bad_http_gets_an_error_in_json(sent, said, gateway):
     assert reply[9:10] == b"4" and said in reply.partition(b'{"error": ')[2]
 
 
-def test_http_on_the_grpc_port_is_told_where_to_go(gateway):
+def test_http_on_the_grpc_port_gets_an_error_that_says_so(gateway):
     with connect(gateway.served.grpc_address) as line:
         line.request("GET", "/v2")
         assert b"This is the gRPC port" in line.getresponse().read()

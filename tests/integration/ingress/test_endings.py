@@ -19,7 +19,7 @@ from boxcar.client.transport import GRPC_CHANNEL
 from boxcar.client.wire.grpc import grpc_outputs, grpc_request
 from boxcar.ingress.grpc_relay import INFER, STREAM
 
-from tests.support.certificates import write_certificate
+from tests.support.certificates import write_certificate_with_key
 from tests.support.gateways import gateway_on
 
 pytestmark = pytest.mark.usefixtures("triton")
@@ -82,8 +82,7 @@ def test_a_reply_on_a_slow_link_arrives_whole(why, tiny_repository):
 
 
 def test_idle_tls_clients_are_closed_at_a_stop(tiny_repository, program, tmp_path):
-    pem = tmp_path / "both.pem"
-    pem.write_text("".join(each.read_text() for each in write_certificate(program, tmp_path)))
+    pem = write_certificate_with_key(program, tmp_path / "both.pem")
     context = ssl.create_default_context(cafile=pem)
     with gateway_on(tiny_repository, f"--tls-certificate={pem}") as gateway, ExitStack() as idle:
         for address in (gateway.address, gateway.served.address):

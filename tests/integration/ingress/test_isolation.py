@@ -108,7 +108,7 @@ def test_decoding_a_large_png_with_alpha_holds_two_copies_at_most(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.png"])
     bytes_a_pixel, *colour = map(float, printed.split())
     assert colour == [227, 127, 127]
-    assert bytes_a_pixel < 9  # 4 as Pillow holds it, and 3 as it is handed on
+    assert bytes_a_pixel < 9  # 4 as Pillow holds it, and 3 as the step outputs it
 
 
 def waiting(served):

@@ -82,7 +82,7 @@ def test_a_large_body_is_refused_by_its_headers(with_own_models):
 
 
 @pytest.mark.parametrize(
-    "headers", [{"Content-Length": str(300 * MIB)}, {}], ids=["told", "chunks"]
+    "headers", [{"Content-Length": str(300 * MIB)}, {}], ids=["content-length", "chunks"]
 )
 def test_a_client_that_sends_300_mib_anyway_gets_its_answer(headers, with_own_models):
     before = triton_peak_mib(with_own_models)

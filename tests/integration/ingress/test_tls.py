@@ -94,7 +94,7 @@ def test_a_renewed_certificate_is_taken_up_and_no_request_fails(secured, folder)
     assert "The earlier certificate stays in use" in secured.served.log
 
 
-def test_connections_that_never_shake_hands_harm_nobody(secured):
+def test_connections_that_never_finish_a_handshake_harm_nobody(secured):
     with ExitStack() as silent:
         for address in secured.all * 50:
             line = silent.enter_context(socket.create_connection((address.host, address.port)))

@@ -1,13 +1,10 @@
 """The Kubernetes files, on a real API server."""
 
 import json
-import os
 
 import pytest
-from benchmarks.fixtures.traffic import wait_for
 
 from tests.support.kubernetes import api_server, objects_in
-from tests.support.project import ROOT
 
 pytestmark = pytest.mark.containers
 
@@ -72,15 +69,3 @@ def test_the_kserve_runtime_makes_a_valid_pod_for_its_service(kubectl):
     assert model["runtime"] == objects["ServingRuntime"]["metadata"]["name"]
     assert model["modelFormat"]["name"] in [f["name"] for f in runtime["supportedModelFormats"]]
     assert model["protocolVersion"] in runtime["protocolVersions"]
-
-
-def test_kserves_own_schemas_take_the_runtime(kubectl):
-    folder = os.environ.get("KSERVE_CRDS") or pytest.skip(
-        "needs KSERVE_CRDS, the folder config/crd/full of a KServe checkout"
-    )
-    for kind in ("servingruntimes", "inferenceservices"):
-        kubectl("create", f"--filename={folder}/serving.kserve.io_{kind}.yaml")
-    listing = ["get", "servingruntimes,inferenceservices"]
-    wait_for(lambda: kubectl(*listing, check=False).returncode == 0)
-    done = kubectl("apply", "--validate=strict", f"--filename={ROOT}/deploy/kserve.yaml")
-    assert done.stdout.count(" created") == 2

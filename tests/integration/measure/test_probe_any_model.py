@@ -66,9 +66,9 @@ def report_of(bare, *flags):
     return json.loads(done.stdout)
 
 
-def rungs(report):
-    assert not any(rung["failed"] for rung in report["ladder"])
-    return [rung["name"] for rung in report["ladder"][2:]]
+def layer_names(report):
+    assert not any(layer["failed"] for layer in report["ladder"])
+    return [layer["name"] for layer in report["ladder"][2:]]
 
 
 def milliseconds(tmp_path, ms):
@@ -80,8 +80,8 @@ def milliseconds(tmp_path, ms):
 def test_an_ensemble_that_takes_a_file_as_uint8(protocol, bare, photo):
     flags = [f"--grpc-url={bare.grpc}", f"--protocol={protocol}"]
     report = report_of(bare, "--model=mine", "--image", photo, *flags)
-    assert rungs(report) == ["whole model", "decode step", "yolo step", "nms step"]
-    assert all(rung["server_cpu_ms"] for rung in report["ladder"])
+    assert layer_names(report) == ["whole model", "decode step", "yolo step", "nms step"]
+    assert all(layer["server_cpu_ms"] for layer in report["ladder"])
     assert "no blank model" in report["notes"][0]
 
 
@@ -93,7 +93,7 @@ def test_the_text_and_the_plot_need_no_blank_model(bare, photo, tmp_path):
 
 def test_pixels_come_from_an_image_or_are_made_up(bare, photo):
     real, made_up = (report_of(bare, "--model=yolo", *more) for more in (["--image", photo], []))
-    assert rungs(real) == rungs(made_up) == ["whole model"]
+    assert layer_names(real) == layer_names(made_up) == ["whole model"]
     assert ["made-up values for images" in str(r["notes"]) for r in (real, made_up)] == [
         False,
         True,
@@ -102,7 +102,7 @@ def test_pixels_come_from_an_image_or_are_made_up(bare, photo):
 
 @pytest.mark.parametrize("model", ["strict", "no_base64"])
 def test_a_model_gets_the_files_own_bytes_and_no_optional_input(model, bare, photo):
-    assert len(rungs(report_of(bare, "--model", model, "--image", photo))) == 1
+    assert len(layer_names(report_of(bare, "--model", model, "--image", photo))) == 1
 
 
 @pytest.mark.parametrize("protocol", ["http-binary", "grpc"])
@@ -110,7 +110,12 @@ def test_nested_and_repeated_steps_run_in_the_version_that_is_named(protocol, ba
     before = totals_by_version(bare.http)["burn", "2"]
     flags = [f"--grpc-url={bare.grpc}", f"--protocol={protocol}"]
     report = report_of(bare, "--model=outer", "--shape=x=4", *flags)
-    assert rungs(report) == ["whole model", "twice step", "twice/burn step", "twice/burn (2) step"]
+    assert layer_names(report) == [
+        "whole model",
+        "twice step",
+        "twice/burn step",
+        "twice/burn (2) step",
+    ]
     assert totals_by_version(bare.http)["burn", "2"] == before
 
 
@@ -152,7 +157,7 @@ def test_a_busy_machine_is_judged_by_cpu_time(bare, tmp_path, monkeypatch):
 
 def test_an_ensemble_that_takes_text_is_the_blank_model_and_shows_its_steps(bare):
     report = report_of(bare, "--model=chat", "--no-curl", "--payload=1")
-    assert rungs(report) == ["blank model", "echo step"]
+    assert layer_names(report) == ["blank model", "echo step"]
 
 
 def test_two_versions_are_compared(bare, tmp_path):

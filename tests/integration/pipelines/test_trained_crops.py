@@ -105,7 +105,7 @@ def test_a_reader_and_a_classifier_in_one_model_run_once(shared, tiny_model, pla
     assert said(rgb(shared / "data/awkward/two_rows.png"))["text"][0].endswith("05MX4821")
 
 
-def test_a_direction_classifier_is_refused_until_it_is_told(built, plates):
+def test_a_direction_classifier_is_refused_until_its_recipe_is_given(built, plates):
     with pytest.raises(boxcar.ModelError, match="PaddleOCR's direction classifier\n  size: 192x48"):
         built("text_angle", "classify")
     recipe = {"size": "192x48", "resize": "line", "channel_order": "bgr", "mean": 0.5, "std": 0.5}
@@ -113,7 +113,7 @@ def test_a_direction_classifier_is_refused_until_it_is_told(built, plates):
     assert sum(angle(crop)[0] == "0" for crop in plates.values()) >= 50
 
 
-def test_an_embedding_of_people_is_refused_until_it_is_told(built, shared):
+def test_an_embedding_of_people_is_refused_until_its_recipe_is_given(built, shared):
     with pytest.raises(boxcar.ModelError, match="nothing says how its crops are fed"):
         built("person_reid", "embed")
     embed = built("person_reid", "embed", channel_order="bgr", mean=0, std="1/255")

@@ -55,7 +55,7 @@ def test_bad_versions_are_refused_and_no_request_fails(tiny_model, own_repositor
     assert {answer.status for answer in traffic.answers} == {200}
 
     versions = json.loads(run("history", *here, "--json").stdout)["detectors"]["detect"]
-    assert [[spell["how"] for spell in each["live"]] for each in versions] == [
+    assert [[period["how"] for period in each["live"]] for each in versions] == [
         ["promote"], [], [], ["build", "rollback"]
     ]  # fmt: skip
     assert (versions[0]["source_sha256"], versions[0]["settings"]["confidence"]) == (

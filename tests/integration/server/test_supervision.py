@@ -45,7 +45,7 @@ def test_no_fault_fails_a_request_over_http_or_grpc(tiny_repository):
 def test_a_dead_detector_costs_nobody_a_request(tiny_model, own_repository, faults):
     for name in ("second", "third"):
         boxcar.build(tiny_model, own_repository, name=name, **CPU)
-    faults.add("detect_detector", "lane", 0.1)  # so it dies with requests that Triton handed over
+    faults.add("detect_detector", "lane", 0.1)  # so it dies with requests that Triton has sent it
     with Served("--repository", own_repository) as served:
         every = kill_one_of_three(served, IMAGE, ["detect", "second", "third"])
     assert [traffic.failures for traffic in every] == [[], [], []]

@@ -1,6 +1,5 @@
 """A stream shows its faults, and loses nothing that it could have kept."""
 
-import subprocess
 import threading
 from contextlib import closing
 from itertools import islice
@@ -16,6 +15,7 @@ from boxcar.streams.sources.tls import Tls
 
 from tests.support import tiny_models as tiny
 from tests.support import videos
+from tests.support.certificates import write_certificate_with_key
 from tests.support.gateways import assert_lists, http_source, serving, wait_for_more
 from tests.support.in_process import run
 from tests.support.project import thorough
@@ -101,19 +101,14 @@ def test_a_key_of_another_type_holds_up_no_other_stream(tiny_repository, redis, 
         wait_for(lambda: gateway.status("free")["published"] == 20)
 
 
-def self_signed(path):
-    """As cameras make theirs: for a name that nobody calls them by. The key is in it too."""
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=camera"]
-    path.write_bytes(subprocess.check_output([*command, "-keyout", "-"], stderr=subprocess.DEVNULL))
-    return path
-
-
 @pytest.fixture(scope="module")
 def tls_streams(tiny_repository, program, video, tmp_path_factory):
     """One camera behind TLS, read with each way of trusting it or not."""
-    program("mediamtx"), program("openssl")
+    program("mediamtx")
     folder = tmp_path_factory.mktemp("tls")
-    own, other = self_signed(folder / "own.pem"), self_signed(folder / "other.pem")
+    names = {"name": "camera", "address": None}  # as on cameras, it names no address in use
+    own = write_certificate_with_key(program, folder / "own.pem", **names)
+    other = write_certificate_with_key(program, folder / "other.pem", **names)
     settings = {
         "default": {},
         "wrong": {"certificate": other.name},

@@ -86,13 +86,13 @@ def test_every_sink_ends_with_every_event(
         ]
         sinks = [first_of_each(list(each)) for each in (redis.events("hall"), *received)]
 
-    told = [[each for event in events for each in event["events"]] for events in sinks]
-    assert told[0] == told[1] == told[2]
-    assert sorted(each["id"] for each in told[0]) == sorted(each["id"] for each in stored)
+    delivered = [[each for event in events for each in event["events"]] for events in sinks]
+    assert delivered[0] == delivered[1] == delivered[2]
+    assert sorted(each["id"] for each in delivered[0]) == sorted(each["id"] for each in stored)
     for events in sinks:
         assert list(dict.fromkeys(event["frame"] for event in events)) == list(range(FRAMES))
     visits = defaultdict(list)
-    for each in (each for each in told[0] if each["type"] in ("entered", "left")):
+    for each in (each for each in delivered[0] if each["type"] in ("entered", "left")):
         visits[each["track_id"]].append(each["type"])
     assert len(visits) >= 6
     assert all(own == ["entered", "left"] * (len(own) // 2) for own in visits.values())
@@ -103,4 +103,4 @@ def test_every_sink_ends_with_every_event(
     in_status = status["zones"] | status["lines"]
     shown = Counter({(name, key): n for name, own in in_status.items() for key, n in own.items()})
     by_hour = sum((Counter({kind(row): row["count"]}) for row in counted), Counter())
-    assert Counter(map(kind, told[0])) == +shown == by_hour
+    assert Counter(map(kind, delivered[0])) == +shown == by_hour

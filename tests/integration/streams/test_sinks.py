@@ -4,7 +4,6 @@ import asyncio
 import base64
 import hmac
 import signal
-import subprocess
 from email.utils import formatdate
 
 import pytest
@@ -17,6 +16,8 @@ from boxcar.streams.replicas import Replica
 from boxcar.streams.sinks.mqtt import MqttSettings
 from boxcar.streams.sinks.sink import Message, SinkUnavailableError
 from boxcar.streams.sinks.webhook import WebhookSettings
+
+from tests.support.certificates import write_certificate_with_key
 
 MESSAGE = Message("gate", '{"stream": "gate"}', "a-1")
 
@@ -37,12 +38,7 @@ def deliver(settings, *batches):
 
 def test_mqtt_over_tls_with_a_login(program, tmp_path):
     program("mosquitto")
-    pem, name = (
-        tmp_path / "broker.pem",
-        ["-subj", "/CN=b", "-addext", "subjectAltName=IP:127.0.0.1"],
-    )
-    command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "-"]
-    pem.write_bytes(subprocess.check_output([*command, *name], stderr=subprocess.DEVNULL))
+    pem = write_certificate_with_key(program, tmp_path / "broker.pem")
     with Mosquitto(certificate=pem) as broker, broker.subscribed() as heard:
         settings = MqttSettings(url=broker.url(), prefix="site/", certificate=pem)
         for protocol in ("5", "3.1.1"):

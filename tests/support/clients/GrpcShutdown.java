@@ -10,7 +10,7 @@ import java.util.logging.Logger;
  * Usage: GrpcShutdown DESCRIPTOR_SET ADDRESS METHOD KEY
  *
  * <p>Starts a call for each line of its input, and shuts the channel down at the input's end. Prints
- * "shut down" once it has told the server so, and then what GrpcCall prints for each call.
+ * "shut down" once it has notified the server, and then what GrpcCall prints for each call.
  */
 public class GrpcShutdown {
   private static final Logger FRAMES = Logger.getLogger("io.grpc.netty.NettyClientHandler");
