@@ -56,10 +56,11 @@ class Tls:
             # PyAV's TLS library looks for the system's certificates where only Red Hat keeps them.
             yield ssl.get_default_verify_paths().cafile or certifi.where()
             return
-        with tempfile.NamedTemporaryFile("w", prefix="boxcar-", suffix=".pem") as own:
+        # FFmpeg takes only a path. The file has no name on disk, so a kill leaves nothing behind.
+        with tempfile.TemporaryFile("w") as own:
             own.write(self.certificate)
             own.flush()
-            yield own.name
+            yield f"/proc/self/fd/{own.fileno()}"
 
     def _own_name(self, source: Source, trusted: str) -> str | None:
         """The name in the camera's certificate, if that is the very one given.
