@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
 import logging
 import os
@@ -24,8 +23,7 @@ from boxcar.processes.child import Child
 from boxcar.processes.link import launch
 from boxcar.server.ports import Ports, listen, numeric_host
 from boxcar.server.settings import ServerSettings
-from boxcar.streams.event_store.database import Database, StoreError
-from boxcar.streams.event_store.states import stored_states
+from boxcar.streams.event_store.database import inspect_before_start
 from boxcar.streams.overlay import Overlay, overlay_beside
 from boxcar.streams.passwords import masked
 from boxcar.streams.replicas import Replica
@@ -132,8 +130,9 @@ class Gateway:
         if event_store.parent != overlay.path.parent and overlay.streams():
             log.info("The overlay's folder is read-only, so events are kept in %s.", event_store)
         is_needed = event_store.exists() and (overlay.streams() or self._sinks)
-        used = asyncio.run(_upgrade_and_read_models(event_store)) if is_needed else {}
+        states = inspect_before_start(event_store) if is_needed else {}
         if labels:
+            used = {name: str(each["model"]) for name, each in states.items() if each.get("model")}
             self._file.check(labels, edited, used)
         settings = self._settings
         setup = Setup(
@@ -189,19 +188,3 @@ def _writable(path: Path) -> Path:
 
 def _beside(overlay: Path, ending: str) -> Path:
     return overlay.with_name(f"{overlay.stem.removesuffix('.overlay')}.{ending}")
-
-
-async def _upgrade_and_read_models(event_store: Path) -> dict[str, str]:
-    """The detector that each stream used last.
-
-    An older store is upgraded here, because the gateway's process has only a minute to start.
-    """
-    database = Database(event_store)
-    await database.open()
-    try:
-        states = (await database.run(stored_states)).items()
-    except StoreError:  # the gateway's process reports it
-        return {}
-    finally:
-        await database.close()
-    return {stream: str(state["model"]) for stream, state in states if state.get("model")}

@@ -9,8 +9,9 @@ import pytest
 
 from boxcar.core.errors import FileError
 from boxcar.streams.event_store import database
-from boxcar.streams.event_store.database import StoreError
+from boxcar.streams.event_store.database import Database, StoreError, inspect_before_start
 from boxcar.streams.event_store.queries import Cursor, Search, stored_series
+from boxcar.streams.stream_state import StreamState
 from boxcar.streams.tally import Tally
 
 from tests.support.publishing import ListSink, frame_event, publisher_at, publishing, until
@@ -147,6 +148,22 @@ async def test_a_newer_format_is_left_alone(tmp_path):
         newer.execute("PRAGMA user_version = 3")
     with pytest.raises(FileError, match="from a newer boxcar"):
         await publisher_at(tmp_path).open()
+    with pytest.raises(FileError, match="from a newer boxcar"):
+        inspect_before_start(tmp_path / "events.sqlite3")
+
+
+async def test_the_checks_before_a_start_read_the_states_without_a_full_open(tmp_path, monkeypatch):
+    async with publishing(tmp_path) as publisher:
+        publisher.remember("gate", StreamState(model="cars").model_copy)
+    monkeypatch.delattr(Database, "open")
+    assert inspect_before_start(tmp_path / "events.sqlite3")["gate"]["model"] == "cars"
+
+
+def test_the_checks_before_a_start_leave_a_damaged_store_to_the_gateway(tmp_path, log):
+    (file := tmp_path / "events.sqlite3").write_bytes(b"\x07" * 9000)
+    assert inspect_before_start(file) == {}
+    assert file.read_bytes() == b"\x07" * 9000
+    assert log.text == ""
 
 
 async def test_two_servers_never_share_a_store(tmp_path, monkeypatch):
@@ -154,6 +171,8 @@ async def test_two_servers_never_share_a_store(tmp_path, monkeypatch):
     async with publishing(tmp_path):
         with pytest.raises(FileError, match="Another server uses"):
             await publisher_at(tmp_path).open()
+        with pytest.raises(FileError, match="Another server uses"):
+            inspect_before_start(tmp_path / "events.sqlite3")
 
 
 async def test_where_no_file_can_be_made_it_says_so_and_goes_on(tmp_path):

@@ -6,17 +6,18 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from boxcar.core.cache import locked
 from boxcar.core.errors import FileError
 from boxcar.streams.event_store.schema import FORMAT_VERSION, migrate
+from boxcar.streams.event_store.states import stored_states
 
 log = logging.getLogger(__name__)
 
@@ -55,30 +56,13 @@ class Database:
     def _open(self) -> None:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock()
+            self._resources.enter_context(_exclusive_use_of(self.path))
             self._connect()
         except (OSError, sqlite3.Error) as error:
             self._use_memory(error)
         except FileError:
             self._resources.close()
             raise
-
-    def _lock(self) -> None:
-        lock = self.path.with_name(f".{self.path.name}.lock")
-        lock.touch()
-        retrying = Retrying(
-            retry=retry_if_exception_type(BlockingIOError),
-            wait=wait_fixed(0.1),
-            stop=stop_after_delay(_LOCK_SECONDS),
-            reraise=True,
-        )
-        try:
-            retrying(lambda: self._resources.enter_context(locked(lock, wait=False)))
-        except BlockingIOError:
-            raise FileError(
-                f"Another server uses {self.path}. Stop it, or give this one a --streams-overlay "
-                "of its own."
-            ) from None
 
     def _connect(self) -> None:
         self.path.touch(0o600)
@@ -92,9 +76,7 @@ class Database:
             self._set_aside(error)
 
     def _check(self) -> None:
-        (version,) = self._connection.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise FileError(f"{self.path} is from a newer boxcar. Upgrade boxcar to use it.")
+        version = _format_version(self._connection, self.path)
         tables = {name for (name,) in self._connection.execute("SELECT name FROM sqlite_master")}
         if (version or tables) and not (version and "series" in tables):
             raise sqlite3.DatabaseError("it is not boxcar's")
@@ -138,6 +120,62 @@ class Database:
         )
         log.error("%s", self.unusable)
         self._connection = _prepare(sqlite3.connect(":memory:"))
+
+
+def inspect_before_start(path: Path) -> dict[str, dict[str, Any]]:
+    """Returns the streams' stored states, for the checks that come before the gateway starts.
+
+    This is one read-only query. Checking and repairing the file are left to `Database.open`, so a
+    file that cannot be read gives no states. Only a store of an older format is opened in full, to
+    upgrade it, because that may take longer than the gateway's process has to start.
+
+    Raises `FileError` if the file is another server's, or a newer boxcar's.
+    """
+    read_only = f"{path.absolute().as_uri()}?mode=ro"
+    try:
+        with _exclusive_use_of(path), closing(sqlite3.connect(read_only, uri=True)) as connection:
+            version = _format_version(connection, path)
+            states = stored_states(connection)
+    except (OSError, sqlite3.Error):
+        return {}
+    if version < FORMAT_VERSION:
+        asyncio.run(_upgrade(path))
+    return states
+
+
+async def _upgrade(path: Path) -> None:
+    database = Database(path)
+    await database.open()
+    await database.close()
+
+
+@contextmanager
+def _exclusive_use_of(path: Path) -> Iterator[None]:
+    lock = path.with_name(f".{path.name}.lock")
+    lock.touch()
+    retrying = Retrying(
+        retry=retry_if_exception_type(BlockingIOError),
+        wait=wait_fixed(0.1),
+        stop=stop_after_delay(_LOCK_SECONDS),
+        reraise=True,
+    )
+    with ExitStack() as held:
+        try:
+            retrying(lambda: held.enter_context(locked(lock, wait=False)))
+        except BlockingIOError:
+            raise FileError(
+                f"Another server uses {path}. Stop it, or give this one a --streams-overlay "
+                "of its own."
+            ) from None
+        yield
+
+
+def _format_version(connection: sqlite3.Connection, path: Path) -> int:
+    """Returns the file's format, or 0 for a new file. Raises `FileError` for a newer one."""
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version > FORMAT_VERSION:
+        raise FileError(f"{path} is from a newer boxcar. Upgrade boxcar to use it.")
+    return int(version)
 
 
 def _prepare(connection: sqlite3.Connection) -> sqlite3.Connection:
