@@ -68,9 +68,12 @@ class DetectHandler:
         side = _tile_side(options.pop("tile")) if "tile" in options else None
         caller = Caller(request.state.id, request.state.trace_headers)
         send = partial(self._detectors.detect, detector.name, caller=caller)
+        whole = await send(image, options)
         if side is None:
-            return await send(image, options)
-        whole, pixels = await send(image, options), partial(asyncio.to_thread, as_rgb, image)
+            return whole
+        # The tiles are merged with the default options of the version that answered.
+        await self._detectors.wait_for_description(detector.name)
+        pixels = partial(asyncio.to_thread, as_rgb, image)
         async with self.decoding:
             return await tiled_answer(whole, side, pixels, send, detector.description, options)
 

@@ -46,8 +46,10 @@ class Detector:
     failed_at: float = -math.inf
     patience: float = 60
     """The timeout for a canary, in seconds. It is a few times what the last one took."""
-    looked_up: tuple[int, asyncio.Task[None]] | None = None
-    """The last version that answered before it was described, and the task that describes it."""
+    newest_seen: int | None = None
+    """The last version that answered a request before it was described."""
+    describing: asyncio.Task[None] | None = None
+    """The task that fetches that version's description."""
 
     def to_dict(self) -> dict[str, Any]:
         labels, defaults = self.description.labels, asdict(Options.of(self.description.defaults))
@@ -109,13 +111,20 @@ class Detectors:
                 await self._refresh()
             raise
         detector.succeeded_at = time.monotonic()
-        if version != detector.description.version:
-            if not detector.looked_up or detector.looked_up[0] != version:
-                detector.looked_up = version, asyncio.create_task(self._refresh())
-            await asyncio.shield(detector.looked_up[1])
+        if version not in (detector.description.version, detector.newest_seen):
+            detector.newest_seen = version
+            detector.describing = asyncio.create_task(self._refresh())
         if timing:
             self.latencies.count_timing(detector.name, timing)
         return Answer(found, detector.name, version, timing)
+
+    async def wait_for_description(self, name: str) -> None:
+        """Waits until the version that answered last has been described.
+
+        `detect` only starts that work, as most callers need nothing but the answer.
+        """
+        if describing := self.named(name).describing:
+            await asyncio.shield(describing)
 
     async def run_crops(self, name: str | None, crops: bytes) -> Detections:
         try:

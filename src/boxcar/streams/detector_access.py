@@ -35,6 +35,9 @@ class Detectors(Protocol):
         self, name: str | None, image: bytes, options: Mapping[str, str]
     ) -> Answer: ...
 
+    async def wait_for_description(self, name: str) -> None:
+        """Waits until `describe` knows of the version that answered last."""
+
     async def run_crops(self, name: str | None, crops: bytes) -> Detections:
         """A pipeline's answer to an encoded `CropRequest`."""
 

@@ -278,6 +278,7 @@ class Runner:
             whole = await self._shared.decoding.run(lambda: shrink(frame, None).payload())
             answer = await detectors.detect(model, whole, parameters)
         if answer.version != description.version:  # it may lack a class that the stream needs
+            await detectors.wait_for_description(model)
             self.reporter.pipeline.asking(detectors.describe(model)[1])
         if self.stream.tile:
             pixels = partial(self._shared.decoding.run, frame.pixels)

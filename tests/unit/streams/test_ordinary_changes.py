@@ -37,6 +37,9 @@ class Served:
     def describe(self, name):
         return name, self.models[name]
 
+    async def wait_for_description(self, name):
+        pass
+
     async def detect(self, name, image, options):
         return Answer(detections([thing(0.5)], (256, 256)), name, self.models[name].version)
 

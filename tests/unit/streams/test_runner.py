@@ -40,6 +40,9 @@ class JustSwitched:
     def describe(self, name):
         return "detect", description_of()
 
+    async def wait_for_description(self, name):
+        pass
+
     async def detect(self, name, image, options):
         self.widths.append(as_rgb(image).shape[1])
         return Answer(detections([], (256, 256)), "detect", 2)
