@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from boxcar.core.errors import RequestError, quoted
+from boxcar.gateway import openapi
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.history_csv import counts_as_csv, events_as_csv
 from boxcar.gateway.parameters import moment, time_zone
@@ -36,7 +37,6 @@ _USUAL_SPAN = {"hour": timedelta(hours=23), "day": timedelta(days=29)}  # before
 _END = 2**62
 _LIMIT = f"The events on a page. The default is {_USUAL_EVENTS}, and all of them as CSV."
 _WHERE = "Only events with this value, like `text:AB123CD`. Repeat it for more."
-_ALSO_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
 
 Since = Annotated[str | None, Query(description="From this date or time on, in ISO 8601.")]
 Until = Annotated[str | None, Query(description="Up to this date or time, which is left out.")]
@@ -162,19 +162,19 @@ def history_routes(streams: Streams, detectors: Detectors) -> APIRouter:
             if event.get("snapshot") and not streams.outputs.snapshots.has(event["snapshot"]):
                 event["snapshot"] = None
 
-    @router.get("/streams/{id}/events", responses=_ALSO_CSV)
+    @router.get("/streams/{id}/events", responses=openapi.EVENTS)
     async def events(
         request: Request, id: str, query: Annotated[EventQuery, Depends()]
     ) -> Response:
         """The events of its zones and lines, the newest first. `Link` names the next page."""
         return await events_reply(request, query, await known(id), names_streams=False)
 
-    @router.get("/events/search", responses=_ALSO_CSV)
+    @router.get("/events/search", responses=openapi.EVENTS_OF_ALL_STREAMS)
     async def search(request: Request, query: Annotated[EventQuery, Depends()]) -> Response:
         """The same for all of this gateway's streams, also removed ones. Each has its `stream`."""
         return await events_reply(request, query, await streams.with_history(), names_streams=True)
 
-    @router.get("/events/streams")
+    @router.get("/events/streams", responses=openapi.STREAMS_WITH_HISTORY)
     async def streams_with_history() -> Response:
         """The streams that run, and the removed ones whose history can still be asked for."""
         names = await streams.with_history()
@@ -182,7 +182,7 @@ def history_routes(streams: Streams, detectors: Detectors) -> APIRouter:
         listed = sorted(name for name in names if name in streams.runners or name in counted)
         return json_reply([{"id": name, "removed": name not in streams.runners} for name in listed])
 
-    @router.get("/streams/{id}/counts", responses=_ALSO_CSV)
+    @router.get("/streams/{id}/counts", responses=openapi.COUNTS)
     async def counts(
         request: Request,
         id: str,

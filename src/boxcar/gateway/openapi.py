@@ -91,7 +91,7 @@ class Detection(BaseModel):
 
 
 class Error(BaseModel):
-    error: str
+    error: str = Field(examples=["What is wrong, and how to put it right."])
 
 
 def _errors(meanings: dict[int, str]) -> dict[int, Any]:
@@ -203,12 +203,41 @@ _EDIT_ERRORS = _errors(
     }
 )
 
+_PART_OF_A_STREAM = {
+    "id": "gate",
+    "source": "rtsp://camera.example/***",
+    "options": {"confidence": 0.5},
+    "status": {"state": "running", "error": None, "fps": 5.0},
+}
+_ENTERED = {"type": "entered", "zone": "door"}
+_EVENT = _ENTERED | {
+    "id": "5f0c1a9be274-812-1",
+    "track_id": 7,
+    "label": "person",
+    "captured_at": "2026-12-30T08:03:07.120+00:00",
+    "position": None,
+}
+
+
+def _json_or_csv(example: object) -> dict[int | str, Any]:
+    responses = answers(example)
+    responses[200]["content"]["text/csv"] = {}
+    return responses
+
+
+STREAM = answers(_PART_OF_A_STREAM)
+STREAMS = answers([_PART_OF_A_STREAM])
+STREAMS_WITH_HISTORY = answers([{"id": "gate", "removed": False}])
+EVENTS = _json_or_csv([_EVENT])
+EVENTS_OF_ALL_STREAMS = _json_or_csv([{"stream": "gate"} | _EVENT])
+COUNTS = _json_or_csv([{"start": "2026-12-30T08:00:00+00:00", **_ENTERED, "count": 12}])
+
 PUT_STREAM: dict[str, Any] = {
     "openapi_extra": {"requestBody": _stream_body(_CAMERA)},
-    "responses": {201: {"description": "The stream is new."}, **_EDIT_ERRORS},
+    "responses": {**STREAM, 201: {"description": "The stream is new."}, **_EDIT_ERRORS},
 }
 
 PATCH_STREAM: dict[str, Any] = {
     "openapi_extra": {"requestBody": _stream_body({"paused": True})},
-    "responses": _EDIT_ERRORS,
+    "responses": {**STREAM, **_EDIT_ERRORS},
 }

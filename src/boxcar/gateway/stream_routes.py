@@ -60,14 +60,14 @@ def stream_routes(
         await publisher.saved()  # its counts tell of events
         return reply
 
-    @router.get("/streams")
+    @router.get("/streams", responses=openapi.STREAMS)
     async def list_streams() -> Response:
         """Every stream's settings and status."""
         reply = json_reply([streams.describe(name) for name in streams.runners])
         await publisher.saved()
         return reply
 
-    @router.get("/streams/{id}")
+    @router.get("/streams/{id}", responses=openapi.STREAM)
     async def get_stream(id: str) -> Response:
         """One stream's settings and status. Secrets in its source are masked.
 
@@ -96,7 +96,7 @@ def stream_routes(
         await streams.delete(existing(id), partial(_check_revision, request))
         return Response(status_code=204)
 
-    @router.post("/streams/{id}/replay")
+    @router.post("/streams/{id}/replay", responses=openapi.STREAM)
     async def replay_stream(id: str) -> Response:
         """Plays a recording from its start. What it shows is counted again."""
         require_editing()
