@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING
 
 from boxcar.core.errors import needs_extra
 
 if TYPE_CHECKING:
+    from boxcar.build.pipelines.file import PipelineFile
     from boxcar.build.settings import BuildSettings
 
 DEFAULT_REPOSITORY = "model_repository"
@@ -17,10 +19,28 @@ def is_pipeline(model: str | PathLike[str] | None) -> bool:
     return str(model).lower().endswith((".yaml", ".yml")) and not str(model).startswith("hf:")
 
 
+@dataclass(frozen=True)
+class BuildRequest:
+    """What a user asked to build: a model or a pipeline, and the flags."""
+
+    model: str | PathLike[str] | None
+    flags: BuildSettings
+    pipeline: PipelineFile | None = None
+
+    @classmethod
+    def of(cls, model: str | PathLike[str] | None, flags: BuildSettings) -> BuildRequest:
+        """Reads the pipeline's file, if `model` is one."""
+        if not is_pipeline(model):
+            return cls(model, flags)
+        with needs_extra("build"):
+            from boxcar.build.pipelines.file import PipelineFile
+        return cls(model, flags, PipelineFile.read(str(model)))
+
+    @property
+    def settings(self) -> BuildSettings:
+        """The flags, and the keys at the top of the pipeline's file that no flag replaces."""
+        return self.pipeline.settings.updated(**self.flags.given()) if self.pipeline else self.flags
+
+
 def settings_for(model: str | PathLike[str] | None, flags: BuildSettings) -> BuildSettings:
-    """The flags, with the keys at the top of a pipeline's file for those that are not given."""
-    if not is_pipeline(model):
-        return flags
-    with needs_extra("build"):
-        from boxcar.build.pipelines.file import PipelineFile
-    return PipelineFile.read(str(model)).settings.updated(**flags.given())
+    return BuildRequest.of(model, flags).settings

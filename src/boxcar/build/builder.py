@@ -6,15 +6,16 @@ import logging
 import os
 import tempfile
 from collections.abc import Collection
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from boxcar.build import serving_settings as serving
-from boxcar.build.api import is_pipeline
+from boxcar.build.api import BuildRequest
 from boxcar.build.choice import choose_device
 from boxcar.build.compiling import Job, compile_job
+from boxcar.build.pipelines.errors import errors_in
 from boxcar.build.pipelines.file import PipelineFile
 from boxcar.build.pipelines.stages import pipeline_fingerprint, stage_jobs, with_stages
 from boxcar.build.plan_maker import PlanMaker
@@ -36,26 +37,23 @@ _RESULTS = ("family", "task", "backend", "device", "precision", "agreement", "bu
 
 def build_into(
     repository: Repository | None,
-    model: str | os.PathLike[str] | None,
-    flags: BuildSettings,
+    request: BuildRequest,
     stage: bool = False,
     make_plans: PlanMaker | None = None,
 ) -> Repository:
     """Builds the model, unless that very build is there already.
 
-    With no repository, it uses the cache. `flags` take the place of a pipeline's own keys.
-    A server passes no `make_plans`, as it provides plans for its own GPUs.
+    With no repository, it uses the cache. A server passes no `make_plans`, as it provides plans for
+    its own GPUs.
     """
-    file = PipelineFile.read(str(model)) if is_pipeline(model) else None
-    settings = file.settings.updated(**flags.given()) if file else flags
-    naming = file.place.naming if file else nullcontext
+    model, file, settings = request.model, request.pipeline, request.settings
     if repository:
         repository.check_free(settings.name)
         if stage:
             repository.check_can_stage(settings.name)
     live = _live_version(repository, settings.name)
     kept = {} if live is None or settings.reset else _kept_settings(live, settings)
-    with naming():
+    with _errors_in(file):
         job = Job.of(file.model if file else model, settings.updated(**kept))
     jobs = stage_jobs(file, job) if file else {}
     fingerprint = pipeline_fingerprint(job, file, jobs) if file else job.fingerprint
@@ -70,11 +68,11 @@ def build_into(
     with tempfile.TemporaryDirectory(prefix="boxcar-build-") as scratch:
         graph, graphs = Path(scratch, GRAPH_FILE), dict[str, Path]()
         if live and kept:
-            said = serving.as_flags(kept)
+            flags = serving.as_flags(kept)
             log.info(
-                "Keeping these from version %d, unless you pass --reset: %s.", live.number, said
+                "Keeping these from version %d, unless you pass --reset: %s.", live.number, flags
             )
-        with naming():
+        with _errors_in(file):
             manifest = _compiled(job, graph, kept)
         if file and file.entries:
             manifest, graphs = with_stages(manifest, graph, file, jobs)
@@ -82,10 +80,14 @@ def build_into(
         if live:
             _report_changes(live, manifest, stage)
         # A pipeline's own keys are not recorded, or the next build would keep a deleted one.
-        entry = _entry(model, flags.updated(**kept), job.path, manifest)
+        entry = _entry(model, request.flags.updated(**kept), job.path, manifest)
         plans = make_plans(manifest, graph, graphs, {}, Path(scratch)) if make_plans else {}
         repository.add(manifest, graph, entry, stage, graphs, plans)
     return repository
+
+
+def _errors_in(file: PipelineFile | None) -> AbstractContextManager[None]:
+    return errors_in(file.place) if file else nullcontext()
 
 
 def _update_plans(repository: Repository, name: str, version: int, make_plans: PlanMaker) -> None:
@@ -102,7 +104,7 @@ def _compiled(job: Job, graph: Path, kept: Collection[str]) -> Manifest:
         with about(job.path):
             return compile_job(job, graph)
     except UsageError as error:
-        if str(error).startswith(tuple(f"{key} has the unknown class" for key in kept)):
+        if any(key in kept for key in error.keys):
             raise UsageError(
                 f"{error} It is kept from the live version. Give it anew, or pass --reset."
             ) from error
@@ -127,6 +129,8 @@ def _entry(
 
 
 class _Live(NamedTuple):
+    """The version that a repository serves now."""
+
     number: int
     manifest: Manifest
     entry: Entry
@@ -142,8 +146,8 @@ def _live_version(repository: Repository | None, name: str) -> _Live | None:
 
 def _kept_settings(live: _Live, settings: BuildSettings) -> dict[str, Any]:
     """The live version's chosen settings that this build's flags do not replace."""
-    moves = choose_device(settings) != live.manifest.device
-    dropped = {*serving.given_in(settings), *(serving.BY_DEVICE * moves)}
+    changes_device = choose_device(settings) != live.manifest.device
+    dropped = {*serving.given_in(settings), *(serving.BY_DEVICE if changes_device else ())}
     chosen = serving.chosen_for(live.manifest, live.entry)
     return {key: value for key, value in chosen.items() if key not in dropped}
 

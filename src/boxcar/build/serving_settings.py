@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from boxcar.build.settings import ServingSettings
-from boxcar.core.errors import RequestError, UsageError, flag
+from boxcar.core.errors import RequestError, SettingError, flag
 from boxcar.core.manifest import Batching, Limits, Manifest
 from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters, parameter_text
 from boxcar.repository.history import Entry
@@ -50,10 +50,13 @@ def given_in(settings: ServingSettings) -> dict[str, Any]:
 
 def default_options(settings: ServingSettings, labels: tuple[str, ...], usual: Options) -> Options:
     given = as_parameters({name: getattr(settings, name) for name in OPTION_NAMES})
-    try:
-        return OptionReader(labels).read(given, usual)
-    except RequestError as error:
-        raise UsageError(str(error)) from error
+    reader = OptionReader(labels)
+    for name, value in given.items():  # each by itself, to know which is at fault
+        try:
+            reader.read({name: value}, usual)
+        except RequestError as error:
+            raise SettingError(str(error), name) from error
+    return reader.read(given, usual)
 
 
 def with_settings(manifest: Manifest, settings: ServingSettings) -> Manifest:

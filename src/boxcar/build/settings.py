@@ -1,4 +1,4 @@
-"""Everything that a build can be told. None leaves the choice to the model or the device."""
+"""The settings of a build. None leaves the choice to the model or the device."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from boxcar.backends.registry import BACKEND_NAMES
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, DEFAULT_NAME, is_step
-from boxcar.core.errors import UsageError, quoted
+from boxcar.core.errors import SettingError, UsageError, quoted
 from boxcar.core.geometry import ResizeMode
 from boxcar.core.manifest import Batching, Device, Limits, Precision
 from boxcar.core.settings import ANY_CASE, ByteCount, Settings, Text, setting
@@ -96,7 +96,9 @@ class ReadingSettings(Settings):
     labels: tuple[str, ...] | Text | None = setting(
         "Class names: a text, JSON or YAML file, or 'coco'.", "FILE", union_mode="left_to_right"
     )
-    family: str | None = setting("How to read the outputs, where boxcar cannot tell.", "NAME")
+    family: str | None = setting(
+        "How to read the outputs, where boxcar cannot work it out.", "NAME"
+    )
     resize: Annotated[ResizeMode, ANY_CASE] | None = setting("How an image is fitted to the input.")
     channel_order: Annotated[Literal["rgb", "bgr"], ANY_CASE] | None = setting(
         "The order of colours that the export takes."
@@ -120,9 +122,13 @@ class ReadingSettings(Settings):
         self.levels("mean")
         self.levels("std")
         if self.family and self.contract:
-            raise UsageError("--family and --contract both say how to read it. Pass one of them.")
+            raise SettingError(
+                "--family and --contract both say how to read it. Pass one of them.", "family"
+            )
         if self.annotations and not self.sample:
-            raise UsageError("--annotations needs its photos. Pass their folder as --sample.")
+            raise SettingError(
+                "--annotations needs its photos. Pass their folder as --sample.", "annotations"
+            )
         return self
 
     def input_size(self) -> tuple[int, int] | None:
@@ -131,8 +137,9 @@ class ReadingSettings(Settings):
             return None
         sides = re.split("[xX×]", self.size)
         if len(sides) > 2 or not all(re.fullmatch(r"\s*[0-9]{2,4}\s*", side) for side in sides):
-            raise UsageError(
-                f"--size is a side in pixels, like 640, or WIDTHxHEIGHT; not {quoted(self.size)}."
+            raise SettingError(
+                f"--size is a side in pixels, like 640, or WIDTHxHEIGHT; not {quoted(self.size)}.",
+                "size",
             )
         return int(sides[0]), int(sides[-1])
 
@@ -150,9 +157,10 @@ class ReadingSettings(Settings):
             numbers = []
         lowest = 0 if key == "mean" else math.ulp(0)
         if len(numbers) not in (1, 3) or not all(lowest <= number <= 1 for number in numbers):
-            raise UsageError(
+            raise SettingError(
                 f"--{key} takes one or three fractions of full scale, like 0.485,0.456,0.406 or "
-                f"127.5/255; not {quoted(given)}."
+                f"127.5/255; not {quoted(given)}.",
+                key,
             )
         red, green, blue = (number * 255 for number in (numbers * 3)[:3])
         return red, green, blue
@@ -178,4 +186,6 @@ class BackendSettings(Settings):
 
 
 class BuildSettings(ServingSettings, ReadingSettings, BackendSettings):
+    """All the settings of `boxcar build`, which are also the keys of a pipeline's file."""
+
     reset: bool = setting("Drop the live version's serving settings and options.", default=False)

@@ -56,7 +56,7 @@ def main(*arguments: str) -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label must not fail an ASCII terminal
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Every way of being told to stop unwinds as Ctrl-C does, so that servers are cleaned up.
+    # Every stop signal unwinds as Ctrl-C does, so that servers are cleaned up.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, signal.default_int_handler)

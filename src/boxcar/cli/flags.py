@@ -8,12 +8,19 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
-from boxcar.build.settings import BuildSettings, OptionSettings, ReadingSettings
+from boxcar.build.settings import (
+    BackendSettings,
+    BuildSettings,
+    OptionSettings,
+    ReadingSettings,
+    ServingSettings,
+)
 from boxcar.cli.output import start_logging
+from boxcar.cli.sections import Sections, flags_of
 from boxcar.core.contract import DEFAULT_NAME, MIN_TILE_SIDE
 from boxcar.core.errors import needs_extra
 from boxcar.core.local_paths import local_path
-from boxcar.core.settings import Settings
+from boxcar.core.settings import Declaration, Settings, types_in
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -40,8 +47,8 @@ def settings_flags(
 
 def _option(group: type[Settings], key: str, destination: str) -> Decorator:
     """A setting's click option. Its value stays text, and is None unless it is given."""
-    field, style, name = group.model_fields[key], group.style_of(key), group.flag_for(key)
-    types = _types_in(field.annotation)
+    field, name = group.model_fields[key], group.flag_for(key)
+    style, types = Declaration.of(field), types_in(field.annotation)
     choices = [word for each in types if get_origin(each) is Literal for word in get_args(each)]
     text = click.types.StringParamType()
     text.envvar_list_splitter = style.separator  # type: ignore[misc]
@@ -58,11 +65,6 @@ def _option(group: type[Settings], key: str, destination: str) -> Decorator:
         type=bool if bool in types else text,
         multiple=get_origin(field.annotation) is tuple,
     )
-
-
-def _types_in(annotation: Any) -> list[Any]:
-    """A type, and all that it is made of."""
-    return [annotation, *(each for part in get_args(annotation) for each in _types_in(part))]
 
 
 def variable_for(flag: str) -> str:
@@ -146,7 +148,7 @@ served_model_flag = click.option(
     help="The served detector's name.",
 )
 tile_flag = click.option(
-    "--tile", type=click.IntRange(MIN_TILE_SIDE), metavar="N", help="Also look at N-pixel tiles."
+    "--tile", type=click.IntRange(MIN_TILE_SIDE), metavar="N", help="Also detect in N-pixel tiles."
 )
 concurrency_flag = click.option(
     "--concurrency",
@@ -157,5 +159,11 @@ concurrency_flag = click.option(
     help="Requests in flight.",
 )
 
+BUILD_SECTIONS: Sections = {
+    "What runs the model": [*flags_of(BackendSettings), "--gpu"],
+    "How the model is fed and read, where boxcar does not know": flags_of(ReadingSettings),
+    "Default options of a request": flags_of(OptionSettings),
+    "Batching and limits": [*flags_of(ServingSettings), "--reset"],
+}
 option_flags = settings_flags(OptionSettings, "options")
 reading_flags = settings_flags(BuildSettings, "settings", only=ReadingSettings.model_fields)

@@ -11,6 +11,7 @@ import click
 from boxcar.cli.connection import Target, address_flags
 from boxcar.cli.flags import Decorator, json_flag, log_format_flag, settings_flags, together
 from boxcar.cli.output import log, print_json
+from boxcar.cli.sections import SectionedCommand, Sections, flags_of
 from boxcar.core.errors import needs_extra
 from boxcar.gateway.settings import GatewaySettings
 from boxcar.server.settings import ServerSettings
@@ -25,9 +26,26 @@ gateway_flags: Decorator = together(
     settings_flags(GatewaySettings, "gateway_settings"),
     *(settings_flags(sink, sink.sink_name) for sink in SINKS),
 )
+GATEWAY_SECTIONS: Sections = {
+    "The gateway": [
+        "--gateway-host",
+        "--gateway-port",
+        "--api-key",
+        "--cors-origin",
+        "--access-log",
+    ],
+    "Streams, and what they store": flags_of(GatewaySettings),
+    "Where the streams' events go": flags_of(*SINKS),
+}
+_SECTIONS: Sections = {
+    "Common options": ["--url", "--streams", "--host"],
+    "Access to Triton": flags_of(Target),
+    **GATEWAY_SECTIONS,
+    "TLS and connections": flags_of(ServerSettings),
+}
 
 
-@click.command("gateway")
+@click.command("gateway", cls=SectionedCommand, sections=_SECTIONS)
 @address_flags
 @settings_flags(
     ServerSettings, "server", only=["host", "tls_certificate", "tls_key", "max_connection_age"]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from boxcar.build.api import is_pipeline
+from boxcar.build.api import BuildRequest
 from boxcar.build.settings import BuildSettings
 from boxcar.cli.flags import json_flag, model_argument, output_path, reading_flags
 from boxcar.cli.output import print_json, print_table, start_logging
@@ -55,8 +55,9 @@ def inspect_command(
         else:
             click.echo(f"Wrote a draft to {write_contract}. Check it, and pass it as --contract.")
         return
-    if is_pipeline(model):
-        found, stages = inspect_pipeline(Path(str(model)), settings, draw)
+    request = BuildRequest.of(model, settings)
+    if request.pipeline:
+        found, stages = inspect_pipeline(request.pipeline, request.settings, draw)
     else:
         found, stages = inspect_model(model, settings, draw), []
     if as_json:
@@ -70,30 +71,38 @@ def inspect_command(
 
 def _stage_sections(inspected: StageInspection) -> dict[str, list[str]]:
     stage = inspected.stage
-    classes = ", ".join(inspected.looks_at) or "every object"
-    looks_at = f"{classes} from {stage.parent or 'the first model'}"
-    crops = (
-        f"its {stage.crop}, with a margin of {stage.margin:g}, up to {stage.max_crops} a request"
-    )
-    least = [f"only objects of {stage.min_size:g} pixels or more"] * bool(stage.min_size)
-    shared = [f"a further head of {stage.shares}'s model, which runs once for both"]
-    then = [f"{stage.key}: {stage.task}", *(shared if stage.shares else ())]
+    then = [f"{stage.key}: {stage.task}"]
+    if stage.shares:
+        then.append(f"a further head of {stage.shares}'s model, which runs once for both")
     if stage.threshold is not None:
         then.append(f"it gives every class that scores {stage.threshold:g} or more")
-    return {"then": then, "for": [looks_at, *least], "crop": [crops]}
+    classes = ", ".join(inspected.looks_at) or "every object"
+    objects = [f"{classes} from {stage.parent or 'the first model'}"]
+    if stage.min_size:
+        objects.append(f"only objects of {stage.min_size:g} pixels or more")
+    crop = f"its {stage.crop}, with a margin of {stage.margin:g}, up to {stage.max_crops} a request"
+    return {"then": then, "for": objects, "crop": [crop]}
 
 
-def _print_model(found: Inspection, first: dict[str, list[str]], gives: Gives = "objects") -> None:
-    names = ", ".join(found.labels[:_SHOWN_LABELS]) + ", ..." * (len(found.labels) > _SHOWN_LABELS)
+def _classes_text(found: Inspection) -> str:
+    names = ", ".join(found.labels[:_SHOWN_LABELS])
+    if len(found.labels) > _SHOWN_LABELS:
+        names += ", ..."
     named = f"from {found.labels_from}: {names}" if names else "unnamed; pass --labels"
-    sections = first | {
+    return f"{found.classes or 'an unknown number'}, {named}"
+
+
+def _print_model(found: Inspection, stage: dict[str, list[str]], gives: Gives = "objects") -> None:
+    """Prints a table of titled sections. Those of its `stage` come first, if it is one."""
+    is_detector = gives == "objects"
+    sections = stage | {
         "file": [found.file],
-        "family": [found.family] * (gives == "objects"),
-        "task": [found.task] * (gives == "objects"),
+        "family": [found.family] if is_detector else [],
+        "task": [found.task] if is_detector else [],
         "because": found.evidence,
         "input": [found.input, f"{found.resize} to {found.width}x{found.height}"],
-        "assumed": [f"the {what}, {value}" for what, value in found.assumed.items() if first],
-        "classes": [f"{found.classes or 'an unknown number'}, {named}"] * (gives != "vector"),
+        "assumed": [f"the {what}, {value}" for what, value in found.assumed.items() if stage],
+        "classes": [] if gives == "vector" else [_classes_text(found)],
         "once built": found.changes,
         "TensorRT": [f"stopped by {each}" for each in found.tensorrt_obstacles]
         or ["every operator is supported"],
@@ -107,7 +116,7 @@ def _print_model(found: Inspection, first: dict[str, list[str]], gives: Gives = 
     if found.recipes:
         click.echo()
         tried = [
-            (each["input"], each["resize"], "chosen" * each["chosen"], f"{each['ap']:.1f}")
+            (each["input"], each["resize"], "chosen" if each["chosen"] else "", f"{each['ap']:.1f}")
             for each in found.recipes
         ]
         print_table([("input", "resize", "", "AP"), *tried], text_columns=3)

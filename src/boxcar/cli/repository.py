@@ -8,14 +8,21 @@ from typing import TYPE_CHECKING
 
 import click
 
-from boxcar.build.api import DEFAULT_REPOSITORY, settings_for
+from boxcar.build.api import DEFAULT_REPOSITORY, BuildRequest
 from boxcar.build.settings import BuildSettings, ServingSettings
-from boxcar.cli.flags import json_flag, model_argument, option_with_variable, settings_flags
+from boxcar.cli.flags import (
+    BUILD_SECTIONS,
+    json_flag,
+    model_argument,
+    option_with_variable,
+    settings_flags,
+)
 from boxcar.cli.output import print_json, start_logging
+from boxcar.cli.sections import SectionedCommand, Sections, flags_of
 from boxcar.cli.waiting import Waiting, wait_flags
 from boxcar.core.contract import STAGED_SUFFIX, step_name
 from boxcar.core.errors import ModelError, needs_extra
-from boxcar.server.build_api import build
+from boxcar.server.build_api import build_with_plans
 
 if TYPE_CHECKING:
     from boxcar.repository.store import Repository
@@ -30,9 +37,16 @@ repository_flag = option_with_variable(
 _stage_flag = click.option(
     "--stage", is_flag=True, help="Serve it as NAME.staged, until `boxcar promote`."
 )
+_RELEASING: Sections = {"Releasing to a running server": ["--stage", *flags_of(Waiting)]}
+_BUILD_SECTIONS: Sections = {
+    "Common options": ["--repository", "--name", "--labels", "--confidence", "--precision"],
+    **BUILD_SECTIONS,
+    **_RELEASING,
+}
+_CONFIGURE_SECTIONS: Sections = {"Common options": ["--repository"], **BUILD_SECTIONS, **_RELEASING}
 
 
-@click.command("build")
+@click.command("build", cls=SectionedCommand, sections=_BUILD_SECTIONS)
 @model_argument
 @repository_flag
 @_stage_flag
@@ -54,8 +68,8 @@ def build_command(
     The serving settings and default options that were chosen for the live version are kept.
     """
     start_logging()
-    build(model, repository, stage=stage, **settings.given())
-    store, name = opened(repository), settings_for(model, settings).name
+    request = BuildRequest.of(model, settings)
+    store, name = build_with_plans(request, repository, stage), request.settings.name
     version = store.staged(name) if stage else store.require(name)
     waiting.until_served(store, name, version, stage)
     _report(store, name, version, as_json)
@@ -66,7 +80,7 @@ def build_command(
         click.echo(f"Serve it with: boxcar serve {where}")
 
 
-@click.command("configure")
+@click.command("configure", cls=SectionedCommand, sections=_CONFIGURE_SECTIONS)
 @click.argument("name")
 @repository_flag
 @_stage_flag

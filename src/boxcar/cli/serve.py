@@ -7,14 +7,16 @@ import click
 
 from boxcar.build.settings import BuildSettings
 from boxcar.cli.flags import (
+    BUILD_SECTIONS,
     json_flag,
     log_format_flag,
     model_argument,
     option_with_variable,
     settings_flags,
 )
-from boxcar.cli.gateway import gateway_flags, new_gateway
+from boxcar.cli.gateway import GATEWAY_SECTIONS, gateway_flags, new_gateway
 from boxcar.cli.output import log, print_json, start_logging
+from boxcar.cli.sections import SectionedCommand, Sections, flags_of
 from boxcar.core.errors import UsageError
 from boxcar.gateway.settings import GatewaySettings
 from boxcar.server.api import Server, running_server
@@ -27,8 +29,33 @@ CURL_LINE = """\
   base64 < photo.jpg | tr -d '\\n'; printf '"]}}]}}'; }} |
 curl -sS -H 'Content-Type: application/json' --data-binary @- {url}"""
 
+_SECTIONS: Sections = {
+    "Common options": [
+        "--labels",
+        "--confidence",
+        "--precision",
+        "--gateway",
+        "--streams",
+        "--host",
+        "--repository",
+    ],
+    "Ports and access": [
+        "--http-port",
+        "--grpc-port",
+        "--metrics-port",
+        "--inference-key",
+        "--tls-certificate",
+        "--tls-key",
+        "--max-connection-age",
+    ],
+    **BUILD_SECTIONS,
+    **GATEWAY_SECTIONS,
+    "Logging": ["--log-format", "--verbose", "--log-slower-than"],
+    "Triton and its ingress": flags_of(ServerSettings),
+}
 
-@click.command("serve")
+
+@click.command("serve", cls=SectionedCommand, sections=_SECTIONS)
 @model_argument
 @settings_flags(ServerSettings, "settings")
 @log_format_flag

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -58,13 +57,13 @@ def stream_from(flags: dict[str, Any]) -> Stream | None:
     if not file:
         return own
     stored = _stored(file, name)
-    return replace(
-        stored,
-        track=stored.track or own.track,
-        zones=stored.zones | own.zones,
-        lines=stored.lines | own.lines,
-        collect=None,
-    )
+    merged = {
+        "track": stored.track or own.track,
+        "zones": stored.zones | own.zones,
+        "lines": stored.lines | own.lines,
+        "collect": None,
+    }
+    return stored.model_copy(update=merged)
 
 
 def _shapes(flag: str, typed: Sequence[str]) -> dict[str, list[list[str]]]:

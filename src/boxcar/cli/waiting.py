@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Waiting(Target):
+    """Whether to wait until running servers have loaded a version, and for which."""
+
     wait: bool = setting("Return once a running server serves it, or says why not.", default=False)
     wait_timeout: float = setting("Wait at most this many seconds.", "S", 1800, gt=0)
 
@@ -47,10 +49,8 @@ class Waiting(Target):
     ) -> None:
         if not self.wait:
             return
-        fingerprint, served = (
-            store.manifest(name, version).fingerprint,
-            name + STAGED_SUFFIX * staged,
-        )
+        fingerprint = store.manifest(name, version).fingerprint
+        served = name + STAGED_SUFFIX if staged else name
         for address, status in self.servers(store):
             try:
                 wait_until_served(status, served, version, fingerprint, self.wait_timeout)

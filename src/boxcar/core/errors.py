@@ -8,9 +8,20 @@ from contextlib import contextmanager
 class BoxcarError(Exception):
     """Base of every error that boxcar raises on purpose."""
 
+    keys: tuple[str, ...] = ()
+    """The keys that lead to the setting at fault, such as ("zones", "door"), if there is one."""
+
 
 class UsageError(BoxcarError, ValueError):
     """A setting is out of range, or contradicts another."""
+
+
+class SettingError(UsageError):
+    """One setting has a value that cannot be used."""
+
+    def __init__(self, message: str, *keys: str) -> None:
+        super().__init__(message)
+        self.keys = keys
 
 
 class ModelError(BoxcarError):
@@ -79,6 +90,16 @@ def nearest(word: str, known: Iterable[str]) -> str:
             difflib.SequenceMatcher(None, word, other).ratio(),
         ),
     )
+
+
+@contextmanager
+def about_setting(*keys: str) -> Iterator[None]:
+    """Marks an error inside the block as caused by this setting, so that its line can be named."""
+    try:
+        yield
+    except BoxcarError as error:
+        error.keys = error.keys or keys
+        raise
 
 
 @contextmanager

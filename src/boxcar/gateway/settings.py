@@ -67,7 +67,7 @@ def _local(given: str | Path) -> Path:
     try:
         return local_path(given, "it")
     except UsageError as error:
-        raise ValueError(str(error)) from None  # a plain one gets the flag's name
+        raise ValueError(str(error)) from None  # so that the message starts with the flag
 
 
 _File = Annotated[Path, BeforeValidator(_local), AfterValidator(_not_a_folder)]
@@ -75,6 +75,8 @@ _Folder = Annotated[Path, BeforeValidator(_local), AfterValidator(_not_a_file)]
 
 
 class GatewaySettings(Settings):
+    """Where the gateway listens, who may call it, and where its streams and their data are."""
+
     gateway_host: str = setting(
         "The address that the gateway listens on.", "ADDRESS", "", default_text="that of --host"
     )

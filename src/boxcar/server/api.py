@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from boxcar.build.api import settings_for
+from boxcar.build.api import BuildRequest
 from boxcar.client.address import Address
 from boxcar.core.cpu_features import faster_precisions
 from boxcar.core.errors import UsageError, flag, needs_extra
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class Server:
-    """A running server."""
+    """A running server, as `boxcar.serve` gives it, with the addresses of its three ports."""
 
     def __init__(self, supervisor: TritonSupervisor, ports: Ports, has_tls: bool) -> None:
         self._supervisor = supervisor
@@ -66,7 +66,10 @@ def running_server(
     build: BuildSettings,
     gateway: Callable[[Address, Mapping[str, Sequence[str]]], Child] | None = None,
 ) -> Iterator[Server]:
-    """`gateway` makes one more child, from the server's address and each model's class names."""
+    """Builds if needed, and serves for the length of the block.
+
+    `gateway` makes the gateway's process, given the server's address and each model's class names.
+    """
     must_build = model is not None or settings.repository is None
     # Without a build, `--device gpu` still says that there must be a GPU.
     given = [key for key, value in build.given().items() if (key, value) != ("device", "gpu")]
@@ -89,14 +92,15 @@ def running_server(
 
         exporters_asked_for()
         gpu = GpuChoice(installation, settings.gpu)
-        asked = settings_for(model, build)
+        request = BuildRequest.of(model, build)
+        asked = request.settings
         if "gpu" in devices_asked_for(asked).values():
             gpu.require(backends_allowed(asked, choose_device(asked))[0] if must_build else None)
         store = None if settings.repository is None else Repository(settings.repository)
         if store is None or must_build:
             from boxcar.build.builder import build_into
 
-            store = build_into(store, model, build)
+            store = build_into(store, request)
 
     supervisor = TritonSupervisor(installation, store, gpu, settings)
     with settings.ports.reserved() as ports, supervisor, ExitStack() as running:

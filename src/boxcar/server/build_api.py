@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from boxcar.build.api import DEFAULT_REPOSITORY
+from boxcar.build.api import DEFAULT_REPOSITORY, BuildRequest
 from boxcar.core.errors import needs_extra
+
+if TYPE_CHECKING:
+    from boxcar.repository.store import Repository
 
 
 def build(
@@ -25,10 +28,14 @@ def build(
     from boxcar.build.settings import BuildSettings  # pydantic would slow `import boxcar`
 
     stage = bool(settings.pop("stage", False))
-    checked = BuildSettings.of(settings)
+    request = BuildRequest.of(model, BuildSettings.of(settings))
+    return build_with_plans(request, repository, stage).root
+
+
+def build_with_plans(request: BuildRequest, root: str | PathLike[str], stage: bool) -> Repository:
     with needs_extra("build"):
         from boxcar.build.builder import build_into
         from boxcar.repository.store import Repository
         from boxcar.server.plan_building import make_plans
 
-        return build_into(Repository(repository), model, checked, stage, make_plans).root
+        return build_into(Repository(root), request, stage, make_plans)

@@ -36,6 +36,8 @@ def _checked_gpus(text: str) -> str:
 
 
 class ServerSettings(Settings):
+    """The settings of `boxcar serve` that need no build."""
+
     repository: Text | None = setting("Serve this repository. A MODEL is built into it.", "DIR")
     host: str = setting("The address to listen on.", "ADDRESS", LOCALHOST)
     http_port: int = setting("For HTTP. 0 picks a free port.", "N", HTTP_PORT, ge=0, le=MAX_PORT)
@@ -54,7 +56,7 @@ class ServerSettings(Settings):
     )
     tls_key: Path | None = setting("Its private key.", "FILE", default_text="in that file too")
     max_connection_age: float = setting(
-        "Have clients connect anew after this many seconds, so that new replicas get their share.",
+        "Close connections after this many seconds, so that new replicas get their share.",
         "S",
         MAX_CONNECTION_AGE,
         gt=0,

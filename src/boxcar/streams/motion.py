@@ -1,62 +1,68 @@
-"""Telling that a picture is still, so that its objects need not be detected again."""
+"""Motion gating: a picture that has not changed need not be detected again."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import cv2
 import numpy as np
-from pydantic import Field, with_config
 
 from boxcar.core.arrays import Array, Pixels
-from boxcar.streams.setting_fields import FROM_TEXT, NO_OTHER_KEYS, takes
+from boxcar.core.settings import NO_BOOLEAN, Settings, setting
 
 _CELLS = 160  # along the longer side; averaging into cells removes noise
 _MIN_CHANGE = 6  # in grey levels, which a codec's own noise stays under
 _DARKEST, _BRIGHTEST = 0.02, 0.98
 
 
-@with_config(NO_OTHER_KEYS)
-@dataclass(frozen=True)
-class Motion:
+class Motion(Settings):
     """When a picture counts as still."""
 
-    refresh: Annotated[float, Field(gt=0, le=3600), FROM_TEXT] = takes(
-        "a number of seconds up to 3600, like 5", 2.0
+    refresh: Annotated[float, NO_BOOLEAN] = setting(
+        "The longest time between two detections.",
+        default=2.0,
+        expects="a number of seconds up to 3600, like 5",
+        gt=0,
+        le=3600,
     )
-    """The most seconds between two detections."""
-    threshold: Annotated[float, Field(gt=0, le=1), FROM_TEXT] = takes(
-        "a share above 0 and up to 1, like 0.1", 0.1
+    threshold: Annotated[float, NO_BOOLEAN] = setting(
+        "A part has changed if a colour moved by this share of the picture's contrast.",
+        default=0.1,
+        expects="a share above 0 and up to 1, like 0.1",
+        gt=0,
+        le=1,
     )
-    """A part has changed if a colour moved by this share of the picture's contrast."""
-    area: Annotated[float, Field(ge=0, lt=1), FROM_TEXT] = takes(
-        "a share of the picture, under 1, like 0.001", 0.001
+    area: Annotated[float, NO_BOOLEAN] = setting(
+        "The picture has moved if more than this share of it has changed.",
+        default=0.001,
+        expects="a share of the picture, under 1, like 0.001",
+        ge=0,
+        lt=1,
     )
-    """The picture has moved if more than this share of it has changed."""
 
 
 class MotionGate:
-    """Tells whether a picture is still, against the last that was detected.
+    """Decides for each frame of a stream whether it is still.
 
-    Slow movement adds up.
+    It compares a frame with the last one that was detected, and not with the one before it, so
+    that slow movement adds up.
     """
 
     def __init__(self, motion: Motion) -> None:
         self._motion = motion
-        self._passed: Array | None = None
-        self._passed_at = self._change = 0.0
+        self._reference: Array | None = None
+        self._reference_at = self._min_change = 0.0
 
     def is_still(self, bgr: Pixels, seconds: float) -> bool:
-        cells, passed = _cells(bgr), self._passed
-        recent = 0 <= seconds - self._passed_at < self._motion.refresh
-        if recent and passed is not None and passed.shape == cells.shape:
-            changed = np.count_nonzero(cv2.absdiff(cells, passed) > self._change)
+        cells, reference = _cells(bgr), self._reference
+        is_recent = 0 <= seconds - self._reference_at < self._motion.refresh
+        if is_recent and reference is not None and reference.shape == cells.shape:
+            changed = np.count_nonzero(cv2.absdiff(cells, reference) > self._min_change)
             if changed <= self._motion.area * cells.size:
                 return True
-        self._passed, self._passed_at = cells, seconds
+        self._reference, self._reference_at = cells, seconds
         # The threshold follows the contrast, so that a figure at night counts as it does by day.
-        self._change = max(_MIN_CHANGE, self._motion.threshold * _contrast(cells))
+        self._min_change = max(_MIN_CHANGE, self._motion.threshold * _contrast(cells))
         return False
 
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from boxcar.core.errors import FileError, UsageError
+from boxcar.core.errors import FileError, SettingError, UsageError
 from boxcar.core.files import write_atomically
 from boxcar.core.text_file import read_text
 from boxcar.streams.sources.source import Source
-from boxcar.streams.stream import SettingError, Stream
+from boxcar.streams.stream import Stream
 
 FORMAT_VERSION = 2
 _MAX_DEPTH = 32
@@ -33,12 +33,19 @@ class _Stored(_Versioned):
 
 @dataclass(frozen=True)
 class Overlay:
+    """The streams of the streams file, with the changes that requests have made to them.
+
+    It is immutable: `with_stream`, `with_patch` and `without` return a checked copy, which the
+    caller then writes. A source that comes from the streams file is never stored here, so that its
+    password stays in that file alone.
+    """
+
     path: Path
     base: Mapping[str, Stream]
     changes: Mapping[str, Mapping[str, Any] | None]
-    """Whole streams' settings, by id.
+    """Whole streams' settings, by id. None is a deletion.
 
-    None is a deletion. Without a source, the base file's stays.
+    Settings without a source keep the one from the streams file.
     """
     patches: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Single settings that override the base file's, by the stream's id."""
@@ -74,13 +81,13 @@ class Overlay:
         if not isinstance(given, dict):
             raise UsageError('Send a JSON object, like {"source": "rtsp://camera/stream"}.')
         if given.get("id", name) != name:
-            raise SettingError("id", "the id in the body is not the one in the URL. Leave it out.")
+            raise SettingError("the id in the body is not the one in the URL. Leave it out.", "id")
         # What GET returns can be sent back, with its status and its masked source.
         settings = {key: value for key, value in given.items() if key not in ("id", "status")}
         current, source = self._stream(name), settings.pop("source", None)
         if current is None or source not in (None, current.source.shown):
             if "***" in str(source):
-                raise SettingError("source", "source still has *** in it. Put its secret back.")
+                raise SettingError("source still has *** in it. Put its secret back.", "source")
             settings["source"] = source
         elif "source" in (self.changes.get(name) or {}):
             settings["source"] = current.source.location

@@ -4,67 +4,42 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PlainSerializer,
     PlainValidator,
     StringConstraints,
-    TypeAdapter,
-    ValidationError,
     ValidationInfo,
-    with_config,
+    model_validator,
 )
 
 from boxcar.core.contract import DEFAULT_NAME, MIN_TILE_SIDE, without_staged
-from boxcar.core.errors import RequestError, UsageError, nearest
+from boxcar.core.errors import RequestError, SettingError, UsageError, nearest
 from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters, folded, truth
+from boxcar.core.passwords import shown, without_passwords
 from boxcar.core.second_stage import SecondStage
+from boxcar.core.settings import NO_BOOLEAN, REQUIRED, Settings, setting
 from boxcar.streams.motion import Motion
-from boxcar.streams.passwords import shown, without_passwords
-from boxcar.streams.setting_fields import (
-    FROM_TEXT,
-    NO_OTHER_KEYS,
-    declared,
-    key_of,
-    message_for,
-    part_named,
-    takes,
-)
 from boxcar.streams.sources.source import Source
 from boxcar.streams.sources.tls import Tls, certificates_in
-from boxcar.streams.stages.settings import (
-    Collecting,
-    Line,
-    Lines,
-    Tracking,
-    Truth,
-    Zone,
-    Zones,
-    labels_of,
-    without_nulls,
-)
+from boxcar.streams.stages.settings import Boolean, Collecting, Lines, Tracking, Zones, labels_of
 from boxcar.streams.stages.where import check_where
 
 MAX_STREAMS = 256
 _MAX_METADATA_BYTES = 16_384
-
-
-class SettingError(UsageError):
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(message)
-        self.key = key
+_REOPENING = ("source", "model", "options", "max_fps", "certificate", "verify_tls", "motion")
+"""A change to one of these settings opens the source again."""
+_SINGULAR = {"zones": "zone", "lines": "line"}
 
 
 def _source(value: Any, info: ValidationInfo) -> Source:
-    """Reads a source with the function in the context, which depends on how far the caller is
-    trusted.
-    """
+    """Parses a source with the context, which is a function: only a file may name local ones."""
     if not (isinstance(value, str) and value.strip()):
         raise UsageError("source must be one line of text.")
     assert info.context is not None
@@ -89,9 +64,8 @@ def _small_metadata(value: Any) -> Any:
     return without_passwords(value)
 
 
-def _settings_or_truth(value: Any) -> Any:
-    if isinstance(value, dict):
-        return without_nulls(value)
+def _settings_or_boolean(value: Any) -> Any:
+    """`true` stands for the default settings, and `false` for none."""
     try:
         return {} if truth("it", value) else None
     except RequestError:
@@ -108,60 +82,101 @@ def _usable_in_a_url(name: str) -> str:
 
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-_Source = Annotated[Source, PlainValidator(_source, json_schema_input_type=str)]
+_Source = Annotated[
+    Source,
+    PlainValidator(_source, json_schema_input_type=str),
+    PlainSerializer(lambda source: source.shown),
+]
 _Certificate = Annotated[str, BeforeValidator(lambda value: certificates_in(str(value)))]
 _Publish = Annotated[Literal["frames", "events"], BeforeValidator(lambda v: str(v).strip().lower())]
-_OR_TRUTH = BeforeValidator(_settings_or_truth, json_schema_input_type=bool | dict[str, Any] | None)
+_OR_BOOLEAN = BeforeValidator(
+    _settings_or_boolean, json_schema_input_type=bool | dict[str, Any] | None
+)
 
 
-@with_config(NO_OTHER_KEYS)
-@dataclass(frozen=True)
-class Stream:
-    """A camera or a video, and what to detect in it."""
+class Stream(Settings):
+    """A camera or a video, and what to detect in it.
 
-    id: Annotated[_Text, AfterValidator(_usable_in_a_url)] = takes("one line of text")
-    source: _Source = takes("a network URL, or left out to keep the one it has", reopens=True)
-    model: _Text | None = takes("a detector's name", None, reopens=True)
-    options: Annotated[dict[str, Any], AfterValidator(_known_options)] = takes(
-        "names with values, such as confidence: 0.5", {}, reopens=True
+    `Stream.of(given, parse_source)` makes one. It has not yet been checked against a detector,
+    which `check` does once the server has named its classes.
+    """
+
+    id: Annotated[_Text, AfterValidator(_usable_in_a_url)] = setting(
+        "Its name in URLs and events.", default=REQUIRED, expects="one line of text"
     )
-    max_fps: Annotated[float, Field(ge=0.0001, le=1000), FROM_TEXT] | None = takes(
-        "a number above 0, like 5 or 0.5", None, reopens=True
+    source: _Source = setting(
+        "Where its frames come from. A change that leaves it out keeps the one that it has.",
+        default=REQUIRED,
+        expects="the camera's URL",
     )
-    metadata: Annotated[Any, AfterValidator(_small_metadata)] = takes(
-        "anything, which comes back in each event", {}
+    model: _Text | None = setting("The detector to use.", expects="a detector's name")
+    options: Annotated[dict[str, Any], AfterValidator(_known_options)] = setting(
+        "The options of each request.",
+        default={},
+        expects="names with values, such as confidence: 0.5",
     )
-    certificate: _Certificate | None = takes("a certificate in PEM", None, reopens=True)
-    verify_tls: Truth = takes("true or false", True, reopens=True)
-    motion: Annotated[Motion | None, _OR_TRUTH] = takes(
-        "true, false, or settings such as {refresh: 5}", None, Motion, reopens=True
+    max_fps: Annotated[float, Field(ge=0.0001, le=1000), NO_BOOLEAN] | None = setting(
+        "The most frames a second that are detected.", expects="a number above 0, like 5 or 0.5"
     )
-    track: Annotated[Tracking | None, _OR_TRUTH] = takes(
-        "true, false, or settings such as {patience: 5}", None, Tracking
+    metadata: Annotated[Any, AfterValidator(_small_metadata)] = setting(
+        "Anything. It comes back in each event.", default={}
     )
-    zones: Zones = takes("names, each with its settings, like door: {polygon: [...]}", {}, Zone)
-    lines: Lines = takes("names, each with its settings, like gate: {points: [...]}", {}, Line)
-    publish: _Publish = takes("frames or events", "frames")
-    snapshots: Truth = takes("true or false", False)
-    collect: Annotated[Collecting | None, _OR_TRUTH] = takes(
-        "rules such as {unsure: true, classes: [dog]}", None, Collecting
+    certificate: _Certificate | None = setting(
+        "The camera's own certificate, to trust.", expects="a certificate in PEM"
     )
-    paused: Truth = takes("true or false", False)
-    tile: Annotated[int, Field(ge=MIN_TILE_SIDE, le=2**16), FROM_TEXT] | None = takes(
-        f"a tile's side in pixels, {MIN_TILE_SIDE} or more", None
+    verify_tls: Boolean = setting("Check the camera's certificate.", default=True)
+    motion: Annotated[Motion | None, _OR_BOOLEAN] = setting(
+        "Skip the frames in which nothing moved.",
+        expects="true, false, or settings such as {refresh: 5}",
     )
+    track: Annotated[Tracking | None, _OR_BOOLEAN] = setting(
+        "Give each object a track_id.", expects="true, false, or settings such as {patience: 5}"
+    )
+    zones: Zones = setting(
+        "Polygons whose visitors are counted.",
+        default={},
+        expects="names, each with its settings, like door: {polygon: [...]}",
+    )
+    lines: Lines = setting(
+        "Lines whose crossings are counted.",
+        default={},
+        expects="names, each with its settings, like gate: {points: [...]}",
+    )
+    publish: _Publish = setting(
+        "Whether each frame is sent to the sinks, or only those with events.",
+        default="frames",
+        expects="frames or events",
+    )
+    snapshots: Boolean = setting("Keep a picture of each event.", default=False)
+    collect: Annotated[Collecting | None, _OR_BOOLEAN] = setting(
+        "Keep frames to train on.", expects="rules such as {unsure: true, classes: [dog]}"
+    )
+    paused: Boolean = setting("Stop reading it, and keep its settings.", default=False)
+    tile: Annotated[int, Field(ge=MIN_TILE_SIDE, le=2**16), NO_BOOLEAN] | None = setting(
+        "Also detect in tiles of this size, to find small objects.",
+        expects=f"a tile's side in pixels, {MIN_TILE_SIDE} or more",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_no_loose_option(cls, given: Any) -> Any:
+        for key in given:
+            if key in OPTION_NAMES:
+                raise SettingError(f"{key} belongs under options.", key)
+        return given
 
     @classmethod
-    def of(cls, given: Mapping[str, Any], read_source: Callable[[str], Source]) -> Stream:
-        present = {
-            key: value for key, value in given.items() if value is not None or key not in _DECLARED
-        }
-        try:
-            return _VALIDATOR.validate_python(present, context=read_source)
-        except ValidationError as error:
-            # A misspelt name comes first, as it explains a setting that is missing.
-            first = min(error.errors(), key=lambda fault: not fault["type"].startswith("unexpect"))
-            raise SettingError(key_of(first), message_for(first, cls)) from None
+    def name_of(cls, keys: Sequence[str]) -> str:
+        """For example "max_fps", "track's patience" or "dwell of the zone 'door'"."""
+        match keys:
+            case []:
+                return "the stream"
+            case [("zones" | "lines") as kind, name]:
+                return f"the {_SINGULAR[kind]} {shown(name)}"
+            case [("zones" | "lines") as kind, name, key]:
+                return f"{key} of {cls.name_of([kind, name])}"
+            case _:
+                return "'s ".join(keys)
 
     def check(self, labels: Sequence[str]) -> None:
         """Checks the options and the classes against its detector's class names."""
@@ -172,22 +187,24 @@ class Stream:
     def check_classes(self, labels: Sequence[str], kept: Sequence[int]) -> None:
         """Checks that the stages name only classes which the detector has, and the options keep."""
         if self.collect and not labels:
-            raise SettingError("collect", "collect needs class names, and your own model has none.")
-        named: dict[tuple[str, ...], tuple[str, ...]]
-        named = {
-            ("zones", name): zone.classes for name, zone in self.zones.items() if not zone.ignore
-        }
-        named |= {("lines", name): line.classes for name, line in self.lines.items()}
-        named |= {("collect",): self.collect.classes} if self.collect else {}
-        ignored = {("zones", name): zone.classes for name, zone in self.zones.items()}
-        for place, classes in (ignored | named).items():
-            with about(*place):
+            raise SettingError("collect needs class names, and your own model has none.", "collect")
+        for keys, classes, is_needed in self._named_classes():
+            with about(*keys):
                 left_out = labels_of(classes, labels) - {labels[each] for each in kept}
-                if kept and left_out and place in named:
+                if kept and left_out and is_needed:
                     raise UsageError(
                         f"it waits for {shown(min(left_out))}, which the option `classes` leaves "
                         "out. Add it there."
                     )
+
+    def _named_classes(self) -> Iterator[tuple[tuple[str, ...], tuple[str, ...], bool]]:
+        """Each list of classes, with its keys, and whether those classes must be detected."""
+        for name, zone in self.zones.items():
+            yield ("zones", name), zone.classes, not zone.ignore
+        for name, line in self.lines.items():
+            yield ("lines", name), line.classes, True
+        if self.collect:
+            yield ("collect",), self.collect.classes, True
 
     def check_where(self, stages: Sequence[SecondStage]) -> None:
         """Checks that its zones and lines ask only for what these second stages give."""
@@ -198,8 +215,7 @@ class Stream:
 
     def is_read_as(self, other: Stream) -> bool:
         """Whether the two read and detect alike, so that a change needs no new connection."""
-        keys = (key for key, each in _DECLARED.items() if each["reopens"])
-        return all(getattr(self, key) == getattr(other, key) for key in keys)
+        return all(getattr(self, key) == getattr(other, key) for key in _REOPENING)
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -228,23 +244,18 @@ class Stream:
 
     def to_dict(self) -> dict[str, Any]:
         """The settings as plain values, without secrets."""
-        plain: dict[str, Any] = json.loads(
-            json.dumps(vars(self) | {"source": None}, default=asdict)
-        )
+        plain: dict[str, Any] = json.loads(json.dumps(self.model_dump()))  # tuples become lists
         for place in (*plain["zones"].values(), *plain["lines"].values()):
             for key in (each for each in ("where", "id") if not place[each]):
                 del place[key]
-        return plain | {"source": self.source.shown}
-
-
-_DECLARED = declared(Stream)
-_VALIDATOR = TypeAdapter(Stream)
+        return plain
 
 
 def served_model(asked: str | None, served: Mapping[str, Sequence[str]]) -> str:
     """The detector to use: the one asked for, or the only one, or the one with the default name.
 
-    `served` has each one's classes. Users' own models list none, and give way to detectors.
+    `served` has each one's classes. A user's own model lists none, and is chosen by default only
+    where no detector is served.
     """
     live = [name for name in without_staged(served) if served[name]] or list(served)
     name = asked or (live[0] if len(live) == 1 else DEFAULT_NAME)
@@ -255,14 +266,16 @@ def served_model(asked: str | None, served: Mapping[str, Sequence[str]]) -> str:
 
 
 @contextmanager
-def about(key: str, *name: str) -> Iterator[None]:
+def about(*keys: str) -> Iterator[None]:
+    """Turns an error inside the block into a `SettingError` for this setting of a stream."""
     try:
         yield
     except (UsageError, RequestError) as error:
-        prefix = f"{part_named(key, *name)}: " if _DECLARED[key]["parts"] else ""
-        raise SettingError("/".join([key, *name]), f"{prefix}{error}") from None
+        names_itself = keys in (("model",), ("options",))
+        message = str(error) if names_itself else f"{Stream.name_of(keys)}: {error}"
+        raise SettingError(message, *keys) from None
 
 
 def stream_schema() -> dict[str, Any]:
     """The JSON Schema of a stream's settings."""
-    return _VALIDATOR.json_schema(ref_template="#/components/schemas/{model}")
+    return Stream.model_json_schema(ref_template="#/components/schemas/{model}")

@@ -31,3 +31,15 @@ def test_it_names_only_flags_that_the_command_has(name):
 def test_no_summary_is_cut_off():
     listed = cli.boxcar.get_help(click.Context(cli.boxcar, terminal_width=78))
     assert "..." not in listed.partition("Commands:")[2]
+
+
+@pytest.mark.parametrize("name", ["serve", "build", "configure", "gateway"])
+def test_many_flags_are_listed_once_each_in_short_sections(name):
+    command = COMMANDS[name]
+    text = command.get_help(click.Context(command, info_name=name))
+    titled = re.findall(r"^(\w.*):\n((?:  .*\n?)+)", text, re.MULTILINE)
+    sections = {title: re.findall(r"^  (--[\w-]+)", lines, re.MULTILINE) for title, lines in titled}
+    listed = [flag for flags in sections.values() for flag in flags]
+    assert sorted(listed) == sorted(["--help", *(each.opts[0] for each in options_of(command))])
+    assert next(iter(sections)) == "Common options" and len(sections["Common options"]) <= 8
+    assert max(map(len, sections.values())) <= 15 and len(sections["Other options"]) <= 3

@@ -54,7 +54,7 @@ def test_keys_may_be_spelt_as_flags_are(tmp_path):
         ("confidence: 0.4", "max_batch: none", "line 3: `max_batch` must be a valid integer"),
         ("confidence: 0.4", "task: read", "line 3: 'task' is not a key here. Check its indent"),
         ("    task: detect\n", "", "line 5: plates needs a `task`, which is one of classify, read"),
-        ("task: detect", "task: read", "line 9: plates finds no objects to look at"),
+        ("task: detect", "task: read", "line 9: plates finds no objects for other models"),
         ("for: [car, bus]", "name: x", "line 8: `name` is for the whole pipeline"),
         ("for: [car, bus]", "margin: 20", "line 8: `margin` must be less than or equal to 1"),
         ("for: [car, bus]", "for: [[car]]", "line 8: `for` takes a value or a plain list"),

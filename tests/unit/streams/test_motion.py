@@ -45,11 +45,11 @@ def test_the_setting(given, read):
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        (5, "takes true, false"),
+        (5, "must be true, false"),
         ({"refresh": "5s"}, "number of seconds"),
         ({"threshold": 30}, "up to 1"),
         ({"area": True}, "share of the picture"),
-        ({"interval": 5}, "They are refresh, threshold, area"),
+        ({"interval": 5}, "Its settings are refresh, threshold, area"),
     ],
 )
 def test_a_bad_setting_is_named(given, cause):

@@ -4,7 +4,6 @@ import asyncio
 import shutil
 import sqlite3
 from contextlib import asynccontextmanager, closing
-from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -50,7 +49,7 @@ class JustSwitched:
 
 @asynccontextmanager
 async def playing(video, detectors, folder, *sinks, **settings):
-    clip = replace(stream_of(**settings), source=Source("file", str(video), "clip"))
+    clip = stream_of(**settings).model_copy(update={"source": Source("file", str(video), "clip")})
     overlay = Overlay(folder / "overlay.json", {"yard": clip}, {})
     stores = Snapshots(Folder(folder, 0)), TrainingFrames(Folder(folder, 0))
     streams = Streams(overlay, detectors, Outputs(publisher_at(folder, *sinks), *stores))

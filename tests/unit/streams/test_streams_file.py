@@ -99,7 +99,7 @@ def test_shared_settings_devices_and_no_streams(read):
         (CAMERA + "- id: b", 3, "no source"),
         (CAMERA + "- id: a/b\n  source: 0", 3, "cannot stand in a URL"),
         (CAMERA + "- rtsp://u:hunter2@h/x", 3, "an id and a source"),
-        (CAMERA + f"  source rtsp://u:hunter2{'x' * 80}@h/x: 1", 3, "not a stream's setting"),
+        (CAMERA + f"  source rtsp://u:hunter2{'x' * 80}@h/x: 1", 3, "not a setting of the stream"),
         (CAMERA + "---\n" + CAMERA, 4, "second document"),
         ("- id: a\n  source: rtsp://u:${ABSENT}@h/x", 2, "ABSENT is not set"),
         ("- id: a\n  source: rtsp://u:hunter2/x@h/x", 2, "Percent-encode"),

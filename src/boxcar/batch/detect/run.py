@@ -155,7 +155,7 @@ class Run:
 
         plan = self._plan
         assert plan.stream is not None
-        stream = replace(plan.stream, options=dict(plan.options), tile=plan.tile)
+        stream = plan.stream.model_copy(update={"options": dict(plan.options), "tile": plan.tile})
         self._tracker = VideoTracker(stream, served.description, client, bool(plan.outputs.blur))
         self._writers.append(self._tracker.count)
         return self._tracker

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from boxcar.build.settings import BuildSettings
 from boxcar.core.geometry import CropResizeMode, ResizeMode
@@ -26,7 +26,7 @@ def _american(value: Any) -> str:
 class StageKeys(Settings):
     """What an entry has beside the build's own settings."""
 
-    classes: Text = Field("", alias="for")
+    classes: Text = setting("The classes whose objects it gets.", default="", alias="for")
     crop: Annotated[Crop, ANY_CASE] | None = setting("It is the shape that is cut out.")
     margin: float = setting("It is a share of the object's side, like 0.1.", default=0, ge=0, le=1)
     min_size: float = setting("It is in pixels.", default=0, ge=0)

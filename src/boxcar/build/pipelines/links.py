@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from boxcar.build.compiling import Job
+from boxcar.build.pipelines.errors import error_at, errors_in
 from boxcar.build.pipelines.file import Entry
 from boxcar.build.pipelines.models import StageModel
 from boxcar.core.contract import BOX_COLUMNS
@@ -21,8 +22,8 @@ from boxcar.vision.crops import FACE_SIZE
 _USUAL_THRESHOLD = 0.5
 
 
-class Finder(NamedTuple):
-    """One of a pipeline's detectors."""
+class Detector(NamedTuple):
+    """What later stages need to know of one of a pipeline's detectors."""
 
     labels: tuple[str, ...]
     task: str
@@ -30,7 +31,7 @@ class Finder(NamedTuple):
     first_class: int = 0
 
     @classmethod
-    def of(cls, model: Manifest) -> Finder:
+    def of(cls, model: Manifest) -> Detector:
         return cls(model.labels, model.task, model.columns)
 
     @property
@@ -38,18 +39,18 @@ class Finder(NamedTuple):
         return (self.columns - BOX_COLUMNS) // 3 if self.task == "pose" else 0
 
 
-Finders = dict[str | None, Finder]
+Detectors = dict[str | None, Detector]
 """The detectors so far, by the keys of their stages. The first one's key is None."""
 
 
-def stage_of(model: StageModel, job: Job, finders: Finders) -> SecondStage:
+def stage_of(model: StageModel, job: Job, detectors: Detectors) -> SecondStage:
     """The stage of a model's first entry, before the model is examined."""
     entry = model.first
-    parent, keys = finders[entry.parent], entry.keys
+    parent, keys = detectors[entry.parent], entry.keys
     try:
         own_ids = class_ids_of(keys.classes, parent.labels)
     except RequestError as error:
-        raise entry.place.error("for", str(error).replace("classes", "`for`", 1)) from None
+        raise error_at(entry.place.at("for"), str(error).replace("classes", "`for`", 1)) from None
     return SecondStage(
         entry.key,
         entry.task,
@@ -62,7 +63,7 @@ def stage_of(model: StageModel, job: Job, finders: Finders) -> SecondStage:
 
 
 def for_crops_of(stage: SecondStage, job: Job) -> Job:
-    """The job, with what its stage tells about its model."""
+    """The job, with what follows from its stage: whether it gets aligned faces, and its name."""
     overrides = replace(job.overrides, aligned_faces=stage.crop == "face")
     return replace(job, overrides=overrides, entry=stage.key if stage.gives == "objects" else None)
 
@@ -70,25 +71,25 @@ def for_crops_of(stage: SecondStage, job: Job) -> Job:
 def stages_of(
     first: SecondStage,
     model: StageModel,
-    found: Finder,
+    found: Detector,
     heads: Mapping[str, Head],
-    finders: Finders,
+    detectors: Detectors,
 ) -> list[SecondStage]:
-    """The stage of each of a model's entries. A detector is added to `finders`."""
+    """The stage of each of a model's entries. A detector is added to `detectors`."""
     if first.gives != "objects":
         return [_as_head(first, entry, heads[entry.key], found.labels) for entry in model.entries]
     if found.task == "segment" and first.crop != "box":
-        raise model.first.place.error("crop", "masks need upright crops. Leave out `crop`.")
-    first_class = sum(len(each.labels) for each in finders.values())
-    finders[first.key] = found._replace(first_class=first_class)
+        raise error_at(model.first.place.at("crop"), "masks need upright crops. Leave out `crop`.")
+    first_class = sum(len(each.labels) for each in detectors.values())
+    detectors[first.key] = found._replace(first_class=first_class)
     return [replace(first, first_class=first_class, labels=found.labels)]
 
 
 def _as_head(first: SecondStage, entry: Entry, head: Head, labels: tuple[str, ...]) -> SecondStage:
     threshold = entry.keys.threshold
     if threshold is not None and not head.multi_label:
-        raise entry.place.error(
-            "threshold",
+        raise error_at(
+            entry.place.at("threshold"),
             f"`threshold` is for classes that can hold together, and {entry.key} gives its best "
             "one. If it was trained on several at once, add `multi_label: true`.",
         )
@@ -103,15 +104,17 @@ def _as_head(first: SecondStage, entry: Entry, head: Head, labels: tuple[str, ..
     )
 
 
-def _crop_of(entry: Entry, job: Job, parent: Finder) -> Crop:
+def _crop_of(entry: Entry, job: Job, parent: Detector) -> Crop:
     crop, whose = entry.keys.crop, entry.parent or "the first model"
     if crop == "corners" and not (parent.task == "oriented" or parent.keypoints == 4):
         lacks = "gives neither rotated boxes nor four keypoints"
-        raise entry.place.error("crop", f"{whose} {lacks}. Leave out `crop`.")
+        raise error_at(entry.place.at("crop"), f"{whose} {lacks}. Leave out `crop`.")
     if crop == "face" and parent.keypoints != 5:
-        raise entry.place.error("crop", f"{whose} gives no five landmarks. Leave out `crop`.")
+        raise error_at(
+            entry.place.at("crop"), f"{whose} gives no five landmarks. Leave out `crop`."
+        )
     if crop is None and parent.keypoints == 5 and any(each.task == "embed" for each in job.heads):
-        with entry.place.naming():
+        with errors_in(entry.place):
             size = job.overrides.size or Inputs.of(job.model).fixed_sides
         return "face" if size == FACE_SIZE else "box"
     return crop or "box"

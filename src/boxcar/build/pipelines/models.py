@@ -10,7 +10,7 @@ from boxcar.build.settings import BuildSettings
 from boxcar.core.contract import BOXES_TASK
 from boxcar.families.second_stages.kind import HeadSettings
 
-_OF_A_HEAD = {"output", "threshold", "multi_label", "decoding"}
+_HEAD_KEYS = {"output", "threshold", "multi_label", "decoding"}
 
 
 @dataclass
@@ -40,10 +40,10 @@ class StageModel:
             if e.task != BOXES_TASK
         )
 
-    def takes(self, entry: Entry) -> bool:
+    def can_serve(self, entry: Entry) -> bool:
         """Whether an entry gives the same file the same crops, with no setting that conflicts."""
         first, own = self.first, self.settings.given()
-        crops = [each.keys.model_dump(exclude=_OF_A_HEAD) for each in (first, entry)]
+        crops = [each.keys.model_dump(exclude=_HEAD_KEYS) for each in (first, entry)]
         return (
             BOXES_TASK not in (first.task, entry.task)
             and (first.model, first.parent, crops[0]) == (entry.model, entry.parent, crops[1])
@@ -55,7 +55,7 @@ def models_of(file: PipelineFile) -> list[StageModel]:
     """The models under `then`, each after its parent's."""
     models: list[StageModel] = []
     for entry in file.entries:
-        if same := next((each for each in models if each.takes(entry)), None):
+        if same := next((each for each in models if each.can_serve(entry)), None):
             same.entries.append(entry)
         else:
             models.append(StageModel([entry]))

@@ -13,8 +13,9 @@ import cv2
 
 from boxcar.build.calibration import MAX_IMAGES, MIN_IMAGES, Calibration
 from boxcar.build.compiling import Job, compile_job
+from boxcar.build.pipelines.errors import errors_in
 from boxcar.build.pipelines.file import PipelineFile
-from boxcar.build.pipelines.links import Finder, for_crops_of, stage_of, stages_of
+from boxcar.build.pipelines.links import Detector, for_crops_of, stage_of, stages_of
 from boxcar.build.pipelines.models import models_of
 from boxcar.build.settings import BuildSettings
 from boxcar.core.arrays import Pixels
@@ -35,11 +36,11 @@ _CROPS_AN_IMAGE = 8
 
 
 def stage_jobs(file: PipelineFile, first: Job) -> dict[str, Job]:
-    """Finds and loads each stage's model, so that a wrong path is told before anything is built."""
+    """Finds and loads each stage's model, so that a wrong path fails before any build."""
     jobs = {}
     for model in models_of(file):
         entry = model.first
-        with entry.place.naming():
+        with errors_in(entry.place):
             jobs[entry.key] = Job.of(entry.model, _inheriting(model.settings, first), model.heads)
     return jobs
 
@@ -55,18 +56,18 @@ def with_stages(
 ) -> tuple[Manifest, dict[str, Path]]:
     """Builds each stage beside the first detector's graph. Returns their graphs too, by key."""
     graphs: dict[str, Path] = {}
-    finders: dict[str | None, Finder] = {None: Finder.of(manifest)}
+    detectors: dict[str | None, Detector] = {None: Detector.of(manifest)}
     for model in models_of(file):
         entry = model.first
-        stage = stage_of(model, jobs[entry.key], finders)
+        stage = stage_of(model, jobs[entry.key], detectors)
         job = for_crops_of(stage, jobs[entry.key])
         graphs[entry.key] = graph.with_name(f"then-{entry.key}.onnx")
-        with entry.place.naming(), about(job.path):
+        with errors_in(entry.place), about(job.path):
             if job.calibration and not model.settings.calibration:
                 crops = _crops_in(job.calibration, stage, manifest, graph, graphs)
                 job = replace(job, calibration=_saved(crops, graph.with_name(entry.key)))
             built = compile_job(job, graphs[entry.key])
-        stages = stages_of(stage, model, Finder.of(built), built.heads, finders)
+        stages = stages_of(stage, model, Detector.of(built), built.heads, detectors)
         models = manifest.then_models | {stage.key: built}
         manifest = replace(manifest, then=(*manifest.then, *stages), then_models=models)
     # The last step now decodes images too.
@@ -96,17 +97,17 @@ def _crops_in(
     graphs: Mapping[str, Path],
 ) -> Iterator[Pixels]:
     """The crops that the stage would get from these photos. `manifest` has the earlier stages."""
-    finders = tuple(each for each in manifest.then if each.gives == "objects")
+    detectors = tuple(each for each in manifest.then if each.gives == "objects")
     runtimes = {
         key: OnnxRuntime(graphs[key] if key else first, 1)
-        for key in (None, *(s.key for s in finders))
+        for key in (None, *(s.key for s in detectors))
     }
 
     def run(key: str | None, inputs: Iterable[Pixels]) -> Iterator[Candidates]:
         floor = (manifest.then_models[key] if key else manifest).defaults.lowest_confidence
         return (runtimes[key].candidates(pixels[None], floor) for pixels in inputs)
 
-    stages = SecondStages(replace(manifest, then=finders), run)
+    stages = SecondStages(replace(manifest, then=detectors), run)
     postprocess = Postprocessor(manifest.task, manifest.nms, manifest.labels)
     for picture in photos.pictures():
         pixels, geometry = fit(picture, manifest.resize, manifest.defaults.region)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from typing import Annotated, Any, Literal
 
@@ -13,12 +12,12 @@ from pydantic import (
     Field,
     StringConstraints,
     ValidationInfo,
-    with_config,
+    model_validator,
 )
 
 from boxcar.core.errors import UsageError, quoted
 from boxcar.core.options import class_ids_of, truth
-from boxcar.streams.setting_fields import FROM_TEXT, NO_OTHER_KEYS, takes
+from boxcar.core.settings import NO_BOOLEAN, REQUIRED, Settings, setting
 from boxcar.streams.stages.plane import Point, area_of, segments_cross
 
 _MAX_SHAPES, _MAX_CORNERS, _MAX_NAME = 32, 64, 64
@@ -47,7 +46,7 @@ def _band(scores: tuple[float, float] | None) -> tuple[float, float] | None:
     return scores
 
 
-def _band_or_truth(value: Any) -> Any:
+def _band_or_boolean(value: Any) -> Any:
     return (_UNSURE if value else None) if isinstance(value, bool) else value
 
 
@@ -56,7 +55,7 @@ def _class_names(value: Any) -> Any:
     return [each if isinstance(each, dict | list) else str(each) for each in names]
 
 
-def _truth(value: Any, info: ValidationInfo) -> bool:
+def _boolean(value: Any, info: ValidationInfo) -> bool:
     return truth(str(info.field_name), value)
 
 
@@ -79,7 +78,7 @@ def _named(shapes: Any) -> Any:
     for name in shapes:
         if not (name.strip() and name.isprintable() and len(name) <= _MAX_NAME):
             raise UsageError(f"the name {quoted(name)} is not 1 to {_MAX_NAME} characters.")
-    return {name: without_nulls(shape) for name, shape in shapes.items()}
+    return shapes
 
 
 def _distinct_ids(shapes: dict[str, Any]) -> dict[str, Any]:
@@ -89,15 +88,8 @@ def _distinct_ids(shapes: dict[str, Any]) -> dict[str, Any]:
     return shapes
 
 
-def without_nulls(settings: Any) -> Any:
-    """Removes the settings that were left empty, so that they take their defaults."""
-    if not isinstance(settings, dict):
-        return settings
-    return {key: value for key, value in settings.items() if value is not None}
-
-
-_Fraction = Annotated[float, Field(ge=0, le=1), FROM_TEXT]
-_Seconds = Annotated[float, Field(gt=0, le=30 * 86_400), FROM_TEXT]
+_Fraction = Annotated[float, Field(ge=0, le=1), NO_BOOLEAN]
+_Seconds = Annotated[float, Field(gt=0, le=30 * 86_400), NO_BOOLEAN]
 _Point = tuple[_Fraction, _Fraction]
 _Classes = Annotated[tuple[str, ...], BeforeValidator(_class_names)]
 _Id = Annotated[str, Field(min_length=1, max_length=2 * _MAX_NAME, coerce_numbers_to_str=True)]
@@ -106,57 +98,79 @@ _Where = Annotated[
     dict[str, Annotated[tuple[_Value, ...], Field(min_length=1, max_length=_MAX_VALUES)]],
     BeforeValidator(_wanted_values),
 ]
-Truth = Annotated[bool, BeforeValidator(_truth)]
+Boolean = Annotated[bool, BeforeValidator(_boolean)]
 Anchor = Annotated[Literal["center", "bottom"], BeforeValidator(_anchor)]
 _IN_FRACTIONS = "in fractions of the picture from 0 to 1"
-_CLASSES, _ANCHOR = "class names, like [person, car]", "center or bottom"
-_WHERE = f"attributes, each with up to {_MAX_VALUES} values, like {{helmet: [none]}}"
-_ID = "a short text, such as the name that it had first"
+_CLASSES = "class names, like [person, car]"
 
 
-@with_config(NO_OTHER_KEYS)
-@dataclass(frozen=True)
-class Tracking:
-    patience: Annotated[float, Field(ge=0, le=30), FROM_TEXT] = takes(
-        "a number of seconds up to 30, like 2", 2.0
+class Tracking(Settings):
+    """How objects are followed from frame to frame."""
+
+    patience: Annotated[float, Field(ge=0, le=30), NO_BOOLEAN] = setting(
+        "How long an object keeps its track with no score above the threshold.",
+        default=2.0,
+        expects="a number of seconds up to 30, like 2",
     )
-    """Seconds for which an object keeps its track with no score above the threshold."""
-    confidence: _Fraction = takes("a score from 0 to 1, like 0.1", 0.1)
-    """The lowest score that a track follows meanwhile."""
+    confidence: _Fraction = setting(
+        "The lowest score that a track follows meanwhile.",
+        default=0.1,
+        expects="a score from 0 to 1, like 0.1",
+    )
 
 
-@with_config(NO_OTHER_KEYS)
-@dataclass(frozen=True)
-class Zone:
+class _Counter(Settings):
+    """The settings that zones and lines share."""
+
+    classes: _Classes = setting("The classes that count.", default=(), expects=_CLASSES)
+    anchor: Anchor = setting(
+        "The point of a box that counts.", default="center", expects="center or bottom"
+    )
+    where: _Where = setting(
+        "Only objects with one of these values, for each attribute, count.",
+        default={},
+        expects=f"attributes, each with up to {_MAX_VALUES} values, like {{helmet: [none]}}",
+    )
+    id: _Id | None = setting(
+        "What its history is stored under, which outlasts a change of name.",
+        expects="a short text, such as the name that it had first",
+    )
+
+
+class Zone(_Counter):
+    """A polygon whose visitors are counted."""
+
     polygon: Annotated[
         tuple[_Point, ...],
         Field(min_length=3, max_length=_MAX_CORNERS),
         AfterValidator(_outline),
-    ] = takes(f"3 to {_MAX_CORNERS} corners {_IN_FRACTIONS}, like [[0, 0], [0.5, 0], [0.5, 1]]")
-    classes: _Classes = takes(_CLASSES, ())
-    dwell: _Seconds | None = takes("a number of seconds above 0, like 30", None)
-    anchor: Anchor = takes(_ANCHOR, "center")
-    ignore: Truth = takes("true or false", False)
-    where: _Where = takes(_WHERE, {})
-    id: _Id | None = takes(_ID, None)
+    ] = setting(
+        "Its outline.",
+        default=REQUIRED,
+        expects=f"3 to {_MAX_CORNERS} corners {_IN_FRACTIONS}, like [[0, 0], [0.5, 0], [0.5, 1]]",
+    )
+    dwell: _Seconds | None = setting(
+        "A stay this long is reported.", expects="a number of seconds above 0, like 30"
+    )
+    ignore: Boolean = setting("Drop the objects in it, and count none.", default=False)
 
-    def __post_init__(self) -> None:
+    @model_validator(mode="after")
+    def _check_ignore(self) -> Zone:
         if self.ignore and self.where:
             raise UsageError("objects are ignored before they have attributes. Leave where out.")
         if self.ignore and self.dwell:
             raise UsageError("nothing dwells in a zone that is ignored. Leave one of the two out.")
+        return self
 
 
-@with_config(NO_OTHER_KEYS)
-@dataclass(frozen=True)
-class Line:
-    points: Annotated[tuple[_Point, _Point], AfterValidator(_segment)] = takes(
-        f"two points {_IN_FRACTIONS}, like [[0, 0.5], [1, 0.5]]"
+class Line(_Counter):
+    """A line whose crossings are counted."""
+
+    points: Annotated[tuple[_Point, _Point], AfterValidator(_segment)] = setting(
+        "Its ends.",
+        default=REQUIRED,
+        expects=f"two points {_IN_FRACTIONS}, like [[0, 0.5], [1, 0.5]]",
     )
-    classes: _Classes = takes(_CLASSES, ())
-    anchor: Anchor = takes(_ANCHOR, "center")
-    where: _Where = takes(_WHERE, {})
-    id: _Id | None = takes(_ID, None)
 
     def directions_in(self, size: tuple[int, int]) -> tuple[str, str]:
         """The names of the two directions across the line, as seen in a picture of this size."""
@@ -165,26 +179,34 @@ class Line:
         return ("up", "down") if is_flat else ("left", "right")
 
 
-@with_config(NO_OTHER_KEYS)
-@dataclass(frozen=True)
-class Collecting:
+class Collecting(Settings):
+    """Which frames are kept to train on."""
+
     unsure: Annotated[
         tuple[_Fraction, _Fraction] | None,
-        BeforeValidator(_band_or_truth),
+        BeforeValidator(_band_or_boolean),
         AfterValidator(_band),
-    ] = takes("true, or the scores to keep from and to, like [0.2, 0.5]", None)
-    """Keeps a frame with a score between these two."""
-    classes: _Classes = takes(_CLASSES, ())
-    random: _Fraction = takes("a share of the frames from 0 to 1, like 0.01", 0)
-    """The share of frames to keep, whatever they show."""
-    every: Annotated[float, Field(ge=0.1, le=30 * 86_400), FROM_TEXT] = takes(
-        "a number of seconds, 0.1 or more", 10.0
+    ] = setting(
+        "Keep a frame with a score between these two.",
+        expects="true, or the scores to keep from and to, like [0.2, 0.5]",
     )
-    """The shortest time between two frames that are kept, in seconds."""
+    classes: _Classes = setting("Keep a frame with one of these.", default=(), expects=_CLASSES)
+    random: _Fraction = setting(
+        "The share of frames to keep, whatever they show.",
+        default=0,
+        expects="a share of the frames from 0 to 1, like 0.01",
+    )
+    every: Annotated[float, Field(ge=0.1, le=30 * 86_400), NO_BOOLEAN] = setting(
+        "The shortest time between two frames that are kept.",
+        default=10.0,
+        expects="a number of seconds, 0.1 or more",
+    )
 
-    def __post_init__(self) -> None:
+    @model_validator(mode="after")
+    def _check_has_a_rule(self) -> Collecting:
         if not (self.unsure or self.classes or self.random):
             raise UsageError("it has no rule. Add unsure, classes or random.")
+        return self
 
 
 Zones = Annotated[dict[str, Zone], BeforeValidator(_named), AfterValidator(_distinct_ids)]
