@@ -1,1 +1,1 @@
-"""`boxcar detect` and `boxcar eval`, over files."""
+"""The commands that run over files: `boxcar detect`, `eval` and `promote`."""

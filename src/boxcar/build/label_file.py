@@ -54,7 +54,7 @@ def names_from(value: Any) -> Names:
         for key in _KEYS:
             if isinstance(by_key.get(key), Mapping | list):
                 return names_from(by_key[key])
-        if 2 * sum(map(_is_id, value)) > len(value):
+        if sum(map(_is_id, value)) > len(value) / 2:  # most keys are ids
             return _checked(value.items())
         if "nc" not in by_key and all(_is_id(class_id) for class_id in value.values()):
             return _checked((class_id, name) for name, class_id in value.items())

@@ -1,13 +1,13 @@
 """Which names a detector's classes get."""
 
 import re
-from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
 from boxcar.build.coco import COCO_80, COCO_91
 from boxcar.build.label_file import Names, names_from, read_label_file
+from boxcar.core.class_names import named_after as named_after
 from boxcar.core.errors import ModelError
 from boxcar.families.family import Family
 from boxcar.families.second_stages.heads import Heads
@@ -16,15 +16,18 @@ from boxcar.families.second_stages.kind import Kind
 NO_SOURCE = "class ids"
 _BACKGROUND = "N/A"
 _NO_OBJECT = re.compile(r"[\W_]*(background|bg|n/a|none|unlabell?ed)?[\W_]*", re.IGNORECASE)
-_IDS_WHERE_UNCOUNTED = 1000
+_DEFAULT_CLASS_COUNT = 1000
 
 
 class Labels(NamedTuple):
+    """A detector's class names by id, and where they came from, in words for a message."""
+
     names: tuple[str, ...]
     source: str
 
 
 def labels_for(family: Family, given: str | PathLike[str] | tuple[str, ...] | None) -> Labels:
+    """The names that the user gave, or else those in the model or its files, or else the ids."""
     classes, export = family.classes(), family.export
     if isinstance(family, Heads):
         each = [labels_for(kind, kind.settings.labels) for kind in family.kinds]
@@ -56,19 +59,11 @@ def labels_for(family: Family, given: str | PathLike[str] | tuple[str, ...] | No
         classes = len(stored)
     if family.first_class:
         names = _with_background(names, source, classes)
-    return Labels(_one_a_class(names, source, family, classes), source)
+    return Labels(_one_name_per_class(names, source, family, classes), source)
 
 
 def ids_as_names(classes: int | None) -> tuple[str, ...]:
-    return tuple(map(str, range(classes or _IDS_WHERE_UNCOUNTED)))
-
-
-def named_after(entry: str, ids: Sequence[str]) -> tuple[str, ...]:
-    """Names for the classes of a pipeline's detector that has none.
-
-    Several classes keep their ids in their names, as classes of one name would count as one.
-    """
-    return (entry,) if len(ids) == 1 else tuple(f"{entry}_{each}" for each in ids)
+    return tuple(map(str, range(classes or _DEFAULT_CLASS_COUNT)))
 
 
 def _with_background(names: Names, source: str, classes: int | None) -> Names:
@@ -85,16 +80,21 @@ def _with_background(names: Names, source: str, classes: int | None) -> Names:
     return {0: _BACKGROUND} | {class_id + 1: name for class_id, name in names.items()}
 
 
-def _one_a_class(names: Names, source: str, family: Family, classes: int | None) -> tuple[str, ...]:
-    span, spare = max(names) + 1, family.has_background_class
+def _one_name_per_class(
+    names: Names, source: str, family: Family, classes: int | None
+) -> tuple[str, ...]:
+    """The names in the order of their ids. Raises if they do not fit the model's classes."""
+    span = max(names) + 1
     if min(names) == 1 and span - 1 == len(names) and classes in (len(names), None):
         raise ModelError(
             f"{source} numbers its classes from 1, but the model numbers them from 0. "
             "Renumber them, or list the names alone, in the model's order."
         )
-    if classes is not None and span != classes and not (spare and span == classes - 1):
+    lacks_only_background = family.has_background_class and span + 1 == classes
+    if classes is not None and span != classes and not lacks_only_background:
         has = f"{len(names)} names" if span == len(names) else f"ids up to {span - 1}"
-        has += ", counting the background" * (names.get(0) == _BACKGROUND)
+        if names.get(0) == _BACKGROUND:
+            has += ", counting the background"
         fix = "Pass --labels with one name for each class"
         if classes in (80, 91):
             fix += ", or --labels coco if it was trained on COCO"

@@ -1,4 +1,4 @@
-"""From MODEL, as a user writes it, to a file on disk."""
+"""Resolving MODEL, as a user writes it, to an ONNX file on disk."""
 
 import json
 import logging
@@ -100,7 +100,7 @@ def _from_hub(reference: str) -> Path:
 
 
 def _files_in(repo: str) -> tuple[list[str], bool]:
-    """The repository's files, and whether they are only the cached ones, as the hub is away."""
+    """The repository's files, and whether they come from the cache because the hub is down."""
     disable_telemetry()  # every use of the hub starts here
     try:
         siblings = huggingface_hub.model_info(repo, timeout=_HUB_SECONDS).siblings
@@ -118,8 +118,10 @@ def _files_in(repo: str) -> tuple[list[str], bool]:
 
 def _only_onnx(files: list[str], where: str) -> str:
     if not files:
-        fix = "Download it, and pass its checkpoint or folder." if where.startswith("hf:") else ""
-        raise ModelError(f"{where} holds no .onnx file. {fix or 'Export the model to ONNX first.'}")
+        fix = "Export the model to ONNX first."
+        if where.startswith("hf:"):
+            fix = "Download it, and pass its checkpoint or folder."
+        raise ModelError(f"{where} holds no .onnx file. {fix}")
     usual = [file for file in files if file in _USUAL_FILES]
     if len(usual or files) > 1:
         raise ModelError(
@@ -132,7 +134,7 @@ def _weights_files(path: Path) -> set[str]:
     try:
         return external_files(onnx.load(path, format="protobuf", load_external_data=False))
     except DecodeError:
-        return set()  # loading it will say what it is
+        return set()  # loading it will raise a clearer error
 
 
 def _download(repo: str, file: str, offline: bool) -> Path:
@@ -150,8 +152,7 @@ def _hub_failures(repo: str) -> Iterator[None]:
             f"The hub has no model {repo}, or it is private. Check the name, or set HF_TOKEN."
         ) from error
     except Exception as error:  # the hub's HTTP client, and so its errors, vary by version
-        missing = isinstance(error, hub_errors.EntryNotFoundError) and not isinstance(
-            error, hub_errors.LocalEntryNotFoundError
-        )
+        is_offline = isinstance(error, hub_errors.LocalEntryNotFoundError)
+        missing = isinstance(error, hub_errors.EntryNotFoundError) and not is_offline
         fix = "Check the file's name." if missing else "Check the network, or pass a local file."
         raise ModelError(f"Cannot download from {repo}: {one_line(error)} {fix}") from error

@@ -15,7 +15,7 @@ from boxcar.client.sync import Client
 from boxcar.core.errors import UsageError, flag, needs_extra
 from boxcar.core.options import OPTION_NAMES
 from boxcar.measure.bench import tables
-from boxcar.measure.bench.cooling import Cooling
+from boxcar.measure.bench.cooling import COOLING_SECONDS
 from boxcar.measure.bench.matrix import AXES, LABELS, SERVER_AXES, Matrix
 from boxcar.measure.bench.run import JSON_FILE, Benchmark, BenchPlan
 from boxcar.measure.bench.traffic import read_images
@@ -67,14 +67,9 @@ def _axis(axis: str, help: str, usual: str) -> Callable[[Command], Command]:
 @click.option(
     "--gpu", type=int, metavar="N", help="The GPU to use.  [default: that with most free memory]"
 )
-@_number("--cool-celsius", Cooling.celsius, "N", "Between cells, wait for a GPU to reach this.")
 @_number(
-    "--cool-memory",
-    Cooling.memory_percent,
-    "PERCENT",
-    "Between servers, wait for this GPU memory use.",
+    "--cool-timeout", COOLING_SECONDS, "S", "Between cells, let a GPU cool for up to this long."
 )
-@_number("--cool-timeout", Cooling.timeout, "S", "Wait for the GPU no longer than this.")
 @settings_flags(
     BuildSettings,
     "settings",
@@ -97,14 +92,14 @@ def bench_command(settings: BuildSettings, as_json: bool, **flags: Any) -> int:
     best = report.best()
     if as_json:
         print_json(report.to_dict())
-        return int(best is None)
-    if report.measured:
-        print_table(tables.speed_table(report), tables.TEXT_COLUMNS)
-    for line in ("", *tables.remarks(report), "", *report.conclusion()):
-        click.echo(printable(line))
-    if best and (command := report.serve_line(best)):
-        click.echo(printable(command))
-    return int(best is None)
+    else:
+        if report.measured:
+            print_table(tables.speed_table(report), tables.TEXT_COLUMNS)
+        for line in ("", *tables.remarks(report), "", *report.conclusion()):
+            click.echo(printable(line))
+        if best and (command := report.serve_line(best)):
+            click.echo(printable(command))
+    return 0 if best else 1
 
 
 def _plan(settings: BuildSettings, flags: dict[str, Any]) -> BenchPlan:
@@ -114,8 +109,7 @@ def _plan(settings: BuildSettings, flags: dict[str, Any]) -> BenchPlan:
     output = take("output") or Path(time.strftime("bench-%Y%m%d-%H%M%S"))
     if (output / JSON_FILE).exists():
         raise UsageError(f"{output} holds a report already. Pass another --output.")
-    limits = {key: take(key) for key in ("seconds", "rounds", "max_p95_ms")}
-    cooling = Cooling(take("cool_celsius"), take("cool_memory"), take("cool_timeout"))
+    limits = {key: take(key) for key in ("seconds", "rounds", "max_p95_ms", "cool_timeout")}
     fixed, name = settings.given(), settings_for(model, settings).name
     if (gpu := take("gpu")) is not None:
         fixed["gpu"] = gpu
@@ -139,7 +133,6 @@ def _plan(settings: BuildSettings, flags: dict[str, Any]) -> BenchPlan:
         fixed=fixed,
         matrix=matrix,
         images=read_images(images),
-        cooling=cooling,
         output=output,
         **limits,
     )

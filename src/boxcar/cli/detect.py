@@ -121,20 +121,22 @@ def detect_command(
     )
 
     to_files = outputs.journal is not None or outputs.jsonl or outputs.csv
-    printer = _JsonPrinter() if as_json else _print_failure if to_files else _print_record
+    printer: Callable[[Record], None] = _print_failure if to_files else _print_record
+    if as_json:
+        printer = _JsonPrinter()
     # Results that scroll past on a terminal show progress themselves.
     is_brief = len(found) < 2 and not any(map(is_video, found))
     hidden = is_brief or (printer is not _print_failure and sys.stdout.isatty())
-    with target.client_or_own_server(name) as client, file_progress(len(found), hidden) as reached:
+    with target.client_or_own_server(name) as client, file_progress(len(found), hidden) as progress:
         if camera:
             _stop_at_a_signal(camera)
         try:
-            metrics = run.execute(client, printer, reached)
+            metrics = run.execute(client, printer, progress)
         finally:
             if isinstance(printer, _JsonPrinter):
                 printer.close()
     for file, counts in metrics.get("counts", {}).items():
-        _print_counts(file, counts, (partial(log.info, "%s") if as_json else click.echo))
+        _print_counts(file, counts, partial(log.info, "%s") if as_json else click.echo)
     if to_files or left_out or metrics["succeeded"] + metrics["failed"] > 1:
         earlier = f", after {run.resumed} done earlier" if run.resumed else ""
         log.info(
@@ -148,7 +150,7 @@ def detect_command(
             left_out,
             listing.describe_left_out(),
         )
-    return int(run.failed > 0)
+    return 1 if run.failed else 0
 
 
 def _camera(arguments: tuple[str, ...], seconds: float | None) -> Camera | None:
@@ -213,34 +215,38 @@ def _print_record(record: Record) -> None:
     objects = f"{count or 'no'} object{'' if count == 1 else 's'}"
     click.echo(f"{printable(_title(record))} ({record.width}x{record.height}): {objects}")
     rows = [
-        (_named(found), f"{found['score']:.2f}", *(round(side) for side in found["box"]))
+        (_describe_object(found), f"{found['score']:.2f}", *(round(side) for side in found["box"]))
         for found in record.detections
     ]
     if rows:
         print_table([("label", "score", "x1", "y1", "x2", "y2"), *rows], indent="  ")
 
 
-def _named(found: dict[str, Any]) -> str:
+def _describe_object(found: dict[str, Any]) -> str:
     track = [f"#{found['track_id']}"] if "track_id" in found else []
     inside = [f"in object {found['parent'] + 1}"] if "parent" in found else []
-    said = [f"({', '.join(texts)})"] if (texts := texts_in(found)) else []
-    return " ".join([found["label"], *track, *inside, *said])
+    read = [f"({', '.join(texts)})"] if (texts := texts_in(found)) else []
+    return " ".join([found["label"], *track, *inside, *read])
 
 
 def _print_events(file: str, time: float, events: list[dict[str, Any]]) -> None:
     for event in events:
         verb = f"{event['type']} in" if event["type"] in ("dwelling", "changed") else event["type"]
-        words = [_named(event), verb, event.get("zone") or f"{event['line']} {event['direction']}"]
+        words = [
+            _describe_object(event),
+            verb,
+            event.get("zone") or f"{event['line']} {event['direction']}",
+        ]
         words += [f"after {event['seconds']:.1f} s"] if "seconds" in event else []
         words += ["(the video ends)"] if event.get("cut") else []
         click.echo(printable(f"{file} at {time:.1f} s: {' '.join(words)}"))
 
 
-def _print_counts(file: str, counts: dict[str, Any], say: Callable[[str], None]) -> None:
+def _print_counts(file: str, counts: dict[str, Any], print_line: Callable[[str], None]) -> None:
     for kind in ("zone", "line"):
         for name, own in counts[f"{kind}s"].items():
             figures = ", ".join(f"{n} {what}" for what, n in own.items() if what != "occupancy")
-            say(printable(f"{file}, {kind} {name}: {figures}"))
+            print_line(printable(f"{file}, {kind} {name}: {figures}"))
 
 
 class _JsonPrinter:

@@ -14,6 +14,7 @@ from boxcar.build.settings import OptionSettings
 from boxcar.cli.connection import Target, connection_flags
 from boxcar.cli.flags import concurrency_flag, json_flag, option_flags, plot_flag, tile_flag
 from boxcar.cli.output import file_progress, log, print_json, print_table, start_logging
+from boxcar.core.class_names import listed
 from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import UsageError, needs_extra
 from boxcar.vision.tasks.oriented import Oriented
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from boxcar.batch.evaluate.run import Evaluation
 
 _existing = click.Path(exists=True, path_type=Path)
-_NAMES_SHOWN = 10
+_MAX_NAMES_SHOWN = 10
 
 
 @click.command("eval")
@@ -72,11 +73,13 @@ def eval_command(
     with ExitStack() as stack:
         clients = [stack.enter_context(target.client_or_own_server(name)) for name in names]
         dataset = run.read_dataset(annotations, images, labels, clients[0]._describe().labels)
-        reached = stack.enter_context(file_progress(len(dataset.samples) * len(names), False))
+        report_progress = stack.enter_context(
+            file_progress(len(dataset.samples) * len(names), False)
+        )
         done = count(1)
 
         def advance() -> None:
-            reached(next(done), None)
+            report_progress(next(done), None)
 
         for client, name in zip(clients, names, strict=True):
             evaluations.append(
@@ -111,8 +114,7 @@ def _report_unmatched(evaluation: Evaluation) -> None:
     }
     for which, names in unmatched.items():
         if names:
-            more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-            log.warning("%s are left out: %s%s.", which, ", ".join(names[:_NAMES_SHOWN]), more)
+            log.warning("%s are left out: %s.", which, listed(names, _MAX_NAMES_SHOWN))
 
 
 def _report_what_was_scored(evaluation: Evaluation) -> None:
@@ -125,8 +127,10 @@ def _report_what_was_scored(evaluation: Evaluation) -> None:
             scored,
         )
     if count := evaluation.only_boxes:
-        fate = "takes them as upright" if metric == Oriented.metric else "leaves them out"
-        log.info("%d objects are annotated with only a box. The %s AP %s.", count, metric, fate)
+        treatment = "takes them as upright" if metric == Oriented.metric else "leaves them out"
+        log.info(
+            "%d objects are annotated with only a box. The %s AP %s.", count, metric, treatment
+        )
 
 
 def _print_tables(evaluations: Sequence[Evaluation], images: int) -> None:
@@ -140,14 +144,8 @@ def _print_tables(evaluations: Sequence[Evaluation], images: int) -> None:
     click.echo()
     overall = [_row(name, [s.overall[name] for s in scores]) for name in scores[0].overall]
     if any(each.metric != "box" for each in evaluations):
-        overall.insert(
-            0,
-            (
-                "measured by",
-                *(each.metric for each in evaluations),
-                *[""] * (len(header) - len(scores)),
-            ),
-        )
+        blanks = [""] * (len(header) - len(scores))
+        overall.insert(0, ("measured by", *(each.metric for each in evaluations), *blanks))
         overall.append(_row("box AP", [each.box_AP for each in evaluations]))
     print_table([(f"{images} images", *header), *overall])
 

@@ -8,7 +8,12 @@ from typing import Any
 
 import click
 
-from boxcar.batch.promotion.comparison import USUAL_AGREEMENT, USUAL_AP_LOSS, Comparison, Limits
+from boxcar.batch.promotion.comparison import (
+    DEFAULT_MAX_AP_LOSS,
+    DEFAULT_MIN_AGREEMENT,
+    Comparison,
+    Limits,
+)
 from boxcar.cli.flags import json_flag, positive
 from boxcar.cli.output import file_progress, log, print_json, print_table, start_logging
 from boxcar.cli.repository import opened, repository_flag
@@ -41,13 +46,13 @@ def _between(low: float, high: float) -> Any:
     "--max-ap-loss",
     type=_between(-100, 100),
     metavar="POINTS",
-    help=f"The most AP that may be lost.  [default: {USUAL_AP_LOSS:g}]",
+    help=f"The most AP that may be lost.  [default: {DEFAULT_MAX_AP_LOSS:g}]",
 )
 @click.option(
     "--min-agreement",
     type=_between(0, 1),
     metavar="0..1",
-    help=f"The least agreement.  [default: {USUAL_AGREEMENT:g}, and none with --annotations]",
+    help=f"The least agreement.  [default: {DEFAULT_MIN_AGREEMENT:g}; none with --annotations]",
 )
 @click.option(
     "--max-slowdown",
@@ -90,11 +95,12 @@ def promote_command(
         print_json({"name": name, "promoted": promoted, **comparison.to_dict()})
     else:
         _print_figures(comparison)
-        outcome = "is live" if promoted else "is refused" if comparison.refusals else "would pass"
+        passed = "would pass" if dry_run else "is live"
+        outcome = "is refused" if comparison.refusals else passed
         click.echo(f"Version {comparison.staged} of {name} {outcome}.")
     for refusal in comparison.refusals:
         log.error("%s", refusal)
-    return int(bool(comparison.refusals))
+    return 1 if comparison.refusals else 0
 
 
 def _print_figures(comparison: Comparison) -> None:

@@ -1,4 +1,4 @@
-"""What second stages say of each object, and the tensors that carry it."""
+"""The attributes that second stages give each object, and the tensors that carry them."""
 
 from __future__ import annotations
 
@@ -23,12 +23,13 @@ class Attribute(NamedTuple):
         return Attribute(self.values[index], None if self.scores is None else self.scores[index])
 
     def spread(self, rows: Array, count: int) -> Attribute:
-        """These values in those rows of `count`, with the other rows empty."""
+        """An attribute of `count` rows, with these values at `rows` and the others empty."""
         if self.scores is None:
             whole = Attribute(np.zeros((count, self.values.shape[1]), np.float32))
         else:
-            whole = Attribute(np.full(count, "", object), scores := np.zeros(count, np.float32))
+            scores = np.zeros(count, np.float32)
             scores[rows] = self.scores
+            whole = Attribute(np.full(count, "", object), scores)
         whole.values[rows] = self.values
         return whole
 
@@ -48,14 +49,15 @@ def joined_attributes(parts: Sequence[Attribute]) -> Attribute:
 def attribute_keys(outputs: Mapping[str, tuple[bool, int]]) -> dict[str, bool]:
     """The attributes among a model's outputs, each with whether it is text.
 
-    An output is given as whether it holds bytes, and its rank.
+    For each output, `outputs` has whether it holds bytes, and its rank.
     """
-    return {
-        name: is_bytes
-        for name, (is_bytes, rank) in sorted(outputs.items())
-        if name not in OWN_TENSORS
-        and (rank == 1 and name + SCORES_SUFFIX in outputs if is_bytes else rank == 2)
-    }
+    keys = {}
+    for name, (is_bytes, rank) in sorted(outputs.items()):
+        is_text = is_bytes and rank == 1 and name + SCORES_SUFFIX in outputs
+        is_vector = not is_bytes and rank == 2
+        if name not in OWN_TENSORS and (is_text or is_vector):
+            keys[name] = is_text
+    return keys
 
 
 def attributes_in(tensors: Mapping[str, Array], rows: int) -> dict[str, Attribute]:

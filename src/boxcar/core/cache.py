@@ -11,11 +11,11 @@ from pathlib import Path
 
 from boxcar.core.local_paths import local_path
 
-_KEPT_UNUSED_SECONDS = 14 * 24 * 3600
+_MAX_UNUSED_SECONDS = 14 * 24 * 3600
 
 
 def cache_directory(purpose: str) -> Path:
-    return _made(_cache_root() / purpose)
+    return _make_folder(_cache_root() / purpose)
 
 
 def cache_entry(purpose: str, key: str) -> Path:
@@ -23,20 +23,19 @@ def cache_entry(purpose: str, key: str) -> Path:
 
     It also deletes other keys' folders that have long gone unused.
     """
-    entry = _made(_cache_root() / purpose / key[:16])
+    entry = _make_folder(_cache_root() / purpose / key[:16])
     with suppress(OSError):
         os.utime(entry)
     for other in set(entry.parent.iterdir()) - {entry}:
         with suppress(FileNotFoundError):  # another process has just deleted it
-            if time.time() - other.stat().st_mtime > _KEPT_UNUSED_SECONDS:
+            if time.time() - other.stat().st_mtime > _MAX_UNUSED_SECONDS:
                 shutil.rmtree(other, ignore_errors=True)
     return entry
 
 
 @contextmanager
 def locked(path: Path, shared: bool = False, wait: bool = True) -> Iterator[None]:
-    """Locks a folder or a file against other boxcar processes, until the block or this process
-    ends.
+    """Locks a folder or a file against other boxcar processes, for the `with` block.
 
     Without `wait`, it raises `BlockingIOError` if another holds the lock. On NFS, the lock holds
     between machines for any file and for the cache's folders, but not for other folders.
@@ -54,11 +53,12 @@ def locked(path: Path, shared: bool = False, wait: bool = True) -> Iterator[None
 
 
 def _lock_file_for(folder: Path) -> Path | None:
-    """A file to lock with one of the cache's folders, as NFS keeps a folder's lock on one machine.
+    """The file that is locked along with one of the cache's folders.
 
-    Returns None for any other path, and where this user may not write to the cache.
+    NFS shares a file's lock between machines, but not a folder's. Returns None for any other path,
+    and where this user may not write to the cache.
     """
-    with suppress(OSError, ValueError, RuntimeError):  # the last, for a user without a home
+    with suppress(OSError, ValueError, RuntimeError):  # RuntimeError: the user has no home
         name = folder.absolute().relative_to(_cache_root())
         if folder.is_dir():
             file = cache_directory("locks") / hashlib.sha256(bytes(name)).hexdigest()[:16]
@@ -73,7 +73,7 @@ def _cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "boxcar"
 
 
-def _made(folder: Path) -> Path:
+def _make_folder(folder: Path) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

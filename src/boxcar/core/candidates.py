@@ -26,6 +26,8 @@ class Prototypes(NamedTuple):
 
 @dataclass(frozen=True)
 class Candidates:
+    """One image's rows from the graph, and a segmentation model's prototypes."""
+
     rows: Array
     """Each is x1, y1, x2, y2, score, class id and the task's own columns."""
     prototypes: Prototypes | None = None

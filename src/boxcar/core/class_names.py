@@ -1,10 +1,16 @@
-"""Comparing the class names of two versions."""
+"""Class names: making them up, listing them, and comparing those of two versions."""
 
 from collections.abc import Sequence
 
 from boxcar.core.options import folded
 
-_NAMES_SHOWN = 5
+
+def named_after(entry: str, ids: Sequence[str]) -> tuple[str, ...]:
+    """Names for the classes of a pipeline's detector that has none.
+
+    Several classes keep their ids in their names, as classes of one name would count as one.
+    """
+    return (entry,) if len(ids) == 1 else tuple(f"{entry}_{each}" for each in ids)
 
 
 def names_lost(before: Sequence[str], after: Sequence[str]) -> list[str]:
@@ -26,6 +32,7 @@ def lost_names(before: Sequence[str], after: Sequence[str]) -> str:
     return listed(names_lost(before, after))
 
 
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
+def listed(names: Sequence[str], limit: int = 5) -> str:
+    """The first few names, as text for a message."""
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more

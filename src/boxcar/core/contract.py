@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 
 class TensorSpec(NamedTuple):
+    """The name, type and shape of a model's input or output."""
+
     name: str
     datatype: str
     dims: tuple[int, ...]
@@ -18,7 +20,7 @@ class TensorSpec(NamedTuple):
 DEFAULT_NAME = "detect"
 BLANK = "blank"
 BLANK_ENSEMBLE = "blank_ensemble"  # calls `blank` three times; `boxcar serve` adds it
-STAGED_SUFFIX = ".staged"  # after a detector's name, it calls the version that is on trial
+STAGED_SUFFIX = ".staged"  # after a detector's name, it calls the staged version
 MIN_TILE_SIDE = 64
 STEPS = ("preprocess", "detector", "postprocess")
 CROPS_STEP = "crops"  # a pipeline's further step, for the crops of tracked objects
@@ -45,9 +47,8 @@ GEOMETRY = "geometry"
 CANDIDATES = "candidates"  # rows of x1, y1, x2, y2, score, class id and the task's own; best first
 BOX_COLUMNS = 6
 PROTOTYPES = "prototypes"  # [prototypes, height, width], from a segmentation model only
-# Readings of the monotonic clock, for `Timing`. The first step's are from the arrival, and from
-# before and after decoding. The detector's are from before and after inference, with the batch's
-# size.
+# Readings of the monotonic clock, for `Timing`. The first tensor has the request's arrival, and the
+# start and end of decoding. The second has the start and end of inference, and the batch's size.
 PREPROCESS_TIMES, DETECTOR_TIMES = "preprocess_times", "detector_times"
 FLOOR = "boxcar_floor"  # a CPU graph's input for the lowest score that is wanted
 MASK_FLOOR = "boxcar_mask_floor"  # its input for the lowest score that needs a mask
@@ -69,9 +70,9 @@ BUILD_ID = "boxcar_build"
 # It adds these too, which name the precision and the library that run the detector.
 PRECISION, RUNS_ON = "boxcar_precision", "boxcar_runs_on"
 
-# The route at which `boxcar serve` says how each model fares.
+# The route at which `boxcar serve` reports each model's state.
 STATUS_PATH = "/boxcar/status"
-# With this parameter the ingress tells the first step when a request came, on the monotonic clock.
+# The ingress passes a request's arrival time to the first step in this, on the monotonic clock.
 ARRIVED_PARAMETER = "x-boxcar-arrived"
 
 # A raw upload has no JSON to carry parameters, so headers with this prefix stand in for them.
@@ -80,7 +81,7 @@ OPTION_HEADER_PREFIX = "boxcar-"
 OVERLOADED = "The server is overloaded: its queue is full. Try again shortly."
 
 # Triton's own words, on 2.51 and 2.71, for the faults that have no status code to themselves.
-# An error may quote a client's text, so look at its status first.
+# An error may quote a client's text, so check its status first.
 NO_SHARED_MEMORY = "Failed to increase the shared memory pool"
 FULL_QUEUE = "Exceeds maximum queue size"
 UNKNOWN_MODEL = "unknown model"

@@ -9,7 +9,7 @@ CORES_PER_IMAGE = 8  # one image does not speed up much past this
 
 
 def usable_cores() -> int:
-    """The cores in the affinity mask, or fewer under a cgroup quota, which would throttle more."""
+    """The number of cores in the affinity mask, or a cgroup's CPU quota if that is lower."""
     if hasattr(os, "sched_getaffinity"):
         allowed = len(os.sched_getaffinity(0))
     else:

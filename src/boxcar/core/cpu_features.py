@@ -30,8 +30,12 @@ def cpu_flags() -> frozenset[str]:
 
 
 def faster_precisions() -> str | None:
-    """One line for the user of a detector in FP32. None if this CPU has nothing faster."""
-    ways = ["--precision bf16"] * has_bf16() + ["--precision int8 --calibration DIR"] * has_vnni()
+    """A hint that names the precisions faster than FP32. None if this CPU has none."""
+    ways = []
+    if has_bf16():
+        ways.append("--precision bf16")
+    if has_vnni():
+        ways.append("--precision int8 --calibration DIR")
     if not ways:
         return None
     return (

@@ -24,7 +24,9 @@ SEEN = 0.5
 class Detections:
     """The objects found in one image, best score first.
 
-    A pipeline's further objects follow, those of each of its detectors in turn.
+    Each array has one row for each object. It is frozen, and indexing gives a new one, as in
+    `found[found.labels == "person"]`. A pipeline's further objects follow the first detector's,
+    those of each of its detectors in turn.
     """
 
     boxes: NDArray[np.float32]
@@ -42,7 +44,7 @@ class Detections:
     corners: NDArray[np.float32] | None = None
     """[N, 4, 2]: a rotated box's corners, in order around it. `boxes` holds their hull."""
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
-    """What a pipeline's models say of each object, by their keys."""
+    """The values that a pipeline's second stages give each object, by their keys."""
     parents: NDArray[np.int32] | None = None
     """[N]: the row of the object that each lies in, or -1."""
     left_out: NDArray[np.bool_] | None = None
@@ -105,13 +107,15 @@ class Detections:
                 entry[key] = value
         for key, attribute in self.attributes.items():
             for row, entry in enumerate(found):
-                if said := attribute.to_dict(row):
-                    entry.setdefault("attributes", {})[key] = said
-        for row, parent in enumerate([] if self.parents is None else self.parents.tolist()):
-            if parent >= 0:
-                found[row]["parent"] = parent
-        for row in () if self.left_out is None else np.flatnonzero(self.left_out):
-            found[row]["left_out"] = True
+                if value := attribute.to_dict(row):
+                    entry.setdefault("attributes", {})[key] = value
+        if self.parents is not None:
+            for row, parent in enumerate(self.parents.tolist()):
+                if parent >= 0:
+                    found[row]["parent"] = parent
+        if self.left_out is not None:
+            for row in np.flatnonzero(self.left_out):
+                found[row]["left_out"] = True
         return {"width": self.size[0], "height": self.size[1], "detections": found}
 
     def to_coco(
@@ -153,7 +157,10 @@ class Detections:
         )
 
     def draw(self, image: Any, channel_order: ChannelOrder = "rgb") -> NDArray[np.uint8]:
-        """A copy of `image`, as an array, with shapes and labels. Takes what `detect` takes."""
+        """Returns a copy of `image` as an array, with the shapes and labels drawn on it.
+
+        `image` is anything that `Client.detect` takes.
+        """
         return _painter(self, image, channel_order)
 
     def _cropped_mask(self, index: int) -> tuple[NDArray[np.bool_], int, int]:
@@ -186,7 +193,8 @@ def joined(parts: Sequence[Detections]) -> Detections:
     first_rows = accumulate(map(len, parts), initial=0)
     for columns, first in zip(every, first_rows, strict=False):
         if PARENTS in columns:
-            columns[PARENTS] = columns[PARENTS] + (columns[PARENTS] >= 0) * np.int32(first)
+            parents = columns[PARENTS]
+            columns[PARENTS] = np.where(parents >= 0, parents + np.int32(first), parents)
     attributes = {
         key: joined_attributes([part.attributes[key] for part in parts])
         for key in parts[0].attributes
@@ -196,11 +204,11 @@ def joined(parts: Sequence[Detections]) -> Detections:
 
 
 def roots_of(found: Detections) -> Array:
-    """For each row, that of the outermost object which it lies in, or else its own."""
+    """For each row, the row of the outermost object that it lies in, or else its own."""
     rows = np.arange(len(found))
     if found.parents is not None:
         rows = np.where(found.parents < 0, rows, found.parents)
-        for _ in range(len(found).bit_length()):
+        for _ in range(len(found).bit_length()):  # each pass doubles the levels that are climbed
             rows = rows[rows]
     return rows
 
@@ -244,7 +252,7 @@ def coco_row(
     if "corners" in found:
         row["segmentation"] = [[value for corner in found["corners"] for value in corner]]
     if "keypoints" in found:
-        points = [(*point[:2], 2 * is_visible(point, size)) for point in found["keypoints"]]
+        points = [(*each[:2], 2 if is_visible(each, size) else 0) for each in found["keypoints"]]
         row["keypoints"] = [value for point in points for value in point]
         row["num_keypoints"] = sum(visibility > 0 for _, _, visibility in points)
     return row
@@ -287,7 +295,9 @@ def tensors_of(found: Detections) -> dict[str, Array]:
     """The ensemble's outputs for these detections."""
     tensors = columns_of(found) | {"size": np.array(found.size, np.int32)}
     for key, (values, scores) in found.attributes.items():
-        tensors |= {key: values} | ({} if scores is None else {key + SCORES_SUFFIX: scores})
+        tensors[key] = values
+        if scores is not None:
+            tensors[key + SCORES_SUFFIX] = scores
     return {key: tensor_of(each) if each.dtype == object else each for key, each in tensors.items()}
 
 

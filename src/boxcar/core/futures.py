@@ -1,4 +1,4 @@
-"""Work that runs side by side, with its results in order."""
+"""Taking the results of concurrent work in order."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable

@@ -1,4 +1,4 @@
-"""Where an image lies in the detector's input, and the way back."""
+"""Where an image lies in the detector's input, and mapping boxes back to the image."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class Geometry(NamedTuple):
         return np.array(list(self), dtype=np.float64)
 
     def within(self, part: Bounds) -> Geometry:
-        """The same placing, for an image that is only this part."""
+        """The geometry that maps the same input to this part of the image."""
         left, top = part.left * self.scale_x, part.top * self.scale_y
         return Geometry(*self[:2], self.offset_x + left, self.offset_y + top, *part.size)
 
@@ -104,7 +104,11 @@ class Placement(NamedTuple):
 
 @dataclass(frozen=True)
 class Resize:
-    """How a detector wants its images sized."""
+    """How a detector wants its images sized.
+
+    The build chooses it, and the manifest stores it. `place` computes where an image of a given
+    size goes in the input. It touches no pixels: `vision` does that.
+    """
 
     mode: ResizeMode | CropResizeMode
     width: int
@@ -119,11 +123,12 @@ class Resize:
     padding: Padding = 114
     """The colour around the image."""
     rounded: bool = False
-    """For `top-left`, whether the sides are rounded and undone apart, as a letterbox's are.
+    """For `top-left`, whether each side is rounded and has its own scale, as in a letterbox.
 
     For the centred modes, whether the offsets are rounded, as torchvision's are.
     """
-    # A build's id is a hash of this class's repr, and journals hold it. So these stay out.
+    # A build's id is a hash of this class's repr, and journals store that id. So the fields below
+    # are left out of the repr.
     cubic: bool = field(default=False, repr=False)
     """With `antialias`, whether the filter is bicubic."""
     kept: float = field(default=1, repr=False)
@@ -142,8 +147,11 @@ class Resize:
     def usual_sizes(self) -> list[tuple[int, int]]:
         """The input's width and height for common photos and video, the most common first."""
         exact = replace(self, few_shapes=False)
-        images = (*_USUAL_IMAGES, *[(self.width, self.height)] * self.few_shapes)
-        return list(dict.fromkeys(exact.place(*image)[4:6] for image in images))
+        images: list[tuple[int, int]] = list(_USUAL_IMAGES)
+        if self.few_shapes:  # the full size is needed too, as it holds any image
+            images.append((self.width, self.height))
+        placed = (exact.place(*image) for image in images)
+        return list(dict.fromkeys((each.canvas_width, each.canvas_height) for each in placed))
 
     def place(self, width: int, height: int) -> Placement:
         if self.mode == "short-side" and self.rectangular:
@@ -156,8 +164,8 @@ class Resize:
             return self._centred(width, height)
 
         scale = min(self.width / width, self.height / height)
-        whole = round if self.mode == "letterbox" or self.rounded else int
-        new_width, new_height = max(1, whole(width * scale)), max(1, whole(height * scale))
+        to_int = round if self.mode == "letterbox" or self.rounded else int
+        new_width, new_height = max(1, to_int(width * scale)), max(1, to_int(height * scale))
         pad_x, pad_y = self.width - new_width, self.height - new_height
         if self.rectangular:
             pad_x, pad_y = pad_x % self.stride, pad_y % self.stride
@@ -179,7 +187,8 @@ class Resize:
 
     def _centred(self, width: int, height: int) -> Placement:
         canvas = self.width, self.height
-        across, down = sides = [int(side / self.kept) for side in canvas]
+        sides = [int(side / self.kept) for side in canvas]
+        across, down = sides
         if self.mode != "squash":
             scale = (min if self.mode == "border" else max)(across / width, down / height)
             # torchvision cuts the fraction off. timm does the other cases itself, and rounds.
@@ -187,9 +196,9 @@ class Resize:
                 sides = [max(1, round(side * scale)) for side in (width, height)]
             else:
                 sides = [int(side * scale + 1e-6) for side in (width, height)]
-        whole = round if self.rounded else int
+        to_int = round if self.rounded else int
         left, top = (
-            (room - side) // 2 if side < room else -whole((side - room) / 2)
+            (room - side) // 2 if side < room else -to_int((side - room) / 2)
             for side, room in zip(sides, canvas, strict=True)
         )
         return Placement(sides[0], sides[1], left, top, *canvas)

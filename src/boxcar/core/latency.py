@@ -21,4 +21,4 @@ def latency_summary(seconds: Sequence[float]) -> dict[str, float | None]:
 def supported_summary(seconds: Sequence[float]) -> dict[str, float | None]:
     """Like `latency_summary`, but a percentile is None if there are too few samples for it."""
     summary = latency_summary(seconds)
-    return summary | {name: None for name, least in MIN_SAMPLES.items() if len(seconds) < least}
+    return summary | {name: None for name, minimum in MIN_SAMPLES.items() if len(seconds) < minimum}

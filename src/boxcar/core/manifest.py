@@ -23,7 +23,7 @@ LOCK_FILE = "instances.lock"  # beside the graph, for the detector's processes t
 ENGINE_FOLDER = "engine"  # beside a served graph, with a folder for each kind of GPU
 
 Migration = Callable[[dict[str, Any], int], dict[str, Any]]
-"""Lifts a stored manifest, which has this format version, to today's format."""
+"""Converts a stored manifest of the given format version to the current format."""
 Device = Literal["cpu", "gpu"]
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
@@ -31,12 +31,16 @@ PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
 @dataclass(frozen=True)
 class Limits:
+    """The largest image that a detector accepts."""
+
     max_image_bytes: int = 64 * 2**20
     max_pixels: int = 128_000_000
 
 
 @dataclass(frozen=True)
 class Batching:
+    """A detector's batch size, its steps' instances, and the bounds of its queue."""
+
     max_batch: int
     instances: int
     preprocess_instances: int
@@ -48,6 +52,13 @@ class Batching:
 
 @dataclass(frozen=True)
 class Manifest:
+    """Everything about one built version of a detector, apart from its graph.
+
+    The build writes it as `manifest.json`. The steps read it when they load, and the server writes
+    Triton's configs from it. A pipeline's manifest holds one more for each second stage's model.
+    The fields are the file's keys, so they cannot be renamed.
+    """
+
     name: str
     family: str
     fingerprint: str
@@ -91,7 +102,7 @@ class Manifest:
         return (*self.labels, *(label for stage in self.then for label in stage.labels))
 
     def graphs(self) -> dict[str, Manifest]:
-        """What each of its graphs is, by the name of the Triton model that runs it."""
+        """The manifest of each of its graphs, by the name of the Triton model that runs it."""
         stages = {stage_name(self.name, key): each for key, each in self.then_models.items()}
         named = {name: replace(each, name=name) for name, each in stages.items()}
         return {step_name(self.name, "detector"): self} | named
@@ -110,7 +121,7 @@ class Manifest:
 
     @classmethod
     def read(cls, directory: Path, migrate: Migration | None = None) -> Manifest:
-        """Without `migrate` it reads only today's format, which is all that a step meets."""
+        """Reads the manifest in a folder. An older format needs `migrate`, which no step does."""
         path = directory / MANIFEST_FILE
         try:
             stored = json.loads(path.read_bytes())

@@ -15,14 +15,16 @@ from boxcar.core.contract import OPTION_HEADER_PREFIX
 from boxcar.core.errors import RequestError, nearest, quoted
 from boxcar.core.geometry import Region
 
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True}
-_TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
+_BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _MAX_TEXT = 100_000
 
 
 @dataclass(frozen=True)
 class Options:
+    """The options of one request. The fields are its parameters, with classes given by id."""
+
     confidence: float = 0.25
     iou: float = 0.7
     max_detections: int = 10_000
@@ -64,7 +66,7 @@ class OptionReader:
         self._ids: dict[str, list[int]] = {}
         for class_id, label in enumerate(labels):
             self._ids.setdefault(folded(label), []).append(class_id)
-        self._most_parts = 1 + max((label.count(",") for label in labels), default=0)
+        self._max_parts = 1 + max((label.count(",") for label in labels), default=0)
 
     def read(self, parameters: Mapping[str, object], defaults: Options) -> Options:
         changes: dict[str, Any] = {}
@@ -100,10 +102,9 @@ class OptionReader:
         start = 0
         while start < len(parts):
             # A name may hold commas itself, so the longest run of parts that is a name wins.
-            ends = range(min(len(parts), start + self._most_parts), start + 1, -1)
-            end = next(
-                (end for end in ends if folded(",".join(parts[start:end])) in self._ids), start + 1
-            )
+            end = min(len(parts), start + self._max_parts)
+            while end > start + 1 and folded(",".join(parts[start:end])) not in self._ids:
+                end -= 1
             name = ",".join(parts[start:end])
             if name.strip():
                 ids.update(self._class_ids("classes", name))
@@ -231,7 +232,8 @@ def _count(name: str, value: object) -> int:
 
 
 def truth(name: str, value: object) -> bool:
-    meaning = _TRUTH.get(str(value).strip().lower())
+    """Parses a boolean such as true, no or 1. Raises `RequestError` for anything else."""
+    meaning = _BOOLEANS.get(str(value).strip().lower())
     if meaning is None:
         raise RequestError(f"{name} must be true or false, not {quoted(value)}.")
     return meaning

@@ -22,10 +22,10 @@ def encoded(edges: Array, size: Size) -> bytes:
         edges = edges[repeats % 2 == 1]
     bounds = np.concatenate([[0], edges[edges < size[0] * size[1]], [size[0] * size[1]]])
     runs = bounds[1:] - bounds[:-1]
-    runs[3:] = runs[3:] - runs[1:-2]  # neighbouring columns are alike
+    runs[3:] = runs[3:] - runs[1:-2]  # COCO stores each run's change from the one two before
     shifted = runs[:, None] >> np.arange(0, (size[0] * size[1]).bit_length() + 1, 5)
     more = (shifted < -_SIGN) | (shifted >= _SIGN)
-    letters = (shifted & 0x1F) + more * _MORE + _FIRST_LETTER
+    letters = (shifted & 0x1F) + np.where(more, _MORE + _FIRST_LETTER, _FIRST_LETTER)
     used = np.ones_like(more)
     used[:, 1:] = more[:, :-1]
     return bytes(letters[used].astype(np.uint8).tobytes())

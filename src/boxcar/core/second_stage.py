@@ -43,9 +43,9 @@ class SecondStage:
     every: float = 1
     """The seconds after which a tracked object is classified again."""
     threshold: float | None = None
-    """The lowest score of a class that is given, if its classes can hold together."""
+    """For a multi-label classifier, the lowest score of a class that it reports."""
     shares: str | None = None
-    """The key of an earlier stage, if this one is a further head of that one's model."""
+    """The key of an earlier stage whose model also computes this stage, as another head."""
     values: tuple[str, ...] = ()
     """The classes that it can give as a classifier."""
 
@@ -60,10 +60,11 @@ class SecondStage:
         return self.shares or self.key
 
     def is_for(self, class_ids: Array) -> Array:
+        """A mask of the objects that have one of its classes."""
         return np.isin(class_ids, self.classes) if self.classes else np.ones(len(class_ids), bool)
 
     def wants(self, class_ids: Array, boxes: Array) -> Array:
-        """Which of its parent's objects it runs on."""
+        """A mask of the objects that it runs on: those of its classes that are large enough."""
         large = (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= self.min_size
         return np.asarray(large & self.is_for(class_ids))
 

@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 
 class Skeleton(NamedTuple):
+    """The names of one class's keypoints, and the lines that join them."""
+
     of_class: str
     names: tuple[str, ...]
     limbs: tuple[tuple[int, ...], ...] = ()
-    """Paths through the points."""
+    """The lines to draw, each as the numbers of the points that it passes through."""
 
     @property
     def mirrored(self) -> list[int]:
-        """The point that each one becomes in a mirror."""
+        """For each point, the number of the point that it becomes when the picture is flipped."""
         other = {"left": "right", "right": "left"}
         parts = (name.partition("_") for name in self.names)
         return [self.names.index(other.get(side, side) + bar + rest) for side, bar, rest in parts]

@@ -25,5 +25,7 @@ def read_text(path: Path) -> str:
 
 def clean_name(name: str) -> str:
     """Makes a name one line of printable text. Tabs stay, because they separate columns."""
-    unseen = r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ud800-\udfff]"
-    return unicodedata.normalize("NFC", re.sub(r"[^\S\t]+", " ", re.sub(unseen, "", name)).strip())
+    invisible = r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ud800-\udfff]"
+    return unicodedata.normalize(
+        "NFC", re.sub(r"[^\S\t]+", " ", re.sub(invisible, "", name)).strip()
+    )

@@ -27,13 +27,17 @@ class Timing(NamedTuple):
     postprocess_queue: float
     postprocess: float
     batch: float
-    """How many images the detector was handed together with this one."""
+    """The size of the detector's batch that held this request."""
 
     @classmethod
     def of(
         cls, first: Sequence[float], second: Sequence[float] | None, began: float, ended: float
     ) -> Timing:
-        """Works the times out from each step's readings of the monotonic clock."""
+        """Computes the times from the steps' readings of the monotonic clock.
+
+        `first` is the tensor `PREPROCESS_TIMES`, and `second` is `DETECTOR_TIMES`. The last step
+        ran from `began` to `ended`.
+        """
         arrived, decoding, decoded = first
         before, last = (decoding - arrived, decoded - decoding), ended - began
         if second is None:

@@ -1,8 +1,8 @@
-"""A small file in which the last step leaves a request's step times, for the ingress to look up.
+"""A small file in which the last step leaves a request's step times, for the ingress to read.
 
-So a reply goes back as Triton wrote it, and only a request that may be logged or traced costs
-anything.
-A row belongs to the time at which its request arrived, and is overwritten by a later one.
+This way a reply goes back exactly as Triton wrote it, and only a request that may be logged or
+traced costs anything. The file is a hash table, keyed by the time at which the request arrived. A
+later request may overwrite a row.
 """
 
 from __future__ import annotations
@@ -22,12 +22,12 @@ _ROWS = 4093  # a prime, so that a coarse clock still uses them all
 
 
 def timing_variables(path: Path, min_seconds: float) -> dict[str, str]:
-    """The environment that has the steps write the times of requests that take at least so long."""
+    """The environment that makes the steps write the times of requests that take this long."""
     return {_PATH: str(path), _MIN_SECONDS: str(min_seconds)}
 
 
 class TimingWriter:
-    """It writes nothing unless the environment names the file, as on a bare Triton."""
+    """Writes the rows. It does nothing unless the environment names the file."""
 
     def __init__(self) -> None:
         self._min_seconds = math.inf

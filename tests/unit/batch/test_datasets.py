@@ -62,6 +62,6 @@ def test_keypoints_after_a_box_are_not_an_outline(keypoints, config, data):
     ("config", "said"),
     [(None, "could be a box with keypoints, or an outline"), ("kpt_shape: [17, 3]", "asks for 51")],
 )
-def test_keypoints_that_cannot_be_told_apart(config, said, data):
+def test_lines_that_may_be_keypoints_or_an_outline(config, said, data):
     with pytest.raises(FileError, match=said):
         truths_of(data, f"{BOX} .4 .45 .6 .55", config)

@@ -6,7 +6,7 @@ import pytest
 import boxcar
 from boxcar.backends.gpus.gpu import Gpu
 from boxcar.measure.bench.cell import Cell
-from boxcar.measure.bench.cooling import Cooling
+from boxcar.measure.bench.cooling import wait_until_cool
 from boxcar.measure.bench.matrix import Matrix, Setting
 from boxcar.measure.bench.report import Report
 
@@ -59,6 +59,6 @@ def test_cooling_waits_for_heat_and_memory_but_not_for_ever(monkeypatch):
 
     for unloaded, left in ((True, 1), (False, 2)):
         readings = [gpu(70, 950), gpu(50, 500), gpu(55, 901), gpu(99, 0)]
-        assert Cooling().wait(lambda: readings.pop(0), unloaded) is None  # noqa: B023
+        assert wait_until_cool(lambda: readings.pop(0), unloaded, 120) is None  # noqa: B023
         assert len(readings) == left
-    assert "still at 70 °C" in Cooling(timeout=0.01).wait(lambda: gpu(70, 950), True)
+    assert "still at 70 °C" in wait_until_cool(lambda: gpu(70, 950), True, 0.01)

@@ -1,1 +1,1 @@
-"""`boxcar detect`: many files in, results written as they come."""
+"""`boxcar detect`: it sends many files to a detector, and writes the results as they arrive."""

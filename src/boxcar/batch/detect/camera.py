@@ -1,4 +1,4 @@
-"""A camera's frames as they come, for as long as the user wants them."""
+"""Reading a camera for `boxcar detect`."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ from boxcar.streams.sources.source import SCHEMES, Source
 from boxcar.streams.sources.tls import Tls
 from boxcar.vision.video.reader import STALL_SECONDS, RecordedFrame
 
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class Camera:
+    """A camera that a thread reads until `seconds` have passed, or `stopping` is set."""
+
     def __init__(self, url: str, seconds: float | None) -> None:
         if url.partition("://")[0].lower() not in SCHEMES:
             raise UsageError(
@@ -28,6 +30,7 @@ class Camera:
         self.stopping = threading.Event()
 
     def share_before(self, seconds: float) -> float:
+        """How much of the run is done after these seconds, from 0 to 1."""
         return seconds / self._seconds if self._seconds else 0
 
     def frames(self) -> Generator[RecordedFrame, None, None]:
@@ -38,7 +41,7 @@ class Camera:
         try:
             while not self.stopping.is_set():
                 try:
-                    frame = waiting.get(timeout=_LOOK_SECONDS)
+                    frame = waiting.get(timeout=_POLL_SECONDS)
                 except Empty:
                     continue
                 if isinstance(frame, VideoError):
@@ -50,7 +53,7 @@ class Camera:
             self.stopping.set()
             with suppress(Empty):
                 waiting.get_nowait()
-            reader.join(STALL_SECONDS)  # FFmpeg would not survive Python's exit
+            reader.join(STALL_SECONDS)  # FFmpeg crashes if Python exits while it runs
 
     def _read(self, waiting: Queue[RecordedFrame | VideoError | None]) -> None:
         end = None

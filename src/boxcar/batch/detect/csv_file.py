@@ -23,19 +23,21 @@ class Csv:
         self._file, self._rows = file, csv.writer(file)
         self._tasks = [task for name, task in BY_OUTPUT.items() if name in model.outputs]
         self._keys = ["track_id"] if tracks else []
-        self._attributes = model.attributes
+        self._attributes = dict(model.attributes)
         if tracks:  # a track has a value for each stage that finds objects, and no children
             self._attributes |= {each.key: True for each in model.then if each.gives == "objects"}
         else:
-            self._keys += ["row", "parent"] * (PARENTS in model.outputs)
-            self._keys += [LEFT_OUT] * (LEFT_OUT in model.outputs)
+            if PARENTS in model.outputs:
+                self._keys += ["row", "parent"]
+            if LEFT_OUT in model.outputs:
+                self._keys.append(LEFT_OUT)
         self._header = [*_COLUMNS, *(name for task in self._tasks for name in task.csv_columns)]
         self._header += self._keys
         for key, is_text in self._attributes.items():
-            names = [key, f"{key}_score"][: 1 + is_text]
+            names = [key, f"{key}_score"] if is_text else [key]
             self._header += [f"attributes.{n}" if n in self._header else n for n in names]
         self._blanks = [""] * (len(self._header) - len(_COLUMNS))
-        # It goes last, and yields its name to a pipeline's key, so that no other column changes.
+        # The time goes last. It is renamed if a pipeline has a key called `time`.
         self._header.append("frame.time" if "time" in self._header else "time")
         file.write("\ufeff")  # without it, Excel misreads names that are not ASCII
         self._rows.writerow(self._header)
@@ -56,11 +58,11 @@ class Csv:
             yield from task.csv_cells(found)
         yield from map(found.get, self._keys)
         for key, is_text in self._attributes.items():
-            said = found.get("attributes", {}).get(key, {})
+            attribute = found.get("attributes", {}).get(key, {})
             if is_text:
-                yield from (said.get("value"), said.get("score"))
+                yield from (attribute.get("value"), attribute.get("score"))
             else:
-                yield json.dumps(said["value"]) if said else None
+                yield json.dumps(attribute["value"]) if attribute else None
 
     def _write(self, *cells: object) -> None:
         self._rows.writerow(as_text(each) if isinstance(each, str) else each for each in cells)

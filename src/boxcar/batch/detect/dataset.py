@@ -24,6 +24,8 @@ DatasetFormat = Literal["yolo", "coco"]
 
 @dataclass(frozen=True)
 class Dataset:
+    """Writes the folder of `--dataset`."""
+
     folder: Path
     format: DatasetFormat
     labels: Sequence[str]
@@ -49,7 +51,9 @@ class Dataset:
             (self.folder / LABELS / f"{picture.stem}.txt").unlink(missing_ok=True)
 
     def finish(self, records: Callable[[], Iterable[Record]]) -> None:
-        def seen() -> Iterator[Record]:
+        """Writes COCO's one annotation file. YOLO's labels are written with each picture."""
+
+        def without_hidden() -> Iterator[Record]:
             for record in records():
                 shown = [found for found in record.detections if found["label"] not in self.hidden]
                 yield replace(record, detections=shown)
@@ -61,4 +65,4 @@ class Dataset:
             kind = "person_keypoints" if has_keypoints else "instances"
             (self.folder / "annotations").mkdir(exist_ok=True)
             path = self.folder / "annotations" / f"{kind}_{IMAGES.name}.json"
-            write_coco(path, seen, self.labels, as_dataset=True)
+            write_coco(path, without_hidden, self.labels, as_dataset=True)

@@ -1,4 +1,4 @@
-"""What an input is, and reading it into the items of a run."""
+"""Reading a run's inputs as items: one for each image, and one for each frame of a video."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,12 +24,14 @@ if TYPE_CHECKING:
     from boxcar.batch.detect.camera import Camera
     from boxcar.vision.video.frame import Frame
 
-_COPIES = 3
+_COPIES_IN_MEMORY = 3
 _URL = re.compile(r"[a-z][a-z0-9]+://", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Item:
+    """One image or frame on its way through a run. Each stage returns a fuller copy."""
+
     record: Record
     image: Any = None
     """A path, bytes or pixels. None for an item that only marks a video's end, or its failure."""
@@ -52,12 +54,14 @@ class Item:
         if self.size is None:
             return 0
         if self.whole is None and isinstance(self.image, bytes):
-            return _COPIES * len(self.image)
-        return _COPIES * 3 * self.size[0] * self.size[1]
+            return _COPIES_IN_MEMORY * len(self.image)
+        return _COPIES_IN_MEMORY * 3 * self.size[0] * self.size[1]
 
 
 @dataclass(frozen=True)
-class FrameUse:
+class FrameSettings:
+    """Which of a video's frames are read, and how they are prepared for the detector."""
+
     resize: Callable[[], Resize | None]
     """Gives the size that frames may be shrunk to, or None if they must stay whole."""
     region: Region
@@ -83,7 +87,7 @@ def is_video(file: str) -> bool:
 @lru_cache(maxsize=4096)
 def _plays(file: str) -> bool:
     with suppress(OSError, ValueError, ModuleNotFoundError):
-        if Path(file).is_file():  # looking into a pipe would use it up
+        if Path(file).is_file():  # reading from a pipe would consume its data
             with Path(file).open("rb") as content:
                 if is_image(content.read(64)):
                     return False
@@ -106,15 +110,16 @@ def items_of(
     files: Sequence[str],
     loaded: Mapping[str, bytes],
     frames_done: Mapping[str, Collection[int]],
-    use: FrameUse,
+    settings: FrameSettings,
 ) -> Iterator[Item]:
+    """Yields each image and frame. A video ends with one more item, which holds any error."""
     for file in files:
         stamp = stamp_of(file, loaded)
         if not is_video(file):
             yield Item(Record(file), loaded.get(file, file), stamp)
             continue
         try:
-            error = yield from _frames_of(file, stamp, frames_done.get(file, ()), use)
+            error = yield from _frames_of(file, stamp, frames_done.get(file, ()), settings)
         except VideoError as failure:
             error = f"The video cannot be read: {failure}."
         except BoxcarError as failure:
@@ -123,7 +128,7 @@ def items_of(
 
 
 def _frames_of(
-    file: str, stamp: str | None, done: Collection[int], use: FrameUse
+    file: str, stamp: str | None, done: Collection[int], settings: FrameSettings
 ) -> Generator[Item, None, str | None]:
     """Yields a video's frames. Returns a message if some were lost."""
     with needs_extra("media"):
@@ -134,11 +139,9 @@ def _frames_of(
     lost, count, reformatter = [], 0, VideoReformatter()
     with ExitStack() as stack:
         frames: Iterator[RecordedFrame]
-        if use.camera:
-            frames, share_before = (
-                stack.enter_context(closing(use.camera.frames())),
-                use.camera.share_before,
-            )
+        if settings.camera:
+            frames = stack.enter_context(closing(settings.camera.frames()))
+            share_before = settings.camera.share_before
         else:
             video = stack.enter_context(open_video(file))
             frames, share_before = video.recorded_frames(), video.share_before
@@ -146,16 +149,20 @@ def _frames_of(
             count += 1
             if frame is None:
                 lost.append(number)
-            elif number % use.stride == 0 and number not in done:
-                item = Item(Record(file, number, time), None, stamp, size=frame.size)
-                item = replace(
-                    item, share=share_before(time), whole=frame if use.kept_whole else None
-                )
-                if use.tiled:
-                    yield replace(item, image=frame.pixels("rgb", reformatter))
+            elif number % settings.stride == 0 and number not in done:
+                image: Pixels | bytes
+                if settings.tiled:
+                    image = frame.pixels("rgb", reformatter)
                 else:
-                    payload = shrink(frame, use.resize(), reformatter, use.region).payload()
-                    yield replace(item, image=payload)
+                    image = shrink(frame, settings.resize(), reformatter, settings.region).payload()
+                yield Item(
+                    Record(file, number, time),
+                    image,
+                    stamp,
+                    size=frame.size,
+                    whole=frame if settings.kept_whole else None,
+                    share=share_before(time),
+                )
     if not lost:
         return None
     return f"The video is damaged: {len(lost)} of {count} frames lost, from frame {lost[0]}."

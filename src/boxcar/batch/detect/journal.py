@@ -1,8 +1,4 @@
-"""The record of a run that `--resume` continues from.
-
-Output files are rebuilt from it, so that a kill between two of them loses and doubles nothing.
-After its header, a line is a record with its input's stamp, or marks a video as finished.
-"""
+"""The journal of a run, which `--resume` continues from."""
 
 from __future__ import annotations
 
@@ -32,6 +28,14 @@ _OTHER_DETECTOR = (
 
 
 class Journal:
+    """A file of JSON lines with every result of a run.
+
+    The first line has the run's settings and its detector, which a resumed run must match. Each
+    further line is a record with its input's stamp, or marks a video as finished. `Run` appends to
+    it, and rebuilds its output files from it on `--resume`. So a kill between two writes neither
+    loses nor repeats a result.
+    """
+
     def __init__(self, path: Path, settings: dict[str, Any], served: ServedDetector) -> None:
         self.path = path
         self._labels = served.description.labels
@@ -83,7 +87,7 @@ class Journal:
                 try:
                     yield json.loads(line)
                 except ValueError:
-                    continue  # torn by a kill; that image is simply done again
+                    continue  # a kill cut this line short, so its image is done again
 
     def _still_valid(
         self,
@@ -100,8 +104,8 @@ class Journal:
             stamp = stamp_now(file)
             if stamp not in (None, entry["stamp"]):
                 changed.add(file)
-            torn_video = whole_videos_only and "frame" in entry and file not in finished
-            if not (file in changed or torn_video or "error" in entry):
+            is_unfinished_video = whole_videos_only and "frame" in entry and file not in finished
+            if not (file in changed or is_unfinished_video or "error" in entry):
                 yield entry
             elif "file" in entry:
                 discard(Record.from_dict(entry))
@@ -138,10 +142,10 @@ def migrate(
     labels: Sequence[str],
     loaded: Mapping[str, bytes],
 ) -> Iterator[Entry]:
-    """Lifts the entries of format 1, which had neither stamps nor the detector's identity.
+    """Converts the entries of format 1, which had neither stamps nor the detector's identity.
 
-    Only the class names can show that the detector has changed, and only the journal's own time
-    that an input has.
+    So a changed detector shows only in its class names, and a changed input only by being newer
+    than the journal.
     """
     names, written = dict(enumerate(labels)), path.stat().st_mtime_ns
     for found in (found for entry in entries() for found in entry.get("detections", ())):

@@ -9,17 +9,19 @@ from pathlib import Path
 from typing import Literal
 
 from boxcar.batch.detect.inputs import is_video
-from boxcar.batch.detect.writers import Places
+from boxcar.batch.detect.writers import OutputPaths
 from boxcar.core.errors import UsageError, flag
 from boxcar.core.files import is_stream
 from boxcar.core.image_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 
-_DRAWN_AS_THEY_ARE = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
+_KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
 _JOURNAL = ".boxcar-journal"
 
 
 @dataclass(frozen=True)
 class Outputs:
+    """What a run writes. The fields are `boxcar detect`'s flags."""
+
     jsonl: Path | None = None
     csv: Path | None = None
     coco: Path | None = None
@@ -47,7 +49,11 @@ class Outputs:
 
     @property
     def stride(self) -> int:
-        """Each nth frame is detected. Beside a dataset or crops, other outputs get every frame."""
+        """The step between detected frames.
+
+        With a dataset or crops it is 1. `every` then applies only to those, and the other outputs
+        get every frame.
+        """
         return 1 if self.dataset or self.crops else self.every or 1
 
     @property
@@ -72,13 +78,13 @@ class Outputs:
                 return file.with_name(f".{file.name}{_JOURNAL}")
         return self.folders[0] / _JOURNAL if self.folders else None
 
-    def drawing_of(self, file: str, places: Places) -> Path:
+    def annotated_path(self, file: str, paths: OutputPaths) -> Path:
         assert self.annotate is not None
         if is_video(file):
-            return places.under(self.annotate, file, ".mp4", keep=[".mp4"])
-        return places.under(self.annotate, file, ".jpg", keep=_DRAWN_AS_THEY_ARE)
+            return paths.under(self.annotate, file, ".mp4", keep=[".mp4"])
+        return paths.under(self.annotate, file, ".jpg", keep=_KEPT_SUFFIXES)
 
-    def prepare(self, files: Sequence[str], places: Places, resume: bool) -> None:
+    def prepare(self, files: Sequence[str], paths: OutputPaths, resume: bool) -> None:
         """Refuses to write over an input or another output, then makes the folders."""
         resumes = resume and self.journal is not None and self.journal.exists()
         for key, folder in {"dataset": self.dataset, "crops": self.crops}.items():
@@ -108,9 +114,9 @@ class Outputs:
             _refuse_input(key, path, inputs)
         for file in files:
             if self.annotate:
-                _refuse_input("annotate", self.drawing_of(file, places), inputs)
+                _refuse_input("annotate", self.annotated_path(file, paths), inputs)
             if self.output_dir:
-                _refuse_input("output_dir", places.under(self.output_dir, file, ".json"), inputs)
+                _refuse_input("output_dir", paths.under(self.output_dir, file, ".json"), inputs)
         for folder in (*self.folders, *(path.parent for _, path in written)):
             folder.mkdir(parents=True, exist_ok=True)
 

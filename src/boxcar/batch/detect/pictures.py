@@ -1,28 +1,20 @@
-"""The pictures that a run saves: hidden objects first, then the dataset and the crops."""
+"""The pictures that a run saves for a dataset or as crops, and blurring objects in them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-from boxcar.batch.detect.record import Record
-from boxcar.core.arrays import Pixels
-from boxcar.core.errors import VideoError
-
-if TYPE_CHECKING:
-    from boxcar.vision.video.writer import VideoWriter
-
-
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
-from boxcar.batch.detect.names import Names
+from boxcar.batch.detect.names import FileNames
 from boxcar.batch.detect.outputs import Outputs
+from boxcar.batch.detect.record import Record
 from boxcar.client.description import Description
+from boxcar.core.arrays import Pixels
+from boxcar.core.class_names import named_after
 from boxcar.core.detections import Detections, roots_of
 from boxcar.core.errors import RequestError, UsageError, quoted
 from boxcar.core.files import write_atomically
@@ -37,6 +29,8 @@ if TYPE_CHECKING:
 
 
 class Pictures:
+    """Carries out `--blur`, `--dataset` and `--crops`. The run's threads share one."""
+
     def __init__(
         self,
         outputs: Outputs,
@@ -50,7 +44,7 @@ class Pictures:
             raise UsageError(
                 "--blur and --dataset need class names, and your own model lists none."
             )
-        self._outputs, self._names = outputs, Names(files, labels)
+        self._outputs, self._names = outputs, FileNames(files, labels)
         self._hidden = []
         if outputs.blur:
             self._hidden = _classes_to_hide(outputs.blur, labels, description, options)
@@ -63,6 +57,7 @@ class Pictures:
             )
 
     def saves(self, record: Record) -> bool:
+        """Whether this image or frame goes into the dataset or the crops."""
         every = self._outputs.every or 1
         return bool(self.dataset or self._outputs.crops) and (record.frame or 0) % every == 0
 
@@ -124,59 +119,32 @@ def _is_upright_jpeg(file: bytes) -> bool:
 def _classes_to_hide(
     typed: str, labels: Sequence[str], description: Description, options: Options
 ) -> list[str]:
-    numbers = {word.strip() for word in typed.split(",")}
-    for stage in description.then:
-        for number, label in enumerate(stage.labels):
-            if str(number) in numbers and label in (stage.key, f"{stage.key}_{number}"):
-                raise UsageError(
-                    f"--blur {number} may mean {label}, or a class of the first model. Name it."
-                )
+    """The labels that `--blur` names. Raises wherever an object might be left visible."""
+    _refuse_ambiguous_ids(typed, description)
     try:
         ids = class_ids_of(typed, labels)
     except RequestError as error:
         raise UsageError(str(error).replace("classes", "--blur", 1)) from None
     if not ids:
         raise UsageError("--blur takes the names of classes, such as person,car.")
-    first = {each for each in ids if each < len(description.labels)}
-    for unseen in first - set(options.classes or ids):
-        raise UsageError(
-            f"--classes leaves out {quoted(labels[unseen])}, so it could not be found "
-            "and blurred. Add it there."
-        )
+    for each in ids:
+        if options.classes and each < len(description.labels) and each not in options.classes:
+            raise UsageError(
+                f"--classes leaves out {quoted(labels[each])}, so it could not be found "
+                "and blurred. Add it there."
+            )
     return [labels[each] for each in ids]
 
 
-class AnnotatedVideo:
-    def __init__(self, path_for: Callable[[str], Path]) -> None:
-        self._path_for = path_for
-        self._writer: VideoWriter | None = None
-        self._error: VideoError | None = None
-
-    def add(self, record: Record, drawn: Pixels) -> None:
-        from boxcar.vision.video.writer import VideoWriter
-
-        if self._error:
-            return
-        if self._writer is None:
-            path = self._path_for(record.file)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._writer = VideoWriter(path, drawn.shape[1], drawn.shape[0])
-        try:
-            self._writer.add(drawn, record.time or 0)
-        except VideoError as error:
-            self._writer, self._error = None, error
-
-    def finish(self) -> str | None:
-        """Ends the current video. Returns a message if it could not be written."""
-        writer, error = self._writer, self._error
-        self._writer = self._error = None
-        try:
-            if writer:
-                writer.finish()
-        except VideoError as failure:
-            error = failure
-        return f"The annotated video cannot be written: {error}." if error else None
-
-    def abandon(self) -> None:
-        if self._writer:
-            self._writer.abandon()
+def _refuse_ambiguous_ids(typed: str, description: Description) -> None:
+    """Raises for an id that may mean a class of a later detector whose model has no names."""
+    words = {word.strip() for word in typed.split(",")}
+    for stage in description.then:
+        ids = [str(number) for number in range(len(stage.labels))]
+        if tuple(stage.labels) != named_after(stage.key, ids):
+            continue
+        for class_id, label in zip(ids, stage.labels, strict=True):
+            if class_id in words:
+                raise UsageError(
+                    f"--blur {class_id} may mean {label}, or a class of the first model. Name it."
+                )

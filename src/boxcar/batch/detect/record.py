@@ -10,6 +10,8 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Record:
+    """One entry of a run's output. The fields are the keys of its JSON."""
+
     file: str
     frame: int | None = None
     time: float | None = None

@@ -17,13 +17,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boxcar.batch.detect import writers
+from boxcar.batch.detect.annotated_video import AnnotatedVideo
 from boxcar.batch.detect.csv_file import Csv
-from boxcar.batch.detect.inputs import FrameUse, Item, is_video, items_of
+from boxcar.batch.detect.inputs import FrameSettings, Item, is_video, items_of
 from boxcar.batch.detect.journal import Journal
 from boxcar.batch.detect.outputs import Outputs
-from boxcar.batch.detect.pictures import AnnotatedVideo, Pictures
+from boxcar.batch.detect.pictures import Pictures
 from boxcar.batch.detect.record import FORMAT_VERSION, Record
-from boxcar.batch.detect.work import Detector
+from boxcar.batch.detect.work import ItemDetector
 from boxcar.client.served import ServedDetector
 from boxcar.client.sync import Client
 from boxcar.client.tiles import Tiler
@@ -40,16 +41,19 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_TILED_IMAGES_AT_ONCE = 2  # each is many requests already
-_CAMERA_FRAMES_AT_ONCE = 2  # more would only grow old
+# The limits on what is in flight at once.
+_MAX_TILED_IMAGES = 2  # each is many requests already
+_MAX_CAMERA_FRAMES = 2  # more would only add lag
 _MAX_FRAME_BYTES = 128 * 2**20
 
 Progress = Callable[[float, int | None], None]
-"""Takes the files that are done, with a video's part as a fraction, and its frame."""
+"""Takes the number of files done, in which a video counts as a fraction, and the frame's number."""
 
 
 @dataclass(frozen=True)
 class DetectPlan:
+    """The inputs, settings and outputs of one run."""
+
     files: Sequence[str]
     model: str
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -70,7 +74,13 @@ class DetectPlan:
 
 
 class Run:
-    """A run of `boxcar detect`. Making one checks the plan, before any server is needed."""
+    """One run of `boxcar detect`.
+
+    Making one checks the plan and makes the output folders, before any server is needed. `execute`
+    then reads the inputs as items, detects in them on a pool of threads, and takes the results in
+    their order. Each result passes through the tracker, if there is one, and goes to the journal
+    and to every writer. The run holds those open files, and the counts for its metrics.
+    """
 
     def __init__(self, plan: DetectPlan) -> None:
         self._plan = plan
@@ -90,22 +100,22 @@ class Run:
             with needs_extra("media"):
                 from boxcar.vision.other_formats import lift_pillow_limit
             lift_pillow_limit()
-        self._places = writers.Places(plan.files)
-        plan.outputs.prepare(plan.files, self._places, plan.resume)
+        self._paths = writers.OutputPaths(plan.files)
+        plan.outputs.prepare(plan.files, self._paths, plan.resume)
         self._journal: Journal | None = None
         self._writers: list[Callable[[Record], None]] = []
         results = plan.outputs.output_dir
-        self._folder = writers.ResultFolder(results, self._places) if results else None
-        self._video = AnnotatedVideo(partial(plan.outputs.drawing_of, places=self._places))
+        self._folder = writers.ResultFolder(results, self._paths) if results else None
+        self._video = AnnotatedVideo(partial(plan.outputs.annotated_path, paths=self._paths))
         self._video_failed = False
         self._latencies = array("d")
         self.failed = 0
         self.resumed = 0
 
     def execute(
-        self, client: Client, show: Callable[[Record], None], reached: Progress
+        self, client: Client, show: Callable[[Record], None], progress: Progress
     ) -> dict[str, Any]:
-        """Calls `show` with each new result and `reached` as it goes. Returns the metrics."""
+        """Calls `show` with each new result, and reports its progress. Returns the metrics."""
         plan = self._plan
         served = ServedDetector(client)
         described = served.description
@@ -116,36 +126,40 @@ class Run:
         # Tracked frames hold only the first detector's objects.
         labels = described.labels if asking else described.every_label
         self._pictures = pictures = Pictures(plan.outputs, plan.files, labels, described, in_effect)
-        detector = Detector(
+        detector = ItemDetector(
             client, options, tiler, described.max_image_bytes, pictures, bool(asking)
         )
+        # A pipeline crops from the picture that it is sent, so its frames are not shrunk.
         resize = (lambda: None) if described.then and not asking else served.resize
         kept_whole = plan.outputs.saves_pictures or bool(asking and asking.crops_tracks)
-        use = FrameUse(
+        frame_settings = FrameSettings(
             resize, in_effect.region, bool(tiler), kept_whole, plan.camera, plan.outputs.stride
         )
 
         with ExitStack() as stack:
             files, frames_done = self._open_outputs(stack, served)
             done = len(plan.files) - len(files)
-            reached(done, None)
+            progress(done, None)
             loaded = {**self._preloaded(files), **plan.loaded}
-            warming = (item for item in items_of(files, loaded, {}, use) if item.image is not None)
+            items = items_of(files, loaded, {}, frame_settings)
+            warming = (item for item in items if item.image is not None)
             for item in islice(cycle(warming), plan.warmup):
                 detector(item)
             started = time.perf_counter()
-            results = self._results(stack, detector, items_of(files, loaded, frames_done, use))
+            items = items_of(files, loaded, frames_done, frame_settings)
+            results = self._results(stack, detector, items)
             try:
                 for item in self._tracker(results) if self._tracker else results:
-                    self._stop_at_a_switch(served)
-                    self._keep(item, show)
-                    done += item.record.frame is None
-                    reached(done + item.share, item.record.frame)
+                    self._stop_if_version_changed(served)
+                    self._write(item, show)
+                    if item.record.frame is None:
+                        done += 1
+                    progress(done + item.share, item.record.frame)
             except UnavailableError as error:
                 again = " Then add --resume to continue." if self._journal else ""
                 raise UnavailableError(f"{error}{again}") from error
             metrics = self._metrics(time.perf_counter() - started)
-            self._check_for_a_mix(served)
+            self._check_for_mixed_versions(served)
         if plan.outputs.metrics:
             write_atomically(plan.outputs.metrics, json.dumps(metrics, indent=2) + "\n")
         return metrics
@@ -172,7 +186,7 @@ class Run:
                 "options": as_parameters(plan.options),
                 "tile": plan.tile,
                 "folders": [str(folder.resolve()) for folder in outputs.folders],
-                "inputs_under": self._places.root if outputs.folders else None,
+                "inputs_under": self._paths.root if outputs.folders else None,
                 **outputs.picture_settings,
             } | (tracker.settings if tracker else {})
             self._journal = journal = Journal(outputs.journal, settings, served)
@@ -220,12 +234,12 @@ class Run:
         return loaded
 
     def _results(
-        self, stack: ExitStack, detector: Detector, items: Iterator[Item]
+        self, stack: ExitStack, detector: ItemDetector, items: Iterator[Item]
     ) -> Iterator[Item]:
         plan = self._plan
-        workers = min(plan.concurrency, _TILED_IMAGES_AT_ONCE) if plan.tile else plan.concurrency
+        workers = min(plan.concurrency, _MAX_TILED_IMAGES) if plan.tile else plan.concurrency
         if plan.camera:
-            workers = min(workers, _CAMERA_FRAMES_AT_ONCE)
+            workers = min(workers, _MAX_CAMERA_FRAMES)
         pool = ThreadPoolExecutor(workers)
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
 
@@ -236,33 +250,30 @@ class Run:
             nonlocal window
             fitting = max(1, _MAX_FRAME_BYTES // max(1, item.held_bytes))
             window = min(2 * workers, fitting)
-            draw, still = plan.outputs.annotate is not None, item.record.frame is None
-            save_to = (
-                plan.outputs.drawing_of(item.record.file, self._places) if draw and still else None
-            )
+            draw, save_to = plan.outputs.annotate is not None, None
+            if draw and item.record.frame is None:
+                save_to = plan.outputs.annotated_path(item.record.file, self._paths)
             return pool.submit(detector, item, draw, save_to)
 
         return stack.enter_context(closing(in_order(map(submit, items), lambda: window)))
 
-    def _stop_at_a_switch(self, served: ServedDetector) -> None:
-        """Stops a run that writes files if another version has gone live, so that no file mixes
-        two.
-        """
+    def _stop_if_version_changed(self, served: ServedDetector) -> None:
+        """Stops a run that writes files, so that no file mixes the results of two versions."""
         if self._journal and served.has_switched():
             raise ServerError(
                 "Another version of the detector went live, so the run stopped. Its outputs hold "
                 "only the first one's results. Roll back and add --resume, or start over."
             )
 
-    def _check_for_a_mix(self, served: ServedDetector) -> None:
+    def _check_for_mixed_versions(self, served: ServedDetector) -> None:
         message = "The detector was replaced during the run, so the results may be mixed."
-        with suppress(UnavailableError):  # the work is done, so the server may go
+        with suppress(UnavailableError):  # the work is done, so a stopped server is no error
             if served.was_replaced():
                 if self._journal:
                     raise ServerError(f"{message} Start over, without --resume.")
                 log.warning("%s", message)
 
-    def _keep(self, item: Item, show: Callable[[Record], None]) -> None:
+    def _write(self, item: Item, show: Callable[[Record], None]) -> None:
         record = item.record
         if record.frame is not None:
             self._video_failed |= record.error is not None

@@ -17,6 +17,8 @@ from boxcar.streams.stream import Stream
 
 
 class VideoTracker:
+    """Adds tracks, zones and lines to a run's frames. Each video gets a new pipeline."""
+
     def __init__(
         self, stream: Stream, description: Description, client: Client, blurs: bool
     ) -> None:
@@ -86,7 +88,7 @@ class VideoTracker:
         events = scene.events if self._stream.counts_objects else None
         record, drawn = replace(item.record, events=events, **scene.to_dict()), item.drawn
         if drawn is not None:
-            if self._blurs:  # a text that was read would tell what is hidden
+            if self._blurs:  # a text that was read would reveal what is blurred
                 scene.found = replace(scene.found, attributes={})
             drawn = draw_scene(drawn, scene, self._stream, self._pipeline.counts())
         return replace(item, record=record, drawn=drawn, whole=None)

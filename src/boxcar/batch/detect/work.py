@@ -17,7 +17,9 @@ from boxcar.vision.images import as_payload, as_rgb
 
 
 @dataclass(frozen=True)
-class Detector:
+class ItemDetector:
+    """Sends one item to the server, and saves or draws its picture. Worker threads call it."""
+
     client: Client
     options: Mapping[str, Any]
     tiler: Tiler | None
@@ -36,7 +38,7 @@ class Detector:
         try:
             image = item.image
             if isinstance(image, str):
-                image = as_payload(image) if self.tiler else self._small_enough(image)
+                image = as_payload(image) if self.tiler else self._read_unless_huge(image)
             pixels = as_rgb(image) if self.tiler else None
             started = time.perf_counter()
             if self.tiler and pixels is not None:
@@ -50,10 +52,11 @@ class Detector:
                     pixels = item.whole.pixels() if item.whole else as_rgb(image)
                 pixels, shown = self.pictures.hide(pixels, found)
                 if saves:
-                    file = image if record.frame is None and len(shown) == len(found) else None
-                    record = replace(
-                        record, picture=self.pictures.save(record, pixels, shown, file)
+                    is_unchanged = record.frame is None and len(shown) == len(found)
+                    saved = self.pictures.save(
+                        record, pixels, shown, image if is_unchanged else None
                     )
+                    record = replace(record, picture=saved)
             if self.is_tracked:
                 plain = pixels if draw else None
                 return replace(
@@ -70,12 +73,12 @@ class Detector:
         record = replace(record, **found.to_dict())
         return Item(record, None, item.stamp, drawn, seconds, share=item.share)
 
-    def _small_enough(self, file: str) -> bytes:
+    def _read_unless_huge(self, file: str) -> bytes:
         """Reads the file, unless it is far past the server's limit."""
         try:
             size = Path(file).stat().st_size
         except (OSError, ValueError):
-            size = 0  # reading it says why
+            size = 0  # reading it will raise a clearer error
         if size > 2 * self.max_bytes:
             raise RequestError(
                 f"The file is too large: {size:,} bytes, and the limit is {self.max_bytes:,}."

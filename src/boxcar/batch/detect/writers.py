@@ -10,18 +10,20 @@ from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
-from boxcar.batch.detect.names import Names, file_name_of
+from boxcar.batch.detect.names import FileNames, file_name_of
 from boxcar.batch.detect.record import Record
 from boxcar.core.detections import coco_area, coco_row
 from boxcar.core.files import replacing, write_atomically
 from boxcar.core.skeletons import skeleton_of
 
-_MAX_NAME = 200
+_MAX_NAME_BYTES = 200
 _COCO_FORMAT_VERSION = 2  # in format 1, a frame's `file_name` was its video's
 _COCO_DATASET_FORMAT_VERSION = 1
 
 
 class JsonLines:
+    """Writes one line of JSON for each record."""
+
     def __init__(self, file: IO[str]) -> None:
         self._file = file
 
@@ -30,12 +32,12 @@ class JsonLines:
         self._file.flush()
 
 
-class Places:
+class OutputPaths:
     """Where each input's own outputs go: its path below the folder that all inputs share."""
 
-    def __init__(self, files: Sequence[str], root: str | None = None) -> None:
+    def __init__(self, files: Sequence[str]) -> None:
         folders = {str(Path(os.path.normpath(Path(file).absolute())).parent) for file in files}
-        self.root = root or os.path.commonpath(folders)
+        self.root = os.path.commonpath(folders)
 
     def under(self, folder: Path, file: str, suffix: str, keep: Iterable[str] = ()) -> Path:
         """The path of an input's output in `folder`.
@@ -49,15 +51,17 @@ class Places:
         clashes = "." in relative.stem and Path(file).with_suffix("").is_file()
         if relative.suffix.lower() not in keep or clashes:
             name += suffix
-        if len(os.fsencode(name)) > _MAX_NAME:
+        if len(os.fsencode(name)) > _MAX_NAME_BYTES:
             name = f"{name[:40]}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}{suffix}"
         return folder / relative.with_name(name)
 
 
 class ResultFolder:
-    def __init__(self, folder: Path, places: Places) -> None:
+    """Writes one JSON file for each image or frame, for `--output-dir`."""
+
+    def __init__(self, folder: Path, paths: OutputPaths) -> None:
         self._folder = folder
-        self._places = places
+        self._paths = paths
 
     def __call__(self, record: Record) -> None:
         path = self._path_of(record)
@@ -68,7 +72,7 @@ class ResultFolder:
         self._path_of(record).unlink(missing_ok=True)
 
     def _path_of(self, record: Record) -> Path:
-        path = self._places.under(self._folder, record.file, ".json")
+        path = self._paths.under(self._folder, record.file, ".json")
         if record.frame is None:
             return path
         return path.with_suffix(".frames") / f"{record.frame:06d}.json"
@@ -91,7 +95,7 @@ def write_coco(
         return enumerate(kept, 1)
 
     files = {record.file for record in records()}
-    file_names = Names(files)
+    file_names = FileNames(files)
 
     def name_of(record: Record) -> str:
         """An image's own path, or the name that its picture has, or would have, in a dataset."""
@@ -101,7 +105,7 @@ def write_coco(
         is_taken = name in files and not as_dataset
         return f"{record.file}_{record.frame:06d}.jpg" if is_taken else name
 
-    first = int(as_dataset)
+    first_id = 1 if as_dataset else 0
     images = (
         {"id": number, "file_name": name_of(record), "width": record.width, "height": record.height}
         | _frame_fields(record, as_dataset)
@@ -115,7 +119,7 @@ def write_coco(
     annotations = (
         {"id": number, **row, "area": coco_area(row), "iscrowd": 0}
         | (_as_annotated(row) if as_dataset else {})
-        | {"category_id": row["category_id"] + first}
+        | {"category_id": row["category_id"] + first_id}
         for number, row in enumerate(rows, 1)
     )
     any_found = next((found for _, record in numbered() for found in record.detections), {})
@@ -124,7 +128,7 @@ def write_coco(
     seen = (found for _, record in numbered() for found in record.detections)
     # A user's own model lists no classes.
     names = dict(enumerate(labels)) or {found["class_id"]: found["label"] for found in seen}
-    categories = ({"id": id + first, "name": names[id]} | own for id in sorted(names))
+    categories = ({"id": id + first_id, "name": names[id]} | own for id in sorted(names))
     lists: dict[str, Iterable[dict[str, Any]]] = {
         "categories": categories,
         "images": images,
@@ -146,9 +150,8 @@ def _frame_fields(record: Record, as_dataset: bool) -> dict[str, Any]:
     """Where a frame comes from. A dataset can move, so it holds no path to the video."""
     if record.frame is None:
         return {}
-    return {"frame": record.frame, "time": record.time} | (
-        {} if as_dataset else {"video": record.file}
-    )
+    fields = {"frame": record.frame, "time": record.time}
+    return fields if as_dataset else fields | {"video": record.file}
 
 
 def _as_annotated(row: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""One served detector over a dataset."""
+"""Evaluating one served detector on a dataset."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ _USUAL_OPTIONS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Evaluation:
+    """One detector's AP, and the classes and objects that it leaves out."""
+
     model: str
     metric: str
     """What `scores` measure: "box", "mask", "keypoint" or "rotated"."""
@@ -92,22 +94,22 @@ def evaluate(
             f"No class of {model} ({', '.join(labels[:3])}, ...) is named as an annotated one "
             f"({', '.join(sorted(annotated)[:3]) or 'there are none'}). Build it with --labels."
         )
-    asked = options_for(dataset, options)
+    requested = options_for(dataset, options)
     task = TASKS[served.description.task]
     have_shapes = annotated_for(task, dataset, set(class_of.values()))
     if not any(have_shapes):
         log.warning("The annotations lack what %s AP needs, so %s gets box AP.", task.metric, model)
         task = Boxes()
-    in_effect = served.description.options_for(asked)
+    in_effect = served.description.options_for(requested)
 
     def detect(sample: Sample) -> Detections:
         try:
             if tile:
-                return Tiler(client, tile, asked, in_effect).detect(
+                return Tiler(client, tile, requested, in_effect).detect(
                     sample.path, as_rgb(sample.path)
                 )
-            return client.detect(sample.path, **asked)
-        except RequestError as error:  # leaving an image out would change the figures in silence
+            return client.detect(sample.path, **requested)
+        except RequestError as error:  # skipping an image would silently change the figures
             raise RequestError(f"{sample.path}: {error}") from error
 
     found = []

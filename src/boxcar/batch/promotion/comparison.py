@@ -9,7 +9,7 @@ from typing import NamedTuple
 from boxcar.core.class_names import listed, names_lost, names_renumbered
 from boxcar.core.manifest import Manifest
 
-USUAL_AP_LOSS, USUAL_AGREEMENT = 1.0, 0.5
+DEFAULT_MAX_AP_LOSS, DEFAULT_MIN_AGREEMENT = 1.0, 0.5
 
 
 class Pair(NamedTuple):
@@ -19,6 +19,8 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Limits:
+    """How much worse a staged version may be. The fields are `boxcar promote`'s flags."""
+
     allow_class_changes: bool = False
     max_ap_loss: float | None = None
     min_agreement: float | None = None
@@ -27,6 +29,13 @@ class Limits:
 
 @dataclass
 class Comparison:
+    """How a staged version differs from the live one.
+
+    `of` compares their manifests, and `measuring` adds the figures from images. The two `judge_`
+    methods add a refusal for each difference that is past the limits. The repository's history
+    stores the fields under these names.
+    """
+
     live: int
     staged: int
     classes_lost: list[str]
@@ -71,22 +80,22 @@ class Comparison:
             ]
 
     def judge_figures(self, limits: Limits) -> None:
-        most_loss = USUAL_AP_LOSS if limits.max_ap_loss is None else limits.max_ap_loss
-        if self.AP and (loss := round(self.AP.live - self.AP.staged, 2)) > most_loss:
+        max_loss = DEFAULT_MAX_AP_LOSS if limits.max_ap_loss is None else limits.max_ap_loss
+        if self.AP and (loss := round(self.AP.live - self.AP.staged, 2)) > max_loss:
             self.refusals.append(
                 f"It loses {loss:.2f} AP, from {self.AP.live:.2f} to {self.AP.staged:.2f}, and "
-                f"--max-ap-loss is {most_loss:g}."
+                f"--max-ap-loss is {max_loss:g}."
             )
         # A better model disagrees too, so with an AP there is no default limit on agreement.
-        usual = 0 if self.AP else USUAL_AGREEMENT
-        least = usual if limits.min_agreement is None else limits.min_agreement
-        if least and self.agreement is None:
+        default = 0 if self.AP else DEFAULT_MIN_AGREEMENT
+        min_agreement = default if limits.min_agreement is None else limits.min_agreement
+        if min_agreement and self.agreement is None:
             self.refusals.append(
                 "Neither version finds anything in these images, so they show nothing. Pass others."
             )
-        elif self.agreement is not None and self.agreement < least:
+        elif self.agreement is not None and self.agreement < min_agreement:
             self.refusals.append(
-                f"Its agreement is {self.agreement:.3f}, and --min-agreement is {least:g}."
+                f"Its agreement is {self.agreement:.3f}, and --min-agreement is {min_agreement:g}."
             )
         if self.latency_ms and limits.max_slowdown:
             before, after = self.latency_ms

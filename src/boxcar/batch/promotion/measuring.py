@@ -1,4 +1,4 @@
-"""Two served versions over the same images."""
+"""Measuring two served versions on the same images."""
 
 from __future__ import annotations
 
@@ -32,12 +32,14 @@ def measure_in_turns(
 ) -> None:
     """Measures agreement and latency, with each version's own default options."""
     seconds: tuple[list[float], list[float]] = ([], [])
-    pairs, ids = [], dict[tuple[str, ...], int]()
+    pairs = []
+    ids: dict[tuple[str, ...], int] = {}
     for number, file in enumerate(files):
         answers, image = {}, as_payload(file)
-        for side in (number % 2, 1 - number % 2):  # whichever goes second finds warmer caches
+        # The order alternates, as whichever goes second finds warmer caches.
+        for side in (1, 0) if number % 2 else (0, 1):
             try:
-                if not number:
+                if number == 0:  # warms the version up
                     clients[side].detect(image)
                 started = time.perf_counter()
                 answers[side] = clients[side].detect(image)
@@ -60,6 +62,7 @@ def measure_ap(
     dataset: Dataset,
     advance: Advance,
 ) -> None:
+    """Measures each version's AP over the classes that both have, or box AP if tasks differ."""
     from boxcar.batch.evaluate.run import evaluate
 
     live, staged = (

@@ -29,13 +29,15 @@ from boxcar.server.private import private_triton
 log = logging.getLogger(__name__)
 
 _LOAD_SECONDS = 1800
-_MAX_IN_TURNS = 200
+_MAX_TIMED_IMAGES = 200
 
 Progress = Callable[[int], AbstractContextManager[Callable[[float, int | None], None]]]
 
 
 @dataclass(frozen=True)
 class PromotionPlan:
+    """Which detector to compare, on which images, and within which limits."""
+
     name: str
     limits: Limits
     images: Path | None = None
@@ -87,8 +89,8 @@ def _measure(
             from boxcar.batch.evaluate.run import read_dataset
         dataset = read_dataset(plan.annotations, images, plan.labels, manifests[0].every_label)
     files = [sample.path for sample in dataset.samples] if dataset else find_images(images)
-    in_turns, names = spread_over(files, _MAX_IN_TURNS), (plan.name, plan.name + STAGED_SUFFIX)
-    comparison.images = len(files if dataset else in_turns)
+    timed, names = spread_over(files, _MAX_TIMED_IMAGES), (plan.name, plan.name + STAGED_SUFFIX)
+    comparison.images = len(files if dataset else timed)
     versions = comparison.live, comparison.staged
     with ExitStack() as stack:
         if plan.server:
@@ -103,13 +105,13 @@ def _measure(
             )
             for name in names
         ]
-        total = len(in_turns) + (2 * len(files) if dataset else 0)
-        reached, done = stack.enter_context(progress(total)), count(1)
+        total = len(timed) + (2 * len(files) if dataset else 0)
+        report_progress, done = stack.enter_context(progress(total)), count(1)
 
         def advance() -> None:
-            reached(next(done), None)
+            report_progress(next(done), None)
 
-        measure_in_turns(comparison, clients, in_turns, advance)
+        measure_in_turns(comparison, clients, timed, advance)
         if dataset:
             measure_ap(comparison, clients, names, dataset, advance)
 

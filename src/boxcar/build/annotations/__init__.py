@@ -1,1 +1,1 @@
-"""Labelled images, and AP on them. The build chooses by it, and `boxcar eval` reports it."""
+"""Labelled images, and AP on them. `boxcar eval` reports it, and a build can choose by it."""

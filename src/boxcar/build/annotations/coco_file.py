@@ -40,7 +40,7 @@ def read_coco(path: Path, images: Path) -> Dataset:
                 elif section == "images":
                     _add(samples, entry, _sample(entry, images))
                 else:
-                    _annotate(_named(samples, entry, "image_id"), entry, names)
+                    _annotate(_referenced(samples, entry, "image_id"), entry, names)
             except (KeyError, TypeError, ValueError, AttributeError) as error:
                 fault = f"it has no {error}" if isinstance(error, KeyError) else error
                 raise FileError(
@@ -67,13 +67,13 @@ def _annotate(sample: Sample, entry: dict[str, Any], names: dict[str, str]) -> N
     # Label Studio writes an object's keypoints after its box, under a class of its own.
     if truth.keypoints and truth.name == "default":
         for index, other in enumerate(sample.truths):
-            if other.keypoints is None and _holds(other.box, truth.box):
+            if other.keypoints is None and _contains(other.box, truth.box):
                 sample.truths[index] = other._replace(keypoints=truth.keypoints)
                 return
     sample.truths.append(truth)
 
 
-def _holds(outer: Sequence[float], inner: Sequence[float]) -> bool:
+def _contains(outer: Sequence[float], inner: Sequence[float]) -> bool:
     """Whether one COCO box contains another, allowing for rounding."""
     return all(
         -1 <= inner[axis] - outer[axis] <= outer[axis + 2] - inner[axis + 2] + 1 for axis in (0, 1)
@@ -90,11 +90,11 @@ def _truth(entry: dict[str, Any], names: dict[str, str]) -> Truth:
             crowd = _flag(attributes.get("is_crowd"))
         if not outline and (degrees := _number(attributes.get("rotation") or 0, "rotation")):
             left, top, width, height = box
-            turned = ((left + width / 2, top + height / 2), (width, height), degrees)
-            outline = [cv2.boxPoints(turned).ravel().tolist()]
+            rotated = ((left + width / 2, top + height / 2), (width, height), degrees)
+            outline = [cv2.boxPoints(rotated).ravel().tolist()]
             box = box_around(outline[0])
     area = _number(entry.get("area") or 0, "area") or None
-    return Truth(_named(names, entry, "category_id"), box, area, crowd, outline, keypoints)
+    return Truth(_referenced(names, entry, "category_id"), box, area, crowd, outline, keypoints)
 
 
 def _box(stored: object) -> Box:
@@ -149,7 +149,8 @@ def _add(known: dict[str, Any], entry: dict[str, Any], value: object) -> None:
         raise ValueError(f"the id {entry['id']} is used twice")
 
 
-def _named(known: dict[str, Any], entry: dict[str, Any], key: str) -> Any:
+def _referenced(known: dict[str, Any], entry: dict[str, Any], key: str) -> Any:
+    """What the id under `key` refers to."""
     if _id(entry[key]) not in known:
         raise ValueError(f"{key} {quoted(entry[key])} is not among the file's ids")
     return known[_id(entry[key])]

@@ -21,6 +21,8 @@ Outline = list[list[float]] | dict[str, Any]
 
 
 class Truth(NamedTuple):
+    """One annotated object."""
+
     name: str
     box: Box
     """Left, top, width and height: in pixels, or for YOLO labels in fractions of the image."""
@@ -34,6 +36,8 @@ class Truth(NamedTuple):
 
 @dataclass
 class Sample:
+    """One image and its annotated objects."""
+
     path: Path
     truths: list[Truth] = field(default_factory=list)
     size: tuple[int, int] | None = None
@@ -42,6 +46,8 @@ class Sample:
 
 @dataclass
 class Dataset:
+    """Annotated images. With `in_fractions`, their shapes are in fractions of each image."""
+
     samples: list[Sample]
     classes: list[str]
     in_fractions: bool = False

@@ -32,7 +32,7 @@ class Scores:
 def score(
     dataset: Dataset, found: Sequence[Detections], class_of: Mapping[str, str], task: Task
 ) -> Scores:
-    """`class_of` gives the dataset's class for each label of the model that has one."""
+    """Computes COCO's AP. `class_of` maps the model's labels to the dataset's classes."""
     present = {truth.name for truth in dataset.objects}
     classes = [name for name in dict.fromkeys(class_of.values()) if name in present]
     ids = {name: number for number, name in enumerate(classes, 1)}
@@ -55,7 +55,7 @@ def score(
     evaluation.evaluate()
     evaluation.accumulate()
 
-    precision = evaluation.eval["precision"][..., -1]  # [IoU, recall, class, size], at most boxes
+    precision = evaluation.eval["precision"][..., -1]  # [IoU, recall, class, size]
     sizes = evaluation.params.areaRngLbl
     by_class = {name: _figures(precision[:, :, index], sizes) for index, name in enumerate(classes)}
     return Scores(

@@ -35,7 +35,7 @@ _YAML = (".yaml", ".yml")
 _SLACK = 0.05  # tools let a keypoint lie a little outside its box
 _MIN_FRACTION, _MAX_FRACTION = -1, 2  # a shape may reach far past the picture's edge
 _NEARLY_ALL = 0.9
-_MAX_ENDING_ON_AN_EDGE = 5
+_MAX_ENDING_ON_AN_EDGE = 5  # so many outlines may all end in 0 or 1 by chance
 
 
 class _Line(NamedTuple):
@@ -97,13 +97,12 @@ def _lines(path: Path) -> Iterator[_Line]:
 
 
 def _numbers(line: str) -> list[float]:
-    # Between spaces, a comma inside a number is a decimal one.
+    # Where spaces or semicolons separate the numbers, a comma is a decimal point.
     spaced = len(line.split()) >= 5 and not re.search(r",\s", line)
-    words = (
-        re.split(r"[\s;]+", line.replace(",", "."))
-        if spaced or ";" in line
-        else re.split(r"[\s,]+", line)
-    )
+    if spaced or ";" in line:
+        words = re.split(r"[\s;]+", line.replace(",", "."))
+    else:
+        words = re.split(r"[\s,]+", line)
     try:
         return [float(word) for word in words if word]
     except ValueError:
@@ -156,8 +155,8 @@ def _end_in_track_ids(lines: Sequence[_Line]) -> bool:
     return len(lines) > _MAX_ENDING_ON_AN_EDGE or any(line.numbers[-1] > 1 for line in lines)
 
 
-def _nearly_all(truths: Iterable[bool]) -> bool:
-    return statistics.fmean(truths) >= _NEARLY_ALL
+def _nearly_all(checks: Iterable[bool]) -> bool:
+    return statistics.fmean(checks) >= _NEARLY_ALL
 
 
 def _is_rotated_box(line: _Line) -> bool:
@@ -188,7 +187,7 @@ def _truth(line: _Line, names: Names, keypoint_shape: tuple[int, int], tracked: 
             )
         numbers, keypoints = numbers[:4], _keypoints(numbers[4 : 4 + keypoint_values], per_point)
     else:
-        count = len(numbers) - tracked
+        count = len(numbers) - 1 if tracked else len(numbers)
         numbers = numbers[: count - count % 2]  # an odd one at the end is a confidence
     if len(numbers) < 4:
         raise line.error(f"{quoted(line.text)} is not 'class x y width height'")
@@ -209,4 +208,4 @@ def _keypoints(numbers: list[float], per_point: int) -> list[float]:
     """The keypoints as COCO has them. With two values for each, a missing point is at 0."""
     points = np.reshape(numbers, (-1, per_point))
     labelled = points[:, 2] >= SEEN if per_point == 3 else points.max(axis=1) > 0
-    return list(np.column_stack([points[:, :2], 2 * labelled]).ravel().tolist())
+    return list(np.column_stack([points[:, :2], np.where(labelled, 2, 0)]).ravel().tolist())

@@ -1,4 +1,4 @@
-"""The frameworks whose checkpoints can be exported, and telling which one wrote a file."""
+"""The frameworks whose checkpoints can be exported, and recognising which one wrote a file."""
 
 import re
 import zipfile
@@ -13,12 +13,14 @@ _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 
 
 class Exporter(NamedTuple):
+    """A framework that can export its own checkpoints as ONNX."""
+
     package: str
     command: str
     """A command that the package installs. The interpreter beside it has the package."""
     requirements: str
     """What to give pip, to have all that an export needs."""
-    sign: bytes | None = None
+    signature: bytes | None = None
     """A pattern in the pickle of its checkpoints."""
 
     @property
@@ -44,7 +46,7 @@ def exporter_for(path: Path) -> Exporter | None:
     if (pickle := _pickle_in(path)) is None:
         return None
     for exporter in _OF_PICKLES:
-        if exporter.sign and re.search(exporter.sign, pickle):
+        if exporter.signature and re.search(exporter.signature, pickle):
             return exporter
     if b"models.yolo" in pickle:
         raise ModelError(

@@ -34,9 +34,8 @@ _ENVIRONMENT = {
 def exported(checkpoint: Path, exporter: Exporter, python: str | None) -> Path:
     """The checkpoint as an ONNX file in the cache. One that is there already needs no exporter."""
     entry = cache_entry("exports", _key(checkpoint, exporter))
-    graph = (
-        entry / "export" / f"{checkpoint.stem if checkpoint.is_file() else checkpoint.name}.onnx"
-    )
+    name = checkpoint.stem if checkpoint.is_file() else checkpoint.name
+    graph = entry / "export" / f"{name}.onnx"
     with locked(entry):
         if not graph.exists():
             interpreter = interpreter_for(exporter, python)
@@ -85,9 +84,8 @@ def _run(python: Path, exporter: Exporter, checkpoint: Path, output: Path) -> No
     log.debug("%s%s", done.stdout, done.stderr)
     if done.returncode or not (output / _GRAPH).exists():
         raised = re.findall(r"^[\w.]*(?:Error|Exception): .*", done.stderr, re.MULTILINE)
-        cause = (raised or done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[
-            -1
-        ]
+        lines = raised or done.stderr.strip().splitlines()
+        cause = lines[-1] if lines else f"exit status {done.returncode}"
         fix = "Use the release that trained it, with --exporter-python."
         if re.search("ModuleNotFoundError|ImportError|not installed", cause):
             fix = f"Run: {python} -m pip install {exporter.requirements}"

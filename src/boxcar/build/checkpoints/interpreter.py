@@ -32,7 +32,10 @@ def interpreter_for(exporter: Exporter, named: str | None) -> Path:
 
 
 def _resolved(named: str) -> Path:
-    """The named program, or an environment's own. Links stay, as they tell it its environment."""
+    """The named program, or the Python of a named virtual environment.
+
+    Links are not followed, as Python finds its environment from the path that it is started by.
+    """
     path = Path(named).expanduser()
     if found := shutil.which(path / "bin/python" if path.is_dir() else path):
         return Path(found).absolute()

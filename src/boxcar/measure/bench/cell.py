@@ -15,6 +15,8 @@ from boxcar.measure.bench.matrix import Setting
 
 @dataclass
 class Cell:
+    """One point of the matrix, and the figures of all its rounds."""
+
     setting: Setting
     protocol: str
     concurrency: int
@@ -34,6 +36,7 @@ class Cell:
     found: dict[int, Array] = field(default_factory=dict)
     """The detections, by the image's number."""
     agreement: float | None = None
+    """How well its detections agree with those of the most typical cell, from 0 to 1."""
     differs: bool = False
 
     @property
@@ -54,7 +57,7 @@ class Cell:
         return self.setting.precision in ("int8", "bf16")
 
     def __str__(self) -> str:
-        clients = f"{self.concurrency} client{'s' * (self.concurrency > 1)}"
+        clients = f"{self.concurrency} clients" if self.concurrency > 1 else "1 client"
         return f"{self.built or self.setting}; {self.protocol}, {clients}"
 
     def to_dict(self) -> dict[str, Any]:

@@ -57,6 +57,8 @@ class Setting:
 
 @dataclass(frozen=True)
 class Matrix:
+    """The values to try. Each combination of the three lists is a cell."""
+
     settings: list[Setting]
     protocols: list[str]
     concurrencies: list[int]

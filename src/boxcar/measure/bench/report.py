@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,12 +13,14 @@ from boxcar.core.errors import flag
 from boxcar.measure.bench.cell import Cell
 
 FORMAT_VERSION = 1
-_SAME, _SAME_IN_FP16 = 0.99, 0.97
-_COMPARED_IMAGES = 64
+_MIN_AGREEMENT, _MIN_AGREEMENT_IN_FP16 = 0.99, 0.97
+_MAX_COMPARED_IMAGES = 64
 
 
 @dataclass
 class Report:
+    """A benchmark's cells, with the machine and the settings that they were measured with."""
+
     model: str | None
     url: str | None
     fixed: Mapping[str, Any]
@@ -45,8 +47,8 @@ class Report:
         typical = max(voters, key=lambda cell: sum(_agreement(cell, v) or 0 for v in voters))
         for cell in self.measured:
             cell.agreement = _agreement(cell, typical)
-            half = any(c.built and c.built.precision == "fp16" for c in (cell, typical))
-            enough = _SAME_IN_FP16 if half else _SAME
+            is_fp16 = any(c.built and c.built.precision == "fp16" for c in (cell, typical))
+            enough = _MIN_AGREEMENT_IN_FP16 if is_fp16 else _MIN_AGREEMENT
             cell.differs = cell.agreement is not None and cell.agreement < enough
 
     def best(self) -> Cell | None:
@@ -61,12 +63,13 @@ class Report:
         return max(fit, key=lambda cell: cell.rate, default=None)
 
     def serve_line(self, cell: Cell) -> str | None:
+        """The `boxcar serve` command with the cell's settings. None for a running server's cell."""
         if cell.built is None:
             return None
         settings = {**self.fixed, **cell.built.build_settings()}
         if not cell.is_reduced:
             settings.pop("calibration", None)
-        return shlex.join(["boxcar", "serve", *filter(None, [self.model]), *_words(settings)])
+        return shlex.join(["boxcar", "serve", *filter(None, [self.model]), *_as_flags(settings)])
 
     def conclusion(self) -> list[str]:
         """Sentences on the best cell. `serve_line` gives its command."""
@@ -93,14 +96,15 @@ class Report:
 
 
 def _agreement(cell: Cell, other: Cell) -> float | None:
-    shared = sorted(cell.found.keys() & other.found.keys())[:_COMPARED_IMAGES]
+    shared = sorted(cell.found.keys() & other.found.keys())[:_MAX_COMPARED_IMAGES]
     return agreement((Candidates(cell.found[at]), Candidates(other.found[at])) for at in shared)
 
 
-def _words(settings: Mapping[str, Any]) -> Sequence[str]:
-    return [
-        word
-        for key, value in settings.items()
-        if value is not False
-        for word in ([flag(key)] if value is True else [flag(key), str(value)])
-    ]
+def _as_flags(settings: Mapping[str, Any]) -> list[str]:
+    words = []
+    for key, value in settings.items():
+        if value is True:
+            words.append(flag(key))
+        elif value is not False:
+            words += [flag(key), str(value)]
+    return words

@@ -24,7 +24,7 @@ from boxcar.core.errors import BoxcarError
 from boxcar.core.files import write_atomically
 from boxcar.core.options import OPTION_NAMES, as_parameters
 from boxcar.measure.bench.cell import Cell
-from boxcar.measure.bench.cooling import Cooling
+from boxcar.measure.bench.cooling import wait_until_cool
 from boxcar.measure.bench.matrix import Matrix, Setting
 from boxcar.measure.bench.report import Report
 from boxcar.measure.bench.tables import markdown
@@ -44,11 +44,13 @@ _PACKAGES = (
     "opencv-python-headless",
     "numpy",
 )
-_UNSTEADY = 0.15
+_MAX_SPREAD = 0.15
 
 
 @dataclass(frozen=True)
 class BenchPlan:
+    """What to measure, and where the report goes."""
+
     model: str | None
     running: Endpoints | None
     """A server to measure as it is, in place of the matrix's."""
@@ -59,11 +61,18 @@ class BenchPlan:
     seconds: float
     rounds: int
     max_p95_ms: float | None
-    cooling: Cooling
+    cool_timeout: float
     output: Path
 
 
 class Benchmark:
+    """One run of `boxcar bench`.
+
+    For each server setting it starts a fresh server, warms it, and measures that setting's cells.
+    It keeps the report, and saves it after every cell. It also keeps the number of requests for
+    each concurrency, so that cells which are compared do equal work.
+    """
+
     def __init__(self, plan: BenchPlan) -> None:
         self._plan = plan
         self._requests: dict[int, int] = {}
@@ -115,12 +124,10 @@ class Benchmark:
     def _run_cell(self, traffic: Traffic, cell: Cell) -> None:
         plan, clients = self._plan, cell.concurrency
         if clients not in self._requests:
-            # The number of requests is set once, so that the cells which are compared do equal
-            # work.
             rate, images = traffic.rate(cell.protocol, clients, plan.seconds / 4), len(plan.images)
             wanted = max(round(rate * plan.seconds), 4 * clients)
             self._requests[clients] = round(wanted / images) * images if wanted > images else wanted
-        traffic.rate(cell.protocol, clients, 0)
+        traffic.rate(cell.protocol, clients, 0)  # warms this protocol up
         self._cool(unloaded=False)
         traffic.measure(cell, self._requests[clients])
         if gpu := self._read_gpu():
@@ -156,7 +163,7 @@ class Benchmark:
                 return proportional_mib(process.pid for process in supervisor.processes())
 
             traffic = Traffic(endpoints, plan.name, plan.images, {}, memory)
-            # Lone requests and batches run on different sessions, and each has shapes to learn.
+            # Single requests and batches run on different sessions, and each compiles its shapes.
             for clients in {min(plan.matrix.concurrencies), max(plan.matrix.concurrencies)}:
                 traffic.warm(clients, plan.seconds / 2, supervisor.cpu_seconds)
             yield traffic
@@ -169,7 +176,7 @@ class Benchmark:
         return next((g for g in visible_gpus() if g.uuid == used.uuid), None) if used else None
 
     def _cool(self, unloaded: bool) -> None:
-        if note := self._plan.cooling.wait(self._read_gpu, unloaded):
+        if note := wait_until_cool(self._read_gpu, unloaded, self._plan.cool_timeout):
             self.report.notes.append(note)
 
     def _save(self) -> None:
@@ -178,8 +185,8 @@ class Benchmark:
     def _conclude(self) -> None:
         report, output = self.report, self._plan.output
         report.compare_detections()
-        if any(max(c.rates) - min(c.rates) > _UNSTEADY * c.rate for c in report.measured):
-            report.notes.append(f"Some cells' rounds differ by more than {_UNSTEADY:.0%}.")
+        if any(max(c.rates) - min(c.rates) > _MAX_SPREAD * c.rate for c in report.measured):
+            report.notes.append(f"Some cells' rounds differ by more than {_MAX_SPREAD:.0%}.")
         self._save()
         drawn = bool(report.measured) and importlib.util.find_spec("matplotlib") is not None
         if drawn:

@@ -22,7 +22,9 @@ def speed_table(report: Report) -> Table:
     rows = []
     for cell in report.measured:
         latencies = map(supported_summary(cell.latencies).get, _LATENCIES)
-        rows.append([*_where(cell), *map(_figure, (cell.rate, *latencies, cell.mean_batch))])
+        rows.append(
+            [*_first_columns(cell), *map(_figure, (cell.rate, *latencies, cell.mean_batch))]
+        )
     return [head, *rows]
 
 
@@ -34,7 +36,9 @@ def work_table(report: Report) -> Table:
         steps = cell.to_dict()["step_ms"]
         times = [_figure(steps[step]["work"] if step in steps else None) for step in STEPS]
         memory = _figure(cell.peak_memory_mib, 0)
-        rows.append([*_where(cell), *map(str, counts), _figure(cell.seconds), *times, memory])
+        rows.append(
+            [*_first_columns(cell), *map(str, counts), _figure(cell.seconds), *times, memory]
+        )
     return [[*head, *(f"{step} ms" for step in STEPS), "peak MiB"], *rows]
 
 
@@ -83,8 +87,10 @@ def markdown(report: Report, plot: str | None) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _where(cell: Cell) -> list[str]:
-    marks = " (failed)" * bool(cell.problem) + " (differs)" * cell.differs
+def _first_columns(cell: Cell) -> list[str]:
+    marks = " (failed)" if cell.problem else ""
+    if cell.differs:
+        marks += " (differs)"
     return [f"{cell.built or 'as it runs'}{marks}", cell.protocol, str(cell.concurrency)]
 
 

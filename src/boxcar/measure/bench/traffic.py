@@ -36,6 +36,8 @@ def read_images(source: Path) -> Images:
 
 
 class Traffic:
+    """Sends the benchmark's images to one server, from any number of clients."""
+
     def __init__(
         self,
         endpoints: Endpoints,
@@ -48,8 +50,9 @@ class Traffic:
         self._options, self._memory_mib = options, memory_mib
 
     def rate(self, protocol: str, clients: int, seconds: float) -> float:
-        """Measures the rate with ever more requests, until they take `seconds` or every image is
-        sent.
+        """Estimates the images a second, from ever longer runs.
+
+        It stops when a run takes `seconds`, or has sent every image twice.
         """
         requests = clients
         while True:
@@ -142,12 +145,12 @@ class Traffic:
 
     @contextmanager
     def _watching_memory(self, cell: Cell) -> Iterator[None]:
-        over = threading.Event()
+        finished = threading.Event()
 
         def watch(read: Callable[[], float]) -> None:
             last = False
             while not last:
-                last = over.wait(_MEMORY_SECONDS)
+                last = finished.wait(_MEMORY_SECONDS)
                 cell.peak_memory_mib = round(max(cell.peak_memory_mib or 0, read()))
 
         if self._memory_mib is None:
@@ -158,7 +161,7 @@ class Traffic:
         try:
             yield
         finally:
-            over.set()
+            finished.set()
             watcher.join()
 
 
