@@ -26,7 +26,7 @@ from boxcar.build.settings import BuildSettings
 from boxcar.core.contract import BOXES_TASK
 
 _SHARE = 0.95
-# With random weights these cannot reach that; docs/tasks.md says why.
+# These cannot reach that share: with random weights, their masks are noise or their scores tie.
 _LOWER_SHARES = dict.fromkeys(
     ("yolo11n-seg-dynamic", "yolo11n-seg-nms", "yolo11n-obb-dynamic"), 0.75
 )
@@ -34,7 +34,7 @@ _LOWER_SHARES = dict.fromkeys(
 
 def compare(model: Path, expected: dict[str, Any]) -> bool:
     found = inspect_model(model, BuildSettings())
-    # Deep attention, and half precision, pass on more of the last digit's noise.
+    # Deep attention and half precision amplify rounding errors, so they get looser limits.
     loose = "detr" in found.family or "fp16" in model.parent.name
     limits = (0.05, 2) if loose else (0.01, 0.5)
     if found.family == "mmdeploy":
@@ -66,7 +66,7 @@ def compare(model: Path, expected: dict[str, Any]) -> bool:
 
 
 def is_refused(model: Path) -> bool:
-    """With its metadata, and without."""
+    """Whether the model is refused, both with its metadata and without."""
     bare = onnx.load(model)
     bare.ClearField("metadata_props")
     onnx.save(bare, model.with_name("bare.onnx"))

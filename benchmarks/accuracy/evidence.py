@@ -1,4 +1,4 @@
-"""How well photos tell a right pixel scale from a wrong one, for trained models.
+"""How well the check on photos separates a right pixel scale from a wrong one.
 
 Each model is tried on the built-in photos and on sets of three of PHOTOS, with its own recipe and
 with the other scale. The table gives the consistency, in percent. It also gives the scatter, and

@@ -24,6 +24,8 @@ _PERSON, _SAME_PERSON = 1, 0.4
 
 
 class Tally(NamedTuple):
+    """The faces that were checked, and how many went to the wrong person."""
+
     faces: int
     """Those that lie on the outline of a person who was detected."""
     wrong: int

@@ -80,8 +80,8 @@ def _at_crossings(frames: Sequence[dict[str, Any]]) -> _Texts:
     texts: _Texts = {}
     for frame in frames:
         for event in frame["events"]:
-            said = event.get("attributes", {}).get("text", {}).get("value", "")
-            texts.setdefault(pass_of(frame["frame"]), []).append(said)
+            text = event.get("attributes", {}).get("text", {}).get("value", "")
+            texts.setdefault(pass_of(frame["frame"]), []).append(text)
     return texts
 
 

@@ -59,7 +59,7 @@ def rfdetr_case(folder: Path, images: list[Path], _: Path) -> Made:
     names = ["bolt", "nut", "washer"]
     made = rfdetr.RFDETRNano(pretrain_weights=None, device="cpu", num_classes=len(names))
     network = made.model.model
-    # Queries are dealt out by rank, and with random weights rounding a pixel reorders the ranks.
+    # Queries are assigned by rank, and with random weights rounding a pixel reorders the ranks.
     network.query_feat.weight.data[:] = network.query_feat.weight.data[0].clone()
     spread_scores(network, [network.class_embed], images, made.model.resolution, -4)
     network.class_embed.bias.data[-1] = -50  # training never raises the spare class

@@ -32,7 +32,7 @@ Oracle = Callable[[Path], Rows]
 def spread_scores(
     model: Any, heads: Iterable[Any], images: list[Path], side: int, mean: float
 ) -> None:
-    """Makes random weights answer to the picture, with scores that span 0 to 1.
+    """Makes random weights respond to the picture, with scores that span 0 to 1.
 
     Freshly made, a detector gives every box of every picture the same score, and then any
     preprocessing would pass.
@@ -97,7 +97,7 @@ def ultralytics_case(
                 result.boxes.data[:, :0],
             )
         rows = [
-            [result.names[int(class_id)], score, *box, *[shape] * bool(shape)]
+            [result.names[int(class_id)], score, *box, *([shape] if shape else [])]
             for class_id, score, box, shape in zip(*(part.tolist() for part in parts), strict=True)
         ]
         return with_masks(rows, None if result.masks is None else result.masks.data.numpy())
@@ -180,7 +180,7 @@ def rfdetr_case(name: str, folder: Path, images: list[Path]) -> Oracle:
 
     made = getattr(rfdetr, name)(pretrain_weights=None, device="cpu")
     network = made.model.model
-    # Queries are dealt out by rank, and with random weights rounding a pixel reorders the ranks.
+    # Queries are assigned by rank, and with random weights rounding a pixel reorders the ranks.
     network.query_feat.weight.data[:] = network.query_feat.weight.data[0].clone()
     spread_scores(network, [network.class_embed], images, made.model.resolution, -5)
     Path(made.export(output_dir=str(folder))).rename(folder / "model.onnx")

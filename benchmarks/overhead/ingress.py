@@ -19,8 +19,9 @@ from boxcar.client.address import Address
 from boxcar.client.wire.grpc import GrpcConnection, grpc_request
 from boxcar.measure.load import Connect, Load, Send, over_http, run_load
 
-_CLIENTS, _ALONE = 16, 40
-# The least that any proxy on grpcio costs. It checks, counts and queues nothing.
+_CLIENTS, _SINGLE_CLIENT_REQUESTS = 16, 40
+# The least that any proxy on grpcio costs, as that passes each call between threads several times.
+# It checks, counts and queues nothing.
 _BARE_PROXY = """
 import sys, grpc, uvloop
 async def main(service="inference.GRPCInferenceService"):
@@ -37,7 +38,7 @@ uvloop.run(main())
 """
 
 
-def way_to(address: Address, images: Sequence[bytes]) -> Connect:
+def connect_to(address: Address, images: Sequence[bytes]) -> Connect:
     if not address.grpc:
         return over_http(address, [wire.image_request(address, "detect", each) for each in images])
     messages = [grpc_request("detect", [wire.RawTensor.of_bytes("image", each)]) for each in images]
@@ -76,7 +77,7 @@ def compare(ours: Connect, other: Connect, rounds: int, requests: int) -> str:
     for number in range(rounds):
         first, second = pair(number, _CLIENTS, requests)
         shares.append(first.rate / second.rate)
-        first, second = pair(number, 1, _ALONE)
+        first, second = pair(number, 1, _SINGLE_CLIENT_REQUESTS)
         differences = (a - b for a, b in zip(first.latencies, second.latencies, strict=True))
         added.append(statistics.median(differences) * 1e3)
     return f"{spread(shares, 3)} of the throughput, and {spread(added)} ms more for one client"
@@ -101,7 +102,7 @@ def main(model: Path, folder: Path, rounds: int) -> None:
                 "A bare proxy on grpcio": (bare, direct.grpc_address),
             }
             for name, addresses in pairs.items():
-                ours, other = (way_to(address, images) for address in addresses)
+                ours, other = (connect_to(address, images) for address in addresses)
                 click.echo(f"{name}: {compare(ours, other, rounds, len(images))}")
 
 

@@ -23,6 +23,8 @@ _SENDERS = 2  # one batch travels while the other is computed
 
 
 class BatchingClient:
+    """Detects for many threads, and sends their images of one shape as a batch."""
+
     def __init__(self, address: str, max_batch: str, confidence: str, folder: str) -> None:
         cv2.setNumThreads(1)
         self._max_batch, self._confidence = int(max_batch), float(confidence)

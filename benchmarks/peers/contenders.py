@@ -41,6 +41,8 @@ _START_SECONDS = 180
 
 @dataclass(frozen=True)
 class Run:
+    """A contender's images a second, latencies and detections for one list of files."""
+
     rate: float
     latencies: list[float]
     found: list[Rows] = field(default_factory=list)
@@ -147,7 +149,7 @@ def bare_triton(
 def workers(
     python: Path, module: str, arguments: Sequence[object], count: int, loops: bool = False
 ) -> Iterator[Runner]:
-    """Processes that share out the files and the clients. A loop has only itself for a client."""
+    """Starts processes that share the files and the clients. With `loops`, each has one client."""
     with ExitStack() as stack:
         started = [stack.enter_context(_process(python, module, arguments)) for _ in range(count)]
 

@@ -1,4 +1,7 @@
-"""A worker's side of the comparison: a JSON job a line in, its timings out. Needs no package."""
+"""A worker's side of the comparison. It reads jobs and prints timings, as lines of JSON.
+
+It runs in the peers' environment, so it imports only the standard library.
+"""
 
 import json
 import os

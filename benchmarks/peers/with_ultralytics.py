@@ -89,8 +89,10 @@ def _rows_of(result: Any) -> list[list[Any]]:
 
 
 class Api(litserve.LitAPI):  # type: ignore[misc]
+    """LitServe's interface to the Ultralytics detector."""
+
     def __init__(self, arguments: tuple[str, int, int, float], max_batch: int) -> None:
-        super().__init__(max_batch_size=max_batch, batch_timeout=0.001 * (max_batch > 1))
+        super().__init__(max_batch_size=max_batch, batch_timeout=0.001 if max_batch > 1 else 0.0)
         self._arguments = arguments
 
     def setup(self, device: str) -> None:

@@ -1,4 +1,4 @@
-"""Breaks, rebuilds and overloads a real server under load, and reports how it fares."""
+"""Breaks, rebuilds and overloads a real server under load, and reports the effects."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ FAULTS = {
     "stop detector": ("detect_detector", signal.SIGSTOP),
 }
 _MAX_CONNECTIONS = 2000
-_MENDED = "is serving again"
+_RECOVERED = "is serving again"
 
 
 def recovery_seconds(server: Served, image: bytes, fault: str) -> float:
@@ -38,17 +38,17 @@ def recovery_seconds(server: Served, image: bytes, fault: str) -> float:
     part, how = FAULTS[fault]
     traffic = Traffic(server.both, image, clients=8)
     right, regions = traffic.one(), server.shared_memory()
-    triton, mended = server.process_of("tritonserver"), server.log.count(_MENDED)
+    triton, recoveries = server.process_of("tritonserver"), server.log.count(_RECOVERED)
     processes = [triton, *triton.children(recursive=True)]
     with traffic:
         traffic.wait_for_more(20)
         server.process_of(part).send_signal(how)
-        wait_for(lambda: server.log.count(_MENDED) > mended)
+        wait_for(lambda: server.log.count(_RECOVERED) > recoveries)
         traffic.wait_for_more(20)
     if wrong := [answer for answer in traffic.answers if answer.content != right]:
         raise AssertionError(f"{fault}: {len(wrong)} requests failed, such as {wrong[0]}")
-    is_left = alive(processes) or not regions or any(each.exists() for each in regions)
-    if part == "tritonserver" and is_left:
+    has_leaked = alive(processes) or not regions or any(each.exists() for each in regions)
+    if part == "tritonserver" and has_leaked:
         raise AssertionError("leaked processes or shared memory")
     return max(answer.seconds for answer in traffic.answers)
 
@@ -56,12 +56,12 @@ def recovery_seconds(server: Served, image: bytes, fault: str) -> float:
 def kill_one_of_three(server: Served, image: bytes, names: Sequence[str]) -> list[Traffic]:
     """Kills the first detector's process while each of them has HTTP and gRPC clients."""
     every = [Traffic(server.both, image, name=name) for name in names]
-    mended = server.log.count(_MENDED)
+    recoveries = server.log.count(_RECOVERED)
     with ExitStack() as running:
         for traffic in every:
             running.enter_context(traffic).wait_for_more()
         server.process_of(f"{names[0]}_detector").kill()
-        wait_for(lambda: server.log.count(_MENDED) > mended)
+        wait_for(lambda: server.log.count(_RECOVERED) > recoveries)
         for traffic in every:
             traffic.wait_for_more()
     return every
@@ -78,7 +78,7 @@ def switch_versions(server: Served, model: Path, root: Path, image: bytes, times
     return traffic
 
 
-async def offer(server: Served, request: bytes, rate: float, seconds: float) -> None:
+async def overload(server: Served, request: bytes, rate: float, seconds: float) -> None:
     """An open loop: requests leave on schedule, whether or not earlier ones were answered."""
     idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
     statuses: Counter[object] = Counter()
@@ -100,10 +100,10 @@ async def offer(server: Served, request: bytes, rate: float, seconds: float) -> 
         latencies.setdefault(int(head[9:12]), []).append(time.perf_counter() - sent)
 
     pending: set[asyncio.Task[None]] = set()
-    started, offered = time.perf_counter(), 0
+    started, due = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - started) < seconds:
-        for _ in range(int(elapsed * rate) - offered):
-            offered += 1
+        for _ in range(int(elapsed * rate) - due):
+            due += 1
             if len(pending) >= _MAX_CONNECTIONS:
                 statuses["not sent"] += 1
                 continue
@@ -115,7 +115,7 @@ async def offer(server: Served, request: bytes, rate: float, seconds: float) -> 
     await asyncio.gather(*pending)
     for _, writer in idle:
         writer.close()
-    click.echo(f"overload: {offered} offered at {rate:.0f} a second, answers {dict(statuses)}")
+    click.echo(f"overload: {due} requests at {rate:.0f} a second, answers {dict(statuses)}")
     for status, each in sorted(latencies.items()):
         halves = [
             latency_summary(half) for half in (each[: len(each) // 2], each[len(each) // 2 :])
@@ -158,7 +158,7 @@ def main(model: Path, photo: Path, parts: tuple[str, ...], times: int) -> None:
             with Served("--repository", root) as server:
                 request = wire.image_request(server.address, "detect", image)
                 capacity = run_load(over_http(server.address, [request]), 16, 1000).rate
-                asyncio.run(offer(server, request, 10 * capacity, 60))
+                asyncio.run(overload(server, request, 10 * capacity, 60))
                 click.echo(f"  restarts: {server.metric('boxcar_restarts'):.0f}")
         if "neighbours" in parts or not parts:
             names = ("detect", "second", "third")

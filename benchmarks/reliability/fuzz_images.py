@@ -46,16 +46,16 @@ def made_seeds() -> list[bytes]:
 
 
 def mutations(count: int, more_seeds: Sequence[bytes] = ()) -> Iterator[bytes]:
-    seeds, dice = [*made_seeds(), *more_seeds], random.Random(0)
+    seeds, rng = [*made_seeds(), *more_seeds], random.Random(0)
     for _ in range(count):
-        data = bytearray(dice.choice(seeds))
-        for _ in range(dice.choice((1, 1, 2, 8))):
+        data = bytearray(rng.choice(seeds))
+        for _ in range(rng.choice((1, 1, 2, 8))):
             # Headers are where most of a decoder's decisions are.
-            at = dice.randrange(min(len(data), dice.choice((64, 400, len(data)))) or 1)
-            length = dice.choice((1, 1, 2, 4, 100))
-            fresh = dice.choice((dice.randbytes(length), b"\xff" * length, bytes(length), b""))
-            data[at : at + dice.choice((length, length, length, 0, len(data)))] = fresh
-        yield base64.b64encode(data) if dice.random() < 0.1 else bytes(data)
+            at = rng.randrange(min(len(data), rng.choice((64, 400, len(data)))) or 1)
+            length = rng.choice((1, 1, 2, 4, 100))
+            fresh = rng.choice((rng.randbytes(length), b"\xff" * length, bytes(length), b""))
+            data[at : at + rng.choice((length, length, length, 0, len(data)))] = fresh
+        yield base64.b64encode(data) if rng.random() < 0.1 else bytes(data)
 
 
 @click.command(help=__doc__)

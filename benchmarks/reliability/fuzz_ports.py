@@ -28,6 +28,8 @@ _RESET_AT_CLOSE = struct.pack("ii", 1, 0)
 
 
 class Fuzzer:
+    """Sends cases to a server, and watches its processes, its memory and an ordinary client."""
+
     def __init__(self, server: Served, image: bytes) -> None:
         self._server, self._image = server, image
         self._channel = grpc.insecure_channel(server.grpc_address.authority, GRPC_CHANNEL)
@@ -37,11 +39,11 @@ class Fuzzer:
         self.longest_delay = self.growth_mib = 0.0
 
     def faults(self, every: Iterable[Case]) -> Iterator[str]:
-        """Ends at a death, or when memory has grown past its cap."""
+        """Sends each case, and yields what went wrong. A death or too much memory ends it."""
         with Traffic(self._server.address, self._image, clients=1) as bystander:
             for number, case in enumerate(every):
                 about = f"case {number}, {case.kind} {case.method} {case.data[:600]!r}"
-                # A delay that the case causes comes again. One of a busy machine does not.
+                # A delay counts only if it repeats, as a busy machine causes delays too.
                 for _ in range(_REPLAYS):
                     before = len(bystander.answers)
                     outcome = self._send(case)

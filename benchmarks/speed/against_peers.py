@@ -52,6 +52,8 @@ Start = Callable[[float], AbstractContextManager[Runner]]
 
 @dataclass(frozen=True)
 class Workload:
+    """The files that a contender is sent, and the number of clients that send them."""
+
     name: str
     files: list[Path]
     clients: int
@@ -127,7 +129,7 @@ def tuned(starts: dict[str, Start], workloads: Sequence[Workload]) -> dict[str, 
             runs[setting] = stack.enter_context(start(_CONFIDENCE))
             for short in shorts:
                 short.measure(runs[setting])
-        # In turns, or the machine's drift could leave a peer with a slow setting.
+        # The settings take turns, so that the machine's drift cannot favour one.
         for _, short, setting in product(range(_TUNING_ROUNDS), shorts, starts):
             rounds[short.name][setting].append(short.measure(runs[setting]))
     figures = {
@@ -248,7 +250,8 @@ def main(
             key = (name, chosen[name][workload.name])
             if key not in running:
                 running[key] = stack.enter_context(settings[name][key[1]](_CONFIDENCE))
-            for _ in range(1 + name.startswith("boxcar")):  # it compiles for shapes as they come
+            workload.measure(running[key])
+            if name.startswith("boxcar"):  # it needs longer, as it compiles for the shapes it meets
                 workload.measure(running[key])
 
         results = {w.name: {name: list[float]() for name in settings} for w in workloads}

@@ -1,4 +1,8 @@
-"""A server's start: its time, its memory, and the rate of its first hundred photos."""
+"""A server's start: its time, its memory, and the rate of its first hundred photos.
+
+The first photos are slower, as they touch memory for the first time. OpenVINO later compiles more
+shapes for requests that come alone, which these figures leave out.
+"""
 
 from __future__ import annotations
 

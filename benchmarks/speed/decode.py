@@ -49,10 +49,8 @@ def main(model: Path, photo: Path) -> None:
     bomb = io.BytesIO()
     Image.new("1", (30_000, 30_000)).save(bomb, "PNG")
     with Served(model) as server, closing(wire.HttpConnection(server.address)) as line:
-        request, before = (
-            wire.image_request(server.address, "detect", bomb.getvalue()),
-            server.memory_mib(),
-        )
+        request = wire.image_request(server.address, "detect", bomb.getvalue())
+        before = server.memory_mib()
         times = [seconds(lambda: line.send(request)) * 1e3 for _ in range(200)]
         click.echo(
             f"{bomb.tell() / 1e3:.0f} kB PNG: status {line.send(request).status} "

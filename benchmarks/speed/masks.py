@@ -31,7 +31,7 @@ _RATIOS = (("boxcar", "LitServe"), ("boxcar, no masks", "boxcar"), ("boxcar, no 
 
 
 def as_detector(source: Path, path: Path) -> Path:
-    """The export's last step joins boxes, scores and mask weights. This joins the first two."""
+    """Writes the model without its masks, by leaving their weights out of its last Concat."""
     model = load_model(source)
     infer_shapes(model)
     rows, prototypes = model.graph.outputs

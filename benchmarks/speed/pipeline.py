@@ -1,8 +1,11 @@
-"""Plates and their text as a pipeline, against a client that crops, and against a bare loop.
+"""Reading plates with a pipeline, against a client that crops and against a bare loop.
 
 MODELS holds plate_detector.onnx and text_reader.onnx. The cropping client calls the same Triton: a
-plain detector for the plates, and then the reader. That is either the export as it came, in a
-model of the user's own, or the pipeline's own model, which users cannot reach.
+plain detector for the plates, and then the reader. That is either the export as it came, in a model
+of the user's own, or the pipeline's own model, which users cannot reach.
+
+The pipeline gains on the first because its built graph takes bytes, and gives a few rows in place
+of a megabyte of scores. It loses to the loops because its last step decodes each image again.
 """
 
 from __future__ import annotations
@@ -130,11 +133,8 @@ def main(models: Path, folder: Path, rounds: int, passes: int) -> None:
             work = [(image, len(client.detect(image))) for image in images]
 
             def loop(runtime: str) -> None:
-                list(
-                    pool.map(
-                        partial(_bare, models, runtime), (work[n::cores] for n in range(cores))
-                    )
-                )
+                shares = (work[n::cores] for n in range(cores))
+                list(pool.map(partial(_bare, models, runtime), shares))
 
             def load(connect: Callable[[], object]) -> None:
                 done = run_load(connect, 8 * cores, len(images))  # type: ignore[arg-type]

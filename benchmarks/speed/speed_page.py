@@ -1,4 +1,4 @@
-"""Every figure of docs/speed.md: runs each command that the page shows, in its order.
+"""Runs every command that docs/benchmarks/speed.md shows, in its order.
 
 FOLDER holds what the commands name, or links to it: yolo11n.onnx, IMAGES, people.mp4 and so on.
 """
@@ -29,7 +29,7 @@ def commands_in(page: str) -> list[list[str]]:
 @click.argument("folder", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.option("--only", multiple=True, metavar="NAME", help="Run just this benchmark.")
 def main(folder: Path, only: tuple[str, ...]) -> None:
-    commands = commands_in((ROOT / "docs/speed.md").read_text(encoding="utf-8"))
+    commands = commands_in((ROOT / "docs/benchmarks/speed.md").read_text(encoding="utf-8"))
     commands = [words for words in commands if not only or words[0] in only]
     values = {word.rpartition("=")[2] for words in commands for word in words}
     files = filter(_NAME_OF_A_FILE.fullmatch, values)

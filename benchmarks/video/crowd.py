@@ -1,4 +1,4 @@
-"""How long a crowd holds a stream whose people each get an embedding, against its photo.
+"""How long a stream stalls when a crowd enters and each person needs an embedding.
 
 PEOPLE is a COCO detector, and EMBEDDING a model for people that takes ImageNet's mean and std.
 The crowd is a mosaic of the IMAGES with the most people, played as five frames of 1080p.
@@ -62,17 +62,15 @@ def main(people: Path, embedding: Path, images: Path, confidence: float, rounds:
         with Served("--repository", root) as served, boxcar.Client(served.url) as client:
             crowd = _mosaic(client, jpegs_in(images))
         _write_clip(clip, crowd)
-        photo, stream = (
-            cv2.imencode(".jpg", crowd)[1].tobytes(),
-            {"source": str(clip), "zones": _EVERYWHERE},
-        )
+        photo = cv2.imencode(".jpg", crowd)[1].tobytes()
+        stream = {"source": str(clip), "zones": _EVERYWHERE}
         with streaming(root, [stream], store) as served, boxcar.Client(served.url) as client:
 
             def played(count: int) -> bool:  # each play ends with the event that closes its visits
                 with store.client() as connection:
                     return bool(connection.xlen("boxcar:0") >= count * (_FRAMES + 1))
 
-            photos, plays, holds = [], [], []
+            photos, plays, stalls = [], [], []
             wait_for(lambda: played(1))
             for number in range(2, rounds + 2):
                 started = time.perf_counter()
@@ -82,9 +80,9 @@ def main(people: Path, embedding: Path, images: Path, confidence: float, rounds:
                 wait_for(partial(played, number))
                 own = store.timed_events("0")[-_FRAMES - 1 : -1]
                 plays.append(own[-1].arrived - own[0].captured)
-                holds.append(float(np.diff([own[0].captured, *(e.arrived for e in own)]).max()))
+                stalls.append(float(np.diff([own[0].captured, *(e.arrived for e in own)]).max()))
     click.echo(f"The photo of {len(found)} people takes {spread(photos)} s.")
-    for title, seconds in (("All five frames take", plays), ("The longest wait is", holds)):
+    for title, seconds in (("All five frames take", plays), ("The longest wait is", stalls)):
         ratios = np.divide(seconds, photos).tolist()
         click.echo(f"{title} {spread(seconds)} s, or {spread(ratios)} times the photo.")
 

@@ -22,8 +22,11 @@ def visits(events: Sequence[dict[str, Any]], label: str) -> list[tuple[float, fl
     spans: list[tuple[float, float]] = []
     for event in events:
         if any(each["label"] == label for each in event["detections"]):
-            goes_on = spans and event["position"] - spans[-1][1] <= _MAX_GAP
-            spans.append((spans.pop()[0] if goes_on else event["position"], event["position"]))
+            position = event["position"]
+            if spans and position - spans[-1][1] <= _MAX_GAP:
+                spans[-1] = (spans[-1][0], position)
+            else:
+                spans.append((position, position))
     return spans
 
 

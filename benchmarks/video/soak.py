@@ -1,4 +1,4 @@
-"""Cameras that offer more frames than the detector can take: lag, memory and shares, over time.
+"""Cameras that send more frames than the detector can take: lag, memory and shares, over time.
 
 Needs mediamtx and redis-server. Lag is measured two ways: from each event's capture time to its
 arrival in Redis, and, without trusting that time, from when its frame number was due.

@@ -48,7 +48,7 @@ _STAGES: dict[str, Any] = {
 
 
 def crowd(source: Path, target: Path, strip: tuple[float, float]) -> Path:
-    """In 1080p. Each tile is a frame further on."""
+    """Writes a 1080p video of tiles. Each tile is one frame ahead of the one before."""
     with av.open(str(source)) as one, av.open(str(target), "w") as many:
         stream = many.add_stream("libx264", _FPS, {"preset": "superfast"})
         assert isinstance(stream, av.VideoStream)

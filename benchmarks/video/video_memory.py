@@ -18,7 +18,7 @@ _PATH = click.Path(exists=True, path_type=Path)
 
 
 def peak_mib(*arguments: str) -> float:
-    """From /proc, as the peak that `wait` reports starts from this process's own."""
+    """Reads the peak from /proc. The one that `wait` reports includes this process's memory."""
     with subprocess.Popen([*BOXCAR, "detect", *arguments], stderr=subprocess.DEVNULL) as process:
         peak = 0.0
         while process.poll() is None:
