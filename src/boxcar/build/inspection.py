@@ -44,6 +44,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Inspection:
+    """What `boxcar inspect` prints of one model. The fields are the keys of its `--json`."""
+
     file: str
     family: str
     task: str

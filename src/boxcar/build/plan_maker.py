@@ -9,6 +9,8 @@ from boxcar.repository.plans import Plans
 
 
 class PlanMaker(Protocol):
+    """Builds and checks the TensorRT plans of a new version."""
+
     def __call__(
         self,
         manifest: Manifest,

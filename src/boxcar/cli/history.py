@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from boxcar.build.api import is_pipeline
 from boxcar.cli.flags import json_flag
 from boxcar.cli.output import print_json, printable
 from boxcar.cli.repository import opened, repository_flag
@@ -49,15 +50,21 @@ def _lines(version: _Described) -> list[tuple[str, str]]:
         results = (
             f"{key} {value}" for key, value in version["results"].items() if value is not None
         )
-        settings = " ".join(f"{flag(key)} {value}" for key, value in version["settings"].items())
         lines += [("from", version["source"]), ("sha256", version["source_sha256"])]
-        lines += [("settings", settings or "the defaults"), ("results", ", ".join(results))]
+        lines += [("settings", _settings(version)), ("results", ", ".join(results))]
     lines += [("compared", _compared(each)) for each in version["comparisons"]]
-    for spell in version["live"]:
-        times = [f"{word} {spell[word]}" for word in ("from", "until") if spell[word]]
-        how = f", by {spell['how']}" if spell["how"] else ""
+    for period in version["live"]:
+        times = [f"{word} {period[word]}" for word in ("from", "until") if period[word]]
+        how = f", by {period['how']}" if period["how"] else ""
         lines.append(("live", (" ".join(times) or "at a time not recorded") + how))
     return lines
+
+
+def _settings(version: _Described) -> str:
+    flags = " ".join(f"{flag(key)} {value}" for key, value in version["settings"].items())
+    if is_pipeline(version["source"]):  # its own keys are not recorded
+        return f"those of its file, and {flags}" if flags else "those of its file"
+    return flags or "the defaults"
 
 
 def _compared(comparison: _Described) -> str:
@@ -68,4 +75,5 @@ def _compared(comparison: _Described) -> str:
     if comparison["agreement"] is not None:
         parts.append(f"agreement {comparison['agreement']:.3f}")
     refusals = " ".join(comparison["refusals"])
-    return f"{', '.join(parts)}. {f'Refused: {refusals}' if refusals else 'Passed.'}"
+    verdict = f"Refused: {refusals}" if refusals else "Passed."
+    return f"{', '.join(parts)}. {verdict}"

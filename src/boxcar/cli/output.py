@@ -46,7 +46,7 @@ def start_logging(log_format: str = "text", verbose: bool = False) -> None:
 
 
 def report_error(message: str) -> None:
-    """What follows an empty line in the message is for pasting, and so keeps its lines."""
+    """Logs an error as one line. Text after an empty line is for pasting, and keeps its lines."""
     if not log.handlers:
         start_logging()
     first, _, rest = message.partition("\n\n")

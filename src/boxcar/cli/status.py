@@ -18,7 +18,7 @@ _PERCENTILES = ("p50", "p95", "p99")
 @click.option("--check", is_flag=True, help="Also run an image through every detector, or fail.")
 @json_flag
 def status_command(target: Target, check: bool, as_json: bool) -> None:
-    """Show a server's models, and how each fares."""
+    """Show a server's models, with their counts and times."""
     address = target.address().for_rest()
     models = with_ingress(address, [with_engine(address, each) for each in server_status(address)])
     if check:

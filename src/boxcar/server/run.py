@@ -1,6 +1,6 @@
 """One run of Triton under the supervisor, with a folder of its own.
 
-Work that was under way on an earlier run thus never touches the next.
+So a load that was under way on an earlier run cannot change the next one's files.
 """
 
 from __future__ import annotations
@@ -28,7 +28,11 @@ _RECLAIM_SECONDS = 30  # under a steady flow of large images, shared memory only
 
 
 class Run:
-    """One Triton process, with its folder of models, its loader and its steps' processes."""
+    """One Triton process, with its folder of models, its loader and its steps' processes.
+
+    `TritonSupervisor` makes a new one for each start of Triton, and calls `scan` on every turn of
+    its loop. Whatever a run holds is released when its process ends.
+    """
 
     def __init__(
         self,

@@ -17,6 +17,8 @@ from boxcar.core.second_stage import SecondStage
 
 @dataclass(frozen=True)
 class StageInspection:
+    """One entry under `then`, and what its model is taken to be."""
+
     stage: SecondStage
     looks_at: list[str]
     """The names of the classes that it gets. It is empty for all."""
