@@ -74,7 +74,8 @@ class TritonPythonModel:
         began, options = time.monotonic(), self._options.of(request)
         geometry = Geometry.from_array(tensor(request, GEOMETRY)[0])
         candidates = self._candidates(request)
-        first, second = times(request, PREPROCESS_TIMES), times(request, DETECTOR_TIMES)
+        preprocess_times = times(request, PREPROCESS_TIMES)
+        detector_times = times(request, DETECTOR_TIMES)
         wants_timing = f'"{WANTS_TIMING_PARAMETER}":' in request.parameters()
         if pipeline := self._pipeline:
             payload = tensor(request, IMAGE).item()
@@ -85,10 +86,10 @@ class TritonPythonModel:
             if pipeline:
                 found = pipeline.on_image(found, payload, stages, options.masks)
             self._metrics.count_detections(found["labels"], found["scores"].tolist())
-            if first:
-                timing = Timing.of(first, second, began, time.monotonic())
+            if preprocess_times:
+                timing = Timing.of(preprocess_times, detector_times, began, time.monotonic())
                 self._metrics.count_timing(timing)
-                self._timings.write(first[0], timing)
+                self._timings.write(preprocess_times[0], timing)
                 if wants_timing:
                     found[TIMING] = np.array(timing, np.float32)
             return {name: values[None] for name, values in found.items()}  # a batch of one

@@ -17,6 +17,8 @@ _DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": GRPC_PORT, "grpcs": 443}
 
 @dataclass(frozen=True)
 class Address:
+    """Where a server is, and the headers and the certificate authority with which to call it."""
+
     scheme: str
     host: str
     port: int
@@ -53,6 +55,7 @@ class Address:
     def with_access(
         self, headers: Mapping[str, str], ca_file: str | os.PathLike[str] | None
     ) -> Address:
+        """This address with headers and a CA file, which are checked first."""
         for name, value in headers.items():
             if not (name.isascii() and f"{name}{value}".isprintable()) or " " in name:
                 raise UsageError(f"The header {name!r} holds characters that HTTP does not allow.")
@@ -69,6 +72,7 @@ class Address:
             raise UsageError(f"{self.ca_file} is not a readable PEM certificate file.") from error
 
     def for_rest(self) -> Address:
+        """This address, for a call that only HTTP has. Raises `UsageError` for a gRPC one."""
         if self.grpc:
             raise UsageError(f"This needs the server's HTTP URL, not {self}.")
         return self

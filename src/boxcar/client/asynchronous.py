@@ -35,7 +35,7 @@ from boxcar.core.options import as_parameters
 T = TypeVar("T")
 
 DEFAULT_CONCURRENCY = 16
-_PAUSES = wait_random_exponential(multiplier=0.05, min=0.025, max=2)
+_BACK_OFF = wait_random_exponential(multiplier=0.05, min=0.025, max=2)
 _FIRST_CONTACT_SECONDS = 1.0  # a server that never answered is more likely a wrong URL
 
 
@@ -63,7 +63,7 @@ class AsyncClient:
         self._retry_for = retry_for
         self._transport: Transport | None = None
         self._has_answered = False
-        self._silent_since: float | None = None
+        self._unreachable_since: float | None = None
         self._succeeded_at = -math.inf
         self._versions_seen: frozenset[int] = frozenset()
 
@@ -101,14 +101,11 @@ class AsyncClient:
         pending: asyncio.Queue[asyncio.Task[Detections | BoxcarError] | None] = asyncio.Queue()
 
         async def send_each() -> None:
-            """Sends the images.
-
-            It is a task of its own, so that a slow source holds up no result.
-            """
+            """Sends the images, in a task of its own so that a slow source delays no result."""
             try:
                 await room.acquire()
                 async for image in _each(images):
-                    attempt = self._detect_or_error(owned(image), channel_order, options)
+                    attempt = self._detect_or_error(copy_if_mutable(image), channel_order, options)
                     pending.put_nowait(asyncio.ensure_future(attempt))
                     await room.acquire()
             finally:
@@ -149,11 +146,10 @@ class AsyncClient:
     async def _run_crops(self, crops: bytes) -> Detections:
         """A pipeline's answer to an encoded `CropRequest`."""
         try:
-            return (await self._retrying(lambda to: to.infer(crops_name(self._model), crops, {})))[
-                0
-            ]
+            found, _ = await self._retrying(lambda to: to.infer(crops_name(self._model), crops, {}))
         except BoxcarError as error:
             raise about_crops(error) from error
+        return found
 
     async def _describe(self) -> Description:
         config = await self._retrying(lambda to: to.config(self._model))
@@ -167,11 +163,11 @@ class AsyncClient:
 
     async def _retrying(self, call: Callable[[Transport], Awaitable[T]]) -> T:
         may_retry = retry_if_exception(partial(self._may_retry, time.monotonic()))
-        async for attempt in AsyncRetrying(wait=_PAUSES, retry=may_retry):
+        async for attempt in AsyncRetrying(wait=_BACK_OFF, retry=may_retry):
             with attempt:
                 self._transport = self._transport or Transport(self._connection)
                 result = await call(self._transport)
-        self._has_answered, self._silent_since = True, None
+        self._has_answered, self._unreachable_since = True, None
         self._succeeded_at = time.monotonic()
         return result
 
@@ -180,19 +176,19 @@ class AsyncClient:
             return False
         now = time.monotonic()
         if isinstance(error, OverloadedError):
-            self._has_answered, self._silent_since = True, None
+            self._has_answered, self._unreachable_since = True, None
             # While this client's other requests succeed, it is only waiting for its turn.
             return now - max(started, self._succeeded_at) < self._retry_for
         # Shared by all requests, so that a long queue of them does not each wait out a dead server.
-        self._silent_since = self._silent_since or now
-        patience = self._retry_for
+        self._unreachable_since = self._unreachable_since or now
+        limit = self._retry_for
         if not self._has_answered:
-            patience = min(patience, _FIRST_CONTACT_SECONDS)
-        return now - min(started, self._silent_since) < patience
+            limit = min(limit, _FIRST_CONTACT_SECONDS)
+        return now - min(started, self._unreachable_since) < limit
 
 
 def about_crops(error: BoxcarError) -> BoxcarError:
-    """The error of a request with crops, with the fix if the server has no model for them."""
+    """Rewords the error of a request with crops, if the server has no model for them."""
     if not is_unknown_model(str(error)):
         return error
     return ServerError(
@@ -208,7 +204,7 @@ def check_many(images: object, concurrency: int) -> None:
         raise UsageError("detect_many takes many images, such as a list. For one, call detect.")
 
 
-def owned(image: Any) -> Any:
+def copy_if_mutable(image: Any) -> Any:
     """Copies an array, because its source may overwrite it before it is sent, as cameras do."""
     return image.copy() if hasattr(image, "ndim") or isinstance(image, bytearray) else image
 

@@ -1,4 +1,4 @@
-"""A real inference, to warm a detector and to tell whether it works."""
+"""A test inference, which warms a detector and shows whether it works."""
 
 import base64
 from functools import cache
@@ -17,7 +17,7 @@ def send_canary(address: Address, model: str, timeout: float) -> None:
     try:
         _infer(address, model, _picture(640, 480), timeout)
     except RequestError:
-        # the detector's limits may refuse any larger picture
+        # The detector's limits may refuse any larger picture.
         _infer(address, model, _picture(1, 1), timeout)
 
 

@@ -27,6 +27,8 @@ from boxcar.core.errors import (
 
 
 class _Connection(http.client.HTTPConnection):
+    """A plain HTTP connection, over TCP or a Unix socket."""
+
     def __init__(self, address: Address, timeout: float) -> None:
         super().__init__(address.host, address.port or None, timeout)
         self._address, self._seconds = address, timeout

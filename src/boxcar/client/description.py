@@ -1,4 +1,4 @@
-"""What a served model says of itself."""
+"""The description of a served model, which clients read from its config."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _OWN_AT_ONCE = 4
 
 @dataclass(frozen=True)
 class Description:
+    """What a client needs to know of a served detector: its classes, defaults and input size."""
+
     family: str
     defaults: dict[str, Any]
     max_image_bytes: int
@@ -46,7 +48,7 @@ class Description:
     """How many images its instances take together, with one full batch each."""
     then: list[SecondStage] = field(default_factory=list)
     outputs: dict[str, tuple[bool, int]] = field(default_factory=dict)
-    """By name, whether each holds bytes, and its rank."""
+    """For each output, whether it holds bytes, and its rank."""
 
     @classmethod
     def of_config(cls, config: Mapping[str, Any]) -> Description:

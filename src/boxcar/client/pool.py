@@ -24,13 +24,15 @@ _BAD_GATEWAY = 502
 
 
 class Caller(NamedTuple):
-    """What goes with a request that is made for another."""
+    """The request id and the trace of the gateway's own client, to pass on to Triton."""
 
     request_id: str | None
     trace_headers: Mapping[str, str]
 
 
 class Inference(NamedTuple):
+    """One answer, with the version that gave it and the time that it took in each step."""
+
     found: Detections
     version: int
     timing: Timing | None
@@ -59,9 +61,9 @@ class ConnectionPool:
         self._http.close()
 
     async def _reply_to(self, request: Sequence[bytes]) -> Reply:
-        left = self._attempts
+        attempts_left = self._attempts
         while True:
-            left -= 1
+            attempts_left -= 1
             try:
                 async with async_timeout.timeout(_TIMEOUT) as limit:
                     reply = await self._http.send(request)
@@ -69,8 +71,8 @@ class ConnectionPool:
                 if limit.expired:  # type: ignore[truthy-function]  # its stubs miss the property
                     message = f"Triton did not answer within {_TIMEOUT} s."
                     raise RequestTimeoutError(message) from None
-                if not left:
+                if not attempts_left:
                     raise unreachable(self._address, error) from error
             else:
-                if not left or reply.status != _BAD_GATEWAY:
+                if not attempts_left or reply.status != _BAD_GATEWAY:
                     return reply

@@ -7,13 +7,13 @@ from boxcar.client.address import Address
 from boxcar.client.status import Notice, supervised_status
 from boxcar.core.errors import ServerError, UnavailableError
 
-_LOOK_SECONDS = 0.2
-_NOTICED_SECONDS = 15  # a server acts on files once they have been unchanged for two seconds
-_RETRIED_SECONDS = 5
+_POLL_SECONDS = 0.2
+_MAX_UNNOTICED_SECONDS = 15  # a server acts on files once they have been unchanged for two seconds
+_RETRY_GRACE_SECONDS = 5
 
 
 class _RestartingError(UnavailableError):
-    pass
+    """The server answers, but its Triton is down."""
 
 
 def wait_until_served(
@@ -23,33 +23,34 @@ def wait_until_served(
 
     Raises `ServerError` with the server's own reason if it cannot load it.
     """
-    first = None
+    initial = None
     with suppress(_RestartingError):
-        first = _notices(address).get(name)
+        initial = _notices(address).get(name)
     started = last_busy = time.monotonic()
     while (now := time.monotonic()) < started + timeout:
         try:
             notices = _notices(address)
             notice = notices.get(name)
-            first = first if notice == first else None
+            initial = initial if notice == initial else None
             if any(each.state == "loading" for each in notices.values()):
                 last_busy = now
             if notice and notice.version == version and notice.fingerprint in (None, fingerprint):
                 if notice.state == "serving":
                     return
-                # A failure that stood there from the start may be about to be tried again.
-                if notice.state == "failed" and not (first and now < last_busy + _RETRIED_SECONDS):
+                # A failure from before this call may be about to be retried.
+                may_be_retried = initial and now < last_busy + _RETRY_GRACE_SECONDS
+                if notice.state == "failed" and not may_be_retried:
                     raise ServerError(
                         f"{address} cannot serve version {version} of {name}: {notice.reason}"
                     )
         except UnavailableError:
             last_busy = now  # the server is being restarted
-        if now > last_busy + _NOTICED_SECONDS:
+        if now > last_busy + _MAX_UNNOTICED_SECONDS:
             raise ServerError(
                 f"{address} has not noticed version {version} of {name}, so it seems to serve "
                 "another repository. Check --url and --repository."
             )
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
     raise ServerError(
         f"{address} did not serve version {version} of {name} within {timeout:g} s. See its log, "
         "or pass a longer --wait-timeout."

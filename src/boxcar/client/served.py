@@ -11,6 +11,8 @@ from boxcar.core.second_stage import SecondStage
 
 
 class ServedDetector:
+    """A detector as it was when a run started, so that the run never mixes two versions."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self.description = client._describe()
@@ -36,7 +38,7 @@ class ServedDetector:
         return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
 
     def resize(self) -> Resize | None:
-        """The size that frames may be shrunk to. None once another version has answered."""
+        """How frames may be shrunk before they are sent. None once the version has switched."""
         return None if self.has_switched() else self.description.resize
 
     def has_switched(self) -> bool:

@@ -77,6 +77,8 @@ def _totals(entry: dict[str, Any]) -> Totals:
 
 @dataclass
 class Activity:
+    """How many requests wait for a model, and whether it makes progress."""
+
     waiting: float = 0
     finished: float = 0
     """A count that grows whenever the model runs, whether or not its requests fail."""

@@ -1,4 +1,4 @@
-"""What a server is serving, and how it has fared since each model was loaded."""
+"""What a server is serving, and each model's counts and times since it was loaded."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ State = Literal["loading", "serving", "failed"]
 
 @dataclass(frozen=True)
 class ModelStatus:
+    """One row of `boxcar status`."""
+
     name: str
     version: int
     is_detector: bool
@@ -117,6 +119,8 @@ def check_health(address: Address, models: list[ModelStatus], timeout: float) ->
 
 
 class Notice(NamedTuple):
+    """A model's entry in the status route: its newest version, and whether that has loaded."""
+
     version: int
     fingerprint: str | None
     """None where the version's manifest cannot be read."""

@@ -15,7 +15,7 @@ from boxcar.client.asynchronous import (
     DEFAULT_CONCURRENCY,
     AsyncClient,
     check_many,
-    owned,
+    copy_if_mutable,
 )
 from boxcar.client.description import Description
 from boxcar.core.arrays import ChannelOrder
@@ -83,7 +83,9 @@ class Client:
         check_many(images, concurrency)
         worker = self._started()
         attempts = (
-            worker.submit(worker.client._detect_or_error(owned(image), channel_order, options))
+            worker.submit(
+                worker.client._detect_or_error(copy_if_mutable(image), channel_order, options)
+            )
             for image in images
         )
         # The generator refers to `self`, so that a client made only for this call stays alive.
@@ -127,7 +129,7 @@ class Client:
 
 
 class _Worker:
-    """An event loop in a thread of its own, apart from any that the caller is running."""
+    """An event loop in a thread of its own, separate from any that the caller is running."""
 
     def __init__(self, client: AsyncClient) -> None:
         self.client = client
@@ -147,10 +149,10 @@ class _Worker:
 
     def _run(self) -> None:
         self._loop.run_forever()
-        self._loop.run_until_complete(self._wind_down())
+        self._loop.run_until_complete(self._cancel_and_close())
         self._loop.close()
 
-    async def _wind_down(self) -> None:
+    async def _cancel_and_close(self) -> None:
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
         for task in tasks:
             task.cancel()

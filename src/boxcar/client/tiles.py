@@ -20,13 +20,14 @@ from boxcar.vision.images import as_payload
 from boxcar.vision.tasks.registry import moved, task_of
 
 _OVERLAP = 0.25
-_TILES_AT_ONCE = 32
+_MAX_TILES_IN_FLIGHT = 32
 _EDGE_PIXELS = 2
 _SAME_OBJECT_IOU = 0.5
 _PART_OF_OBJECT = 0.6
 
 
 def tiles_of(width: int, height: int, side: int, region: Region = ()) -> list[Bounds]:
+    """Square tiles of this side that cover the image, or its region, and overlap evenly."""
     part = Bounds.of(region, width, height)
 
     def starts(first: int, length: int) -> list[int]:
@@ -94,7 +95,7 @@ class Tiler:
             whole = await client.detect(image, **self.parameters)
             if len(tiles) == 1:
                 return whole
-            return await with_tiles(whole, rgb, tiles, detect, self.options, _TILES_AT_ONCE)
+            return await with_tiles(whole, rgb, tiles, detect, self.options, _MAX_TILES_IN_FLIGHT)
 
         return self.client._run(detect_all)
 
@@ -130,7 +131,7 @@ def merge(answers: Sequence[Detections], tiles: Sequence[Bounds], agnostic: bool
 def _merge_class(every: Detections, order: Array, views: Array, cut: Array) -> list[int]:
     """Returns the rows to keep. Best first, each box absorbs other tiles' boxes of its object.
 
-    A box that a seam has cut hands its score to an uncut box that holds it.
+    A box that a seam has cut passes its score to an uncut box that holds it.
     """
     task, areas = task_of(every), np.zeros(len(every))
     areas[order] = task.areas(every, order)
@@ -149,10 +150,10 @@ def _merge_class(every: Detections, order: Array, views: Array, cut: Array) -> l
             holds_it = other_view & ~cut[rest] & (shared > _PART_OF_OBJECT * areas[best])
             holds_it &= every.scores[rest] > every.scores[best] / 2
             if holds_it.any():
-                wholer = np.flatnonzero(holds_it)[0]
-                every.scores[rest[wholer]] = every.scores[best]
+                uncut = np.flatnonzero(holds_it)[0]
+                every.scores[rest[uncut]] = every.scores[best]
                 kept.pop()
-                order = np.concatenate([rest[[wholer]], np.delete(rest, wholer)])
+                order = np.concatenate([rest[[uncut]], np.delete(rest, uncut)])
                 continue
         order = rest[~same]
     return kept

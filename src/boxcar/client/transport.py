@@ -44,6 +44,8 @@ GRPC_CHANNEL = [
 
 @dataclass(frozen=True)
 class Connection:
+    """The settings from which a `Transport` is made."""
+
     address: Address
     timeout: float
 

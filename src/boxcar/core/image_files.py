@@ -24,6 +24,8 @@ _SUFFIXES_SHOWN = 5
 
 
 class Listing(NamedTuple):
+    """The files that some arguments name, and those that were passed over."""
+
     files: list[str]
     left_out: list[str]
     """Files in the folders and globs whose suffix is not one of those asked for."""
@@ -56,7 +58,8 @@ def find_files(
         for names, by_real_path in ((listing.files, files), (listing.left_out, left_out)):
             for name in names:
                 by_real_path.setdefault(os.path.realpath(name), name)
-    return Listing(list(files.values()), [n for real, n in left_out.items() if real not in files])
+    others = [name for real_path, name in left_out.items() if real_path not in files]
+    return Listing(list(files.values()), others)
 
 
 def listed_paths(listing: bytes) -> list[str]:

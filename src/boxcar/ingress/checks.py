@@ -20,11 +20,13 @@ from boxcar.ingress.refusal import Refusal, too_large
 Bytes = bytes | bytearray | memoryview
 
 _MAX_DEPTH, _MAX_RANK, MAX_TENSORS = 32, 32, 1024
-_MAX_PARTS, _MAX_PARTS_OF_OWN = 20_000, 200_000  # strings, arrays or objects
+_MAX_PARTS, _MAX_PARTS_OF_OWN = 20_000, 200_000  # JSON's strings, arrays or objects
 MAX_DESCRIPTION_BYTES = 2**20  # all of a request but its tensors' contents
-_LONG = 1024
+_PIECE_BYTES = 1024  # of compressed data, which expand to 1 MiB at most
+_MAX_SHORT_BYTES = 1024  # longer text in the JSON may be a tensor's contents
 _GZIP_OR_DEFLATE = zlib.MAX_WBITS | 32
-_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+# As signed bytes, an opening bracket becomes 1 and a closing one -1.
+_AS_DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 CLASSIFICATION = "classification"
 _RAW_UPLOAD = "To send a file as it is, add the header Inference-Header-Content-Length: 0."
@@ -34,8 +36,8 @@ def inflated(body: Bytes, limit: int) -> bytes:
     """Decompresses gzip or deflate. It measures first, so a body past the limit costs no memory."""
     inflater, size = zlib.decompressobj(_GZIP_OR_DEFLATE), 0
     try:
-        for at in range(0, len(body), _LONG):  # a piece expands to 1 MiB at most
-            size += len(inflater.decompress(body[at : at + _LONG]))
+        for at in range(0, len(body), _PIECE_BYTES):
+            size += len(inflater.decompress(body[at : at + _PIECE_BYTES]))
             if size > limit:
                 raise too_large(limit, "Decompressed, the request")
             if inflater.eof:
@@ -59,7 +61,7 @@ def parse_http(body: Bytes, header_length: int | None, route: Route) -> Parsed:
         raise Refusal(400, "Inference-Header-Content-Length is longer than the body.")
     view = memoryview(body)
     text, binary = view[:header_length], view[header_length or len(view) :]
-    return Parsed(*_described(bytes(text), route), binary, len(body))
+    return Parsed(*_parse_without_contents(bytes(text), route), binary, len(body))
 
 
 def check_kserve(parsed: Parsed, route: Route) -> Bytes:
@@ -95,12 +97,13 @@ def check_tensor(datatype: object, shape: object, request_bytes: int, route: Rou
 
 
 def check_classified(output: str, route: Route) -> None:
+    """Refuses to have Triton classify an output that holds no numbers, which would crash it."""
     if output not in route.numeric_outputs:
         raise Refusal(400, f"The output {quoted(output)} cannot be asked for as a classification.")
 
 
 def first_string(content: memoryview, count: int, route: Route) -> Bytes:
-    """Checks the lengths in a binary BYTES tensor, and returns what follows the first."""
+    """Checks the lengths in a binary BYTES tensor, and returns all after the first length."""
     if route.kind == "own":
         return b""
     at = 0
@@ -111,31 +114,29 @@ def first_string(content: memoryview, count: int, route: Route) -> Bytes:
     return content[4:]
 
 
-def _described(text: bytes, route: Route) -> tuple[dict[str, Any], bytes]:
-    """Parses the JSON without its tensors' contents.
-
-    Also returns the longest string among those.
-    """
+def _parse_without_contents(text: bytes, route: Route) -> tuple[dict[str, Any], bytes]:
+    """Parses the JSON without its tensors' contents, and returns their longest string too."""
     if b"\\" in text:
         text = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    # With escaped quotes gone, odd parts are strings, and even parts are what lies between them.
     parts = text.split(b'"', 2 * _max_parts(route))
     if b'"' in parts[-1]:
         raise Refusal(400, f"The JSON has more than {len(parts) // 2:,} strings. Send binary data.")
-    steps = b"".join(parts[::2]).translate(_AS_STEPS, _NOT_BRACKETS)
-    if max(accumulate(array("b", steps[: 2 * _max_parts(route)])), default=0) > _MAX_DEPTH:
+    changes = b"".join(parts[::2]).translate(_AS_DEPTH_CHANGES, _NOT_BRACKETS)
+    if max(accumulate(array("b", changes[: 2 * _max_parts(route)])), default=0) > _MAX_DEPTH:
         raise Refusal(400, f"The JSON is nested more than {_MAX_DEPTH} levels deep.")
-    check_count(len(steps) // 2, _max_parts(route), "arrays and objects")
+    check_count(len(changes) // 2, _max_parts(route), "arrays and objects")
 
     key, longest = b"", b""
     for at in range(1, len(parts) - 1, 2):
         string, after = parts[at], parts[at + 1]
-        if after[:_LONG].lstrip().startswith(b":"):
+        if after[:_MAX_SHORT_BYTES].lstrip().startswith(b":"):
             key = string
-            if route.kind == "own" and key == b"data" and len(after) > _LONG:
+            if route.kind == "own" and key == b"data" and len(after) > _MAX_SHORT_BYTES:
                 parts[at + 1] = _without_numbers(after)
         elif route.kind == "own" or key in (b"data", b"image"):
             longest = max(longest, string, key=len)
-            if key == b"data" or len(string) > _LONG:
+            if key == b"data" or len(string) > _MAX_SHORT_BYTES:
                 parts[at] = b""
     check_description(sum(map(len, parts)))
     try:

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 
 def close_if_sent(transport: asyncio.Transport) -> bool:
-    """Closes a connection if its client's machine has all that was written. Returns whether it did.
+    """Closes a connection if the client has received all its data. Returns whether it closed.
 
-    With TLS, `close` alone would wait for the client's own closing, which an idle one never sends.
+    With TLS, `close` alone would wait for the client's close_notify, which an idle one never sends.
     """
     unsent = transport.get_write_buffer_size()
     with suppress(OSError, ValueError, AttributeError):  # the socket may be closed already

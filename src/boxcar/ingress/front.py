@@ -25,14 +25,21 @@ from boxcar.ingress.records import Recorder
 from boxcar.ingress.refusal import Refusal, overloaded
 from boxcar.ingress.tracing import Tracer
 
-# For requests that are no inference, such as those for a model's config.
-_OTHERS = Route("own", 2**16, 1024, 2**26, (16,))
-_QUICKLY_INFLATED_BYTES = 2**21
+# The route of requests other than inferences, such as those for a model's config.
+_OTHERS = Route(
+    "own", max_request_bytes=2**16, max_queue=1024, max_queue_bytes=2**26, windows=(16,)
+)
+_MAX_INFLATED_IN_LOOP = 2**21
 _MAX_INFLATING = 8
 
 
 class Front:
-    """The state of one process of the ingress, which follows what the supervisor sends it."""
+    """The state that all ports share, in one process of the ingress.
+
+    It holds the settings, the supervisor's latest `State`, a `ModelQueue` for each model, and the
+    `Peers`. The supervisor's link calls `follow` and `report` a few times a second. The HTTP and
+    gRPC handlers call it to check a key and to find a model's queue.
+    """
 
     def __init__(self, settings: Settings, state: State, tracer: Tracer | None = None) -> None:
         self.settings, self.peers = settings, Peers()
@@ -43,6 +50,7 @@ class Front:
         self.follow(state)
 
     def follow(self, state: State) -> None:
+        """Takes a new state from the supervisor, and adds, updates or removes queues to match."""
         self.state = state
         self.others.follow(_OTHERS._replace(paused=not state.triton_is_up, deaths=state.deaths))
         for name in self._queues.keys() - state.routes.keys():
@@ -69,15 +77,15 @@ class Front:
         if (key := self.settings.key) is None:
             return True
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
-        offered = [headers.get("x-api-key", ""), bearer if scheme.lower() == "bearer" else ""]
-        return any(each.isascii() and hmac.compare_digest(each.strip(), key) for each in offered)
+        given = [headers.get("x-api-key", ""), bearer if scheme.lower() == "bearer" else ""]
+        return any(each.isascii() and hmac.compare_digest(each.strip(), key) for each in given)
 
     async def inflate(self, body: Bytes, limit: int) -> bytes:
         """Decompresses a body. A large one goes to a thread, so that it does not block the loop."""
         try:
-            return inflated(body, min(limit, _QUICKLY_INFLATED_BYTES))
+            return inflated(body, min(limit, _MAX_INFLATED_IN_LOOP))
         except Refusal as refusal:
-            if refusal.status != 413 or limit <= _QUICKLY_INFLATED_BYTES:
+            if refusal.status != 413 or limit <= _MAX_INFLATED_IN_LOOP:
                 raise
         if self._inflating >= _MAX_INFLATING:
             raise overloaded()
@@ -94,7 +102,7 @@ def lane_for(image: Bytes, route: Route) -> int:
 
 
 def raise_if_retryable(error: str) -> None:
-    """Raises for an error of Triton's that says nothing of the request, so that it is resent."""
+    """Raises if Triton's error is the server's fault, so that the queue retries the request."""
     if is_dead_step(error):
         raise LostError
     if without_prefixes(error).startswith(NO_SHARED_MEMORY):

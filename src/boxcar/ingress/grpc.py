@@ -24,7 +24,7 @@ from boxcar.ingress.refusal import Refusal, no_key
 
 _NEED_NO_KEY = (f"/{SERVICE}/ServerLive", f"/{SERVICE}/ServerReady", "/grpc.health.v1.Health/Check")
 _HEALTH = (*_NEED_NO_KEY, f"/{SERVICE}/ModelReady")
-_DESCRIBING = ("ServerMetadata", "ModelMetadata", "ModelConfig", "ModelStatistics")
+_METADATA_METHODS = ("ServerMetadata", "ModelMetadata", "ModelConfig", "ModelStatistics")
 _REFLECTION = ("grpc.reflection.v1", "grpc.reflection.v1alpha")  # their messages are the same
 _MIN_MESSAGE_LIMIT = 2**26
 _MAX_AGE_SECONDS = 24 * 86_400  # grpcio takes milliseconds, in 32 bits
@@ -47,10 +47,11 @@ _Method = Callable[[Call], Awaitable[bytes | None]]
 
 
 class GrpcPort(grpc.GenericRpcHandler):  # type: ignore[misc]
-    """Makes the port's connections, and answers their calls.
+    """The gRPC port. It makes a `GrpcConnection` for each client, and dispatches their calls.
 
-    A grpcio server's limit on a message is fixed. So when a model needs a larger one, another
-    server starts, and clients are sent away to connect to that.
+    The connections lead to a grpcio server on a private socket. Such a server's limit on a message
+    is fixed. So when a model needs a larger one, another server starts, and a GOAWAY moves the
+    clients to that.
     """
 
     def __init__(self, front: Front) -> None:
@@ -59,7 +60,7 @@ class GrpcPort(grpc.GenericRpcHandler):  # type: ignore[misc]
         self._connections: dict[str, GrpcConnection] = {}
         self._servers: list[Any] = []
         self._address, self._limit, self._starting = "", 0, asyncio.Lock()
-        self._to_send_away: list[GrpcConnection] = []
+        self._on_old_servers: list[GrpcConnection] = []
         self._reflection = reflection.aio.ReflectionServicer([SERVICE, reflection.SERVICE_NAME])
         self._handlers = self._all_handlers()
 
@@ -67,12 +68,12 @@ class GrpcPort(grpc.GenericRpcHandler):  # type: ignore[misc]
         return GrpcConnection(self._front, self._connections, self._server_address)
 
     async def follow_limit(self) -> None:
-        """Call it a few times a second."""
+        """Starts another server if the limit has grown. Call it a few times a second."""
         if self._servers:
             await self._server_address()
-        for connection in self._to_send_away:
-            connection.send_away()
-        self._to_send_away = [each for each in self._to_send_away if each in self._front.peers]
+        for connection in self._on_old_servers:
+            connection.send_goaway()
+        self._on_old_servers = [each for each in self._on_old_servers if each in self._front.peers]
 
     async def aclose(self) -> None:
         await asyncio.gather(*(server.stop(None) for server in self._servers))
@@ -93,7 +94,7 @@ class GrpcPort(grpc.GenericRpcHandler):  # type: ignore[misc]
                 address = f"boxcar-{secrets.token_hex(8)}"
                 server.add_insecure_port(f"unix-abstract:{address}")
                 await server.start()
-                self._to_send_away = list(self._connections.values()) if self._servers else []
+                self._on_old_servers = list(self._connections.values()) if self._servers else []
                 self._servers.append(server)
                 self._address, self._limit = address, limit
         return self._address
@@ -102,17 +103,17 @@ class GrpcPort(grpc.GenericRpcHandler):  # type: ignore[misc]
         """Unary methods are registered as client-streaming, so the key is checked before a read."""
         relay = self._relay
         methods = service_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"].methods_by_name
-        single: dict[str, _Method] = {f"/{SERVICE}/{name}": _closed for name in methods}
-        single |= {path: partial(relay.ask_health, path) for path in _HEALTH}
-        for path in (f"/{SERVICE}/{name}" for name in _DESCRIBING):
-            single[path] = partial(relay.ask, path)
-        single[INFER] = relay.infer_once
+        unary: dict[str, _Method] = {f"/{SERVICE}/{name}": _refuse_closed_route for name in methods}
+        unary |= {path: partial(relay.forward_health, path) for path in _HEALTH}
+        for path in (f"/{SERVICE}/{name}" for name in _METADATA_METHODS):
+            unary[path] = partial(relay.forward, path)
+        unary[INFER] = relay.infer_once
         streams: dict[str, _Method] = {STREAM: lambda call: Stream(call, relay).run()}
         for package in _REFLECTION:
             streams[f"/{package}.ServerReflection/ServerReflectionInfo"] = self._reflect
         return {
             path: grpc.stream_unary_rpc_method_handler(partial(self._serve, path, method, False))
-            for path, method in single.items()
+            for path, method in unary.items()
         } | {
             path: grpc.stream_stream_rpc_method_handler(partial(self._serve, path, method, True))
             for path, method in streams.items()
@@ -154,5 +155,5 @@ class GrpcPort(grpc.GenericRpcHandler):  # type: ignore[misc]
             await call.flush()
 
 
-async def _closed(call: Call) -> None:
+async def _refuse_closed_route(call: Call) -> None:
     raise Refusal(403, "boxcar closes Triton's model-control, shared-memory, log and trace routes.")

@@ -20,8 +20,8 @@ from boxcar.ingress.read_guard import ReadGuard
 from boxcar.ingress.records import Record
 from boxcar.ingress.refusal import Refusal
 
-_IDLE_STREAM_SECONDS = 3600
-_STREAM_SECONDS_AT_A_STOP = 10
+_MAX_IDLE_STREAM_SECONDS = 3600
+_MAX_STREAM_DRAIN_SECONDS = 10
 
 
 class GrpcError(Refusal):
@@ -39,7 +39,11 @@ def code_of(error: Refusal) -> grpc.StatusCode:
 
 
 class Call:
-    """Reads a call's messages and writes its replies. As a `Peer`, it holds the unsent ones."""
+    """One call of a client, unary or streaming. It reads the messages and writes the replies.
+
+    It is a `Peer`, so its unsent replies count towards the limit on memory, and it can time out. It
+    also keeps the tickets of its requests, and withdraws them when the client leaves.
+    """
 
     def __init__(
         self, context: Any, connection: GrpcConnection, peers: Peers, is_stream: bool
@@ -63,7 +67,7 @@ class Call:
         if self._awaits_answer():
             return math.inf
         if self._is_stream:
-            return _IDLE_STREAM_SECONDS
+            return _MAX_IDLE_STREAM_SECONDS
         return patience_for(self._connection.unread_bytes + self._unsent_bytes)
 
     def new_record(self) -> Record:
@@ -71,7 +75,7 @@ class Call:
 
     @contextmanager
     def holding(self, ticket: Ticket) -> Iterator[Ticket]:
-        """Gives the ticket up if the client leaves meanwhile."""
+        """Withdraws the ticket from its queue if the client leaves during the block."""
         ticket.has_left = self._guard.client_has_left
         self._tickets.add(ticket)
         try:
@@ -117,13 +121,13 @@ class Call:
     def wind_down(self) -> None:
         """A stream ends at its first pause, or a little later if it has none."""
         now = time.monotonic()
-        self._stops_at = min(self._stops_at, now + _STREAM_SECONDS_AT_A_STOP)
+        self._stops_at = min(self._stops_at, now + _MAX_STREAM_DRAIN_SECONDS)
         has_paused = not self._awaits_answer() and now - self.quiet_since > QUIET_SECONDS
         if self._is_stream and (has_paused or now > self._stops_at):
             self.stop_reading(Refusal(503, "The server is stopping. Open a new stream."))
 
     def _awaits_answer(self) -> bool:
-        """A stream to a user's own model has one ticket for as long as it is open, idle or not."""
+        """Whether a request is in flight. A stream's own ticket lasts while it is idle too."""
         return any(not ticket.is_stream for ticket in self._tickets)
 
     async def _write_all(self) -> None:

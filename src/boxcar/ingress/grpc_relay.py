@@ -25,12 +25,12 @@ from boxcar.ingress.refusal import Refusal, too_large
 SERVICE = "inference.GRPCInferenceService"
 INFER, STREAM = f"/{SERVICE}/ModelInfer", f"/{SERVICE}/ModelStreamInfer"
 _CHANNEL = [*GRPC_CHANNEL, ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
-# Triton and users' models answer UNAVAILABLE too, so gRPC's own failures are told by their words.
+# Triton and users' models answer UNAVAILABLE too, so gRPC's own failures are known by their text.
 _NO_CONNECTION = re.compile(
     r"(?i)(failed to connect|socket closed|stream removed|recvmsg|sendmsg|connection reset|"
     r"broken pipe|end of tcp stream|goaway)"
 )
-_UNDER_WAY: set[asyncio.Future[Any]] = set()
+_BACKGROUND_TASKS: set[asyncio.Future[Any]] = set()
 
 T = TypeVar("T")
 _Metadata = list[tuple[str, str]]
@@ -46,7 +46,11 @@ class Inference(NamedTuple):
 
 
 class Relay:
-    """Holds the channel to Triton, and sends on it. Its methods raise `Refusal`."""
+    """Checks each gRPC request, queues it, and passes it to Triton. Its methods raise `Refusal`.
+
+    It holds the one channel to Triton. `GrpcPort` calls it for unary calls, and `Stream` for each
+    message of a stream.
+    """
 
     def __init__(self, front: Front) -> None:
         self._front, self.recording = front, front.recording
@@ -59,14 +63,15 @@ class Relay:
             message = await _only_message(call)
         return await uncancelled(self.infer(call, self.checked(message, record)))
 
-    async def ask(self, path: str, call: Call) -> bytes:
+    async def forward(self, path: str, call: Call) -> bytes:
+        """Passes on a call that is not an inference."""
         self.check_small(message := await _only_message(call))
         with call.holding(Ticket()) as ticket:
             send = partial(self._unary, path, message, [])
             return await self._front.others.run(ticket, message, QUICK, send)
 
-    async def ask_health(self, path: str, call: Call) -> bytes:
-        """Only a model's readiness needs its message. The rest need no key, so none is read."""
+    async def forward_health(self, path: str, call: Call) -> bytes:
+        """Passes on a health check. Only ModelReady's message is read, as the rest need no key."""
         message = await _only_message(call) if path.endswith("/ModelReady") else b""
         self.check_small(message)
         try:
@@ -75,7 +80,7 @@ class Relay:
             raise Refusal(503, "Triton is starting.") from None
 
     def check_small(self, message: bytes) -> None:
-        """Checks the size of a message that is no inference."""
+        """Checks the size of a message that is not an inference."""
         if len(message) > (limit := self._front.others.route.max_request_bytes):
             raise too_large(limit)
 
@@ -89,7 +94,10 @@ class Relay:
         return Inference(message, queue, lane_for(record.image, queue.route), record)
 
     async def infer(self, call: Call, inference: Inference) -> bytes:
-        """Do not cancel it: a request that Triton has must keep its place in the queue."""
+        """Queues an inference and returns Triton's reply.
+
+        Do not cancel it, because a request that Triton has must keep its place in the queue.
+        """
         message, queue, lane, record = inference
         with self.recording(record), call.holding(record.ticket) as ticket:
             is_timed = queue.route.kind == "detector"
@@ -122,19 +130,20 @@ def uncancelled(work: Awaitable[T]) -> Awaitable[T]:
 def in_background(work: Awaitable[T]) -> asyncio.Future[T]:
     """Starts work that runs to its end, also if nothing awaits it."""
     task = asyncio.ensure_future(work)
-    _UNDER_WAY.add(task)
+    _BACKGROUND_TASKS.add(task)
     task.add_done_callback(_forget)
     return task
 
 
 def _forget(task: asyncio.Future[Any]) -> None:
-    _UNDER_WAY.remove(task)
+    _BACKGROUND_TASKS.remove(task)
     if not task.cancelled():
-        task.exception()  # or asyncio logs it
+        task.exception()  # asyncio would log one that is never retrieved
 
 
 @contextmanager
 def tritons_errors() -> Iterator[None]:
+    """Turns gRPC's errors into those that the queue retries, or else into a `GrpcError`."""
     try:
         yield
     except grpc.aio.AioRpcError as error:

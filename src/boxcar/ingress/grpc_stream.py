@@ -23,7 +23,7 @@ from boxcar.ingress.queue import ModelQueue
 from boxcar.ingress.records import Record
 from boxcar.ingress.refusal import Refusal
 
-_MAX_UNANSWERED = 64  # its further messages wait unread
+_MAX_UNANSWERED = 64  # requests of one stream. Its further messages wait unread
 _LAST_REPLIES_SECONDS = 5  # for a stream whose client has left to end by itself
 _FINAL = "triton_final_response"  # the parameter that marks a request's last reply
 
@@ -31,9 +31,10 @@ _Inbox = asyncio.Queue[bytes | None]
 
 
 class Stream:
-    """A detector's messages are queued one by one, and answered in order.
+    """One client's ModelStreamInfer call.
 
-    A user's own model may keep state or answer many times, so it gets a stream to Triton.
+    A detector's messages are queued one by one as unary calls, and answered in order. A user's own
+    model may keep state or answer many times, so it gets a stream to Triton.
     """
 
     def __init__(self, call: Call, relay: Relay) -> None:
@@ -54,7 +55,7 @@ class Stream:
                 stopped = error
             if self._error is None:
                 for own in self._own.values():
-                    await _hand_over(None, *own)
+                    await _enqueue(None, *own)
                 for answering in (*self._unanswered, *(task for _, task in self._own.values())):
                     await asyncio.shield(answering)
             await self._call.flush()
@@ -70,7 +71,7 @@ class Stream:
         try:
             inference = self._relay.checked(message, record)
         except Refusal as refusal:
-            inference, room = refusal, _MAX_UNANSWERED
+            inference, max_in_flight = refusal, _MAX_UNANSWERED
         else:
             queue = inference.queue
             if queue.route.kind == "own":
@@ -78,13 +79,14 @@ class Stream:
                     inbox = _Inbox(1)
                     relaying = self._relay_own(queue, record, inbox)
                     self._own[queue] = inbox, in_background(relaying)
-                return await _hand_over(message, *self._own[queue])
-            room = _room_in(queue, len(message))
+                await _enqueue(message, *self._own[queue])
+                return
+            max_in_flight = _max_in_flight(queue, len(message))
         unanswered = self._unanswered
-        while unanswered and (len(unanswered) >= room or unanswered[0].done()):
+        while unanswered and (len(unanswered) >= max_in_flight or unanswered[0].done()):
             await asyncio.shield(unanswered.popleft())
         earlier = unanswered[-1] if unanswered else None
-        return unanswered.append(in_background(self._answer(record, inference, earlier)))
+        unanswered.append(in_background(self._answer(record, inference, earlier)))
 
     async def _answer(
         self, record: Record, inference: Inference | Refusal, earlier: asyncio.Future[None] | None
@@ -144,7 +146,7 @@ class Stream:
         self._call.stop_reading(error)
 
 
-def _room_in(queue: ModelQueue, message_bytes: int) -> int:
+def _max_in_flight(queue: ModelQueue, message_bytes: int) -> int:
     """How many such requests a stream may have at once, so that it alone never fills the queue."""
     by_bytes = queue.route.max_queue_bytes // (2 * message_bytes)
     return max(1, min(_MAX_UNANSWERED, queue.route.max_queue // 2, by_bytes))
@@ -154,7 +156,7 @@ def _error_in(reply: bytes) -> str:
     return str(service_pb2.ModelStreamInferResponse.FromString(reply).error_message)
 
 
-async def _hand_over(message: bytes | None, inbox: _Inbox, reader: asyncio.Future[None]) -> None:
+async def _enqueue(message: bytes | None, inbox: _Inbox, reader: asyncio.Future[None]) -> None:
     """Puts a message in the inbox when there is room, unless its reader ends first."""
     putting = asyncio.create_task(inbox.put(message))
     try:

@@ -72,14 +72,12 @@ class HttpRoutes:
             body = await connection.body_of(request, queue.route.max_request_bytes)
             response = await self._infer(request, body, route[2], queue, record)
             if isinstance(response, web.Response) and response.status >= 400:
-                record.status, record.error = (
-                    response.status,
-                    error_text(cast(bytes, response.body)),
-                )
+                record.status = response.status
+                record.error = error_text(cast(bytes, response.body))
             return response
 
     async def _pass_on(self, request: web.BaseRequest, ticket: Ticket) -> web.StreamResponse:
-        """Answers a route that is no inference. None that is open takes a body."""
+        """Answers a route other than an inference. None of the open ones takes a body."""
         front, path = self._front, request.rel_url.raw_path
         if path == STATUS_PATH:
             return web.json_response(front.state.status)
@@ -109,7 +107,7 @@ class HttpRoutes:
             body = await self._front.inflate(body, queue.route.max_request_bytes)
         elif encoding != "identity":
             raise Refusal(415, "Content-Encoding must be gzip or deflate.")
-        if length == 0:  # a file as it is
+        if length == 0:  # a raw upload, with no JSON
             record.image = body
         else:
             parsed = parse_http(body, length, queue.route)

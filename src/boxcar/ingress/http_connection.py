@@ -37,7 +37,11 @@ def http_server(front: Front, answer: Answer) -> Callable[[], HttpConnection]:
 
 
 class HttpConnection(web.RequestHandler):
-    """A `Peer` of `peers.py`. It is idle, reading a body, or waiting for a request's answer."""
+    """A client's HTTP connection: aiohttp's handler, extended to be a `Peer`.
+
+    It is idle, reading a body, or waiting for an answer, and each state has its own timeout. It
+    counts the bytes that it holds, and withdraws its request's `ticket` when the client leaves.
+    """
 
     def __init__(self, server: web.Server, front: Front) -> None:
         super().__init__(
@@ -56,7 +60,7 @@ class HttpConnection(web.RequestHandler):
         self._received = 0  # bytes of the request that is arriving
         self._is_half_closed = False
         self.ticket: Ticket | None = None
-        """The place of the request that is being served."""
+        """The queue ticket of the request that is being served."""
 
     @property
     def patience(self) -> float:
@@ -66,7 +70,7 @@ class HttpConnection(web.RequestHandler):
 
     @property
     def must_close(self) -> bool:
-        """Whether the next answer should tell the client to connect anew."""
+        """Whether the next answer should have `Connection: close`."""
         is_old = time.monotonic() - self._opened > self._front.settings.port.max_connection_age
         return is_old or self._front.state.stopping
 
@@ -116,12 +120,12 @@ class HttpConnection(web.RequestHandler):
         if self._guard:
             self._guard.refuse(refusal)
         else:
-            self._line.abort()
+            self._raw_transport.abort()
 
     def wind_down(self) -> None:
         is_idle = not (self.ticket or self._received)
         if is_idle and time.monotonic() - self.quiet_since > QUIET_SECONDS:
-            close_if_sent(self._line)
+            close_if_sent(self._raw_transport)
 
     async def finish_response(
         self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
@@ -156,7 +160,9 @@ class HttpConnection(web.RequestHandler):
         return response
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._line = cast(asyncio.Transport, transport)  # aiohttp forgets it as it starts to close
+        self._raw_transport = cast(
+            asyncio.Transport, transport
+        )  # aiohttp forgets it as it starts to close
         super().connection_made(transport)
         self._front.peers.add(self)
 
@@ -179,7 +185,7 @@ class HttpConnection(web.RequestHandler):
         self._count_held()
 
     def eof_received(self) -> bool:  # type: ignore[override]
-        """A client that closes only its sending side has left, but still gets what it is owed."""
+        """Treats a half-closed client as gone, but still sends the answers that are under way."""
         self._is_half_closed = True
         self._end_unfinished_body()
         if self.ticket:

@@ -1,4 +1,4 @@
-"""What the supervisor and a process of the ingress tell each other."""
+"""The messages between the supervisor and a process of the ingress."""
 
 from __future__ import annotations
 
@@ -50,13 +50,13 @@ class Route(NamedTuple):
     windows: tuple[int, ...]
     """How many requests of each lane Triton may have at once."""
     max_widening: int = 0
-    """How many more of the quick lane it may have, while it answers them quickly."""
+    """How far the quick lane's window may grow, while Triton answers quickly."""
     numeric_outputs: frozenset[str] = frozenset()
     """The outputs that a request may ask to have classified. Any other would crash Triton."""
     paused: bool = False
     """Whether requests must wait, as during a repair."""
     deaths: int = 0
-    """Grows each time that a process which held its requests has died."""
+    """How many times one of the model's processes, or Triton, has died."""
     copy: int = 0
     """Identifies the served copy of the model. What killed one copy may not harm the next."""
 
@@ -76,9 +76,11 @@ class State(NamedTuple):
 
 
 class QueueReport(NamedTuple):
+    """What one process of the ingress reports of one model's queue."""
+
     waiting: int
     overdue_since: float
-    """When Triton got the oldest request that it holds, plus the time that a large image takes."""
+    """When Triton got the oldest request that it still holds, plus that lane's `GRACE_SECONDS`."""
     refusals: Mapping[str, int]
     """The refusals since the last report, by cause."""
     seconds: Sequence[float]

@@ -8,14 +8,14 @@ _COUNTER_SUFFIX = "_total"
 def with_samples(text: str, samples: Mapping[str, float]) -> str:
     """Adds samples to Prometheus text. A series that is there already gets the sum."""
     lines = text.splitlines()
-    places = {line.rpartition(" ")[0]: at for at, line in enumerate(lines)}
-    further: dict[str, list[str]] = {}
+    line_numbers = {line.rpartition(" ")[0]: at for at, line in enumerate(lines)}
+    new_by_family: dict[str, list[str]] = {}
     for series, value in samples.items():
-        if (at := places.get(series)) is not None:
+        if (at := line_numbers.get(series)) is not None:
             lines[at] = f"{series} {float(lines[at].rpartition(' ')[2]) + value:.15g}"
         else:
-            further.setdefault(series.partition("{")[0], []).append(f"{series} {value:.15g}")
-    for family, own in further.items():
+            new_by_family.setdefault(series.partition("{")[0], []).append(f"{series} {value:.15g}")
+    for family, own in new_by_family.items():
         heading = f"# TYPE {family} {'counter' if family.endswith(_COUNTER_SUFFIX) else 'gauge'}"
         if heading not in lines:
             lines.append(heading)

@@ -12,7 +12,7 @@ from boxcar.ingress.refusal import Refusal
 
 NEW_SECONDS, IDLE_SECONDS = 30, 600
 """How long a request may take to begin: on a new connection, and on one that has been used."""
-_MIN_BYTES_A_SECOND = 16 * 2**10
+_MIN_BYTES_PER_SECOND = 16 * 2**10
 _MAX_HELD_BYTES = 512 * 2**20
 _MAX_PEERS, _WANTED_FILES, _SHARE_OF_FILES = 20_000, 65_536, 0.7
 QUIET_SECONDS = 0.5
@@ -20,7 +20,7 @@ QUIET_SECONDS = 0.5
 
 
 class Peer(Protocol):
-    """A client's connection, or one of its gRPC calls."""
+    """A client's connection, or one of its gRPC calls, as `Peers` sees it."""
 
     quiet_since: float
 
@@ -32,16 +32,21 @@ class Peer(Protocol):
         """Ends it, with this answer if a request is under way."""
 
     def wind_down(self) -> None:
-        """Has it end once its requests are answered. It is called again until it has."""
+        """Starts a graceful close. At a stop, it is called repeatedly until the peer is gone."""
 
 
 def patience_for(held_bytes: int) -> float:
     """How many seconds a transfer of this many bytes may take."""
-    return NEW_SECONDS + held_bytes / _MIN_BYTES_A_SECOND
+    return NEW_SECONDS + held_bytes / _MIN_BYTES_PER_SECOND
 
 
 class Peers:
-    """One process's peers, with the open files and the bytes that each of them holds."""
+    """All the peers of one process, under shared limits on open files, memory and time.
+
+    Peers add and remove themselves, and report the bytes that they buffer with `hold`. At a limit,
+    it ends the peer that has been idle longest, or the one that buffers most. The ingress and the
+    gateway each have one.
+    """
 
     def __init__(self) -> None:
         """Raises this process's limit on open files as far as the system allows."""
@@ -76,10 +81,7 @@ class Peers:
         self._free_files += self._files.pop(peer, 0)
 
     def hold(self, peer: Peer, count: int) -> None:
-        """Records how many bytes a peer holds.
-
-        Past the limit for all, it ends the one with most.
-        """
+        """Records how many bytes a peer buffers. Past the total limit, it ends the largest."""
         if peer in self._held:
             self._total += count - self._held[peer]
             self._held[peer] = count

@@ -1,9 +1,11 @@
 """One model's requests: those that wait, and the few that Triton has.
 
-Triton never answers what a dead process held, so such requests are taken back and sent again.
-Each is then a suspect, and is sent alone. If it is what killed the process, it takes no other with
-it next time. So are the requests of a batch that was too large for Triton's shared memory.
-A suspect that is slow to decode is alone only in its lane and the slower ones, so that quicker
+Triton never answers a request that a dead process held, so the queue cancels it and sends it again.
+Such a request is a suspect, as it may be what killed the process. It is sent alone, so that it
+takes no other with it next time. The requests of a batch that did not fit in Triton's shared memory
+are sent alone too.
+
+A suspect that is slow to decode is alone only in its own lane and the slower ones, so that quicker
 images are still answered.
 """
 
@@ -31,8 +33,8 @@ MAX_DEATHS = 3
 _MAX_LOSSES, _RETRY_SECONDS = 30, 0.1
 # A dead Triton accepts no connection. So one that drops this many cannot read the request.
 _MAX_DROPS = 3
-_SHARE_OF_SLOW_LANES = 0.75  # of the bytes, so that quick images always find room
-_PROMPT_SECONDS = 0.3
+_MAX_SHARE_OF_SLOW_LANES = 0.75  # of the bytes, so that quick images always find room
+_MAX_QUICK_ANSWER_SECONDS = 0.3
 _MAX_FATAL_BODIES, _MAX_REPORTED_TIMES = 128, 1000
 _FATAL = (
     f"A process of the model died {MAX_DEATHS} times while it held this request, so the request "
@@ -59,13 +61,14 @@ class _PausedError(Exception):
 
 @dataclass(eq=False)
 class Ticket:
-    """One request's place in a queue. Its connection tells it when the client has left."""
+    """One request's place in a queue. Its connection calls `leave` when the client has left."""
 
     arrived: float = field(default_factory=time.monotonic)
     may_repeat: bool = True
     """Whether it may be sent again. It may not once part of its answer has gone out."""
     has_left: bool = False
     turn: asyncio.Future[None] | None = None
+    """It is done when the request may go to Triton."""
     sender: asyncio.Task[Any] | None = None
     """The task that awaits Triton's answer, while Triton has the request."""
     is_stream: bool = False
@@ -75,6 +78,7 @@ class Ticket:
     deaths: int = 0
     found_no_room: bool = False
     is_taken_back: bool = False
+    """Whether the queue itself has cancelled `sender`, to send the request again."""
 
     def leave(self, for_good: bool = True) -> None:
         """Drops the request if it still waits. `for_good` is false if the client can still read."""
@@ -88,7 +92,17 @@ class Ticket:
 class ModelQueue:
     """Admits one model's requests, gives each its turn in Triton, and sends lost ones again.
 
-    A ticket waits in its lane or among the suspects, and is then among its lane's sent ones.
+    The HTTP and gRPC handlers call `run` for each request. `Front` passes on the supervisor's
+    `Route` with `follow`, which is how the queue learns of pauses and deaths. Each lane has a
+    window, which is the number of its requests that Triton may have at once.
+
+        admitted -> waiting in its lane -> sent -> answered
+                                           |  ^
+                            a process dies v  | alone
+                                         suspects
+
+    A request under which a process has died `MAX_DEATHS` times is refused. Its body's hash is
+    remembered, so that the same body is refused at once from then on.
     """
 
     def __init__(self, route: Route) -> None:
@@ -126,11 +140,11 @@ class ModelQueue:
                         raise
                     ticket.is_taken_back = False
                     if not ticket.may_repeat:
-                        raise _away() from None
+                        raise _being_repaired() from None
                 finally:
                     self._release(ticket)
             self._fatal.append((len(body), hash(bytes(body))))
-            for other in self._suspects:  # the death that they shared was not their doing
+            for other in self._suspects:  # this request caused the death that they shared
                 other.deaths = max(0, other.deaths - 1)
             raise Refusal(500, _FATAL, "fatal")
         finally:
@@ -142,24 +156,19 @@ class ModelQueue:
             self._fatal.clear()
         if route.paused and not before.paused:
             self._paused_since = time.monotonic()
-        for ticket in (each for lane in self._sent for each in lane if each.sender):
-            if route.deaths > before.deaths and ticket.sender and not ticket.is_taken_back:
-                ticket.deaths, ticket.is_taken_back = ticket.deaths + 1, True
-                ticket.sender.cancel()
+        if route.deaths > before.deaths:
+            self._take_back_sent()
         self._dispatch()
 
     def time_out(self) -> None:
-        """Refuses the waiting requests if a pause has lasted too long.
-
-        Call it about once a second.
-        """
+        """Refuses the waiting requests after too long a pause. Call it about once a second."""
         now = time.monotonic()
         if self.route.paused and now - self._paused_since > MAX_PAUSE_SECONDS:
-            self.refuse_waiting(_away)
+            self.refuse_waiting(_being_repaired)
 
     def refuse_waiting(self, refusal: Callable[[], Refusal]) -> None:
-        for line in (self._suspects, *self._waiting):
-            for ticket in line:
+        for waiters in (self._suspects, *self._waiting):
+            for ticket in waiters:
                 if ticket.turn and not ticket.turn.done():
                     ticket.turn.set_exception(refusal())
 
@@ -170,13 +179,21 @@ class ModelQueue:
         seconds = [self.seconds.popleft() for _ in range(len(self.seconds))]
         return QueueReport(waiting, min(sent, default=math.inf), refusals, seconds)
 
+    def _take_back_sent(self) -> None:
+        for lane in self._sent:
+            for ticket in lane:
+                if ticket.sender and not ticket.is_taken_back:
+                    ticket.deaths += 1
+                    ticket.is_taken_back = True
+                    ticket.sender.cancel()
+
     def _admit(self, body: Bytes, lane: int) -> None:
         route = self.route
         if any(size == len(body) and digest == hash(bytes(body)) for size, digest in self._fatal):
             raise Refusal(500, _FATAL, "fatal")
         if route.paused and time.monotonic() - self._paused_since > MAX_PAUSE_SECONDS:
-            raise _away()
-        room = route.max_queue_bytes * (1 if lane == QUICK else _SHARE_OF_SLOW_LANES)
+            raise _being_repaired()
+        room = route.max_queue_bytes * (1 if lane == QUICK else _MAX_SHARE_OF_SLOW_LANES)
         is_in_use = self._waiting[lane] or self._sent[lane]  # an empty lane takes any one request
         if len(self._waiting[lane]) >= route.max_queue or (
             is_in_use and self._bytes + len(body) > room
@@ -185,17 +202,17 @@ class ModelQueue:
 
     async def _wait_for_turn(self, ticket: Ticket) -> None:
         goes_alone = ticket.deaths or ticket.found_no_room
-        line = self._suspects if goes_alone else self._waiting[ticket.lane]
+        waiters = self._suspects if goes_alone else self._waiting[ticket.lane]
         ticket.turn = turn = asyncio.get_running_loop().create_future()
-        line.append(ticket)
+        waiters.append(ticket)
         self._dispatch()
         try:
             if ticket.has_left and not turn.done():
                 raise _abandoned()
             await turn
         finally:
-            if ticket not in self._sent[ticket.lane] and ticket in line:
-                line.remove(ticket)
+            if ticket not in self._sent[ticket.lane] and ticket in waiters:
+                waiters.remove(ticket)
 
     async def _deliver(self, ticket: Ticket, send: Callable[[], Awaitable[T]]) -> T:
         ticket.sender, ticket.sent_at = asyncio.current_task(), time.monotonic()
@@ -204,7 +221,8 @@ class ModelQueue:
             try:
                 return await send()
             except LostError as error:
-                drops += isinstance(error, DroppedError)
+                if isinstance(error, DroppedError):
+                    drops += 1
                 if drops > _MAX_DROPS:
                     raise Refusal(400, "Triton cannot read this request.") from None
                 if not ticket.may_repeat:
@@ -212,7 +230,7 @@ class ModelQueue:
                 await asyncio.sleep(_RETRY_SECONDS)
                 if self.route.paused:
                     raise _PausedError from None
-        raise _away()
+        raise _being_repaired()
 
     def _release(self, ticket: Ticket) -> None:
         if ticket.sender and ticket.lane == QUICK:
@@ -229,7 +247,7 @@ class ModelQueue:
         Full batches are faster, but a request that Triton has cannot be dropped when its client
         leaves.
         """
-        if seconds_in_triton > _PROMPT_SECONDS:
+        if seconds_in_triton > _MAX_QUICK_ANSWER_SECONDS:
             self._widening = max(0, self._widening - 1)
         elif self._waiting[QUICK]:
             self._widening = min(self.route.max_widening, self._widening + 1)
@@ -237,6 +255,7 @@ class ModelQueue:
             self._widening = 0
 
     def _dispatch(self) -> None:
+        """Gives turns to the suspects that can run alone, and then to the quicker lanes."""
         if self.route.paused:
             return
         while self._suspects:
@@ -266,5 +285,5 @@ def _abandoned() -> Refusal:
     return Refusal(503, "The client left while its request waited.", "abandoned")
 
 
-def _away() -> Refusal:
+def _being_repaired() -> Refusal:
     return Refusal(503, "The model is being repaired. Try again shortly.", "reloading")

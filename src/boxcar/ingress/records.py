@@ -21,7 +21,7 @@ from boxcar.ingress.tracing import Tracer
 
 log = logging.getLogger("boxcar")
 
-_LINES_AT_ONCE, _SECONDS_A_LINE = 10, 1  # for each of the three kinds of line
+_MAX_BURST, _SECONDS_PER_LINE = 10, 1  # for each of the three kinds of line
 _MAX_TEXT = 300
 _OVERLOADED = 503
 _MAX_GARBAGE_BYTES = 32 * 2**20
@@ -48,6 +48,8 @@ class Record:
 
 
 class Recorder:
+    """Counts, logs and traces each finished request. Its log lines are rate-limited."""
+
     def __init__(self, settings: Settings, tracer: Tracer | None) -> None:
         self._settings, self._tracer = settings, tracer
         self._limits = {kind: _RateLimit() for kind in ("was refused", "failed", "was slow")}
@@ -55,7 +57,7 @@ class Recorder:
 
     @contextmanager
     def recording(self, record: Record, only_refusals: bool = False) -> Iterator[None]:
-        """Keeps the record when the block ends. Use `only_refusals` if the request goes on."""
+        """Records the request when the block ends. With `only_refusals`, only if it raises."""
         try:
             yield
         except Refusal as refusal:
@@ -69,7 +71,11 @@ class Recorder:
             self._finish(record)
 
     def _count_garbage(self, size: int) -> None:
-        """A traceback's cycle holds the request, and Python's collector takes no note of sizes."""
+        """Runs the garbage collector once enough refused bodies have piled up.
+
+        A traceback's reference cycle keeps the body alive, and Python schedules its collections by
+        the number of objects, whatever their size.
+        """
         self._garbage_bytes += size
         if self._garbage_bytes > _MAX_GARBAGE_BYTES:
             self._garbage_bytes = 0
@@ -78,9 +84,8 @@ class Recorder:
     def _finish(self, record: Record) -> None:
         seconds, kind = time.monotonic() - record.ticket.arrived, None
         if record.status >= 400:
-            kind = (
-                "was refused" if record.status < 500 or record.status == _OVERLOADED else "failed"
-            )
+            is_refusal = record.status < 500 or record.status == _OVERLOADED
+            kind = "was refused" if is_refusal else "failed"
         elif not record.ticket.is_stream:
             if record.queue:
                 record.queue.seconds.append(seconds)
@@ -95,7 +100,7 @@ class Recorder:
             self._trace(self._tracer, record)
 
     def _parts(self, record: Record) -> list[tuple[str, float]]:
-        """The time in each step. If the last one has left none, the time before and in Triton."""
+        """The time in each step. If the steps recorded none, the time before and in Triton."""
         ticket, now, path = record.ticket, time.monotonic(), self._settings.timing_file
         if path and (timing := read_timing(path, ticket.arrived)):
             return list(timing.named())
@@ -104,7 +109,7 @@ class Recorder:
         return [("queue", ticket.sent_at - ticket.arrived), ("triton", now - ticket.sent_at)]
 
     def _trace(self, tracer: Tracer, record: Record) -> None:
-        name = f"infer {record.model}" if record.queue else "infer"  # few names, whatever is sent
+        name = f"infer {record.model}" if record.queue else "infer"  # clients cannot make up names
         span = tracer.start(name, record.headers, record.started)
         if span.is_recording():
             tracer.add_parts(span, record.ticket.arrived, self._parts(record))
@@ -133,15 +138,17 @@ def _text(value: object) -> str:
 
 
 class _RateLimit:
+    """Lets through a burst of log lines, and then one a second."""
+
     def __init__(self) -> None:
         self._due, self._skipped = 0.0, 0
 
     def take(self) -> int | None:
         """None if a line must be skipped. Otherwise, how many were since the last one."""
         now = time.monotonic()
-        if self._due - now > (_LINES_AT_ONCE - 1) * _SECONDS_A_LINE:
+        if self._due - now > (_MAX_BURST - 1) * _SECONDS_PER_LINE:
             self._skipped += 1
             return None
-        self._due = max(self._due, now) + _SECONDS_A_LINE
+        self._due = max(self._due, now) + _SECONDS_PER_LINE
         skipped, self._skipped = self._skipped, 0
         return skipped

@@ -1,4 +1,4 @@
-"""A request that the ingress answers itself."""
+"""The errors with which the ingress itself answers a request."""
 
 from boxcar.core.contract import HTTP_PORT, OVERLOADED
 from boxcar.core.sizes import size_text
@@ -7,6 +7,8 @@ USE_THE_HTTP_PORT = f"Call the HTTP port, which is {HTTP_PORT} by default."
 
 
 class Refusal(Exception):
+    """An error that is raised to answer a request, with a status and a message for its client."""
+
     def __init__(self, status: int, message: str, cause: str = "malformed") -> None:
         """`status` is HTTP's, and `cause` is the word that metrics count it under, if any."""
         super().__init__(message)

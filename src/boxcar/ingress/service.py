@@ -14,7 +14,7 @@ from boxcar.ingress.http import HttpRoutes, answer_metrics
 from boxcar.ingress.http_connection import http_server
 from boxcar.ingress.tls import Factory, secured
 
-_TICK_SECONDS, _TICKS_A_SWEEP = 0.1, 10
+_TICK_SECONDS, _TICKS_PER_TIMEOUT_CHECK = 0.1, 10
 _BACKLOG = 4096
 
 
@@ -40,7 +40,7 @@ async def serve(front: Front, on_open: Callable[[], None]) -> None:
         for tick in count():
             await asyncio.sleep(_TICK_SECONDS)
             await grpc.follow_limit()
-            if tick % _TICKS_A_SWEEP == 0:
+            if tick % _TICKS_PER_TIMEOUT_CHECK == 0:
                 front.time_out()
             if front.state.stopping:
                 if not (servers or front.peers):

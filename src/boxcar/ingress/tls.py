@@ -19,12 +19,14 @@ from boxcar.ingress.refusal import Refusal
 
 log = logging.getLogger("boxcar")
 
-_SECONDS_AT_A_STOP = 2
+_MAX_DRAIN_SECONDS = 2
 
 Factory = Callable[..., asyncio.Protocol]
 
 
 class TlsFiles(NamedTuple):
+    """The paths of a certificate and its private key, which may be one file."""
+
     certificate: Path
     key: Path
 
@@ -69,7 +71,7 @@ def secured(factory: Factory, files: TlsFiles | None, alpn: str, peers: Peers) -
 
 
 class _Certificate:
-    """The last good content of the files. They do not match for a moment during a renewal."""
+    """The last certificate that loaded. During a renewal, its files may not match for a moment."""
 
     def __init__(self, files: TlsFiles, alpn: str) -> None:
         self._files, self._alpn = files, alpn
@@ -102,17 +104,17 @@ class _Handshake(asyncio.Protocol):
         # The socket is taken from its transport, which would otherwise read the client's hello.
         connection = transport.get_extra_info("socket").dup()
         cast(asyncio.Transport, transport).abort()
-        self._task = asyncio.create_task(self._shake_hands(connection))
+        self._task = asyncio.create_task(self._handshake(connection))
         self._peers.add(self)
 
     def refuse(self, refusal: Refusal) -> None:
         self._task.cancel()
 
     def wind_down(self) -> None:
-        if time.monotonic() - self.quiet_since > _SECONDS_AT_A_STOP:
+        if time.monotonic() - self.quiet_since > _MAX_DRAIN_SECONDS:
             self._task.cancel()
 
-    async def _shake_hands(self, connection: socket.socket) -> None:
+    async def _handshake(self, connection: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         try:
             with suppress(OSError):

@@ -14,14 +14,18 @@ from boxcar.processes.process import Process
 
 log = logging.getLogger(__name__)
 
+Phase = Literal["down", "starting", "up"]
+
 
 class ChildStatus(NamedTuple):
-    phase: Literal["down", "starting", "up"]
+    """What the supervisor observes of a child on one turn of its loop."""
+
+    phase: Phase
     fault: str | None = None
     """What is wrong with its process, or why it is down."""
     down_since: float = 0
     failed_starts: int = 0
-    """How many in a row."""
+    """How many starts in a row have failed."""
     has_served: bool = True
     ends_server: bool = False
 
@@ -39,7 +43,7 @@ class Child:
     """
 
     name: str
-    """As it reads in the middle of a sentence."""
+    """Its name in the log, such as "the ingress"."""
     launch: Callable[[], Process]
     state: object = None
     """What it is sent on each turn of the supervisor. Unless that is None, it must answer."""
@@ -74,8 +78,11 @@ class Child:
         fault = self.process.fault() if self.process else self._fault
         if fault and self.process and not self.is_up and not self.process.failure:
             fault = f"{self.name[0].upper()}{self.name[1:]} could not start: {fault}"
+        phase: Phase = "down"
+        if self.process:
+            phase = "up" if self.is_up else "starting"
         return ChildStatus(
-            "up" if self.is_up else "starting" if self.process else "down",
+            phase,
             fault,
             self._down_since,
             self.failed_starts,

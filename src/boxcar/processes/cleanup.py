@@ -1,7 +1,7 @@
 """The reaper's program: once boxcar is dead, it kills process groups and deletes files.
 
-Each message on its link says all that there is to clean up. It uses only the standard library, to
-stay small.
+Each message on its link has the whole list of what to clean up. It uses only the standard library,
+to stay small.
 """
 
 import glob

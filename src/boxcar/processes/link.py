@@ -59,7 +59,7 @@ class Link:
         self.state: Any = self._connection.recv()
 
     def open(self, answer: Callable[[Any], object], on_stop: Callable[[], None]) -> None:
-        """Reports that the child serves. From now on the event loop has `answer` each state."""
+        """Sends the first report. From then on, `answer` makes the report for each state."""
         loop = asyncio.get_running_loop()
 
         def reply() -> None:
@@ -83,6 +83,8 @@ class Link:
 
 
 class _ToSupervisor(logging.Handler):
+    """Writes each log record to standard output, as a line of JSON."""
+
     def emit(self, record: logging.LogRecord) -> None:
         line = json.dumps([record.levelno, self.format(record), getattr(record, "fields", {})])
         with suppress(OSError):

@@ -69,7 +69,8 @@ class Process:
         before, self._exchanged_at = self._exchanged_at, time.monotonic()
         # A long gap between calls means that boxcar was paused, perhaps with the child.
         self._silent_seconds += min(1, self._exchanged_at - before)
-        if has_asked := self._unanswered is not None:
+        awaits_report = self._unanswered is not None
+        if awaits_report:
             try:
                 if not self._link.poll():
                     return False
@@ -79,13 +80,13 @@ class Process:
             self.is_up, self.answered = True, self._unanswered
         self._unanswered, self._silent_seconds = state, 0
         self.send(state)
-        return has_asked
+        return awaits_report
 
     def is_running(self) -> bool:
         return self._popen.poll() is None
 
     def ending(self) -> str:
-        """How it ended, once its last output is logged. Ask only when it is not running."""
+        """Says how it ended, after its last output is logged. Call it only once it has ended."""
         self._reader.join(0.5)
         status = self._popen.returncode
         return (

@@ -44,7 +44,7 @@ class Reaper:
         self.child.kill()
 
     def adopt(self, process: Process, orphan_seconds: float = 0) -> None:
-        """Has the process's group killed this many seconds after boxcar's death."""
+        """Registers a process group, to be killed this many seconds after boxcar dies."""
         with self._updating():
             self._groups[process.pid] = orphan_seconds
 
@@ -73,7 +73,7 @@ class Reaper:
         """
         _delete_abandoned(Path(parent or tempfile.gettempdir()), prefix)
         folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute()
-        with self.deleting(_with_its_files(folder)), locked(folder, shared=True):
+        with self.deleting(_pattern_for(folder)), locked(folder, shared=True):
             (unnamed := folder / "new").touch()
             with locked(unnamed, shared=True):
                 unnamed.rename(folder / _IN_USE)
@@ -88,12 +88,13 @@ class Reaper:
 
     @contextmanager
     def _updating(self) -> Iterator[None]:
+        """Locks the lists for a change, and then sends them to the process."""
         with self._lock:
             yield
             self._process.send((self._groups, self._patterns))
 
 
-def _with_its_files(folder: Path) -> str:
+def _pattern_for(folder: Path) -> str:
     return f"{glob.escape(str(folder))}*"
 
 
@@ -103,4 +104,4 @@ def _delete_abandoned(parent: Path, prefix: str) -> None:
         with suppress(OSError):
             if folder.lstat().st_uid == os.geteuid():
                 with locked(folder / _IN_USE, wait=False):
-                    cleanup.delete(_with_its_files(folder))
+                    cleanup.delete(_pattern_for(folder))

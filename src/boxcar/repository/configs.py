@@ -60,6 +60,7 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
     preprocess, _, postprocess = (step_name(manifest.name, step) for step in STEPS)
     found = [spec.to_config() for spec in graph_outputs(manifest)]
     found = [each | {"allow_ragged_batch": True} for each in found]
+    images = [_IMAGE] if manifest.then else []  # a pipeline cuts its crops from the image
     configs = [
         schema.ModelConfig(
             name=preprocess,
@@ -71,7 +72,7 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
         _detector(manifest),
         schema.ModelConfig(
             name=postprocess,
-            input=[*found, _GEOMETRY, *[_IMAGE] * bool(manifest.then)],
+            input=[*found, _GEOMETRY, *images],
             output=_outputs(manifest),
             max_batch_size=1,
             **_python(batching.postprocess_instances),
@@ -90,9 +91,9 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
 
 def _pass_times(configs: Sequence[Config], source: int, name: str) -> None:
     """Wires a tensor of three clock readings from one step to the last."""
-    giver, taker, wiring = configs[source], configs[2], configs[-1].ensemble_scheduling.step
-    giver.output.add(**_tensor(name, "FP64", *((3,) if giver.max_batch_size else (1, 3))))
-    taker.input.add(**_tensor(name, "FP64", 3), optional=True)
+    producer, consumer, wiring = configs[source], configs[2], configs[-1].ensemble_scheduling.step
+    producer.output.add(**_tensor(name, "FP64", *((3,) if producer.max_batch_size else (1, 3))))
+    consumer.input.add(**_tensor(name, "FP64", 3), optional=True)
     wiring[source].output_map[name] = wiring[2].input_map[name] = name
 
 
@@ -239,12 +240,12 @@ def _ensemble(manifest: Manifest, version: int) -> Config:
         "resize": {k: value for k, value in asdict(manifest.resize).items() if k != "nearest"},
         "at_once": manifest.batching.instances * manifest.batching.max_batch,
     } | ({"then": list(map(asdict, manifest.then))} if manifest.then else {})
-    whole = [IMAGE] * bool(manifest.then)
+    images = [IMAGE] if manifest.then else []
     found = [spec.name for spec in graph_outputs(manifest)]
     wiring: Mapping[str, tuple[Sequence[str], Sequence[str]]] = {
         "preprocess": ([IMAGE], [PIXELS, GEOMETRY]),
         "detector": ([PIXELS], found),
-        "postprocess": ([*found, GEOMETRY, *whole], [each["name"] for each in _outputs(manifest)]),
+        "postprocess": ([*found, GEOMETRY, *images], [each["name"] for each in _outputs(manifest)]),
     }
     steps = [
         {

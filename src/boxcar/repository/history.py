@@ -13,11 +13,14 @@ from boxcar.core.files import write_atomically
 
 FORMAT_VERSION = 1
 HISTORY_FILE = "history.json"
-_MAX_VERSIONS, _MAX_OF_EACH = 200, 20
+_MAX_VERSIONS = 200
+_MAX_RECORDS = 20  # of one version's comparisons, and of its live periods
 
 
 @dataclass
 class Entry:
+    """The record of one version."""
+
     version: int
     built_at: str | None = None
     source: str | None = None
@@ -31,11 +34,13 @@ class Entry:
     """Each period in which it was live: `how` it began, and its times `from` and `until`."""
 
     def add_comparison(self, comparison: dict[str, Any]) -> None:
-        self.comparisons = [*self.comparisons, {"at": now()} | comparison][-_MAX_OF_EACH:]
+        self.comparisons = [*self.comparisons, {"at": now()} | comparison][-_MAX_RECORDS:]
 
 
 @dataclass
 class History:
+    """A detector's `history.json`: each version's record, and which ones are live and staged."""
+
     entries: dict[int, Entry] = field(default_factory=dict)
     chain: list[int] = field(default_factory=list)
     """The live version, then those that rollbacks return to in turn."""
@@ -48,10 +53,10 @@ class History:
         """Records that a version is live. A rollback takes the later versions off the chain."""
         if self.chain[:1] == [version]:
             return
-        for spell in self.entry(self.chain[0]).live[-1:] if self.chain else ():
-            spell["until"] = at
+        if self.chain and (periods := self.entry(self.chain[0]).live):
+            periods[-1]["until"] = at
         entry = self.entry(version)
-        entry.live = [*entry.live, {"how": how, "from": at, "until": None}][-_MAX_OF_EACH:]
+        entry.live = [*entry.live, {"how": how, "from": at, "until": None}][-_MAX_RECORDS:]
         earlier = (
             self.chain[self.chain.index(version) + 1 :] if version in self.chain else self.chain
         )

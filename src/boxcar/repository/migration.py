@@ -1,4 +1,4 @@
-"""Lifting what an earlier release stored in a repository to today's format."""
+"""Converting what an earlier release stored in a repository to today's format."""
 
 import json
 from contextlib import suppress
@@ -12,16 +12,16 @@ from boxcar.core.files import sha256_of, write_atomically
 from boxcar.core.manifest import GRAPH_FILE, MANIFEST_FILE
 from boxcar.core.second_stage import Head
 
-_CHANGES_FILE = "changes.json"  # beside a lifted graph: the manifest's fields that differ for it
+_CHANGES_FILE = "changes.json"  # beside a migrated graph: the manifest's fields that differ for it
 
 
 def migrate(graph: Path, stored: dict[str, Any], version: int) -> dict[str, Any]:
-    """Lifts the manifest of this graph. Fields that it still lacks then take their defaults."""
+    """Converts the manifest of this graph. Fields that it still lacks then take their defaults."""
     if version < 2:  # it had no hash, and whatever ran on TensorRT was in FP16
         on_tensorrt = stored.get("trt_accelerator") or stored["backend"] == "tensorrt"
         added = {"precision": "fp16" if on_tensorrt else "fp32", "graph_sha256": sha256_of(graph)}
         stored = added | stored
-    if folder := _lifted(graph, stored, version):
+    if folder := _migrated_folder(graph, stored, version):
         stored = stored | json.loads((folder / _CHANGES_FILE).read_bytes())
     if version < 3:  # every graph kept its best 1,000 candidates
         is_cut = stored["nms"] and stored["candidates"] >= 1000
@@ -41,16 +41,16 @@ def migrate(graph: Path, stored: dict[str, Any], version: int) -> dict[str, Any]
 
 
 def migrated_graph(graph: Path) -> Path:
-    """The stored graph itself, or a lifted copy in the cache if its format is an older one."""
+    """The stored graph itself, or a migrated copy in the cache if its format is an older one."""
     with suppress(OSError, ValueError, KeyError):  # reading the manifest reports its damage
         stored = json.loads(graph.with_name(MANIFEST_FILE).read_bytes())
-        if folder := _lifted(graph, stored, stored["format_version"]):
+        if folder := _migrated_folder(graph, stored, stored["format_version"]):
             return folder / GRAPH_FILE
     return graph
 
 
-def _lifted(graph: Path, stored: dict[str, Any], version: int) -> Path | None:
-    """The cache folder with the lifted graph. None if the graph needs no lifting, or is damaged."""
+def _migrated_folder(graph: Path, stored: dict[str, Any], version: int) -> Path | None:
+    """The cache folder with the converted graph. None if it needs no change, or is damaged."""
     if version >= 3 or stored.get("task") != "segment":
         return None
     folder = cache_entry("migrated", stored["graph_sha256"])

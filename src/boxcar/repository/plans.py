@@ -45,10 +45,8 @@ def models_needing_plans(manifest: Manifest) -> list[str]:
 
 def read_plans(root: Path, manifest: Manifest, version: int) -> dict[str, Plan]:
     """The recorded plans whose files are unchanged. A missing or damaged record gives none."""
-    path, files = (
-        root / manifest.name / str(version) / _RECORD_FILE,
-        _files(root, manifest, version),
-    )
+    path = root / manifest.name / str(version) / _RECORD_FILE
+    files = _files(root, manifest, version)
     try:
         stored = json.loads(path.read_bytes())
         if stored["format_version"] > FORMAT_VERSION:

@@ -84,8 +84,8 @@ class RepositoryReader:
         return sorted(int(path.parent.name) for path in manifests if path.parent.name.isdecimal())
 
     def manifest(self, name: str, version: int) -> Manifest:
-        lift = partial(migrate, self.stored_graph(name, version))
-        return Manifest.read(self.root / name / str(version), lift)
+        convert = partial(migrate, self.stored_graph(name, version))
+        return Manifest.read(self.root / name / str(version), convert)
 
     def graph(self, name: str, version: int) -> Path:
         """The graph that `manifest` describes."""
@@ -156,12 +156,11 @@ class RepositoryReader:
             if version is None or self.manifest(name, version).fingerprint != fingerprint:
                 return None
             manifest = self.manifest(name, version)
+            copies = (self.root / model / str(version) / MANIFEST_FILE for model in models_of(name))
             configs = [] if staged else [blank_config(), *detector_configs(manifest, version)]
             whole = (
                 all(read_config(self.root / config.name) == config for config in configs)
-                and all(
-                    (self.root / m / str(version) / MANIFEST_FILE).exists() for m in models_of(name)
-                )
+                and all(each.exists() for each in copies)
                 and not self.damaged_graph(name, version)
             )
         except (ModelError, OSError):
@@ -199,6 +198,7 @@ class RepositoryReader:
         self.history(name)  # so that a damaged one stops a build before it starts
 
     def staged(self, name: str) -> int:
+        """Returns a detector's staged version. Raises if it has none."""
         self.require(name)
         if (version := self.history(name).staged) is None:
             raise ModelError(f"{name} has no staged version. Make one with `boxcar build --stage`.")

@@ -43,7 +43,7 @@ def _move(fresh: Path, folder: Path) -> None:
 
 
 def remove_stages(root: Path, name: str, keep: Collection[Path]) -> None:
-    """Deletes a detector's stages, but for these version folders, which are given from `root`."""
+    """Deletes a detector's stages, except the version folders in `keep`, relative to `root`."""
     for model in root.glob(stage_name(name, "*")):
         if not any(each.parent.name == model.name for each in keep):
             shutil.rmtree(model)

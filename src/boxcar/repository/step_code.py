@@ -36,9 +36,9 @@ def library_files() -> dict[str, bytes]:
 
 
 def own_files(step: str) -> dict[str, bytes]:
-    """A step's files apart from the library.
+    """A step's files other than the library.
 
-    The lock file is one, as a repository may be read-only.
+    The detector's lock file is among them, as a step cannot make it in a read-only repository.
     """
     return {ENTRY_FILE: entry_code(step)} | ({LOCK_FILE: b""} if step == "detector" else {})
 

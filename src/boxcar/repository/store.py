@@ -48,7 +48,7 @@ class Repository(RepositoryReader):
     """
 
     def offer_again(self, name: str, version: int) -> None:
-        """Has a running server try a version again, if it had failed to load."""
+        """Touches a version's manifest, so that a server which failed to load it tries again."""
         with suppress(OSError):  # it is read-only
             (self.root / name / str(version) / MANIFEST_FILE).touch()
 
@@ -97,9 +97,8 @@ class Repository(RepositoryReader):
                 write_plans(staging, manifest, version, plans)
             with _uninterrupted():
                 for model in models_of(name):
-                    part = (
-                        Path(model, str(version)) if (self.root / model).exists() else Path(model)
-                    )
+                    is_new = not (self.root / model).exists()
+                    part = Path(model) if is_new else Path(model, str(version))
                     (staging / part).rename(self.root / part)
                 history.staged = version if stage else history.staged
                 history.write(self.root / name)
@@ -157,10 +156,7 @@ class Repository(RepositoryReader):
         return to
 
     def remove(self, name: str) -> None:
-        """Deletes a detector with all its versions.
-
-        A name like `detect.staged` withdraws only that one.
-        """
+        """Deletes a detector and its versions. A name like `detect.staged` only unstages."""
         base = name.removesuffix(STAGED_SUFFIX)
         if name not in self.detectors() and base in self.detectors():
             with self._changing():
@@ -182,9 +178,7 @@ class Repository(RepositoryReader):
     def _go_live(
         self, history: History, manifest: Manifest, version: int, how: str, staging: Path
     ) -> None:
-        """Switches the configs to this version, in an order that always leaves a repository that
-        loads.
-        """
+        """Switches the configs to this version. After each write, the repository still loads."""
         name, configs = manifest.name, detector_configs(manifest, version)
         self._write_step_code(name, staging)  # the configs suit only this boxcar's steps
         lay_out_stages(self.root, manifest, version, self.stage_graphs(name, version), staging)
@@ -233,10 +227,10 @@ class Repository(RepositoryReader):
                     shutil.rmtree(folder)
 
     def _prune(self, name: str, history: History) -> None:
-        """Deletes the oldest versions' files, and first those of versions that were rolled back."""
+        """Deletes surplus versions' files. Those that a rollback would return to go last."""
         kept = [version for version in self.versions(name) if version != history.staged]
-        by_worth = dict.fromkeys(v for v in (*history.chain, *reversed(kept)) if v in kept)
-        for version in list(by_worth)[KEPT_VERSIONS:]:
+        by_priority = dict.fromkeys(v for v in (*history.chain, *reversed(kept)) if v in kept)
+        for version in list(by_priority)[KEPT_VERSIONS:]:
             with suppress(BlockingIOError), locked(self.root / name / str(version), wait=False):
                 for model in reversed(models_of(name)):
                     shutil.rmtree(self.root / model / str(version), ignore_errors=True)
@@ -268,6 +262,7 @@ def _update(path: Path, content: bytes) -> None:
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
+    """Holds back Ctrl-C and SIGTERM until the block ends."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
     try:
         yield

@@ -1,4 +1,4 @@
-"""Running slow work in threads, and handing each outcome back to the supervisor's loop."""
+"""Running slow work in threads, and returning each outcome to the supervisor's loop."""
 
 import queue
 import threading
@@ -32,6 +32,7 @@ class Background:
         threading.Thread(target=attempt, daemon=True).start()
 
     def finish_one(self, timeout: float) -> None:
+        """Waits up to `timeout` seconds for an outcome, and calls its `done`."""
         try:
             done = self._outcomes.get(timeout=timeout)
         except queue.Empty:

@@ -34,7 +34,12 @@ def load_deadline(load_seconds: float) -> float:
 
 
 class Changes:
-    """Runs each action on a model in the background, and records its outcome in the slot."""
+    """Carries out the actions that `plan.decide` chooses for a model.
+
+    The supervisor's loop calls `carry_out`. The slow part of an action runs in a background thread.
+    Its `done` callback then runs in the loop again, and records the outcome in the model's `Slot`.
+    So only the loop ever changes a slot.
+    """
 
     def __init__(
         self,
@@ -70,13 +75,15 @@ class Changes:
     def forget_run(self, drop_own: bool) -> None:
         """Resets the slots after Triton has ended.
 
-        Staged models are loaded again after its start.
+        Staged models are left out of the next start, and loaded after it. With `drop_own`, so are
+        users' own models, which may be what made a start fail.
         """
+        loaded_later = ("staged", "own") if drop_own else ("staged",)
         for name, slot in self._slots.items():
             if slot.change and slot.change.kind == "switch":
                 self._interrupt(name, slot, "Triton failed while it was loading.")
             slot.change, slot.fault, slot.health, slot.is_held = None, None, None, False
-            if slot.served and slot.served.spec.kind in ("staged", "own")[: 1 + drop_own]:
+            if slot.served and slot.served.spec.kind in loaded_later:
                 if slot.prepared:
                     slot.served.discard()
                 slot.served, slot.prepared = None, slot.prepared or slot.served
@@ -92,7 +99,7 @@ class Changes:
                 self._fail(name, slot, spec, str(outcome))
             elif outcome:
                 slot.prepared = outcome
-            elif slot.served:  # it would serve just the same
+            elif slot.served:  # the files changed, but not what they hold
                 slot.served.spec = spec
                 slot.announce(spec, "serving")
             else:
@@ -109,8 +116,10 @@ class Changes:
         def done(outcome: Outcome) -> None:
             if isinstance(outcome, Exception):
                 if slot.fault:
-                    return self._interrupt(name, slot, str(outcome))
-                return self._fail(name, slot, new.spec, str(outcome))
+                    self._interrupt(name, slot, str(outcome))
+                else:
+                    self._fail(name, slot, new.spec, str(outcome))
+                return
             slot.prepared, slot.interruptions = None, 0
             slot.serve(new, outcome or Loaded(), time.monotonic() - started)
             slot.announce(new.spec, "serving")
@@ -118,16 +127,14 @@ class Changes:
             if isinstance(before, Release) and isinstance(new.copy, Release):
                 _warn_of_lost_names(before, new.copy)
             self._try_own_models_again()
-            return old.discard() if old else None
+            if old:
+                old.discard()
 
         switching = partial(run.loader.switch, before, new.copy)
         self._change(slot, run, "switch", self._load_timeout, switching, done)
 
     def _unload(self, name: str, slot: Slot, run: Run, fault: str) -> None:
-        """Stops serving a model.
-
-        `fault` says why, and is empty if the repository no longer has it.
-        """
+        """Stops serving a model. `fault` says why, or is empty if it left the repository."""
         served = slot.served
         assert served is not None
         slot.served, slot.health, slot.fault = None, None, None  # so that clients get 404 at once
@@ -204,6 +211,7 @@ class Changes:
         work: Callable[[], Loaded | None],
         done: Callable[[Outcome], None],
     ) -> None:
+        """Runs a load or an unload in the background, with a deadline `seconds` from now."""
         slot.change, slot.spared = Change(kind, time.monotonic() + seconds), run.processes.look()
 
         def attempt() -> Loaded | None:
@@ -215,13 +223,15 @@ class Changes:
 
         def finish(outcome: Outcome) -> None:
             if not run.triton.is_up:
-                return done(outcome) if kind == "unload" else None
+                if kind == "unload":  # its copy must still be deleted
+                    done(outcome)
+                return
             assert slot.change is not None
             if slot.change.is_aborted and isinstance(outcome, Exception) and not slot.fault:
                 outcome = ServerError(f"It did not load within {seconds:.0f} s.")
             slot.change, slot.is_held = None, False
             run.processes.look()
-            return done(outcome)
+            done(outcome)
 
         self._background.run(attempt, finish)
 
@@ -243,12 +253,11 @@ class Changes:
         slot.drop_prepared()
 
     def _try_own_models_again(self) -> None:
-        """Retries users' models that failed to load, as they may have needed a model that is there
-        now.
-        """
+        """Retries users' models that failed to load. One may have needed the model just loaded."""
         for slot in self._slots.values():
-            if slot.tried and slot.tried.kind == "own" and not (slot.served or slot.prepared):
-                slot.tried = slot.tried if slot.is_preparing else None
+            has_failed = not (slot.served or slot.prepared or slot.is_preparing)
+            if has_failed and slot.tried and slot.tried.kind == "own":
+                slot.tried = None
 
 
 def _title(name: str, spec: Spec) -> str:

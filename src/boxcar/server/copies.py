@@ -39,7 +39,7 @@ _HASHED_FIELDS = 12
 
 @dataclass(frozen=True)
 class Release:
-    """One version of one detector."""
+    """The server's private copy of one version of a detector, with the configs to load it by."""
 
     manifest: Manifest
     version: int
@@ -73,14 +73,17 @@ class Release:
         """A hash that differs between builds whose graphs give different answers."""
         first, stages = self.manifest, self.manifest.then_models.values()
         deciding = (first.graph_sha256, first.resize, first.precision)
-        more = [  # journals hold this hash, so fields that `Resize` has gained stay out
+        more = [  # journals store this hash, so it leaves out the newer fields of `Resize`
             (s.graph_sha256, astuple(s.resize)[:_HASHED_FIELDS], s.precision, s.defaults, s.labels)
             for s in stages
         ]
         return hashlib.sha256(repr((*deciding, *more)).encode()).hexdigest()[:16]
 
     def running(self, model: str, engines: Mapping[Gpu, Engine]) -> Release:
-        """This release with one model on these GPUs, whose precision may not be that asked for."""
+        """This release, configured to run one of its models with these engines.
+
+        An engine's precision may differ from the one that the build asked for.
+        """
         built, own = self.manifest.graphs()[model], deepcopy(self.configs)
         backend = backend_of(built)
         assert isinstance(backend, GpuBackend)
@@ -92,12 +95,13 @@ class Release:
         manifest = replace(built, batching=in_all, precision=precision)
         own[-1] = configs.detector_configs(manifest, self.version)[-1]
         counts = Counter(f"{engine.library} on {gpu.name}" for gpu, engine in engines.items())
-        runs_on = " and ".join(text + f" (x{n})" * (n > 1) for text, n in counts.items())
+        runs_on = " and ".join(f"{text} (x{n})" if n > 1 else text for text, n in counts.items())
         return replace(self, manifest=manifest, configs=own, runs_on=runs_on)
 
-    def numbered_apart_from(self, other: Release) -> Release:
-        """Renumbers the steps if they clash with the other's, as after a build is copied over
-        another.
+    def renumbered_beside(self, other: Release) -> Release:
+        """This release, with another step version if the other release has the same one.
+
+        That happens when one repository is copied over another.
         """
         if other.step_version != self.step_version:
             return self
@@ -122,10 +126,13 @@ Copy = Release | PlainModel
 
 
 class Copies:
+    """Makes the private copies, in a scratch folder that also holds the steps' shared library.
+
+    It reads the step code once, at the start, so that an upgrade of boxcar does not change a
+    running server. `restore` writes the library again if it was deleted.
+    """
+
     def __init__(self, scratch: Path) -> None:
-        """Reads the step code now, so that an upgrade of boxcar cannot reach a running server
-        halfway.
-        """
         self.scratch, self._library = scratch, scratch / "library"
         self._own_files = {step: step_code.own_files(step) for step in (*STEPS, CROPS_STEP, BLANK)}
         self._library_files = step_code.library_files()
@@ -147,7 +154,8 @@ class Copies:
         self, repository: RepositoryReader, name: str, version: int, staged: bool = False
     ) -> Release:
         """Copies one version. A staged one becomes a detector of its own, with its own queue."""
-        built, served = repository.manifest(name, version), name + STAGED_SUFFIX * staged
+        built = repository.manifest(name, version)
+        served = name + STAGED_SUFFIX if staged else name
         if built.name != name:
             raise ModelError(f"{repository.root / name} was renamed. Build it with --name {name}.")
         manifest, sources = replace(built, name=served), repository.stage_graphs(name, version)

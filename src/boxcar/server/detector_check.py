@@ -26,7 +26,7 @@ _BUILD_SECONDS = 1800  # ONNX Runtime builds its TensorRT engines as it loads
 def detector_check(
     release: Release, model: str, installation: Installation, gpus: Sequence[Gpu]
 ) -> Check:
-    """The check of one engine, on each model of GPU among those that will share it."""
+    """Makes the check of an engine. It runs once for each model of GPU among `gpus`."""
     reference = Reference.of_graph(release.graph_of(model), release.manifest.graphs()[model])
 
     def check_on(gpu: Gpu, engine: Engine) -> None:

@@ -12,15 +12,16 @@ from pathlib import Path
 
 
 class EnvFolder:
-    """Make one just before Triton starts."""
+    """Finds a Triton's folder by comparing listings. Make one just before that Triton starts."""
 
     def __init__(self, parent: Path = Path("/tmp")) -> None:
         self._parent = parent
         self._earlier = self._names()
 
     def find(self) -> Path | None:
-        """Call this once Triton has made its folder. It gives None if another Triton of this user
-        made one meanwhile, as either folder could then be the other's.
+        """The folder that has appeared. Call this once Triton has made it.
+
+        It returns None if another Triton of this user made one too, as either could be ours.
         """
         own = []
         for name in self._names() - self._earlier:

@@ -26,6 +26,8 @@ MALLOC_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(2**23), "MALLOC_TRIM_THRESHOLD_
 
 @dataclass(frozen=True)
 class Installation:
+    """A `tritonserver` program, with the command line and the environment that it needs."""
+
     binary: Path
     embedded: bool
     """Whether it is the `nvidia-pytriton` wheel's, which has only the Python backend."""
@@ -56,7 +58,7 @@ class Installation:
 
     @property
     def key(self) -> str:
-        """A folder's name that differs between installations."""
+        """A hash that differs between installations, for use as a folder's name."""
         return hashlib.sha256(os.fsencode(self.binary)).hexdigest()[:16]
 
     def command(self, scratch: Path, cwd: Path | None = None) -> list[str]:

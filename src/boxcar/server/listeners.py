@@ -16,12 +16,14 @@ from boxcar.processes.reaper import Reaper
 from boxcar.server.ports import Ports
 
 # A socket's path may have 107 bytes, and gRPC reads it as a URI.
-_FIT_FOR_SOCKETS = re.compile(r"/[\w./-]{0,63}", re.ASCII)
+_USABLE_SOCKET_FOLDER = re.compile(r"/[\w./-]{0,63}", re.ASCII)
 _GRPC_NUMBER = 1  # Triton puts the gRPC port after the socket's path
 
 
 @dataclass(frozen=True)
 class Listeners:
+    """Triton's own addresses, and the flags that make it listen on them."""
+
     folder: Path
     ports: Ports | None = None
     """The ports for HTTP and gRPC. Metrics always have a socket."""
@@ -80,6 +82,6 @@ class Listeners:
 @contextmanager
 def private_listeners(reaper: Reaper, ports: Ports | None = None) -> Iterator[Listeners]:
     usual = tempfile.gettempdir()
-    parent = usual if _FIT_FOR_SOCKETS.fullmatch(usual) else "/tmp"
+    parent = usual if _USABLE_SOCKET_FOLDER.fullmatch(usual) else "/tmp"
     with reaper.folder("boxcar-sockets-", parent) as folder:
         yield Listeners(folder, ports)

@@ -23,7 +23,7 @@ _SETTLE_SECONDS = 0.5
 
 
 class Loaded(NamedTuple):
-    """What was learnt of a model as it was warmed."""
+    """What warming a model has shown: the time for one image, or which outputs hold numbers."""
 
     image_seconds: float = 0
     numeric_outputs: frozenset[str] = frozenset()
@@ -37,6 +37,12 @@ def can_overlap(old: Copy | None, new: Copy) -> bool:
 
 
 class Loader:
+    """Loads, switches and unloads models in one run of Triton.
+
+    Each method writes the `Mirror`, calls Triton's model-control routes, and warms what it loaded.
+    `Changes` calls them from background threads.
+    """
+
     def __init__(self, triton: TritonProcess, mirror: Mirror, timeout: float) -> None:
         self._triton, self._mirror, self._timeout = triton, mirror, timeout
 
@@ -103,7 +109,10 @@ class Loader:
             self._load(*self._mirror.write(old))
 
     def _warm(self, served: Copy, name: str, timeout: float) -> Loaded:
-        """Sends a detector enough images to reach each instance, or two if it is slow."""
+        """Sends a detector enough images to reach each instance, or two if it is slow.
+
+        For any other model, it only reads the outputs' types.
+        """
         if not isinstance(served, Release):
             outputs = control.call(self._triton.address, f"/v2/models/{quote(name)}")["outputs"]
             numeric = (each["name"] for each in outputs if each["datatype"] != "BYTES")

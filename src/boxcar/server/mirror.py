@@ -19,6 +19,12 @@ from boxcar.server.copies import Copy, Release
 
 
 class Mirror:
+    """Triton's `--model-repository` for one run.
+
+    Each model has a config, and a link to a private copy for each version. `Loader` changes it
+    before it asks Triton to load. During a switch, the steps link to two versions at once.
+    """
+
     def __init__(self, folder: Path, is_direct: bool = False) -> None:
         """`is_direct` says that no ingress stands in front of Triton."""
         self._is_direct = is_direct

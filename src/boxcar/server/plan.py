@@ -32,6 +32,8 @@ Kind = Literal[
 
 
 class Action(NamedTuple):
+    """One thing for the supervisor to do."""
+
     kind: Kind
     name: str
     """The child's or the model's."""
@@ -48,20 +50,25 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
+    """What the supervisor observes of one model. It is a snapshot of its `Slot`."""
+
     served: Spec | None = None
     tried: Spec | None = None
-    """The last spec that was taken up. One that failed is not tried again until it changes."""
+    """The last spec that was prepared. One that failed is not tried again until it changes."""
     prepared: Spec | None = None
     is_preparing: bool = False
     change: Change | None = None
     fault: str | None = None
     failed_repairs: int = 0
     is_bloated: bool = False
+    """Whether its shared memory has grown while /dev/shm is short."""
     needs_check: bool = False
 
 
 @dataclass(frozen=True)
 class Observed:
+    """All that `decide` needs to know, from one turn of the supervisor's loop."""
+
     now: float
     children: Mapping[str, ChildStatus]
     wanted: Mapping[str, Spec] = field(default_factory=dict)
@@ -74,6 +81,7 @@ class Observed:
 
 
 def decide(seen: Observed) -> list[Action]:
+    """Chooses this turn's actions. It is a pure function."""
     actions = [a for name, each in seen.children.items() for a in _for_child(name, each, seen.now)]
     triton = seen.children.get(TRITON)
     if triton is None or triton.phase != "up" or triton.fault:
@@ -114,7 +122,7 @@ def _for_model(name: str, spec: Spec | None, model: Model, now: float) -> Iterat
         yield Action("prepare", name)
     if change := model.change:
         # Clients of a broken version must not wait for the next one to load.
-        is_in_the_way = model.fault and change.kind != "repair" and change.kind != "unload"
+        is_in_the_way = model.fault and change.kind not in ("repair", "unload")
         if not change.is_aborted and (now > change.deadline or is_in_the_way):
             yield Action("abort", name)
     elif spec is None:

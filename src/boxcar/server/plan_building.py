@@ -41,9 +41,8 @@ def make_plans(
         return kept
 
     release = Release(manifest, 1, detector_configs(manifest, 1), scratch, 1)
-    sources = dict(
-        zip(manifests, (graph, *map(stages.__getitem__, manifest.then_models)), strict=True)
-    )
+    graphs = [graph, *(stages[key] for key in manifest.then_models)]
+    sources = dict(zip(manifests, graphs, strict=True))
     plans = {
         m: plan for m, plan in kept.items() if (plan.gpu, plan.tensorrt) == (gpu.name, tensorrt)
     }

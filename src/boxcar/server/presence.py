@@ -1,4 +1,4 @@
-"""Which servers on this machine follow a repository, so that a command can find them unasked."""
+"""A record of this user's running servers, so that a command can find them without a URL."""
 
 import hashlib
 import os
@@ -16,6 +16,8 @@ _STALE_SECONDS = 60
 
 
 class Presence(NamedTuple):
+    """The URLs of one running server."""
+
     url: str
     status_url: str
     """The metrics port's URL. It has the status route with `--direct` too, and needs no key."""
@@ -30,7 +32,7 @@ def announced(repository: Path, presence: Presence) -> Iterator[None]:
         with suppress(OSError):  # with no cache to write to, commands need --url
             folder = cache_directory("servers")
             for other in folder.iterdir():
-                if not _is_held(other) and time.time() - other.stat().st_mtime > _STALE_SECONDS:
+                if not _is_locked(other) and time.time() - other.stat().st_mtime > _STALE_SECONDS:
                     other.unlink()
             path = folder / f"{_key(repository)}-{os.urandom(4).hex()}"
             write_atomically(path, " ".join(presence), durable=False)
@@ -44,7 +46,10 @@ def servers_of(repository: Path) -> list[Presence]:
 
 
 def default_url() -> str:
-    """The URL for a command that is given none. It holds also if that server has TLS."""
+    """The URL for a command without `--url`.
+
+    If the server on the default port has TLS, this is its plain port on loopback.
+    """
     secured = DEFAULT_URL.replace("http:", "https:")
     return next((each.url for each in _servers("*") if each.tls_url == secured), DEFAULT_URL)
 
@@ -54,7 +59,8 @@ def _servers(pattern: str) -> list[Presence]:
     with suppress(OSError, RuntimeError):  # the last is for a user with no home
         for path in sorted(cache_directory("servers").glob(pattern)):
             with suppress(OSError, TypeError):
-                found += [Presence(*path.read_text().split())] if _is_held(path) else []
+                if _is_locked(path):
+                    found.append(Presence(*path.read_text().split()))
     return found
 
 
@@ -62,7 +68,7 @@ def _key(repository: Path) -> str:
     return hashlib.sha256(os.fsencode(repository.resolve())).hexdigest()[:16]
 
 
-def _is_held(path: Path) -> bool:
+def _is_locked(path: Path) -> bool:
     with suppress(BlockingIOError), locked(path, shared=True, wait=False):
         return False
     return True

@@ -58,12 +58,10 @@ class TritonProcess(Process):
         self.listeners = listeners
         listeners.clear()
         self._key = secrets.token_hex(16)
-        shared_memory = (
-            contextlib.ExitStack()
-        )  # its regions are named after a folder, and go with that
-        self._shm_prefix = (
-            shared_memory.enter_context(reaper.folder("boxcar_", str(_SHM))).name + "_"
-        )
+        # Triton's regions are named after a folder, and the reaper deletes them with it.
+        shared_memory = contextlib.ExitStack()
+        shm_folder = shared_memory.enter_context(reaper.folder("boxcar_", str(_SHM)))
+        self._shm_prefix = f"{shm_folder.name}_"
         self._reaper = reaper
         command = [
             *(sys.executable, "-I", "-S", str(Path(__file__).with_name("exec_triton.py"))),
@@ -85,7 +83,7 @@ class TritonProcess(Process):
         variables = installation.environment() | {"TMPDIR": str(temporary), **(environment or {})}
         self.log = TritonLog(uses_gpu=(environment or {}).get(VISIBLE_DEVICES) != "")
         self._env_folder: EnvFolder | None = EnvFolder()
-        # Triton hands its paths to a shell unquoted, so it is given only relative ones.
+        # Triton passes its paths to a shell unquoted, so it is given only relative ones.
         super().__init__(command, self.log.add, variables, cwd=models.parent)
         self.resources.push(shared_memory)
 
@@ -127,9 +125,7 @@ class TritonProcess(Process):
             raise ServerError(without_traceback(str(error))) from error
 
     def request_stop(self) -> None:
-        """With `--direct`, refuses new connections and waits until the requests in flight are
-        answered. Otherwise the ingress has done that.
-        """
+        """Drains a Triton that has the public ports. Behind the ingress, there is no need."""
         if self.listeners.ports is None:
             return
         # Triton would itself wait for every idle kept-alive connection, up to its whole timeout.
@@ -140,6 +136,7 @@ class TritonProcess(Process):
                 pass
 
     def _is_quiet(self) -> bool:
+        """Whether Triton stays idle for a moment: no CPU time, no progress and no queue."""
         used, before = self.cpu_seconds(), self._progress()
         time.sleep(_QUIET_SECONDS)
         after = self._progress()

@@ -28,28 +28,28 @@ from boxcar.server.recent_times import RecentTimes
 from boxcar.server.settings import ServerSettings
 from boxcar.server.slots import Prepared, Slot
 
-for _module in (
-    "grpc_reflection",
-    "imagesize",
-    "opentelemetry",
-    "uvloop",
-):  # the ingress's own process needs them
+# The ingress's process needs these. A missing one is reported here, before that starts.
+for _module in ("grpc_reflection", "imagesize", "opentelemetry", "uvloop"):
     if find_spec(_module) is None:
         raise ModuleNotFoundError(name=_module)
 
 _DRAIN_SECONDS = 25
-_CORES_A_HUGE_IMAGE = 4
-_BLANK = Route("blank", 2**26, 128, 2**28, (16,))
+_CORES_PER_HUGE_IMAGE = 4
+_BLANK = Route(
+    "blank", max_request_bytes=2**26, max_queue=128, max_queue_bytes=2**28, windows=(16,)
+)
 _PENDING = "nv_inference_pending_request_count"  # what waits in the ingress counts in it too
 # Prometheus sees no increase in a series' first value, so these start at 0.
 _WATCHED_CAUSES = ("overload", "reloading", "fatal")
 
 
 class Public:
-    """Opens the public ports, and makes the ingress's `children` for a supervisor to run.
+    """The supervisor's side of the ingress.
 
-    It turns the slots into the state that those are sent, and adds up their reports. With `direct`,
-    Triton has the HTTP and gRPC ports, and the ingress only the metrics.
+    It opens the public ports, and makes the ingress's `children` for a supervisor to run. On each
+    turn, `update` turns the slots into the `State` that those are sent. It also adds up their
+    reports, for the metrics and the status route. With `direct`, Triton has the HTTP and gRPC
+    ports, and the ingress has only the metrics.
     """
 
     def __init__(self, settings: ServerSettings, ports: Ports, triton: Listeners) -> None:
@@ -101,6 +101,7 @@ class Public:
         return all(each and each.answered and each.answered.triton_is_up for each in processes)
 
     def overdue_since(self, model: str) -> float:
+        """The earliest `QueueReport.overdue_since` of a model, in any process of the ingress."""
         queues = self._queues(model) + self._queues(crops_name(model))
         return min((each.overdue_since for each in queues), default=math.inf)
 
@@ -127,15 +128,16 @@ class Public:
             pending = _series(_PENDING, model=name, version=str(current.spec.version))
             samples[pending] = waiting
             samples[_series("boxcar_repairs_total", model=name)] = slot.deaths
-            for cause in _WATCHED_CAUSES if routes[name].kind == "detector" else ():
-                self._refusals[name, cause] += 0
+            if routes[name].kind == "detector":
+                for cause in _WATCHED_CAUSES:
+                    self._refusals.setdefault((name, cause), 0)
         for (name, cause), count in self._refusals.items():
             samples[_series("boxcar_refusals_total", cause=cause, model=name)] = count
         status = self._status(triton_is_up, models)
         self._set_state(State(routes, triton_is_up, restarts, status, samples))
 
     def route_blank_models(self) -> None:
-        """Stands in for `update` before a Triton that has only the blank models."""
+        """Takes the place of `update` for a Triton that has only the blank models."""
         routes = dict.fromkeys((BLANK, BLANK_ENSEMBLE), _BLANK)
         self._set_state(State(routes, True, 0, self._status(True, {}), {}))
 
@@ -167,7 +169,13 @@ class Public:
         elif model.spec.kind == "blank":
             route = _BLANK
         else:
-            route = Route("own", self._settings.max_request_bytes, 1024, 2**30, (256,))
+            route = Route(
+                "own",
+                self._settings.max_request_bytes,
+                max_queue=1024,
+                max_queue_bytes=2**30,
+                windows=(256,),
+            )
         return route._replace(
             max_queue=math.ceil(route.max_queue / len(self.children)),
             max_queue_bytes=route.max_queue_bytes // len(self.children),
@@ -187,13 +195,13 @@ def _detector_route(release: Release, cores: int) -> Route:
         _largest_request(release),
         batching.max_queue,
         batching.max_queue_bytes,
-        windows=(narrowest, 2 * cores + 2, math.ceil(cores / _CORES_A_HUGE_IMAGE)),
+        windows=(narrowest, 2 * cores + 2, math.ceil(cores / _CORES_PER_HUGE_IMAGE)),
         max_widening=max(0, widest - narrowest),
     )
 
 
 def _crops_route(pipeline: Route) -> Route:
-    """Crops are not compressed, so a limit that was lowered for image files does not suit them."""
+    """A pipeline's route, with room for raw crops even if its limit on image files is low."""
     largest = max(pipeline.max_request_bytes, 2 * Limits.max_image_bytes)
     return pipeline._replace(max_request_bytes=largest)
 

@@ -1,4 +1,4 @@
-"""What the supervisor knows of each name that it serves, and what it says of them."""
+"""The supervisor's state for each model that it serves, and preparing a model to be loaded."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from boxcar.server.watchdog import Fault, Health, Instance
 
 log = logging.getLogger(__name__)
 
-_TUNED_BY_HAND = ("instance_group", "dynamic_batching", "max_batch_size")
+_TUNABLE_FIELDS = ("instance_group", "dynamic_batching", "max_batch_size")
 
 
 @dataclass(eq=False)
@@ -44,17 +44,22 @@ class Prepared:
 
 @dataclass(eq=False)
 class Slot:
-    """The state of one served name. Only the supervisor's loop changes it."""
+    """The state of one name that clients can call. It outlasts Triton's restarts.
+
+    A spec is first `tried`, then `prepared` once it has been copied, and `served` once Triton has
+    loaded it and it has answered. Only the supervisor's loop changes a slot.
+    """
 
     served: Prepared | None = None
     prepared: Prepared | None = None
     tried: Spec | None = None
     notice: Notice | None = None
+    """What the status route says of it."""
     is_preparing: bool = False
     is_checking: bool = False
     change: Change | None = None
     spared: set[Instance] = field(default_factory=set)
-    """The processes from before the change, which an abort leaves alone."""
+    """The processes from before the change, which an abort does not kill."""
     is_held: bool = False
     """Whether clients must wait for the change."""
     interruptions: int = 0
@@ -92,6 +97,7 @@ class Slot:
             each.backup.restore()
 
     def announce(self, spec: Spec, state: State, reason: str | None = None) -> None:
+        """Sets what the status route says of this name."""
         known = (each.copy for each in (self.prepared, self.served) if each and each.spec == spec)
         copy = next(known, None)
         fingerprint = copy.manifest.fingerprint if isinstance(copy, Release) else None
@@ -105,7 +111,7 @@ def prepare(
     spec: Spec,
     old: Prepared | None,
 ) -> Prepared | None:
-    """Copies a spec, and builds its engine. Returns None if `old` serves just the same."""
+    """Copies a spec, and builds its engine. Returns None if `old` has the same content."""
     if spec.kind == "blank":
         return _backed_up(spec, copies.blank(spec.stored_name), None)
     with ExitStack() as pin:
@@ -121,9 +127,9 @@ def prepare(
             if old and old.content == content:
                 return None
             if not staged:
-                _point_out_stale_files(repository, release)
+                _warn_of_stale_files(repository, release)
             if old and isinstance(old.copy, Release):
-                release = release.numbered_apart_from(old.copy)
+                release = release.renumbered_beside(old.copy)
             prepared = _backed_up(spec, build_engines(release), content)
             unless_kept.pop_all()
         prepared.pin = pin.pop_all()
@@ -134,7 +140,7 @@ def _backed_up(spec: Spec, copy: Copy, content: object) -> Prepared:
     return Prepared(spec, copy, Backup(copy.folder), content)
 
 
-def _point_out_stale_files(repository: RepositoryReader, release: Release) -> None:
+def _warn_of_stale_files(repository: RepositoryReader, release: Release) -> None:
     """Logs if the repository's step code or configs differ from those that this server runs."""
     if release.version in repository.outdated(release.name):
         log.info(
@@ -146,7 +152,7 @@ def _point_out_stale_files(repository: RepositoryReader, release: Release) -> No
     with suppress(ModelError):
         stored = [read_config(repository.root / model) for model in release.models]
         pairs = zip(behind_ingress(stored), behind_ingress(release.configs), strict=False)
-        if any(getattr(a, key) != getattr(b, key) for a, b in pairs for key in _TUNED_BY_HAND):
+        if any(getattr(a, key) != getattr(b, key) for a, b in pairs for key in _TUNABLE_FIELDS):
             log.warning(
                 "Changes made by hand to the config.pbtxt files of %s are not served. Make them "
                 "with `boxcar configure`.",

@@ -27,25 +27,27 @@ class Spec(NamedTuple):
 
 
 class Specs:
+    """Polls a repository for the models to serve.
+
+    A change counts only once two reads in a row agree, so that a model is not loaded while its
+    files are being copied.
+    """
+
     def __init__(self, repository: RepositoryReader) -> None:
         self._repository = repository
         self.wanted = self._seen = self.read()
         """The specs, by the name that clients call."""
 
     def follow(self) -> None:
-        """Takes up the changes that have settled since the last call.
-
-        Call it about once a second.
-        """
+        """Reads the repository again, and updates `wanted`. Call it about once a second."""
         root, before, self._seen = self._repository.root, self._seen, self.read()
         steady = {name: each for name, each in self._seen.items() if each == before.get(name)}
         # Every repository has `blank`. Without it this is a lost mount, and nothing was removed.
         is_there = (root / BLANK).exists() or any(each.stamp for each in steady.values())
         missing = self.wanted.keys() - self._seen.keys() - before.keys()
         gone = {name for name in missing if is_there and not (root / name).exists()}
-        self.wanted = {
-            name: each for name, each in self.wanted.items() if name not in gone
-        } | steady
+        kept = {name: each for name, each in self.wanted.items() if name not in gone}
+        self.wanted = kept | steady
 
     def read(self) -> dict[str, Spec]:
         """Reads the specs, without any model whose files are being copied or edited just now."""

@@ -18,10 +18,15 @@ _TURN_SECONDS = 0.2
 
 
 class Supervisor:
-    """A thread that observes its children, has `plan.decide` choose actions, and carries them out.
+    """Keeps child processes running, in one thread with one loop.
+
+    Each turn observes the children, asks `plan.decide` for actions, carries them out, and exchanges
+    state and reports with each child. Its state is the children, the reaper that cleans up after
+    them, and the failure that ended the loop, which `wait` raises. `boxcar gateway` uses it as it
+    is, and `TritonSupervisor` adds the models to the same loop.
 
     The loop starts with the first wait. When the `with` block ends, the loop stops, and then the
-    children do, the last added first. `TritonSupervisor` adds the models to the same loop.
+    children do, the last added first.
 
         with Supervisor() as supervisor, supervisor.running(gateway):
             supervisor.wait()
@@ -30,7 +35,7 @@ class Supervisor:
     def __init__(self) -> None:
         self.reaper, self._background, self._resources = Reaper(), Background(), ExitStack()
         self._children = {self.reaper.child.name: self.reaper.child}
-        self._turning = threading.Lock()
+        self._turn_lock = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._loop, name="supervisor", daemon=True)
         self._failure: Exception | None = None
@@ -46,9 +51,9 @@ class Supervisor:
                 self._thread.join()
 
     def add(self, *children: Child) -> None:
-        """Has the loop start these children. They stop side by side."""
+        """Adds children for the loop to start. Those of one call are stopped together."""
         self._resources.callback(self._remove, *children)
-        with self._turning:
+        with self._turn_lock:
             self._children |= {child.name: child for child in children}
 
     @contextmanager
@@ -62,7 +67,7 @@ class Supervisor:
             self._remove(child)
 
     def wait_until(self, is_done: Callable[[], bool], poll_seconds: float = 0.02) -> None:
-        """Blocks while the loop runs. Raises if that has given up."""
+        """Blocks until `is_done` or the loop's end. Raises the failure that ended the loop."""
         if self._thread.ident is None:
             self._thread.start()
         while not (is_done() or self._stopping.is_set()):
@@ -76,7 +81,7 @@ class Supervisor:
         self.wait_until(lambda: time.monotonic() >= deadline, _TURN_SECONDS)
 
     def _remove(self, *children: Child) -> None:
-        with self._turning:
+        with self._turn_lock:
             for child in children:
                 self._children.pop(child.name, None)
         stop_together(children)
@@ -84,7 +89,7 @@ class Supervisor:
     def _loop(self) -> None:
         try:
             while not self._stopping.is_set():
-                with self._turning:
+                with self._turn_lock:
                     for action in decide(self._observe()):
                         self._carry_out(action)
                     self._exchange()

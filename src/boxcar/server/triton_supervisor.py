@@ -78,19 +78,20 @@ class TritonSupervisor(Supervisor):
         return self._run.triton.cpu_seconds()
 
     def serve(self, ports: Ports) -> Address:
-        """Returns the address for boxcar's own clients, once the live models answer.
+        """Starts Triton and the ingress, and waits until the live models answer.
 
-        A staged one must not delay a start, or fail it.
+        It returns the address for boxcar's own clients. Staged versions load afterwards, so that
+        they cannot delay a start or fail it.
         """
-        root, hold, is_direct = self._repository.root, self._resources, self._settings.direct
+        root, is_direct = self._repository.root, self._settings.direct
         if not root.is_dir():
             raise ModelError(f"There is no directory {root}. Run `boxcar build`, or pass a MODEL.")
         with locked(root, shared=True):
             if not self._repository.detectors():
                 raise ModelError(f"{root} holds no built detector. Run `boxcar build` first.")
             self._specs = Specs(self._repository)
-        self._copies = Copies(hold.enter_context(self.reaper.folder("boxcar-serve-")))
-        hold.callback(self._discard_copies)
+        self._copies = Copies(self._resources.enter_context(self.reaper.folder("boxcar-serve-")))
+        self._resources.callback(self._discard_copies)
         preparing = partial(prepare, self._repository, self._copies, self.gpu.prepare)
         self._changes = Changes(self._slots, self._background, preparing, self._timeout)
         for name, spec in self._specs.wanted.items():
@@ -99,14 +100,14 @@ class TritonSupervisor(Supervisor):
                 self._slots[name].announce(spec, "serving")
         self.gpu.warn_if_unused()
         listeners = private_listeners(self.reaper, ports if is_direct else None)
-        self._listeners = hold.enter_context(listeners)
+        self._listeners = self._resources.enter_context(listeners)
         self._public = Public(self._settings, ports, self._listeners)
         # The one that has the clients' ports is added last, and so stops first.
         behind, in_front = [self._triton], self._public.children
         for children in (in_front, behind) if is_direct else (behind, in_front):
             self.add(*children)
         self.wait_until(self._public.is_ready)
-        hold.enter_context(announced(root, self._public.presence))
+        self._resources.enter_context(announced(root, self._public.presence))
         return self._public.local_address
 
     def _observe(self) -> Observed:
@@ -137,7 +138,8 @@ class TritonSupervisor(Supervisor):
             slot.fault = run.processes.fault_of(served.copy)
             if health and not (slot.fault or slot.change):
                 slot.fault = health.fault(overdue_since)
-            slot.deaths += slot.fault is not None
+            if slot.fault:
+                slot.deaths += 1
         return Model(
             served=served.spec if served else None,
             tried=slot.tried,

@@ -1,4 +1,4 @@
-"""Telling a broken Triton or step from a busy one."""
+"""Finding out whether Triton or a step is broken, or only busy."""
 
 from __future__ import annotations
 
@@ -22,12 +22,15 @@ from boxcar.server.process import TritonProcess
 
 MIN_STALL_SECONDS = 12
 _STOPPED_SECONDS, _DEAD_SECONDS = 3, 0.15
-_MAX_CANARY_FAILURES, _REQUESTS_TO_A_CORE = 3, 4
+_MAX_CANARY_FAILURES = 3
+_REQUESTS_PER_CORE = 4
 _STUB, _SHM = "triton_python_backend_stub", Path("/dev/shm")
 _GROWN_BYTES = 16 * 2**20
 
 
 class Fault(NamedTuple):
+    """Something wrong with a served model, which a repair must fix."""
+
     reason: str
     models: Collection[str]
     """The models whose processes are to be replaced."""
@@ -44,7 +47,11 @@ class Instance(NamedTuple):
 
 
 class Processes:
-    """The processes of one run of Triton. It remembers them, as a dead one has no command line."""
+    """Tracks the processes of one run of Triton, and finds those that are dead or stopped.
+
+    A step's model is known only from its command line, and a dead process has none. So each
+    instance is remembered from when it was first seen. The supervisor's loop calls this.
+    """
 
     def __init__(self, triton: TritonProcess) -> None:
         self._triton = triton
@@ -96,7 +103,7 @@ class Processes:
         Triton replaces neither. It may leave a dead one as a zombie, or reap it.
         """
         for process, model, _, region in self._of(served):
-            # Those that call a second stage wait for its answer for good, so they go too.
+            # The steps that call a second stage would wait for ever, so they are replaced too.
             callers = [step_name(served.name, "postprocess"), crops_name(served.name)]
             lost = [model, *callers] if STAGE_MARK in model and model not in callers else [model]
             # One that is being unloaded ends too, but a moment later Triton has reaped it and
@@ -110,17 +117,15 @@ class Processes:
         return None
 
     def bloated(self) -> set[str]:
-        """The models whose shared memory has grown, if /dev/shm is short.
-
-        Triton never shrinks it.
-        """
+        """The models whose shared memory has grown, if /dev/shm is short. It never shrinks."""
         sizes = {}
         for instance in self._instances.values():
             with suppress(OSError):
                 sizes[instance] = instance.region.stat().st_size
         grown = {instance: size for instance, size in sizes.items() if size > _GROWN_BYTES}
-        is_short = sum(grown.values()) > shutil.disk_usage(_SHM).free
-        return {instance.model for instance in grown if is_short}
+        if sum(grown.values()) <= shutil.disk_usage(_SHM).free:
+            return set()
+        return {instance.model for instance in grown}
 
     def _of(self, served: Copy) -> Iterable[Instance]:
         version = str(served.step_version) if isinstance(served, Release) else None
@@ -129,6 +134,7 @@ class Processes:
         return (each for each in own if version in (None, each.version))
 
     def _has_been(self, process: psutil.Process, status: str, seconds: float) -> bool:
+        """Whether a process has had this status for at least this many seconds."""
         try:
             # `is_running` also notices when another process has taken the id.
             current = process.status() if process.is_running() else psutil.STATUS_DEAD
@@ -170,7 +176,12 @@ def run_canary(address: Address, name: str, timeout: float) -> Canary:
 
 
 class Health:
-    """Whether a detector answers. A slow canary proves nothing while other requests succeed."""
+    """Judges from canaries whether one served detector still answers.
+
+    The supervisor sends a canary when `is_due`, passes its outcome to `record`, and asks for the
+    `fault` on each turn. A canary that times out proves nothing while other requests succeed, as
+    the detector may only be busy.
+    """
 
     def __init__(self, release: Release, image_seconds: float, now: float) -> None:
         self._release = release
@@ -178,30 +189,29 @@ class Health:
         self._stall_seconds = max(MIN_STALL_SECONDS, 5 * batch_seconds)
         # A canary has one crop for each stage, and a request may have hundreds.
         crops = max((stage.max_crops for stage in release.manifest.then), default=0)
-        self._crops_seconds = _REQUESTS_TO_A_CORE * crops * image_seconds
+        self._crops_seconds = _REQUESTS_PER_CORE * crops * image_seconds
         self.canary_timeout = self._stall_seconds / 4
         self._checked_at = self._progress_at = now
-        self._answered: float = -math.inf
+        self._last_success_sent_at: float = -math.inf
         self._successes: int | None = None
         self._errors: list[str] = []
-        self._is_doubtful = False
+        self._last_check_failed = False
 
     def is_due(self, now: float, overdue_since: float) -> bool:
-        """Whether to send a canary.
-
-        `overdue_since` is from the ingress's oldest request in Triton.
-        """
+        """Whether to send a canary. `overdue_since` is as in the ingress's `QueueReport`."""
         is_late = now - max(overdue_since, self._checked_at) > self.canary_timeout
-        return self._is_doubtful or is_late or now - self._checked_at > CANARY_SECONDS
+        return self._last_check_failed or is_late or now - self._checked_at > CANARY_SECONDS
 
     def record(self, canary: Canary, now: float) -> None:
         if canary.is_answered or canary.successes not in (None, self._successes):
             self._progress_at = now
         if canary.is_answered and not canary.error:
-            self._answered, self._errors = canary.sent, []
-        self._errors += filter(None, [canary.error])
-        self._checked_at, self._successes = now, canary.successes or self._successes
-        self._is_doubtful = bool(canary.error) or not canary.is_answered
+            self._last_success_sent_at, self._errors = canary.sent, []
+        if canary.error:
+            self._errors.append(canary.error)
+        self._checked_at = now
+        self._successes = canary.successes or self._successes
+        self._last_check_failed = bool(canary.error) or not canary.is_answered
 
     def fault(self, overdue_since: float) -> Fault | None:
         name, steps = self._release.name, self._release.models
@@ -209,7 +219,7 @@ class Health:
             return Fault(f"{name} keeps failing ({self._errors[-1]})", steps)
         if self._checked_at - self._progress_at > self._stall_seconds:
             return Fault(f"{name} has hung", steps)
-        # Much later requests have passed this one.
-        if self._answered - overdue_since > self._stall_seconds + self._crops_seconds:
+        # A canary that was sent long after some request has been answered before it.
+        if self._last_success_sent_at - overdue_since > self._stall_seconds + self._crops_seconds:
             return Fault(f"a process of {name} has hung", steps)
         return None

@@ -24,27 +24,30 @@ from boxcar.core.errors import ServerError
 from boxcar.core.futures import in_order
 from boxcar.core.manifest import Manifest
 
-_AT_ONCE = 32  # Triton has this many threads for one step's calls
+_MAX_CALLS = 32  # Triton has this many threads for one step's calls
 
 
 class Calls:
-    """Each request has only a batch of crops under way, so requests take turns at a model."""
+    """Sends crops to a pipeline's models, and yields their candidates in order.
+
+    Each request has only about one batch of crops in flight, so requests take turns at a model.
+    """
 
     def __init__(
         self, name: str, version: int, manifest: Manifest, count: Callable[[str, int], None]
     ) -> None:
-        """`count` is told of the crops that each stage's model has run."""
+        """`count` is called with a stage's key and the number of crops that it has run."""
         self._name, self._version, self._count = name, version, count
         self._models = manifest.then_models
-        self._pool = ThreadPoolExecutor(_AT_ONCE, "call")
+        self._pool = ThreadPoolExecutor(_MAX_CALLS, "call")
 
     def __call__(self, key: str, inputs: Iterable[Pixels]) -> Iterator[Candidates]:
-        model, crops = self._models[key], iter(inputs)
+        model = self._models[key]
         batching = model.batching
-        # A GPU runs a batch as one tensor. A CPU runs its crops apart, and takes them singly.
-        together = batching.max_batch if model.device == "gpu" else 1
-        window = min(_AT_ONCE // 2, batching.instances * batching.max_batch // together + 1)
-        batches = map(np.stack, iter(lambda: list(islice(crops, together)), []))
+        # A GPU runs a batch as one tensor. A CPU runs each crop by itself, so it gets them singly.
+        per_call = batching.max_batch if model.device == "gpu" else 1
+        window = min(_MAX_CALLS // 2, batching.instances * batching.max_batch // per_call + 1)
+        batches = _in_batches(iter(inputs), per_call)
         first = list(islice(batches, 2))
         if len(first) == 1:  # most often, and it needs no further thread
             yield from self._infer(key, first[0])
@@ -57,12 +60,13 @@ class Calls:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def _infer(self, key: str, pixels: Array) -> list[Candidates]:
-        name, has_masks = stage_name(self._name, key), self._models[key].prototypes is not None
+        name = stage_name(self._name, key)
+        wanted = [CANDIDATES] if self._models[key].prototypes is None else [CANDIDATES, PROTOTYPES]
         response = pb_utils.InferenceRequest(
             model_name=name,
             model_version=self._version,
             inputs=[pb_utils.Tensor(PIXELS, pixels)],
-            requested_output_names=[CANDIDATES, PROTOTYPES][: 1 + has_masks],
+            requested_output_names=wanted,
             preferred_memory=pb_utils.PreferredMemory(pb_utils.TRITONSERVER_MEMORY_CPU),
         ).exec()
         if response.has_error() and (error := response.error()):
@@ -72,8 +76,10 @@ class Calls:
         return candidates_in(outputs, pixels)
 
     def _reason(self, model: str, error: str) -> str:
-        """Why a call failed. The ingress sends a request again if that starts with Triton's words
-        for a dead step or for full memory.
+        """The message for a failed call.
+
+        For a dead step or full memory it starts with Triton's own words, which make the ingress
+        send the request again.
         """
         # Triton 2.51 says that a model is ready even if its process has died.
         if is_dead_step(error) or not self._is_ready(model):
@@ -88,3 +94,8 @@ class Calls:
             return pb_utils.is_model_ready(model, str(self._version))
         except pb_utils.TritonModelException:  # Triton 2.71 raises for one that is not loaded
             return False
+
+
+def _in_batches(crops: Iterator[Pixels], size: int) -> Iterator[Array]:
+    while batch := list(islice(crops, size)):
+        yield np.stack(batch)

@@ -26,7 +26,7 @@ from boxcar.steps.runtimes.runtime import Runtime, usual_shapes
 
 T = TypeVar("T")
 
-_HAND_OVER_SECONDS = 0.001  # a batch that comes sooner than this after the last had been waiting
+_MAX_BACK_TO_BACK_SECONDS = 0.001  # a batch that follows the last so soon was already waiting
 
 Job = Callable[[], tuple[Array, Options]]
 """Gives a request's pixels and options, or raises."""
@@ -39,7 +39,10 @@ def timed(found: Outputs, started: float, batch: int) -> Outputs:
 
 
 class CpuDetector:
-    """Gives each image of a batch a core of its own, and a lone image all of them.
+    """Runs the detector on a CPU. The detector step's entry calls `start` for each batch.
+
+    Each image of a batch gets a core of its own, and a lone image gets all of them. So there are
+    two runtimes: a narrow one with few threads that many images use at once, and a wide one.
 
     That is faster than stacking the batch, whose activations fall out of the cache. It also lets
     images of any shape share a batch, and keeps a failure to the image that caused it.
@@ -52,30 +55,32 @@ class CpuDetector:
         cores = usable_cores()
         own_cores = math.ceil(cores / batching.instances)
         # Without batches, an instance's one image gets all of that instance's cores.
-        lanes = min(own_cores, batching.max_batch)
-        wide, narrow = min(cores, CORES_PER_IMAGE), own_cores // lanes
+        workers = min(own_cores, batching.max_batch)
+        wide, narrow = min(cores, CORES_PER_IMAGE), own_cores // workers
         load, precision = RUNTIMES[manifest.backend].serving, manifest.precision
-        self._narrow = load(graph, narrow, precision, lanes, usual_shapes(resize))
+        self._narrow = load(graph, narrow, precision, workers, usual_shapes(resize))
         self._wide = self._narrow
         if wide > narrow:
             self._wide = load(graph, wide, precision, 1, (), self._narrow)
         shared_lock = _lock_of_pipeline(directory, manifest)
         self._wide_fits_own_cores = wide <= own_cores and not shared_lock
-        self._lanes = Lanes(lanes)
+        self._workers = _Workers(workers)
         has_others = shared_lock or batching.instances > 1
         self._others = _Instances(shared_lock or directory / LOCK_FILE) if has_others else None
         self._free_since = -math.inf
 
     def start(self, batch: Sequence[Job]) -> list[Future[Outputs]]:
-        had_waited = time.monotonic() - self._free_since < _HAND_OVER_SECONDS
-        few = len(batch) <= max(1, self._lanes.count // 2) and self._lanes.idle and not had_waited
-        batch = [_finished(job).result for job in batch]  # requests must not outlive this call
+        had_waited = time.monotonic() - self._free_since < _MAX_BACK_TO_BACK_SECONDS
+        is_small = len(batch) <= max(1, self._workers.count // 2)
+        is_light_load = is_small and self._workers.idle and not had_waited
+        # Triton's request objects must not outlive this call, so they are read now.
+        batch = [_finished(job).result for job in batch]
         size = len(batch)
         alone = self._others is None or self._others.begin()
-        if few and (alone or self._wide_fits_own_cores):
+        if is_light_load and (alone or self._wide_fits_own_cores):
             futures = [_finished(partial(self._run, self._wide, job, size)) for job in batch]
         else:
-            futures = self._lanes.start(
+            futures = self._workers.start(
                 [partial(self._run, self._narrow, job, size) for job in batch]
             )
         if self._others:
@@ -84,7 +89,7 @@ class CpuDetector:
         return futures
 
     def close(self) -> None:
-        self._lanes.close()
+        self._workers.close()
         if self._others:
             self._others.close()
 
@@ -99,7 +104,7 @@ class CpuDetector:
 
 
 def _lock_of_pipeline(directory: Path, manifest: Manifest) -> Path | None:
-    """A pipeline's models share the cores, and so the first detector's lock."""
+    """The lock file that a pipeline's models share, as they share the cores. None for others."""
     name, is_stage, _ = directory.parent.name.partition(STAGE_MARK)
     first = directory.parent.with_name(step_name(name, "detector")) / directory.name
     lock = (first if is_stage else directory) / LOCK_FILE
@@ -107,6 +112,7 @@ def _lock_of_pipeline(directory: Path, manifest: Manifest) -> Path | None:
 
 
 def _finished(work: Callable[[], T]) -> Future[T]:
+    """Runs the work now, and returns its result or its error as a future."""
     future: Future[T] = Future()
     try:
         future.set_result(work())
@@ -116,13 +122,14 @@ def _finished(work: Callable[[], T]) -> Future[T]:
 
 
 class _Instances:
-    """Tells whether the detector's other processes are idle. A busy one holds a shared lock."""
+    """Finds out whether the detector's other processes are idle. A busy one holds a shared lock."""
 
     def __init__(self, lock_file: Path) -> None:
         self._file = lock_file.open("rb")
         self._batches, self._counting = 0, threading.Lock()
 
     def begin(self) -> bool:
+        """Marks this process as busy. Returns whether all the others are idle."""
         alone = False
         with self._counting:
             self._batches += 1
@@ -143,7 +150,9 @@ class _Instances:
         self._file.close()
 
 
-class Lanes:
+class _Workers:
+    """The threads that each run one image on the narrow runtime."""
+
     def __init__(self, count: int) -> None:
         self.count = count
         self._pool = ThreadPoolExecutor(count, "lane")
@@ -154,10 +163,7 @@ class Lanes:
         return all(future.done() for future in self._running)
 
     def start(self, work: Sequence[Callable[[], Outputs]]) -> list[Future[Outputs]]:
-        """Starts the jobs, and returns once the last has begun.
-
-        Triton then hands over the next batch.
-        """
+        """Starts the jobs. It returns once the last has begun, so Triton can send more."""
         begun = threading.Event()
 
         def last() -> Outputs:

@@ -40,11 +40,11 @@ _WATCHED: tuple[_Key, ...] = (("boxcar_images_total", ()), ("boxcar_cut_images_t
 
 
 class StepMetrics:
-    """Counts locally, and passes the counts to Triton once a second, as each update is a round
-    trip.
+    """A step's metrics. It counts locally, and a thread sends the counts to Triton once a second.
 
-    Triton's own histograms would take one for every value. So a histogram goes over as the counters
-    that make it up, which Prometheus queries in the same way.
+    Each update is a round trip to Triton, and Triton's own histograms would take one for every
+    value. So a histogram is sent as the counters that make it up, which Prometheus queries in the
+    same way.
     """
 
     def __init__(self, model: str) -> None:

@@ -26,11 +26,15 @@ from boxcar.vision.decode import open_image
 from boxcar.vision.other_formats import lift_pillow_limit
 from boxcar.vision.tasks.registry import outputs_of
 
-_REQUESTS_AT_ONCE = 32
+_MAX_REQUESTS = 32
 
 
 class PipelineStep:
-    """Each request has a thread, so that one which waits for many crops holds up no other."""
+    """Runs a pipeline's second stages, for the last step and for the step that takes crops.
+
+    Each request has a thread, so that one which waits for many crops delays no other. The number of
+    requests is bounded, and only one huge image is decoded at a time.
+    """
 
     def __init__(self, name: str, version: int, manifest: Manifest, metrics: StepMetrics) -> None:
         cv2.setNumThreads(1)
@@ -39,8 +43,8 @@ class PipelineStep:
         self._has_masks = any(spec.name == "masks" for spec in outputs_of(manifest))
         self._calls = Calls(name, version, manifest, metrics.count_crops)
         self._stages = SecondStages(manifest, self._calls)
-        self._threads = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "request")
-        self._room = threading.Semaphore(_REQUESTS_AT_ONCE + manifest.batching.max_queue)
+        self._threads = ThreadPoolExecutor(_MAX_REQUESTS, "request")
+        self._room = threading.Semaphore(_MAX_REQUESTS + manifest.batching.max_queue)
         self._huge = threading.Lock()  # one huge image is held at a time
 
     def start(self, work: Callable[[], Outputs]) -> Future[Outputs]:
@@ -51,7 +55,7 @@ class PipelineStep:
         return future
 
     def on_image(self, first: Outputs, payload: bytes, stages: str, masks: bool) -> Outputs:
-        """From the first detector's outputs to the pipeline's. `stages` is the parameter."""
+        """Adds the stages' outputs to the first detector's. `stages` is the request's parameter."""
         if stages == TEST_STAGES:
             self._stages.try_models()
         with ExitStack() as held:
@@ -63,7 +67,7 @@ class PipelineStep:
                     held.enter_context(self._huge)
                 picture = opened.decode()
                 if picture.is_shrunk and opened.cost is not Cost.HUGE:
-                    held.enter_context(self._huge)  # a few bytes may stand for any size
+                    held.enter_context(self._huge)  # a small shrunk frame may enlarge to any size
                 return picture.whole_pixels()
 
             found = detections_from(first, self._manifest.name)

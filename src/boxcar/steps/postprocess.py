@@ -19,10 +19,12 @@ from boxcar.vision.nms import Row, aliases_in, suppress_aliases
 from boxcar.vision.tasks.registry import TASKS, moved
 
 CROWD = 1000
-"""From this many candidates on, an image takes long enough to hold others up."""
+"""From this many candidates on, an image would delay others, and so goes to a thread."""
 
 
 class Postprocessor:
+    """Applies a request's thresholds and NMS to the candidates, and maps them to image pixels."""
+
     def __init__(self, task: str, nms: bool, labels: Sequence[str]) -> None:
         self._task = TASKS[task]
         self._nms = nms
@@ -56,10 +58,7 @@ class Postprocessor:
     def _best(
         self, candidates: Candidates, geometry: Geometry, options: Options
     ) -> tuple[Sequence[Row], dict[str, Array]]:
-        """The rows to return, and their shapes.
-
-        It looks at more candidates only if too few are kept.
-        """
+        """The rows to return, and their shapes. It reads more candidates if it keeps too few."""
         passing = passing_count(candidates.rows, options)
         count = max(CROWD, options.max_detections)
         while True:

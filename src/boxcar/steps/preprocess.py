@@ -12,6 +12,8 @@ from boxcar.vision.resize import fit
 
 
 class Preprocessor:
+    """Decodes and resizes an image. `open` reads only its header, and `finish` does the rest."""
+
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
         cv2.setNumThreads(1)  # images share out the cores; a pool for each would fight for them

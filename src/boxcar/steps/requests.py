@@ -1,4 +1,4 @@
-"""The steps' dealings with Triton's request and response objects."""
+"""Reading Triton's requests and making its responses, for every step."""
 
 from __future__ import annotations  # Triton adds its classes to pb_utils only after this import
 
@@ -20,7 +20,7 @@ from boxcar.core.errors import OverloadedError, RequestError, ServerError, quote
 from boxcar.core.manifest import Manifest
 from boxcar.core.options import OptionReader, Options
 
-_MAX_REMEMBERED = 2000
+_MAX_CACHED_LENGTH = 2000
 _ARRIVED = re.compile(rf'"{ARRIVED_PARAMETER}":"([0-9.]{{1,30}})"')
 
 
@@ -125,19 +125,19 @@ def _failure(error: BaseException, request_id: str) -> pb_utils.InferenceRespons
 
 
 class RequestOptions:
-    """Reads each request's options. Clients repeat theirs, so parsed ones are remembered."""
+    """Reads each request's options. Clients repeat theirs, so parsed ones are cached."""
 
     def __init__(self, manifest: Manifest) -> None:
         self._reader = OptionReader(manifest.labels)
         self._defaults = manifest.defaults
-        self._remembered = lru_cache(maxsize=256)(self._parse)
+        self._cached = lru_cache(maxsize=256)(self._parse)
 
     def of(self, request: pb_utils.InferenceRequest) -> Options:
         try:
-            text = _ARRIVED.sub('"x-":0', request.parameters())  # it differs each time
+            text = _ARRIVED.sub('"x-":0', request.parameters())  # the time would defeat the cache
         except UnicodeDecodeError as error:
             raise RequestError("The options are not valid UTF-8.") from error
-        return self._remembered(text) if len(text) < _MAX_REMEMBERED else self._parse(text)
+        return self._cached(text) if len(text) < _MAX_CACHED_LENGTH else self._parse(text)
 
     def _parse(self, text: str) -> Options:
         return self._reader.read(json.loads(text or "{}"), self._defaults)

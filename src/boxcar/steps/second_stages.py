@@ -44,7 +44,7 @@ Image = Callable[[], Pixels]
 
 @dataclass
 class Level:
-    """The objects of one detector."""
+    """The objects that one of a pipeline's detectors found, and what later stages say of them."""
 
     found: Detections
     first_row: int = 0
@@ -121,7 +121,7 @@ class SecondStages:
     def _answers(
         self, key: str, crops: Iterable[tuple[Pixels, T]]
     ) -> Iterator[tuple[Candidates, Geometry, T]]:
-        """Each crop's candidates, with what came with it. No crop is kept once it is sent."""
+        """Yields each crop's candidates, its geometry and its note. A sent crop is not kept."""
         resize, notes = self._models[key].resize, []
 
         def inputs() -> Iterator[Pixels]:

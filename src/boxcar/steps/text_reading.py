@@ -1,7 +1,7 @@
 """From a crop to a reader's inputs, and from its candidates to a text.
 
-A crop is always read whole. If it may hold several rows, or a line that stands on end, it is also
-read that way, and the attempt that reads the most characters surely wins. A line that is too long
+A crop is always read whole. If it may hold several rows, or a vertical line, it is also read that
+way, and the attempt that reads the most characters with confidence wins. A line that is too long
 for the input is read in windows that overlap.
 """
 
@@ -23,9 +23,9 @@ from boxcar.vision.text_rows import rows_of_text, side_by_side
 _MAX_SQUEEZE = 1.3
 _OVERLAP = 0.35  # of a window
 _MAX_WINDOWS = 32
-_ON_END = 1.5  # PaddleOCR turns a crop that is this many times as high as it is wide
-_SURE = 0.5  # a character that scores less counts against its attempt
-_CLEAR_LEAD = 1.05  # by which another attempt must beat the whole crop
+_MIN_VERTICAL_ASPECT = 1.5  # PaddleOCR turns a crop that is this many times as high as it is wide
+_MIN_SURE_SCORE = 0.5  # a character that scores less counts against its attempt
+_MIN_LEAD = 1.05  # by which another attempt must beat the whole crop
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 # Numbers and Latin words keep their order within such a text.
 _RUN = re.compile(r"[a-zA-Z\d](?:[a-zA-Z\d :*./%+-]*[a-zA-Z\d])?|.", re.DOTALL)
@@ -46,7 +46,11 @@ def inputs_of(crop: Pixels, resize: Resize, head: Head) -> list[tuple[Pixels, Pl
     attempts = [[crop]]
     if head.ctc_steps and (rows := rows_of_text(crop)):
         attempts.append(rows if resize.mode == "line" else [side_by_side(rows)])
-    if head.ctc_steps and resize.mode == "line" and len(crop) >= _ON_END * crop.shape[1]:
+    if (
+        head.ctc_steps
+        and resize.mode == "line"
+        and len(crop) >= _MIN_VERTICAL_ASPECT * crop.shape[1]
+    ):
         attempts += [[np.ascontiguousarray(np.rot90(crop, turns))] for turns in (1, -1)]
     return [
         (pixels, Place(attempt, line, left, right))
@@ -64,9 +68,11 @@ def text_of(
     for _, own in groupby(answers, lambda answer: answer[1].attempt):
         lines = [list(line) for _, line in groupby(own, lambda answer: answer[1].line)]
         attempts.append([_characters_in(line, resize, head) for line in lines])
-    worths = [sum(float((line[:, 4] - _SURE).sum()) for line in each) for each in attempts]
-    worths[0] = max(0, worths[0]) * _CLEAR_LEAD
-    best = attempts[int(np.argmax(worths))]
+    totals = [
+        sum(float((line[:, 4] - _MIN_SURE_SCORE).sum()) for line in each) for each in attempts
+    ]
+    totals[0] = max(0, totals[0]) * _MIN_LEAD
+    best = attempts[int(np.argmax(totals))]
     texts = (in_reading_order("".join(labels[int(n)] for n in line[:, 5])) for line in best)
     text = " ".join(filter(None, map(str.strip, texts)))
     return text, float(np.vstack(best)[:, 4].mean()) if text else 0

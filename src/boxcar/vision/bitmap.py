@@ -16,15 +16,14 @@ _SHRUNK = b"bxcr"  # says that the resolutions hold the size of the image that i
 
 
 class Bitmap(NamedTuple):
+    """A BMP's pixels, and the size of the image that its sender shrank it from, if it did."""
+
     bgr: Array
     shrunk_from: tuple[int, int] | None
 
 
 def encode_bmp(bgr: Array, shrunk_from: tuple[int, int] | None = None) -> bytes:
-    """Encodes a BMP.
-
-    With `shrunk_from`, a width and a height, the server answers in those pixels.
-    """
+    """Encodes a BMP. With a `shrunk_from` size, the server answers in that size's pixels."""
     height, width = bgr.shape[:2]
     rows = np.ascontiguousarray(bgr).reshape(height, -1)
     if padding := -rows.shape[1] % 4:

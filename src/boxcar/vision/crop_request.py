@@ -28,14 +28,15 @@ _FACE_REACH = 0.5  # how far an aligned face reaches past its box, as a share of
 
 
 class CropRequest(NamedTuple):
+    """A frame's objects, and which of them each second stage is to run on."""
+
     objects: Detections
     due: Mapping[str, Sequence[int]]
     """By the key of each outermost stage, the rows that it is to run on."""
 
     def encode(self, frame: Pixels, stages: Sequence[SecondStage]) -> bytes:
         objects = self.objects
-        # Twice the margins, as that of a turned object reaches further.
-        reach = 0.02 + sum(2 * s.margin + _FACE_REACH * (s.crop == "face") for s in stages)
+        reach = 0.02 + sum(map(_reach_of, stages))
         patches = self._bounds(reach)
         around = Bounds(*np.min(patches, 0)[:2].tolist(), *np.max(patches, 0)[2:].tolist())
         if sum(math.prod(each.size) for each in patches) >= math.prod(around.size):
@@ -57,11 +58,8 @@ class CropRequest(NamedTuple):
             request = cls(objects, due)
             patches = np.array(head["patches"], np.int64).reshape(-1, 4)
             for needed in request._bounds(0):  # else a few bytes could ask for a huge crop
-                if (
-                    not ((patches[:, :2] <= needed[:2]) & (patches[:, 2:] >= needed[2:]))
-                    .all(1)
-                    .any()
-                ):
+                covers = (patches[:, :2] <= needed[:2]) & (patches[:, 2:] >= needed[2:])
+                if not covers.all(axis=1).any():
                     raise ValueError("an object lies outside the patches")
             frame = np.zeros((*objects.size[::-1], 3), np.uint8)
             for patch in patches.tolist():
@@ -90,6 +88,12 @@ class CropRequest(NamedTuple):
         return [bounds_of(box, objects.size, reach) for box in boxes]
 
 
+def _reach_of(stage: SecondStage) -> float:
+    """How far a stage's crop may reach past an object's box, as a share of the box."""
+    reach = 2 * stage.margin  # twice, as the margin of a rotated object reaches further
+    return reach + _FACE_REACH if stage.crop == "face" else reach
+
+
 def _points_of(objects: Detections) -> Iterator[Array]:
     if objects.corners is not None:
         yield objects.corners
@@ -98,7 +102,7 @@ def _points_of(objects: Detections) -> Iterator[Array]:
 
 
 def _objects_in(head: Mapping[str, Any], manifest: Manifest) -> Detections:
-    """Classes go by their names, which stay right if another version has gone live."""
+    """The request's objects. Classes are matched by name, as ids may differ between versions."""
     width, height = map(int, head["size"])
     labels = np.array([str(each) for each in head["labels"]], object)
     most = max(manifest.limits.max_pixels, Limits.max_pixels)
@@ -113,7 +117,8 @@ def _objects_in(head: Mapping[str, Any], manifest: Manifest) -> Detections:
             shapes[name] = _numbers(own, len(labels), *dims[1:])
         elif name in head:
             shapes[name] = np.array(head[name], object).reshape(len(labels))
-            list(map(rle.edges_of, shapes[name]))  # raises for text that is no mask
+            for mask in shapes[name]:
+                rle.edges_of(mask)  # raises for text that is not a mask
     return Detections(
         _numbers(head["boxes"], len(labels), 4),
         _numbers(head["scores"], len(labels)),

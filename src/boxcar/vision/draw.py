@@ -38,7 +38,7 @@ def draw(pixels: Pixels, detections: Detections) -> Pixels:
     tags = []
     for row, (box, colour) in enumerate(zip(boxes, colours, strict=True)):
         text = _caption(detections, row, size)
-        # Fonts are looked up and remembered by the letters that the usual one lacks.
+        # Fonts are found and cached by the letters that the usual one lacks.
         unusual = "".join(sorted(letter for letter in set(text) if not letter.isascii()))
         font = font_for(unusual, size) or ImageFont.load_default(size)
         taken.append(_place(box, font.getlength(text) + size / 2, size * 1.3, image.size, taken))

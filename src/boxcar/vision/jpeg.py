@@ -29,6 +29,8 @@ _DAMAGED = "The JPEG is damaged, and cannot be decoded. Send the original, or ex
 
 
 class JpegHeader(NamedTuple):
+    """What decoding needs from a JPEG's header. `scan_start` is the first scan's offset."""
+
     width: int
     height: int
     channels: int
@@ -69,10 +71,7 @@ def read_header(data: bytes) -> JpegHeader:
 
 
 def decode_jpeg(data: bytes, header: JpegHeader, reduction: int) -> Pixels:
-    """Decodes the stored pixels at 1/reduction of their size.
-
-    Refuses a picture that was cut short.
-    """
+    """Decodes the stored pixels at 1/reduction of their size. Refuses a truncated picture."""
     end = len(data) - 2 if data.endswith(_END) else data.find(_END, header.scan_start)
     if not header.baseline:
         if end < 0:

@@ -22,10 +22,7 @@ _MAX_COMPARED = 256  # points of each side, in the search for the shortest bridg
 
 
 def mask_edges(prototypes: Prototypes, weights: Array, box: Box, geometry: Geometry) -> Array:
-    """The edges of the area within the box where the enlarged logits are above 0.
-
-    See `core.rle`.
-    """
+    """The `core.rle` edges of the area within the box where the enlarged logits are above 0."""
     left, top, right, bottom = map(math.ceil, box)
     if left >= right or top >= bottom:
         return _NO_EDGES
@@ -56,7 +53,8 @@ def mask_edges(prototypes: Prototypes, weights: Array, box: Box, geometry: Geome
     before, after = np.maximum(bend - 1, 0), np.minimum(bend, len(ys) - 1)
     first, second = values[column, before], values[column, after]
     share = first / np.where(before == after, 1, first - second)
-    crossing = np.floor(ys[before] + (ys[after] - ys[before]) * share) + (bend > 0)
+    crossing = np.floor(ys[before] + (ys[after] - ys[before]) * share)
+    crossing += np.where(bend > 0, 1, 0)  # the run starts at the next pixel, except at the top
     return np.asarray((column + left) * geometry.height + crossing.astype(np.int64))
 
 
@@ -82,7 +80,7 @@ class _Axis:
         self._highest = max(min(last - 0.5 - margin, cells - 1), self._lowest)
 
     def bends(self, first: int, last: int) -> Array:
-        """The places from one pixel to another between which the enlargement is linear."""
+        """The pixel positions, from first to last, between which the enlargement is linear."""
         start, stop = (self._cell(pixel) for pixel in (first, last))
         whole = range(math.floor(start) + 1, math.ceil(stop))
         cells = np.array([start, *whole, stop])
@@ -90,9 +88,7 @@ class _Axis:
         return np.concatenate([[first], inner, [last]])
 
     def between(self, pixels: Array) -> tuple[slice, Array, Array]:
-        """The cells that these pixels read, and for each pixel its first cell and the next one's
-        share.
-        """
+        """The cells that these pixels read, each pixel's lower cell, and the upper one's weight."""
         cells = (pixels * self._step + self._start).clip(self._lowest, self._highest)
         lower = cells.astype(np.intp)
         used = slice(int(lower[0]), int(lower[-1]) + 2)

@@ -55,4 +55,6 @@ def suppress_aliases(rows: Sequence[Row], iou: float, aliases: Aliases) -> Seque
 def _iou(first: Row, second: Row) -> float:
     rects = [(x1, y1, x2 - x1, y2 - y1) for x1, y1, x2, y2, *_ in (first, second)]
     shared = cv2.rectangleIntersectionArea(*rects)
-    return shared and shared / (sum(width * height for *_, width, height in rects) - shared)
+    if not shared:
+        return 0
+    return shared / (sum(width * height for *_, width, height in rects) - shared)

@@ -58,10 +58,7 @@ def first_frame(image: Image.Image) -> Picture:
 
 
 def lift_pillow_limit() -> None:
-    """Turns Pillow's limit on pixels off, in boxcar's own processes.
-
-    A detector's limit replaces it.
-    """
+    """Turns off Pillow's limit on pixels, for a process that applies a detector's own limit."""
     Image.MAX_IMAGE_PIXELS = None
 
 
@@ -183,10 +180,10 @@ class Window(NamedTuple):
 
 
 def window_for(samples: Array, stretch: bool) -> Window:
-    """Chooses the samples for black and white: the type's full scale or, with `stretch`, the part
-    used.
+    """Chooses the samples for black and white: the type's full scale, unless it must stretch.
 
-    Thermal cameras and 12-bit sensors use so little of it that scaling alone leaves a flat grey.
+    Thermal cameras and 12-bit sensors use so little of that scale that they come out a flat grey.
+    With `stretch`, such a picture gets only the part that it uses.
     """
     measured = samples.ravel()[:: 1 + samples.size // _MEASURED_SAMPLES]
     measured = measured[np.isfinite(measured) & (measured > _NO_DATA)]

@@ -16,7 +16,7 @@ from boxcar.vision.tasks.boxes import shared_areas
 _FILLED = 0.6  # the chance that an object covers a point on the middle line of its box
 _SPREAD = 0.3  # how fast that chance falls towards the sides, as a share of the width
 _NEARER = 0.1  # how much lower a nearer object ends, as a share of the other's height
-_TWIN = 0.8  # the IoU from which two boxes are one object under two classes
+_MIN_DUPLICATE_IOU = 0.8  # the IoU from which two boxes are one object under two classes
 _SAME_PART = 0.7  # the share of the smaller box that two boxes of one part have in common
 _SAMPLES = (np.arange(8) + 0.5) / 8
 
@@ -27,10 +27,10 @@ def parents_of(parts: Array, objects: Detections, found_in: Array) -> Array:
     for index, part in enumerate(parts):
         held = shared_areas(part, objects.boxes) / _areas(part)
         rows = np.flatnonzero(held > 0.3)
-        if len(rows):
-            parents[index] = (
-                rows[_strongest(part, objects, rows, held[rows])] if rows[1:].size else rows[0]
-            )
+        if len(rows) == 1:
+            parents[index] = rows[0]
+        elif len(rows) > 1:
+            parents[index] = rows[_strongest(part, objects, rows, held[rows])]
     return parents
 
 
@@ -41,7 +41,8 @@ def each_once(parts: Detections, found_in: Array) -> Array:
     """
     kept = np.ones(len(parts), bool)
     areas = _areas(parts.boxes)
-    for row in np.argsort(-parts.scores * areas, kind="stable") if np.ptp(found_in) else ():
+    has_several_crops = np.ptp(found_in) > 0
+    for row in np.argsort(-parts.scores * areas, kind="stable") if has_several_crops else ():
         if kept[row]:
             shares = shared_areas(parts.boxes[row], parts.boxes) / np.minimum(areas, areas[row])
             alike = (shares > _SAME_PART) & (parts.class_ids == parts.class_ids[row])
@@ -55,7 +56,7 @@ def _areas(boxes: Array) -> Array:
 
 
 def _strongest(part: Array, objects: Detections, rows: Array, held: Array) -> int:
-    """Which of these rows has the strongest claim. Of twins it is the first, which scores best."""
+    """Which of these rows has the strongest claim. Of duplicates, it takes the best-scoring."""
     boxes = objects.boxes[rows]
     widths, heights = (boxes[:, 2:] - boxes[:, :2]).clip(1e-3).T
     off_centre = (part[0] + part[2] - boxes[:, 0] - boxes[:, 2]) / (2 * widths)
@@ -67,7 +68,7 @@ def _strongest(part: Array, objects: Detections, rows: Array, held: Array) -> in
         claims *= (np.array(masked) + 0.05) ** 4
     best = boxes[claims.argmax()]
     shared = shared_areas(best, boxes)
-    return int(np.argmax(shared >= _TWIN * (_areas(best) + _areas(boxes) - shared)))
+    return int(np.argmax(shared >= _MIN_DUPLICATE_IOU * (_areas(best) + _areas(boxes) - shared)))
 
 
 def _share_in(mask: str, box: Array, height: int) -> float:

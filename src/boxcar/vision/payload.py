@@ -50,12 +50,13 @@ def is_image(data: bytes) -> bool:
 
 
 def unwrap(payload: bytes, max_bytes: int) -> tuple[bytes, str]:
-    """Returns the file inside `payload`, and its format, which is told by its content."""
+    """Returns the file inside `payload`, and the format that its signature shows."""
     data = payload
     match = _IMAGE.match(data)
     if match is None:
         # Text more than twice the limit cannot be the base64 of a file within it.
-        _check_length(len(payload) * 3 // 4 if len(payload) > 2 * max_bytes else 0, max_bytes)
+        if len(payload) > 2 * max_bytes:
+            _check_length(len(payload) * 3 // 4, max_bytes)
         data = _from_text(payload)
         match = _IMAGE.match(data)
     if match is None:

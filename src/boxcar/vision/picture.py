@@ -19,10 +19,11 @@ _TURNS = {
     7: (True, True, True),
     8: (True, False, True),
 }
+_FLIP_CODES = {(True, True): -1, (True, False): 1, (False, True): 0}  # OpenCV's
 
 
 class Picture(NamedTuple):
-    """RGB pixels, each of which may stand for several of the image's own."""
+    """A decoded image. Its pixels may be fewer than the `width` and `height` of the original."""
 
     pixels: Pixels
     width: int
@@ -60,7 +61,7 @@ class Picture(NamedTuple):
         swap, mirror_x, mirror_y = _TURNS[orientation]
         pixels = cv2.transpose(self.pixels) if swap else self.pixels
         if mirror_x or mirror_y:
-            pixels = cv2.flip(pixels, -1 if mirror_x and mirror_y else int(mirror_x))
+            pixels = cv2.flip(pixels, _FLIP_CODES[mirror_x, mirror_y])
         width, height = upright_size(self.width, self.height, orientation)
         left = width - pixels.shape[1] * self.reduction if mirror_x else 0
         top = height - pixels.shape[0] * self.reduction if mirror_y else 0

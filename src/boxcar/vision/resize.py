@@ -30,7 +30,7 @@ def fit(picture: Picture, resize: Resize, region: Region = ()) -> tuple[Pixels, 
 
 
 def _resized(pixels: Array, placed: Placement, resize: Resize) -> Array:
-    """Each family gets the filter that it was trained with. Another one moves boxes."""
+    """Resizes with the filter that the model was trained with, as another one moves boxes."""
     size = (placed.width, placed.height)
     if pixels.shape[1::-1] == size:
         return pixels
@@ -55,7 +55,7 @@ def _on_canvas(pixels: Array, placed: Placement, resize: Resize) -> Array:
 
 
 def _middle_of(pixels: Pixels) -> Picture:
-    """Cuts the ends off a sliver, which would be huge once its short side fills the input."""
+    """Cuts the ends off a very thin picture, which would be huge once it fills the input."""
     top, left = (
         max(0, side - _MAX_ASPECT * min(pixels.shape[:2])) // 2 for side in pixels.shape[:2]
     )

@@ -1,6 +1,6 @@
 """Whether a file ends before the length that its own container declares.
 
-Decoders cannot tell this apart from damage or from an encoding that they lack, and FFmpeg plays
+Decoders cannot distinguish this from damage or from an encoding that they lack, and FFmpeg plays
 most videos that are cut short without an error.
 """
 
@@ -104,10 +104,7 @@ def _asf(read: Read, size: int) -> bool:
 
 
 def _flv(read: Read, size: int) -> bool:
-    """Checks FLV.
-
-    Each tag is followed by its own length, so a whole file ends with its last tag's.
-    """
+    """FLV. Each tag is followed by its length, so a whole file ends with its last tag's."""
     (length,) = struct.unpack(">I", read(max(0, size - 4), 4))
     if length + 4 > size:
         return True
@@ -135,7 +132,7 @@ def _bmp(read: Read, size: int) -> bool:
 
 
 def _tiff(read: Read, size: int) -> bool:
-    """Looks at the first picture's directory, and at where its last strip or tile ends."""
+    """TIFF. It reads where the first picture's last strip or tile ends."""
     order = "<" if read(0, 2) == b"II" else ">"
     (directory,) = struct.unpack(f"{order}I", read(4, 4))
     (entries,) = struct.unpack(f"{order}H", read(directory, 2))

@@ -18,6 +18,7 @@ DESCRIPTION_FILE, IMAGES, LABELS = "data.yaml", Path("images/train"), Path("labe
 
 
 def labels_of(found: Detections) -> str:
+    """The text of one picture's label file."""
     task = task_of(found)
     rows = ((found.class_ids[row], task.yolo_numbers(found, row)) for row in range(len(found)))
     return "".join(

@@ -22,7 +22,7 @@ async def settle():
 
 
 class Model:
-    """A queue in front of a Triton that answers when it is told to."""
+    """A queue in front of a Triton that answers when the test lets it."""
 
     def __init__(self, **changes):
         self.queue = ModelQueue(ROUTE._replace(**changes))
@@ -79,7 +79,7 @@ async def test_the_window_widens_while_triton_answers_promptly(monkeypatch):
         return [await model.answer(min(model.held)) or len(model.held) for _ in range(count)]
 
     assert await sizes(5) == [3, 4, 5, 5, 5]
-    monkeypatch.setattr(queue_module, "_PROMPT_SECONDS", -1)
+    monkeypatch.setattr(queue_module, "_MAX_QUICK_ANSWER_SECONDS", -1)
     assert await sizes(5) == [4, 3, 2, 2, 2]
 
 

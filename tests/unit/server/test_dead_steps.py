@@ -1,4 +1,4 @@
-"""Telling a step that died from one that was unloaded. This process stands in for Triton."""
+"""Whether a step died or was unloaded. This process stands in for Triton."""
 
 import subprocess
 from types import SimpleNamespace

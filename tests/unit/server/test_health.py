@@ -1,4 +1,4 @@
-"""Telling a broken detector from a busy one."""
+"""Whether a detector is broken or busy."""
 
 import math
 from types import SimpleNamespace
@@ -54,7 +54,7 @@ def test_one_instance_has_hung_if_much_later_requests_pass_its_own():
     assert health.fault(overdue_since=7).reason == "a process of d has hung"
 
 
-def test_a_canary_is_due_sooner_after_a_doubt_or_a_late_request():
+def test_a_canary_is_due_sooner_after_a_failed_one_or_a_late_request():
     sound = health_after([Canary(0, True)])
     assert [sound.is_due(now, NOTHING_OVERDUE) for now in (12, 14)] == [False, True]
     assert sound.is_due(7, overdue_since=1)

@@ -34,7 +34,7 @@ def test_a_processs_first_inference_runs_alone_and_later_ones_together(
     assert order == ["began", "ended"] + 3 * ["began"] + 3 * ["ended"]
 
 
-def test_a_rare_shape_gives_the_same_through_the_stand_in(tiny_repository):
+def test_a_rare_shape_gives_the_same_through_the_fallback(tiny_repository):
     graph, usual = tiny_repository / "detect_detector/1" / GRAPH_FILE, (1, 128, 256, 3)
     served = openvino.OpenVino.serving(graph, 1, "fp32", 2, [usual])
     assert isinstance(served._general, OnnxRuntime) and list(served._special) == [usual]

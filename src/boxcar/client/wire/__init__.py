@@ -1,9 +1,8 @@
-"""boxcar's one HTTP client of its own, and its twin for gRPC, for where CPU time is the cost.
+"""A lean HTTP client and a lean gRPC client, for where tritonclient costs too much CPU time.
 
 A measurement must not include its client, and the ingress and the gateway share their cores with
-the detector.
-`benchmarks/overhead/wire.py` compares each part with the tritonclient call that it replaces, and
-docs/architecture.md has the figures.
+the detector. `benchmarks/overhead/wire.py` compares each part with the tritonclient call that it
+replaces.
 """
 
 from boxcar.client.wire.http import (

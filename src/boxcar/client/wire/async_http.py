@@ -1,4 +1,4 @@
-"""The same HTTP for asyncio, on kept-alive connections. The ingress and the gateway use it."""
+"""The HTTP client for asyncio, on kept-alive connections. The ingress and the gateway use it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from boxcar.client.wire.replies import READ_BYTES, Reply, ReplyParser
 
 _MAX_IDLE = 256
 # A Kubernetes Service balances by connection, so a new replica gets only new connections.
-_KEPT_SECONDS = 30
+_MAX_AGE_SECONDS = 30
 _CONNECT_SECONDS = 3
 # A host that drops packets is given up after 5 s, where the system would take minutes.
 _TCP_OPTIONS = {"TCP_KEEPIDLE": 2, "TCP_KEEPINTVL": 1, "TCP_USER_TIMEOUT": 5000}
@@ -70,7 +70,7 @@ class AsyncHttp:
     async def _connection(self) -> _Connection:
         while self._idle:
             reader, writer, opened = connection = self._idle.pop()
-            is_old = time.monotonic() - opened > _KEPT_SECONDS
+            is_old = time.monotonic() - opened > _MAX_AGE_SECONDS
             if not (reader.at_eof() or writer.is_closing() or is_old):
                 return connection
             writer.close()
@@ -86,8 +86,8 @@ class AsyncHttp:
         if address.socket:
             return await asyncio.open_unix_connection(address.socket)
         reader, writer = await asyncio.open_connection(address.host, address.port, ssl=self._tls)
-        line = writer.get_extra_info("socket")
-        line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        tcp = writer.get_extra_info("socket")
+        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name in _TCP_OPTIONS.keys() & vars(socket).keys():  # only Linux has them all
-            line.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _TCP_OPTIONS[name])
+            tcp.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _TCP_OPTIONS[name])
         return reader, writer

@@ -49,7 +49,7 @@ class GrpcConnection:
         with needs_extra("grpc"):
             import grpc
 
-        # Channels share connections unless told otherwise.
+        # Channels share connections by default.
         options = [*GRPC_CHANNEL, ("grpc.use_local_subchannel_pool", 1)]
         if address.secure:
             trusted = Path(address.ca_file).read_bytes() if address.ca_file else None
@@ -67,13 +67,13 @@ class GrpcConnection:
             return bytes(self._call(request, timeout=self._timeout, metadata=self._metadata))
         except self._failure as error:
             code = error.code().name
-            told = refusal(GRPC_AS_HTTP.get(code, 500), str(error.details()))
+            refused = refusal(GRPC_AS_HTTP.get(code, 500), str(error.details()))
             is_gone = code in ("UNAVAILABLE", "DEADLINE_EXCEEDED")
-            if is_gone and not isinstance(told, OverloadedError):
+            if is_gone and not isinstance(refused, OverloadedError):
                 raise ConnectionError(
                     f"gRPC at {self._address.authority} is unavailable"
                 ) from error
-            raise told from error
+            raise refused from error
 
     def close(self) -> None:
         self._channel.close()

@@ -13,6 +13,8 @@ READ_BYTES = 2**16
 
 @dataclass(frozen=True)
 class Reply:
+    """A whole HTTP reply."""
+
     status: int
     headers: dict[str, str]
     """Their names are in lower case."""

@@ -19,6 +19,8 @@ JSON_LENGTH = "Inference-Header-Content-Length"
 
 @dataclass(frozen=True)
 class RawTensor:
+    """A tensor whose content is still in the protocol's binary form."""
+
     name: str
     datatype: str
     shape: list[int]

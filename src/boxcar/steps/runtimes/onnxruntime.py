@@ -11,6 +11,8 @@ from boxcar.steps.runtimes.runtime import Runtime, feed
 
 
 class OnnxRuntime(Runtime):
+    """A graph in an ONNX Runtime session, which takes any input shape."""
+
     def __init__(self, graph: Path | bytes, threads: int, precision: str = "fp32") -> None:
         self._session = onnxruntime_session(graph, threads, serving=True)
         self._inputs = {each.name for each in self._session.get_inputs()}

@@ -26,7 +26,7 @@ Run = Callable[[Array, float, float], Outputs]
 
 _MAX_SHAPE_BYTES = 200e6  # a compiled shape holds its own weights and buffers
 _MIN_SHAPES = 2
-_COMMON_AFTER, _HALF_LIFE = 4, 128
+_MIN_USES, _HALF_LIFE = 4, 128
 # A process's first inference fills C++ statics and lets go of the GIL meanwhile. A second thread
 # would wait for those statics with the GIL held, and both would hang.
 _FIRST_RUN, _HAS_RUN = threading.Lock(), threading.Event()
@@ -44,7 +44,12 @@ def import_openvino() -> Any:
 
 
 class OpenVino(Runtime):
-    """Runs any shape, and compiles for the common ones, which is up to a quarter faster."""
+    """A graph in OpenVINO, compiled for each of its common input shapes.
+
+    A fixed shape is up to a quarter faster. It counts the shapes that it is called with, and
+    compiles one that has become common in a background thread, in place of the rarest. Other shapes
+    go to a general model, which is a fallback runtime or is compiled for any shape.
+    """
 
     def __init__(
         self,
@@ -53,9 +58,9 @@ class OpenVino(Runtime):
         precision: str = "fp32",
         callers: int = 1,
         shapes: int = _MIN_SHAPES,
-        stand_in: Callable[[], Runtime] | None = None,
+        fallback: Callable[[], Runtime] | None = None,
     ) -> None:
-        """It keeps up to `shapes` compiled. The others go to the `stand_in`, if there is one."""
+        """It keeps up to `shapes` compiled. The others go to the `fallback`, if there is one."""
         self._settings: dict[str, Any] = {
             # Left alone, OpenVINO drops to BF16 on CPUs that have it, and boxes move.
             "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
@@ -72,11 +77,12 @@ class OpenVino(Runtime):
             self._settings["LP_TRANSFORMS_MODE"] = False  # its quantised layers then run in float
         sides = list(self._model.input(PIXELS).get_partial_shape())[1:]
         rectangular = any(side.is_dynamic for side in sides)
-        self._room = min(shapes, int(_MAX_SHAPE_BYTES // size)) if rectangular else 0
+        self._max_shapes = min(shapes, int(_MAX_SHAPE_BYTES // size)) if rectangular else 0
         self._any_shape = [1, *sides]
-        self._general: Run | None = stand_in() if stand_in and self._room else None
+        self._general: Run | None = fallback() if fallback and self._max_shapes else None
         self._making_general = threading.Lock()
         self._special: dict[Shape, _Compiled] = {}
+        """The models that are compiled for one shape each."""
         self._seen: Counter[Shape] = Counter()
         self._counting, self._compiling = threading.Lock(), threading.Lock()
 
@@ -91,43 +97,40 @@ class OpenVino(Runtime):
         slower: Runtime | None = None,
     ) -> Runtime:
         # OpenVINO's own general form makes kernels for each new shape, at ten images' cost.
-        stand_in: Callable[[], Runtime] | None = (lambda: slower) if slower else None
+        fallback: Callable[[], Runtime] | None = (lambda: slower) if slower else None
         if precision == "fp32" and find_spec("onnxruntime"):
-            stand_in = partial(OnnxRuntime, graph, threads)
+            fallback = partial(OnnxRuntime, graph, threads)
         shapes = max(_MIN_SHAPES, len(expected))
-        runtime = cls(graph, threads, precision, callers, shapes, stand_in)
+        runtime = cls(graph, threads, precision, callers, shapes, fallback)
         runtime._prepare(expected)
-        if not runtime._room:
+        if not runtime._max_shapes:
             runtime._for_any_shape()
         return runtime
 
     def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Outputs:
-        if self._room:
+        if self._max_shapes:
             self._count(pixels.shape)
         return (self._special.get(pixels.shape) or self._for_any_shape())(pixels, floor, mask_floor)
 
     def specialise(self, shape: Shape) -> None:
-        if self._room and shape not in self._special:
+        if self._max_shapes and shape not in self._special:
             special = self._special | {shape: self._compiled(list(shape))}
-            if len(special) > self._room:
+            if len(special) > self._max_shapes:
                 del special[min(self._special, key=self._seen.__getitem__)]
             self._special = special
 
     def _for_any_shape(self) -> Run:
-        """It is compiled when first needed, as it holds more memory than all the others."""
+        """The general model. It is compiled on first use, as it needs the most memory."""
         with self._making_general:
             self._general = self._general or self._compiled(self._any_shape)
             return self._general
 
     def _prepare(self, shapes: Sequence[Shape]) -> None:
-        """Compiles the expected shapes now.
-
-        Each takes as long as ten images, which clients would feel.
-        """
+        """Compiles the expected shapes before serving, as each takes as long as ten images."""
         streams = self._settings["NUM_STREAMS"]
         # On a failure, the general model runs them.
         with suppress(RuntimeError), ThreadPoolExecutor(streams) as pool:
-            shapes = shapes if self._room >= len(shapes) else ()
+            shapes = shapes if self._max_shapes >= len(shapes) else ()
             self._special = dict(
                 zip(shapes, pool.map(self._compiled, map(list, shapes)), strict=True)
             )
@@ -144,13 +147,14 @@ class OpenVino(Runtime):
             if shape in self._special:
                 return
             # The margin keeps two shapes that are about as common from evicting each other.
-            full = len(self._special) >= self._room
+            full = len(self._special) >= self._max_shapes
             rarest = min(self._seen[other] for other in self._special) if full else 0
-            worth_it = self._seen[shape] >= 2 * rarest + _COMMON_AFTER * (1 + full)
+            needed = 2 * (rarest + _MIN_USES) if full else _MIN_USES
+            worth_it = self._seen[shape] >= needed
         if worth_it and self._compiling.acquire(blocking=False):
-            threading.Thread(target=self._specialise_aside, args=(shape,)).start()
+            threading.Thread(target=self._specialise_in_background, args=(shape,)).start()
 
-    def _specialise_aside(self, shape: Shape) -> None:
+    def _specialise_in_background(self, shape: Shape) -> None:
         # A failure keeps the lock, so that the general model goes on alone.
         with suppress(RuntimeError):
             self.specialise(shape)
@@ -166,6 +170,8 @@ class OpenVino(Runtime):
 
 
 class _Compiled:
+    """One compiled model, with a pool of infer requests so that threads can share it."""
+
     def __init__(self, model: Any) -> None:
         self._model = model
         self._inputs = {name for each in model.inputs for name in each.get_names()}

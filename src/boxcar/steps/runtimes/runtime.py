@@ -15,10 +15,12 @@ from boxcar.core.geometry import Resize
 
 Shape = tuple[int, ...]
 
-_MAX_SIZES = 64
+_MAX_WARMED_BATCH = 64
 
 
 class Runtime(ABC):
+    """A detector's graph, loaded in one library. `CpuDetector` and the build's checks call it."""
+
     @abstractmethod
     def __init__(self, graph: Path | bytes, threads: int, precision: str = "fp32") -> None: ...
 
@@ -69,4 +71,4 @@ def warm_up_batches(max_batch: int) -> list[int]:
 
     The two ends come first, so that TensorRT's provider has then seen the whole range.
     """
-    return list(dict.fromkeys([max_batch, *range(1, min(max_batch, _MAX_SIZES) + 1)]))
+    return list(dict.fromkeys([max_batch, *range(1, min(max_batch, _MAX_WARMED_BATCH) + 1)]))

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class Boxes(Task):
+    """The task of a plain detector. The other tasks extend it."""
+
     name = BOXES_TASK
     metric = "box"
     coco_iou_type = "bbox"

@@ -31,6 +31,8 @@ _AROUND = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
 
 
 class Oriented(Boxes):
+    """The task whose objects have the four corners of a rotated box."""
+
     name = "oriented"
     metric = "rotated"
     csv_columns = tuple(f"corner{number}_{axis}" for number in range(1, 5) for axis in "xy")
@@ -42,8 +44,9 @@ class Oriented(Boxes):
         return detections.corners is not None
 
     def suppress(self, rows: Sequence[Row], options: Options, aliases: Aliases) -> Sequence[Row]:
-        """Runs NMS as these models are validated: by ProbIoU, and against every better box, kept or
-        not.
+        """Runs NMS as these models are validated.
+
+        That is by ProbIoU, and against every better box, even one that was itself suppressed.
         """
         if len(rows) < 2:
             return rows

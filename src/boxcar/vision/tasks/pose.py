@@ -30,6 +30,8 @@ _SPREAD = 0.14  # of a box's side: twice the mean of COCO's sigmas
 
 
 class Pose(Boxes):
+    """The task whose objects have keypoints, each with x, y and a confidence."""
+
     name = "pose"
     metric = "keypoint"
     coco_iou_type = "keypoints"
@@ -86,7 +88,7 @@ class Pose(Boxes):
         return replace(super().moved(detections, left, top, size), keypoints=points)
 
     def with_shape(self, detections: Detections, output: TensorSpec) -> Detections:
-        """Points that an object lacks are zeros."""
+        """Pads the keypoints with zeros to the output's number."""
         points = np.zeros((len(detections), *output.dims[1:]), np.float32)
         if detections.keypoints is not None:
             points[:, : detections.keypoints.shape[1]] = detections.keypoints

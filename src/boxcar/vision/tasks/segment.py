@@ -29,6 +29,8 @@ _OPACITY = 115
 
 
 class Segment(Boxes):
+    """The task whose objects have masks. A row holds the weights of the mask's prototypes."""
+
     name = "segment"
     metric = "mask"
     coco_iou_type = "segm"

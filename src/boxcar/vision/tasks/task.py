@@ -23,9 +23,12 @@ Annotation = Mapping[str, Any]
 
 
 class Task(ABC):
-    """A kind of result.
+    """A kind of result, such as boxes or masks, and all the code that depends on that kind.
 
-    A row of its candidates is x1, y1, x2, y2, score, class id and its own columns.
+    A task has no state, and `registry.TASKS` holds one of each. The last step calls it for NMS and
+    to map shapes to image pixels. Builds call it to compare two graphs' answers, and clients to
+    draw, export and evaluate. A row of its candidates is x1, y1, x2, y2, score, class id and then
+    the task's own columns.
     """
 
     name: ClassVar[str]
@@ -103,10 +106,7 @@ class Task(ABC):
         """Whether an object of a dataset has the shape that the task's AP measures."""
 
     def coco_truths(self, truths: Sequence[Annotation], found: Detections) -> list[Annotation]:
-        """The truths as the evaluator needs them.
-
-        Raises `FileError` if `found` cannot be compared.
-        """
+        """The truths in the evaluator's form. Raises `FileError` if `found` does not fit them."""
         return list(truths)
 
     def coco_settings(self, found: Detections) -> dict[str, Any]:

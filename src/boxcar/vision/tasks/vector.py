@@ -10,6 +10,8 @@ from boxcar.vision.tasks.boxes import Boxes
 
 
 class Vector(Boxes):
+    """The task of a second stage that gives numbers, and no objects."""
+
     name = "vector"
 
     def describes(self, detections: Detections) -> bool:

@@ -25,13 +25,15 @@ _NEAREST_TO_BT2020 = range(10, 16)
 _FULL_RANGE = 2
 
 # The EXIF orientation for each number of quarter turns clockwise, plain and after a mirroring.
-_ORIENTATIONS = {False: (1, 6, 3, 8), True: (4, 5, 2, 7)}
+_ORIENTATIONS, _MIRRORED_ORIENTATIONS = (1, 6, 3, 8), (4, 5, 2, 7)
 
 # Three planes, of one sample type. Cameras and phones write little else.
 _PLANAR = re.compile(r"yuvj?4(?:20|22|44)p(?:(1[02])le)?")
 
 
 class Frame:
+    """A video's frame in its stored format. It is converted only when `pixels` is called."""
+
     def __init__(self, decoded: av.VideoFrame, pixel_aspect: float) -> None:
         """`pixel_aspect` is a stored pixel's width over its height."""
         self.decoded = decoded
@@ -81,9 +83,8 @@ class Frame:
         """Each plane is resized before it is converted, which reads only the samples that count."""
         planes = []
         for plane in self.decoded.planes:
-            rows: Array = np.frombuffer(plane, np.uint16 if bits > 8 else np.uint8).reshape(
-                plane.height, -1
-            )
+            samples: Array = np.frombuffer(plane, np.uint16 if bits > 8 else np.uint8)
+            rows = samples.reshape(plane.height, -1)
             small = cv2.resize(rows[:, : plane.width], size)
             planes.append(cv2.convertScaleAbs(small, alpha=2 ** (8 - bits)) if bits > 8 else small)
         matrix = YCGCO if self._matrix == YCGCO else self.decoded.colorspace
@@ -106,14 +107,12 @@ class Frame:
 
     @cached_property
     def _orientation(self) -> int:
-        """The EXIF orientation for the frame's display matrix.
-
-        Phones store video sideways or mirrored.
-        """
+        """The EXIF orientation for the display matrix, as phones store video sideways."""
         # `side_data` would tie the frame into a cycle, which holds its pixels until a collection.
         stored = SideDataContainer(self.decoded).get("DISPLAYMATRIX")  # type: ignore[call-arg]
         if stored is None:
             return 1
         a, b, _, c, d = np.frombuffer(bytes(stored), np.int32)[:5].tolist()
         quarter_turns = round(math.atan2(b, a) / (math.pi / 2)) % 4
-        return _ORIENTATIONS[a * d < b * c][quarter_turns]
+        is_mirrored = a * d < b * c
+        return (_MIRRORED_ORIENTATIONS if is_mirrored else _ORIENTATIONS)[quarter_turns]

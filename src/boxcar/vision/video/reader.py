@@ -27,7 +27,7 @@ SourceKind = Literal["network", "file", "device"]
 
 OPEN_SECONDS, STALL_SECONDS = 10.0, 5.0
 _USUAL_RATE = 25
-_WIDEST_PIXEL = 8  # a ratio beyond this is a broken tag
+_MAX_PIXEL_ASPECT = 8  # a ratio beyond this is a broken tag
 _DURATION_SLACK = 1.0
 # The protocols that a URL may use. `file` is not one, so that a playlist cannot name local files.
 _NETWORK = "tcp,udp,rtp,srtp,tls,crypto,http,https,httpproxy,rtmp,rtmps"
@@ -36,7 +36,7 @@ _OPTIONS: dict[SourceKind, dict[str, str]] = {
     "file": {"protocol_whitelist": "file"},
     "device": {},
 }
-# Before 19, PyAV fails on a tag that is not UTF-8 unless it is told not to. 19 takes any tag.
+# Before 19, PyAV fails on a tag that is not UTF-8 without this option. 19 takes any tag.
 _ANY_TAGS: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
 )
@@ -46,6 +46,8 @@ _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 
 
 class RecordedFrame(NamedTuple):
+    """A frame of a recording, with its number and its time."""
+
     number: int
     time: float
     """The seconds into the video at which a player shows it."""
@@ -57,10 +59,7 @@ class RecordedFrame(NamedTuple):
 def open_video(
     location: str, kind: SourceKind = "file", options: Mapping[str, str] | None = None
 ) -> Iterator[Video]:
-    """Opens a video.
-
-    FFmpeg's errors in the block become a `VideoError`, which never holds the URL.
-    """
+    """Opens a video. FFmpeg's errors in the block become a `VideoError`, which omits the URL."""
     # Absolute, so that a name with a colon is not taken for a protocol.
     path = Path(location).absolute() if kind == "file" else None
     was_open = False
@@ -94,6 +93,12 @@ def holds_video(file: str) -> bool:
 
 
 class Video:
+    """An open video: its container, its first decodable stream of pictures, and the decoder.
+
+    `open_video` makes one. A recording is read with `recorded_frames`, which numbers and times
+    every frame. A camera's reader takes packets from `container` itself, and calls `decode`.
+    """
+
     def __init__(self, container: av.container.InputContainer, path: Path | None) -> None:
         self.container = container
         self._path = path
@@ -108,10 +113,7 @@ class Video:
             raise VideoError("FFmpeg has no decoder for it; convert it to H.264")
         self.stream = decodable[0]
         self.codec = self.stream.codec_context
-        """The decoder.
-
-        It outlives the container, so a frame can be decoded while its source closes.
-        """
+        """The decoder. It outlives the container, so it can run while its source closes."""
         # The container's pixel shape wins over the codec's, which can change with the picture.
         declared = self.stream.sample_aspect_ratio
         self._declared_aspect = declared if declared != self.codec.sample_aspect_ratio else None
@@ -129,7 +131,7 @@ class Video:
         except av.FFmpegError:
             return None
         aspect = float(self._declared_aspect or self.codec.sample_aspect_ratio or 1)
-        if not 1 / _WIDEST_PIXEL <= aspect <= _WIDEST_PIXEL:
+        if not 1 / _MAX_PIXEL_ASPECT <= aspect <= _MAX_PIXEL_ASPECT:
             aspect = 1
         return [Frame(frame, aspect) for frame in decoded]
 
@@ -140,7 +142,8 @@ class Video:
         for (stamp, frame), (following, _) in pairwise(frames):
             yield RecordedFrame(count, round(timeline.time_of(stamp, following), 6), frame)
             count += 1
-            decoded += frame is not None
+            if frame is not None:
+                decoded += 1
         if _is_cut_short(self._path) or self._ended_early():
             raise VideoError(f"it is cut short after {count} frames")
         if not decoded:
@@ -157,10 +160,7 @@ class Video:
         )
 
     def share_before(self, seconds: float) -> float:
-        """How far into the recording this time is, from 0 to 1.
-
-        It is 0 if the length is not known.
-        """
+        """How far into the recording this time is, from 0 to 1. 0 if its length is unknown."""
         return min(max(seconds / self._duration, 0), 1) if self._duration > 0 else 0
 
     def _not_a_video(self, cause: str) -> VideoError:
@@ -172,10 +172,7 @@ class Video:
         return (self.container.duration or 0) / av.time_base
 
     def _in_display_order(self) -> Iterator[tuple[float | None, Frame | None]]:
-        """Yields stamps and frames in the order shown.
-
-        A lost frame is None, in its proper place.
-        """
+        """Yields timestamps and frames in the order shown, with None for a lost frame."""
         lost: list[float] = []
         stamps, shown = DisplayStamps(), -math.inf
         for packet in self._packets():
@@ -197,10 +194,7 @@ class Video:
             yield stamp, None
 
     def _packets(self) -> Iterator[av.Packet[Any]]:
-        """Yields the video's packets.
-
-        Sound that outlasts the picture counts towards the duration.
-        """
+        """Yields the picture's packets, and notes how far any stream, even sound, has reached."""
         for packet in self.container.demux():
             if packet.pts is not None:
                 end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
@@ -209,10 +203,7 @@ class Video:
                 yield packet
 
     def _ended_early(self) -> bool:
-        """Whether a download ended before its declared length.
-
-        Its bytes cannot be checked afterwards.
-        """
+        """Whether a download ended before its declared duration. Its size cannot be checked."""
         return self._path is None and self._demuxed_until < self._duration - _DURATION_SLACK
 
 

@@ -15,6 +15,8 @@ from boxcar.vision.video.frame import Frame
 
 
 class Shrunk(NamedTuple):
+    """A frame's pixels at the size at which they are sent."""
+
     bgr: Pixels
     size: Size
     """The whole frame's size, which the answer will be in."""

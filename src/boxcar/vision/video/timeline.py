@@ -30,10 +30,7 @@ class Timeline:
         self._stamp: float | None = None
 
     def time_of(self, stamp: float | None, following: float | None = None) -> float:
-        """The next frame's time.
-
-        The `following` frame's stamp shows whether this one's is a stray.
-        """
+        """The next frame's time. The `following` frame's stamp shows if this one's is wrong."""
         if self._time is None:
             self._time = self._first(stamp)
         else:

@@ -13,8 +13,8 @@ from boxcar.core.files import replacing
 
 _CLOCK = Fraction(1, 90_000)
 _NOMINAL_RATE = 25
-# Looking ahead holds some twenty frames in several forms, which is 0.6 GiB at 4K.
-_LARGE_PIXELS, _FRUGAL = 2560 * 1440, {"tune": "zerolatency", "preset": "superfast"}
+# x264's lookahead holds some twenty frames in several forms, which is 0.6 GiB at 4K.
+_LARGE_PIXELS, _LOW_MEMORY_OPTIONS = 2560 * 1440, {"tune": "zerolatency", "preset": "superfast"}
 
 
 class VideoWriter:
@@ -24,7 +24,7 @@ class VideoWriter:
         self._stack = ExitStack()
         partial = self._stack.enter_context(replacing(path))
         self._container = self._stack.enter_context(av.open(str(partial.absolute()), "w", "mp4"))
-        options = _FRUGAL if width * height > _LARGE_PIXELS else {}
+        options = _LOW_MEMORY_OPTIONS if width * height > _LARGE_PIXELS else {}
         options = {"preset": "veryfast", **options}
         stream = self._container.add_stream("libx264", _NOMINAL_RATE, options)
         assert isinstance(stream, av.VideoStream)
