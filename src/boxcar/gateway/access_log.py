@@ -24,18 +24,25 @@ _NO_REPLY = 499  # as nginx logs a client that left
 
 
 class AccessLog:
+    """ASGI middleware that gives each request an id, and logs, counts and traces it."""
+
     def __init__(
-        self, app: ASGIApp, latencies: Latencies, wanted: bool, tracer: Tracer | None
+        self, app: ASGIApp, latencies: Latencies, is_enabled: bool, tracer: Tracer | None
     ) -> None:
-        self._app, self._latencies, self._wanted, self._tracer = app, latencies, wanted, tracer
+        self._app, self._latencies, self._is_enabled, self._tracer = (
+            app,
+            latencies,
+            is_enabled,
+            tracer,
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, status = time.perf_counter(), _NO_REPLY
         headers = Headers(scope=scope)
         given = headers.get(ID_HEADER, "")
         request_id = given if _USABLE_ID.fullmatch(given) else uuid.uuid4().hex
-        passed = trace_headers_in(headers)
-        state = scope["state"] = {"id": request_id, "model": None, "trace_headers": passed}
+        trace_headers = trace_headers_in(headers)
+        state = scope["state"] = {"id": request_id, "model": None, "trace_headers": trace_headers}
         path = scope["raw_path"][:_MAX_PATH].decode("latin-1")  # a query may hold a key
         tracer, span = self._tracer if scope["method"] == "POST" else None, None
         if tracer:
@@ -63,7 +70,7 @@ class AccessLog:
             attributes = {"http.route": route, "http.response.status_code": status}
             attributes["boxcar.request_id"] = request_id
             tracer.end(span, attributes, f"It answered {status}." if status >= 500 else None)
-        if self._wanted and not (path in _POLLED and status == 200):
+        if self._is_enabled and not (path in _POLLED and status == 200):
             fields = {
                 "request_id": request_id,
                 "client": (scope.get("client") or ("-",))[0],

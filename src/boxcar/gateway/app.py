@@ -39,7 +39,7 @@ _POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; fram
 def make_app(
     settings: GatewaySettings, detectors: Detectors, streams: Streams, tracer: Tracer | None
 ) -> ASGIApp:
-    # It serves Swagger UI itself, so that no other site's script runs beside the key.
+    # Swagger UI is served from here, so that no other site's script can read the API key.
     app: FastAPI = FastAPIOffline(
         title="boxcar",
         version=version("boxcar"),
@@ -63,8 +63,12 @@ def make_app(
         return error_reply(400, f"{first['loc'][1]}: {first['msg']}.")
 
     html = (_PAGE / "index.html").read_text(encoding="utf-8")
-    marks = " data-keyed" * bool(settings.api_key) + " data-editable" * settings.may_edit
-    html = html.replace("<body>", f"<body{marks}>")
+    attributes = ""
+    if settings.api_key:
+        attributes += " data-keyed"
+    if settings.may_edit:
+        attributes += " data-editable"
+    html = html.replace("<body>", f"<body{attributes}>")
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:

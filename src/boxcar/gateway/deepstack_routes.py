@@ -18,31 +18,32 @@ from boxcar.gateway.replies import json_reply, outcome_of
 from boxcar.gateway.upload import Uploads
 
 _SIDES = ("x_min", "y_min", "x_max", "y_max")
-# A body is read before its key can be, so those of unknown callers have a small bound of their own.
-_UNKNOWN_BYTES, _ALL_UNKNOWN_BYTES = 16 * 2**20, 64 * 2**20
+# The key may be in the form, so the body is read before the caller is known. Such bodies get lower
+# limits of their own.
+_MAX_KEYLESS_BYTES, _MAX_TOTAL_KEYLESS_BYTES = 16 * 2**20, 64 * 2**20
 _NO_KEY = "Send the API key as the form's api_key, or as 'Authorization: Bearer KEY'."
 
 
-def deepstack_routes(handler: DetectHandler, known: Uploads, key: str | None) -> APIRouter:
-    router, unknown = APIRouter(), Uploads(_ALL_UNKNOWN_BYTES)
+def deepstack_routes(handler: DetectHandler, keyed_uploads: Uploads, key: str | None) -> APIRouter:
+    router, keyless_uploads = APIRouter(), Uploads(_MAX_TOTAL_KEYLESS_BYTES)
 
     async def predictions(request: Request, name: str | None) -> Response:
         lacks_key, started = request.state.lacks_key, time.perf_counter()
-        uploads = unknown if lacks_key else known
+        uploads = keyless_uploads if lacks_key else keyed_uploads
 
         def detector() -> Detector:
             return handler.detector(name, f"{DEEPSTACK}custom/NAME")
 
         with uploads.holding() as chunks:
-            limit = _UNKNOWN_BYTES if lacks_key else detector().description.max_image_bytes
+            limit = _MAX_KEYLESS_BYTES if lacks_key else detector().description.max_image_bytes
             image, pairs = await uploads.image_in(request, limit, chunks)
             fields = dict(pairs)  # clients add fields for other servers, which are left unread
             given = fields.get("api_key", "").strip().encode(errors="replace")
             if lacks_key and not hmac.compare_digest(given, (key or "").encode()):
                 raise HTTPException(401, _NO_KEY)
             options = options_in(request.query_params.multi_items(), ["min_confidence"])
-            if least := options.pop("min_confidence", "") or fields.get("min_confidence"):
-                options.setdefault("confidence", least)
+            if minimum := options.pop("min_confidence", "") or fields.get("min_confidence"):
+                options.setdefault("confidence", minimum)
             if "masks" in detector().description.outputs:
                 options.setdefault("masks", "false")  # this API has no place for them
             answer, headers = await handler(request, detector(), image, options)

@@ -1,4 +1,4 @@
-"""One request's image on its way through a detector, whichever route it came by."""
+"""Sends a request's image to a detector. The gateway's routes and DeepStack's share this."""
 
 from __future__ import annotations
 
@@ -21,20 +21,23 @@ from boxcar.streams.detector_access import Answer, tiled_answer
 from boxcar.vision.images import as_rgb
 
 ANSWER_HEADERS = ("Boxcar-Model", "Boxcar-Model-Version", "Boxcar-Image-Size", "Server-Timing")
-_LISTS = ("classes", "class_confidence")
-_OF_AN_OWN_MODEL = re.compile(r"x-(?!boxcar)[\w.-]{1,100}", re.ASCII)
-_DECODED_AT_ONCE = 2
-_LOOK_FOR_CLIENT_SECONDS = 0.25
+_REPEATABLE_OPTIONS = ("classes", "class_confidence")
+_CUSTOM_PARAMETER = re.compile(r"x-(?!boxcar)[\w.-]{1,100}", re.ASCII)
+_MAX_DECODED_AT_ONCE = 2
+_DISCONNECT_POLL_SECONDS = 0.25
 
 
 class DetectHandler:
+    """Finds a request's detector, and gets its answer, with tiles if they are asked for."""
+
     def __init__(self, detectors: Detectors) -> None:
         self._detectors = detectors
-        self.decoding = asyncio.Semaphore(_DECODED_AT_ONCE)
+        self.decoding = asyncio.Semaphore(_MAX_DECODED_AT_ONCE)
         """Limits how many whole decoded pictures are held at once."""
 
     def detector(self, name: str | None, route: str) -> Detector:
-        if not (self._detectors.served or self._detectors.are_away):
+        """Returns the named detector, or raises a 404 that points to `route`."""
+        if not (self._detectors.served or self._detectors.are_unreachable):
             raise HTTPException(404, "No detector is served. Add one with `boxcar build`.")
         try:
             return self._detectors.named(name)
@@ -78,18 +81,21 @@ class DetectHandler:
             return await tiled_answer(whole, side, pixels, send, detector.description, options)
 
 
-def options_in(pairs: Iterable[tuple[str, str]], own: Collection[str]) -> dict[str, str]:
-    """Checks the options' names, as some would command Triton itself. Triton checks the values."""
-    known = {folded(name): name for name in (*OPTION_NAMES, "tile", *own)}
+def options_in(pairs: Iterable[tuple[str, str]], route_options: Collection[str]) -> dict[str, str]:
+    """Collects a request's options, and checks their names. Triton checks the values.
+
+    An unknown name is refused, because some request parameters control Triton itself.
+    """
+    known = {folded(name): name for name in (*OPTION_NAMES, "tile", *route_options)}
     options: dict[str, str] = {}
     for given, value in pairs:
-        name = given if _OF_AN_OWN_MODEL.fullmatch(given) else known.get(folded(given))
+        name = given if _CUSTOM_PARAMETER.fullmatch(given) else known.get(folded(given))
         if name is None:
             raise RequestError(
                 f"Unknown option {quoted(given)}. The options are {', '.join(known.values())}. "
                 "A parameter for a model of your own must start with x-."
             )
-        if name in options and name not in _LISTS:
+        if name in options and name not in _REPEATABLE_OPTIONS:
             raise RequestError(f"The option {name} is given twice. Leave one out.")
         options[name] = f"{options[name]},{value}" if name in options else value
     return options
@@ -108,7 +114,7 @@ async def _while_connected(request: Request, work: Awaitable[Answer]) -> Answer:
     """Awaits the work, and cancels it if the client leaves. The ingress then drops the request."""
     task = asyncio.ensure_future(work)
     try:
-        while not (await asyncio.wait([task], timeout=_LOOK_FOR_CLIENT_SECONDS))[0]:
+        while not (await asyncio.wait([task], timeout=_DISCONNECT_POLL_SECONDS))[0]:
             if await request.is_disconnected():
                 raise ClientDisconnect
         return task.result()

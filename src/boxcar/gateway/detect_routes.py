@@ -1,4 +1,4 @@
-"""The routes that detect, and those that say what is served."""
+"""The routes that detect objects, list the detectors, and answer health probes."""
 
 from __future__ import annotations
 
@@ -54,7 +54,9 @@ def detect_routes(detectors: Detectors, handler: DetectHandler, uploads: Uploads
     async def models() -> Response:
         """Each detector's name, version, task, class names and default options."""
         described = [detectors.served[name].to_dict() for name in detectors.labels()]
-        return json_reply(described, 200, {"Boxcar-Away": "true"} if detectors.are_away else {})
+        return json_reply(
+            described, 200, {"Boxcar-Away": "true"} if detectors.are_unreachable else {}
+        )
 
     @router.get("/ready", responses=openapi.answers({"ready": True}) | _NOT_READY)
     async def ready() -> Response:

@@ -31,20 +31,22 @@ from boxcar.streams.detector_access import Answer
 from boxcar.streams.stream import served_model
 
 _REFRESH_SECONDS = 2.0
-_FRESH_SECONDS, _CANARY_SECONDS = 0.5, 3.0
+_FRESH_SECONDS, _MIN_CANARY_SECONDS = 0.5, 3.0
 _REMOTE_ATTEMPTS = 3
-# A camera's frames would fill a collector, so they name a parent that was not sampled.
+# Traces of cameras' frames would flood a collector, so their parent span is marked as not sampled.
 _NOT_SAMPLED = {"traceparent": f"00-{'1' * 32}-{'1' * 16}-00"}
 _INTERNAL = ("build", "resize", "at_once", "outputs", "then")
 
 
 @dataclass
 class Detector:
+    """One served detector: its description, and how its latest requests fared."""
+
     name: str
     description: Description
     succeeded_at: float = -math.inf
     failed_at: float = -math.inf
-    patience: float = 60
+    canary_timeout: float = 60
     """The timeout for a canary, in seconds. It is a few times what the last one took."""
     newest_seen: int | None = None
     """The last version that answered a request before it was described."""
@@ -52,6 +54,7 @@ class Detector:
     """The task that fetches that version's description."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns its entry in `GET /models`."""
         labels, defaults = self.description.labels, asdict(Options.of(self.description.defaults))
         defaults["classes"] = [labels[index] for index in defaults["classes"]]
         defaults["class_confidence"] = {labels[i]: at for i, at in defaults["class_confidence"]}
@@ -61,25 +64,36 @@ class Detector:
 
 
 class Detectors:
+    """The gateway's client of Triton, and its list of the detectors that Triton serves.
+
+    The routes and the streams send all their images through `detect`. A background task refreshes
+    `served` every two seconds, and an answer from an unknown version starts a refresh at once.
+    While Triton is unreachable the last list stays, so callers get 503 and not 404.
+
+    `problem` is the check behind `GET /ready`. It sends a canary, a small test image, to each
+    detector that has not answered a real request just now.
+    """
+
     def __init__(self, address: Address, is_remote: bool, is_traced: bool) -> None:
-        self._for_frames = Caller(None, _NOT_SAMPLED if is_traced else {})
+        self._stream_caller = Caller(None, _NOT_SAMPLED if is_traced else {})
         self._address = address
         self.latencies = Latencies()
         self.served: dict[str, Detector] = {}
-        self.are_away = False
+        self.are_unreachable = False
         self._triton = ConnectionPool(address, _REMOTE_ATTEMPTS if is_remote else 1)
-        self._check: asyncio.Task[str | None] | None = None
+        self._readiness_check: asyncio.Task[str | None] | None = None
 
     async def __aenter__(self) -> Detectors:
         await self._refresh()
-        self._follower = asyncio.create_task(self._follow())
+        self._refresher = asyncio.create_task(self._refresh_loop())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._follower.cancel()
+        self._refresher.cancel()
         self._triton.close()
 
     def named(self, name: str | None) -> Detector:
+        """Returns this detector, or the default one. Raises `UsageError` if it is unknown."""
         return self.served[served_model(name, self.labels())]
 
     def labels(self) -> dict[str, list[str]]:
@@ -101,7 +115,7 @@ class Detectors:
         detector, parameters = self.named(name), {**options, WANTS_TIMING_PARAMETER: "1"}
         try:
             found, version, timing = await self._triton.infer(
-                detector.name, image, parameters, caller or self._for_frames
+                detector.name, image, parameters, caller or self._stream_caller
             )
         except RequestError:
             raise
@@ -129,7 +143,7 @@ class Detectors:
     async def run_crops(self, name: str | None, crops: bytes) -> Detections:
         try:
             model = crops_name(self.named(name).name)
-            return (await self._triton.infer(model, crops, {}, self._for_frames)).found
+            return (await self._triton.infer(model, crops, {}, self._stream_caller)).found
         except BoxcarError as error:
             raise about_crops(error) from error
 
@@ -138,11 +152,11 @@ class Detectors:
 
         Callers share one check, because anyone may call it without a key.
         """
-        if self._check is None or self._check.done():
-            self._check = asyncio.create_task(self._checked())
-        return await asyncio.shield(self._check)
+        if self._readiness_check is None or self._readiness_check.done():
+            self._readiness_check = asyncio.create_task(self._check_readiness())
+        return await asyncio.shield(self._readiness_check)
 
-    async def _checked(self) -> str | None:
+    async def _check_readiness(self) -> str | None:
         for detector in [self.served[name] for name in without_staged(self.served)]:
             started = time.monotonic()
             if not detector.description.labels:  # a user's own model may refuse a test picture
@@ -151,10 +165,12 @@ class Detectors:
                 continue
             try:
                 await asyncio.to_thread(
-                    send_canary, self._address, detector.name, detector.patience
+                    send_canary, self._address, detector.name, detector.canary_timeout
                 )
                 detector.succeeded_at = time.monotonic()
-                detector.patience = max(_CANARY_SECONDS, 4 * (detector.succeeded_at - started))
+                detector.canary_timeout = max(
+                    _MIN_CANARY_SECONDS, 4 * (detector.succeeded_at - started)
+                )
             except BoxcarError:
                 # Behind a long queue the canary fails, while other requests show that it works.
                 if not await self._is_answering_others(detector):
@@ -163,21 +179,21 @@ class Detectors:
 
     async def _is_answering_others(self, detector: Detector) -> bool:
         with suppress(BoxcarError):
-            before = await self._answered(detector.name)
+            before = await self._success_count(detector.name)
             await asyncio.sleep(2 * _FRESH_SECONDS)
-            return await self._answered(detector.name) > before
+            return await self._success_count(detector.name) > before
         return False
 
-    async def _answered(self, name: str) -> int:
+    async def _success_count(self, name: str) -> int:
         return (await asyncio.to_thread(totals_of, self._address, name)).succeeded
 
-    async def _follow(self) -> None:
+    async def _refresh_loop(self) -> None:
         while True:
             await asyncio.sleep(_REFRESH_SECONDS)
             await self._refresh()
 
     async def _refresh(self) -> None:
-        """Asks Triton what it serves. While it is away the last list stays, so callers get 503."""
+        """Asks Triton what it serves. If it does not answer, the last list stays."""
         is_answering = False
         with suppress(BoxcarError):
             status = await asyncio.to_thread(supervised_status, self._address)
@@ -185,14 +201,11 @@ class Detectors:
                 described = await asyncio.to_thread(described_detectors, self._address)
                 # A bare Triton that lists no detector is still starting.
                 if is_answering := bool(status or described):
-                    self._adopt(described, status["models"] if status else ())
-        self.are_away = not is_answering
+                    self._update_served(described, status["models"] if status else ())
+        self.are_unreachable = not is_answering
 
-    def _adopt(self, described: Mapping[str, Description], known: Collection[str]) -> None:
-        """Updates the list.
-
-        `known` are a `boxcar serve`'s models, which may be loading just now.
-        """
+    def _update_served(self, described: Mapping[str, Description], known: Collection[str]) -> None:
+        """Updates `served`. A model in `known` stays even if undescribed, as it may be loading."""
         served = {name: each for name, each in self.served.items() if name in {*described, *known}}
         for name, description in described.items():
             served.setdefault(name, Detector(name, description)).description = description

@@ -25,6 +25,8 @@ _NOT_TRITON = (
 
 
 class Guard:
+    """ASGI middleware that refuses a wrong key, a foreign Host header and cross-site changes."""
+
     def __init__(self, app: ASGIApp, settings: GatewaySettings) -> None:
         self._app = app
         self._key = settings.api_key.encode() if settings.api_key else None
@@ -51,11 +53,7 @@ class Guard:
         if self._only_local_names and not _is_local_name(headers.get("host", "localhost")):
             return error_reply(403, "Call the gateway as localhost, or start it with an API key.")
         is_allowed = ANY_ORIGIN in self._origins or headers.get("origin") in self._origins
-        if (
-            scope["method"] not in ("GET", "HEAD")
-            and _is_from_elsewhere(headers)
-            and not is_allowed
-        ):
+        if scope["method"] not in ("GET", "HEAD") and _is_cross_site(headers) and not is_allowed:
             message = (
                 "Requests from another site's page are refused, unless --cors-origin names it."
             )
@@ -79,7 +77,7 @@ def _is_local_name(host: str) -> bool:
     return False
 
 
-def _is_from_elsewhere(headers: Headers) -> bool:
+def _is_cross_site(headers: Headers) -> bool:
     if site := headers.get("sec-fetch-site"):  # right even where a proxy changes the host
         return site not in ("same-origin", "none")
     origin = headers.get("origin")

@@ -23,7 +23,7 @@ def counts_as_csv(rows: Sequence[Mapping[str, Any]]) -> Response:
 
 
 def events_as_csv(events: Sequence[Mapping[str, Any]], headers: Mapping[str, str]) -> Response:
-    """Each attribute but an embedding has a column, and one for its score if it has that."""
+    """Returns a CSV with columns for each attribute and its score. Embeddings are left out."""
     own = [dict(_attribute_cells(event)) for event in events]
     columns = [*_EVENT_COLUMNS, *sorted({column for cells in own for column in cells})]
     rows = ({**event, **cells} for event, cells in zip(events, own, strict=True))

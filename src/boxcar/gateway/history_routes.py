@@ -31,11 +31,11 @@ from boxcar.streams.stages.counts import ZONE_EVENTS, Series
 from boxcar.streams.stages.places import with_distinct_names
 from boxcar.streams.stages.where import Where, comparable
 
-_USUAL_EVENTS, _MAX_EVENTS, _MAX_PERIODS, _MAX_ROWS = 50, 1000, 10_000, 100_000
+_DEFAULT_EVENTS, _MAX_EVENTS, _MAX_PERIODS, _MAX_ROWS = 50, 1000, 10_000, 100_000
 _MAX_FILTERS = 32
-_USUAL_SPAN = {"hour": timedelta(hours=23), "day": timedelta(days=29)}  # before the last period
+_DEFAULT_SPAN = {"hour": timedelta(hours=23), "day": timedelta(days=29)}  # before the last period
 _END = 2**62
-_LIMIT = f"The events on a page. The default is {_USUAL_EVENTS}, and all of them as CSV."
+_LIMIT = f"The events on a page. The default is {_DEFAULT_EVENTS}, and all of them as CSV."
 _WHERE = "Only events with this value, like `text:AB123CD`. Repeat it for more."
 
 Since = Annotated[str | None, Query(description="From this date or time on, in ISO 8601.")]
@@ -47,13 +47,14 @@ Wheres = Annotated[tuple[str, ...], Query(description=_WHERE)]
 Format = Literal["json", "csv"] | None
 
 
-class _Listed(NamedTuple):
-    """A series, as it is named now."""
+class _NamedSeries(NamedTuple):
+    """A series with its events' fields, under the name that its zone or line has now."""
 
     stream: str
     fields: dict[str, str]
     ids: list[int]
-    is_present: bool
+    is_current: bool
+    """Whether the stream still has this zone or line. It is then listed even with no events."""
 
 
 class EventQuery:
@@ -82,7 +83,7 @@ class EventQuery:
         before = Cursor(milliseconds_of(end) if end else _END, 0)
         self.before = min(before, Cursor(*map(int, cursor.split("-")))) if cursor else before
         self.search = Search(
-            {}, milliseconds_of(start) if start else 0, _wanted(where), label, track_id
+            {}, milliseconds_of(start) if start else 0, _parse_where(where), label, track_id
         )
         self.places, self.limit, self.format = (zone, line, type), limit, format
 
@@ -91,8 +92,8 @@ def history_routes(streams: Streams, detectors: Detectors) -> APIRouter:
     router, publisher = APIRouter(), streams.outputs.publisher
     database = publisher.store.database
 
-    async def series_of(names: Iterable[str]) -> list[_Listed]:
-        """These streams' stored series, and those of their present zones and lines."""
+    async def series_of(names: Iterable[str]) -> list[_NamedSeries]:
+        """These streams' stored series, and those of their current zones and lines."""
         await publisher.saved()
         if not publisher.is_open:
             return []
@@ -101,11 +102,11 @@ def history_routes(streams: Streams, detectors: Detectors) -> APIRouter:
         for stream, own in stored.items():
             runner = streams.runners.get(stream)
             places = (runner.reporter.pipeline if runner else publisher.state_of(stream)).places
-            shown = {each[:2]: each.name for each in with_distinct_names(places)}
-            present = _present(runner.reporter.pipeline) if runner else []
-            for series in dict.fromkeys([*present, *own]):
-                fields = series.fields(shown.get(series[:2], series.place_id))
-                listed.append(_Listed(stream, fields, own.get(series, []), series in present))
+            shown = {each.key: each.name for each in with_distinct_names(places)}
+            current = _current_series(runner.reporter.pipeline) if runner else []
+            for series in dict.fromkeys([*current, *own]):
+                fields = series.fields(shown.get(series.place_key, series.place_id))
+                listed.append(_NamedSeries(stream, fields, own.get(series, []), series in current))
         return listed
 
     async def known(stream: str) -> list[str]:
@@ -118,10 +119,11 @@ def history_routes(streams: Streams, detectors: Detectors) -> APIRouter:
         stages = (stage for each in detectors.served.values() for stage in each.description.then)
         keys = {stage.key for stage in stages if stage.gives != "vector"}
         keys |= await database.run(stored_attributes)
-        for key in where.keys() - set(map(comparable, keys)) if keys else ():
+        unknown = where.keys() - set(map(comparable, keys))
+        if keys and unknown:
             raise RequestError(
-                f"where names {quoted(key)}, which no event has as a class or a text. Those are "
-                f"under: {', '.join(sorted(keys))}."
+                f"where names {quoted(min(unknown))}, which no event has as a class or a text. "
+                f"Those are under: {', '.join(sorted(keys))}."
             )
 
     async def events_reply(
@@ -130,13 +132,13 @@ def history_routes(streams: Streams, detectors: Detectors) -> APIRouter:
         as_csv = _wants_csv(request, query.format)
         series = {
             id: ({"stream": each.stream} if names_streams or as_csv else {}) | each.fields
-            for each in _chosen(await series_of(names), *query.places)
+            for each in _filtered(await series_of(names), *query.places)
             for id in each.ids
         }
         if query.search.where and publisher.is_open:
             await check_keys(query.search.where)
         search = replace(query.search, series=series, with_embeddings=not as_csv)
-        limit = query.limit or (_MAX_ROWS if as_csv else _USUAL_EVENTS)
+        limit = query.limit or (_MAX_ROWS if as_csv else _DEFAULT_EVENTS)
         found: Found = []
         before: Cursor | None = query.before
         while before and len(found) <= limit and not await request.is_disconnected():
@@ -198,14 +200,14 @@ def history_routes(streams: Streams, detectors: Detectors) -> APIRouter:
         """Each zone's and line's counts, by default for the last 24 hours or 30 days."""
         local = time_zone(tz)
         starts = _edges(*_span(since, until, local), by, local)
-        wanted = _chosen(await series_of(await known(id)), zone, line, type)
+        wanted = _filtered(await series_of(await known(id)), zone, line, type)
         edges = list(map(milliseconds_of, starts))
         if len(wanted) * len(edges) > _MAX_ROWS:
             raise RequestError(f"That is over {_MAX_ROWS:,} rows. Ask for fewer zones or {by}s.")
         table = [  # a series at a time, so that new events are written in between
             (each, await database.run(partial(counts_between, each.ids, edges))) for each in wanted
         ]
-        listed = [(each.fields, own) for each, own in table if each.is_present or any(own)]
+        listed = [(each.fields, own) for each, own in table if each.is_current or any(own)]
         rows = [
             {"start": start, **fields, "count": own[at]}
             for at, start in enumerate(each.isoformat() for each in starts[:-1])
@@ -216,19 +218,18 @@ def history_routes(streams: Streams, detectors: Detectors) -> APIRouter:
     return router
 
 
-def _present(pipeline: Pipeline) -> list[Series]:
-    counts, ids = (
-        pipeline.counts(),
-        {(at.kind, at.name): at.id for at in pipeline.places if not at.is_deleted},
-    )
+def _current_series(pipeline: Pipeline) -> list[Series]:
+    """The series of a stream's zones and lines, whether or not they have had an event."""
+    counts = pipeline.counts()
+    ids = {(at.kind, at.name): at.id for at in pipeline.places if not at.is_deleted}
     kinds = {("zone", name): ZONE_EVENTS for name in counts["zones"]}
     kinds |= {("line", name): ways for name, ways in counts["lines"].items()}
     return [Series(key[0], ids[key], kind) for key, own in kinds.items() for kind in own]
 
 
-def _chosen(
-    known: Sequence[_Listed], zones: Sequence[str], lines: Sequence[str], types: Sequence[str]
-) -> list[_Listed]:
+def _filtered(
+    known: Sequence[_NamedSeries], zones: Sequence[str], lines: Sequence[str], types: Sequence[str]
+) -> list[_NamedSeries]:
     named = {("zone", name) for name in zones} | {("line", name) for name in lines}
     for place, name in named:
         others = sorted({each.fields[place] for each in known if place in each.fields})
@@ -244,7 +245,7 @@ def _chosen(
     ]
 
 
-def _wanted(conditions: Sequence[str]) -> Where:
+def _parse_where(conditions: Sequence[str]) -> Where:
     where: dict[str, list[str]] = {}
     for condition in conditions:
         key, _, value = condition.partition(":")
@@ -275,10 +276,9 @@ def _edges(
 ) -> list[datetime]:
     """The start of each period that the span touches, and the end of the last."""
     until = (until or datetime.now(timezone.utc)).astimezone(timezone.utc)
+    since = since or until - _DEFAULT_SPAN[by] - timedelta(milliseconds=1)
     edges = []
-    for start in period_starts(
-        since or until - _USUAL_SPAN[by] - timedelta(milliseconds=1), by, zone
-    ):
+    for start in period_starts(since, by, zone):
         edges.append(start)
         if start.timestamp() >= until.timestamp():
             break

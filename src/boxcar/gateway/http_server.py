@@ -65,15 +65,18 @@ async def serve(
 
 
 class _Connection(H11Protocol):
-    """A `Peer`. It is on h11, as uvicorn's other parser loses the body of a request to upgrade."""
+    """One client's connection, as a `Peer` of the ingress's limits.
+
+    It is built on h11, because uvicorn's other parser loses the body of an Upgrade request.
+    """
 
     def __init__(
         self, peers: Peers, max_age: float, stopping: asyncio.Event, **arguments: Any
     ) -> None:
         super().__init__(**arguments)
         self._peers, self._stopping, self.quiet_since = peers, stopping, time.monotonic()
-        self._old_at = self.quiet_since + max_age
-        self.app = partial(self._answer, self.app)
+        self._expires_at = self.quiet_since + max_age
+        self.app = partial(self._handle_request, self.app)
 
     @property
     def patience(self) -> float:
@@ -89,7 +92,7 @@ class _Connection(H11Protocol):
             close_if_sent(self.transport)
 
     def shutdown(self) -> None:
-        """uvicorn would close an idle connection at once, though a request may be on its way."""
+        """Closes gracefully. uvicorn would close at once, though a request may be on its way."""
         self.wind_down()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -104,9 +107,11 @@ class _Connection(H11Protocol):
         self.quiet_since = time.monotonic()
         super().on_response_complete()
 
-    async def _answer(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_notice(message: Message) -> None:
-            is_last = self._stopping.is_set() or time.monotonic() > self._old_at
+    async def _handle_request(
+        self, app: ASGIApp, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        async def send_with_close_header(message: Message) -> None:
+            is_last = self._stopping.is_set() or time.monotonic() > self._expires_at
             if is_last and message["type"] == "http.response.start":
                 message["headers"] = [*message.get("headers", ()), (b"connection", b"close")]
             await send(message)
@@ -114,4 +119,4 @@ class _Connection(H11Protocol):
         if not scope["raw_path"].startswith(b"/"):  # a whole URL, as is sent to a proxy
             path = b"/" + scope["raw_path"].partition(b"://")[2].partition(b"/")[2]
             scope.update(raw_path=path, path=unquote(path))
-        await app(scope, receive, send_with_notice)
+        await app(scope, receive, send_with_close_header)

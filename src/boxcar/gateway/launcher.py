@@ -34,7 +34,7 @@ from boxcar.streams.streams_file import StreamsFile
 
 log = logging.getLogger(__name__)
 
-_MODULES = (
+_REQUIRED_MODULES = (
     "av",
     "certifi",
     "fastapi",
@@ -49,7 +49,7 @@ _DRAIN_SECONDS, _MIN_UPTIME_SECONDS = 15, 10
 
 @dataclass(frozen=True)
 class Setup:
-    """All that the gateway's process is sent as it starts. Its paths are absolute."""
+    """The settings that the supervisor sends to the gateway's process. Its paths are absolute."""
 
     listener: int
     """The file descriptor of its socket."""
@@ -67,18 +67,19 @@ class Setup:
 
 
 class Gateway:
-    """A gateway that is yet to run.
+    """The gateway as the supervisor's process sees it, before the gateway's own process starts.
 
-    Making one checks the settings, reads the streams and opens the port, before any long build.
-    Once the server's address is known, it gives the `Child` for the supervisor.
+    Making one checks the settings, reads the streams and opens the port, so that a mistake shows
+    before any long build. Once Triton's address is known, `child_beside` or `child_alone` returns
+    the `Child` that the supervisor starts and restarts.
     """
 
     def __init__(
         self, settings: GatewaySettings, sinks: Sequence[SinkSettings], server: ServerSettings
     ) -> None:
-        """It has the `server`'s TLS, and its host unless the settings name another."""
+        """The gateway uses the `server`'s TLS, and its host unless the settings name another."""
         self._server = server
-        for module in _MODULES:
+        for module in _REQUIRED_MODULES:
             if find_spec(module) is None:
                 raise ModuleNotFoundError(name=module)
         exporters_asked_for()
@@ -88,8 +89,9 @@ class Gateway:
         streams = settings.streams
         self._file = StreamsFile.read(streams) if streams else StreamsFile(Path("streams.yaml"))
         overlay = settings.streams_overlay or overlay_beside(self._file.path)
-        self._deal = _beside(overlay.absolute(), "replicas.json")
-        if replica.ordinal:  # replicas may share a volume. The first keeps a lone server's changes
+        self._assignment_file = _beside(overlay.absolute(), "replicas.json")
+        # Replicas may share a volume, so each has its own overlay. Replica 0 keeps the usual name.
+        if replica.ordinal:
             overlay = overlay.with_name(f"{replica.ordinal}.{overlay.name}")
         if overlay.resolve() == self._file.path.resolve():
             raise UsageError("--streams-overlay is the streams file, which is never written.")
@@ -101,7 +103,7 @@ class Gateway:
         self.url = str(Ports(host).address(scheme, self._socket.getsockname()[1]))
 
     def child_beside(self, triton: Address, labels: Mapping[str, Sequence[str]]) -> Child:
-        """The gateway of `boxcar serve`."""
+        """Returns the child for `boxcar serve`. `labels` are each detector's class names."""
         is_guarded = self._server.inference_key or is_loopback(numeric_host(self._server.host))
         if self._settings.api_key and not is_guarded:
             log.warning(
@@ -111,7 +113,7 @@ class Gateway:
         return self._child(triton, False, labels)
 
     def child_alone(self, triton: Address) -> Child:
-        """The gateway for a Triton elsewhere, which need not be up yet."""
+        """Returns the child for `boxcar gateway`, whose Triton is elsewhere and may be down."""
         try:
             labels = {name: each.labels for name, each in described_detectors(triton).items()}
         except UnavailableError:
@@ -124,7 +126,9 @@ class Gateway:
         self, triton: Address, is_remote: bool, labels: Mapping[str, Sequence[str]]
     ) -> Child:
         overlay = self._overlay
-        replica = self._replica.dealt(list(overlay.base), _writable(self._deal))
+        replica = self._replica.with_assignment(
+            list(overlay.base), _writable(self._assignment_file)
+        )
         edited = {**overlay.changes, **overlay.patches}
         event_store = _writable(_beside(overlay.path, "events.sqlite3"))
         if event_store.parent != overlay.path.parent and overlay.streams():
@@ -165,7 +169,7 @@ class Gateway:
         return Child(
             "the gateway",
             partial(launch, "boxcar.gateway", setup, [setup.listener], mask=masked),
-            state=(),  # it needs none, and its answers only show that it is alive
+            state=(),  # the gateway needs no state, and reports only to show that it is alive
             listeners=[self._socket],
             drain_seconds=_DRAIN_SECONDS,
             orphan_seconds=_DRAIN_SECONDS,  # to write its last events
@@ -178,7 +182,7 @@ class Gateway:
 
 
 def _writable(path: Path) -> Path:
-    """This path, or one in the cache if its folder is read-only."""
+    """Returns this path, or one in the cache if its folder is read-only."""
     if path.parent.is_dir() and not os.access(path.parent, os.W_OK):
         with suppress(OSError):
             own = hashlib.sha256(bytes(path)).hexdigest()[:8]
@@ -187,4 +191,5 @@ def _writable(path: Path) -> Path:
 
 
 def _beside(overlay: Path, ending: str) -> Path:
+    """Names a file after the overlay: streams.overlay.json gives streams.ENDING."""
     return overlay.with_name(f"{overlay.stem.removesuffix('.overlay')}.{ending}")

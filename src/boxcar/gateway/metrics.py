@@ -28,7 +28,9 @@ _SERIES = {
 }
 
 
-class _Snapshot:
+class _StreamCollector:
+    """A Prometheus collector over the streams' statuses, as they are when it is made."""
+
     def __init__(self, streams: Streams) -> None:
         self._outboxes = streams.outputs.publisher.outboxes
         self._store = streams.outputs.publisher.store
@@ -95,5 +97,5 @@ def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
 
 
 def metrics_reply(streams: Streams, latencies: Latencies) -> Response:
-    text = generate_latest(_Snapshot(streams)) + generate_latest(latencies.registry)
+    text = generate_latest(_StreamCollector(streams)) + generate_latest(latencies.registry)
     return Response(text, media_type="text/plain; version=0.0.4")

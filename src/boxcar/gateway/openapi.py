@@ -1,4 +1,8 @@
-"""The OpenAPI description of the routes that read their own bodies, to keep them within limits."""
+"""The parts of the OpenAPI description that FastAPI cannot derive from the routes.
+
+Several routes read their own bodies, to keep them within limits, and all build their own replies.
+The models here only describe those. They validate nothing.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -28,7 +32,7 @@ class DetectOptions(BaseModel):
     masks: bool = Field(description="false leaves out a segmentation model's masks.")
     region: str = Field(description="Detect only in this part, in fractions: 0.5,0,1,0.5")
     min_size: float = Field(ge=0, description="Drop boxes whose shorter side has fewer pixels.")
-    tile: int = Field(ge=MIN_TILE_SIDE, description="Also look at tiles of this many pixels.")
+    tile: int = Field(ge=MIN_TILE_SIDE, description="Also detect in tiles of this many pixels.")
     format: Literal["json", "jpeg", "png"] = Field(description="jpeg and png give a drawn picture.")
 
 
@@ -99,7 +103,7 @@ def _errors(meanings: dict[int, str]) -> dict[int, Any]:
 
 
 def answers(example: object) -> dict[int | str, Any]:
-    """A route's `responses`, with an example of its JSON."""
+    """Returns a route's `responses`, with an example of its JSON."""
     return {200: {"content": {"application/json": {"example": example}}}}
 
 

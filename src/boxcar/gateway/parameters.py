@@ -19,6 +19,7 @@ _YEARS = range(1971, 3000)  # a date such as 20261230 would be taken for seconds
 
 
 async def refuse_unknown_parameters(request: Request) -> None:
+    """Refuses a query parameter that the route does not declare, or one that is given twice."""
     route = request.scope["route"]
     if not request.scope["query_string"] or getattr(route.endpoint, "reads_options", False):
         return

@@ -23,14 +23,14 @@ from boxcar.streams.previews import first_picture
 from boxcar.streams.sources.reader import why_unreadable
 from boxcar.streams.stores import snapshots
 
-_PICTURES_AT_ONCE = 2
+_MAX_PICTURES_AT_ONCE = 2
 
 
 def stream_routes(
     streams: Streams, detectors: Detectors, uploads: Uploads, may_edit: bool
 ) -> APIRouter:
     router, publisher = APIRouter(), streams.outputs.publisher
-    opening = asyncio.Semaphore(_PICTURES_AT_ONCE)
+    opening = asyncio.Semaphore(_MAX_PICTURES_AT_ONCE)
 
     def existing(name: str) -> str:
         if name not in streams.runners:
@@ -45,7 +45,7 @@ def stream_routes(
                 "Start it with BOXCAR_API_KEY set.",
             )
 
-    async def edit_in(request: Request) -> Any:
+    async def read_edit(request: Request) -> Any:
         require_editing()
         with uploads.holding() as chunks:
             body = await uploads.read(request, FORM_BYTES, chunks)
@@ -54,10 +54,10 @@ def stream_routes(
         except ValueError as error:
             raise UsageError(f"The body is not valid JSON: {error}.") from None
 
-    async def described(name: str, status: int = 200) -> Response:
+    async def stream_reply(name: str, status: int = 200) -> Response:
         tag = {"ETag": f'"{streams.revision(name)}"', "Cache-Control": "no-store"}
         reply = json_reply(streams.describe(name), status, tag)
-        await publisher.saved()  # its counts tell of events
+        await publisher.saved()  # the events behind its counts must be on disk first
         return reply
 
     @router.get("/streams", responses=openapi.STREAMS)
@@ -73,21 +73,21 @@ def stream_routes(
 
         Send its ETag back as If-Match, and a change is refused if another has come first.
         """
-        return await described(existing(id))
+        return await stream_reply(existing(id))
 
     @router.put("/streams/{id}", **openapi.PUT_STREAM)
     async def put_stream(request: Request, id: str) -> Response:
         """Adds a stream, or replaces its settings. The change outlasts a restart."""
-        given = await edit_in(request)
+        given = await read_edit(request)
         new = await streams.put(id, given, partial(_check_revision, request))
-        return await described(id, 201 if new else 200)
+        return await stream_reply(id, 201 if new else 200)
 
     @router.patch("/streams/{id}", **openapi.PATCH_STREAM)
     async def patch_stream(request: Request, id: str) -> Response:
         """Changes only the settings that are given. Objects are merged, and null removes."""
-        given, check = await edit_in(request), partial(_check_revision, request)
+        given, check = await read_edit(request), partial(_check_revision, request)
         await streams.patch(existing(id), given, check)
-        return await described(id)
+        return await stream_reply(id)
 
     @router.delete("/streams/{id}", status_code=204)
     async def delete_stream(request: Request, id: str) -> Response:
@@ -101,7 +101,7 @@ def stream_routes(
         """Plays a recording from its start. What it shows is counted again."""
         require_editing()
         streams.runners[existing(id)].replay()
-        return await described(id)
+        return await stream_reply(id)
 
     @router.get("/streams/{id}/picture", response_class=Response)
     async def picture(id: str) -> Response:
@@ -130,10 +130,10 @@ def stream_routes(
     @router.get("/events", response_class=StreamingResponse)
     async def watch_events(stream: str | None = None, preview: bool = False) -> Response:
         """Server-sent events. With `preview`, a few a second, each with its frame as a JPEG."""
-        watchers = publisher.previews.watchers if preview else publisher.watchers
-        watched = watchers.watch(None if stream is None else existing(stream))
+        subscribers = publisher.previews.subscribers if preview else publisher.subscribers
+        body = subscribers.subscribe(None if stream is None else existing(stream))
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        return StreamingResponse(watched, headers=headers, media_type="text/event-stream")
+        return StreamingResponse(body, headers=headers, media_type="text/event-stream")
 
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:
@@ -147,17 +147,17 @@ def stream_routes(
 
 def no_such_stream(streams: Streams, name: str) -> HTTPException:
     none = f"There is no stream {shown(name)}. GET /streams lists them."
-    return HTTPException(404, streams.elsewhere(name) or none)
+    return HTTPException(404, streams.why_not_here(name) or none)
 
 
 def _check_revision(request: Request, revision: str | None) -> None:
     """Applies If-Match and If-None-Match to the revision of the stream that would be changed."""
 
-    def names_it(header: str) -> bool:
+    def matches(header: str) -> bool:
         tags = {tag.strip().removeprefix("W/").strip('"') for tag in header.split(",")}
         return revision is not None and not tags.isdisjoint({"*", revision})
 
-    if (expected := request.headers.get("if-match")) and not names_it(expected):
+    if (expected := request.headers.get("if-match")) and not matches(expected):
         raise HTTPException(412, "The stream has been changed since you read it. Read it again.")
-    if names_it(request.headers.get("if-none-match", "")):
+    if matches(request.headers.get("if-none-match", "")):
         raise HTTPException(412, "There is a stream with this id already. Choose another.")

@@ -21,9 +21,9 @@ from boxcar.gateway.replies import RETRY
 
 FORM_BYTES = 65_536  # room for a form's boundaries and fields, beside the image
 _MAX_HELD_BYTES = 512 * 2**20
-_READ_SECONDS = 120
+_MAX_READ_SECONDS = 120
 _MAX_PARTS = 32
-_PARSED_IN_LINE_BYTES = 2**20
+_MAX_INLINE_PARSE_BYTES = 2**20
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,99}[{\[]")
 _JSON_FORM = 'Send {"image": "BASE64"}, with any options beside the image.'
 _CLOSE = {"Connection": "close"}  # or the rest of a refused body would still be read
@@ -34,8 +34,8 @@ ImageAndFields = tuple[bytes, list[tuple[str, str]]]
 class Uploads:
     """Reads requests' bodies, within a limit for each and another for all together."""
 
-    def __init__(self, most_bytes: int = _MAX_HELD_BYTES) -> None:
-        self._most_bytes, self._held = most_bytes, 0
+    def __init__(self, max_bytes: int = _MAX_HELD_BYTES) -> None:
+        self._max_bytes, self._held = max_bytes, 0
 
     @contextmanager
     def holding(self) -> Iterator[list[bytes]]:
@@ -47,10 +47,11 @@ class Uploads:
             self._held -= sum(map(len, chunks))
 
     async def image_in(self, request: Request, limit: int, chunks: list[bytes]) -> ImageAndFields:
+        """Reads a body into `chunks`, and returns its image and its other fields."""
         kind = request.headers.get("content-type", "")
         room = limit * 4 // 3 if "json" in kind.lower() else limit  # for base64
         body = await self.read(request, room, chunks)
-        if len(body) <= _PARSED_IN_LINE_BYTES:
+        if len(body) <= _MAX_INLINE_PARSE_BYTES:
             return image_and_fields(body, kind)
         return await asyncio.to_thread(image_and_fields, body, kind)
 
@@ -61,17 +62,19 @@ class Uploads:
 
         length = 0
         try:
-            async with async_timeout.timeout(_READ_SECONDS):
+            async with async_timeout.timeout(_MAX_READ_SECONDS):
                 async for chunk in request.stream():
                     chunks.append(chunk)
                     length += len(chunk)
                     self._held += len(chunk)
                     if length > limit + FORM_BYTES:
                         raise HTTPException(413, too_large, _CLOSE)
-                    if self._held > max(self._most_bytes, 2 * limit):
+                    if self._held > max(self._max_bytes, 2 * limit):
                         raise HTTPException(503, "Too many uploads are under way.", RETRY | _CLOSE)
         except asyncio.TimeoutError:
-            raise HTTPException(408, f"The upload took over {_READ_SECONDS} s.", _CLOSE) from None
+            raise HTTPException(
+                408, f"The upload took over {_MAX_READ_SECONDS} s.", _CLOSE
+            ) from None
         return b"".join(chunks)
 
 
@@ -114,7 +117,7 @@ def _from_json(body: bytes) -> ImageAndFields:
 
 
 def _as_utf8(text: str) -> bytes:
-    return text.encode(errors="replace")  # JSON can spell half a character
+    return text.encode(errors="replace")  # JSON may hold a lone surrogate
 
 
 def _parts(body: bytes, boundary: bytes | None) -> list[Field | File]:

@@ -1,8 +1,4 @@
-"""A live source's frames that are not decoded yet, and which of them to decode.
-
-Nothing is decoded until the detector can take a frame. What lies before the newest keyframe is then
-not needed at all.
-"""
+"""A live source's packets that are not decoded yet, and the choice of which to decode."""
 
 from __future__ import annotations
 
@@ -22,6 +18,8 @@ _MAX_BEHIND_SECONDS = 1.0
 
 
 class Waiting(NamedTuple):
+    """A packet in the backlog."""
+
     live: Live
     number: int
     cause: Cause
@@ -29,15 +27,27 @@ class Waiting(NamedTuple):
 
 
 class Decoded(NamedTuple):
+    """The result of one decoding job."""
+
     frame: Frame | None
     source: Waiting | None
     """The packet that completed the frame."""
     dropped: list[Cause]
-    passing_seconds: float
-    """CPU time spent on the frames before it."""
+    catch_up_seconds: float
+    """CPU time spent on earlier frames, only to reach this one."""
 
 
 class Backlog:
+    """The packets of one connection to a camera, from its newest keyframe on.
+
+    Nothing is decoded until the detector can take a frame, and the packets before a keyframe are
+    dropped without being decoded. `Intake` then asks for one of two jobs, which it runs in a
+    thread. `newest` decodes the whole backlog to reach the latest frame. `cheapest` decodes only
+    the next frame, for when the cores are busy.
+
+    It holds at most 1,000 packets or 16 MiB. Past that, it waits for the next keyframe.
+    """
+
     def __init__(self, connection: Connection, drop: Callable[[Cause], None]) -> None:
         self.connection = connection
         self.keyframe_gap = 0.0
@@ -46,14 +56,15 @@ class Backlog:
         self._waiting: deque[Waiting] = deque()
         self._bytes = 0
         self._keyframe_at, self._last_gap = time.time(), 0.0
-        self._needs_keyframe = self._jumped = False
+        self._needs_keyframe = self._has_skipped = False
 
     def __len__(self) -> int:
         return len(self._waiting)
 
     @property
     def has_picture(self) -> bool:
-        return len(self._waiting) > (self._reordered if self._jumped else 0)
+        """Whether enough packets wait for the decoder to give a frame."""
+        return len(self._waiting) > (self._reorder_depth if self._has_skipped else 0)
 
     def add(self, waiting: Waiting) -> None:
         packet, at = waiting.live.packet, waiting.live.at
@@ -61,84 +72,89 @@ class Backlog:
         if packet.is_keyframe:
             self._last_gap, self._keyframe_at = at - self._keyframe_at, at
             if self._needs_keyframe:
-                self._needs_keyframe, self.connection.blind_since = False, math.inf
+                self._needs_keyframe, self.connection.undecodable_since = False, math.inf
         elif len(self._waiting) >= _MAX_FRAMES or self._bytes > _MAX_BYTES:
-            self.give_up()
+            self.drop_until_keyframe()
         if self._needs_keyframe:
             self._drop(waiting.cause)
             return
         self._waiting.append(waiting)
         self._bytes += packet.size
-        # A keyframe comes out of the decoder only once the frames that it is held for have gone in.
-        start = len(self._waiting) - 1 - self._reordered
+        # Skip to a keyframe only once enough packets follow it to push it out of the decoder.
+        start = len(self._waiting) - 1 - self._reorder_depth
         if start > 0 and self._waiting[start].live.packet.is_keyframe:
             self._skip(start)
 
-    def give_up(self) -> None:
+    def drop_until_keyframe(self) -> None:
         """Drops every frame until the next keyframe, because each depends on those before it."""
         self._skip(len(self._waiting))
         self._needs_keyframe = True
-        self.connection.blind_since = min(self.connection.blind_since, time.monotonic())
+        self.connection.undecodable_since = min(self.connection.undecodable_since, time.monotonic())
 
     def newest(self) -> Callable[[], Decoded]:
         """Returns the job that decodes the newest frame."""
         return self._job(len(self._waiting))
 
-    def cheapest(self, asked_at: float) -> Callable[[], Decoded]:
-        """Returns the job that decodes the next frame, or that gives none if it is too old.
+    def cheapest(self, waiting_since: float) -> Callable[[], Decoded]:
+        """Returns the job that decodes the next frame. The job gives none if that frame is too old.
 
-        A keyframe's age is taken at `asked_at`, so that a long wait for a turn does not count
-        against it.
+        A keyframe's age is measured at `waiting_since`, when the stream began to wait for the
+        detector, so that a long wait does not make every keyframe too old.
         """
         if self._waiting:
             first = self._waiting[0].live
-            now = asked_at if first.packet.is_keyframe else time.time()
-            if now - first.at > _MAX_BEHIND_SECONDS and not self._is_about_to_jump:
-                self.give_up()
-        return self._job(1 + (self._reordered if self._jumped else 0))
+            now = waiting_since if first.packet.is_keyframe else time.time()
+            if now - first.at > _MAX_BEHIND_SECONDS and not self._has_later_keyframe:
+                self.drop_until_keyframe()
+        return self._job(1 + (self._reorder_depth if self._has_skipped else 0))
 
     @property
-    def _is_about_to_jump(self) -> bool:
+    def _has_later_keyframe(self) -> bool:
         return any(each.live.packet.is_keyframe for each in islice(self._waiting, 1, None))
 
     @property
-    def _reordered(self) -> int:
+    def _reorder_depth(self) -> int:
         return int(self.connection.video.codec.reorder_depth)
 
-    def _popped(self, count: int) -> list[Waiting]:
+    def _pop(self, count: int) -> list[Waiting]:
         popped = [self._waiting.popleft() for _ in range(min(count, len(self._waiting)))]
         self._bytes -= sum(each.live.packet.size for each in popped)
         return popped
 
     def _skip(self, count: int) -> None:
-        for waiting in self._popped(count):
+        for waiting in self._pop(count):
             self._drop(waiting.cause)
-        self._jumped = True
+        self._has_skipped = True
 
     def _job(self, count: int) -> Callable[[], Decoded]:
-        packets, jumped = self._popped(count), self._jumped
-        self._jumped = jumped and not packets
-        return lambda: _decode(self.connection, packets, jumped, self._reordered)
+        packets, has_skipped = self._pop(count), self._has_skipped
+        self._has_skipped = has_skipped and not packets
+        return lambda: _decode(self.connection, packets, has_skipped, self._reorder_depth)
 
 
-def _decode(connection: Connection, packets: list[Waiting], jumped: bool, held: int) -> Decoded:
-    """Decodes packets, and returns the last frame.
+def _decode(
+    connection: Connection, packets: list[Waiting], has_skipped: bool, held: int
+) -> Decoded:
+    """Decodes packets, and returns the last frame that they give.
 
-    The decoder holds `held` back to reorder them.
+    `held` is the number of frames that the decoder holds back to reorder them.
     """
     video, dropped = connection.video, list[Cause]()
     frame = source = None
-    if jumped and packets:
-        video.codec.flush_buffers()  # or it would give out frames from before the jump
-    started = passed = time.thread_time()
+    if has_skipped and packets:
+        video.codec.flush_buffers()  # or it would give out frames from before the skip
+    started = last_started = time.thread_time()
     for left, waiting in zip(range(len(packets), 0, -1), packets, strict=True):
-        passed = time.thread_time()
+        last_started = time.thread_time()
         video.codec.skip_frame = "NONREF" if left > 1 + held else "DEFAULT"
         frames = video.decode(waiting.live.packet)
         if frames:
-            dropped += [source.cause] if source else []
+            if source:
+                dropped.append(source.cause)
             frame, source = frames[-1], waiting
         else:
             dropped.append("damaged" if frames is None else waiting.cause)
-    connection.blind_since = math.inf if frame else min(connection.blind_since, time.monotonic())
-    return Decoded(frame, source, dropped, passed - started)
+    connection.undecodable_since = (
+        math.inf if frame else min(connection.undecodable_since, time.monotonic())
+    )
+    return Decoded(frame, source, dropped, last_started - started)

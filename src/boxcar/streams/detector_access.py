@@ -1,4 +1,4 @@
-"""What streams need of the detectors, and taking turns at them."""
+"""What streams need from the detectors, and how they share them."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ MAX_TILES, _MAX_TILES_AT_ONCE = 256, 16
 
 
 class Answer(NamedTuple):
+    """What a detector found in one image, and which version found it."""
+
     found: Detections
     model: str
     version: int
@@ -27,7 +29,7 @@ class Detectors(Protocol):
     """The served detectors. Each method raises a `BoxcarError` for one that is not served."""
 
     def labels(self) -> Mapping[str, Sequence[str]]:
-        """The class names of each."""
+        """Returns each detector's class names, by the detector's name."""
 
     def describe(self, name: str | None) -> tuple[str, Description]: ...
 
@@ -39,24 +41,24 @@ class Detectors(Protocol):
         """Waits until `describe` knows of the version that answered last."""
 
     async def run_crops(self, name: str | None, crops: bytes) -> Detections:
-        """A pipeline's answer to an encoded `CropRequest`."""
+        """Runs a pipeline's second stages on an encoded `CropRequest`."""
 
 
-class Turns:
-    """Limits the frames at each detector to what keeps it busy.
+class DetectorSlots:
+    """Limits the frames in flight at each detector to the number that keeps it busy.
 
-    More would grow old in its queue.
+    Any more would only grow old in its queue, while the cameras have newer ones.
     """
 
     def __init__(self) -> None:
-        self._queues: dict[str, tuple[int, asyncio.Semaphore]] = {}
+        self._semaphores: dict[str, tuple[int, asyncio.Semaphore]] = {}
 
     async def wait(self, name: str, description: Description) -> Callable[[], None]:
-        """Waits for a turn, in the order of asking. Returns the function that ends the turn."""
-        room = 2 * description.at_once
-        if name not in self._queues or self._queues[name][0] != room:
-            self._queues[name] = room, asyncio.Semaphore(room)
-        semaphore = self._queues[name][1]
+        """Waits for a free slot, first come first served. Returns the function that frees it."""
+        slots = 2 * description.at_once
+        if name not in self._semaphores or self._semaphores[name][0] != slots:
+            self._semaphores[name] = slots, asyncio.Semaphore(slots)
+        semaphore = self._semaphores[name][1]
         await semaphore.acquire()
         return semaphore.release
 
@@ -69,7 +71,10 @@ async def tiled_answer(
     description: Description,
     parameters: Mapping[str, str],
 ) -> Answer:
-    """Adds the tiles to `whole`, within a server's limits, and all from one version."""
+    """Detects in an image's tiles, and merges their objects with those of the `whole` image.
+
+    Raises `OverloadedError` if another version answers a tile, so that the caller tries again.
+    """
     width, height = whole.found.size
     options = description.options_for(parameters)
     tiles = tiles_of(width, height, side, options.region)
@@ -81,13 +86,13 @@ async def tiled_answer(
             f"is {MAX_TILES}. Pass a larger one."
         )
 
-    of_a_tile = for_tiles(parameters, options)
+    tile_parameters = for_tiles(parameters, options)
 
-    async def found_in(tile: bytes) -> Detections:
-        if (answer := await detect(tile, of_a_tile)).version != whole.version:
+    async def detect_in_tile(tile: bytes) -> Detections:
+        if (answer := await detect(tile, tile_parameters)).version != whole.version:
             raise OverloadedError("Another version went live between the tiles. Try again.")
         return answer.found
 
     at_once = min(description.at_once, _MAX_TILES_AT_ONCE)
-    found = await with_tiles(whole.found, await read_rgb(), tiles, found_in, options, at_once)
+    found = await with_tiles(whole.found, await read_rgb(), tiles, detect_in_tile, options, at_once)
     return Answer(found, whole.model, whole.version)

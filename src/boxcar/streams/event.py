@@ -1,4 +1,4 @@
-"""What was found in a frame."""
+"""The event that a stream publishes for a frame."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ SCHEMA_VERSION = 1
 
 
 class Event(NamedTuple):
+    """One frame's objects and events. `to_dict` gives the JSON that the sinks send."""
+
     id: str
     stream: Stream
     frame: int
@@ -41,6 +43,6 @@ class Event(NamedTuple):
 
 
 def with_id(event: dict[str, Any], id: str) -> dict[str, Any]:
-    """The event under this id. Each of its `events` gets an id that is made from it."""
+    """Returns the event with this id. Its `events` get the ids ID-1, ID-2 and so on."""
     numbered = [{"id": f"{id}-{n}", **each} for n, each in enumerate(event["events"], 1)]
     return event | {"id": id, "events": numbered}

@@ -1,4 +1,4 @@
-"""A stream's frames, from their arrival until each is taken to be detected, or dropped."""
+"""Holds a stream's frames from their arrival until each is sent to the detector, or dropped."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from boxcar.vision.video.frame import Frame
 
 
 class Taken(NamedTuple):
+    """A decoded frame that is on its way to the detector."""
+
     frame: Frame
     number: int
     at: float
@@ -27,67 +29,84 @@ class Taken(NamedTuple):
     position: float | None = None
     """Its seconds from a recording's start. None for a live source."""
 
+    @property
+    def is_recorded(self) -> bool:
+        return self.position is not None
+
 
 class Intake:
-    def __init__(
-        self, stream: Stream, tally: Tally, decoding: Decoding, lost: Callable[[], None], skip: int
-    ) -> None:
-        """`lost` is called each time that a camera fails to give frames.
+    """The buffer between a stream's `Reader` thread and its `Runner`.
 
-        A recording's first `skip` frames are passed over.
+    A recording's frames arrive decoded, and are all passed on in order. A camera's arrive as
+    packets and wait in a `Backlog`, so that only a frame which will be detected is decoded.
+
+    The runner calls `wait`, then `take`, and at last `settle` for the frame that it took. The
+    intake applies `max_fps` to cameras, and counts each dropped frame in the tally, by its cause.
+    """
+
+    def __init__(
+        self,
+        stream: Stream,
+        tally: Tally,
+        decoding: Decoding,
+        on_lost: Callable[[], None],
+        skip: int,
+    ) -> None:
+        """`on_lost` is called each time that a camera is lost or cannot be reached.
+
+        A recording's first `skip` frames are skipped, as an earlier run has played them.
         """
-        self._lost = lost
+        self._on_lost = on_lost
         self._period, self._tally, self._decoding = stream.period, tally, decoding
         self._recorded: deque[Taken] = deque()
         self._backlog: Backlog | None = None
         self._arrival = asyncio.Event()
         self._unsettled = 0
-        self._due = self._asked_at = 0.0
-        self._wanted = 0  # how many live frames within `max_fps` have come since the last was taken
+        self._next_due_at = self._waiting_since = 0.0
+        self._due_frames = 0
+        """How many of a camera's waiting frames `max_fps` allows to be detected."""
         self._reader = Reader(stream, tally, self._add, self._state_changed, skip)
 
     async def wait(self) -> bool:
         """Waits until there is a frame to take. Returns False once a recording has no more."""
-        self._reader.awaited = True
-        self._reader.collect()
+        self._reader.is_awaited = True
+        self._reader.drain()
         while not self._has_frame:
             if self._tally.state in ("finished", "failed"):
                 return False
             self._arrival.clear()
             await self._arrival.wait()
-        self._reader.awaited = False
-        self._asked_at = time.time()
+        self._reader.is_awaited = False
+        self._waiting_since = time.time()
         return True
 
     async def take(self) -> Taken | None:
-        """Takes and decodes the next frame, or returns None.
-
-        The caller must `settle` each frame.
-        """
-        self._reader.collect()
+        """Returns the next frame, or None if decoding gave none. The caller must `settle` it."""
+        self._reader.drain()
         if self._recorded:
             return self._recorded.popleft()
         backlog, decoding = self._backlog, self._decoding
         assert backlog is not None
-        on_time = self._wanted == 1 and (self._period or len(backlog) == 1)
+        on_time = self._due_frames == 1 and (self._period or len(backlog) == 1)
         catches_up = on_time or decoding.may_catch_up(backlog.keyframe_gap)
-        job = backlog.newest() if catches_up else backlog.cheapest(self._asked_at)
-        self._wanted = 0 if self._period else len(backlog)
-        due = self._due
-        self._due = max(due + self._period, time.monotonic() + self._period / 2)
-        frame, source, dropped, passing_seconds = await decoding.run(job)
-        decoding.charge(passing_seconds)
+        job = backlog.newest() if catches_up else backlog.cheapest(self._waiting_since)
+        self._due_frames = 0 if self._period else len(backlog)
+        was_due_at = self._next_due_at
+        self._next_due_at = max(was_due_at + self._period, time.monotonic() + self._period / 2)
+        frame, source, dropped, catch_up_seconds = await decoding.run(job)
+        decoding.charge(catch_up_seconds)
         for cause in dropped:
-            self._count(cause)
+            self._settle_one(cause)
         if frame is None or source is None:
-            self._due = due
+            self._next_due_at = was_due_at
             return None
         return Taken(frame, source.number, source.live.at, source.live.seconds)
 
     def settle(self, taken: Taken, dropped: Cause | None = None) -> None:
-        self._count(dropped)
-        if taken.position is not None:
-            self._reader.make_room()
+        """Records that a frame has been reported, or why it was dropped."""
+        self._settle_one(dropped)
+        if taken.is_recorded:
+            self._reader.allow_one_more()
 
     def stop(self) -> None:
         self._reader.stop()
@@ -96,14 +115,14 @@ class Intake:
 
     @property
     def _has_frame(self) -> bool:
-        return bool(
-            self._recorded or (self._wanted and self._backlog and self._backlog.has_picture)
-        )
+        if self._recorded:
+            return True
+        return self._due_frames > 0 and self._backlog is not None and self._backlog.has_picture
 
     def _state_changed(self) -> None:
         self._arrival.set()
         if self._tally.state == "reconnecting":
-            self._lost()
+            self._on_lost()
 
     def _add(self, captured: Recorded | Live) -> None:
         number = self._tally.read
@@ -112,8 +131,8 @@ class Intake:
         if isinstance(captured, Live):
             self._add_live(captured, number)
         elif captured.frame is None:
-            self._count("damaged")
-            self._reader.make_room()
+            self._settle_one("damaged")
+            self._reader.allow_one_more()
         else:
             at, position = captured.at, captured.position
             self._recorded.append(Taken(captured.frame, captured.number, at, position, position))
@@ -122,13 +141,14 @@ class Intake:
     def _add_live(self, live: Live, number: int) -> None:
         if self._backlog is None or self._backlog.connection is not live.connection:
             if self._backlog is not None:
-                self._backlog.give_up()
-            self._backlog = Backlog(live.connection, self._count)
-        is_due = time.monotonic() >= self._due
-        self._wanted += is_due
+                self._backlog.drop_until_keyframe()
+            self._backlog = Backlog(live.connection, self._settle_one)
+        is_due = time.monotonic() >= self._next_due_at
+        if is_due:
+            self._due_frames += 1
         self._backlog.add(Waiting(live, number, "busy" if is_due else "rate_cap"))
 
-    def _count(self, dropped: Cause | None) -> None:
+    def _settle_one(self, dropped: Cause | None) -> None:
         self._unsettled -= 1
         if dropped:
             self._tally.dropped[dropped] += 1

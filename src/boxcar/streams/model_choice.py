@@ -1,4 +1,4 @@
-"""Which detector a stream uses. One that names none stays with the first that it got."""
+"""Decides which detector a stream uses."""
 
 from __future__ import annotations
 
@@ -12,20 +12,29 @@ log = logging.getLogger(__name__)
 
 
 class ModelChoice:
-    def __init__(self, earlier: str | None) -> None:
-        self.name = earlier
-        """The detector that it used last, perhaps before a restart."""
-        self._is_settled = False
+    """A stream's detector. A stream that names no model keeps the first one that it was given.
+
+    So a detector that is added to the server never changes what a camera detects.
+    """
+
+    def __init__(self, previous: str | None) -> None:
+        self.name = previous
+        """The detector that the stream used last, perhaps before a restart."""
+        self._is_used_in_this_run = False
 
     def for_stream(self, stream: Stream, served: Mapping[str, Sequence[str]]) -> str:
-        """Raises `UsageError` if that is not served. After a restart, another may replace it."""
-        if stream.model is None and self.name and (self.name in served or self._is_settled):
-            if self.name not in served:
+        """Returns the detector's name, and raises `UsageError` if it is not served.
+
+        Only after a restart may another detector replace one that is gone.
+        """
+        if stream.model is None and self.name:
+            if self.name in served:
+                return self.name
+            if self._is_used_in_this_run:
                 raise UsageError(
                     f"Its detector, {self.name}, is no longer served. Serve it again, or set the "
                     f"stream's model to one of: {', '.join(served)}."
                 )
-            return self.name
         return served_model(stream.model, served)
 
     def checked(self, stream: Stream, served: Mapping[str, Sequence[str]]) -> str:
@@ -37,7 +46,7 @@ class ModelChoice:
 
     def use(self, stream: Stream, name: str) -> bool:
         """Records the detector that `for_stream` gave. Returns whether that is a change."""
-        earlier, self.name, self._is_settled = self.name, name, True
-        if stream.model is None and earlier not in (None, name):
-            log.warning("Stream %s now uses %s, as %s is not served.", stream.id, name, earlier)
-        return earlier != name
+        previous, self.name, self._is_used_in_this_run = self.name, name, True
+        if stream.model is None and previous not in (None, name):
+            log.warning("Stream %s now uses %s, as %s is not served.", stream.id, name, previous)
+        return previous != name

@@ -1,9 +1,8 @@
-"""From a video's detections to its tracks, events and counts. Streams and `detect` both run it."""
+"""Turns a video's detections into tracks, events and counts, for streams and `boxcar detect`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from functools import partial
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,39 +26,45 @@ from boxcar.streams.stages.tracking import Tracker
 from boxcar.streams.stages.zones import ZoneWatcher
 from boxcar.streams.stream import Stream
 
-_MAX_UNSURE = 100
-_USUAL_SIZE = (16, 9)  # until a frame has come
+_MAX_EXTRA_DETECTIONS = 100
+_DEFAULT_SIZE = (16, 9)  # until a frame has come
 
 
 class Thresholds:
-    """Asks the detector for lower scores than a stream publishes, and tells the two apart."""
+    """Lowers a request's thresholds, and picks out the rows that meet the original ones.
+
+    The tracker and the collector use low-scoring detections that the stream does not publish.
+    """
 
     def __init__(self, parameters: Mapping[str, str], options: Options, floor: float) -> None:
-        """`options` are what `parameters` come to. Scores from `floor` up are wanted too."""
+        """`options` are the parsed `parameters`, and `floor` is the lowest score to ask for."""
         self._options, self._by_class = options, dict(options.class_confidence)
         lowered = {
             "confidence": str(min(floor, options.lowest_confidence)),
             "class_confidence": "",
-            "max_detections": str(options.max_detections + _MAX_UNSURE),
+            "max_detections": str(options.max_detections + _MAX_EXTRA_DETECTIONS),
         }
         replaced = set(map(folded, lowered))
         self.parameters = {k: v for k, v in parameters.items() if folded(k) not in replaced}
         self.parameters |= lowered
 
     def passed_by(self, found: Detections) -> NDArray[np.bool_]:
-        """The rows that the stream's own options would have given."""
-        usual = self._options.confidence
-        least = [self._by_class.get(class_id, usual) for class_id in found.class_ids.tolist()]
-        passes = found.scores >= np.array(least, np.float32)
+        """Returns a mask of the rows that the stream's own options would have given."""
+        default = self._options.confidence
+        minimums = [self._by_class.get(class_id, default) for class_id in found.class_ids.tolist()]
+        passes = found.scores >= np.array(minimums, np.float32)
         if len(found) > self._options.max_detections:
             passes &= passes.cumsum() <= self._options.max_detections
         return passes if found.parents is None else passes[roots_of(found)]
 
 
 class Asking(NamedTuple):
+    """How to send a stream's frames to one version of its detector."""
+
     parameters: Mapping[str, str]
+    """The request's options."""
     thresholds: Thresholds | None
-    """The lower thresholds that the parameters hold, if a stage needs any."""
+    """Set if `parameters` have lower thresholds than the stream's own."""
     resize: Resize | None
     """What a frame may be shrunk to. None if it must stay whole, as crops are taken from it."""
     region: Region
@@ -68,7 +73,18 @@ class Asking(NamedTuple):
 
 
 class Pipeline:
-    """The stages that one stream's frames pass through in order, with their counts and tracks."""
+    """Runs one video's detections through its stages, frame by frame. It does no I/O.
+
+        ignored areas -> tracker -> zones and lines -> collector
+
+    A stream's `Reporter` owns one, and so does `boxcar detect`. Calling it with a frame's
+    detections returns a `Scene` with that frame's tracks and events. If the detector has second
+    stages, the caller then sends the crops that `attributes` asks for, and calls `finish`.
+
+    It holds the stages, the counts, and the `places` that give zones and lines their ids. `adopt`
+    applies new settings and keeps every stage that is still wanted, so an edit loses no track and
+    counts nobody again.
+    """
 
     def __init__(
         self,
@@ -78,60 +94,63 @@ class Pipeline:
         directions: Mapping[str, tuple[str, str]] | None = None,
         next_track_id: int = 1,
     ) -> None:
-        """The other arguments are where an earlier run of this stream left off."""
+        """The other arguments restore what an earlier run of this stream stored."""
         self._counts, self._tracker = counts or Counts(), Tracker(Tracking(), next_track_id)
         self._stages: dict[Hashable, Stage] = {}
         self._directions = dict(directions or {})
-        # A place that has counts and is not among `places` is found by its name, just this once.
-        known = {each[:2] for each in places}
-        lost = dict.fromkeys(key[:2] for key in self._counts.totals if key[:2] not in known)
-        self.places = [*places, *(Place(kind, id, id) for kind, id in lost)]
-        self._size, self.attributes = _USUAL_SIZE, TrackAttributes()
+        # Counts whose place was not stored are matched to a zone or a line by name.
+        known = {place.key for place in places}
+        counted = dict.fromkeys(series.place_key for series in self._counts.totals)
+        missing = [Place(kind, id, id) for kind, id in counted if (kind, id) not in known]
+        self.places = [*places, *missing]
+        self._size, self.attributes = _DEFAULT_SIZE, TrackAttributes()
         self._is_paused = False
         self._seconds = self._paused_seconds = 0.0
         self.stream = stream
         self.adopt(stream)
 
     def adopt(self, stream: Stream) -> list[Occurrence]:
-        """Takes new settings. Returns the events that end the zones and lines which are gone.
+        """Applies new settings. Returns the closing events of the zones and lines that are gone.
 
-        One that is moved or renamed goes on, with its visits and its counts.
+        A zone or a line that is moved or renamed keeps its visits and its counts.
         """
-        old, counted = self._stages, {series[:2] for series in self._counts.totals}
-        before = [each for each in self.places if not each.is_deleted or each[:2] in counted]
-        self.places = places_of(stream, before)
-        wanted: dict[Hashable, Callable[[], Stage]] = {}
-        tracking, collect = stream.tracking, stream.collect
-        for zone in stream.zones.values():
-            if zone.ignore:
-                wanted[IgnoredArea, repr(zone)] = partial(IgnoredArea, zone)
-        if tracking:
-            self._tracker.settings, wanted[Tracker] = tracking, lambda: self._tracker
-        for place in (each for each in self.places if not each.is_deleted):
-            kept = old.get(key := place[:2])
-            if place.kind == "line":
-                line = stream.lines[place.name]
-                wanted[key] = partial(
-                    LineWatcher, place, line, self._directions.pop(place.id, None)
-                )
-                if isinstance(kept, LineWatcher):
-                    kept.change(place, line)
-            elif not (zone := stream.zones[place.name]).ignore:
-                wanted[key] = partial(ZoneWatcher, place, zone, self.attributes.qualifies)
-                if isinstance(kept, ZoneWatcher):
-                    kept.change(place, zone)
-        if collect:
-            wanted[collect] = partial(Collector, collect)
-        floors = [tracking.confidence] if tracking else []
-        floors += collect.unsure[:1] if collect and collect.unsure else ()
-        # Between tiles, an unsure piece could be merged into a box that is published.
-        self._floor = None if stream.tile else min(floors, default=None)
-
-        self.stream = stream
+        counted = {series.place_key for series in self._counts.totals}
+        before = [each for each in self.places if not each.is_deleted or each.key in counted]
+        self.stream, self.places = stream, places_of(stream, before)
+        self._min_score = _min_score_for(stream)
         self._labels: Sequence[str] | None = None
         self._asking: tuple[Description, Asking] | None = None
-        self._stages = {key: old.pop(key) if key in old else make() for key, make in wanted.items()}
-        return self._ended(old.values())
+
+        old, stages = self._stages, dict[Hashable, Stage]()
+        for zone in stream.zones.values():
+            if zone.ignore:
+                stages[IgnoredArea, repr(zone)] = IgnoredArea(zone)
+        if tracking := stream.tracking:
+            self._tracker.settings = tracking
+            stages[Tracker] = self._tracker
+        for place in self.places:
+            if not place.is_deleted and (watcher := self._watcher_for(place, old.get(place.key))):
+                stages[place.key] = watcher
+        if rules := stream.collect:
+            stages[rules] = old.get(rules) or Collector(rules)
+        self._stages = stages
+        return self._end_stages([stage for key, stage in old.items() if key not in stages])
+
+    def _watcher_for(self, place: Place, existing: Stage | None) -> Stage | None:
+        """Updates or makes the stage of a zone or a line. An ignored zone has none."""
+        if place.kind == "line":
+            line = self.stream.lines[place.name]
+            if not isinstance(existing, LineWatcher):
+                return LineWatcher(place, line, self._directions.pop(place.id, None))
+            existing.change(place, line)
+            return existing
+        zone = self.stream.zones[place.name]
+        if zone.ignore:
+            return None
+        if not isinstance(existing, ZoneWatcher):
+            return ZoneWatcher(place, zone, self.attributes.qualifies)
+        existing.change(place, zone)
+        return existing
 
     @property
     def next_track_id(self) -> int:
@@ -143,12 +162,12 @@ class Pipeline:
 
     @property
     def directions(self) -> dict[str, tuple[str, str]]:
-        """Those of each line that has seen a frame, by its id."""
+        """The two direction names of each line that has seen a frame, by the line's id."""
         lines = (each for each in self._stages.values() if isinstance(each, LineWatcher))
         return {each.place.id: each.directions for each in lines if each.directions}
 
     def asking(self, description: Description) -> Asking:
-        """How to send this detector a frame.
+        """Returns how to send frames to this detector.
 
         Raises `RequestError` for an option or a class that the detector would refuse.
         """
@@ -164,8 +183,9 @@ class Pipeline:
         except UsageError as error:
             raise RequestError(str(error)) from None
         thresholds, resize = None, description.resize
-        if self._floor is not None and description.labels:  # an own model may not pass them on
-            thresholds = Thresholds(self.stream.parameters, options, self._floor)
+        # A user's own model, which has no labels, may not pass lower thresholds on.
+        if self._min_score is not None and description.labels:
+            thresholds = Thresholds(self.stream.parameters, options, self._min_score)
         parameters = (thresholds or self.stream).parameters
         self.attributes.use_stages(description.then)
         if description.then and self.stream.tracking:
@@ -174,7 +194,7 @@ class Pipeline:
         return Asking(parameters, thresholds, None if description.then else resize, options.region)
 
     def use_labels(self, labels: Sequence[str]) -> None:
-        """Call before a frame. Raises `RequestError` if a stage names a class not among these."""
+        """Sets the detector's class names. Raises `RequestError` if a stage names another class."""
         if labels is not self._labels and labels != self._labels:
             for stage in self._stages.values():
                 stage.use_labels(labels)
@@ -195,33 +215,34 @@ class Pipeline:
         return scene
 
     def finish(self, scene: Scene) -> None:
-        """Gives a scene its tracks' attributes and their changes, once its crops are answered."""
+        """Adds the tracks' attributes and `changed` events to a scene whose crops are answered."""
         if previous := self.attributes.take_changes():
             changed = [event for zone in self._zones() for event in zone.changes(previous, scene)]
             self._counts.add(changed)
             scene.events = [*changed, *scene.events]
-        scene.events = self._qualified(scene.events, self._stages.values())
+        scene.events = self._without_rejected_crossings(scene.events, self._stages.values())
         self._counts.add(filter(self._awaits_attributes, scene.events))
         self.attributes.annotate(scene)
 
     def pause(self) -> None:
-        """Call when a camera is let go. Its visits stay open, as their objects may stay."""
+        """Stops the clock while a camera is paused. Visits stay open, as their objects may stay."""
         self._is_paused = True
         self.attributes.pause()
         for stage in self._stages.values():
             stage.pause()
 
     def end(self) -> list[Occurrence]:
-        """Call when the frames stop, so that every `entered` gets its `left`."""
+        """Ends all tracks when the frames stop. Returns a `left` for each open visit."""
         self._seconds = self._paused_seconds = 0.0
-        return self._ended(self._stages.values())
+        return self._end_stages(self._stages.values())
 
     def open_visits(self) -> list[Occurrence]:
-        """The `left` that each visit would get if the frames stopped now."""
+        """Returns the `left` that each visit would get if the frames stopped now."""
         events = [event for zone in self._zones() for event in zone.open_visits()]
         return self.attributes.annotated(events)
 
     def counts(self) -> dict[str, Any]:
+        """Returns the counts of the zones and lines, as a stream's status shows them."""
         known, lines = self.directions, self.stream.lines
         directions = {
             place.name: known.get(place.id) or lines[place.name].directions_in(self._size)
@@ -229,26 +250,46 @@ class Pipeline:
             if place.kind == "line" and not place.is_deleted
         }
         counts = self._counts.to_dict(self.stream, self.places, directions)
-        for zone in counts["zones"].values() if self._is_paused else ():
-            zone["occupancy"] = 0  # nobody is seen
+        if self._is_paused:  # its visits are open, but nobody is seen
+            for zone in counts["zones"].values():
+                zone["occupancy"] = 0
         return counts
 
     def _zones(self) -> list[ZoneWatcher]:
         return [each for each in self._stages.values() if isinstance(each, ZoneWatcher)]
 
     def _awaits_attributes(self, event: Occurrence) -> bool:
+        """Whether it is a crossing that cannot be counted until its object is classified."""
         return "line" in event and bool(self.stream.lines[event["line"]].where)
 
-    def _qualified(self, events: list[Occurrence], stages: Collection[Stage]) -> list[Occurrence]:
-        """A line's `where` is applied last, as an object is classified again when it crosses."""
+    def _without_rejected_crossings(
+        self, events: list[Occurrence], stages: Collection[Stage]
+    ) -> list[Occurrence]:
+        """Applies the lines' `where`. That comes last, as a crossing object is classified anew."""
         lines = [each for each in stages if isinstance(each, LineWatcher)]
         qualifies = self.attributes.qualifies
         return [each for each in events if not any(at.rejects(each, qualifies) for at in lines)]
 
-    def _ended(self, stages: Collection[Stage]) -> list[Occurrence]:
-        events = [each for stage in stages for each in self._qualified(stage.end(), [stage])]
+    def _end_stages(self, stages: Collection[Stage]) -> list[Occurrence]:
+        events = [
+            each
+            for stage in stages
+            for each in self._without_rejected_crossings(stage.end(), [stage])
+        ]
         events = self.attributes.annotated(events)
         if self._tracker in stages:
             self.attributes.end()
         self._counts.add(events)
         return events
+
+
+def _min_score_for(stream: Stream) -> float | None:
+    """The lowest score that the tracker or the collector uses. None if neither needs low ones."""
+    if stream.tile:  # merging tiles could join a low-scoring piece to a box that is published
+        return None
+    scores = []
+    if stream.tracking:
+        scores.append(stream.tracking.confidence)
+    if stream.collect and stream.collect.unsure:
+        scores.append(stream.collect.unsure[0])
+    return min(scores, default=None)

@@ -18,25 +18,27 @@ from boxcar.streams.sources.capture import Recorded, capture
 from boxcar.streams.stream import Stream
 from boxcar.vision.video.frame import Frame
 
-_BACKLOG = 16
-_PERIOD_SECONDS, _MAX_SIDE = 0.15, 640
-_PICTURE_SECONDS = 20
+_MAX_BACKLOG = 16
+_MIN_PERIOD_SECONDS, _MAX_SIDE = 0.15, 640
+_MAX_PICTURE_SECONDS = 20
 
 
 class Previews:
+    """Sends a few of each stream's events a second to the page, each with its frame as a JPEG."""
+
     def __init__(self, saved: Callable[[], Awaitable[None]]) -> None:
-        """`saved` returns once the zones' and lines' events so far are on disk."""
-        self.watchers, self._saved = ServerSentEvents(_BACKLOG), saved
+        """`saved` is `Publisher.saved`. A preview waits for it, as it may hold a zone's event."""
+        self.subscribers, self._saved = ServerSentEvents(_MAX_BACKLOG), saved
         self._latest: dict[str, tuple[float, asyncio.Task[None]]] = {}
 
-    def offer(self, event: Event, frame: Frame) -> None:
-        """Encodes the frame only if someone watches, and a preview is due."""
-        if not self.watchers.watchers_of(stream := event.stream.id):
+    def send_if_due(self, event: Event, frame: Frame) -> None:
+        """Sends a preview, if the stream has a subscriber and its last one is old enough."""
+        if not self.subscribers.subscribers_of(stream := event.stream.id):
             return
         now = time.monotonic()
         if stream in self._latest:
             started, encoding = self._latest[stream]
-            if not encoding.done() or now - started < _PERIOD_SECONDS:
+            if not encoding.done() or now - started < _MIN_PERIOD_SECONDS:
                 return
         self._latest[stream] = now, asyncio.create_task(self._send(event, frame))
 
@@ -44,12 +46,15 @@ class Previews:
         jpeg = base64.b64encode(await asyncio.to_thread(_small_jpeg, frame)).decode()
         await self._saved()
         content = event.to_dict() | {"preview": f"data:image/jpeg;base64,{jpeg}"}
-        self.watchers.send(event.stream.id, json.dumps(content))
+        self.subscribers.send(event.stream.id, json.dumps(content))
 
 
 def first_picture(stream: Stream) -> bytes:
-    """Opens the source for one small JPEG. It blocks, and raises `VideoError`."""
-    deadline = time.monotonic() + _PICTURE_SECONDS
+    """Opens the source, and returns its first frame as a small JPEG.
+
+    It blocks, and raises `VideoError` if no frame can be read.
+    """
+    deadline = time.monotonic() + _MAX_PICTURE_SECONDS
     for captured in capture(stream.source, stream.tls, threading.Event()):
         if isinstance(captured, Recorded):
             frames = [captured.frame] if captured.frame else []

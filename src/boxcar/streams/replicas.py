@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 
-class _Deal(BaseModel):
+class _Assignment(BaseModel):
+    """The content of the file that records which replica reads each stream."""
+
     format_version: int = FORMAT_VERSION
     replicas: int
     owners: dict[str, NonNegativeInt] = {}
@@ -30,13 +32,16 @@ class _Deal(BaseModel):
 
 @dataclass(frozen=True)
 class Replica:
+    """This gateway's place among the replicas, and the rule for which of them reads a stream."""
+
     ordinal: int = 0
     count: int = 1
     owners: Mapping[str, int] = field(default_factory=dict)
-    """The replica of each stream that the streams file had at first."""
+    """The ordinal for each stream that the streams file had at the first start."""
 
     @classmethod
     def of(cls, ordinal: int | None, count: int | None) -> Replica:
+        """Checks the flags. With no ordinal, it is read from the end of the host's name."""
         if count is None:
             if ordinal is not None:
                 raise UsageError("--ordinal goes with --replicas N.")
@@ -56,10 +61,10 @@ class Replica:
             )
         return cls(ordinal or 0, count)
 
-    def dealt(self, listed: Sequence[str], path: Path) -> Replica:
-        """Deals the file's streams out in turn, and keeps that in `path`.
+    def with_assignment(self, listed: Sequence[str], path: Path) -> Replica:
+        """Assigns the file's streams to the replicas round-robin, and stores that in `path`.
 
-        Those that are listed later go by a hash, which does not depend on the file's order.
+        A stored assignment is reused, so an edit of the streams file moves no camera.
         """
         if self.count == 1:
             return self
@@ -69,8 +74,8 @@ class Replica:
             with locked(path.parent):  # replicas may share a volume
                 if (earlier := self._stored_owners(path)) is not None:
                     return replace(self, owners=earlier)
-                deal = _Deal(replicas=self.count, owners=owners)
-                write_atomically(path, deal.model_dump_json(indent=2) + "\n")
+                assignment = _Assignment(replicas=self.count, owners=owners)
+                write_atomically(path, assignment.model_dump_json(indent=2) + "\n")
         except OSError as error:
             log.warning(
                 "%s cannot be written (%s), so a change to the streams file may move cameras.",
@@ -80,19 +85,19 @@ class Replica:
         return replace(self, owners=owners)
 
     def owner(self, stream: str) -> int:
-        """The replica that reads a stream. One that was not dealt goes by a hash."""
+        """Returns the ordinal that reads a stream. An unassigned stream goes by its id's hash."""
         return self.owners.get(stream, zlib.crc32(stream.encode())) % self.count
 
     def _stored_owners(self, path: Path) -> dict[str, int] | None:
         if not path.exists():
             return None
         try:
-            deal = _Deal.model_validate_json(read_text(path))
+            assignment = _Assignment.model_validate_json(read_text(path))
         except ValidationError:
             raise FileError(f"{path} is damaged. Copy another replica's over it.") from None
-        if deal.format_version > FORMAT_VERSION:
+        if assignment.format_version > FORMAT_VERSION:
             raise FileError(f"{path} is from a newer boxcar. Upgrade boxcar to use it.")
-        if deal.replicas == self.count:
-            return deal.owners
-        log.warning("There were %d replicas, so the cameras are dealt out anew.", deal.replicas)
+        if assignment.replicas == self.count:
+            return assignment.owners
+        log.warning("There were %d replicas, so the cameras are reassigned.", assignment.replicas)
         return None

@@ -1,4 +1,4 @@
-"""What becomes of a stream's answers: its stages, its stores, and then its events."""
+"""Turns a stream's answers into events, and keeps the state that outlasts a restart."""
 
 from __future__ import annotations
 
@@ -32,25 +32,32 @@ from boxcar.streams.stream import Stream
 from boxcar.streams.stream_state import Progress, StreamState, identity_of
 from boxcar.streams.tally import Tally
 
-_RESERVED_TRACK_IDS = 100  # the store knows of them before they are used, so none is used twice
+# Track ids are reserved on disk in blocks of this size, so that a kill never reuses one.
+_RESERVED_TRACK_IDS = 100
 
 
 class Outputs(NamedTuple):
+    """Where all streams' results go."""
+
     publisher: Publisher
     snapshots: Snapshots
     training_frames: TrainingFrames
 
 
 class Result(NamedTuple):
+    """A frame's answer, with the detector and the request that produced it."""
+
     answer: Answer
     description: Description
     asking: Asking
 
 
-class _Held(NamedTuple):
+class _PendingFrame(NamedTuple):
+    """A frame that has passed through the stages, and waits for the answer to its crops."""
+
     publish: Callable[[], None]
     before: StreamState | None
-    """The state without this frame, which is the one to store until it is published."""
+    """The stream's state before this frame. It is the one to store until the frame is published."""
 
 
 def close_visits_left_open(publisher: Publisher) -> None:
@@ -68,61 +75,75 @@ def close_visits_left_open(publisher: Publisher) -> None:
 
 
 class Reporter:
-    """Turns a stream's answers into events. Its state outlives changes and restarts."""
+    """Turns one stream's answers into events.
+
+    Its `Runner` passes each answer to `reporting`, in the order of the frames. The reporter runs
+    the `Pipeline`, gives the event its id, queues any snapshot or training frame, and passes the
+    event to the `Publisher`.
+
+    It holds what outlasts a reconnection or a change of settings: the pipeline, the tally, the
+    choice of detector and a recording's progress. The publisher stores all but the tally as a
+    `StreamState`, from which a new reporter resumes after a restart.
+    """
 
     def __init__(self, stream: Stream, outputs: Outputs) -> None:
         self.tally, self._outputs, self._publisher = Tally(), outputs, outputs.publisher
         state = self._publisher.state_of(stream.id)
-        earlier = Counts(state.counts), state.places, state.directions, state.next_track_id
-        self.pipeline, self.model = Pipeline(stream, *earlier), ModelChoice(state.model)
+        self.pipeline = Pipeline(
+            stream, Counts(state.counts), state.places, state.directions, state.next_track_id
+        )
+        self.model = ModelChoice(state.model)
         self._secret = state.secret
-        self._reserved_to, self._last_event = state.next_track_id, state.last_event
+        self._track_ids_reserved_to, self._last_event_id = state.next_track_id, state.last_event
         self._progress = state.progress and state.progress.model_copy()
-        self._run, self._numbers = secrets.token_hex(6), count(1)
-        self._last: Event | None = None
-        self._held: _Held | None = None
+        self._run_id, self._numbers = secrets.token_hex(6), count(1)
+        self._last_frame: Event | None = None
+        self._pending: _PendingFrame | None = None
         self._seen_at: dict[int, float] = {}
         """When each track was last seen, on the system's clock."""
-        self._remember()
+        self._mark_changed()
 
     @property
     def stream(self) -> Stream:
         return self.pipeline.stream
 
     def progress(self) -> Progress:
-        """How far its source has been played. A camera stays at the start."""
+        """Returns how far its recording has been played. For a camera, that is always the start."""
         identity = identity_of(self.stream.source)
         if self._progress is None or self._progress.recording != identity:
             self._progress = Progress(recording=identity)
         return self._progress
 
     def rewind(self) -> None:
+        """Ends the open visits, and forgets how far the recording has been played."""
         self.end()
         self._progress = None
         self._publisher.write_first()
 
     def adopt(self, stream: Stream) -> None:
-        self._publish_held()
-        self._close(self.pipeline.adopt(stream))
+        """Applies new settings, and ends the visits of the zones that are gone."""
+        self._publish_pending()
+        self._publish_closing(self.pipeline.adopt(stream))
         self._publisher.write_first()
 
     def use_model(self, served: Mapping[str, Sequence[str]]) -> str:
-        """The name of its detector. Raises `UsageError` if that is not served."""
-        if self.model.use(self.stream, name := self.model.for_stream(self.stream, served)):
-            self._remember()
+        """Returns the name of the stream's detector. Raises `UsageError` if it is not served."""
+        name = self.model.for_stream(self.stream, served)
+        if self.model.use(self.stream, name):
+            self._mark_changed()
         return name
 
     def revision(self) -> str:
-        """A hash of its settings, with the secrets in its source."""
+        """Returns a keyed hash of the settings, which changes with the source's password too."""
         settings = json.dumps([self.stream.to_dict(), self.stream.source.location], sort_keys=True)
         return hmac.digest(self._secret.encode(), settings.encode(), "sha256").hex()[:16]
 
     def end(self, is_finished: bool = False) -> None:
-        """Call when its frames stop, so that every `entered` gets its `left`."""
-        self._publish_held()
-        self._close(self.pipeline.end())
+        """Publishes a `left` for each open visit. Call it when the frames stop."""
+        self._publish_pending()
+        self._publish_closing(self.pipeline.end())
         self._seen_at.clear()
-        self._reserved_to = self.pipeline.next_track_id
+        self._track_ids_reserved_to = self.pipeline.next_track_id
         if is_finished and self._progress:
             self._progress.is_finished = True
 
@@ -131,43 +152,57 @@ class Reporter:
             {"kind": kind, "id": id, "name": name, "deleted": is_deleted}
             for kind, id, name, _, is_deleted in with_distinct_names(self.pipeline.places)
         ]
-        own = {"last_event": self._last_event, "model": self.stream.model or self.model.name}
+        own = {"last_event": self._last_event_id, "model": self.stream.model or self.model.name}
         return self.tally.to_dict() | self.pipeline.counts() | own | {"places": places}
 
     @contextmanager
     def reporting(self, taken: Taken, result: Result, still: bool) -> Iterator[Scene]:
-        """Publishes one frame's event as the block ends. Its crops can be sent meanwhile.
+        """Runs one frame through the stages, and publishes its event when the block ends.
 
-        Raises `RequestError` if a stage names an unknown class.
+        The block may send the scene's crops to the second stages. Raises `RequestError` if a stage
+        names an unknown class.
         """
         self.pipeline.use_labels(result.description.labels)
         before = self._state() if result.asking.crops_tracks else None
         scene = self.pipeline(result.answer.found, taken.seconds, result.asking.thresholds)
-        self._held = held = _Held(partial(self._publish, taken, result, still, scene), before)
+        self._pending = pending = _PendingFrame(
+            partial(self._publish, taken, result, still, scene), before
+        )
         try:
             yield scene
         finally:
-            if self._held is held:
-                self._publish_held()
+            if self._pending is pending:
+                self._publish_pending()
 
-    def _publish_held(self) -> None:
-        """Publishes the frame that waits for its crops, so that nothing later comes before it."""
-        if held := self._held:
-            self._held = None
-            held.publish()
+    def _publish_pending(self) -> None:
+        """Publishes the frame that waits for its crops, so that no later event overtakes it."""
+        if pending := self._pending:
+            self._pending = None
+            pending.publish()
 
     def _publish(self, taken: Taken, result: Result, still: bool, scene: Scene) -> None:
-        (_, model, version, _), description, asking = result
+        answer, description, asking = result
         if asking.crops_tracks:
             self.pipeline.finish(scene)
         self.tally.answered(taken.at, still)
-        self._advance(taken, scene)
-        place = taken.number, taken.at, taken.position
-        event = Event(self._id_for(taken, scene), self.stream, *place, scene, model, version, still)
-        self._last, snapshot = event, None
+        self._update_state(taken, scene)
+        event = Event(
+            id=self._id_for(taken, scene),
+            stream=self.stream,
+            frame=taken.number,
+            captured_at=taken.at,
+            position=taken.position,
+            scene=scene,
+            model=answer.model,
+            version=answer.version,
+            still=still,
+        )
+        self._last_frame, snapshot = event, None
         if scene.events:
-            scene.events = with_id({"events": self._dated(scene.events)}, event.id)["events"]
-            self._last_event = scene.events[-1]["id"]
+            scene.events = with_id({"events": self._with_cut_times(scene.events)}, event.id)[
+                "events"
+            ]
+            self._last_event_id = scene.events[-1]["id"]
         for track in scene.lost:
             self._seen_at.pop(track.id, None)
         if scene.events and self.stream.snapshots:
@@ -177,37 +212,40 @@ class Reporter:
                 lambda: draw_scene(taken.frame.pixels(), scene, event.stream, counts),
                 self.tally,
             )
-        if scene.keep and version == description.version:  # else its class names are not known
+        # A training frame needs the class names of the version that answered.
+        if scene.keep and answer.version == description.version:
             self._outputs.training_frames.add(event, taken.frame, description, self.tally)
         if scene.events or self.stream.publish == "frames":
             self._publisher.publish(event.to_dict(), self.tally, snapshot)
         else:
             self.tally.quiet += 1
-        self._publisher.previews.offer(event, taken.frame)
+        self._publisher.previews.send_if_due(event, taken.frame)
 
-    def _advance(self, taken: Taken, scene: Scene) -> None:
-        """Brings its state up to this frame."""
+    def _update_state(self, taken: Taken, scene: Scene) -> None:
+        """Records this frame's tracks, and a recording's progress."""
         self._seen_at |= {track.id: taken.at for track in scene.seen if not track.unsure_frames}
-        if self.pipeline.next_track_id > self._reserved_to:
-            self._reserved_to = self.pipeline.next_track_id + _RESERVED_TRACK_IDS
+        if self.pipeline.next_track_id > self._track_ids_reserved_to:
+            self._track_ids_reserved_to = self.pipeline.next_track_id + _RESERVED_TRACK_IDS
             self._publisher.write_first()
-        if taken.position is not None and self._progress:
-            if not self._progress.frames:  # the store must know the play before its ids are told
+        if taken.is_recorded and self._progress:
+            if not self._progress.frames:  # store `play` before an id that is made from it goes out
                 self._publisher.write_first()
             self._progress.frames = taken.number + 1
-        if taken.position is not None or scene.track_ids is not None:
-            self._remember()
+        if taken.is_recorded or scene.track_ids is not None:
+            self._mark_changed()
 
     def _id_for(self, taken: Taken, scene: Scene) -> str:
-        """After a kill, a recording's last frames are detected again, and keep their ids.
+        """Returns the id of a frame's event.
 
-        One with events gets a new id, or a receiver that had it without them would skip it.
+        After a kill, a recording's last frames are detected again. Their ids come from their frame
+        numbers, so a receiver can skip the repeats. A frame with a zone's or a line's event always
+        gets a new id, because a receiver may have had that frame without the event.
         """
-        if taken.position is not None and self._progress and not scene.events:
+        if taken.is_recorded and self._progress and not scene.events:
             return f"{self._progress.play}-{taken.number + 1}"
-        return f"{self._run}-{next(self._numbers)}"
+        return f"{self._run_id}-{next(self._numbers)}"
 
-    def _dated(self, events: list[Occurrence]) -> list[Occurrence]:
+    def _with_cut_times(self, events: list[Occurrence]) -> list[Occurrence]:
         """Gives each visit that was cut short the time at which its object was last seen."""
         return [
             each | {"captured_at": iso_time(self._seen_at[each["track_id"]])}
@@ -216,36 +254,36 @@ class Reporter:
             for each in events
         ]
 
-    def _close(self, events: list[Occurrence]) -> None:
-        if closing := self._closing(events):
-            closing = with_id(closing, f"{self._run}-{next(self._numbers)}")
-            self._last_event = closing["events"][-1]["id"]
+    def _publish_closing(self, events: list[Occurrence]) -> None:
+        if closing := self._closing_event(events):
+            closing = with_id(closing, f"{self._run_id}-{next(self._numbers)}")
+            self._last_event_id = closing["events"][-1]["id"]
             self._publisher.publish(closing, None)
-        self._remember()
+        self._mark_changed()
 
-    def _closing(self, events: list[Occurrence]) -> dict[str, Any] | None:
-        """The event that ends these visits. It repeats the last frame, without its objects."""
-        if not (events and (last := self._last)):
+    def _closing_event(self, events: list[Occurrence]) -> dict[str, Any] | None:
+        """Wraps these `left` events in a frame's event: the last frame again, with no objects."""
+        if not (events and (last := self._last_frame)):
             return None
         nothing = Scene(last.scene.seconds, last.scene.found[:0], np.ones(0, bool))
         seen_at = max(self._seen_at[each["track_id"]] for each in events)
         closing = last._replace(captured_at=seen_at, scene=nothing, still=False)
-        return closing.to_dict() | {"events": self._dated(events)}
+        return closing.to_dict() | {"events": self._with_cut_times(events)}
 
-    def _remember(self) -> None:
+    def _mark_changed(self) -> None:
         self._publisher.remember(self.stream.id, self._state)
 
     def _state(self) -> StreamState:
-        if self._held and self._held.before:
-            return self._held.before
+        if self._pending and self._pending.before:
+            return self._pending.before
         has_played = self._progress and self._progress.frames
         return StreamState(
-            next_track_id=self._reserved_to,
+            next_track_id=self._track_ids_reserved_to,
             counts=list(self.pipeline.totals.items()),
             places=self.pipeline.places,
             directions=self.pipeline.directions,
-            last_event=self._last_event,
-            closing=self._closing(self.pipeline.open_visits()),
+            last_event=self._last_event_id,
+            closing=self._closing_event(self.pipeline.open_visits()),
             progress=self._progress.model_copy() if self._progress and has_played else None,
             model=self.model.name,
             secret=self._secret,

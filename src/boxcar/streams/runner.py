@@ -1,4 +1,4 @@
-"""One stream at work: its frames are detected in turn, and their events published in order."""
+"""Runs one stream: sends its frames to the detector, and reports the answers in order."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from boxcar.core.errors import (
     VideoError,
 )
 from boxcar.streams.decoding import Decoding
-from boxcar.streams.detector_access import Detectors, Turns, tiled_answer
+from boxcar.streams.detector_access import Detectors, DetectorSlots, tiled_answer
 from boxcar.streams.intake import Intake, Taken
 from boxcar.streams.motion import MotionGate
 from boxcar.streams.pipeline import Asking
@@ -33,45 +33,64 @@ from boxcar.vision.video.shrinking import shrink
 
 log = logging.getLogger(__name__)
 
-_DETECTOR_PAUSE = 0.25
+_RETRY_SECONDS = 0.25
 _MAX_FAILURES = 3
-_TRITON_IS_AWAY = "The detector is not answering just now."
+_DETECTOR_UNAVAILABLE = "The detector is not answering just now."
 
 
 class Shared(NamedTuple):
-    """What all streams share."""
+    """The resources that all of a gateway's runners share."""
 
     detectors: Detectors
-    turns: Turns
+    slots: DetectorSlots
     decoding: Decoding
 
 
 class _Prepared(NamedTuple):
+    """A frame that is encoded and ready to send."""
+
     taken: Taken
     payload: bytes
     shrunk_for: int | None
-    """The version of the detector that it was shrunk for. None if the frame is whole."""
+    """The detector version whose input size it was shrunk to. None if it was not shrunk."""
     still: bool
+    """Whether the motion gate found no movement, so that the previous answer can be reused."""
 
 
 class Runner:
+    """Drives one stream's frames from its source, through the detector, to its `Reporter`.
+
+        Intake -> shrink, motion gate -> detector -> Reporter -> Publisher
+
+    `Streams` makes one for each stream, and calls `adopt` when the settings change. While the
+    stream plays, a worker task waits for a frame and for a free slot at the detector, and starts a
+    task that sends the frame.
+
+    A camera has one frame in flight, and drops a frame that fails. A recording has several in
+    flight and retries them, as none may be lost. Each task waits for the one before it, so that
+    events keep the order of their frames.
+
+    The worker, the `Intake` and the motion gate last until the source is closed. What must outlast
+    that, such as tracks and counts, is in the `Reporter`.
+    """
+
     def __init__(self, reporter: Reporter, shared: Shared) -> None:
         self.reporter, self.tally, self._shared = reporter, reporter.tally, shared
         self._reformatter = VideoReformatter()
-        self._sent: deque[asyncio.Task[Result | None]] = deque()
+        self._in_flight: deque[asyncio.Task[Result | None]] = deque()
         self._playing = asyncio.Event()
         self._worker: asyncio.Task[None] | None = None
         self._is_recording = False
-        with suppress(BoxcarError):  # also a stream that is paused keeps the detector of today
-            self._model()
-        self._pause_or_play()
+        with suppress(BoxcarError):  # choose the detector now, even if the stream is paused
+            self._model_name()
+        self._apply_paused()
 
     @property
     def stream(self) -> Stream:
         return self.reporter.stream
 
     def adopt(self, stream: Stream) -> None:
-        """Takes new settings, and opens the source again only if the change needs that."""
+        """Applies new settings. The source is reopened only if the change needs that."""
         old = self.stream
         if stream == old:
             return
@@ -79,9 +98,10 @@ class Runner:
             self.stop()
             if (stream.source, stream.model) != (old.source, old.model):
                 self.reporter.end()
-            self._is_recording &= stream.source == old.source
+            if stream.source != old.source:
+                self._is_recording = False
         self.reporter.adopt(stream)
-        self._pause_or_play()
+        self._apply_paused()
 
     def replay(self) -> None:
         """Plays a recording from its start."""
@@ -89,18 +109,19 @@ class Runner:
             raise UsageError("Only a recording can be played again, and this stream is live.")
         self.stop()
         self.reporter.rewind()
-        self._pause_or_play()
+        self._apply_paused()
 
     def stop(self) -> None:
+        """Closes the source, and cancels the frames in flight. Open visits stay open."""
         if self._worker:
             self._intake.stop()
-            for task in (self._worker, *self._sent):
+            for task in (self._worker, *self._in_flight):
                 task.cancel()
         self._worker = None
-        self._sent.clear()
+        self._in_flight.clear()
 
-    def _pause_or_play(self) -> None:
-        """Applies `paused`.
+    def _apply_paused(self) -> None:
+        """Starts or pauses the worker, as the setting `paused` says.
 
         A paused recording keeps its place, and a paused camera is disconnected.
         """
@@ -124,11 +145,12 @@ class Runner:
             decoding, skip = self._shared.decoding, progress.frames
             self._intake = Intake(stream, tally, decoding, self._camera_lost, skip)
             self._worker = asyncio.create_task(self._work())
-            self._worker.add_done_callback(self._report_a_crash)
+            self._worker.add_done_callback(self._fail_if_crashed)
 
     def _camera_lost(self) -> None:
-        """Ends the visits if the camera stays away for `patience`, so that a hiccup counts nobody
-        twice.
+        """Ends the open visits if the camera is still disconnected after `patience` seconds.
+
+        A shorter outage keeps them open, so that it counts nobody twice.
         """
 
         def end_visits() -> None:
@@ -138,7 +160,7 @@ class Runner:
         if tracking := self.stream.tracking:
             asyncio.get_running_loop().call_later(tracking.patience, end_visits)
 
-    def _report_a_crash(self, task: asyncio.Task[Any]) -> None:
+    def _fail_if_crashed(self, task: asyncio.Task[Any]) -> None:
         """Marks the stream as failed if one of its tasks has crashed."""
         if self._worker and not task.cancelled() and (error := task.exception()):
             log.error("Stream %s has stopped.", self.stream.id, exc_info=error)
@@ -148,27 +170,29 @@ class Runner:
     async def _work(self) -> None:
         while await self._intake.wait():
             await self._playing.wait()
-            with ExitStack() as turn:
+            with ExitStack() as slot:
                 description = None
                 with suppress(BoxcarError):  # sending the frame will say why
-                    name, description = self._shared.detectors.describe(self._model())
-                    turn.callback(await self._shared.turns.wait(name, description))
-                if (prepared := await self._next(description)) is None:
+                    name, description = self._shared.detectors.describe(self._model_name())
+                    slot.callback(await self._shared.slots.wait(name, description))
+                if (prepared := await self._prepare_next(description)) is None:
                     continue
-                sent = self._start(prepared, turn.pop_all())
-            # One frame at a time is what gives every camera an equal share.
-            self._is_recording = prepared.taken.position is not None
-            if not self._is_recording:
+                sent = self._start_sending(prepared, slot.pop_all())
+            self._is_recording = prepared.taken.is_recorded
+            if not self._is_recording:  # one frame at a time gives every camera an equal share
                 await sent
-        await asyncio.gather(*self._sent)
+        await asyncio.gather(*self._in_flight)
         self.reporter.end(is_finished=self.tally.state == "finished")
 
-    async def _next(self, description: Description | None) -> _Prepared | None:
+    async def _prepare_next(self, description: Description | None) -> _Prepared | None:
+        """Decodes and encodes the next frame. Returns None if that gives no usable frame."""
         if (taken := await self._intake.take()) is None:
             return None
-        asking, version = None, description.version if description else None
-        with suppress(RequestError):  # sending the frame will say why
-            asking = self.reporter.pipeline.asking(description) if description else None
+        asking = version = None
+        if description:
+            version = description.version
+            with suppress(RequestError):  # sending the frame will say why
+                asking = self.reporter.pipeline.asking(description)
         try:
             return await self._shared.decoding.run(partial(self._prepare, taken, asking, version))
         except VideoError as error:
@@ -182,28 +206,29 @@ class Runner:
         still = self._gate is not None and self._gate.is_still(shrunk.bgr, taken.seconds)
         return _Prepared(taken, shrunk.payload(), None if shrunk.is_whole else version, still)
 
-    def _start(self, prepared: _Prepared, turn: ExitStack) -> asyncio.Task[Result | None]:
-        earlier = self._sent[-1] if self._sent else None
-        while self._sent and self._sent[0].done():
-            self._sent.popleft()
-        sent = asyncio.create_task(self._send(prepared, earlier, turn))
-        sent.add_done_callback(lambda _: turn.close())  # it may be cancelled before it starts
-        sent.add_done_callback(self._report_a_crash)
-        self._sent.append(sent)
+    def _start_sending(self, prepared: _Prepared, slot: ExitStack) -> asyncio.Task[Result | None]:
+        previous = self._in_flight[-1] if self._in_flight else None
+        while self._in_flight and self._in_flight[0].done():
+            self._in_flight.popleft()
+        sent = asyncio.create_task(self._send(prepared, previous, slot))
+        sent.add_done_callback(lambda _: slot.close())  # it may be cancelled before it starts
+        sent.add_done_callback(self._fail_if_crashed)
+        self._in_flight.append(sent)
         return sent
 
     async def _send(
-        self, prepared: _Prepared, earlier: asyncio.Task[Result | None] | None, turn: ExitStack
+        self, prepared: _Prepared, previous: asyncio.Task[Result | None] | None, slot: ExitStack
     ) -> Result | None:
+        """Gets one frame's answer, and reports it once the `previous` frame has been reported."""
         taken, result = prepared.taken, None
-        if prepared.still and earlier:
-            turn.close()
-            result = await earlier
+        if prepared.still and previous:
+            slot.close()
+            result = await previous
         still = result is not None and result.answer.found.size == taken.frame.size
         if not still:
-            result = await self._result(prepared, turn)
-        if earlier:  # events keep their frames' order
-            await earlier
+            result = await self._detect_with_retries(prepared, slot)
+        if previous:  # events keep their frames' order
+            await previous
         try:
             if result:
                 with self.reporter.reporting(taken, result, still) as scene:
@@ -216,7 +241,10 @@ class Runner:
         return result
 
     async def _classify(self, scene: Scene, taken: Taken, still: bool) -> None:
-        """Sends the crops that are due. A recording waits for a server that is away."""
+        """Runs the second stages on the tracks that are due.
+
+        A recording retries while the server is unavailable. A camera moves on.
+        """
         attributes, shared = self.reporter.pipeline.attributes, self._shared
         if (crops := attributes.due(scene, still)) is None:
             if self.tally.crops_error and not attributes.is_failing:
@@ -225,16 +253,16 @@ class Runner:
         while True:
             try:
                 payload = await shared.decoding.run(lambda: crops.encode(taken.frame.pixels()))
-                answer = await shared.detectors.run_crops(self._model(), payload)
+                answer = await shared.detectors.run_crops(self._model_name(), payload)
             except BoxcarError as error:
                 if self.tally.crops_error is None:
                     log.warning("Stream %s: its crops fail. %s", self.stream.id, error)
                 self.tally.crops_error = f"Its objects' attributes are not kept up to date. {error}"
                 self.tally.failed_crops += crops.objects
-                if taken.position is None or not isinstance(error, UnavailableError):
+                if not (taken.is_recorded and isinstance(error, UnavailableError)):
                     attributes.fail(crops)
                     return
-                await asyncio.sleep(_DETECTOR_PAUSE)
+                await asyncio.sleep(_RETRY_SECONDS)
             else:
                 if self.tally.crops_error:
                     log.info("Stream %s: its crops are being answered again.", self.stream.id)
@@ -242,24 +270,27 @@ class Runner:
                 attributes.add(crops, answer)
                 return
 
-    async def _result(self, prepared: _Prepared, turn: ExitStack) -> Result | None:
-        """Detects in a frame.
+    async def _detect_with_retries(self, prepared: _Prepared, slot: ExitStack) -> Result | None:
+        """Returns the detector's answer for a frame, or None if the frame is dropped.
 
-        A recording waits while the detector is away, or refuses the stream's settings.
+        A camera's frame gets one attempt. A recording's is retried for as long as the detector is
+        unavailable or refuses the stream's settings, and is dropped after three server errors.
         """
         failures = 0
         while True:
             try:
-                with turn:
+                with slot:
                     result = await self._detect(prepared)
             except BoxcarError as error:
                 overloaded = isinstance(error, OverloadedError)
-                away = isinstance(error, UnavailableError) and not overloaded
-                self._report_fault(_TRITON_IS_AWAY if away else str(error), failing=not overloaded)
-                await asyncio.sleep(_DETECTOR_PAUSE)
-                failures += isinstance(error, ServerError) and not (away or overloaded)
+                unavailable = isinstance(error, UnavailableError) and not overloaded
+                message = _DETECTOR_UNAVAILABLE if unavailable else str(error)
+                self._report_fault(message, failing=not overloaded)
+                await asyncio.sleep(_RETRY_SECONDS)
+                if isinstance(error, ServerError) and not (unavailable or overloaded):
+                    failures += 1
                 hopeless = isinstance(error, VideoError) or failures == _MAX_FAILURES
-                if hopeless or prepared.taken.position is None:
+                if hopeless or not prepared.taken.is_recorded:
                     return None
             else:
                 if self.tally.failing:
@@ -268,7 +299,7 @@ class Runner:
                 return result
 
     async def _detect(self, prepared: _Prepared) -> Result:
-        model, frame, detectors = self._model(), prepared.taken.frame, self._shared.detectors
+        model, frame, detectors = self._model_name(), prepared.taken.frame, self._shared.detectors
         description = detectors.describe(model)[1]
         asking = self.reporter.pipeline.asking(description)
         parameters = asking.parameters
@@ -277,7 +308,8 @@ class Runner:
             # Another version went live, and it may need more pixels.
             whole = await self._shared.decoding.run(lambda: shrink(frame, None).payload())
             answer = await detectors.detect(model, whole, parameters)
-        if answer.version != description.version:  # it may lack a class that the stream needs
+        if answer.version != description.version:
+            # This raises if the new version lacks a class that the stream needs.
             await detectors.wait_for_description(model)
             self.reporter.pipeline.asking(detectors.describe(model)[1])
         if self.stream.tile:
@@ -288,7 +320,7 @@ class Runner:
             )
         return Result(answer, description, asking)
 
-    def _model(self) -> str:
+    def _model_name(self) -> str:
         return self.reporter.use_model(self._shared.detectors.labels())
 
     def _report_fault(self, message: str, failing: bool = True) -> None:

@@ -1,4 +1,4 @@
-"""What the event store keeps of a stream, so that it goes on after a restart."""
+"""What the event store keeps of a stream, so that the stream can resume after a restart."""
 
 from __future__ import annotations
 
@@ -21,32 +21,38 @@ class Progress(BaseModel):
     """How far a recording has been played."""
 
     recording: str
-    """A hash that tells it from other recordings."""
+    """The recording's hash, from `identity_of`."""
     play: str = Field(default_factory=lambda: secrets.token_hex(6))
-    """Starts the ids of its frames' events, so that a frame which is sent again keeps its id."""
+    """A random id for this playing of it. It starts the ids of its frames' events."""
     frames: int = 0
     is_finished: bool = False
 
 
 class StreamState(BaseModel):
+    """A stream's row in the store, as JSON. The fields' names are part of the stored format."""
+
     next_track_id: int = 1
     """No track has had this id or a higher one."""
     counts: list[tuple[Series, int]] = []
     places: list[Place] = []
     directions: dict[str, tuple[str, str]] = {}
-    """Those of each line that has seen a frame, by its id."""
+    """The two direction names of each line that has seen a frame, by the line's id."""
     last_event: str | None = None
+    """The id of its latest zone or line event."""
     closing: dict[str, Any] | None = None
-    """The event that ends its open visits, without its ids."""
+    """The event to publish after a kill, with a `left` for each open visit. It has no ids yet."""
     progress: Progress | None = None
     model: str | None = None
     """The detector that it used last."""
     secret: str = Field(default_factory=secrets.token_hex)
-    """Goes into its revisions, so that they tell nothing of its password."""
+    """The key of its revisions' hash, so that a password cannot be guessed from a revision."""
 
 
 def identity_of(source: Source) -> str:
-    """A file is known by its size and its first bytes, so that a copy of it is not played again."""
+    """Returns a hash of a source's URL, or of a file's size and first bytes.
+
+    A file that is moved or copied keeps its hash, so it is not played again.
+    """
     known = os.fsencode(source.location)
     if source.kind == "file":
         with suppress(OSError), open(source.location, "rb") as file:  # noqa: PTH123

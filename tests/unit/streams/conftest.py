@@ -23,7 +23,7 @@ def pytest_pyfunc_call(pyfuncitem):
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr(outbox, "_PAUSES", wait_fixed(0.01))
-    monkeypatch.setattr(outbox, "_CLOSE_SECONDS", 0.1)
+    monkeypatch.setattr(outbox, "_MAX_CLOSE_SECONDS", 0.1)
     monkeypatch.setattr(publisher, "_WRITE_SECONDS", 0.05)
     monkeypatch.setattr(publisher, "_MIN_WRITE_SECONDS", 0.001)
     monkeypatch.setattr(store, "_RETRY_SECONDS", 0.05)

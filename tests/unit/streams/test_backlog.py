@@ -38,7 +38,8 @@ class Camera:
     def shown(self, job):
         frame, _, dropped, _ = job()
         self.dropped += dropped
-        self.taken += frame is not None
+        if frame is not None:
+            self.taken += 1
         assert self.taken + len(self.dropped) + len(self.backlog) == self.sent
         return frame and round(frame.pixels().mean() / 5)
 
@@ -87,8 +88,8 @@ def test_catching_up_is_rationed_only_on_busy_cores(
     busy, streams, keyframe_gap, allowed, monkeypatch
 ):
     monkeypatch.setattr(decoding, "usable_cores", lambda: 2)
-    monkeypatch.setattr(decoding, "_LOOK_SECONDS", 0)
-    monkeypatch.setattr(decoding, "_busy_seconds", lambda: 99 * busy * time.monotonic())
+    monkeypatch.setattr(decoding, "_SAMPLE_SECONDS", 0)
+    monkeypatch.setattr(decoding, "_busy_seconds", lambda: 99 * time.monotonic() if busy else 0)
     shared = decoding.Decoding()
     shared.streams = streams
     shared.charge(0.4)

@@ -89,7 +89,7 @@ async def test_a_long_outage_costs_plain_frames_and_no_zones_event(tmp_path):
     sink, tally = ListSink(is_away=True), Tally()
     async with publishing(tmp_path, sink, quota=2**20) as publisher:
         for number in range(3000):
-            kinds = ["entered"] * (number % 100 == 0)
+            kinds = ["entered"] if number % 100 == 0 else []
             publisher.publish(frame_event(number, *kinds, metadata="x" * 900), tally)
         await until(lambda: tally.dropped["list"] and publisher.store.used <= 2**20)
         sink.is_away = False
@@ -119,19 +119,19 @@ async def test_with_a_full_disk_sinks_go_on_and_the_store_catches_up(tmp_path, l
 
 
 @pytest.mark.parametrize("start", [0, 20_000], ids=["its header", "a page"])
-async def test_a_damaged_store_is_set_aside_whole(start, tmp_path, log):
+async def test_a_damaged_store_is_kept_whole_under_another_name(start, tmp_path, log):
     await fill(tmp_path, 500)
     content = bytearray((file := tmp_path / "events.sqlite3").read_bytes())
     content[start : start + 9000] = b"\x07" * 9000
     file.write_bytes(content)
     await fill(tmp_path, 2)
-    (aside,) = tmp_path.glob("*.damaged-*[0-9]")
-    assert aside.read_bytes() == content and f"kept whole as {aside}" in log.text
+    (kept,) = tmp_path.glob("*.damaged-*[0-9]")
+    assert kept.read_bytes() == content and f"kept whole as {kept}" in log.text
     assert ask(tmp_path, "SELECT count(*) FROM events") == 2
 
 
-async def test_so_is_one_whose_damage_is_met_later(tmp_path, monkeypatch):
-    monkeypatch.setattr(database, "_CHECKED_BYTES", 0)
+async def test_damage_that_a_query_finds_starts_a_new_store_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "_MAX_CHECKED_BYTES", 0)
     await fill(tmp_path, 3000)
     with (tmp_path / "events.sqlite3").open("r+b") as file:
         file.seek(-8192, 2)
@@ -167,7 +167,7 @@ def test_the_checks_before_a_start_leave_a_damaged_store_to_the_gateway(tmp_path
 
 
 async def test_two_servers_never_share_a_store(tmp_path, monkeypatch):
-    monkeypatch.setattr(database, "_LOCK_SECONDS", 0.1)
+    monkeypatch.setattr(database, "_MAX_LOCK_WAIT_SECONDS", 0.1)
     async with publishing(tmp_path):
         with pytest.raises(FileError, match="Another server uses"):
             await publisher_at(tmp_path).open()

@@ -46,7 +46,7 @@ class Served:
 
 @pytest.fixture(autouse=True)
 def short_retries(monkeypatch):
-    monkeypatch.setattr(runner, "_DETECTOR_PAUSE", 0.01)
+    monkeypatch.setattr(runner, "_RETRY_SECONDS", 0.01)
 
 
 def status_of(streams):
@@ -89,7 +89,7 @@ async def test_a_recording_waits_out_a_version_without_its_class(settings, video
     assert frames == [(n, 1) for n in range(20)]
 
 
-async def test_a_revision_tells_sources_apart_and_outlasts_a_restart(video, tmp_path):
+async def test_a_revision_differs_by_source_and_outlasts_a_restart(video, tmp_path):
     sources, revisions = ("u:a@127.0.0.1:9/a", "u:a@127.0.0.1:9/b", "u:b@127.0.0.1:9/b"), []
     async with playing(video, Served("detect"), tmp_path, paused=True) as streams:
         own = streams.revision("yard")
@@ -154,7 +154,7 @@ async def test_a_store_that_began_with_an_unset_clock_expires_at_once(tmp_path, 
 
 async def test_a_search_reads_only_what_its_rarest_value_finds(tmp_path, monkeypatch):
     read = []
-    monkeypatch.setattr(queries, "parsed", lambda text: read.append(text) or json.loads(text))
+    monkeypatch.setattr(queries, "json_object", lambda text: read.append(text) or json.loads(text))
     async with publishing(tmp_path) as publisher:
         for number in range(300):
             event, texts = frame_event(number, "entered"), {"colour": "red", "text": f"AB{number}"}
@@ -170,37 +170,37 @@ async def test_a_search_reads_only_what_its_rarest_value_finds(tmp_path, monkeyp
 async def test_an_embedding_is_small_and_comes_back_nearly_the_same(tmp_path):
     vector = np.random.default_rng(0).normal(size=512)
     vector = (vector / np.linalg.norm(vector)).round(6).tolist()
-    said = {
-        "look": {"value": vector},
+    attributes = {
+        "front": {"value": vector},
         "age": {"value": [31.123456]},
         "back": {"value": vector[::-1]},
     }
     async with publishing(tmp_path) as publisher:
         for number in range(400):
             event = frame_event(number, "entered")
-            event["events"][0]["attributes"] = said
+            event["events"][0]["attributes"] = attributes
             publisher.publish(event, None)
         await publisher.saved()
         first = (await publisher.store.database.run(stored_events))[0]["attributes"]
-    assert first["age"] == said["age"] and first["look"].keys() == {"value"}
-    assert np.allclose([first["look"]["value"], first["back"]["value"][::-1]], vector, atol=1e-4)
+    assert first["age"] == attributes["age"] and first["front"].keys() == {"value"}
+    assert np.allclose([first["front"]["value"], first["back"]["value"][::-1]], vector, atol=1e-4)
     assert (tmp_path / "events.sqlite3").stat().st_size < 400 * 2 * 2300
 
 
 def owners(folder, *listed, count=2):
-    replica = Replica(0, count).dealt(listed, folder / "replicas.json")
+    replica = Replica(0, count).with_assignment(listed, folder / "replicas.json")
     return "".join(str(replica.owner(name)) for name in listed)
 
 
 def test_no_change_to_the_file_moves_a_camera(tmp_path):
-    assert owners(tmp_path, *"abcde") == "01010"  # as every earlier release dealt them
+    assert owners(tmp_path, *"abcde") == "01010"  # as every earlier release assigned them
     assert owners(tmp_path, *"bcde") == "1010"
     through_the_api = "".join(str(Replica(0, 2).owner(name)) for name in "xyz")
     assert owners(tmp_path, *"xyzedcba") == f"{through_the_api}01010"
     assert owners(tmp_path, *"abcde", count=3) == "01201"
 
 
-def test_a_damaged_deal_is_not_guessed(tmp_path):
+def test_a_damaged_assignment_is_not_guessed(tmp_path):
     (tmp_path / "replicas.json").write_text("{")
     with pytest.raises(FileError, match="Copy another replica's"):
         owners(tmp_path, "a")

@@ -68,7 +68,8 @@ async def test_whenever_sinks_are_away_each_gets_every_event_once_and_in_order(s
     chance, sinks, tally = random.Random(seed), [ListSink(name) for name in "pqr"], Tally()
     async with publishing(tmp_path, *sinks) as publisher:
         for number in range(1500):
-            publisher.publish(frame_event(number, *["entered"] * (chance.random() < 0.02)), tally)
+            kinds = ["entered"] if chance.random() < 0.02 else []
+            publisher.publish(frame_event(number, *kinds), tally)
             if chance.random() < 0.03:
                 chance.choice(sinks).is_away ^= True
                 await asyncio.sleep(chance.random() / 50)

@@ -53,14 +53,14 @@ async def test_an_open_visit_is_cut_when_it_was_last_seen_and_ids_never_repeat(t
         report(reporter, [[thing(0.5)]] * 11 + [[]] * 5)
         await publisher.saved()
         killed = shutil.copytree(tmp_path / "first", tmp_path / "killed")
-        report(reporter, [[thing(0.2), thing(0.8)]])  # their ids are told, and never written
-        told = reporter.pipeline.next_track_id
+        report(reporter, [[thing(0.2), thing(0.8)]])  # their ids are published, and never written
+        published = reporter.pipeline.next_track_id
     async with reporting(killed, sink := ListSink(), **DOOR) as (reporter, _):
         report(reporter, [[thing(0.5)]] * 5)
     entered, left, again = entries(sink)
     assert (left["type"], left["cut"], left["seconds"]) == ("left", True, 1)
     assert (left["captured_at"], left["track_id"]) == (iso_time(NOON + 1), entered["track_id"])
-    assert again["track_id"] >= told
+    assert again["track_id"] >= published
     counts = {"entered": 2, "left": 1, "dwelling": 0, "occupancy": 1}
     assert reporter.status()["zones"]["door"] == counts
 

@@ -112,13 +112,13 @@ class Failing(Recording):
 
 
 def test_a_recording_moves_on_from_a_frame_that_always_fails(video, monkeypatch):
-    monkeypatch.setattr(runner, "_DETECTOR_PAUSE", 0)
+    monkeypatch.setattr(runner, "_RETRY_SECONDS", 0)
     status = status_after(video, Failing(repeat(ServerError("500"))))
     assert (status["published"], status["dropped"]["detector"]) == (0, 20)
 
 
 def test_a_recording_waits_for_a_detector_that_is_away(video, monkeypatch):
-    monkeypatch.setattr(runner, "_DETECTOR_PAUSE", 0)
+    monkeypatch.setattr(runner, "_RETRY_SECONDS", 0)
     assert status_after(video, Failing(repeat(UnavailableError("away"), 200)))["published"] == 20
 
 
@@ -147,7 +147,7 @@ async def test_another_file_under_the_same_name_plays_from_its_start(tmp_path):
 
 
 async def test_a_deleted_stream_has_a_history_while_the_disk_hangs(video, tmp_path, monkeypatch):
-    monkeypatch.setattr(publisher, "_SAVED_SECONDS", 0.01)
+    monkeypatch.setattr(publisher, "_MAX_SAVE_WAIT_SECONDS", 0.01)
     disk = asyncio.Event()
     async with playing(video, Recording(), tmp_path, paused=True) as streams:
         monkeypatch.setattr(streams.outputs.publisher.store, "write", lambda *_, **__: disk.wait())

@@ -1,4 +1,4 @@
-"""The event store's file: its one thread, and what happens when it is unusable."""
+"""The connection to the event store's file, and recovery when the file is damaged or unusable."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_CHECKED_BYTES = 64 * 2**20  # a larger file takes too long to check at each start
-_LOCK_SECONDS = 20  # a gateway whose server was killed takes a while to stop
+_MAX_CHECKED_BYTES = 64 * 2**20  # a larger file takes too long to check at each start
+_MAX_LOCK_WAIT_SECONDS = 20  # a gateway whose server was killed takes a while to stop
 
 
 class StoreError(FileError):
@@ -32,12 +32,20 @@ class StoreError(FileError):
 
 
 class Database:
+    """One SQLite connection, on a thread of its own, so that the disk never blocks the event loop.
+
+    Callers pass jobs to `run`. While it is open, a lock keeps other servers from the file.
+
+    A fault of the file never stops the cameras. A damaged file is renamed, and an empty one takes
+    its place. If no file can be opened, the database is kept in memory.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.unusable: str | None = None
         """Why the file could not be opened. The store is then in memory."""
         self.replacements = 0
-        """How often a damaged file was set aside."""
+        """How many times a damaged file has been replaced by an empty one."""
         self._thread = ThreadPoolExecutor(1, "event store")
         self._resources = ExitStack()
 
@@ -73,14 +81,15 @@ class Database:
         except sqlite3.DatabaseError as error:
             if not _is_damage(error):
                 raise
-            self._set_aside(error)
+            self._replace_damaged_file(error)
 
     def _check(self) -> None:
         version = _format_version(self._connection, self.path)
         tables = {name for (name,) in self._connection.execute("SELECT name FROM sqlite_master")}
-        if (version or tables) and not (version and "series" in tables):
+        is_new, is_ours = version == 0 and not tables, version != 0 and "series" in tables
+        if not (is_new or is_ours):
             raise sqlite3.DatabaseError("it is not boxcar's")
-        if self.path.stat().st_size <= _CHECKED_BYTES:
+        if self.path.stat().st_size <= _MAX_CHECKED_BYTES:
             (verdict,) = self._connection.execute("PRAGMA quick_check(1)").fetchone()
             if verdict != "ok":
                 raise sqlite3.DatabaseError("database disk image is malformed")
@@ -91,24 +100,27 @@ class Database:
         except sqlite3.Error as error:
             if _is_damage(error):
                 try:
-                    self._set_aside(error)
+                    self._replace_damaged_file(error)
                 except (OSError, sqlite3.Error) as cause:
                     self._use_memory(cause)
             raise StoreError(f"The event store, {self.path}, fails: {error}.") from error
 
-    def _set_aside(self, damage: sqlite3.Error) -> None:
-        """Renames the files before it closes them, as closing would write to them."""
+    def _replace_damaged_file(self, damage: sqlite3.Error) -> None:
+        """Renames the damaged file, and starts a new one.
+
+        The files are renamed before they are closed, because closing would write to them.
+        """
         self.replacements += 1
-        aside = self.path.with_name(f"{self.path.name}.damaged-{time.time_ns() // 10**6}")
+        kept_as = self.path.with_name(f"{self.path.name}.damaged-{time.time_ns() // 10**6}")
         for ending in ("-wal", "-shm", ""):
             with suppress(FileNotFoundError):
-                Path(f"{self.path}{ending}").rename(f"{aside}{ending}")
+                Path(f"{self.path}{ending}").rename(f"{kept_as}{ending}")
         self._connection.close()
         log.error(
             "The event store is damaged (%s). It is kept whole as %s, and a new one is started. "
             "sqlite3's .recover command may get its events back.",
             damage,
-            aside,
+            kept_as,
         )
         self.path.touch(0o600)
         self._connection = _prepare(sqlite3.connect(self.path))
@@ -156,7 +168,7 @@ def _exclusive_use_of(path: Path) -> Iterator[None]:
     retrying = Retrying(
         retry=retry_if_exception_type(BlockingIOError),
         wait=wait_fixed(0.1),
-        stop=stop_after_delay(_LOCK_SECONDS),
+        stop=stop_after_delay(_MAX_LOCK_WAIT_SECONDS),
         reraise=True,
     )
     with ExitStack() as held:
@@ -182,7 +194,7 @@ def _prepare(connection: sqlite3.Connection) -> sqlite3.Connection:
     if not connection.execute("PRAGMA user_version").fetchone()[0]:
         connection.execute("PRAGMA auto_vacuum = FULL")  # the file shrinks when rows are deleted
     connection.execute("PRAGMA journal_mode = WAL")
-    # The log is kept short, or on a nearly full disk it would leave no room to be emptied into.
+    # On a nearly full disk, a long write-ahead log would leave no room for its checkpoint.
     connection.execute("PRAGMA wal_autocheckpoint = 100")
     connection.execute(f"PRAGMA journal_size_limit = {2**19}")
     migrate(connection)
@@ -190,5 +202,5 @@ def _prepare(connection: sqlite3.Connection) -> sqlite3.Connection:
 
 
 def _is_damage(error: sqlite3.Error) -> bool:
-    """Python raises this class itself, and no subclass, for a corrupt file."""
+    """Whether the file is corrupt. Only then does Python raise `DatabaseError`, not a subclass."""
     return type(error) is sqlite3.DatabaseError

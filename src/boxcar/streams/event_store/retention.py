@@ -13,16 +13,18 @@ from typing import NamedTuple
 
 from boxcar.streams.event_store.rows import delete_up_to
 
-_ROWS_AT_ONCE = 200
-_MAX_SECONDS = 0.05  # for one call, so that new events do not wait. The next call goes on
-_WAITING_SHARE = 0.25  # of the quota. Past it, what waits for sinks goes before any stored event
+_MAX_ROWS_AT_ONCE = 200
+_MAX_SECONDS = 0.05  # for one call, so that a large deletion does not delay the writes
+# While the sinks' queue takes more than this share of the quota, it is cut before the history is.
+_MAX_WAITING_SHARE = 0.25
 _OLDEST_WAITING = "SELECT number, stream, sinks, at FROM queue {} ORDER BY number LIMIT ?"
-_MAX_LEAP_SECONDS, _CATCH_UP_RATE = 86_400, 10
-_EARLIEST = 1_767_225_600  # 2026. An earlier clock was never set, as on a board with no battery
+_MAX_JUMP_SECONDS, _CATCH_UP_RATE = 86_400, 10
+# The start of 2026. A clock that is earlier was never set, as on a board with no battery.
+_MIN_PLAUSIBLE_TIME = 1_767_225_600
 
 
 class Lost(NamedTuple):
-    """An event that these sinks will never get, if they still lack it."""
+    """A queued event that was deleted, with the sinks that lacked it when it was written."""
 
     number: int
     stream: str
@@ -31,38 +33,50 @@ class Lost(NamedTuple):
 
 @dataclass
 class Removed:
+    """What one call of `Retention.apply` deleted."""
+
     rows: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By the table, and by the limit: `age` or `size`."""
+    """Counts of rows, by their table and by the limit: `age` or `size`."""
     lost: list[Lost] = field(default_factory=list)
     is_complete: bool = False
-    doubted_seconds: float = 0
+    """False if the call ran out of time, and more may have to be deleted."""
+    clock_ahead_seconds: float = 0
     """How far the system's clock is ahead of the one by which events expire."""
 
 
 @dataclass(frozen=True)
 class Retention:
+    """The store's limits of age and size."""
+
     days: float
     quota: int
     """In bytes."""
 
     def apply(self, database: Connection, elapsed: float) -> Removed:
-        """`elapsed` are the seconds for which the server has run since the last call."""
+        """Deletes what is past the limits, for 50 ms at most.
+
+        `elapsed` is the number of seconds for which the server has run since the last call.
+        """
         removed, deadline = Removed(), time.monotonic() + _MAX_SECONDS
         with database:
             now = time.time()
-            removed.doubted_seconds = max(0, now - _advance_clock(database, now, elapsed))
-            oldest = round(1000 * (now - removed.doubted_seconds - self.days * 86_400))
+            removed.clock_ahead_seconds = max(0, now - _advance_clock(database, now, elapsed))
+            oldest = round(1000 * (now - removed.clock_ahead_seconds - self.days * 86_400))
             while not removed.is_complete and time.monotonic() < deadline:
-                if used_bytes(database) > self.quota and self._make_room(database, removed):
+                if used_bytes(database) > self.quota and self._drop_for_quota(database, removed):
                     continue
                 removed.is_complete = not _expire(database, oldest, removed)
         return removed
 
-    def _make_room(self, database: Connection, removed: Removed) -> bool:
+    def _drop_for_quota(self, database: Connection, removed: Removed) -> bool:
+        """Deletes some rows of the least valuable kind. Returns whether there were any.
+
+        The order is: plain frames in an oversized queue, the rest of that queue, events, counts.
+        """
         (waiting_bytes,) = database.execute("SELECT waiting_bytes FROM totals").fetchone()
-        if waiting_bytes > _WAITING_SHARE * self.quota:
+        if waiting_bytes > _MAX_WAITING_SHARE * self.quota:
             for condition in ("WHERE NOT has_events", ""):
-                rows = database.execute(_OLDEST_WAITING.format(condition), (_ROWS_AT_ONCE,))
+                rows = database.execute(_OLDEST_WAITING.format(condition), (_MAX_ROWS_AT_ONCE,))
                 if _drop_waiting(database, rows.fetchall(), "size", removed):
                     return True
         return any(_drop_oldest(database, table, "size", removed) for table in ("events", "counts"))
@@ -77,17 +91,24 @@ def used_bytes(database: Connection) -> int:
 
 
 def _advance_clock(database: Connection, now: float, elapsed: float) -> float:
-    """Follows the system's clock. A long leap may be a mistake, so it is followed only slowly."""
+    """Moves the store's own clock towards the system's, and returns it.
+
+    A jump of over a day may be a wrong clock, which must not expire the whole history. So it is
+    followed at only ten times the usual speed, and events expire by the earlier of the two clocks.
+    An hour with a wrong clock then makes events expire at most ten hours early.
+    """
     (clock,) = database.execute("SELECT coalesce(clock, ?) FROM totals", (now,)).fetchone()
     step = _CATCH_UP_RATE * elapsed
-    is_near = abs(now - clock) <= _MAX_LEAP_SECONDS + step
-    clock = now if is_near or clock < _EARLIEST else clock + math.copysign(step, now - clock)
+    is_near = abs(now - clock) <= _MAX_JUMP_SECONDS + step
+    clock = (
+        now if is_near or clock < _MIN_PLAUSIBLE_TIME else clock + math.copysign(step, now - clock)
+    )
     database.execute("UPDATE totals SET clock = ?", (clock,))
     return float(clock)
 
 
 def _expire(database: Connection, oldest: int, removed: Removed) -> bool:
-    waiting = database.execute(_OLDEST_WAITING.format(""), (_ROWS_AT_ONCE,))
+    waiting = database.execute(_OLDEST_WAITING.format(""), (_MAX_ROWS_AT_ONCE,))
     expired = [row for row in waiting if row[-1] < oldest]
     return _drop_waiting(database, expired, "age", removed) or _drop_oldest(
         database, "events", "age", removed, oldest
@@ -110,7 +131,7 @@ def _drop_oldest(
     starts = database.execute(
         f"SELECT id, (SELECT min(at) FROM {table} WHERE series = id) AS start FROM series"
         " WHERE start < ? ORDER BY start LIMIT ?",
-        (before, _ROWS_AT_ONCE),
+        (before, _MAX_ROWS_AT_ONCE),
     ).fetchall()
     if not starts:
         return False
@@ -119,8 +140,9 @@ def _drop_oldest(
     last = before - 1
     for series, start in starts:
         if start <= last:
-            own = database.execute(times, (series, before, _ROWS_AT_ONCE)).fetchall()
-            last = min(last, own[-1][0]) if len(own) == _ROWS_AT_ONCE or limit == "size" else last
+            own = database.execute(times, (series, before, _MAX_ROWS_AT_ONCE)).fetchall()
+            if len(own) == _MAX_ROWS_AT_ONCE or limit == "size":
+                last = min(last, own[-1][0])
     delete = delete_up_to if table == "events" else _delete_counts
     for series, start in starts:
         if start <= last:

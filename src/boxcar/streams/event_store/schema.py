@@ -7,7 +7,7 @@ import logging
 from contextlib import suppress
 from sqlite3 import Connection
 
-from boxcar.streams.event_store.rows import index, parsed
+from boxcar.streams.event_store.rows import index, json_object
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ CREATE TABLE counts (
     series INTEGER, at INTEGER, count INTEGER NOT NULL, PRIMARY KEY (series, at)
 ) WITHOUT ROWID;
 CREATE TABLE streams (id TEXT PRIMARY KEY, state TEXT NOT NULL);
--- `clock` is the time by which events expire, in seconds. It is slow to follow a leap.
+-- `clock` is the time by which events expire, in seconds. It follows a jump only slowly.
 CREATE TABLE totals (events INTEGER NOT NULL, waiting_bytes INTEGER NOT NULL, clock REAL);
 INSERT INTO totals VALUES (0, 0, NULL);
 """
@@ -78,19 +78,19 @@ def migrate(database: Connection) -> None:
         if version:
             log.info("Upgrading the event store. That takes a while if it is large.")
             database.executescript(f"BEGIN; {_FROM_1}")
-            _name_places(database)
+            _upgrade_places(database)
             events = database.execute("SELECT series, at, number, CAST(rest AS BLOB) FROM events")
             for series, at, number, rest in events:
-                index(database, series, at, number, parsed(rest))
+                index(database, series, at, number, json_object(rest))
         else:
             database.executescript(f"BEGIN; {_HISTORY} {_SEARCH_AND_QUEUE}")
         database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
-def _name_places(database: Connection) -> None:
-    """Format 1 knew a zone or a line by its name, which becomes its id."""
+def _upgrade_places(database: Connection) -> None:
+    """Gives each zone and line of format 1 an id. It is the name, which format 1 went by."""
     for stream, text in database.execute("SELECT id, CAST(state AS BLOB) FROM streams").fetchall():
-        state = parsed(text)
+        state = json_object(text)
         with suppress(AttributeError, KeyError):  # without them, places are found by their names
             state["places"] = [
                 (kind, name, name, points, False)

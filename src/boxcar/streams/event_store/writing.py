@@ -13,8 +13,9 @@ from boxcar.streams.event_store.times import milliseconds_of
 from boxcar.streams.sinks.sink import Message
 from boxcar.streams.stages.counts import series_of
 
-QUARTER_MS = 15 * 60_000  # counts are kept by this, as some time zones are not whole hours
-_PASSED_BY_ALL = """
+# Counts are kept for each quarter of an hour, as some time zones are not offset by whole hours.
+QUARTER_MS = 15 * 60_000
+_DELETE_DELIVERED = """
 DELETE FROM queue WHERE number > ? AND number <= ? AND NOT EXISTS (
     SELECT 1 FROM json_each(queue.sinks) LEFT JOIN cursors ON sink = value
     WHERE coalesce(cursors.number, 0) < queue.number
@@ -22,22 +23,27 @@ DELETE FROM queue WHERE number > ? AND number <= ? AND NOT EXISTS (
 
 
 class Queued(NamedTuple):
+    """A row of the table `queue`."""
+
     number: int
     at: int
     has_events: bool
     sinks: Sequence[str]
-    """Those that lack it."""
+    """The names of the sinks that have yet to get it."""
     message: Message
 
 
 @dataclass(frozen=True)
 class Transaction:
+    """All that the `Publisher` writes at one time. It is false if it holds nothing."""
+
     frames: Sequence[Mapping[str, Any]]
     """Frames' events, whose `events` go into the history."""
     states: Mapping[str, str]
     """Each changed stream's state, as JSON."""
     queued: Sequence[Queued]
     cursors: Mapping[str, int]
+    """The new position of each sink that has moved, by its name."""
     is_durable: bool
     """Whether it must outlast a power cut. Any transaction outlasts a kill."""
 
@@ -53,7 +59,7 @@ class Transaction:
             before = dict(database.execute("SELECT * FROM cursors")) if self.cursors else {}
             for sink, number in self.cursors.items():
                 database.execute("REPLACE INTO cursors VALUES (?, ?)", (sink, number))
-                database.execute(_PASSED_BY_ALL, (before.get(sink, 0), number))
+                database.execute(_DELETE_DELIVERED, (before.get(sink, 0), number))
             database.executemany(
                 "INSERT OR IGNORE INTO queue VALUES (?, ?, ?, ?, ?, ?, ?)",
                 (

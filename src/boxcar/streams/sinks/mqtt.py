@@ -1,4 +1,4 @@
-"""Events to an MQTT broker, each acknowledged, with a status that the broker keeps."""
+"""Sends events to an MQTT broker at QoS 1, and keeps a retained status topic there."""
 
 from __future__ import annotations
 
@@ -21,14 +21,16 @@ from boxcar.streams.sinks.network import (
     Url,
     certificate_setting,
     split_url,
-    trusting,
+    tls_context,
 )
 from boxcar.streams.sinks.sink import Message, Refusal, Sink, SinkSettings, SinkUnavailableError
 
-_FAREWELL_SECONDS = 1
+_MAX_CLOSE_SECONDS = 1
 
 
 class MqttSettings(SinkSettings):
+    """The flags that start with --mqtt."""
+
     sink_name = "mqtt"
 
     url: Url = setting("Send the streams' events to this MQTT broker.", "URL", "", is_secret=True)
@@ -55,13 +57,15 @@ class MqttSettings(SinkSettings):
         self.tls()
 
     def tls(self) -> ssl.SSLContext:
-        return trusting(self.certificate, "--mqtt-certificate")
+        return tls_context(self.certificate, "--mqtt-certificate")
 
     def open(self, replica: Replica) -> MqttSink:
         return MqttSink(self, replica)
 
 
 class MqttSink(Sink):
+    """Publishes to a topic for each stream, and opens a new connection whenever one has ended."""
+
     name = "mqtt"
     title = "MQTT"
 
@@ -70,7 +74,7 @@ class MqttSink(Sink):
         self._status_topic = f"{settings.prefix}status"
         if replica.count > 1:
             self._status_topic += f"/{replica.ordinal}"
-        # With one id, the broker sends an old connection's will before the next one starts.
+        # All connections share this id, so the broker ends the old one, and sends its will, first.
         self._client_id = f"boxcar{secrets.token_hex(8)}"
         self._tls = settings.tls() if settings.address.scheme == "mqtts" else None
         self._connection: MqttConnection | None = None
@@ -81,9 +85,9 @@ class MqttSink(Sink):
         return await connection.publish(zip(topics, (each.text for each in batch), strict=True))
 
     async def close(self) -> None:
-        if self._connection and not self._connection.fault:  # else the will has said it
+        if self._connection and not self._connection.fault:  # after a fault, the will is sent
             with suppress(asyncio.TimeoutError):
-                async with async_timeout.timeout(_FAREWELL_SECONDS):
+                async with async_timeout.timeout(_MAX_CLOSE_SECONDS):
                     await self._connection.publish([(self._status_topic, "offline")], retain=True)
             self._connection.close()
 

@@ -22,10 +22,12 @@ PORTS = {"mqtt": 1883, "mqtts": 8883}
 _TIMEOUT, _KEEP_ALIVE_SECONDS = 10.0, 15
 _MAX_UNACKNOWLEDGED = 20
 _HEADER_BYTES = 16
-_TEMPORARY = ("Quota exceeded", "Unspecified error", "Implementation specific error")
+_TEMPORARY_REFUSALS = ("Quota exceeded", "Unspecified error", "Implementation specific error")
 
 
 class MqttConnection:
+    """An asyncio wrapper around one paho client. Once `fault` is set, it is not used again."""
+
     def __init__(
         self, client_id: str, protocol: str, will: tuple[str, str], tls: ssl.SSLContext | None
     ) -> None:
@@ -33,8 +35,8 @@ class MqttConnection:
         from paho.mqtt.enums import CallbackAPIVersion
 
         self.fault: str | None = None
-        """Why it has ended, if it has."""
-        self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
+        """Why the connection has ended, or None while it is open."""
+        self._loop, self._callback_ran = asyncio.get_running_loop(), asyncio.Event()
         self._is_accepted = False
         self._max_bytes, self._receive_maximum = 2**28, _MAX_UNACKNOWLEDGED
         self._unacknowledged: dict[int, asyncio.Future[Refusal | None]] = {}
@@ -62,7 +64,7 @@ class MqttConnection:
             self.fault = f"cannot connect: {error}"
             return
         self._client.loop_start()
-        await self._until(lambda: self._is_accepted)
+        await self._wait_until(lambda: self._is_accepted)
 
     async def publish(
         self, messages: Iterable[tuple[str, str]], retain: bool = False
@@ -70,42 +72,42 @@ class MqttConnection:
         """Sends each topic and text at QoS 1, and returns the broker's answers."""
         answers = []
         for topic, text in messages:
-            await self._until(lambda: len(self._unacknowledged) < self._receive_maximum)
+            await self._wait_until(lambda: len(self._unacknowledged) < self._receive_maximum)
             answers.append(answer := self._loop.create_future())
             # The broker would drop the connection each time that a message too large is sent.
             if len(topic.encode()) + len(text) + _HEADER_BYTES > self._max_bytes:
                 answer.set_result(Refusal(f"it takes {self._max_bytes} bytes at most", final=True))
             elif not self.fault:
                 self._unacknowledged[self._client.publish(topic, text, 1, retain).mid] = answer
-        await self._until(lambda: not self._unacknowledged)
+        await self._wait_until(lambda: not self._unacknowledged)
         return [each.result() if each.done() else Refusal(str(self.fault)) for each in answers]
 
     def close(self) -> None:
         self.fault = self.fault or "it is closed"
         self._client.disconnect()
 
-    async def _until(self, condition: Callable[[], bool]) -> None:
+    async def _wait_until(self, condition: Callable[[], bool]) -> None:
         """Waits for the condition, or for the connection's end. A silent broker ends it."""
         while not (condition() or self.fault):
-            self._news.clear()
+            self._callback_ran.clear()
             try:
                 async with async_timeout.timeout(_TIMEOUT):
-                    await self._news.wait()
+                    await self._callback_ran.wait()
             except asyncio.TimeoutError:
                 self.fault = "the broker does not answer"
-                self._hang_up()
+                self._abort()
 
-    def _hang_up(self) -> None:
+    def _abort(self) -> None:
         """Ends the connection with no DISCONNECT, so that the broker sends the will."""
-        if isinstance(line := self._client.socket(), socket.socket):
+        if isinstance(connection := self._client.socket(), socket.socket):
             with suppress(OSError):
-                socket.socket.shutdown(line, socket.SHUT_RDWR)  # TLS is left to paho's thread
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)  # TLS is left to paho's thread
 
     def _in_loop(self, handle: Callable[..., None]) -> Callable[..., None]:
         def callback(_client: object, _data: object, *arguments: Any) -> None:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(handle, *arguments)
-                self._loop.call_soon_threadsafe(self._news.set)
+                self._loop.call_soon_threadsafe(self._callback_ran.set)
 
         return callback
 
@@ -127,5 +129,5 @@ class MqttConnection:
 
     def _acknowledged(self, mid: int, reason: Any, _properties: object) -> None:
         if answer := self._unacknowledged.pop(mid, None):
-            refusal = Refusal(str(reason), final=str(reason) not in _TEMPORARY)
+            refusal = Refusal(str(reason), final=str(reason) not in _TEMPORARY_REFUSALS)
             answer.set_result(refusal if reason.is_failure else None)

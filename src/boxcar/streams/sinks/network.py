@@ -1,4 +1,4 @@
-"""The URL and the certificates of a sink on the network."""
+"""Checks the URL and loads the certificates of a sink on the network."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def split_url(url: str, schemes: Collection[str]) -> SplitResult | None:
     return parts if valid and url.isprintable() and " " not in url and "#" not in url else None
 
 
-def trusting(certificate: Path | None, flag: str) -> ssl.SSLContext:
+def tls_context(certificate: Path | None, flag: str) -> ssl.SSLContext:
     """A TLS context that trusts the system's authorities, or only those in this PEM file."""
     from boxcar.streams.sources.tls import certificates_in
 

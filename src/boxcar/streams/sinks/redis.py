@@ -1,4 +1,4 @@
-"""Events to Redis, as entries of a stream or as published messages."""
+"""Sends events to Redis, as entries of a Redis Stream or as pub/sub messages."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _TIMEOUT = 5.0
 
 
 class RedisSettings(SinkSettings):
+    """The flags that start with --redis."""
+
     sink_name = "redis"
 
     url: Url = setting("Send the streams' events to this Redis.", "URL", "", is_secret=True)
@@ -60,6 +62,8 @@ class RedisSettings(SinkSettings):
 
 
 class RedisSink(Sink):
+    """Sends each batch as one Redis pipeline, with a key or a channel for each stream."""
+
     name = "redis"
     title = "Redis"
 

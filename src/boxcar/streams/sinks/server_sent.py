@@ -1,4 +1,4 @@
-"""Events to whoever has the gateway's /events open."""
+"""Server-sent events, for the clients that have the gateway's /events open."""
 
 from __future__ import annotations
 
@@ -13,48 +13,50 @@ _KEEP_ALIVE_SECONDS = 10
 
 
 @dataclass(eq=False)
-class _Watcher:
+class _Subscriber:
     stream: str | None
-    """The stream that it watches, or None for all of them."""
+    """The stream whose events it gets, or None for all streams."""
     backlog: deque[str]
     arrival: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class ServerSentEvents:
-    """A slow watcher loses its oldest events, and holds up nobody."""
+    """Copies each event to all subscribers. A slow one loses its oldest events, and delays none."""
 
-    def __init__(self, backlog: int) -> None:
-        self._backlog = backlog
-        self._watchers: set[_Watcher] = set()
+    def __init__(self, max_backlog: int) -> None:
+        self._max_backlog = max_backlog
+        self._subscribers: set[_Subscriber] = set()
         self._closed = False
 
     def send(self, stream: str, text: str) -> None:
-        for watcher in self.watchers_of(stream):
-            watcher.backlog.append(text)
-            watcher.arrival.set()
+        for subscriber in self.subscribers_of(stream):
+            subscriber.backlog.append(text)
+            subscriber.arrival.set()
 
     def close(self) -> None:
         self._closed = True
-        for watcher in self._watchers:
-            watcher.arrival.set()
+        for subscriber in self._subscribers:
+            subscriber.arrival.set()
 
-    def watchers_of(self, stream: str) -> list[_Watcher]:
-        return [watcher for watcher in self._watchers if watcher.stream in (None, stream)]
+    def subscribers_of(self, stream: str) -> list[_Subscriber]:
+        return [
+            subscriber for subscriber in self._subscribers if subscriber.stream in (None, stream)
+        ]
 
-    async def watch(self, stream: str | None) -> AsyncIterator[str]:
-        """The body of one watcher's reply."""
-        watcher = _Watcher(stream, deque(maxlen=self._backlog))
-        self._watchers.add(watcher)
+    async def subscribe(self, stream: str | None) -> AsyncIterator[str]:
+        """Yields the body of one subscriber's reply, until it disconnects or the gateway stops."""
+        subscriber = _Subscriber(stream, deque(maxlen=self._max_backlog))
+        self._subscribers.add(subscriber)
         try:
             yield "retry: 1000\n\n"
             while not self._closed:
                 try:
                     async with async_timeout.timeout(_KEEP_ALIVE_SECONDS):
-                        await watcher.arrival.wait()
+                        await subscriber.arrival.wait()
                 except asyncio.TimeoutError:
                     yield ": still here\n\n"
-                watcher.arrival.clear()
-                while watcher.backlog:
-                    yield f"data: {watcher.backlog.popleft()}\n\n"
+                subscriber.arrival.clear()
+                while subscriber.backlog:
+                    yield f"data: {subscriber.backlog.popleft()}\n\n"
         finally:
-            self._watchers.discard(watcher)
+            self._subscribers.discard(subscriber)

@@ -1,6 +1,7 @@
-"""What a place to send events must do: one delivery. `Outbox` does the rest.
+"""The interface of a sink, and the base class of its flags.
 
-Commands list the sinks' flags before any extra is installed, so a sink imports its library late.
+The commands list the sinks' flags even if no extra is installed, so a sink must import its client
+library inside its functions.
 """
 
 from __future__ import annotations
@@ -18,6 +19,8 @@ from boxcar.streams.replicas import Replica
 
 
 class Message(NamedTuple):
+    """One frame's event, as a sink sends it."""
+
     stream: str
     text: str
     """The event, as JSON."""
@@ -26,11 +29,13 @@ class Message(NamedTuple):
 
 @dataclass(frozen=True)
 class Refusal:
+    """A sink's reason for not accepting one message."""
+
     reason: str
     final: bool = False
-    """Whether sending it again would not help, and would only hold up other streams' events."""
+    """Whether to drop the message, because a retry would fail too and would block the others."""
     retry_after: float = 0
-    """The seconds for which the sink has asked to be left alone."""
+    """The seconds that the receiver has asked the sender to wait."""
 
 
 class SinkUnavailableError(Exception):
@@ -38,8 +43,13 @@ class SinkUnavailableError(Exception):
 
 
 class Sink(ABC):
+    """A destination for events. It makes one delivery, and `Outbox` does the waiting and retrying.
+
+    To add one, write a subclass and its `SinkSettings`, and list those in `registry.py`.
+    """
+
     name: ClassVar[str]
-    """Its name in its flag and its metrics, and the cause of the drops that it is counted for."""
+    """Its name in its flags, in its metrics, and among the causes of a dropped frame."""
     title: ClassVar[str]
     """Its name in messages."""
     buffer: int | None = None

@@ -1,4 +1,4 @@
-"""Events to a URL, one POST each, signed as Standard Webhooks are."""
+"""Sends events to a URL, one POST each, with the signature of Standard Webhooks."""
 
 from __future__ import annotations
 
@@ -18,19 +18,21 @@ from boxcar.streams.sinks.network import (
     Url,
     certificate_setting,
     split_url,
-    trusting,
+    tls_context,
 )
 from boxcar.streams.sinks.sink import Message, Refusal, Sink, SinkSettings, SinkUnavailableError
 
 _TIMEOUT = 30.0  # Standard Webhooks advises 15 to 30 s
-_ENCODED_SECRET = "whsec_"
-_ABOUT_THE_EVENT = (400, 409, 413, 422)
+_BASE64_SECRET_PREFIX = "whsec_"
+_FINAL_STATUSES = (400, 409, 413, 422)  # these blame the event, so a retry would not help
 _GONE = 410
 _MAX_RETRY_AFTER = 3600
 _SWITCHED_OFF = "it answered 410 Gone, so nothing more is sent until the server is started again"
 
 
 class WebhookSettings(SinkSettings):
+    """The flags that start with --webhook."""
+
     sink_name = "webhook"
 
     url: Url = setting("Post each of the streams' events to this URL.", "URL", "", is_secret=True)
@@ -44,16 +46,17 @@ class WebhookSettings(SinkSettings):
                 "/ ? or # in its password."
             )
         self.key()
-        trusting(self.certificate, "--webhook-certificate")
+        tls_context(self.certificate, "--webhook-certificate")
 
     def key(self) -> bytes | None:
+        """Returns the signing key, or None if there is no secret."""
         if self.secret is None:
             return None
         secret = self.secret.strip()
         try:
             key = secret.encode()
-            if secret.startswith(_ENCODED_SECRET):
-                key = base64.b64decode(f"{secret.removeprefix(_ENCODED_SECRET)}==")
+            if secret.startswith(_BASE64_SECRET_PREFIX):
+                key = base64.b64decode(f"{secret.removeprefix(_BASE64_SECRET_PREFIX)}==")
         except ValueError:
             key = b""
         if not key:
@@ -65,16 +68,18 @@ class WebhookSettings(SinkSettings):
 
 
 class WebhookSink(Sink):
+    """Posts one event at a time. After a 410, it sends nothing more until the next start."""
+
     name = "webhook"
     title = "The webhook"
-    batch = 1  # in turn, so that a `left` never overtakes its `entered`
+    batch = 1  # so that a `left` never overtakes its `entered`
 
     def __init__(self, settings: WebhookSettings) -> None:
         import aiohttp
 
         self.buffer, self._url, self._key = settings.buffer, settings.url, settings.key()
         self._is_gone = False
-        trusted = trusting(settings.certificate, "--webhook-certificate")
+        trusted = tls_context(settings.certificate, "--webhook-certificate")
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=trusted),
             timeout=aiohttp.ClientTimeout(_TIMEOUT),
@@ -118,9 +123,7 @@ class WebhookSink(Sink):
             return Refusal(_SWITCHED_OFF)
         wait = min(_seconds_in(retry_after), _MAX_RETRY_AFTER)
         advice = ", and no redirect is followed" if 300 <= status < 400 else ""
-        return Refusal(
-            f"it answers {status}{advice}", status in _ABOUT_THE_EVENT and not wait, wait
-        )
+        return Refusal(f"it answers {status}{advice}", status in _FINAL_STATUSES and not wait, wait)
 
 
 def _seconds_in(retry_after: str) -> float:

@@ -18,13 +18,13 @@ from boxcar.vision.video.frame import Frame
 from boxcar.vision.video.reader import Video, open_video
 from boxcar.vision.video.timeline import MAX_STEP_OF_BROADCASTS
 
-_UNDECODABLE_SECONDS = 20.0  # longer than any usual gap between keyframes
+_MAX_UNDECODABLE_SECONDS = 20.0  # longer than any usual gap between keyframes
 _MIN_STEP = 0.001
-_IN_SEGMENTS = ("hls", "dash")
+_SEGMENTED_FORMATS = ("hls", "dash")
 
 
 class Recorded(NamedTuple):
-    """A recording's frame. All are wanted, so each is decoded as it is read."""
+    """A recording's frame. Every one is detected, so it is decoded as it is read."""
 
     frame: Frame | None
     """The decoded frame, or None if it is damaged."""
@@ -41,16 +41,16 @@ class Connection:
 
     def __init__(self, video: Video) -> None:
         self.video = video
-        self.blind_since = math.inf
+        self.undecodable_since = math.inf
         """When decoding began to give no pictures, on the monotonic clock."""
 
 
 class Live(NamedTuple):
-    """A live source's frame. Many are never wanted, so it is not decoded yet."""
+    """A live source's packet. Many are dropped, so it is not decoded yet."""
 
     packet: av.Packet[Any]
     at: float
-    """When it was due, in seconds of the system's clock."""
+    """When it was captured, as `CaptureClock` estimates it, in seconds of the system's clock."""
     seconds: float
     """The same time on the monotonic clock."""
     connection: Connection
@@ -87,11 +87,11 @@ def _recorded(video: Video) -> Iterator[Recorded]:
 
 
 def _live(video: Video, stopping: threading.Event) -> Iterator[Live]:
-    clock, connection, asked = CaptureClock(), Connection(video), time.monotonic()
+    clock, connection, requested_at = CaptureClock(), Connection(video), time.monotonic()
     tick = float(video.stream.time_base or 0)
     # Segments arrive seconds at a time. They are played at their own pace, as a player does.
-    pace = video.timeline() if video.container.format.name in _IN_SEGMENTS else None
-    started, pictures = asked, 0
+    pace = video.timeline() if video.container.format.name in _SEGMENTED_FORMATS else None
+    started, pictures = requested_at, 0
     for packet in video.container.demux(video.stream):
         ticks = packet.dts if packet.dts is not None else packet.pts
         stamp = None if ticks is None else ticks * tick
@@ -102,33 +102,35 @@ def _live(video: Video, stopping: threading.Event) -> Iterator[Live]:
         if stopping.is_set():
             return
         now = time.monotonic()
-        if now - connection.blind_since > _UNDECODABLE_SECONDS:
+        if now - connection.undecodable_since > _MAX_UNDECODABLE_SECONDS:
             raise VideoError("it sends nothing that can be decoded")
         if packet.size:
             pictures += 1
-            due = clock.due(stamp, asked, now)
+            due = clock.due(stamp, requested_at, now)
             yield Live(packet, time.time() - max(0, now - due), due, connection)
-            asked = time.monotonic()
+            requested_at = time.monotonic()
     if video.has_still_format and pictures == 1:
         raise VideoError(f"it sends one picture, and not a video. {USE_THE_STREAM}")
     raise VideoError("it ended")
 
 
 class CaptureClock:
-    """Dates each packet by when it was due here. The times rise, whatever the camera's clock does.
+    """Estimates when each packet was captured. The times rise, whatever the camera's clock does.
 
-    A packet that was already in the socket is dated by the camera's stamps, which shows a backlog.
+    A packet that had to be waited for gets the time of its arrival. One that was already in the
+    socket gets the previous packet's time plus the step in the camera's timestamps, so that a
+    backlog shows as lag.
     """
 
     def __init__(self) -> None:
         self._stamp: float | None = None
         self._due = -math.inf
 
-    def due(self, stamp: float | None, asked: float, now: float) -> float:
-        """Dates a packet that was asked for at `asked`, and came at `now`."""
+    def due(self, stamp: float | None, requested_at: float, now: float) -> float:
+        """Returns the capture time of a packet, given when its read began and ended."""
         step = 0 if stamp is None or self._stamp is None else stamp - self._stamp
         # A packet that had to be waited for is fresh, whatever the camera's clock has drifted to.
-        fresh = now - asked > max(step / 2, 0.01) or not 0 < step <= MAX_STEP_OF_BROADCASTS
+        fresh = now - requested_at > max(step / 2, 0.01) or not 0 < step <= MAX_STEP_OF_BROADCASTS
         due = now if fresh else min(now, self._due + step)
         self._stamp, self._due = stamp, max(due, self._due + _MIN_STEP)
         return self._due

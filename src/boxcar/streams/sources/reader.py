@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 
 _PAUSES = wait_random_exponential(multiplier=0.5, min=0.25, max=10)
 _STEADY_SECONDS = 10
-_RECORDED_AHEAD = 4
-_MAX_UNANNOUNCED = 16
+_MAX_READ_AHEAD = 4
+_MAX_IN_INBOX = 16
 
 
 def keep_restarting(run: Callable[[], bool], stopping: threading.Event, pauses: wait_base) -> None:
@@ -49,39 +49,46 @@ def keep_restarting(run: Callable[[], bool], stopping: threading.Event, pauses: 
 
 
 def why_unreadable(source: Source, error: Exception) -> str:
-    # Another kind's message could hold the URL.
+    # The message of any other kind of error could hold the URL, with its password.
     reason = str(error) if isinstance(error, VideoError) else type(error).__name__
     return f"Cannot read {source.shown}: {reason.rstrip('.')}."
 
 
-class _Change(NamedTuple):
+class _StateChange(NamedTuple):
     state: State
     error: str | None
 
 
 class Reader:
+    """Reads one stream's source in a thread, and passes its frames to the event loop.
+
+    A live source that is lost is opened again, with growing pauses. A recording is read once, and
+    only a few frames ahead of the detector. The reader sets the tally's `state` and `source_error`.
+    `Intake` makes one each time that a stream starts to play.
+    """
+
     def __init__(
         self,
         stream: Stream,
         tally: Tally,
-        take: Callable[[Recorded | Live], None],
-        changed: Callable[[], None],
+        on_frame: Callable[[Recorded | Live], None],
+        on_state: Callable[[], None],
         skip: int,
     ) -> None:
-        """`take` gets each frame, and `changed` follows a new state. Both run in the event loop.
+        """Starts the thread. Both callbacks run in the event loop.
 
-        A recording's first `skip` frames are passed over.
+        A recording's first `skip` frames are skipped.
         """
-        self.awaited = True
-        """Whether the loop waits for a frame.
+        self.is_awaited = True
+        """Whether the event loop is waiting for a frame.
 
-        If not, frames gather until `collect`, which saves waking it.
+        If it is not, frames gather in the inbox until `drain`, which saves waking the loop.
         """
-        self._gathered: deque[Recorded | Live | _Change] = deque()
-        self._stream, self._tally, self._take = stream, tally, take
-        self._changed, self._skip = changed, skip
+        self._inbox: deque[Recorded | Live | _StateChange] = deque()
+        self._stream, self._tally, self._on_frame = stream, tally, on_frame
+        self._on_state, self._skip = on_state, skip
         self._loop = asyncio.get_running_loop()
-        self._room = threading.Semaphore(_RECORDED_AHEAD)
+        self._read_ahead = threading.Semaphore(_MAX_READ_AHEAD)
         self._stopping = threading.Event()
         tally.state, tally.source_error = "connecting", None
         threading.Thread(
@@ -91,28 +98,29 @@ class Reader:
             daemon=True,
         ).start()
 
-    def collect(self) -> None:
-        while self._gathered and not self._stopping.is_set():
-            item = self._gathered.popleft()
-            if isinstance(item, _Change):
-                self._enter(*item)
+    def drain(self) -> None:
+        """Passes the inbox's frames and state changes to the callbacks. Call it in the loop."""
+        while self._inbox and not self._stopping.is_set():
+            item = self._inbox.popleft()
+            if isinstance(item, _StateChange):
+                self._set_state(*item)
                 continue
             if self._tally.state != "running":
-                self._enter("running", None)
-            self._take(item)
+                self._set_state("running", None)
+            self._on_frame(item)
 
-    def make_room(self) -> None:
+    def allow_one_more(self) -> None:
         """Lets the thread read one more of a recording's frames."""
-        self._room.release()
+        self._read_ahead.release()
 
     def stop(self) -> None:
         """Returns at once. The thread ends by itself, when its source next answers or times out."""
         self._stopping.set()
-        self._room.release()
+        self._read_ahead.release()
 
     def _read(self) -> bool:
         """Reads the source once. Returns False if it is a live one, and was lost."""
-        stream, told_at = self._stream, time.monotonic()
+        stream, posted_at = self._stream, time.monotonic()
         recorded = stream.source.kind == "file"
         try:
             for captured in capture(stream.source, stream.tls, self._stopping):
@@ -120,29 +128,30 @@ class Reader:
                 if isinstance(captured, Recorded):
                     if captured.number < self._skip:
                         continue
-                    self._room.acquire()
-                    self._stopping.wait(stream.period - (time.monotonic() - told_at))
-                    told_at = time.monotonic()
-                self._tell(captured)
+                    self._read_ahead.acquire()
+                    self._stopping.wait(stream.period - (time.monotonic() - posted_at))
+                    posted_at = time.monotonic()
+                self._post(captured)
         except Exception as error:  # noqa: BLE001
             message = why_unreadable(stream.source, error)
             # Reading a recording again would repeat its events.
-            self._tell(_Change("failed" if recorded else "reconnecting", message))
+            self._post(_StateChange("failed" if recorded else "reconnecting", message))
             return recorded
-        self._tell(_Change("finished", None))
+        self._post(_StateChange("finished", None))
         return True
 
-    def _tell(self, item: Recorded | Live | _Change) -> None:
-        self._gathered.append(item)
-        if self.awaited or isinstance(item, _Change) or len(self._gathered) >= _MAX_UNANNOUNCED:
+    def _post(self, item: Recorded | Live | _StateChange) -> None:
+        self._inbox.append(item)
+        if self.is_awaited or isinstance(item, _StateChange) or len(self._inbox) >= _MAX_IN_INBOX:
             with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self.collect)
+                self._loop.call_soon_threadsafe(self.drain)
 
-    def _enter(self, state: State, error: str | None) -> None:
+    def _set_state(self, state: State, error: str | None) -> None:
         tally, stream = self._tally, self._stream
-        tally.reconnects += state == "reconnecting"
+        if state == "reconnecting":
+            tally.reconnects += 1
         if (state, error) != (tally.state, tally.source_error):
             level = logging.WARNING if error else logging.INFO
             log.log(level, "Stream %s: %s.%s", stream.id, state, f" {error}" if error else "")
         tally.state, tally.source_error = state, error
-        self._changed()
+        self._on_state()

@@ -1,4 +1,4 @@
-"""Where a stream's frames come from, as people write it."""
+"""Parses and checks a stream's `source`."""
 
 from __future__ import annotations
 
@@ -19,15 +19,19 @@ _NETWORK = f"a URL that starts with {', '.join(SCHEMES[:-1])} or {SCHEMES[-1]}"
 
 @dataclass(frozen=True)
 class Source:
+    """A camera's URL, a video file or a device."""
+
     kind: SourceKind
     location: str = field(repr=False)
     """The URL or the path, with its secrets."""
     shown: str
+    """The form for logs and replies, with no secrets."""
 
     @classmethod
     def of_network(cls, url: str, typed: str | None = None) -> Source:
-        """Reads a source that must be a network URL, for callers who may not reach this machine's
-        files.
+        """Reads a source that must be a network URL, as API callers may not open local files.
+
+        `typed` is the streams file's text, before its variables were expanded.
         """
         scheme, mark, rest = url.strip().partition("://")
         if not mark or scheme.lower() not in SCHEMES:

@@ -24,6 +24,8 @@ _HANDSHAKE_SECONDS = 3
 
 @dataclass(frozen=True)
 class Tls:
+    """A stream's TLS settings."""
+
     certificate: str | None
     """A certificate in PEM, to trust in place of the system's authorities."""
     verify: bool
@@ -35,15 +37,14 @@ class Tls:
         Every URL gets them, because a plain one may redirect.
         """
         with self._trusted_file() as trusted:
-            options = {"tls_verify": str(int(self.verify)), "ca_file": trusted}
-            if self.verify and (name := self._own_name(source, trusted)):
+            options = {"tls_verify": "1" if self.verify else "0", "ca_file": trusted}
+            if self.verify and (name := self._pinned_name(source, trusted)):
                 options["verifyhost"] = name
             try:
                 yield options if source.kind == "network" else {}
             except VideoError:
-                if self.verify and (
-                    reason := _distrust(source, trusted, options.get("verifyhost"))
-                ):
+                name = options.get("verifyhost")
+                if self.verify and (reason := _verification_error(source, trusted, name)):
                     raise VideoError(
                         f"its TLS certificate is not trusted ({reason}). Give the camera's own as "
                         "the stream's `certificate`, or set `verify_tls: false`"
@@ -62,10 +63,11 @@ class Tls:
             own.flush()
             yield f"/proc/self/fd/{own.fileno()}"
 
-    def _own_name(self, source: Source, trusted: str) -> str | None:
-        """The name in the camera's certificate, if that is the very one given.
+    def _pinned_name(self, source: Source, trusted: str) -> str | None:
+        """Returns the name in the camera's certificate, if that certificate is the stream's own.
 
-        Cameras sign their own for a name that nobody calls them by. FFmpeg always checks a name.
+        A camera's self-signed certificate seldom names the address in its URL. FFmpeg always checks
+        a name, so it is given this one to check.
         """
         if self.certificate is None:
             return None
@@ -80,9 +82,7 @@ class Tls:
 
 
 def certificates_in(text: str) -> str:
-    """Keeps only the certificates of a PEM text, so that a key beside them is never shown or
-    stored.
-    """
+    """Returns only the certificates of a PEM text, so that a private key is never stored."""
     try:
         found = [ssl.PEM_cert_to_DER_cert(match[0]) for match in _PEM.finditer(text)]
         pem = "".join(map(ssl.DER_cert_to_PEM_cert, found))
@@ -95,8 +95,8 @@ def certificates_in(text: str) -> str:
     return pem
 
 
-def _distrust(source: Source, trusted: str, name: str | None) -> str | None:
-    """Why the source's certificate is refused, if it is. FFmpeg calls that an I/O error."""
+def _verification_error(source: Source, trusted: str, name: str | None) -> str | None:
+    """Returns why the source's certificate is refused, or None. FFmpeg only says "I/O error"."""
     try:
         _handshake(source, trusted, name or urlsplit(source.location).hostname).close()
     except ssl.SSLCertVerificationError as error:

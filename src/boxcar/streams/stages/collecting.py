@@ -11,6 +11,8 @@ from boxcar.streams.stages.stage import Scene, Stage
 
 
 class Collector(Stage):
+    """The stage that marks a scene as worth keeping, if it meets one of the `collect` rules."""
+
     def __init__(self, rules: Collecting) -> None:
         self._rules, self._kept_at = rules, -math.inf
 
@@ -20,7 +22,8 @@ class Collector(Stage):
     def __call__(self, scene: Scene) -> None:
         if abs(scene.seconds - self._kept_at) >= self._rules.every:
             scene.keep = self._rule_met(scene)
-            self._kept_at = scene.seconds if scene.keep else self._kept_at
+            if scene.keep:
+                self._kept_at = scene.seconds
 
     def _rule_met(self, scene: Scene) -> str | None:
         rules, found = self._rules, scene.found

@@ -1,4 +1,4 @@
-"""How many have entered, left and crossed."""
+"""The counts of the zones' and lines' events."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ ZONE_EVENTS = ("entered", "left", "dwelling")
 
 
 class Series(NamedTuple):
-    """One kind of event at one place."""
+    """One kind of event at one zone or line. Counts and history are kept by series."""
 
     place: str
     """`zone` or `line`."""
@@ -22,8 +22,13 @@ class Series(NamedTuple):
     kind: str
     """A zone's type of event, or a line's direction."""
 
+    @property
+    def place_key(self) -> tuple[str, str]:
+        """The `Place.key` of its zone or line."""
+        return self.place, self.place_id
+
     def fields(self, name: str) -> dict[str, str]:
-        """What each of its events says, while its place has this name."""
+        """Returns the fields that all of its events have, given the present name of its place."""
         named = Place(self.place, self.place_id, name).fields
         if self.place == "zone":
             return {"type": self.kind, **named}
@@ -36,7 +41,7 @@ def series_of(event: Occurrence) -> Series:
 
 
 class Counts:
-    """Those of a zone or a line that is deleted are kept."""
+    """A stream's total for each series. The totals of a deleted zone or line are kept."""
 
     def __init__(self, earlier: Iterable[tuple[Series, int]] = ()) -> None:
         self.totals = Counter(dict(earlier))
@@ -47,11 +52,11 @@ class Counts:
     def to_dict(
         self, settings: Stream, places: Iterable[Place], directions: Mapping[str, Sequence[str]]
     ) -> dict[str, Any]:
-        """By the places' names. `directions` are by a line's name too."""
+        """Returns the counts by each zone's and line's name. `directions` are by name too."""
         zones, lines = {}, {}
         for kind, id, name, _, _ in (each for each in places if not each.is_deleted):
             if kind == "line":
-                own = {key.kind: n for key, n in self.totals.items() if key[:2] == (kind, id)}
+                own = {key.kind: n for key, n in self.totals.items() if key.place_key == (kind, id)}
                 lines[name] = dict.fromkeys(directions[name], 0) | own
             elif not settings.zones[name].ignore:
                 own = {each: self.totals[Series(kind, id, each)] for each in ZONE_EVENTS}

@@ -1,4 +1,4 @@
-"""A frame with its zones, lines, counts and tracks."""
+"""Draws a frame's zones, lines, counts and tracks on it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _FILL_OPACITY = 36
 
 
 def draw_scene(pixels: Pixels, scene: Scene, settings: Stream, counts: Mapping[str, Any]) -> Pixels:
-    """`counts` are as `Counts.to_dict` gives them."""
+    """Returns an annotated copy of the frame. `counts` are as `Counts.to_dict` gives them."""
     image = Image.fromarray(pixels).copy()
     for name, zone in settings.zones.items():
         if zone.ignore:
@@ -49,7 +49,8 @@ def _draw_shape(
     pen.line([*corners, corners[0]], colour, max(2, round(side / 250)))
     size = max(11, round(side / 40))
     font = font_for(name, size)
-    text, font = f"{name}: {figures}" if font else figures, font or ImageFont.load_default(size)
+    text = f"{name}: {figures}" if font else figures  # no font may have the name's letters
+    font = font or ImageFont.load_default(size)
     width, height = font.getlength(text) + size / 2, size * 1.3
     x, y = min(corners, key=sum)
     x, y = max(0, min(x, image.width - width)), min(y, image.height - height)

@@ -13,6 +13,8 @@ from boxcar.streams.stages.stage import Scene, Stage
 
 
 class IgnoredArea(Stage):
+    """The stage of a zone with `ignore`. It removes detections before the tracker sees them."""
+
     def __init__(self, zone: Zone) -> None:
         self._zone, self._polygon = zone, Polygon(zone.polygon)
 
@@ -21,7 +23,7 @@ class IgnoredArea(Stage):
 
     def __call__(self, scene: Scene) -> None:
         wanted = [
-            self._polygon.depth(anchor_of(box, self._zone.anchor)) < 0
+            self._polygon.signed_distance(anchor_of(box, self._zone.anchor)) < 0
             or bool(self._labels and label not in self._labels)
             for box, label in zip(scene.fractions.tolist(), scene.found.labels, strict=True)
         ]

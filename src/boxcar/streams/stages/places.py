@@ -1,4 +1,4 @@
-"""Telling which zone or line is which, through renames, moves and deletions."""
+"""Gives each zone and line an id that lasts through renames, moves and deletions."""
 
 from __future__ import annotations
 
@@ -22,12 +22,17 @@ class Place(NamedTuple):
     is_deleted: bool = False
 
     @property
+    def key(self) -> tuple[str, str]:
+        """What identifies it within a stream. A zone and a line may have the same id."""
+        return self.kind, self.id
+
+    @property
     def fields(self) -> dict[str, str]:
-        """How an event names it."""
+        """The fields that name it in an event."""
         return {self.kind: self.name} | ({} if self.id == self.name else {"place_id": self.id})
 
 
-_SIGNS_OF_THE_SAME: Sequence[Callable[[Place, Place], bool]] = (
+_MATCHING_RULES: Sequence[Callable[[Place, Place], bool]] = (
     lambda old, new: not old.is_deleted and old.name == new.name,
     lambda old, new: not old.is_deleted and old.points == new.points,
     lambda old, new: old.name == new.name and old.points == new.points,
@@ -35,22 +40,22 @@ _SIGNS_OF_THE_SAME: Sequence[Callable[[Place, Place], bool]] = (
 
 
 def places_of(stream: Stream, before: Sequence[Place] = ()) -> list[Place]:
-    """A stream's zones and lines with their ids, and then those of `before` that are deleted.
+    """Returns a stream's zones and lines with their ids, and then those of `before` that are gone.
 
-    One with no id in its settings is the one that had its name, or else its points. A deleted one
-    comes back only with both.
+    A place with no id in its settings takes the id of the earlier place with the same name, or else
+    with the same points. A deleted place is matched only if both are the same.
     """
     places = [Place("zone", at.id or "", name, at.polygon) for name, at in stream.zones.items()]
     places += [Place("line", at.id or "", name, at.points) for name, at in stream.lines.items()]
 
     def unclaimed() -> list[Place]:
-        claimed = {(each.kind, each.id) for each in places}
-        return [old for old in before if (old.kind, old.id) not in claimed]
+        claimed = {each.key for each in places}
+        return [old for old in before if old.key not in claimed]
 
     def without_ids() -> list[tuple[int, Place]]:
         return [(index, each) for index, each in enumerate(places) if not each.id]
 
-    for is_same in _SIGNS_OF_THE_SAME:
+    for is_same in _MATCHING_RULES:
         for index, new in without_ids():
             same = (old.id for old in unclaimed() if old.kind == new.kind and is_same(old, new))
             places[index] = new._replace(id=next(same, ""))
@@ -61,12 +66,13 @@ def places_of(stream: Stream, before: Sequence[Place] = ()) -> list[Place]:
 
 
 def with_distinct_names(places: Sequence[Place]) -> Iterator[Place]:
-    """A deleted place gives way to one that has taken its name."""
+    """Yields the places, with "(deleted)" after the name of one whose name has been reused."""
     taken: dict[str, set[str]] = {"zone": set(), "line": set()}
     for place in sorted(places, key=lambda each: each.is_deleted):
         names = taken[place.kind]
         name = f"{place.name} (deleted)" if place.name in names else place.name
-        names.add(name := _first_free(name, "{} {}", names))
+        name = _first_free(name, "{} {}", names)
+        names.add(name)
         yield place._replace(name=name)
 
 

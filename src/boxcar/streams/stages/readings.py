@@ -1,4 +1,4 @@
-"""What a pipeline's answer says of one object, with what it says of the object's parts."""
+"""Extracts one object's attributes from a pipeline's answer, with those of the object's parts."""
 
 from __future__ import annotations
 
@@ -16,15 +16,16 @@ from boxcar.streams.stages.values import letters_of
 def readings_of(
     answer: Detections, rows: Array, stage: SecondStage, stages: Sequence[SecondStage]
 ) -> Iterator[tuple[SecondStage, Attribute]]:
-    """Yields one row for a stage that ran on these rows, and for each stage under it.
+    """Yields the attribute that `stage` gave for these rows, and those of the stages under it.
 
-    An empty value says that none is seen. Nothing is yielded for a stage that skipped its object.
+    Each has one row. An empty value means that nothing was found. Nothing is yielded for a stage
+    that skipped the object.
     """
     if stage.gives == "objects":
         ids = answer.class_ids - stage.first_class
         is_own = (ids >= 0) & (ids < len(stage.labels)) & np.isin(answer.parents, rows)  # type: ignore[arg-type]
         parts = np.flatnonzero(is_own)
-        yield stage, _classes(answer.labels[parts], answer.scores[parts])
+        yield stage, _joined_classes(answer.labels[parts], answer.scores[parts])
         for each in (each for each in stages if each.parent == stage.key):
             wanted = parts[each.wants(answer.class_ids[parts], answer.boxes[parts])]
             if len(wanted) or not each.is_for(answer.class_ids[parts]).any():
@@ -35,28 +36,32 @@ def readings_of(
             if len(rows):  # the best part comes first
                 yield stage, Attribute(values[:1])
         elif stage.task != "read":
-            yield stage, _classes(values, scores)
+            yield stage, _joined_classes(values, scores)
         else:
             has_text = values != ""
-            yield stage, _lines(values[has_text], scores[has_text], answer.boxes[rows][has_text])
+            yield (
+                stage,
+                _joined_texts(values[has_text], scores[has_text], answer.boxes[rows][has_text]),
+            )
 
 
-def _one(text: str, score: float) -> Attribute:
+def _single_row(text: str, score: float) -> Attribute:
     return Attribute(np.array([text], object), np.array([score], np.float32))
 
 
-def _classes(values: Array, scores: Array) -> Attribute:
-    """Each class once, best first."""
+def _joined_classes(values: Array, scores: Array) -> Attribute:
+    """Joins class names into one value, with each name once and the best first."""
     names = dict.fromkeys(filter(None, values[np.argsort(-scores, kind="stable")]))
-    return _one(LABEL_SEPARATOR.join(names), scores.max(initial=0))
+    return _single_row(LABEL_SEPARATOR.join(names), scores.max(initial=0))
 
 
-def _lines(texts: Array, scores: Array, boxes: Array) -> Attribute:
-    """The texts as they would be read: from the top, and within a line from the left."""
+def _joined_texts(texts: Array, scores: Array, boxes: Array) -> Attribute:
+    """Joins texts into one value, in reading order: from the top, and then from the left."""
     middles = (boxes[:, 1] + boxes[:, 3]) / 2
     lines, bottom = np.zeros(len(texts)), -np.inf
     for row in np.argsort(middles):
-        bottom = boxes[row, 3] if middles[row] > bottom else bottom
+        if middles[row] > bottom:  # a new line starts
+            bottom = boxes[row, 3]
         lines[row] = bottom
     each_once = {letters_of(text): text for text in texts[np.lexsort((boxes[:, 0], lines))]}
-    return _one(" ".join(each_once.values()), scores.mean() if len(scores) else 0)
+    return _single_row(" ".join(each_once.values()), scores.mean() if len(scores) else 0)

@@ -1,4 +1,4 @@
-"""What a stage must do, and what it works on. Stages do no I/O."""
+"""The interface of a stage, and the `Scene` that it works on."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from boxcar.core.detections import Detections
 from boxcar.streams.stages.track import Track
 
 Occurrence = dict[str, Any]
-"""One entry of a frame's `events`."""
+"""One entry of a frame's `events`, such as `entered` or `crossed`."""
 
 
 @dataclass
@@ -22,6 +22,7 @@ class Scene:
     """One frame on its way through the stages."""
 
     seconds: float
+    """The frame's time. It stands still while the stream is paused."""
     found: Detections
     passes: NDArray[np.bool_]
     """Which of `found` meet the stream's thresholds. The rest are never published."""
@@ -35,7 +36,7 @@ class Scene:
     ignored: list[Detections] = field(default_factory=list)
     """The objects that ignored zones took out of `found`."""
     keep: str | None = None
-    """The rule by which the frame is worth training on."""
+    """The name of the `collect` rule that this frame meets, if it is to be kept for training."""
 
     @property
     def fractions(self) -> NDArray[np.float32]:
@@ -63,6 +64,8 @@ class Scene:
 
 
 class Stage(ABC):
+    """One step of a `Pipeline`. It reads and adds to each frame's `Scene`, and does no I/O."""
+
     def use_labels(self, labels: Sequence[str]) -> None:  # noqa: B027
         """Takes the detector's class names, before the first scene and when they change."""
 
@@ -71,8 +74,8 @@ class Stage(ABC):
         """Adds to the scene. Scenes come in the order of their frames."""
 
     def pause(self) -> None:  # noqa: B027
-        """Is told that objects may move unseen before the next scene."""
+        """Called when the stream is paused. Objects may move unseen before the next scene."""
 
     def end(self) -> list[Occurrence]:
-        """Closes what is still open, as no more frames will come."""
+        """Called when the frames stop. Returns the events that close what is still open."""
         return []

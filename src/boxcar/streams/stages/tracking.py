@@ -1,7 +1,4 @@
-"""Following objects from frame to frame, in ByteTrack's way: the sure detections match first.
-
-It goes by timestamps, takes a box of any class, and reaches further for a track that is uncertain.
-"""
+"""Follows objects from frame to frame, with a variant of ByteTrack."""
 
 from __future__ import annotations
 
@@ -17,9 +14,9 @@ from boxcar.streams.stages.stage import Occurrence, Scene, Stage
 from boxcar.streams.stages.track import Track
 
 _SURE_IOU, _UNSURE_IOU, _WIDENED_IOU = 0.3, 0.4, 0.3
-_TWIN_IOU = 0.7
+_DUPLICATE_IOU = 0.7
 # A match's score is multiplied by these if its class differs, or if its track was missed.
-_OTHER_CLASS, _MISSED = 0.7, 0.9
+_OTHER_CLASS_WEIGHT, _MISSED_WEIGHT = 0.7, 0.9
 _WIDENING, _MAX_WIDENING = 2.0, 1.0
 _MIN_MISSES = 3
 _MAX_GAP = 30.0  # seconds with no frame, after which what stands in a place is another object
@@ -27,6 +24,20 @@ _MAX_TRACKS = 1000
 
 
 class Tracker(Stage):
+    """The stage that matches each frame's detections to tracks, and starts and ends tracks.
+
+    It sets a scene's `track_ids`, `seen` and `lost`, which the zones and lines then read.
+    Detections are matched to the tracks' predicted boxes, in four rounds:
+
+    1. The sure detections, which meet the stream's thresholds, by IoU.
+    2. The unsure ones, by a stricter IoU.
+    3. The remaining sure ones, with boxes that are widened by each track's uncertainty.
+    4. After a pause, by distance.
+
+    Unlike ByteTrack, it goes by timestamps and not by frame numbers, so it bears dropped frames and
+    low rates. A detection of another class can match too, at a lower weight.
+    """
+
     def __init__(self, settings: Tracking, next_id: int = 1) -> None:
         self.settings, self.next_id = settings, next_id
         self._tracks: list[Track] = []
@@ -38,22 +49,23 @@ class Tracker(Stage):
         self._seconds = now = max(self._seconds, scene.seconds)
         found, fractions, sure = scene.found, scene.fractions, scene.passes.tolist()
         boxes, labels, scores = fractions.tolist(), found.labels.tolist(), found.scores.tolist()
-        twins = _twins(scene)
+        duplicates = _duplicates(scene)
         usable = (scene.passes | (found.scores >= self.settings.confidence)).tolist()
-        rows = [row for row in range(len(found)) if usable[row] and row not in twins]
+        rows = [row for row in range(len(found)) if usable[row] and row not in duplicates]
         matched = self._match(scene, fractions, rows)
         seen = set(matched.values())
         for track in self._tracks:
-            track.misses += track not in seen
-            track.unsure_frames += 1  # until `see` is told of a sure box
+            if track not in seen:
+                track.misses += 1
+            track.unsure_frames += 1  # `update` resets this for a sure detection
         for row in rows:
             if row in matched:
-                matched[row].see(boxes[row], labels[row], scores[row], sure[row], now)
+                matched[row].update(boxes[row], labels[row], scores[row], sure[row], now)
             elif sure[row]:
                 matched[row] = Track(self.next_id, boxes[row], labels[row], scores[row], now)
                 self.next_id += 1
                 self._tracks.append(matched[row])
-        owners = (matched.get(twins.get(row, row)) for row in range(len(found)))
+        owners = (matched.get(duplicates.get(row, row)) for row in range(len(found)))
         scene.track_ids = [owner.id if owner else None for owner in owners]
         lost = self._remove_lost()
         scene.seen = [track for track in matched.values() if track not in lost]
@@ -64,7 +76,7 @@ class Tracker(Stage):
 
     def pause(self) -> None:
         for track in self._tracks:
-            track.is_adrift = track.is_confirmed
+            track.is_unseen_since_pause = track.is_confirmed
 
     def end(self) -> list[Occurrence]:
         self._tracks, self._seconds = [], 0.0
@@ -74,8 +86,11 @@ class Tracker(Stage):
         kept: list[Track] = []
         lost: list[Track] = []
         for track in sorted(self._tracks, key=attrgetter("misses")):
-            too_many = track.misses and len(kept) >= _MAX_TRACKS
-            (lost if too_many or self._is_lost(track) else kept).append(track)
+            too_many = track.misses > 0 and len(kept) >= _MAX_TRACKS
+            if too_many or self._is_lost(track):
+                lost.append(track)
+            else:
+                kept.append(track)
         self._tracks = kept
         return lost
 
@@ -87,44 +102,50 @@ class Tracker(Stage):
         if self._seconds - track.sure_at > self.settings.patience:
             return True
         is_missed = track.misses >= _MIN_MISSES
-        return is_missed and (not track.is_confirmed or track.has_gone_out(self._seconds))
+        return is_missed and (not track.is_confirmed or track.has_left_picture(self._seconds))
 
     def _match(self, scene: Scene, fractions: Array, rows: list[int]) -> dict[int, Track]:
-        """The track of each of these rows that has one."""
+        """Returns the track of each of these rows that matches one."""
         tracks, found, now = self._tracks, scene.found, self._seconds
         if not (tracks and rows):
             return {}
-        expected = np.array([track.expected(now) for track in tracks], np.float32)
+        predicted = np.array([track.predicted_box(now) for track in tracks], np.float32)
         boxes, sure = fractions[rows], scene.passes[rows]
         same = np.array([track.label for track in tracks], object)[:, None] == found.labels[rows]
-        claims = np.where(same, 1, _OTHER_CLASS)
-        claims *= np.array([[_MISSED if track.misses else 1] for track in tracks])
-        # Of two that pass each other, the nearer is the taller.
-        heights = boxes[:, 3] - boxes[:, 1], expected[:, 3:] - expected[:, 1:2]
-        claims *= np.minimum(*heights) / np.maximum(*heights).clip(1e-6)
+        affinity = np.where(same, 1, _OTHER_CLASS_WEIGHT)
+        affinity *= np.array([[_MISSED_WEIGHT if track.misses else 1] for track in tracks])
+        # Similar heights are preferred, as two objects that pass each other differ in distance.
+        heights = boxes[:, 3] - boxes[:, 1], predicted[:, 3:] - predicted[:, 1:2]
+        affinity *= np.minimum(*heights) / np.maximum(*heights).clip(1e-6)
         pairs: dict[int, int] = {}
-        ious = overlaps(expected, boxes)
-        pairs.update(_best_first(ious * claims, (ious > _SURE_IOU) & sure, pairs))
+        ious = overlaps(predicted, boxes)
+        pairs.update(_greedy_pairs(ious * affinity, (ious > _SURE_IOU) & sure, pairs))
         if len(pairs) < min(len(tracks), len(rows)):
-            pairs.update(_best_first(ious * claims, (ious > _UNSURE_IOU) & ~sure, pairs))
+            pairs.update(_greedy_pairs(ious * affinity, (ious > _UNSURE_IOU) & ~sure, pairs))
             if any(each and row not in pairs for row, each in enumerate(sure)):
                 spread = np.array([track.uncertainty(now) for track in tracks])
                 wide = _widened_overlaps(
-                    expected, boxes, (_WIDENING * spread).clip(0, _MAX_WIDENING)
+                    predicted, boxes, (_WIDENING * spread).clip(0, _MAX_WIDENING)
                 )
-                pairs.update(_best_first(wide * claims, (wide > _WIDENED_IOU) & sure, pairs))
-            if any(track.is_adrift for track in tracks):  # the nearest of its class is taken for it
-                adrift = np.array([[track.is_adrift] for track in tracks])
-                distances = abs(expected[:, None] - boxes).sum(axis=2)
-                pairs.update(_best_first(-distances, same & sure & adrift, pairs))
+                pairs.update(_greedy_pairs(wide * affinity, (wide > _WIDENED_IOU) & sure, pairs))
+            # After a pause, a track takes the nearest detection of its class.
+            if any(track.is_unseen_since_pause for track in tracks):
+                unseen = np.array([[track.is_unseen_since_pause] for track in tracks])
+                distances = abs(predicted[:, None] - boxes).sum(axis=2)
+                pairs.update(_greedy_pairs(-distances, same & sure & unseen, pairs))
         return {rows[column]: tracks[index] for column, index in pairs.items()}
 
 
-def _best_first(claims: Array, allowed: Array, taken: dict[int, int]) -> Iterator[tuple[int, int]]:
-    """Yields pairs of a column and a row, the best first, and uses each only once."""
+def _greedy_pairs(
+    affinity: Array, allowed: Array, taken: dict[int, int]
+) -> Iterator[tuple[int, int]]:
+    """Yields pairs of a detection's column and a track's row, the best first.
+
+    Each is used only once, and not at all if it is in `taken`.
+    """
     used_columns, used_rows = set(taken), set(taken.values())
     rows, columns = allowed.nonzero()
-    order = np.argsort(-claims[rows, columns], kind="stable")
+    order = np.argsort(-affinity[rows, columns], kind="stable")
     for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
         if row not in used_rows and column not in used_columns:
             used_rows.add(row)
@@ -132,10 +153,10 @@ def _best_first(claims: Array, allowed: Array, taken: dict[int, int]) -> Iterato
             yield column, row
 
 
-def _widened_overlaps(expected: Array, boxes: Array, widenings: Array) -> Array:
+def _widened_overlaps(predicted: Array, boxes: Array, widenings: Array) -> Array:
     """IoU with both boxes grown on every side by that track's share of their own size."""
     grown = []
-    for each in (expected[:, None], boxes[None]):
+    for each in (predicted[:, None], boxes[None]):
         margin = (each[..., 2:] - each[..., :2]).clip(0) * widenings[:, None, None]
         grown.append((each[..., :2] - margin, each[..., 2:] + margin))
     (low, high), (other_low, other_high) = grown
@@ -144,20 +165,19 @@ def _widened_overlaps(expected: Array, boxes: Array, widenings: Array) -> Array:
     return np.asarray(shared / (areas - shared + 1e-9))
 
 
-def _twins(scene: Scene) -> dict[int, int]:
-    """Rows that show an object again under another class, each with the row that stands for it."""
+def _duplicates(scene: Scene) -> dict[int, int]:
+    """Finds the rows that repeat an object under another class. Maps each to the better row."""
     found = scene.found
     other_class = found.class_ids[:, None] != found.class_ids
     if not other_class.any():
         return {}
-    alike = (overlaps(found.boxes, found.boxes) > _TWIN_IOU) & other_class
+    alike = (overlaps(found.boxes, found.boxes) > _DUPLICATE_IOU) & other_class
     # Rows come best first, and one that is published goes before any that is not.
-    rank = np.arange(len(found)) + len(found) * ~scene.passes
-    pairs = zip(
-        *(each.tolist() for each in (alike & (rank[:, None] < rank)).nonzero()), strict=True
-    )
-    twins: dict[int, int] = {}
+    rank = np.arange(len(found)) + np.where(scene.passes, 0, len(found))
+    better_rows, worse_rows = (alike & (rank[:, None] < rank)).nonzero()
+    pairs = zip(better_rows.tolist(), worse_rows.tolist(), strict=True)
+    duplicates: dict[int, int] = {}
     for better, row in sorted(pairs, key=lambda pair: rank[pair[0]]):
-        if better not in twins:
-            twins.setdefault(row, better)
-    return twins
+        if better not in duplicates:
+            duplicates.setdefault(row, better)
+    return duplicates

@@ -17,12 +17,12 @@ Where = Mapping[str, Collection[str]]
 
 
 def comparable(text: str) -> str:
-    """Without case, spaces, dashes or underscores, so `ab-123 cd` equals `AB123CD`."""
+    """Drops case, spaces, dashes and underscores, so that `ab-123 cd` equals `AB123CD`."""
     return folded(text.translate(_DASHES))
 
 
 def values_in(text: str) -> set[str]:
-    """What a value can be found by: the whole of it, or one of its classes."""
+    """Returns the terms that match a value: the whole of it, and each of its classes."""
     return set(map(comparable, (text, *text.split(LABEL_SEPARATOR)))) if text else {NONE}
 
 
@@ -44,8 +44,10 @@ def check_where(where: Where, stages: Sequence[SecondStage]) -> None:
             keys = ", ".join(each.key for each in known.values())
             fix = f"Its classes and texts are under: {keys}." if keys else "Serve a pipeline."
             raise RequestError(f"where names {quoted(key)}, which the model does not give. {fix}")
+        if not (stage.labels or stage.values):  # a reader may give any text
+            continue
         classes = [*stage.labels, *stage.values, NONE]
-        for value in wanted if stage.labels or stage.values else ():
+        for value in wanted:
             if comparable(value) not in map(comparable, classes):
                 raise RequestError(
                     f"{stage.key} is never {quoted(value)}. The nearest is "

@@ -1,4 +1,4 @@
-"""Visits to a polygon: entered, dwelling, changed and left."""
+"""Reports the visits to a zone, as the events entered, dwelling, changed and left."""
 
 from __future__ import annotations
 
@@ -19,10 +19,12 @@ _SECONDS_TO_ENTER, _SECONDS_TO_LEAVE = 0.3, 0.5
 
 @dataclass
 class _Visit:
+    """One track's stay in the zone. It is tentative until it has a `label`."""
+
     track_id: int
     since: float
     last_inside: float
-    away_since: float | None = None
+    outside_since: float | None = None
     label: str | None = None
     """The object's label when it entered. None until then."""
     zone: str | None = None
@@ -31,6 +33,13 @@ class _Visit:
 
 
 class ZoneWatcher(Stage):
+    """The stage of one zone. It keeps a visit for each track inside, and adds the visits' events.
+
+    A track enters once it is well inside, or has been just inside for a moment. It leaves once it
+    has been well outside for a moment, or has ended. So a box that jitters on the outline makes no
+    second visit, and every `entered` gets exactly one `left`.
+    """
+
     def __init__(self, place: Place, zone: Zone, qualifies: Callable[[int, Where], bool]) -> None:
         """`qualifies` says whether a track has the attributes that are asked for."""
         self._place, self._zone, self._polygon = place, zone, Polygon(zone.polygon)
@@ -38,13 +47,13 @@ class ZoneWatcher(Stage):
         self._visits: dict[int, _Visit] = {}
         self._visitors: set[int] = set()
         """The tracks that have entered before."""
-        self._passed_over: set[int] = set()
-        """Earlier visitors that the zone may have been moved onto. They must go out first."""
+        self._must_leave_first: set[int] = set()
+        """Past visitors that the zone may have been moved onto, and must not count again."""
 
     def change(self, place: Place, zone: Zone) -> None:
         """Takes new settings. Its visits go on."""
         if (zone.polygon, zone.anchor) != (self._zone.polygon, self._zone.anchor):
-            self._passed_over = self._visitors - self._visits.keys()
+            self._must_leave_first = self._visitors - self._visits.keys()
         self._place, self._zone, self._polygon = place, zone, Polygon(zone.polygon)
 
     def use_labels(self, labels: Sequence[str]) -> None:
@@ -52,10 +61,10 @@ class ZoneWatcher(Stage):
 
     def __call__(self, scene: Scene) -> None:
         for lost in scene.lost:
-            cut = {"cut": True} if lost.is_adrift else {}
+            cut = {"cut": True} if lost.is_unseen_since_pause else {}
             scene.events += [event | cut for event in self._close(lost.id)]
             self._visitors.discard(lost.id)
-            self._passed_over.discard(lost.id)
+            self._must_leave_first.discard(lost.id)
         for track in scene.seen:
             if track.id in self._visits or not self._labels or track.label in self._labels:
                 scene.events += self._follow(track)
@@ -77,18 +86,18 @@ class ZoneWatcher(Stage):
 
     def end(self) -> list[Occurrence]:
         events = self.open_visits()
-        self._visits, self._visitors, self._passed_over = {}, set(), set()
+        self._visits, self._visitors, self._must_leave_first = {}, set(), set()
         return events
 
     def _follow(self, track: Track) -> list[Occurrence]:
         if not self._qualifies(track.id, self._zone.where):
             return self._close(track.id)
         now, visit = track.seen_at, self._visits.get(track.id)
-        depth = self._polygon.depth(anchor_of(track.box, self._zone.anchor))
+        depth = self._polygon.signed_distance(anchor_of(track.box, self._zone.anchor))
         if visit is None:
             if depth < 0:
-                self._passed_over.discard(track.id)
-            if depth < 0 or track.id in self._passed_over:
+                self._must_leave_first.discard(track.id)
+            if depth < 0 or track.id in self._must_leave_first:
                 return []
             visit = self._visits[track.id] = _Visit(track.id, now, now)
         margin = _MARGIN * track.size
@@ -102,9 +111,10 @@ class ZoneWatcher(Stage):
             self._visitors.add(track.id)
             return [self._event("entered", visit)]
         if depth < -margin:
-            visit.away_since = now if visit.away_since is None else visit.away_since
-            return self._close(track.id) if now - visit.away_since >= _SECONDS_TO_LEAVE else []
-        visit.away_since = None
+            if visit.outside_since is None:
+                visit.outside_since = now
+            return self._close(track.id) if now - visit.outside_since >= _SECONDS_TO_LEAVE else []
+        visit.outside_since = None
         if track.unsure_frames:  # a stay is measured by what the stream would publish
             return []
         visit.last_inside = now

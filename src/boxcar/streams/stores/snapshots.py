@@ -23,16 +23,19 @@ _QUALITY = 85
 
 
 class Snapshots(Store):
+    """Keeps an annotated JPEG of each frame that has a zone's or a line's event."""
+
     name = "snapshots"
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
         self._files: deque[tuple[str, int]] = deque()
+        """Each snapshot's name and size on disk, the oldest first."""
 
     def add(
         self, event: Event, draw: Callable[[], Pixels], tally: Tally
     ) -> asyncio.Task[None] | None:
-        """Queues a frame's picture. Its events' `snapshot` is null unless that gets written."""
+        """Queues a frame's picture. Its events get their `snapshot` once that is written."""
         name, events = f"{event.id}.jpg", event.scene.events
 
         def write() -> str:
@@ -43,7 +46,7 @@ class Snapshots(Store):
 
         for each in events:
             each["snapshot"] = None
-        return self._queue(write, tally)
+        return self._enqueue(write, tally)
 
     def has(self, path: str) -> bool:
         """Whether the picture that an event names is still kept."""
@@ -61,7 +64,8 @@ class Snapshots(Store):
         if size > folder.quota:
             raise FileError("one picture is larger than --snapshots-quota")
         folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.used = self._measured() if self.used is None else self.used
+        if self.used is None:
+            self.used = self._scan_folder()
         while self.used + size > folder.quota:
             (folder.path / self._files[0][0]).unlink(missing_ok=True)
             self.used -= self._files.popleft()[1]
@@ -69,7 +73,7 @@ class Snapshots(Store):
         self._files.append((name, size))
         self.used += size
 
-    def _measured(self) -> int:
+    def _scan_folder(self) -> int:
         own = (path for path in self.folder.path.iterdir() if _OWN_NAME.fullmatch(path.name))
         found = sorted(((path.stat(), path.name) for path in own), key=lambda p: p[0].st_mtime_ns)
         self._files = deque((name, on_disk(status.st_size)) for status, name in found)

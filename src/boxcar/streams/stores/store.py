@@ -1,4 +1,4 @@
-"""What the stores share: a folder, a quota, and a short queue before one thread."""
+"""The base class of the picture stores."""
 
 from __future__ import annotations
 
@@ -25,22 +25,27 @@ _BLOCK = 4096
 
 @dataclass(frozen=True)
 class Folder:
+    """Where a store writes, and how much it may write there."""
+
     path: Path
     quota: int
     """The most bytes that its files may take."""
 
 
 class Store:
+    """Writes pictures to a folder in one thread, behind a short queue.
+
+    When the queue is full, a picture is skipped, so a slow disk never delays a camera. The outcome
+    of each picture is counted in its stream's tally.
+    """
+
     name: ClassVar[str]
     """Its name in its flags and its metrics."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.used: int | None = None
-        """The bytes that its files take.
-
-        None until the folder is measured, before the first write.
-        """
+        """The bytes that its files take. None until the first write has measured the folder."""
         self._thread = ThreadPoolExecutor(1, self.name)
         self._waiting: set[asyncio.Task[None]] = set()
 
@@ -48,20 +53,17 @@ class Store:
         if self._waiting:
             await asyncio.wait(self._waiting, timeout=_CLOSE_SECONDS)
 
-    def _queue(self, write: Callable[[], str], tally: Tally) -> asyncio.Task[None] | None:
-        """Queues a write, which returns what became of the frame.
-
-        Returns None if the queue is full.
-        """
+    def _enqueue(self, write: Callable[[], str], tally: Tally) -> asyncio.Task[None] | None:
+        """Queues `write`, which returns an outcome such as `kept`. None if the queue is full."""
         if len(self._waiting) >= _MAX_WAITING:
             tally.stored[self.name]["busy"] += 1
             return None
-        task = asyncio.create_task(self._counted(write, tally))
+        task = asyncio.create_task(self._write_and_count(write, tally))
         self._waiting.add(task)
         task.add_done_callback(self._waiting.discard)
         return task
 
-    async def _counted(self, write: Callable[[], str], tally: Tally) -> None:
+    async def _write_and_count(self, write: Callable[[], str], tally: Tally) -> None:
         try:
             outcome = await asyncio.get_running_loop().run_in_executor(self._thread, write)
         except (OSError, BoxcarError) as error:

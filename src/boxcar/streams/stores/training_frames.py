@@ -26,32 +26,38 @@ from boxcar.vision.video.frame import Frame
 from boxcar.vision.yolo_dataset import DESCRIPTION_FILE, IMAGES, LABELS, description_of, labels_of
 
 _QUALITY = 95
-_REMEMBERED, _CELLS = 32, (64, 36)
-_MIN_CHANGE, _MIN_CELLS = 16, 4  # in grey levels, and the cells that must change by that
+_MAX_RECENT, _THUMBNAIL_SIZE = 32, (64, 36)
+# Two frames differ if this many of their thumbnails' pixels differ by this many grey levels.
+_MIN_CHANGED_PIXELS, _MIN_CHANGE = 4, 16
 
 
-class _Place(NamedTuple):
+class _Origin(NamedTuple):
     dataset: Path
     stream: str
 
 
 class TrainingFrames(Store):
+    """Keeps the frames that a `Collector` chose, with their labels, and skips near duplicates."""
+
     name = "collect"
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
-        self._recent: dict[_Place, deque[Array]] = {}
+        self._recent: dict[_Origin, deque[Array]] = {}
 
     def add(self, event: Event, frame: Frame, description: Description, tally: Tally) -> None:
-        self._queue(partial(self._write, event, frame, description), tally)
+        self._enqueue(partial(self._write, event, frame, description), tally)
 
     def _write(self, event: Event, frame: Frame, description: Description) -> str:
-        # Class ids mean the same throughout a dataset, so other names start another.
+        # Class ids must mean the same throughout a dataset, so new class names start a new one.
         kind = json.dumps([description.task, description.every_label]).encode()
         dataset = self.folder.path / f"{event.model}-{hashlib.sha256(kind).hexdigest()[:8]}"
-        bgr, recent = frame.pixels("bgr"), self._recent_at(_Place(dataset, event.stream.id))
-        cells = _cells(bgr)
-        if any(_are_alike(cells, other) for other in recent):
+        bgr, recent = (
+            frame.pixels("bgr"),
+            self._recent_thumbnails(_Origin(dataset, event.stream.id)),
+        )
+        thumbnail = _thumbnail(bgr)
+        if any(_are_alike(thumbnail, other) for other in recent):
             return "duplicate"
 
         found, time = event.scene.published, datetime.fromtimestamp(event.captured_at, timezone.utc)
@@ -64,41 +70,41 @@ class TrainingFrames(Store):
         if not (dataset / DESCRIPTION_FILE).exists():
             described = description_of(description.every_label, found).encode()
             files = {dataset / DESCRIPTION_FILE: described} | files
-        self._make_room(sum(on_disk(len(content)) for content in files.values()))
+        self._reserve(sum(on_disk(len(content)) for content in files.values()))
         self.folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         for path, content in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, content, durable=False)
-        recent.append(cells)
+        recent.append(thumbnail)
         return "kept"
 
-    def _make_room(self, size: int) -> None:
-        if self.used is None or self.used + size > self.folder.quota:  # some may have been taken
+    def _reserve(self, size: int) -> None:
+        if self.used is None or self.used + size > self.folder.quota:  # files may have been moved
             files = (path for path in self.folder.path.rglob("*") if path.is_file())
             self.used = sum(on_disk(path.stat().st_size) for path in files)
         if self.used + size > self.folder.quota:
             raise FileError("it is full. Move its frames away, or raise --collect-quota")
         self.used += size
 
-    def _recent_at(self, place: _Place) -> deque[Array]:
-        """The frames kept lately.
+    def _recent_thumbnails(self, origin: _Origin) -> deque[Array]:
+        """Returns thumbnails of the frames that a stream kept last.
 
-        They are first read from disk, so that a restart adds no duplicate.
+        They are read from disk at first, so that a restart adds no duplicate.
         """
-        if place not in self._recent:
+        if origin not in self._recent:
             if len(self._recent) >= MAX_STREAMS:
                 del self._recent[next(iter(self._recent))]
-            kept = sorted((place.dataset / IMAGES).glob(f"{glob.escape(place.stream)}@*.jpg"))
-            read = (cv2.imdecode(np.fromfile(path, np.uint8), 1) for path in kept[-_REMEMBERED:])
-            cells = (_cells(bgr) for bgr in read if bgr is not None)
-            self._recent[place] = deque(cells, _REMEMBERED)
-        return self._recent[place]
+            kept = sorted((origin.dataset / IMAGES).glob(f"{glob.escape(origin.stream)}@*.jpg"))
+            read = (cv2.imdecode(np.fromfile(path, np.uint8), 1) for path in kept[-_MAX_RECENT:])
+            thumbnails = (_thumbnail(bgr) for bgr in read if bgr is not None)
+            self._recent[origin] = deque(thumbnails, _MAX_RECENT)
+        return self._recent[origin]
 
 
-def _cells(bgr: Array) -> Array:
-    return cv2.resize(bgr, _CELLS, interpolation=cv2.INTER_AREA)
+def _thumbnail(bgr: Array) -> Array:
+    return cv2.resize(bgr, _THUMBNAIL_SIZE, interpolation=cv2.INTER_AREA)
 
 
-def _are_alike(cells: Array, others: Array) -> bool:
-    changed = cv2.absdiff(cells, others).max(axis=2) > _MIN_CHANGE
-    return int(np.count_nonzero(changed)) < _MIN_CELLS
+def _are_alike(thumbnail: Array, other: Array) -> bool:
+    changed = cv2.absdiff(thumbnail, other).max(axis=2) > _MIN_CHANGE
+    return int(np.count_nonzero(changed)) < _MIN_CHANGED_PIXELS

@@ -5,7 +5,7 @@ import { oncePerPress } from "./presses.js";
 import { showProblem } from "./problems.js";
 import { addStream, changeStream, readStream, removeStream } from "./settings.js";
 
-// The server's own rule. A name such as "a/b" or ".." would never reach it, as it is part of the URL.
+// This repeats the server's rule, because a name such as "a/b" or ".." would change the request's URL.
 const NAME = /^[\p{L}\p{N}_][\p{L}\p{N}_.-]*$/u;
 const dialog = document.getElementById("camera");
 const form = dialog.querySelector("form");
@@ -41,7 +41,7 @@ function add() {
   return addStream(name, { ...changes(), ...model, snapshots: fields.snapshots.checked });
 }
 
-// The form may have been opened anew by the time of the answer.
+// Runs a change, and closes the form or shows the error. If the form was reopened meanwhile, it does neither.
 async function attempt(action) {
   const opened = shown;
   try {
@@ -64,7 +64,7 @@ fields.delete.onclick = oncePerPress(
   () => confirm(`Remove the camera ${stream.id}, with its zones and lines? Its history is kept.`) && attempt(() => removeStream(stream.id)),
 );
 
-function offerModels() {
+function listModels() {
   const names = models.map(({ name }) => name);
   const usual = names.includes("detect") ? "detect" : names[0];
   const model = (stream ? modelOf(stream) : usual) ?? "";
@@ -76,7 +76,7 @@ function offerModels() {
 export async function openCamera(id) {
   [stream, models] = await Promise.all([id ? readStream(id) : null, servedModels()]);
   dialog.querySelector("h2").textContent = stream ? `Settings of ${id}` : "Add a camera";
-  offerModels();
+  listModels();
   fields.name.value = id ?? "";
   fields.name.parentElement.hidden = Boolean(stream);
   fields.source.value = stream?.source ?? "";

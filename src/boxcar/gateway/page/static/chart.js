@@ -8,7 +8,7 @@ const legend = document.querySelector("#history .legend");
 
 export const titleOf = (start, by) => new Date(start).toLocaleString([], TITLES[by]);
 
-// `onPick` gets the bar's period, or null when the bar is let go.
+// `onPick` gets the bar's period, or null when the bar is deselected.
 function newBar(period, onPick) {
   const bar = Object.assign(element("button"), { type: "button", ariaPressed: false });
   bar.onclick = () => {
@@ -21,7 +21,7 @@ function newBar(period, onPick) {
 
 function fill(bar, rows, by, highest) {
   const { start } = rows[0];
-  const said = `${titleOf(start, by)}: ${rows.map(({ count, direction, type }) => `${count} ${direction ?? type}`).join(", ")}`;
+  const texts = `${titleOf(start, by)}: ${rows.map(({ count, direction, type }) => `${count} ${direction ?? type}`).join(", ")}`;
   const columns = element("span", "", "columns");
   for (const { count } of rows) {
     columns.append(element("i"));
@@ -37,7 +37,7 @@ export function clearChart(note = "") {
   legend.textContent = note;
 }
 
-// Bars that are there are filled again, so they keep the pick and the focus.
+// Existing bars are updated in place, so that they keep the selection and the focus.
 export function drawChart(rows, { by, until }, onPick) {
   const starts = [...new Set(rows.map(({ start }) => start))];
   const highest = Math.max(1, ...rows.map(({ count }) => count));

@@ -1,11 +1,11 @@
-// What the photo and the streams share. Users' text only ever goes in through textContent.
+// Helpers for the whole page. Text from users must only ever be inserted through textContent.
 import { placeLabels } from "./labels.js";
 import { shapesOf } from "./shapes.js";
 
-// Relative, for a proxy's prefix; and without any login in the address, which fetch refuses.
+// URLs are relative, to work under a proxy's prefix. A login in the address is left out, as fetch refuses it.
 export const urlOf = (path) => new URL(path, location.origin + location.pathname);
 
-// An error's `passing` says that the same request may work later.
+// Fetches a whole reply, or throws. The error's `isTemporary` is true if a retry may work.
 export async function request(url, { signal, seconds, ...options }) {
   const signals = [signal, AbortSignal.timeout(1000 * seconds)].filter(Boolean);
   let reply, body;
@@ -13,12 +13,12 @@ export async function request(url, { signal, seconds, ...options }) {
     reply = await fetch(url, { ...options, signal: AbortSignal.any(signals) });
     body = await reply.blob();
   } catch {
-    throw Object.assign(new Error("The server does not answer."), { passing: true });
+    throw Object.assign(new Error("The server does not answer."), { isTemporary: true });
   }
   const json = () => body.text().then(JSON.parse);
   if (reply.ok) return { headers: reply.headers, body, json };
   const { error } = await json().catch(() => ({}));
-  throw Object.assign(new Error(error ?? `The server answered ${reply.status}.`), { passing: reply.status >= 500, status: reply.status });
+  throw Object.assign(new Error(error ?? `The server answered ${reply.status}.`), { isTemporary: reply.status >= 500, status: reply.status });
 }
 
 export const getJson = async (path) => (await request(urlOf(path), { seconds: 4 })).json();
@@ -57,7 +57,7 @@ export function drawBoxes(picture, detections, width, height) {
     return box;
   });
   const shapes = shapesOf(detections, width, height, colourOf);
-  picture.querySelector(".boxes").replaceChildren(...shapes, ...boxes.reverse()); // the best ends on top
+  picture.querySelector(".boxes").replaceChildren(...shapes, ...boxes.reverse()); // the best box is drawn last, on top
   picture.style.setProperty("--aspect", width / height);
   picture.hidden = false;
   placeLabels(picture);

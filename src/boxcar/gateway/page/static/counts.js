@@ -10,7 +10,7 @@ const fields = form.elements;
 const problem = section.querySelector(".problem");
 const tz = Intl.DateTimeFormat().resolvedOptions().timeZone;
 let id = null;
-// What the form asks for now. An answer for an earlier view is dropped.
+// The chart that the form now asks for. A reply for an earlier one is ignored.
 let view = null;
 
 const daysAfter = (day, days) => new Date(Date.parse(day) + days * 86400e3).toISOString().slice(0, 10);
@@ -26,18 +26,18 @@ function listPeriod(period) {
   listEvents(title, urlFor("events", { ...JSON.parse(fields.place.value || "{}"), until, ...period, tz }));
 }
 
-// A deleted place has no rows where it counted nothing. It stays chosen there, but one that has just been renamed does not.
-function offerPlaces(all) {
+// Fills the list of zones and lines. A deleted one stays selected in a period with no counts, but a renamed one does not.
+function listPlaces(all) {
   const places = new Map(all.map((row) => [placeOf(row), row.zone ?? row.line]));
   const [chosen] = fields.place.selectedOptions;
   if (chosen && !places.has(chosen.value) && !view.hasBars) places.set(chosen.value, chosen.text);
   fields.place.hidden = !places.size;
-  if (String([...places.keys()]) === String([...fields.place.options].map(({ value }) => value))) return; // its list may be open
+  if (String([...places.keys()]) === String([...fields.place.options].map(({ value }) => value))) return; // rebuilding would close an open list
   fields.place.replaceChildren(...[...places].map(([value, name]) => new Option(name, value, false, value === chosen?.value)));
 }
 
 function showCounts(all) {
-  offerPlaces(all);
+  listPlaces(all);
   const rows = all.filter((row) => placeOf(row) === fields.place.value && ["entered", "crossed"].includes(row.type));
   if (view.place !== fields.place.value) {
     view.place = fields.place.value;
@@ -56,9 +56,9 @@ async function load(own) {
     if (own !== view) return;
     problem.textContent = "";
     showCounts(all);
-  } catch ({ message, passing }) {
+  } catch ({ message, isTemporary }) {
     if (own !== view) return;
-    own.isStale ||= Boolean(passing);
+    own.isStale ||= Boolean(isTemporary);
     problem.textContent = message;
     if (own.place === null) clearChart();
   } finally {
@@ -75,7 +75,7 @@ function clear(note) {
   clearEvents();
 }
 
-// The old chart goes at once, so that it never stands under the new name.
+// Loads the chart. The old one is cleared first, so that it never shows under the new title.
 export function showChart() {
   section.hidden = false;
   if (!fields.day.validity.valid) return clear("Pick a day.");
@@ -92,11 +92,11 @@ export function hideChart() {
   clear();
 }
 
-// It is called at each poll, so a load that failed is tried again.
-export function followCounts(hasNews) {
+// Called at each poll. Reloads the chart if there are new events, or if the last load failed.
+export function followCounts(hasNewEvents) {
   if (!view) return;
   fields.later.disabled = fields.day.value >= today();
-  view.isStale ||= hasNews;
+  view.isStale ||= hasNewEvents;
   if (view.isStale && !view.isLoading) load(view);
 }
 

@@ -34,7 +34,7 @@ async function fetchPicture(stream) {
   }
 }
 
-// `live` is the picture on the stream's card, which stands in until the next frame.
+// `live` is the picture on the stream's card, which is shown until the next frame comes.
 export function startPicture(stream, live) {
   id = stream;
   picture.style.setProperty("--aspect", live.style.getPropertyValue("--aspect") || 16 / 9);

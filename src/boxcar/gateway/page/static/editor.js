@@ -21,7 +21,7 @@ const HINTS = {
 const TOO_FEW = { zones: "A zone needs at least three corners.", lines: "A line needs two ends." };
 let stream = null;
 let isPipeline = false;
-let usedNames = new Set(); // also of deleted places
+let usedNames = new Set(); // includes the names of deleted zones and lines
 let lastChange = Promise.resolve();
 let draft = null;
 let saved = null; // the place that the draft is a copy of
@@ -39,7 +39,7 @@ function pointOf({ clientX, clientY }) {
   return [(clientX - left) / width, (clientY - top) / height].map(fraction);
 }
 
-// Every change to the draft comes here, so it also clears the error that the last save had.
+// Redraws the draft after each change, and clears the last save's error.
 function showPoints() {
   $(".problem").textContent = "";
   const others = placesOf(stream).filter((place) => !isSaved(place));
@@ -73,7 +73,7 @@ function addPoint(point) {
   showPoints();
 }
 
-// An ignored zone counts nothing, so it has neither a stay nor attributes.
+// Hides the fields that do not apply. An ignored zone has no `dwell` and no `where`.
 function showFields() {
   const isZone = draft.group === "zones";
   fields.ignore.parentElement.hidden = !isZone;
@@ -123,7 +123,7 @@ async function send(id, patch) {
   if (stream.id === id) stream = sent;
 }
 
-// Changes go in turn, as each needs the revision that the last one gave. Resolves to whether it was saved.
+// Saves a patch, and resolves to whether that worked. Saves run one at a time, as each needs the last one's ETag.
 function change(patch) {
   const { id } = stream;
   lastChange = lastChange.then(async () => {
@@ -141,7 +141,7 @@ function change(patch) {
 // The saved place as it is now. Another tab may have renamed or deleted it.
 const storedPlace = () => placesOf(stream).find(isSaved);
 
-// A field that was not typed in keeps its setting, which may hold a comma.
+// A field that was not edited keeps its stored value, because parsing its text would split a value with a comma.
 function typedSettings(stored) {
   const { group, points, classes = [], where } = draft;
   const ignore = fields.ignore.checked;
@@ -154,7 +154,7 @@ function typedSettings(stored) {
   };
 }
 
-// A rename is part of the one patch, so a refusal leaves the old name. The id keeps the history.
+// A rename goes in the same patch, so a refused save keeps the old name. Sending the id keeps the history.
 function patchFor(name) {
   const [{ group, points }, stored] = [draft, storedPlace()];
   if (points.length < (group === "zones" ? 3 : 2)) throw new Error(`${TOO_FEW[group]} This one has ${points.length}.`);
@@ -204,7 +204,7 @@ $("#new-line").onclick = () => startNew("lines", "line");
 $("#track").onchange = ({ target }) => change({ track: target.checked });
 $("#snapshots").onchange = ({ target }) => change({ snapshots: target.checked });
 $("#close").onclick = () => mayDropDraft() && dialog.close();
-// A browser lets a page refuse `cancel` only once, so the key itself is stopped.
+// A browser lets a page block a dialog's `cancel` only once, so the Escape key is blocked instead.
 dialog.onkeydown = (event) => event.key === "Escape" && !mayDropDraft() ? event.preventDefault() : undefined;
 addEventListener("beforeunload", (event) => dialog.open && isUnsaved() && event.preventDefault());
 

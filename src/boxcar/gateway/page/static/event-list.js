@@ -5,7 +5,7 @@ import { eventItem } from "./events.js";
 const MAX_NEW_PAGES = 20;
 const dialog = document.getElementById("history");
 const [title, list, older, problem] = ["h3", ".events", ".older", ".of-events"].map((selector) => dialog.querySelector(selector));
-// What is listed now. An answer for an earlier listing is dropped.
+// The current query and its items. A reply for an earlier one is ignored.
 let listing = null;
 
 const keyOf = ({ stream, id }) => JSON.stringify([stream, id]);
@@ -18,7 +18,7 @@ async function pageAt(url, signal) {
   return { events, next: next && new URL(next, url) };
 }
 
-// Items that are there stay in place, so that the reader's position does too.
+// Adds the events that are not listed yet. Existing items stay, so the scroll position is kept.
 function insert(events, before) {
   for (const event of events) {
     const known = listing.items.get(keyOf(event));
@@ -48,7 +48,7 @@ async function loadOlder({ next, loading: { signal } }) {
   listing.next = page.next;
 }
 
-// A listing's loads run in turn.
+// Runs a listing's loads one at a time.
 function enqueue(load) {
   const own = listing;
   own.waiting += 1;
@@ -56,7 +56,7 @@ function enqueue(load) {
     const error = await load(own).catch((fault) => fault);
     own.waiting -= 1;
     if (own !== listing) return;
-    if (load === loadNewest && error?.passing) own.isStale = true;
+    if (load === loadNewest && error?.isTemporary) own.isStale = true;
     problem.textContent = error?.message ?? "";
     older.hidden = !own.next;
   });
@@ -76,10 +76,10 @@ export function listEvents(heading, url, { namesCameras = false } = {}) {
   enqueue(loadNewest);
 }
 
-// It is called at each poll, so a load that failed is tried again.
-export function followEvents(hasNews) {
+// Called at each poll. Loads the newest events if there are any, or if the last load failed.
+export function followEvents(hasNewEvents) {
   if (!listing) return;
-  listing.isStale ||= hasNews;
+  listing.isStale ||= hasNewEvents;
   if (!listing.isStale || listing.waiting) return;
   listing.isStale = false;
   enqueue(loadNewest);

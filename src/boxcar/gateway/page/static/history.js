@@ -13,12 +13,12 @@ export function followHistory(streams) {
   marks = new Map(streams.map(({ id, status }) => [id, JSON.stringify([status.last_event, status.places])]));
   if (!dialog.open) return;
   const watched = searchesAllCameras() ? [...before.keys(), ...marks.keys()] : [id];
-  const hasNews = watched.some((stream) => marks.get(stream) !== before.get(stream));
-  followCounts(hasNews);
-  followEvents(hasNews);
+  const hasNewEvents = watched.some((stream) => marks.get(stream) !== before.get(stream));
+  followCounts(hasNewEvents);
+  followEvents(hasNewEvents);
 }
 
-// It opens at the day of `time`.
+// Opens the history on the day of `time`.
 export function openHistory(stream, time = new Date()) {
   id = stream;
   dialog.querySelector("h2").textContent = `History of ${id}`;

@@ -1,4 +1,4 @@
-// Places each box's label where it covers no better one. Those with no room show under the pointer.
+// Places each label so that it covers no label with a higher score. One with no room shows on hover.
 
 const HEIGHT = 17;
 const PADDING = 9;

@@ -3,7 +3,7 @@ import { getJson } from "./common.js";
 
 export const servedModels = () => getJson("models").catch(() => []);
 
-// A stream that names no model keeps the one that it was given.
+// The model in a stream's settings, or else the one that the server chose for it.
 export const modelOf = (stream) => stream.model ?? stream.status.model;
 
 // The keys of these pipelines' attributes that are text. Readers come first.

@@ -12,7 +12,7 @@ function show() {
   notice.classList.toggle("fault", Boolean(fault));
 }
 
-// It stays until the same watcher reports an empty one.
+// Shows a fault until the same `watcher` reports an empty message.
 export function reportFault(watcher, message) {
   faults.set(watcher, message);
   show();

@@ -1,4 +1,4 @@
-// One photo: every change of a control is a real request, the one that the curl line shows.
+// The photo panel. Each change of a control sends a real request, which the curl line shows.
 import { drawBoxes, element, request, textsOf, urlOf } from "./common.js";
 import { announce, reportFault } from "./notice.js";
 
@@ -6,9 +6,9 @@ const DETECT_SECONDS = 120;
 const $ = (id) => document.getElementById(id);
 const image = $("picture").querySelector("img");
 let models = [];
-let chosen = null; // its name, which stays while the model is away
+let chosen = null; // the chosen model's name, kept even while it is not served
 let photo = null;
-let content = null; // its bytes, which outlast the file
+let content = null; // the photo's bytes, kept in case its file is moved
 let ownConfidence = false;
 let shown = null;
 let pending = null;
@@ -28,7 +28,7 @@ const forShell = (word) => (/^[\w@=./:-]+$/.test(word) ? word : `'${word.replace
 
 function showRequest() {
   const name = photo?.name || "photo.jpg";
-  // curl reads commas and semicolons in an unquoted name as its own.
+  // In an unquoted file name, curl treats commas and semicolons as syntax.
   const file = /^\w[\w.-]*$/.test(name) ? name : `"${name.replace(/["\\]/g, "\\$&")}"`;
   const key = "keyed" in document.body.dataset ? ' -H "Authorization: Bearer $BOXCAR_API_KEY"' : "";
   $("curl").textContent = `curl${key} -F ${forShell(`image=@${file}`)} ${forShell(requestUrl().href)}`;
@@ -36,11 +36,11 @@ function showRequest() {
   $("copy").textContent = "Copy";
 }
 
-function offerClasses(detections) {
+function addClassChoices(detections) {
   const list = $("classes").querySelector("div");
-  const offered = new Set([...list.querySelectorAll("input")].map(({ value }) => value));
+  const listed = new Set([...list.querySelectorAll("input")].map(({ value }) => value));
   for (const name of new Set(detections.filter(({ parent }) => parent === undefined).map(({ label }) => label))) {
-    if (offered.has(name)) continue;
+    if (listed.has(name)) continue;
     const choice = element("label");
     choice.append(Object.assign(element("input"), { type: "checkbox", value: name }), name);
     list.append(choice);
@@ -52,8 +52,8 @@ function listObjects(detections) {
   const rows = detections.map(({ label, score, box, parent, attributes, left_out }) => {
     const row = element("tr");
     const name = parent === undefined ? label : `${label} in ${detections[parent].label} (row ${parent + 1})`;
-    const said = textsOf({ attributes }).map(([key, text]) => `${key}: ${text}`);
-    const cells = [[name, ...said, ...(left_out ? ["past the limit on crops"] : [])].join(", "), score.toFixed(2), box.map(Math.round).join(", ")];
+    const texts = textsOf({ attributes }).map(([key, text]) => `${key}: ${text}`);
+    const cells = [[name, ...texts, ...(left_out ? ["past the limit on crops"] : [])].join(", "), score.toFixed(2), box.map(Math.round).join(", ")];
     row.append(...cells.map((text) => element("td", text)));
     return row;
   });
@@ -83,7 +83,7 @@ function load(blob) {
   return image.decode().then(() => [image.naturalWidth, image.naturalHeight], () => null);
 }
 
-// Browsers agree with the server on turning a JPEG upright. Other formats they may not even show.
+// Shows a JPEG as it is. Other formats come from the server, as a browser may not show them, or may rotate them differently.
 async function showPicture(body, size, signal) {
   const [first, second] = new Uint8Array(await body.slice(0, 2).arrayBuffer());
   signal.throwIfAborted();
@@ -95,18 +95,18 @@ async function showPicture(body, size, signal) {
 function show(detections, size) {
   $("hint").hidden = true;
   drawBoxes($("picture"), detections, ...size);
-  offerClasses(detections);
+  addClassChoices(detections);
   listObjects(detections);
 }
 
-async function showFailure({ message, passing }, body, signal) {
-  const size = passing && (shown ? [image.naturalWidth, image.naturalHeight] : await load(body));
+async function showFailure({ message, isTemporary }, body, signal) {
+  const size = isTemporary && (shown ? [image.naturalWidth, image.naturalHeight] : await load(body));
   if (signal.aborted) return;
   if (size) show([], size);
   else clear();
   $("timing").textContent = "";
   $("error").textContent = message;
-  $("retry").hidden = !(passing && model());
+  $("retry").hidden = !(isTemporary && model());
 }
 
 async function detect() {
@@ -120,7 +120,7 @@ async function detect() {
   $("retry").hidden = true;
   try {
     body = await readPhoto(file);
-    if (!model()) throw Object.assign(new Error(`Nothing was detected, because ${chosen} is no longer served.`), { passing: true });
+    if (!model()) throw Object.assign(new Error(`Nothing was detected, because ${chosen} is no longer served.`), { isTemporary: true });
     const started = performance.now();
     const reply = await post(requestUrl(), body, signal);
     const detections = await reply.json();
@@ -168,7 +168,7 @@ function take(file) {
   changed();
 }
 
-// What the user has set stays, as far as this model has those classes.
+// Switches to the chosen model. The user's threshold stays, and so do the ticked classes that it has.
 function useModel() {
   const { name, version, labels, defaults } = model();
   $("version").textContent = `${name}, version ${version}`;
@@ -182,14 +182,14 @@ function useModel() {
   changed();
 }
 
-// The photo stays, and all that the model said of it goes.
+// Clears the results of a model that is no longer served. The photo stays.
 function loseModel() {
   $("version").textContent = $("own-settings").textContent = "";
   forgetClasses(({ checked }) => checked);
   changed();
 }
 
-// A staged version that was promoted or dropped gives way to its own detector, and to no other.
+// Updates the list of models. If the chosen one was a staged version that is gone, its live detector is chosen.
 function showModels(served) {
   const before = model();
   const serves = (wanted) => served.some(({ name }) => name === wanted);
@@ -209,7 +209,7 @@ function showModels(served) {
 }
 
 let serverFault = "";
-// While the page does not see the server, another model may take the same name and version.
+// While the server is unreachable, another model may take the same name and version, so the photo is detected again.
 let mayHaveChanged = false;
 
 async function followServer() {
@@ -262,5 +262,5 @@ addEventListener("drop", (event) => {
   if (event.dataTransfer.files.length) take(event.dataTransfer.files[0]);
   else $("error").textContent = "That is a link, and the server opens none. Save the picture, or copy and paste it.";
 });
-reportFault("server", ""); // its faults go before any other
+reportFault("server", ""); // registered first, so that the server's fault is shown before any other
 followServer();

@@ -21,7 +21,7 @@ export function drawPlaces(picture, places) {
   picture.querySelector(".names").replaceChildren(...places.filter(({ points }) => points.length).map(nameOf));
 }
 
-// It stands by the corner that is nearest the top left, and within the picture.
+// Makes a place's label, at the corner that is nearest the top left, and within the picture.
 function nameOf({ name, group, points, ignore }) {
   const [x, y] = points.reduce((best, point) => (point[0] + point[1] < best[0] + best[1] ? point : best));
   const label = element("span", name, `${group} ${ignore ? "ignored" : ""}`);

@@ -1,7 +1,7 @@
 // One press of a button makes one change, even if it is a double click.
 let hasActed = false;
 
-// The first click may have closed its form, so the second is dropped wherever it lands.
+// The first click may have closed its form, so the second is ignored, whatever it lands on.
 addEventListener("click", (event) => {
   hasActed &&= event.detail > 1;
   if (!hasActed) return;

@@ -1,4 +1,4 @@
-// Saying why a change was refused, in the forms' words. The server names settings by their keys.
+// Shows why a change was refused. The server's keys are replaced with the forms' labels.
 const LABELS = {
   source: "Address",
   model: "Model",
@@ -10,7 +10,7 @@ const LABELS = {
 };
 const PLACE = String.raw`the (?:zone|line) (?:'.*?'|".*?"|['"].*?\.\.\.)`;
 
-// Each pattern starts where the server's own text does, so what the user typed stays as it is.
+// The patterns match only the server's own words, so that what the user typed is not changed.
 const REWORDINGS = [
   [/^(options|zones|lines): /, ""],
   [new RegExp(`^(${PLACE}: )?(${Object.keys(LABELS).join("|")})\\b`), (_, place = "", key) => place + LABELS[key]],
@@ -25,9 +25,9 @@ const REWORDINGS = [
   [/^[a-z]/, (letter) => letter.toUpperCase()],
 ];
 
-export const inFormWords = (message) => REWORDINGS.reduce((text, [pattern, words]) => text.replace(pattern, words), message);
+export const withFormLabels = (message) => REWORDINGS.reduce((text, [pattern, words]) => text.replace(pattern, words), message);
 
-// On a phone, the paragraph may be below the screen's edge.
+// Shows the message and scrolls to it, because on a phone it may be off the screen.
 export function showProblem(paragraph, message) {
   paragraph.textContent = message;
   paragraph.scrollIntoView({ block: "nearest" });

@@ -5,7 +5,7 @@ import { openHistory } from "./history.js";
 const section = document.getElementById("removed");
 let listedFor = null; // the running streams when the list was read
 
-// Today would be empty, so it opens at the last event.
+// Opens a removed camera's history on the day of its last event, as today may have none.
 async function openAtLastEvent(id) {
   const [last] = await getJson(streamPath(id, "/events?limit=1")).catch(() => []);
   openHistory(id, new Date(last?.captured_at ?? Date.now()));

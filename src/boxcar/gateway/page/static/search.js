@@ -11,7 +11,7 @@ let id = null;
 
 export const searchesAllCameras = () => !results.hidden && fields.cameras.value === "all";
 
-// A key that is typed, as in "text:AB123CD", wins over the one that is chosen.
+// Returns the search. A key that is typed, as in "text:AB123CD", overrides the one in the list.
 function typed() {
   const text = fields.wanted.value.trim();
   const [, key, value] = text.match(/^([\p{L}_][\p{L}\p{N}_.-]*)\s*:\s*(.*)$/u) ?? [text, fields.key.value, text];
@@ -38,7 +38,7 @@ function search() {
   listEvents(`Events of ${all ? "all cameras" : id} whose ${key} is ${value}`, urlWith({}), { namesCameras: all });
 }
 
-function offerKeys(keys) {
+function listKeys(keys) {
   const chosen = fields.key.value;
   fields.key.replaceChildren(...keys.map((key) => new Option(key, key, false, key === chosen)));
   fields.key.hidden = !keys.length;
@@ -50,7 +50,7 @@ export function startSearch(stream) {
   fields.wanted.value = problem.textContent = "";
   fields.cameras.value = "this";
   results.hidden = true;
-  servedModels().then(textKeysOf).then(offerKeys);
+  servedModels().then(textKeysOf).then(listKeys);
 }
 
 form.onsubmit = (event) => {

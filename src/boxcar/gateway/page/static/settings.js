@@ -1,15 +1,15 @@
 // Reading and changing a stream's settings, without overwriting what another tab has saved.
 import { request, streamPath, urlOf } from "./common.js";
-import { inFormWords } from "./problems.js";
+import { withFormLabels } from "./problems.js";
 
 const GROUPS = ["zones", "lines", "options"];
 const CONFLICT = "Not saved: this was changed elsewhere meanwhile, such as in another tab. Save again to replace that change.";
 
 function reword(error) {
-  throw Object.assign(error, { message: inFormWords(error.message) });
+  throw Object.assign(error, { message: withFormLabels(error.message) });
 }
 
-// The settings come with the `tag` of their revision.
+// Calls a stream's route, and returns its settings with their ETag as `tag`.
 async function call(id, method, body, headers) {
   const reply = await request(urlOf(streamPath(id)), { method, body: JSON.stringify(body), headers, seconds: 10 }).catch(reword);
   return method === "DELETE" ? null : { ...(await reply.json()), tag: reply.headers.get("ETag") };
@@ -24,7 +24,7 @@ export const replayStream = (id) => request(urlOf(streamPath(id, "/replay")), { 
 const touchedBy = (patch, stream) =>
   JSON.stringify(Object.entries(patch).map(([key, value]) => (GROUPS.includes(key) ? Object.keys(value).map((name) => stream[key][name]) : stream[key])));
 
-// A change to other settings is no conflict. A conflict's error has the settings as they are now, in `latest`.
+// Sends a patch, and retries if another tab changed only other settings. A conflict's error has the new settings in `latest`.
 export async function changeStream(stream, patch) {
   try {
     return await call(stream.id, "PATCH", patch, { "If-Match": stream.tag });

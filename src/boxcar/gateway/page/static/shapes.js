@@ -64,7 +64,7 @@ function drawCorners(pen, corners) {
 
 const PAINTERS = { mask: drawMask, keypoints: drawKeypoints, corners: drawCorners };
 
-// No canvas for plain boxes, or else one.
+// Returns a list with one canvas, or an empty list if there are only plain boxes.
 export function shapesOf(detections, width, height, colourOf) {
   const key = Object.keys(PAINTERS).find((name) => detections[0]?.[name]);
   if (!key) return [];

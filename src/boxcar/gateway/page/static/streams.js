@@ -1,4 +1,4 @@
-// The live streams: pictures and boxes come together in events, and the rest is polled.
+// The streams' cards. Pictures and boxes arrive as server-sent events, and the status is polled.
 import { openCamera } from "./camera.js";
 import { drawBoxes, element, getJson, streamPath, urlOf } from "./common.js";
 import { editedPicture, showPictureState } from "./editor-picture.js";
@@ -16,17 +16,17 @@ const list = document.getElementById("streams");
 const note = document.getElementById("streams-note");
 const cards = new Map();
 let events = null;
-let heardAt = 0;
+let lastMessageAt = 0;
 
 const part = (card, name) => card.querySelector(`.${name}`);
 const now = () => performance.now() / 1000;
 
 function write(card, name, text) {
-  if (part(card, name).textContent !== text) part(card, name).textContent = text; // keeps a selection
+  if (part(card, name).textContent !== text) part(card, name).textContent = text; // rewriting it would clear a text selection
 }
 
 function showFrame({ stream, preview, detections, width, height }) {
-  heardAt = now();
+  lastMessageAt = now();
   const card = cards.get(stream);
   if (!card) return;
   for (const picture of [part(card, "picture"), editedPicture(stream)].filter(Boolean)) {
@@ -46,7 +46,7 @@ async function showRecent(card, { id, status, zones, lines }) {
   const known = new Map([...items.children].map((item) => [item.eventId, item]));
   const itemFor = (event) => {
     const [old, fresh] = [known.get(event.id), eventItem(event)];
-    return old?.textContent === fresh.textContent ? old : fresh; // its picture does not flicker
+    return old?.textContent === fresh.textContent ? old : fresh; // reused, so that its picture does not flicker
   };
   items.replaceChildren(...recent.map(itemFor));
   card.recentMark = mark;
@@ -57,9 +57,9 @@ async function act(card, action) {
   write(card, "refusal", "");
   try {
     await action();
-  } catch ({ message, passing, status }) {
+  } catch ({ message, isTemporary, status }) {
     write(card, "refusal", message);
-    card.awaitsServer = passing && !status;
+    card.awaitsServer = isTemporary && !status;
   }
 }
 
@@ -116,13 +116,13 @@ function showStream(stream) {
 // A hidden tab holds no connection, so the server makes no previews for it.
 function watch(wanted) {
   const flowing = [...cards.values()].some(({ stream }) => stream.status.fps > 0.5);
-  const silent = flowing && now() - heardAt > 2 * STALE_SECONDS;
+  const silent = flowing && now() - lastMessageAt > 2 * STALE_SECONDS;
   if (!wanted || silent || events?.readyState === EventSource.CLOSED) {
     events?.close();
     events = null;
   }
   if (wanted && !events) {
-    heardAt = now();
+    lastMessageAt = now();
     events = new EventSource(urlOf("events?preview=true"));
     events.onmessage = ({ data }) => showFrame(JSON.parse(data));
   }
