@@ -24,6 +24,7 @@ from tests.support.probe_rounds import TYPICAL, rounds
 from tests.support.project import ROOT, replaced
 
 QUICK = ("--seconds=0.3", "--no-curl")
+ONE_CONDITION = ("--protocol=http-json", "--connection=kept-alive", "--gap=0", "--payload=1")
 
 
 def test_the_launcher_starts_its_own_server(triton, program, tmp_path):
@@ -46,26 +47,12 @@ def test_the_launcher_starts_its_own_server(triton, program, tmp_path):
 
 @pytest.mark.parametrize("protocol", ["http-json", "grpc"])
 def test_an_image_adds_the_ensemble_and_its_steps(protocol, server, photo):
-    flags = [
-        "--url",
-        server.url,
-        "--grpc-url",
-        server.grpc_url,
-        "--image",
-        photo,
-        "--gap=0",
-        "--payload=1",
-    ]
+    flags = [f"--url={server.url}", f"--grpc-url={server.grpc_url}", f"--image={photo}"]
+    flags += ["--gap=0", "--payload=1"]
     done = run("probe", *flags, *QUICK, "--protocol", protocol)
     assert done.returncode == 0
-    for layer in (
-        "\ningress ",
-        "detector ensemble",
-        "preprocess step",
-        "postprocess step",
-        "#",
-    ):
-        assert layer in done.stdout
+    for text in ("\ningress ", "detector ensemble", "preprocess step", "postprocess step", "#"):
+        assert text in done.stdout
 
 
 def test_from_another_machine_every_layer_includes_the_ingress(server, photo, monkeypatch):
@@ -78,9 +65,8 @@ def test_from_another_machine_every_layer_includes_the_ingress(server, photo, mo
 
 
 def test_the_cpu_time_includes_the_ingress_and_the_steps(server):
-    behind = triton_behind(
-        endpoints := endpoints_of(server.url, None), about_server(server.address)
-    )
+    endpoints = endpoints_of(server.url, None)
+    behind = triton_behind(endpoints, about_server(server.address))
     cpu = ServerCpu.find(behind.http, endpoints.http)
     triton = server.process_of("tritonserver")
     processes = [triton, *triton.children(recursive=True), server.process_of("boxcar.ingress")]
@@ -94,15 +80,15 @@ def test_a_process_that_forwards_a_port_is_not_taken_for_triton(server):
 
 def test_other_traffic_is_noticed(server, photo):
     with Traffic(server.address, photo.read_bytes(), clients=1):
-        done = run("probe", "--url", server.url, "--image", photo, "--gap=0", *QUICK)
+        done = run("probe", "--url", server.url, "--image", photo, *ONE_CONDITION, *QUICK)
     assert "Other traffic reached detect" in done.stderr
 
 
 @pytest.mark.thorough
 def test_the_watchdog_is_not_other_traffic(triton, tiny_repository, faults, photo):
-    """The detector is slow, so that the watchdog's inference is sure to fall into a turn."""
+    """The detector is slow, so that a watchdog's inference comes while the probe times it."""
     faults.add("detect_detector", "execute", 0.2)
-    flags = ["--image", photo, "--gap=0", "--payload=1", "--seconds=7", "--no-curl", "--json"]
+    flags = ["--image", photo, *ONE_CONDITION, "--seconds=7", "--no-curl", "--json"]
     with Served("--repository", tiny_repository) as served:
         report = json.loads(run("probe", "--url", served.url, *flags).stdout)
     assert not [note for note in report["notes"] if "Other traffic" in note]
@@ -112,7 +98,7 @@ def test_the_watchdog_is_not_other_traffic(triton, tiny_repository, faults, phot
 
 
 def test_no_p99_from_a_few_samples(server):
-    flags = ["--url", server.url, *QUICK, "--rate=20", "--gap=0", "--payload=1"]
+    flags = ["--url", server.url, *QUICK, "--rate=20", *ONE_CONDITION]
     paced = json.loads(run("probe", *flags, "--json").stdout)["fixed_rate"]
     assert (paced["count"], paced["ms"]["p90"], paced["ms"]["p99"]) == (6, None, None)
     done = run("probe", *flags, "--max-p99-ms=1e-6")
@@ -185,7 +171,7 @@ def failure(server, *flags):
 
 
 def test_a_budget_sets_the_exit_code(server):
-    assert "over its budget" in failure(server, "--gap=0", "--max-p50-ms=1e-6")
+    assert "over its budget" in failure(server, *ONE_CONDITION, "--max-p50-ms=1e-6")
 
 
 @pytest.mark.parametrize(
