@@ -13,7 +13,7 @@ from boxcar.cli.connection import default_port_answers
 
 from tests.support.golden import golden_share
 from tests.support.in_process import run
-from tests.support.project import CPU, FREE, ROOT
+from tests.support.project import CPU, FREE, ROOT, missing
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def test_golden_boxes_of_the_default_model(triton, shared, built):
 @pytest.mark.thorough
 def test_starts_a_server_when_none_answers(triton, tmp_path):
     if default_port_answers():
-        pytest.skip("a server is running on the default port")
+        missing("needs the default port to be free")
     from matplotlib import cbook
 
     Image.open(cbook.get_sample_data("grace_hopper.jpg")).save(tmp_path / "photo.jpg")

@@ -1,4 +1,4 @@
-"""Each main job once, briefly. CI runs this file only on the oldest Python and packages."""
+"""Each main job once, briefly. CI also runs this file on the oldest Python and packages."""
 
 import json
 import os
@@ -14,8 +14,6 @@ from tests.support.gateways import assert_lists, serving
 from tests.support.in_process import run
 from tests.support.scenes import EXPECTED, assert_finds, encoded, scene, write_calibration
 from tests.support.tiny_models import outlier_layers
-
-pytestmark = pytest.mark.thorough
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -17,14 +16,14 @@ from huggingface_hub import snapshot_download
 from PIL import Image
 
 import boxcar
-from boxcar.core.cache import cache_directory, locked
 from boxcar.vision.crops import upright
 
+from tests.support.environments import makers_python
 from tests.support.in_process import inspected
 from tests.support.project import ROOT
 from tests.support.tiny_stages import write_pipeline
 
-pytestmark = pytest.mark.thorough
+pytestmark = [pytest.mark.thorough, pytest.mark.timeout(1200)]  # it may install PyTorch first
 
 LIMITS = {  # of a score, and in pixels
     "ultralytics": (0.01, 0.5),
@@ -38,14 +37,8 @@ LIMITS = {  # of a score, and in pixels
 
 @pytest.fixture(scope="module")
 def exporters():
-    """The folder of the environment's programs. EXPORTERS may name one that is made already."""
-    if made := os.environ.get("EXPORTERS"):
-        return Path(made, "bin")
-    with locked(folder := cache_directory("test-exporters")):
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        wanted = ROOT / "benchmarks/exporters/requirements.txt"
-        subprocess.run([folder / "bin/pip", "install", "-q", "-r", wanted], check=True)
-    return folder / "bin"
+    """The folder of the environment's programs."""
+    return makers_python("pytorch").parent
 
 
 @pytest.fixture(scope="module")

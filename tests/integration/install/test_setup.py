@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.support.gpu_machines import environment_of
-from tests.support.project import ROOT
+from tests.support.project import ROOT, missing
 
 RECORDING_PYTHON = """#!/bin/sh
 [ "$3" = install ] && echo "$*" >>"$(dirname "$0")/../../installs"
@@ -72,7 +72,7 @@ def test_the_gpu_extra_is_taken_where_it_can_work(driver, hidden, extra, checkou
 def test_with_only_a_newer_python_uv_provides_one(checkout, tmp_path):
     """The real uv, which finds a Python 3.12 among those that it manages."""
     if sys.version_info[:2] != (3, 12):
-        pytest.skip("gives uv the Python that runs the tests, which must be 3.12")
+        missing("gives uv the Python that runs the tests, which must be 3.12")
     managed = tmp_path / "managed/cpython-{}.{}.{}-linux-x86_64-gnu".format(*sys.version_info[:3])
     (managed / "bin").mkdir(parents=True)
     (managed / "bin/python3.12").symlink_to(Path(sys.executable).resolve())

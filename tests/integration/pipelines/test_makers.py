@@ -4,8 +4,6 @@ import json
 import os
 import pickle
 import subprocess
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +11,6 @@ import pytest
 from PIL import Image
 
 import boxcar
-from boxcar.core.cache import cache_directory, locked
 from boxcar.families.export import Port
 from boxcar.families.inputs import Inputs
 from boxcar.families.overrides import Overrides
@@ -23,33 +20,21 @@ from boxcar.families.second_stages.drawn_texts import written
 from boxcar.families.second_stages.processors import stated_recipe
 from boxcar.steps.text_reading import in_reading_order
 
-from tests.support.project import ROOT
+from tests.support.environments import MAKERS, makers_python
 from tests.support.tiny_stages import OnCrops
 from tests.support.trained_stages import SLOT_CONFIG, plate_crops
 
-pytestmark = pytest.mark.thorough
+pytestmark = [pytest.mark.thorough, pytest.mark.timeout(1200)]  # it may install PyTorch first
 
-MAKERS = ROOT / "tests/support/makers"
 # These cut a picture into patches, or into a shape of their own, which a recipe cannot describe.
 REFUSED = {"donut-swin", "imagegpt", "perceiver", "pp_lcnet", "shieldgemma2", "siglip2", "textnet"}
 BACKWARDS = ["مالس", "1234 ةرايس", "םולש", "AB 12"]
 
 
-def python_for(name):
-    """The Python of one environment. MAKERS may name a folder of those that are made already."""
-    if made := os.environ.get("MAKERS"):
-        return Path(made, name, "bin/python")
-    with locked(folder := cache_directory(f"test-{name}")):
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        wanted = MAKERS / f"{name}.txt"
-        subprocess.run([folder / "bin/pip", "install", "-q", "-r", wanted], check=True)
-    return folder / "bin/python"
-
-
-def run_script(name, *arguments):
-    environment = os.environ | {"YOLO_OFFLINE": "1", "YOLO_CONFIG_DIR": str(arguments[0])}
-    command = [python_for(name), MAKERS / f"{name}.py", *arguments]
-    return subprocess.check_output(command, env=environment, text=True)
+def run_script(environment, script, *arguments):
+    variables = os.environ | {"YOLO_OFFLINE": "1", "YOLO_CONFIG_DIR": str(arguments[0])}
+    command = [makers_python(environment), MAKERS / script, *arguments]
+    return subprocess.check_output(command, env=variables, text=True)
 
 
 def save(pictures, folder):
@@ -63,7 +48,7 @@ def fed(tmp_path_factory):
     person, cat, _ = built_in_photos()
     pictures, folder, cases = [cat, person[:371, 120:281]], tmp_path_factory.mktemp("fed"), []
     save(pictures, folder)
-    run_script("classifiers", folder)
+    run_script("pytorch", "classifiers.py", folder)
     with (folder / "cases.pickle").open("rb") as file:
         while file.peek(1):
             cases.append(pickle.load(file))
@@ -123,7 +108,8 @@ def read(shared, tmp_path_factory):
     (folder / "config.yaml").write_text(SLOT_CONFIG)
     (folder / "backwards.json").write_text(json.dumps(BACKWARDS))
     files = (models / "text_reader.onnx", models / "slot_reader.onnx", folder / "config.yaml")
-    return crops, json.loads(run_script("readers", folder, *files).splitlines()[-1]), folder
+    printed = run_script("readers", "readers.py", folder, *files)
+    return crops, json.loads(printed.splitlines()[-1]), folder
 
 
 @pytest.mark.parametrize("name", ["v4", "v6"])
