@@ -116,7 +116,7 @@ def libnvml(folder, machine):
 
 
 def libcuda(folder, gcc, name="Orin", uuid_byte=0xDD, status=0, version=11040):
-    """A driver that offers one device. Returns the variables that make it found."""
+    """A driver that lists one device. Returns the variables that make it found."""
     (folder / "cuda.c").write_text(_LIBCUDA)
     values = [f'-DNAME="{name}"', f"-DUUID={uuid_byte}", f"-DSTATUS={status}"]
     values.append(f"-DVERSION={version}")

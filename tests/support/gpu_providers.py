@@ -1,4 +1,4 @@
-"""Importing this has ONNX Runtime's CPU provider stand in for its GPU ones.
+"""Importing this makes ONNX Runtime's CPU provider stand in for its GPU ones.
 
 Sessions and batches are recorded as JSON lines in the file that PROVIDERS_RECORD names. With
 PROVIDERS_FAULT=fp16, a session in FP16 swaps its channels. With `batch`, every row of a batch gets

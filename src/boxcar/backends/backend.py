@@ -38,11 +38,18 @@ def graph_outputs(
 
 
 class Backend(ABC):
+    """One way to run a detector's graph: a library, on a kind of device.
+
+    A backend holds no state, and `registry.py` has one object of each. The build asks it for the
+    detector's config. The server and `boxcar doctor` ask whether it is installed, and have a GPU
+    backend prepare an engine.
+    """
+
     name: ClassVar[str]
     """The name in `--backend` and the manifest. Backends on different devices may share one."""
     device: ClassVar[Device]
     precisions: ClassVar[tuple[Precision, ...]]
-    """The precisions that it offers. The first is the default."""
+    """The precisions that it supports. The first is the default."""
     trt_accelerator: ClassVar[bool] = False
     runs_in_step: ClassVar[bool] = False
     """Whether boxcar's own step runs the graph, and not one of Triton's backends."""
@@ -51,7 +58,7 @@ class Backend(ABC):
 
     @property
     def label(self) -> str:
-        """The backend's name in a benchmark, where no other flag tells backends apart."""
+        """Its name in reports. Unlike `name`, it differs between the backends of one device."""
         return self.name
 
     @abstractmethod
@@ -100,7 +107,7 @@ class CpuBackend(Backend):
 
 
 class GpuBackend(Backend):
-    """A backend with a fixed input size, whose engine is made on the GPU that will run it."""
+    """A backend with a fixed input size, whose engine is built on the GPU that will run it."""
 
     device = "gpu"
 
@@ -118,12 +125,13 @@ class GpuBackend(Backend):
     ) -> None:
         """Edits the detector's config, so that Triton loads these engines.
 
-        Triton sees just these GPUs, in this order. Each gets the manifest's instances.
+        Triton sees only these GPUs, in this order. Each runs the manifest's number of instances.
         """
 
     def config(self, manifest: Manifest) -> dict[str, Any]:
         max_batch, resize = manifest.batching.max_batch, manifest.resize
-        # Triton wants a dynamic first axis of any model that batches, so a batch of 1 is spelt out.
+        # A model that batches must have a dynamic first axis. So one with a fixed batch of 1 is
+        # declared not to batch, and that axis becomes a part of its shapes.
         batch = (1,) if max_batch == 1 else ()
         pixels = TensorSpec(PIXELS, "UINT8", (*batch, resize.height, resize.width, 3))
         outputs = graph_outputs(manifest, batch, fixed=True)

@@ -15,6 +15,8 @@ MAX_SECONDS = 3600
 
 
 class ChildError(ServerError):
+    """A child process failed. The message is the last line that it wrote to stderr."""
+
     def __init__(self, errors: str, status: int) -> None:
         self.lines = re.sub(r"\x1b\[[0-9;]*m", "", errors).strip().splitlines()
         """Every line that the process wrote to stderr."""
@@ -36,7 +38,8 @@ def run_module(
             command, stdout=subprocess.PIPE, stderr=errors, text=True, env=os.environ | environment
         ) as child,
     ):
-        started, deadline = time.monotonic(), threading.Timer(MAX_SECONDS, child.kill)
+        started = time.monotonic()
+        deadline = threading.Timer(MAX_SECONDS, child.kill)
         deadline.daemon = True
         deadline.start()
         try:

@@ -22,5 +22,5 @@ def native_triton_build() -> str:
 
 
 def has_triton_backend(name: str) -> bool:
-    """Whether the backend is in Triton's default folder, which does not depend on its program's."""
+    """Whether the backend is in the folder that Triton searches, wherever its program is."""
     return (_CONTAINER_HOME / "backends" / name).is_dir()

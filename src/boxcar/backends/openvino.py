@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class OpenVinoOnCpu(CpuBackend):
+    """The only CPU backend that runs BF16 and INT8."""
+
     name = "openvino"
     library = "OpenVINO"
     precisions = ("fp32", "bf16", "int8")

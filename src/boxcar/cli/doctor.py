@@ -73,10 +73,5 @@ def _backend_rows(report: Report) -> Iterator[tuple[str, str]]:
             agreed = trial["agreement"]
             check = "finds nothing to check" if agreed is None else f"agrees {agreed:.1%}"
             yield "", f"{trial['precision'].upper()}, with {trial['runs_on']}; {check}"
-            yield (
-                "",
-                (
-                    f"{trial['latency_ms']} ms alone, {trial['images_per_second']} images a second "
-                    f"with {trial['clients']} clients, ready in {trial['start_seconds']} s"
-                ),
-            )
+            rate = f"{trial['images_per_second']} images a second with {trial['clients']} clients"
+            yield "", f"{trial['latency_ms']} ms alone, {rate}, ready in {trial['start_seconds']} s"

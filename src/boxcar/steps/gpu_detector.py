@@ -19,7 +19,11 @@ from boxcar.steps.runtimes.runtime import warm_up_batches
 
 
 class GpuDetector:
-    """Runs the images of all the requests in a batch as one tensor."""
+    """Runs the images of all the requests in a batch as one tensor.
+
+    Each instance of the detector's step has one, which holds an ONNX Runtime session on that
+    instance's GPU. The step calls `start` with each batch that Triton gives it, one at a time.
+    """
 
     def __init__(self, directory: Path, instance: str) -> None:
         manifest = Manifest.read(directory)
@@ -63,12 +67,13 @@ class GpuDetector:
         if not requests:
             return []
         stacked = requests[0] if len(requests) == 1 else np.concatenate(requests)
-        # While two versions run side by side, Triton batches for both by the newer one's limit.
+        # A batch can exceed the limit: while two versions run, Triton uses the newer one's.
         starts = range(0, len(stacked), self._max_batch)
         runs = [self._run(stacked[at : at + self._max_batch]) for at in starts]
-        whole = dict(zip(self._outputs, map(np.concatenate, zip(*runs, strict=True)), strict=True))
+        whole = {name: np.concatenate([run[name] for run in runs]) for name in self._outputs}
         bounds = pairwise(accumulate(map(len, requests), initial=0))
         return [{name: each[start:end] for name, each in whole.items()} for start, end in bounds]
 
-    def _run(self, pixels: Array) -> list[Array]:
-        return list(self._session.run(None, {PIXELS: pixels}))
+    def _run(self, pixels: Array) -> Outputs:
+        values = self._session.run(None, {PIXELS: pixels})
+        return dict(zip(self._outputs, values, strict=True))

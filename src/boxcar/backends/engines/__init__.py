@@ -1,1 +1,1 @@
-"""Making a graph ready for the GPU at hand, checking the result, and keeping it."""
+"""Building an engine from a graph for one kind of GPU, checking it, and caching it."""

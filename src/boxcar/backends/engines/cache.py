@@ -1,4 +1,7 @@
-"""Engines that were built and checked before."""
+"""The cache of engines that were built and checked before.
+
+An entry holds an engine's files, and a `receipt.json` with their hashes and the `Outcome`.
+"""
 
 import hashlib
 import json
@@ -18,6 +21,8 @@ _FILES, _RECEIPT = "files", "receipt.json"
 
 
 class Outcome(NamedTuple):
+    """The engine that passed its check, as a cache entry's receipt records it."""
+
     engine: Engine
     passed_over: list[str]
     """For each faster engine that was tried, the reason why it is not used."""

@@ -13,6 +13,8 @@ HALF_GRAPH = "half.onnx"
 
 @dataclass(frozen=True)
 class Engine:
+    """A way to run a graph, such as TensorRT in FP16. Its files are in `engine_folder`."""
+
     library: str
     precision: Precision
     half: bool = False
@@ -24,6 +26,8 @@ class Engine:
 
 
 class Attempt(NamedTuple):
+    """An engine to try, and how to build it."""
+
     engine: Engine
     make: Callable[[Path], None] | None = None
     """Writes the engine's files into this folder, or raises a `BoxcarError`."""
@@ -38,7 +42,7 @@ def engine_folder(graph: Path, gpu: Gpu) -> Path:
 
 
 def load_from_engines(config: Any, graph: Path, gpus: Iterable[Gpu], file: str) -> None:
-    """Has one of Triton's own backends load this file of each GPU's engine."""
+    """Edits a config, so that on each GPU Triton loads `file` from that GPU's engine folder."""
     for gpu in gpus:
         link = graph.with_name(f"{gpu.kind}-{file}")
         link.unlink(missing_ok=True)
@@ -50,7 +54,7 @@ def load_from_engines(config: Any, graph: Path, gpus: Iterable[Gpu], file: str) 
 
 def engines_for(library: str, asked: Precision, own: Precision) -> list[Engine]:
     """The engines to try for a graph in precision `own`, the fastest first."""
-    as_it_is = Engine(library, own)
+    unchanged = Engine(library, own)
     if asked == "fp32" or own == "fp16":
-        return [as_it_is]
-    return [Engine(library, "int8" if own == "int8" else "fp16", half=True), as_it_is]
+        return [unchanged]
+    return [Engine(library, "int8" if own == "int8" else "fp16", half=True), unchanged]

@@ -1,4 +1,4 @@
-"""The forms of a built graph that engines are made from."""
+"""Writing the FP16 form of a built graph, from which an engine is then built."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Giving a detector the fastest engine that passes its check, from the cache if it can."""
+"""Finding the fastest engine that passes the check, in the cache or by building it."""
 
 import logging
 import shutil

@@ -23,26 +23,34 @@ from boxcar.vision.tasks.registry import TASKS
 log = logging.getLogger(__name__)
 
 # Trained models agree 0.98 or more in FP16, and 0.88 or less with their channels swapped.
-_IN_FLOAT, _IN_A_BATCH = 0.93, 0.9
+_MIN_AGREEMENT = 0.93
+_MIN_AGREEMENT_IN_A_BATCH = 0.9
 # INT8 gets a lower limit, because one value rounded the other way changes every later layer.
-_IN_INT8 = 0.6
-# The threshold is lowered until this many rows count. Low scores show a fault best, and are all
-# that a model of other objects finds in these photos.
+_MIN_AGREEMENT_IN_INT8 = 0.6
+# The confidence is lowered until this many candidates are compared. Low scores show a fault best,
+# and a model that was trained on other objects has no high ones in these photos.
 _MIN_ROWS = 200
 
 Run = Callable[[Array], Iterable[Candidates]]
-"""From a batch of pixels to each image's candidates."""
+"""Runs a batch of pixels, and returns each image's candidates."""
 
 
 class Reference:
+    """The expected candidates for the built-in photos, which an engine must reproduce.
+
+    They are computed once, on the CPU. The server then calls `judge` for each engine that it tries,
+    and `boxcar doctor` for each backend. `confidence` is the lowest score that is compared.
+    """
+
     def __init__(self, manifest: Manifest, answer: Callable[[Pixels], Candidates]) -> None:
         """`answer` gives the right candidates for one image."""
         self._max_batch = manifest.batching.max_batch
         self._shapes = TASKS[manifest.task].likeness
         self._photos = photos(manifest.resize)
         self._expected = [answer(photo) for photo in self._photos]
-        best_first = -np.sort(-np.concatenate([each.rows[:, 4] for each in self._expected]))
-        self.confidence = float(best_first[:_MIN_ROWS].min(initial=manifest.defaults.confidence))
+        scores = np.concatenate([each.rows[:, 4] for each in self._expected])
+        best = -np.sort(-scores)[:_MIN_ROWS]
+        self.confidence = float(best.min(initial=manifest.defaults.confidence))
 
     @classmethod
     def of_graph(cls, graph: Path, manifest: Manifest) -> Reference:
@@ -52,25 +60,28 @@ class Reference:
     def judge(self, run: Run, precision: Precision) -> float | None:
         """Returns how well `run` agrees with the reference, or None if neither finds anything.
 
-        Raises `ServerError` if it agrees too little. The message is a clause.
+        Raises `ServerError` if it agrees too little. The message has no capital and no full
+        stop, as callers put it inside their own sentence.
         """
-        overall, in_a_batch = (_IN_INT8,) * 2 if precision == "int8" else (_IN_FLOAT, _IN_A_BATCH)
+        min_alone, min_in_a_batch = _MIN_AGREEMENT, _MIN_AGREEMENT_IN_A_BATCH
+        if precision == "int8":
+            min_alone = min_in_a_batch = _MIN_AGREEMENT_IN_INT8
         alone = [self._run(run, [photo])[0] for photo in self._photos]
         agreed = agreement(zip(alone, self._expected, strict=True), self.confidence, self._shapes)
         if agreed is None:
             log.warning(
                 "It finds nothing in the check's photos, so the check shows only that it runs."
             )
-        elif agreed < overall:
+        elif agreed < min_alone:
             raise ServerError(
-                f"its detections agree {agreed:.1%} with the ONNX graph's, not {overall:.0%}"
+                f"its detections agree {agreed:.1%} with the ONNX graph's, not {min_alone:.0%}"
             )
 
         sources = np.arange(self._max_batch) % len(self._photos)
         batch = self._run(run, [self._photos[source] for source in sources])
         for row, (found, source) in enumerate(zip(batch, sources, strict=True), 1):
             same = agreement([(found, alone[source])], self.confidence, self._shapes)
-            if same is not None and same < in_a_batch:
+            if same is not None and same < min_in_a_batch:
                 raise ServerError(
                     f"row {row} of a batch of {len(batch)} agrees {same:.1%} with that photo alone"
                 )

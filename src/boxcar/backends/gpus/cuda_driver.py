@@ -1,4 +1,4 @@
-"""Prints the devices that CUDA itself offers, in its own order, as JSON.
+"""Prints the devices that the CUDA driver lists, in its own order, as JSON.
 
 It runs as a script, because a process reads `CUDA_VISIBLE_DEVICES` only once and then holds the
 driver open. The reason for a failure goes to stderr.
@@ -9,7 +9,7 @@ import json
 import sys
 import uuid
 
-_MAJOR, _MINOR = 75, 76  # the attributes of the compute capability
+_MAJOR, _MINOR = 75, 76  # CUDA's numbers for the attributes that give the compute capability
 
 
 def main() -> None:

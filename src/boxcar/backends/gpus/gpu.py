@@ -24,7 +24,7 @@ class Gpu(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """GPUs of one kind share an engine. Triton can tell them only by compute capability."""
+        """GPUs of one kind share an engine, as Triton picks a file by compute capability alone."""
         return self.capability or "any"
 
     @property
@@ -34,7 +34,7 @@ class Gpu(NamedTuple):
     @property
     def environment(self) -> dict[str, str]:
         """The variables that make a process see only this GPU."""
-        return showing([self])
+        return visible_only([self])
 
     @property
     def used_mib(self) -> int | None:
@@ -48,7 +48,11 @@ class Gpu(NamedTuple):
         return f"{self.name}, with {self.total_mib} MiB" if self.total_mib else self.name
 
 
-def showing(gpus: Iterable[Gpu]) -> dict[str, str]:
+def visible_only(gpus: Iterable[Gpu]) -> dict[str, str]:
     """The variables that make a process see only these GPUs, numbered from 0 in this order."""
-    names = (g.uuid if g.uuid.startswith(("GPU-", "MIG-")) else str(g.number) for g in gpus)
-    return {VISIBLE_DEVICES: ",".join(names)}
+    return {VISIBLE_DEVICES: ",".join(map(_cuda_name, gpus))}
+
+
+def _cuda_name(gpu: Gpu) -> str:
+    """Its UUID, or else its number. A Jetson has no UUID that CUDA accepts."""
+    return gpu.uuid if gpu.uuid.startswith(("GPU-", "MIG-")) else str(gpu.number)

@@ -1,6 +1,6 @@
 """Prints the GPUs that NVML lists, each with its MIG slices, as JSON.
 
-It runs as a script, so that a driver which hangs can be given up. It takes no notice of
+It runs as a script, so that it can be killed if the driver hangs. NVML ignores
 `CUDA_VISIBLE_DEVICES`. The reason for a failure goes to stderr.
 """
 

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from boxcar.backends.gpus.gpu import VISIBLE_DEVICES, Gpu
-from boxcar.backends.gpus.requirements import shortfall
+from boxcar.backends.gpus.requirements import why_too_old
 from boxcar.core.errors import ServerError, quoted
 
 
 class Board(NamedTuple):
+    """A physical GPU, and the MIG slices that it is cut into."""
+
     whole: Gpu
     slices: list[Gpu]
 
@@ -25,6 +27,8 @@ class Board(NamedTuple):
 
 
 class Survey(NamedTuple):
+    """The GPUs that this process may use, and why any are missing."""
+
     gpus: list[Gpu]
     problem: str | None = None
     """A clause that says why there are none."""
@@ -38,12 +42,15 @@ def visible_gpus() -> list[Gpu]:
 
 def survey() -> Survey:
     found = _visible()
-    too_old = {gpu.number: why for gpu in found.gpus if (why := shortfall(gpu, _offered_cuda))}
+    too_old = {gpu.number: why for gpu in found.gpus if (why := why_too_old(gpu, _driver_cuda))}
     usable = [gpu for gpu in found.gpus if gpu.number not in too_old]
-    return Survey(usable, None if usable else next(iter(too_old.values()), found.problem), too_old)
+    if usable:
+        return Survey(usable, None, too_old)
+    return Survey([], next(iter(too_old.values()), found.problem), too_old)
 
 
-def _offered_cuda() -> int:
+def _driver_cuda() -> int:
+    """The major release of CUDA that the driver supports, or 0 if it does not start."""
     try:
         return int(re.findall("[0-9]+", _ask_cuda()[0].driver)[0])
     except ServerError:

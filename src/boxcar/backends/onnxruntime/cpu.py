@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class OnnxRuntimeOnCpu(CpuBackend):
+    """The backend that graphs are verified on."""
+
     name = "onnxruntime"
     library = "ONNX Runtime"
     precisions = ("fp32",)

@@ -34,12 +34,14 @@ _FIXES = {
 
 
 class OnnxRuntimeInGpuStep(GpuBackend):
+    """The GPU backend of the embedded Triton. `GpuDetector` is its half inside the step."""
+
     name = "onnxruntime-gpu"
     precisions = ("fp16", "fp32")
     runs_in_step = True
 
     def config(self, manifest: Manifest) -> dict[str, Any]:
-        # The step does its own copying to the GPU, so to Triton it is on the CPU.
+        # The step does its own copying to the GPU, so Triton must treat it as a CPU model.
         instances = [{"kind": "KIND_CPU", "count": manifest.batching.instances}]
         own = {"backend": "python", "instance_group": instances}
         return super().config(manifest) | own
@@ -67,10 +69,8 @@ class OnnxRuntimeInGpuStep(GpuBackend):
         libraries, has_tensorrt = _providers(gpu)
         log.log(logging.INFO if has_tensorrt else logging.WARNING, "Found %s", libraries)
         asked, own = manifest.precision, precision_of(read_built(graph))
-        engines = [
-            *(engines_for(WITH_TENSORRT, asked, own) if has_tensorrt else ()),
-            *engines_for(WITH_CUDA, "fp32" if own == "int8" else asked, own),
-        ]
+        engines = engines_for(WITH_TENSORRT, asked, own) if has_tensorrt else []
+        engines += engines_for(WITH_CUDA, "fp32" if own == "int8" else asked, own)
         attempts = [Attempt(each, partial(_write_plan, graph, manifest, each)) for each in engines]
         return provide_engine(graph, manifest, gpu, libraries, attempts, check)
 

@@ -30,6 +30,8 @@ _HEURISTIC_SEARCH = "1"  # cuDNN's exhaustive one takes seconds for every batch 
 
 
 class OnnxRuntimeOnGpu(TritonGpuBackend):
+    """The CUDA provider runs the whole graph."""
+
     name = "onnxruntime"
     platform = "onnxruntime_onnx"
     precisions: ClassVar[tuple[Precision, ...]] = ("fp32",)
@@ -86,21 +88,23 @@ class OnnxRuntimeWithTensorRt(OnnxRuntimeOnGpu):
         self, config: Any, graph: Path, manifest: Manifest, engines: Mapping[Gpu, Engine]
     ) -> None:
         super().configure(config, graph, manifest, engines)
-        (first, engine), *others = engines.items()
-        if unlike := [(gpu, each) for gpu, each in others if each != engine]:
-            raise ServerError(
-                f"{first.name} needs {engine}, and {unlike[0][0].name} needs {unlike[0][1]}. One "
-                "Triton cannot run both. Name GPUs of one kind as --gpu."
-            )
+        first, *others = engines
+        engine = engines[first]
+        for gpu in others:
+            if engines[gpu] != engine:
+                raise ServerError(
+                    f"{first.name} needs {engine}, and {gpu.name} needs {engines[gpu]}. One "
+                    "Triton cannot run both. Name GPUs of one kind as --gpu."
+                )
         if engine.library == WITH_CUDA:
             config.optimization.ClearField("execution_accelerators")
             return
         if engine.half:
             load_from_engines(config, graph, engines, HALF_GRAPH)
         # The provider names an engine by its GPU and its graph's nodes, and not by their weights.
-        # So all GPUs can share a folder, and two versions never must.
+        # So all GPUs can share a folder, but two versions of a detector must not.
         folder = engine_folder(graph, first)
-        for other in {engine_folder(graph, gpu) for gpu, _ in others} - {folder}:
+        for other in {engine_folder(graph, gpu) for gpu in others} - {folder}:
             shutil.copytree(other, folder, dirs_exist_ok=True)
         for accelerator in config.optimization.execution_accelerators.gpu_execution_accelerator:
             if accelerator.name == "tensorrt":

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class TensorRt(TritonGpuBackend):
+    """The default on a GPU, where Triton has this backend."""
+
     name = "tensorrt"
     platform = "tensorrt_plan"
     precisions = ("fp16", "fp32", "int8")

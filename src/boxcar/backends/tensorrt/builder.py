@@ -51,8 +51,8 @@ def build(trt: Any, graph: Path, plan: Path, max_batch: int) -> None:
     config = builder.create_builder_config()
     config.progress_monitor = monitor = progress_monitor(trt)  # noqa: F841  # must outlive the build
     pixels = network.get_input(0)
-    batch, *sides = pixels.shape
-    if batch < 0:
+    batch_axis, *sides = pixels.shape
+    if batch_axis < 0:  # dynamic
         profile = builder.create_optimization_profile()
         profile.set_shape(pixels.name, *((batch, *sides) for batch in profile_batches(max_batch)))
         config.add_optimization_profile(profile)

@@ -1,4 +1,4 @@
-"""Giving a TensorRT detector a plan for the GPU at hand."""
+"""Building a TensorRT plan for one kind of GPU, or taking it from the cache."""
 
 import logging
 import tempfile

@@ -1,1 +1,1 @@
-"""What this machine offers boxcar, and whether each backend works on it."""
+"""`boxcar doctor`: what this machine has, and whether each backend works on it."""

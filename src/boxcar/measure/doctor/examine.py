@@ -1,4 +1,4 @@
-"""The whole examination: the machine, each backend, and a model on each backend that is there."""
+"""The report: the machine, each backend, and a trial of a model on each available backend."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.IGNORECASE)
-_MIN_SECRET = 6  # a shorter value, such as 1 or true, is a switch
-_PATTERNS = {
+_MIN_SECRET_LENGTH = 6  # a shorter value, such as 1 or true, is a switch
+_IDENTIFIERS = {
     r"hostname=\S+": "hostname=***",
     r"\b(GPU|MIG)-[0-9a-f][0-9a-f-]*": r"\1-***",
 }
@@ -35,6 +35,8 @@ _PATTERNS = {
 
 @dataclass
 class Finding:
+    """One backend's entry in the report."""
+
     backend: str
     device: str
     available: bool
@@ -107,7 +109,7 @@ def _try_model(
 
 
 def is_healthy(report: Mapping[str, Any], device: str | None = None) -> bool:
-    """Whether something can serve on this device or any, and nothing that was tried has failed."""
+    """Whether a backend is available and no trial failed, on `device` if one is given."""
     backends = [each for each in report["backends"] if device in (None, each["device"])]
     unreadable = report["model"] and report["model"]["problem"]
     failed = unreadable or any(each["failure"] for each in backends)
@@ -115,11 +117,11 @@ def is_healthy(report: Mapping[str, Any], device: str | None = None) -> bool:
 
 
 def without_secrets(report: Any, folders: Iterable[Path]) -> Any:
-    """Removes from a report what identifies its writer, and these folders from its paths."""
+    """Removes secrets, host names, GPU ids, the home folder and these folders from a report."""
     hidden = {
         value: "***"
         for name, value in os.environ.items()
-        if _SECRET_NAME.search(name) and len(value) >= _MIN_SECRET
+        if _SECRET_NAME.search(name) and len(value) >= _MIN_SECRET_LENGTH
     }
     hidden |= {f"{folder}/": "" for folder in folders if folder.name}
     if (home := Path.home()).name:
@@ -134,7 +136,7 @@ def without_secrets(report: Any, folders: Iterable[Path]) -> Any:
             value = masked(value)
             for text in sorted(hidden, key=len, reverse=True):
                 value = value.replace(text, hidden[text])
-            for pattern, replacement in _PATTERNS.items():
+            for pattern, replacement in _IDENTIFIERS.items():
                 value = re.sub(pattern, replacement, value)
         return value
 

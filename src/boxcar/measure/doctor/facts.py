@@ -1,4 +1,4 @@
-"""The machine, as far as it decides what boxcar can do."""
+"""The facts about a machine that decide what boxcar can do on it."""
 
 from __future__ import annotations
 
@@ -22,12 +22,14 @@ from boxcar.measure.machine import describe_machine
 from boxcar.server.installation import Installation
 
 _PACKAGES = ("onnxruntime", "onnxruntime-gpu", "openvino", "onnx", "numpy", "av")
-_ENOUGH_SHARED_MIB = 1024
+_MIN_SHARED_MIB = 1024
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
 class Triton:
+    """The Triton that was started, or the `problem` that kept it from starting."""
+
     version: str | None = None
     embedded: bool | None = None
     problem: str | None = None
@@ -46,6 +48,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class Facts:
+    """The part of the report that needs no model. Its fields are keys of the JSON."""
+
     machine: dict[str, Any]
     packages: dict[str, str]
     driver: str | None
@@ -62,8 +66,6 @@ class Facts:
     def gather(cls, found: Survey) -> Facts:
         machine = describe_machine()
         shared = shutil.disk_usage("/dev/shm") if Path("/dev/shm").is_dir() else None
-        stack = _limit(resource.getrlimit(resource.RLIMIT_STACK)[0])
-        open_files, most = map(_limit, resource.getrlimit(resource.RLIMIT_NOFILE))
         return cls(
             machine=machine,
             packages=_packages(),
@@ -76,13 +78,11 @@ class Facts:
             tensorrt=_tensorrt(),
             shared_memory_mib=shared.total // 2**20 if shared else 0,
             free_shared_memory_mib=shared.free // 2**20 if shared else 0,
-            limits=Limits(
-                open_files, most, stack and stack // 2**20, _memory_limit(machine["memory_mib"])
-            ),
+            limits=_limits(machine["memory_mib"]),
         )
 
     def warnings(self) -> list[str]:
-        if self.shared_memory_mib >= _ENOUGH_SHARED_MIB:
+        if self.shared_memory_mib >= _MIN_SHARED_MIB:
             return []
         return ["/dev/shm is small, so large images may fail. In Docker, pass --shm-size=1g."]
 
@@ -115,6 +115,13 @@ def _tensorrt() -> str:
         return run_module("boxcar.backends.tensorrt.builder", ["version"], {})
     except BoxcarError as error:
         return f"does not start: {error}"
+
+
+def _limits(machine_mib: int) -> Limits:
+    open_files, most_open_files = map(_limit, resource.getrlimit(resource.RLIMIT_NOFILE))
+    stack = _limit(resource.getrlimit(resource.RLIMIT_STACK)[0])
+    stack_mib = None if stack is None else stack // 2**20
+    return Limits(open_files, most_open_files, stack_mib, _memory_limit(machine_mib))
 
 
 def _limit(value: int) -> int | None:

@@ -35,12 +35,14 @@ from boxcar.measure.load import Load, over_http, run_load
 from boxcar.server.api import Server, serve
 from boxcar.server.detector_check import run_detector
 
-_SECONDS = 2.0
+_MIN_SECONDS = 2.0
 _MAX_CLIENTS = 64
 
 
 @dataclass(frozen=True)
 class Trial:
+    """How a model did on one backend."""
+
     runs_on: str
     precision: str
     agreement: float | None
@@ -53,6 +55,8 @@ class Trial:
 
 
 class Trials:
+    """Tries one model on one backend after another, each time in a server of its own."""
+
     def __init__(self, model: Path, settings: BuildSettings) -> None:
         """Raises `ModelError` for a file that no backend could serve."""
         self._model, self._settings = model, settings
@@ -69,7 +73,7 @@ class Trials:
             ) as server,
         ):
             start_seconds = time.monotonic() - started
-            address = server._supervisor.triton_address  # the ingress keeps the steps closed
+            address = server._supervisor.triton_address  # the ingress refuses calls to a step
             (release,) = server._supervisor.releases.values()
             manifest = release.manifest
             clients = min(max(2 * manifest.batching.max_batch, usable_cores()), _MAX_CLIENTS)
@@ -79,8 +83,9 @@ class Trials:
             # A CPU graph computes boxes only for the scores that a request keeps.
             options = {"confidence": str(reference.confidence / 2)}
             run = partial(run_detector, address, release.detector, options=options)
-            judged = run if backend.device == "gpu" else partial(_one_by_one, run)
-            agreed = reference.judge(judged, manifest.precision)
+            if backend.device == "cpu":
+                run = partial(_one_by_one, run)
+            agreed = reference.judge(run, manifest.precision)
         return Trial(
             runs_on=release.runs_on,
             precision=manifest.precision,
@@ -111,16 +116,16 @@ def _jpeg() -> bytes:
 
 
 def _timed(server: Server, clients: int) -> Load:
-    """Warms the server, then sends ever more until that takes long enough."""
+    """Warms the server up, then repeats the load with more requests until it lasts long enough."""
     address, (name,), jpeg = Address.parse(server.url), server.models, _jpeg()
     traffic = Traffic(Endpoints(address, None), name, [("photo", jpeg)], {})
-    traffic.warm(clients, _SECONDS / 4, server._supervisor.cpu_seconds)
+    traffic.warm(clients, _MIN_SECONDS / 4, server._supervisor.cpu_seconds)
     connect = over_http(address, [wire.image_request(address, name, jpeg)])
     requests = 4 * clients
     while True:
         load = run_load(connect, clients, requests)
         if load.errors:
             raise ServerError(f"{len(load.errors)} of {requests} requests fail: {load.errors[0]}")
-        if load.seconds > _SECONDS:
+        if load.seconds > _MIN_SECONDS:
             return load
-        requests = max(2 * requests, round(1.2 * _SECONDS * load.rate))
+        requests = max(2 * requests, round(1.2 * _MIN_SECONDS * load.rate))

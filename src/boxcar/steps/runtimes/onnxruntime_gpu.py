@@ -41,7 +41,7 @@ class SessionPlan:
 
 
 class Placement(NamedTuple):
-    """The GPU that an instance runs on. It travels in the name of the instance's group."""
+    """The GPU that an instance runs on. The step reads it from the instance's name."""
 
     number: int
     """CUDA's number for it, in Triton's process."""
@@ -57,6 +57,7 @@ class Placement(NamedTuple):
 
 
 def planned_session(graph: Path, instance: str) -> Any:
+    """Opens the session that the server chose for the GPU of the instance with this name."""
     placement = Placement.of_instance(instance)
     if placement is None:  # a bare Triton gets the CUDA provider, which needs no check
         return gpu_session(graph, CUDA, {})
@@ -75,12 +76,12 @@ def planned_session(graph: Path, instance: str) -> Any:
 def gpu_session(graph: Path, provider: str, options: Mapping[str, str], device: int = 0) -> Any:
     """Opens a session, and raises unless `provider` runs it.
 
-    ONNX Runtime would use the CPU instead.
+    Left to itself, ONNX Runtime falls back to the CPU when a provider does not start.
     """
     onnxruntime = import_onnxruntime()
     if provider not in onnxruntime.get_available_providers():
         raise ServerError(f"This ONNX Runtime has no {provider}. Install onnxruntime-gpu instead.")
-    if hasattr(onnxruntime, "preload_dlls"):  # NVIDIA's builds for a Jetson can be older than it
+    if hasattr(onnxruntime, "preload_dlls"):  # NVIDIA's builds for a Jetson may lack it
         onnxruntime.preload_dlls()
     if provider == TENSORRT:
         with suppress(ImportError):
