@@ -29,12 +29,8 @@ class AccessLog:
     def __init__(
         self, app: ASGIApp, latencies: Latencies, is_enabled: bool, tracer: Tracer | None
     ) -> None:
-        self._app, self._latencies, self._is_enabled, self._tracer = (
-            app,
-            latencies,
-            is_enabled,
-            tracer,
-        )
+        self._app, self._latencies, self._tracer = app, latencies, tracer
+        self._is_enabled = is_enabled
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, status = time.perf_counter(), _NO_REPLY
@@ -44,7 +40,8 @@ class AccessLog:
         trace_headers = trace_headers_in(headers)
         state = scope["state"] = {"id": request_id, "model": None, "trace_headers": trace_headers}
         path = scope["raw_path"][:_MAX_PATH].decode("latin-1")  # a query may hold a key
-        tracer, span = self._tracer if scope["method"] == "POST" else None, None
+        tracer = self._tracer if scope["method"] == "POST" else None
+        span = None
         if tracer:
             span = tracer.start("POST", headers, time.monotonic())
             state["trace_headers"] = tracer.headers_under(span)
@@ -52,8 +49,9 @@ class AccessLog:
         async def send_with_id(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status, own = message["status"], (ID_HEADER.lower().encode(), request_id.encode())
-                message["headers"] = [*message.get("headers", ()), own]
+                status = message["status"]
+                id_header = ID_HEADER.lower().encode(), request_id.encode()
+                message["headers"] = [*message.get("headers", ()), id_header]
             await send(message)
 
         try:

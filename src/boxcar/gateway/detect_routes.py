@@ -54,9 +54,8 @@ def detect_routes(detectors: Detectors, handler: DetectHandler, uploads: Uploads
     async def models() -> Response:
         """Each detector's name, version, task, class names and default options."""
         described = [detectors.served[name].to_dict() for name in detectors.labels()]
-        return json_reply(
-            described, 200, {"Boxcar-Away": "true"} if detectors.are_unreachable else {}
-        )
+        headers = {"Boxcar-Away": "true"} if detectors.are_unreachable else {}
+        return json_reply(described, headers=headers)
 
     @router.get("/ready", responses=openapi.answers({"ready": True}) | _NOT_READY)
     async def ready() -> Response:

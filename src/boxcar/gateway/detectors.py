@@ -168,9 +168,8 @@ class Detectors:
                     send_canary, self._address, detector.name, detector.canary_timeout
                 )
                 detector.succeeded_at = time.monotonic()
-                detector.canary_timeout = max(
-                    _MIN_CANARY_SECONDS, 4 * (detector.succeeded_at - started)
-                )
+                took = detector.succeeded_at - started
+                detector.canary_timeout = max(_MIN_CANARY_SECONDS, 4 * took)
             except BoxcarError:
                 # Behind a long queue the canary fails, while other requests show that it works.
                 if not await self._is_answering_others(detector):

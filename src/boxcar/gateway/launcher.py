@@ -126,9 +126,8 @@ class Gateway:
         self, triton: Address, is_remote: bool, labels: Mapping[str, Sequence[str]]
     ) -> Child:
         overlay = self._overlay
-        replica = self._replica.with_assignment(
-            list(overlay.base), _writable(self._assignment_file)
-        )
+        assignment_file = _writable(self._assignment_file)
+        replica = self._replica.with_assignment(list(overlay.base), assignment_file)
         edited = {**overlay.changes, **overlay.patches}
         event_store = _writable(_beside(overlay.path, "events.sqlite3"))
         if event_store.parent != overlay.path.parent and overlay.streams():

@@ -72,9 +72,8 @@ class Uploads:
                     if self._held > max(self._max_bytes, 2 * limit):
                         raise HTTPException(503, "Too many uploads are under way.", RETRY | _CLOSE)
         except asyncio.TimeoutError:
-            raise HTTPException(
-                408, f"The upload took over {_MAX_READ_SECONDS} s.", _CLOSE
-            ) from None
+            too_slow = f"The upload took over {_MAX_READ_SECONDS} s."
+            raise HTTPException(408, too_slow, _CLOSE) from None
         return b"".join(chunks)
 
 

@@ -154,7 +154,8 @@ def _decode(
             frame, source = frames[-1], waiting
         else:
             dropped.append("damaged" if frames is None else waiting.cause)
-    connection.undecodable_since = (
-        math.inf if frame else min(connection.undecodable_since, time.monotonic())
-    )
+    if frame:
+        connection.undecodable_since = math.inf
+    else:
+        connection.undecodable_since = min(connection.undecodable_since, time.monotonic())
     return Decoded(frame, source, dropped, last_started - started)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from boxcar.streams.event_store.times import iso_time
-from boxcar.streams.stages.stage import Scene
+from boxcar.streams.stages.stage import Occurrence, Scene
 from boxcar.streams.stream import Stream
 
 SCHEMA_VERSION = 1
@@ -43,6 +43,10 @@ class Event(NamedTuple):
 
 
 def with_id(event: dict[str, Any], id: str) -> dict[str, Any]:
-    """Returns the event with this id. Its `events` get the ids ID-1, ID-2 and so on."""
-    numbered = [{"id": f"{id}-{n}", **each} for n, each in enumerate(event["events"], 1)]
-    return event | {"id": id, "events": numbered}
+    """Returns a frame's event with this id, and with its `events` numbered."""
+    return event | {"id": id, "events": numbered(event["events"], id)}
+
+
+def numbered(events: list[Occurrence], frame_id: str) -> list[Occurrence]:
+    """Returns a frame's `events` with the ids FRAME_ID-1, FRAME_ID-2 and so on."""
+    return [{"id": f"{frame_id}-{n}", **each} for n, each in enumerate(events, 1)]

@@ -87,10 +87,12 @@ class Intake:
             return self._recorded.popleft()
         backlog, decoding = self._backlog, self._decoding
         assert backlog is not None
+        # A camera that keeps up always gives its newest frame. For others, it depends on the load.
         on_time = self._due_frames == 1 and (self._period or len(backlog) == 1)
         catches_up = on_time or decoding.may_catch_up(backlog.keyframe_gap)
         job = backlog.newest() if catches_up else backlog.cheapest(self._waiting_since)
         self._due_frames = 0 if self._period else len(backlog)
+        # Keep to the schedule of `max_fps`, but send no burst after a delay.
         was_due_at = self._next_due_at
         self._next_due_at = max(was_due_at + self._period, time.monotonic() + self._period / 2)
         frame, source, dropped, catch_up_seconds = await decoding.run(job)

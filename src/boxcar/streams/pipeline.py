@@ -271,11 +271,9 @@ class Pipeline:
         return [each for each in events if not any(at.rejects(each, qualifies) for at in lines)]
 
     def _end_stages(self, stages: Collection[Stage]) -> list[Occurrence]:
-        events = [
-            each
-            for stage in stages
-            for each in self._without_rejected_crossings(stage.end(), [stage])
-        ]
+        events: list[Occurrence] = []
+        for stage in stages:
+            events += self._without_rejected_crossings(stage.end(), [stage])
         events = self.attributes.annotated(events)
         if self._tracker in stages:
             self.attributes.end()

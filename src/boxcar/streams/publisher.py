@@ -48,10 +48,8 @@ class Publisher:
     def __init__(self, sinks: Sequence[Sink], store: EventStore) -> None:
         self.store, self._queue = store, EventQueue(store, sinks)
         self.outboxes = [Outbox(self._queue, cursor) for cursor in self._queue.cursors]
-        self.subscribers, self.previews = (
-            ServerSentEvents(_MAX_SUBSCRIBER_BACKLOG),
-            Previews(self.saved),
-        )
+        self.subscribers = ServerSentEvents(_MAX_SUBSCRIBER_BACKLOG)
+        self.previews = Previews(self.saved)
         self.states: dict[str, StreamState] = {}
         """Each stream's state at the last write. It includes streams that no longer run."""
         self._state_getters: dict[str, Callable[[], StreamState]] = {}
@@ -116,8 +114,9 @@ class Publisher:
 
     def state_of(self, stream: str) -> StreamState:
         """Returns a stream's latest state, or an empty one for a stream that is new."""
-        latest = self._state_getters.get(stream)
-        return latest() if latest else self.states.get(stream) or StreamState()
+        if latest := self._state_getters.get(stream):
+            return latest()
+        return self.states.get(stream) or StreamState()
 
     def write_first(self) -> None:
         """Requests a write now. Events that are published from here on are held until it ends."""
@@ -155,10 +154,8 @@ class Publisher:
             fate = "wait in the store for" if is_written else "may never reach"
             for cursor in (each for each in self._queue.cursors if each.waiting):
                 log.warning("%d events %s --%s.", cursor.waiting, fate, cursor.sink.name)
-            if self._queue.unwritten_frames:
-                log.error(
-                    "The store lacks the last %d frames' events.", self._queue.unwritten_frames
-                )
+            if unwritten := self._queue.unwritten_frames:
+                log.error("The store lacks the last %d frames' events.", unwritten)
             await self.store.database.close()
 
     async def _write_loop(self) -> None:
@@ -167,9 +164,8 @@ class Publisher:
                 async with async_timeout.timeout(_WRITE_SECONDS - _MIN_WRITE_SECONDS):
                     await self._write_requested.wait()
             await self._write()
-            self._queue.count_lost(
-                await self.store.enforce_limits(), "the store has reached a limit"
-            )
+            lost = await self.store.enforce_limits()
+            self._queue.count_lost(lost, "the store has reached a limit")
             await asyncio.sleep(_MIN_WRITE_SECONDS)
 
     async def _write(self, is_last: bool = False) -> bool:
@@ -177,16 +173,13 @@ class Publisher:
 
         The events are released even if it failed, so that a full disk does not stop the sinks.
         """
-        queue, is_durable, finished = (
-            self._queue,
-            self._write_requested.is_set(),
-            self._write_finished,
-        )
+        queue, finished = self._queue, self._write_finished
+        is_durable = is_last or self._write_requested.is_set()
         self._write_requested.clear()
         last, states = queue.last, self._collect_states()
         if snapshots := queue.snapshots():
             await asyncio.wait(snapshots, timeout=_MAX_SNAPSHOT_WAIT_SECONDS)
-        transaction = queue.transaction(last, states, is_durable or is_last)
+        transaction = queue.transaction(last, states, is_durable)
         is_written = not transaction or await self.store.write(transaction, force=is_last)
         # Events that came during the write are released too, unless one of them needs a write.
         self._release(last if self._write_requested.is_set() else queue.last)

@@ -16,7 +16,7 @@ import numpy as np
 
 from boxcar.client.description import Description
 from boxcar.streams.detector_access import Answer
-from boxcar.streams.event import Event, with_id
+from boxcar.streams.event import Event, numbered, with_id
 from boxcar.streams.event_store.times import iso_time
 from boxcar.streams.intake import Taken
 from boxcar.streams.model_choice import ModelChoice
@@ -165,9 +165,8 @@ class Reporter:
         self.pipeline.use_labels(result.description.labels)
         before = self._state() if result.asking.crops_tracks else None
         scene = self.pipeline(result.answer.found, taken.seconds, result.asking.thresholds)
-        self._pending = pending = _PendingFrame(
-            partial(self._publish, taken, result, still, scene), before
-        )
+        publish = partial(self._publish, taken, result, still, scene)
+        self._pending = pending = _PendingFrame(publish, before)
         try:
             yield scene
         finally:
@@ -199,9 +198,7 @@ class Reporter:
         )
         self._last_frame, snapshot = event, None
         if scene.events:
-            scene.events = with_id({"events": self._with_cut_times(scene.events)}, event.id)[
-                "events"
-            ]
+            scene.events = numbered(self._with_cut_times(scene.events), event.id)
             self._last_event_id = scene.events[-1]["id"]
         for track in scene.lost:
             self._seen_at.pop(track.id, None)

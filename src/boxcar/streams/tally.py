@@ -79,10 +79,8 @@ class Tally:
         return self.state == "running" and not (self.failing or self.paused)
 
     def to_dict(self) -> dict[str, Any]:
-        answered_at, accounted = (
-            self._answered_at,
-            self.published + self.quiet + self.dropped.total(),
-        )
+        answered_at = self._answered_at
+        accounted = self.published + self.quiet + self.dropped.total()
         has_frames = self.state == "running" or (self.state == "finished" and self.read > accounted)
         state = "failing" if self.failing and has_frames else self.state
         own_error = self.source_error or self.detector_error or self.crops_error

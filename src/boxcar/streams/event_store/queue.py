@@ -113,15 +113,16 @@ class EventQueue:
     def add(
         self, event: dict[str, Any], tally: Tally | None, snapshot: asyncio.Future[None] | None
     ) -> None:
+        """Appends an event. If the tail is then over a limit, its oldest events are dropped."""
         self.last += 1
         entry = _Entry(self.last, round(1000 * time.time()), event, tally, snapshot)
         self._tail[entry.number] = entry
         self._tail_size.update(_size_of(entry))
-        while self._tail_size["events"] > _MAX_IN_MEMORY and self._evict(has_events=True):
-            pass
-        while (
-            self._tail_size["plain"] > _MAX_IN_MEMORY or self._tail_size["bytes"] > _MAX_PLAIN_BYTES
-        ):
+        size = self._tail_size
+        while size["events"] > _MAX_IN_MEMORY:
+            if not self._evict(has_events=True):
+                break
+        while size["plain"] > _MAX_IN_MEMORY or size["bytes"] > _MAX_PLAIN_BYTES:
             if not self._evict(has_events=False):
                 break
 
@@ -130,15 +131,15 @@ class EventQueue:
         entries = [self._tail[n] for n in range(self.released + 1, last + 1) if n in self._tail]
         self.released = max(self.released, last)
         for entry in entries:
-            if entry.tally and not self.cursors:
-                entry.tally.published += 1
+            if not self.cursors:  # with no sinks, an event is published as it is released
+                if entry.tally:
+                    entry.tally.published += 1
+                if not entry.has_events:
+                    self._remove(entry)
             elif entry.tally is None:  # it belongs to no frame
-                if self.cursors:
-                    self._already_counted.add(entry.number)
-            elif self.tally_of(entry.message.stream) is not entry.tally:
+                self._already_counted.add(entry.number)
+            elif self.tally_of(entry.message.stream) is not entry.tally:  # the stream is new
                 self._tallies[entry.message.stream] = entry.tally, entry.number
-            if not (self.cursors or entry.has_events):
-                self._remove(entry)
         if entries:
             for cursor in self.cursors:
                 cursor.waiting += len(entries)
@@ -157,7 +158,8 @@ class EventQueue:
     def transaction(self, last: int, states: dict[str, str], is_durable: bool) -> Transaction:
         """Returns what must be written, up to event `last`. Call `finish_write` afterwards."""
         self._writing_up_to = last
-        entries, queued = [entry for entry in self._tail.values() if entry.number <= last], []
+        entries = [entry for entry in self._tail.values() if entry.number <= last]
+        queued = []
         for entry in entries:
             if sinks := [each.sink.name for each in self.cursors if each.position < entry.number]:
                 queued.append(
@@ -194,11 +196,13 @@ class EventQueue:
             if cursor.batch:
                 return
             cursor.position = last
+        # The tail is searched from its newest end, as a sink that keeps up is near that end.
         newer = takewhile(lambda each: each.number > cursor.position, reversed(self._tail.values()))
         oldest = [each for each in newer if each.number <= self.released][-_MAX_READ_AT_ONCE:]
         cursor.batch.extend((each.number, each.message) for each in reversed(oldest))
         if not cursor.batch:  # its events were in a damaged file that has been replaced
-            cursor.dropped, cursor.waiting = cursor.dropped + cursor.waiting, 0
+            cursor.dropped += cursor.waiting
+            cursor.waiting = 0
 
     def advance(self, cursor: SinkCursor, is_lost: bool = False) -> None:
         """Moves a cursor past the first event of its batch, which is delivered or lost."""

@@ -100,9 +100,10 @@ def _advance_clock(database: Connection, now: float, elapsed: float) -> float:
     (clock,) = database.execute("SELECT coalesce(clock, ?) FROM totals", (now,)).fetchone()
     step = _CATCH_UP_RATE * elapsed
     is_near = abs(now - clock) <= _MAX_JUMP_SECONDS + step
-    clock = (
-        now if is_near or clock < _MIN_PLAUSIBLE_TIME else clock + math.copysign(step, now - clock)
-    )
+    if is_near or clock < _MIN_PLAUSIBLE_TIME:
+        clock = now
+    else:
+        clock += math.copysign(step, now - clock)
     database.execute("UPDATE totals SET clock = ?", (clock,))
     return float(clock)
 

@@ -14,6 +14,8 @@ _KEEP_ALIVE_SECONDS = 10
 
 @dataclass(eq=False)
 class _Subscriber:
+    """One open reply, with the events that it has yet to be sent."""
+
     stream: str | None
     """The stream whose events it gets, or None for all streams."""
     backlog: deque[str]
@@ -39,9 +41,7 @@ class ServerSentEvents:
             subscriber.arrival.set()
 
     def subscribers_of(self, stream: str) -> list[_Subscriber]:
-        return [
-            subscriber for subscriber in self._subscribers if subscriber.stream in (None, stream)
-        ]
+        return [each for each in self._subscribers if each.stream in (None, stream)]
 
     async def subscribe(self, stream: str | None) -> AsyncIterator[str]:
         """Yields the body of one subscriber's reply, until it disconnects or the gateway stops."""

@@ -12,7 +12,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tenacity import Retrying, retry_if_result, wait_random_exponential
-from tenacity.wait import wait_base
 
 from boxcar.core.errors import VideoError
 from boxcar.streams.sources.capture import Live, Recorded, capture
@@ -28,7 +27,7 @@ _MAX_READ_AHEAD = 4
 _MAX_IN_INBOX = 16
 
 
-def keep_restarting(run: Callable[[], bool], stopping: threading.Event, pauses: wait_base) -> None:
+def _keep_restarting(run: Callable[[], bool], stopping: threading.Event) -> None:
     """Calls `run` until it returns True or `stopping` is set.
 
     The pauses between the calls grow, and start over after a call that lasted a while.
@@ -43,7 +42,7 @@ def keep_restarting(run: Callable[[], bool], stopping: threading.Event, pauses: 
     def sleep(seconds: float) -> None:
         stopping.wait(seconds)
 
-    retrying = Retrying(sleep, wait=pauses, retry=retry_if_result(lambda ran: ran == "brief"))
+    retrying = Retrying(sleep, wait=_PAUSES, retry=retry_if_result(lambda ran: ran == "brief"))
     while retrying(attempt) != "done":
         pass
 
@@ -92,8 +91,8 @@ class Reader:
         self._stopping = threading.Event()
         tally.state, tally.source_error = "connecting", None
         threading.Thread(
-            target=keep_restarting,
-            args=(self._read, self._stopping, _PAUSES),
+            target=_keep_restarting,
+            args=(self._read, self._stopping),
             name=f"stream {stream.id}",
             daemon=True,
         ).start()

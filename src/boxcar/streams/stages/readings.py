@@ -39,10 +39,8 @@ def readings_of(
             yield stage, _joined_classes(values, scores)
         else:
             has_text = values != ""
-            yield (
-                stage,
-                _joined_texts(values[has_text], scores[has_text], answer.boxes[rows][has_text]),
-            )
+            boxes = answer.boxes[rows][has_text]
+            yield stage, _joined_texts(values[has_text], scores[has_text], boxes)
 
 
 def _single_row(text: str, score: float) -> Attribute:

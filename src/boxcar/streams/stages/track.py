@@ -104,16 +104,16 @@ class Track:
         """
         age, sightings = self.seen_at - self._started_at, self._sure_sightings
         if sightings >= _SIGHTINGS_TO_CONFIRM or (sightings > 1 and age >= _SECONDS_TO_CONFIRM):
-            self.is_confirmed = age >= _SECONDS_FOR_A_PIECE or not any(
-                map(self._may_be_piece_of, others)
-            )
+            may_be_a_piece = age < _SECONDS_FOR_A_PIECE and any(map(self._is_within, others))
+            self.is_confirmed = not may_be_a_piece
 
     def has_left_picture(self, seconds: float) -> bool:
         """Whether the centre of its predicted box is outside the picture."""
         x1, y1, x2, y2 = self.predicted_box(seconds)
         return not (0 < x1 + x2 < 2 and 0 < y1 + y2 < 2)
 
-    def _may_be_piece_of(self, other: Track) -> bool:
+    def _is_within(self, other: Track) -> bool:
+        """Whether it lies mostly in a confirmed track that has the same label, or was missed."""
         if not other.is_confirmed or not (other.misses or other.label == self.label):
             return False
         (x1, y1, x2, y2), (left, top, right, bottom) = self.box, other.box

@@ -127,14 +127,11 @@ class Text(Value):
         return _SECONDS_IF_UNVERIFIED if len(self._disagreeing) == 1 else 1
 
     def add(self, reading: Reading) -> None:
-        if (
-            self._unverified_since is not None
-            and reading.seconds - self._unverified_since >= _MAX_UNVERIFIED_SECONDS
-        ):
+        since = self._unverified_since
+        is_legible = reading.score >= _MIN_LEGIBLE_SCORE
+        if since is not None and reading.seconds - since >= _MAX_UNVERIFIED_SECONDS:
             self.current, self._is_confirmed = reading, False
-        elif reading.score >= _MIN_LEGIBLE_SCORE or (
-            reading.text and self.current.score < _MIN_LEGIBLE_SCORE
-        ):
+        elif is_legible or (reading.text and self.current.score < _MIN_LEGIBLE_SCORE):
             super().add(reading)
         if self._identity_of(reading) == self.identity:
             self._unverified_since, self._disagreeing = None, []
@@ -161,15 +158,12 @@ class Text(Value):
             return 0
         if SequenceMatcher(None, new, old).ratio() < _MIN_SIMILARITY:  # it is another text
             return _SECONDS_TO_REPLACE
-        if (
-            is_clearer and reading.size >= LARGER_VIEW_RATIO * current.size
-        ):  # a nearer view corrects it
+        is_nearer = reading.size >= LARGER_VIEW_RATIO * current.size
+        if is_clearer and is_nearer:
             return 0
-        return (
-            _SECONDS_TO_REPLACE
-            if reading.clarity >= _NEARLY_AS_CLEAR * current.clarity
-            else _SECONDS_IF_LESS_CLEAR
-        )
+        if reading.clarity >= _NEARLY_AS_CLEAR * current.clarity:
+            return _SECONDS_TO_REPLACE
+        return _SECONDS_IF_LESS_CLEAR
 
 
 class Vector(Value):

@@ -32,6 +32,8 @@ _MIN_CHANGED_PIXELS, _MIN_CHANGE = 4, 16
 
 
 class _Origin(NamedTuple):
+    """The dataset and the stream within which frames are compared for duplicates."""
+
     dataset: Path
     stream: str
 
@@ -52,10 +54,8 @@ class TrainingFrames(Store):
         # Class ids must mean the same throughout a dataset, so new class names start a new one.
         kind = json.dumps([description.task, description.every_label]).encode()
         dataset = self.folder.path / f"{event.model}-{hashlib.sha256(kind).hexdigest()[:8]}"
-        bgr, recent = (
-            frame.pixels("bgr"),
-            self._recent_thumbnails(_Origin(dataset, event.stream.id)),
-        )
+        recent = self._recent_thumbnails(_Origin(dataset, event.stream.id))
+        bgr = frame.pixels("bgr")
         thumbnail = _thumbnail(bgr)
         if any(_are_alike(thumbnail, other) for other in recent):
             return "duplicate"
