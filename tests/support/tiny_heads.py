@@ -19,7 +19,8 @@ def columns(m, like, *values):
 
 
 def planes(m, tensor, stride, channels_last=False):
-    shaped = m.g.op("Reshape", tensor, [0, 0, SIDE // stride, SIDE // stride])
+    width, height = m.size
+    shaped = m.g.op("Reshape", tensor, [0, 0, height // stride, width // stride])
     return m.g.op("Transpose", shaped, perm=[0, 2, 3, 1]) if channels_last else shaped
 
 
@@ -65,8 +66,10 @@ def yolov8_cut(path, form="rockchip"):
     return m.save(path, **{f"out{number}": each for number, each in enumerate(outputs)})
 
 
-def yolov5_undecoded(path, form="joined", anchor=YOLOV5_ANCHOR, strides=(8, 16, 32)):
-    m, levels = TinyGraph(), []
+def yolov5_undecoded(
+    path, form="joined", anchor=YOLOV5_ANCHOR, strides=(8, 16, 32), size=(SIDE, SIDE)
+):
+    m, levels = TinyGraph(size=size), []
     g = m.g
     for stride in strides:
         scores = m.level(stride)[0]
@@ -80,7 +83,7 @@ def yolov5_undecoded(path, form="joined", anchor=YOLOV5_ANCHOR, strides=(8, 16, 
         else:
             level = planes(m, m.logits(g.concat(*anchors, axis=1)), stride, form == "channels last")
             if form == "five axes":
-                apart = g.op("Reshape", level, [0, 3, 8, SIDE // stride, SIDE // stride])
+                apart = g.op("Reshape", level, [0, 3, 8, size[1] // stride, size[0] // stride])
                 level = g.op("Transpose", apart, perm=[0, 1, 3, 4, 2])
             levels.append(level)
     levels = [g.concat(*levels, axis=1)] if form == "joined" else levels
@@ -127,9 +130,9 @@ def yunet(path):
     return m.save(path, **outputs)
 
 
-def prior_boxes(path):
+def prior_boxes(path, size=(SIDE, SIDE)):
     """As UltraFace before its decoding. Only the first prior of stride 32, of 64 pixels, finds."""
-    m, offsets, shares = TinyGraph(), [], []
+    m, offsets, shares = TinyGraph(size=size), [], []
     g, shrink = m.g, np.log(CELL / 64) / 0.2
     for stride, count in ((8, 3), (16, 2), (32, 2), (64, 3)):
         scores = m.level(stride, ((127,) * 3, (128,) * 3))[0]
@@ -148,7 +151,8 @@ def yolo_landmarks(path, order="bokc", values=2, axes="BNC", fractions=False):
     g = m.g
     boxes, scores = m.cells((8, 16, 32))
     boxes = g.op("Div", boxes, float(SIDE)) if fractions else boxes
-    corners, sure = m.corners(boxes), [m.filled(g.slice(boxes, 0, 1), 1.0)] * (values - 2)
+    corners = m.corners(boxes)
+    sure = [m.filled(g.slice(boxes, 0, 1), 1.0)] if values == 3 else []
     points = g.concat(g.slice(corners, 0, 2), *sure, g.slice(corners, 2, 4), *sure)
     best = m.best(scores)[0]
     classes = g.op("Div", scores, best) if "o" in order else scores
@@ -239,7 +243,7 @@ def efficient_nms(path):
 def efficient_nms_plugin(path, with_anchors=False):
     m = TinyGraph(batch="batch")
     boxes, scores = m.cells([CELL])
-    inputs = [boxes, m.logits(scores), *[boxes] * with_anchors]
+    inputs = [boxes, m.logits(scores), boxes] if with_anchors else [boxes, m.logits(scores)]
     attributes = {"box_coding": 1, "score_activation": 1, "background_class": -1}
     results = m.g.op_with_outputs("EfficientNMS_TRT", 4, *inputs, **attributes)
     results[0].producer().domain, m.model.opset_imports["TRT"] = "TRT", 1

@@ -28,7 +28,7 @@ def outlier_layers(path, harmful):
     m = TinyGraph(batch="batch", size=None)
     kernel, bias = np.eye(4, 3, dtype=np.float32)[..., None, None], np.zeros(4, np.float32)
     for layer in range(4):
-        bias = np.float32([0, 0, 0, 1000 * (layer in harmful)])
+        bias = np.float32([0, 0, 0, 1000 if layer in harmful else 0])
         m.image = m.g.op("Relu", m.g.op("Conv", m.image, kernel, bias))
         kernel = np.diag(np.float32([1, 1, 1, 0]))[..., None, None]
     m.image = m.g.op("Conv", m.image, kernel[:3])
@@ -116,8 +116,8 @@ def yolov7_with_nms(path):
     return m.save(path, output=m.g.concat(image, box, class_id, score))
 
 
-def yolox(path):
-    m = TinyGraph(opset=11)
+def yolox(path, size=(SIDE, SIDE)):
+    m = TinyGraph(size=size, opset=11)
     g, levels = m.g, []
     for stride in (8, 16, 32):
         scores, grid = m.level(stride, ((0, 0, 0), (1, 1, 1)), bgr=True)

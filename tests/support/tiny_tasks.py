@@ -14,12 +14,12 @@ from tests.support.tiny_graph import CELL, IMAGENET, SIDE, UNIT, TinyGraph
 ANGLE = math.radians(30)
 
 
-def _saved(m, path, task, form, boxes, scores, further, metadata=None, **outputs):
+def _saved(m, path, task, form, boxes, scores, extras, metadata=None, **outputs):
     g = m.g
     if form == "raw":
-        rows = g.concat(*map(m.turned, (boxes, scores, further)), axis=1)
+        rows = g.concat(*map(m.turned, (boxes, scores, extras)), axis=1)
     else:
-        rows = g.concat(boxes if task == "obb" else m.corners(boxes), *m.best(scores), further)
+        rows = g.concat(boxes if task == "obb" else m.corners(boxes), *m.best(scores), extras)
     said = {"task": task, "imgsz": f"[{SIDE}, {SIDE}]", "names": str(dict(enumerate(NAMES)))}
     return m.save(
         path, None if metadata is False else said | (metadata or {}), output0=rows, **outputs
@@ -52,7 +52,7 @@ def pose(path, form="raw", metadata=None, values=3):
     m, boxes, scores = _cells(form)
     g = m.g
     corner, centre = g.slice(m.corners(boxes), 0, 2), g.slice(boxes, 0, 2)
-    sure = [m.filled(g.slice(boxes, 0, 1), 0.75)] * (values == 3)
+    sure = [m.filled(g.slice(boxes, 0, 1), 0.75)] if values == 3 else []
     metadata = metadata if metadata is False else {"kpt_shape": f"[2, {values}]"}
     points = g.concat(corner, *sure, centre, *sure)
     return _saved(m, path, "pose", form, boxes, scores, points, metadata)

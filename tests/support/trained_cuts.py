@@ -7,7 +7,7 @@ import onnx_ir as ir
 from boxcar.graph.builder import GraphBuilder
 from boxcar.graph.model_file import load_model
 from boxcar.graph.nodes import constant_of
-from boxcar.graph.tidy import tidy
+from boxcar.graph.tidy import infer_shapes, tidy
 
 
 def _saved(model, path, outputs):
@@ -66,6 +66,39 @@ def with_boxes_as_fractions(source, path, side=416):
     model.graph.inputs[0].shape = ir.Shape([1, 3, side, side])
     rows = g.concat(g.op("Div", boxes, float(side)), scores)
     return _saved(model, path, {"output0": g.op("Transpose", rows, perm=[0, 2, 1])})
+
+
+def transposed(source, path):
+    """Every output of rank 3 with its last two axes swapped."""
+    model = load_model(source)
+    g, outputs = GraphBuilder(model, "transposed"), list(model.graph.outputs)
+    infer_shapes(model)
+    model.graph.outputs.clear()
+    for value in outputs:
+        name, value.name = value.name, f"{value.name}/before"
+        result, dims = g.to_float(value), None
+        if len(value.shape) == 3:
+            result = g.op("Transpose", result, perm=[0, 2, 1])
+            dims = [value.shape[axis] for axis in (0, 2, 1)]
+        g.output(result, name, dims)
+    onnx.save(ir.to_proto(tidy(model)), path)
+    return path
+
+
+def with_anchors_apart(source, path, axes):
+    """A YOLOv5 head of [B, 3 x columns, H, W], with its three anchors on an axis of their own.
+
+    `axes` orders the letters B, A, C, H and W. N stands for H and W merged.
+    """
+    model = load_model(source)
+    g, levels = GraphBuilder(model, "apart"), {}
+    infer_shapes(model)
+    for number, value in enumerate(model.graph.outputs):
+        height, width = value.shape[2:]
+        letters, cells = ("BACN", [height * width]) if "N" in axes else ("BACHW", [height, width])
+        apart = g.op("Reshape", value, [0, 3, -1, *cells])
+        levels[f"level{number}"] = g.op("Transpose", apart, perm=list(map(letters.index, axes)))
+    return _saved(model, path, levels)
 
 
 def taking_bgr(source, path):

@@ -26,6 +26,7 @@ def detected(
     labels: Sequence[str],
     options: Options,
 ) -> Detections:
+    """Runs the untouched export on a picture, and decodes its outputs in numpy."""
     family = reading.family
     pixels, geometry = fit(picture, resize)
     found = Candidates(np.empty((0, BOX_COLUMNS + family.own_columns())))

@@ -1,1 +1,1 @@
-"""The detector families, one to a file, and working out which one an export belongs to."""
+"""Working out what a model file is: how it is fed, and how its outputs are read."""

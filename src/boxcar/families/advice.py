@@ -1,4 +1,4 @@
-"""What to tell a user whose export cannot be read, by what would really help."""
+"""The advice that ends a refusal, when an export cannot be read."""
 
 from collections.abc import Sequence
 
@@ -45,11 +45,14 @@ def advice(loaded: Loaded, trials: Sequence[PhotoTrial]) -> str:
 
 def is_reader(export: Export) -> bool:
     """Whether it gives one table, and takes a line of text or scores classes at each step."""
-    table = export.only_output(3)
-    if table is None or export.operators & SELECTING_OPERATORS or sorted(table[1].shape)[1] == 1:
+    name = export.only_output(3)
+    if name is None or export.operators & SELECTING_OPERATORS:
+        return False
+    table = export.outputs[name]
+    if table.shape.count(1) >= 2:  # it is a vector
         return False
     is_line = export.width >= _MIN_LINE_ASPECT * export.height and export.height <= _MAX_LINE_HEIGHT
-    return is_line or are_probabilities(table[1])
+    return is_line or are_probabilities(table)
 
 
 def _resembled(export: Export) -> str | None:
@@ -57,11 +60,13 @@ def _resembled(export: Export) -> str | None:
     # Rows of detections have a number that the picture decides, and come from a selection.
     selects = export.operators & {*SELECTING_OPERATORS, "TopK"}
     table, planes = export.only_output(2), export.only_output(4)
-    if export.task == "classify" or (table and len(table[1]) == 1 and not selects):
+    is_vector = table and len(export.outputs[table]) == 1 and not selects
+    if export.task == "classify" or is_vector:
         return f"a classifier or an embedding, {_SECOND_STAGE.format('classify, embed or regress')}"
     if is_reader(export):
         return f"a text reader, {_SECOND_STAGE.format('read')}"
-    if planes and planes[1].shape[2] > export.height / _MIN_STRIDE_OF_BOXES and not selects:
+    is_fine_map = planes and export.outputs[planes].shape[2] > export.height / _MIN_STRIDE_OF_BOXES
+    if is_fine_map and not selects:
         return "a semantic segmentation model, which finds no objects"
     ranks = sorted(values.ndim for values in export.outputs.values())
     if (SHAPE_OUTPUTS - {"keypoints"}) & export.outputs.keys() or ranks == [3, 4]:

@@ -33,6 +33,12 @@ _MAX_STEP = 0.25
 
 @dataclass(frozen=True)
 class Analysis:
+    """What `analyse` found a model to be.
+
+    The build, the compiler and `boxcar inspect` all start from it. It keeps the untouched model and
+    its session, so that a rewritten graph can be compared with them.
+    """
+
     model: ir.Model
     session: Session
     inputs: Inputs
@@ -67,19 +73,20 @@ def about(path: Path) -> Iterator[None]:
 def analyse(
     path: Path, model: ir.Model, overrides: Overrides, samples: Sequence[Pixels] = ()
 ) -> Analysis:
-    check_can_hold_scores(model)
+    _check_can_hold_scores(model)
     loaded = Loaded(path, model, overrides, samples)
     inputs = loaded.inputs
     photo_sets = filter(len, (samples, built_in_photos()))
     trials = [PhotoTrial(loaded.session, inputs, photos) for photos in photo_sets]
-    families = [loaded.at_own_size(family) for family in _offered(loaded, trials)]
+    families = [loaded.at_own_size(family) for family in _families_to_try(loaded, trials)]
     if overrides.anchors and not any(isinstance(each, Anchored) for each in families):
         raise UsageError(
             f"--anchors is for undecoded heads, and this is read as {families[0].name}. "
             "Leave it out; a contract has anchors of its own."
         )
-    for lacking in filter(None, (family.lacks() for family in families)):
-        raise ModelError(lacking)
+    for family in families:
+        if lacking := family.lacks():
+            raise ModelError(lacking)
     readings = [Reading.of(family, family.recipe(), inputs, overrides) for family in families]
     verdict = verdict_on(readings, trials if overrides.verify else (), loaded)
 
@@ -91,7 +98,7 @@ def analyse(
 
 
 def assumed_of(left_open: set[Open], loaded: Loaded) -> frozenset[Open]:
-    """Those of these parts of the recipe that neither the user nor the graph settles."""
+    """The parts of `left_open` that neither the user nor the graph settles."""
     overrides, inputs = loaded.export.overrides, loaded.inputs
     settled: dict[Open, object] = {
         "size": loaded.known_size,
@@ -102,7 +109,7 @@ def assumed_of(left_open: set[Open], loaded: Loaded) -> frozenset[Open]:
     return frozenset(left_open - {what for what, by in settled.items() if by})
 
 
-def _offered(loaded: Loaded, trials: Sequence[PhotoTrial]) -> list[Family]:
+def _families_to_try(loaded: Loaded, trials: Sequence[PhotoTrial]) -> list[Family]:
     """The family that the user chose, or else those that are recognised. Raises if none is."""
     export, overrides = loaded.export, loaded.export.overrides
     if overrides.contract:
@@ -126,12 +133,15 @@ def _offered(loaded: Loaded, trials: Sequence[PhotoTrial]) -> list[Family]:
 
 
 def _is_cut_down(family: Family) -> bool:
-    """A graph that was cut down to its boxes keeps its metadata, but then the names add up."""
+    """Whether a graph was cut down to its boxes, though its metadata still names another task.
+
+    It then has just one column of scores for each name in its metadata.
+    """
     names = family.export.literal("names")
     return isinstance(names, dict | list) and len(names) == family.classes()
 
 
-def check_can_hold_scores(model: ir.Model) -> None:
+def _check_can_hold_scores(model: ir.Model) -> None:
     """Refuses an output that is quantised too coarsely to hold a score.
 
     That happens when boxes in pixels and scores are joined in one tensor, and so share one scale.

@@ -46,7 +46,11 @@ class _Piece(NamedTuple):
 
 
 class Channels:
-    """Reads channels on a tensor's axis 1. Where it cannot trace them, it slices the tensor."""
+    """Reads some channels of a tensor [B, channels, anchors], or of its transpose.
+
+    `LayoutWriter` uses it for a dense head that is joined into one output. It traces the channels
+    back through the export's nodes as far as it can. Where it cannot, it slices the tensor.
+    """
 
     def __init__(self, graph: GraphBuilder, trace: bool) -> None:
         """Without `trace`, every tensor is read as it is."""
@@ -62,6 +66,7 @@ class Channels:
         return g.op("Transpose", joined, perm=[0, 2, 1])
 
     def best(self, tensor: Value, start: int, stop: int, channels_last: bool = False) -> Best:
+        """Returns the best of these channels for each anchor."""
         g, pieces = self._g, self._trace_output(tensor, start, stop, channels_last)
         if pieces is None:
             scores = g.slice(g.to_float(tensor), start, stop)
@@ -136,9 +141,7 @@ class Channels:
         return tensor, start - offset, stop - offset
 
     def _objectness(self, scores: Value, factor: Value) -> _Piece | None:
-        """Recognises a product with one sigmoid for each anchor, which keeps the best class the
-        best.
-        """
+        """The factor, if it is one sigmoid for each anchor. That leaves the best class the best."""
         if channels_of(factor) != 1 or rank_of(factor) != rank_of(scores):
             return None
         pieces = self._trace(factor, 0, 1)

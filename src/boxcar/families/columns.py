@@ -1,10 +1,10 @@
-"""Telling what the columns of a table hold, by how they behave."""
+"""Recognising what the columns of a table hold, by how they behave."""
 
 import numpy as np
 
 from boxcar.core.arrays import Array
 
-_LOW, _HIGH = 0.25, 0.9
+_MAX_LOW_SCORE, _MIN_HIGH_SCORE = 0.25, 0.9
 _MAX_TOTAL = 1.5  # two classes that tie make 1, and two points about 2
 _MIN_CORRELATION, _MIN_ROWS = 0.8, 16
 _MAX_USUAL_OFFSET, _MIN_OFFSET_SPREAD = 3.5, 0.01
@@ -16,25 +16,27 @@ def are_scores(scores: Array) -> bool:
     A row is sure of its class, or of several, or divides a score of 1 among a few. Other values,
     such as a landmark's offsets after a sigmoid, are all about a half at once.
     """
-    return favour_one_class(scores * (scores < _HIGH))
+    return favour_one_class(scores * (scores < _MIN_HIGH_SCORE))
 
 
 def favour_one_class(scores: Array) -> bool:
     """Whether the scores of most rows add up to about 1 at most. Low ones are not counted."""
-    totals = (scores * (scores > _LOW)).sum(axis=1)
+    totals = (scores * (scores > _MAX_LOW_SCORE)).sum(axis=1)
     return not len(scores) or bool(np.median(totals) <= _MAX_TOTAL)
 
 
 def are_quiet(scores: Array) -> bool:
     """Whether each column is low in most rows, as a score is where there is no object."""
-    return bool((np.median(scores, axis=0) <= _LOW).all())
+    return bool((np.median(scores, axis=0) <= _MAX_LOW_SCORE).all())
+
+
+def are_corners(boxes: Array) -> bool:
+    """Whether nearly every box has its second pair of values beyond its first."""
+    return bool(np.mean(boxes[:, 2:] >= boxes[:, :2]) > 0.95)
 
 
 def follows(columns: Array, coordinate: Array) -> Array:
-    """Whether a column, or each of several, moves with a coordinate from row to row.
-
-    A score does not.
-    """
+    """Whether a column, or each of several, moves with a coordinate from row to row."""
     with np.errstate(all="ignore"):
         own, other = columns - columns.mean(axis=0), coordinate - coordinate.mean()
         correlations = other @ own / (np.linalg.norm(other) * np.linalg.norm(own, axis=0))

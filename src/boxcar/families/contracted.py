@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
+from boxcar.core.arrays import Array
 from boxcar.core.errors import ModelError, quoted
 from boxcar.families.export import Export, outputs_text, shape_text
 from boxcar.families.layouts.contract import Columns, Contract, Points
+from boxcar.families.layouts.conventions import YOLOV5_FACE_POINTS, YOLOV7_POINTS, YUNET_POINTS
 from boxcar.families.layouts.decode import table
 from boxcar.families.layouts.family import LaidOut
 from boxcar.families.layouts.guesses import near_misses
-from boxcar.families.layouts.landmarks import FROM_THE_CORNER, YOLOV5_FACE, YOLOV7_POSE, Measure
 from boxcar.families.layouts.layout import (
     PLAIN_FORMATS,
     USUAL_VARIANCES,
-    BoxFormat,
     Field,
     Grid,
     Keypoints,
@@ -26,12 +25,18 @@ _USUAL_AXES = {1: "N", 2: "NC", 3: "BNC", 4: "BCHW", 5: "BAHWC"}
 
 
 class Contracted(LaidOut):
+    """The family of an export that `--contract` describes.
+
+    Its other layouts are small variations of the contract. Photos compare them with it, to catch
+    a mistake and to name the keys that would hold.
+    """
+
     name = "contract"
 
     def layouts(self) -> Iterator[Layout]:
         contract = self.export.overrides.contract
         assert contract is not None
-        layout = layout_of(contract, self.export)
+        layout = _layout_of(contract, self.export)
         yield layout
         yield from near_misses(layout)
 
@@ -39,11 +44,8 @@ class Contracted(LaidOut):
         return ["--contract describes it"]
 
 
-def layout_of(contract: Contract, export: Export) -> Layout:
-    """Turns a contract into a layout.
-
-    Raises `ModelError` if it does not suit the export's shapes.
-    """
+def _layout_of(contract: Contract, export: Export) -> Layout:
+    """Turns a contract into a layout. Raises `ModelError` if it does not suit the outputs."""
     grid = _grid(contract)
     folded = grid.folded if grid else 1
     boxes = _field("boxes", contract.boxes, export, None, folded)
@@ -88,8 +90,13 @@ def _grid(contract: Contract) -> Grid | None:
     cells, box_format = contract.grid, contract.boxes.format
     if (cells is None) != (box_format in PLAIN_FORMATS):
         raise _unsuited("grid", f"{box_format} boxes {'take no' if cells else 'need a'} grid")
-    units = ["strides", "pixels"][: 1 + (box_format in ("distances", "bins"))]
-    if contract.boxes.units not in (None, *(units := units if cells else ["pixels", "fractions"])):
+    if cells is None:
+        units = ["pixels", "fractions"]
+    elif box_format in ("distances", "bins"):
+        units = ["strides", "pixels"]
+    else:
+        units = ["strides"]
+    if contract.boxes.units not in (None, *units):
         raise _unsuited("boxes", f"the units of {box_format} are {' or '.join(units)}")
     if cells is None:
         return None
@@ -118,31 +125,35 @@ def _variances(contract: Contract) -> Variances:
 
 
 def _keypoints(given: Points, field: Field, layout: Layout) -> Keypoints:
-    """What the contract leaves out follows the convention of the boxes' format."""
     grid = layout.grid
-    usual: dict[BoxFormat, Measure] = {
-        "yolov5": YOLOV5_FACE if given.units in (None, "anchors") else YOLOV7_POSE,
-        "yolox": FROM_THE_CORNER,
-        "priors": ("anchors", layout.variances[0], grid.centre if grid else 0),
-    }
-    units, scale, centre = usual.get(
-        layout.box_format, (layout.units, 1, grid.centre if grid else 0)
-    )
-    allowed = (
-        ["pixels", "strides", *["anchors"] * bool(grid.anchors)]
-        if grid
-        else ["pixels", "fractions"]
-    )
+    if grid is None:
+        allowed = ["pixels", "fractions"]
+    else:
+        allowed = ["pixels", "strides", "anchors"] if grid.anchors else ["pixels", "strides"]
     if given.units not in (None, *allowed):
         raise _unsuited(
             "keypoints", f"with {layout.box_format} boxes, units is {' or '.join(allowed)}"
         )
     if given.centre is not None and grid is None:
         raise _unsuited("keypoints", "centre needs a grid")
-    centre = centre if given.centre is None else given.centre
-    return Keypoints(
-        field, given.values, given.units or units, given.scale or scale, centre, given.activation
+    usual = _usual_keypoints(given, field, layout)
+    return replace(
+        usual, **given.model_dump(include={"units", "scale", "centre"}, exclude_none=True)
     )
+
+
+def _usual_keypoints(given: Points, field: Field, layout: Layout) -> Keypoints:
+    """The keypoints as they are usually measured with the boxes' format."""
+    centre = layout.grid.centre if layout.grid else 0
+    points = Keypoints(field, given.values, layout.units, 1, centre, given.activation)
+    if layout.box_format == "yolov5":
+        coding = YOLOV5_FACE_POINTS if given.units in (None, "anchors") else YOLOV7_POINTS
+        return coding.applied_to(points)
+    if layout.box_format == "yolox":
+        return YUNET_POINTS.applied_to(points)
+    if layout.box_format == "priors":
+        return replace(points, units="anchors", scale=layout.variances[0])
+    return points
 
 
 def _field(key: str, given: Columns, export: Export, boxes: Field | None, folded: int) -> Field:
@@ -154,7 +165,10 @@ def _field(key: str, given: Columns, export: Export, boxes: Field | None, folded
     axes = given.axes or _USUAL_AXES.get(levels[0].ndim, "")
     if boxes and not given.axes:
         without_columns = boxes.axes.replace("C", "")
-        axes = {len(each): each for each in (boxes.axes, without_columns)}.get(len(axes), axes)
+        if levels[0].ndim == len(boxes.axes):
+            axes = boxes.axes
+        elif levels[0].ndim == len(without_columns):
+            axes = without_columns
     for name, values in zip(names, levels, strict=True):
         if values.ndim != len(axes) or not axes:
             raise _unsuited(key, f"{name} is {shape_text(values)}, so axes cannot be {axes!r}")
@@ -168,7 +182,7 @@ def _field(key: str, given: Columns, export: Export, boxes: Field | None, folded
     return Field(names, axes, start, stop)
 
 
-def _output(key: str, name: str, export: Export) -> Any:
+def _output(key: str, name: str, export: Export) -> Array:
     if name not in export.outputs:
         raise _unsuited(key, f"there is no output {quoted(name)}, only {outputs_text(export)}")
     return export.outputs[name]
@@ -176,11 +190,15 @@ def _output(key: str, name: str, export: Export) -> Any:
 
 def _check_widths(layout: Layout, others: dict[str, Field]) -> None:
     width = layout.boxes.width
-    if (width % 4 or width < 8) if layout.box_format == "bins" else width != 4:
-        needed = "4 times its bins" if layout.box_format == "bins" else "4"
+    if layout.box_format == "bins":
+        needed, is_right = "4 times its bins", width % 4 == 0 and width >= 8
+    else:
+        needed, is_right = "4", width == 4
+    if not is_right:
         raise _unsuited("boxes", f"it has {width} columns, not {needed}. Set columns or axes")
     for key, field in others.items():
-        if field.width != 1 and key != "keypoints" and (key != "scores" or layout.class_ids):
+        may_be_wide = key == "keypoints" or (key == "scores" and not layout.class_ids)
+        if field.width != 1 and not may_be_wide:
             raise _unsuited(key, f"it has {field.width} columns, not one. Set columns")
     if (points := layout.keypoints) and points.field.width % points.values:
         raise _unsuited("keypoints", f"{points.field.width} columns are no whole points")

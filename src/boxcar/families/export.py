@@ -30,6 +30,8 @@ STRIDE_SETS = (
 
 @dataclass(frozen=True)
 class Port:
+    """One of a graph's inputs."""
+
     name: str
     dtype: np.dtype[Any]
     dims: tuple[int | None, ...]
@@ -38,6 +40,12 @@ class Port:
 
 @dataclass(frozen=True)
 class Export:
+    """The facts about a model file from which its family is recognised.
+
+    `Loaded` gathers them from the graph, the files beside it and one run on a trial picture.
+    Families read them, and never see the graph itself.
+    """
+
     metadata: Mapping[str, str]
     config: Mapping[str, Any]
     """A transformers `config.json` found beside the file, or nothing."""
@@ -50,8 +58,8 @@ class Export:
     cut_nms: Mapping[str, Any] | None
     """The attributes of an NMS plugin that was cut off, so that its inputs are the outputs."""
     fixed_size: bool
-    declared_rows: int | None
-    """The length that the first output declares for its second axis, if it is fixed."""
+    declared_lengths: frozenset[int]
+    """The fixed lengths that the first output declares for its axes."""
     inner_size: tuple[int, int] | None
     """The width and height that the graph itself stretches its input to."""
     integer_outputs: frozenset[str]
@@ -78,10 +86,13 @@ class Export:
     def literal(self, key: str) -> Any:
         return metadata_literal(self.metadata, key)
 
-    def only_output(self, rank: int) -> tuple[str, Array] | None:
-        """The one output of this rank. YOLOv5 and v7 may add 5-D feature maps, which are unused."""
-        used = [(name, values) for name, values in self.outputs.items() if values.ndim != 5]
-        return used[0] if len(used) == 1 and used[0][1].ndim == rank else None
+    def only_output(self, rank: int) -> str | None:
+        """The name of the only output, if it has this rank.
+
+        YOLOv5 and v7 may add feature maps of rank 5, which are not counted.
+        """
+        used = [name for name, values in self.outputs.items() if values.ndim != 5]
+        return used[0] if len(used) == 1 and self.outputs[used[0]].ndim == rank else None
 
     def strides_for(self, cells: float) -> tuple[int, ...] | None:
         """The feature map strides that would give this many grid cells."""
@@ -91,10 +102,6 @@ class Export:
             ):
                 return strides
         return None
-
-    def spans_input(self, centres_x: Array) -> bool:
-        """Whether box centres are in pixels, as against grid offsets or fractions."""
-        return bool(np.median(centres_x) > self.width / 8)
 
 
 def metadata_literal(metadata: Mapping[str, str], key: str) -> Any:

@@ -22,11 +22,15 @@ FACE_IOU = 0.4
 """The NMS threshold of face detectors and SSDs. At the usual one, a face keeps two boxes."""
 
 Open = Literal["size", "resize", "channel order", "mean", "anchors"]
+"""A part of a reading that may have to be assumed."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The preprocessing a family was trained with. Its input is (pixel - mean) / std."""
+    """The preprocessing a model was trained with. Its input is (pixel - mean) / std.
+
+    The fields that are about resizing mean what they do in `Resize`.
+    """
 
     resize: ResizeMode | CropResizeMode = "letterbox"
     size: tuple[int, int] = (640, 640)
@@ -45,7 +49,7 @@ class Recipe:
 
     @property
     def is_scaled(self) -> bool:
-        """Whether the input is a few units wide, as against 255."""
+        """Whether the input's values span a few units, and not 0 to 255."""
         return max(self.std) > 16
 
     def in_order(self, order: ChannelOrder) -> Recipe:
@@ -55,6 +59,7 @@ class Recipe:
         return replace(self, channel_order=order, mean=self.mean[::-1], std=self.std[::-1])
 
     def normalised_as(self, other: Recipe) -> Recipe:
+        """The recipe with the mean and the std of another."""
         other = other.in_order(self.channel_order)
         return replace(self, mean=other.mean, std=other.std)
 
@@ -70,7 +75,14 @@ NORMALISATIONS = (Recipe(), IMAGENET, HALVES, RAW)
 
 
 class Family(ABC):
-    """One way to read an export's outputs."""
+    """One way to read an export's outputs.
+
+    An instance holds an `Export`, and nothing that changes. `analyse` asks each registered family
+    whether it `fits` and has `evidence`, and tries those that do on photos, through `decode`. The
+    compiler then calls `write_tail`, and checks the new graph against `decode`.
+
+    Detectors implement this through `LayoutFamily`, and second stages through `Kind`.
+    """
 
     name: ClassVar[str]
     task: str = BOXES_TASK
@@ -134,14 +146,11 @@ class Family(ABC):
         return Recipe()
 
     def other_recipes(self) -> list[Recipe]:
-        """The recipes of the family's other releases.
-
-        They are tried first if the usual one fails.
-        """
+        """The recipes of the family's other releases, to try first if the usual one fails."""
         return []
 
     def variants(self) -> list[Family]:
-        """Other readings of the same kind of export, which only photos can tell from this one."""
+        """Other readings of the same kind of export, which only photos can choose among."""
         return []
 
     def left_open(self) -> set[Open]:
@@ -158,29 +167,3 @@ class Family(ABC):
 
     def describe(self) -> str:
         return self.name
-
-
-class OneOutputFamily(Family):
-    """A family that reads a single tensor."""
-
-    rank: ClassVar[int] = 3
-
-    def fits(self) -> bool:
-        return self.export.only_output(self.rank) is not None and self.fits_shape(*self.shape[-2:])
-
-    @abstractmethod
-    def fits_shape(self, rows: int, columns: int) -> bool: ...
-
-    @property
-    def output(self) -> str:
-        return next(
-            name for name, values in self.export.outputs.items() if values.ndim == self.rank
-        )
-
-    @property
-    def trial(self) -> Array:
-        return self.export.outputs[self.output]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.trial.shape

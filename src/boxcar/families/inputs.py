@@ -19,6 +19,8 @@ LUMA = np.array([77, 150, 29], np.float32) / 256
 
 @dataclass(frozen=True)
 class Inputs:
+    """A graph's inputs. It feeds them in numpy, as the rewritten graph must do in operators."""
+
     image: Port
     others: tuple[Port, ...]
 

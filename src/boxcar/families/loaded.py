@@ -21,7 +21,6 @@ from boxcar.graph.model_file import json_beside
 from boxcar.graph.nms_plugin import cut_nms_plugin
 from boxcar.graph.nodes import (
     attributes_of,
-    channels_of,
     computed_by,
     constant_of,
     operands_of,
@@ -35,6 +34,13 @@ _FIRST_GUESSES = (*_SQUARES, (320, 48))  # the last lets a text reader run, and 
 
 
 class Loaded:
+    """A model that is ready to run, with the `Export` that its trial run gave.
+
+    `analyse` makes one for each model file. It holds the session in which photos are tried, the
+    model's inputs, and the input size if the file or the user gave it. Making one edits the model:
+    an NMS plugin is cut off, and shapes are inferred.
+    """
+
     def __init__(
         self,
         path: Path,
@@ -52,7 +58,8 @@ class Loaded:
                 f"The model's input is UINT8. Leave out {overrides.place_of('mean', 'std')}."
             )
         self.session = Session(model)
-        declared_rows = channels_of(model.graph.outputs[0])
+        declared = model.graph.outputs[0].shape or ()  # before inference adds to it
+        declared_lengths = frozenset(each for each in declared if isinstance(each, int))
         infer_shapes(model)
         metadata = dict(model.metadata_props)
         self.known_size = _known_size(inputs, metadata, overrides)
@@ -66,7 +73,7 @@ class Loaded:
             producer=model.producer_name or "",
             cut_nms=cut_nms,
             fixed_size=any(inputs.fixed_sides),
-            declared_rows=declared_rows,
+            declared_lengths=declared_lengths,
             inner_size=_inner_size(model, inputs),
             integer_outputs=frozenset(
                 str(value.name) for value in outputs if value.dtype and value.dtype.is_integer()
@@ -89,9 +96,7 @@ class Loaded:
         self.export = self.tried_at(untried, *sizes)
 
     def at_own_size(self, family: Family) -> Family:
-        """Runs the export at the family's usual size, if the file leaves the size open and that
-        works.
-        """
+        """The family with a trial run at its usual size, if the size is open and that one works."""
         tried_size, own_size = (self.export.width, self.export.height), family.recipe().size
         if self.known_size or own_size == tried_size:
             return family
@@ -99,7 +104,11 @@ class Loaded:
         return resized if resized.fits() else family
 
     def tried_at(self, export: Export, *sizes: tuple[int, int]) -> Export:
-        """Runs the export. One with NMS inside shows its columns only if it finds something."""
+        """The export with a trial run at the first of these sizes that works.
+
+        A graph with NMS inside shows its columns only if it finds something, so several pictures
+        and pixel scales may be tried.
+        """
         recipes = dict.fromkeys(self.inputs.suited(recipe) for recipe in (Recipe(), RAW))
         for width, height in sizes:
             tried = None

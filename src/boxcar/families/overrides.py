@@ -1,4 +1,4 @@
-"""What a user can say about an export, in place of what its family would assume."""
+"""What a user can specify about an export, in place of what its family would assume."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ Triple = tuple[float, float, float]
 
 @dataclass(frozen=True)
 class Overrides:
+    """The flags and the contract that bear on how a model is read. None means not given."""
+
     family: str | None = None
     contract: Contract | None = None
     size: tuple[int, int] | None = None

@@ -13,6 +13,8 @@ from boxcar.families.overrides import Overrides
 
 @dataclass(frozen=True)
 class Reading:
+    """A family with a recipe. Photos compare readings, and the build serves the one that holds."""
+
     family: Family
     recipe: Recipe
 

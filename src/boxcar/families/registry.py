@@ -1,37 +1,42 @@
-"""The list of families, and telling which of them an export may belong to."""
+"""The list of families, and finding which of them an export may belong to."""
 
 from boxcar.core.contract import BOXES_TASK
 from boxcar.core.errors import UsageError, nearest, quoted
-from boxcar.families.class_first_rows import ClassFirstRows
-from boxcar.families.deformable_detr import DeformableDetr
-from boxcar.families.detr import Detr
-from boxcar.families.distance_bins import DistanceBins
-from boxcar.families.efficient_nms import EfficientNms
+from boxcar.families.detectors.distance_bins import DistanceBins
+from boxcar.families.detectors.faces import Scrfd, YuNet
+from boxcar.families.detectors.finished import (
+    ClassFirstRows,
+    EfficientNms,
+    RtDetr,
+    TensorFlow,
+    Torchvision,
+    YoloV7EndToEnd,
+)
+from boxcar.families.detectors.mmdeploy import MmDeploy
+from boxcar.families.detectors.prior_boxes import PriorBoxes
+from boxcar.families.detectors.queries import (
+    DeformableDetr,
+    Detr,
+    RfDetr,
+    RfDetrSegment,
+    TransformersRtDetr,
+)
+from boxcar.families.detectors.ssd import Ssd
+from boxcar.families.detectors.ultralytics import (
+    UltralyticsEndToEnd,
+    UltralyticsRaw,
+    UltralyticsRtDetr,
+)
+from boxcar.families.detectors.ultralytics_shapes import (
+    UltralyticsObb,
+    UltralyticsPose,
+    UltralyticsSegment,
+)
+from boxcar.families.detectors.yolo import YoloLandmarks, YoloV5, Yolox
+from boxcar.families.detectors.yolov5_undecoded import YoloV5Undecoded
 from boxcar.families.export import Export
 from boxcar.families.family import Family
 from boxcar.families.layouts.family import LaidOut
-from boxcar.families.mmdeploy import MmDeploy
-from boxcar.families.prior_boxes import PriorBoxes
-from boxcar.families.rfdetr import RfDetr
-from boxcar.families.rfdetr_segment import RfDetrSegment
-from boxcar.families.rtdetr import RtDetr
-from boxcar.families.scrfd import Scrfd
-from boxcar.families.ssd import Ssd
-from boxcar.families.tensorflow import TensorFlow
-from boxcar.families.torchvision import Torchvision
-from boxcar.families.transformers_rtdetr import TransformersRtDetr
-from boxcar.families.ultralytics_end2end import UltralyticsEndToEnd
-from boxcar.families.ultralytics_obb import UltralyticsObb
-from boxcar.families.ultralytics_pose import UltralyticsPose
-from boxcar.families.ultralytics_raw import UltralyticsRaw
-from boxcar.families.ultralytics_rtdetr import UltralyticsRtDetr
-from boxcar.families.ultralytics_segment import UltralyticsSegment
-from boxcar.families.yolo_landmarks import YoloLandmarks
-from boxcar.families.yolov5 import YoloV5
-from boxcar.families.yolov5_undecoded import YoloV5Undecoded
-from boxcar.families.yolov7_end2end import YoloV7EndToEnd
-from boxcar.families.yolox import Yolox
-from boxcar.families.yunet import YuNet
 
 _ALL: tuple[type[Family], ...] = (
     UltralyticsRaw,
@@ -71,7 +76,7 @@ def recognised(export: Export) -> list[Family]:
     """The families for which the file itself has evidence."""
     fitting = [family for kind in _ALL if (family := kind(export)).fits()]
     families = [each for each in fitting if _suits_task(each) and each.evidence()]
-    # A layout is inferred from shapes, so it gives way to an exporter's exact contract.
+    # A layout that is inferred from shapes gives way to an exporter's fixed format.
     return [family for family in families if not isinstance(family, LaidOut)] or families
 
 
@@ -90,5 +95,6 @@ def _suits_task(family: Family) -> bool:
     export = family.export
     if family.task == BOXES_TASK:
         return export.task in (None, BOXES_TASK) and not SHAPE_OUTPUTS & export.outputs.keys()
-    # Forks that add landmarks often still call their task detection.
-    return export.task in (None, family.task, *[BOXES_TASK] * isinstance(family, LaidOut))
+    if isinstance(family, LaidOut) and export.task == BOXES_TASK:
+        return True  # forks that add landmarks often still call their task detection
+    return export.task in (None, family.task)

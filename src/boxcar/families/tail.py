@@ -1,4 +1,4 @@
-"""The operators that end every rewritten graph in the best K candidates, [B, K, 6]."""
+"""The end of a rewritten graph, which gives the best K candidates as [B, K, columns]."""
 
 from __future__ import annotations
 
@@ -16,9 +16,15 @@ MAX_CANDIDATES = 3840
 
 @dataclass
 class Tail:
+    """What a family needs to append its operators to a graph, and what it leaves for the compiler.
+
+    `rewrite` makes one and passes it to `Family.write_tail`. The fields from `candidates` on are
+    set while the tail is written. The compiler's passes read them to find their places.
+    """
+
     graph: GraphBuilder
     outputs: Mapping[str, Value]
-    """The export's own, by name."""
+    """The export's own outputs, by name."""
     channels: Channels
     batch: Value
     """The batch size, as a vector of one."""
@@ -26,71 +32,20 @@ class Tail:
     """The input's width and height, as a vector of two."""
     rectangular: bool
     candidates: int = 0
-    """K, once the tail is written."""
+    """K, the number of candidates."""
     picked: Value = field(init=False)
     """Which of the export's rows the K are, [B, K]."""
     best_scores: Value | None = None
     """Their scores. None where K is the family's own choice, and so must stay."""
     anchor_scores: Value | None = None
-    """A dense head's best score at every anchor, once the tail is written."""
+    """A dense head's best score at every anchor. `LazyBoxes` starts from it."""
 
     def output(self, name: str) -> Value:
         """One of the export's outputs, in float32."""
         return self.graph.to_float(self.outputs[name])
 
-    def corners(self, centres_and_sizes: Value) -> Value:
-        g = self.graph
-        centres = g.slice(centres_and_sizes, 0, 2)
-        half_sizes = g.op("Mul", g.slice(centres_and_sizes, 2, 4), 0.5)
-        return g.concat(g.op("Sub", centres, half_sizes), g.op("Add", centres, half_sizes))
-
-    def in_pixels(self, fractions: Value) -> Value:
-        g = self.graph
-        return g.op("Mul", fractions, g.to_float(g.concat(self.size, self.size)))
-
-    def best_anchors(self, boxes: Value, scores: Value, class_ids: Value, anchors: int) -> Value:
-        """For dense heads, whose boxes are centres and sizes, and fewer on a thin input."""
-        self.anchor_scores = scores
-        best, rows = self.best(scores, min(anchors, MAX_CANDIDATES), self.rectangular)
-        return self.joined(self.corners(self.rows_at(boxes, rows)), best, self._at(class_ids, rows))
-
-    def best_rows(
-        self, boxes: Value, scores: Value, class_ids: Value, count: int, may_be_fewer: bool = False
-    ) -> Value:
-        best, rows = self.best(scores, min(count, MAX_CANDIDATES), may_be_fewer)
-        return self.joined(self.rows_at(boxes, rows), best, self._at(class_ids, rows))
-
-    def best_class(self, boxes: Value, class_scores: Value, queries: int) -> Value:
-        """One class a box."""
-        g = self.graph
-        class_ids = g.op("ArgMax", class_scores, axis=2, keepdims=0)
-        return self.best_rows(boxes, g.reduce_max(class_scores, 2), class_ids, queries)
-
-    def best_pairs(self, boxes: Value, class_scores: Value, queries: int, classes: int) -> Value:
-        """The best pairs of box and class, so that one box may come with two classes."""
-        g = self.graph
-        flat = g.op("Reshape", class_scores, [0, -1])
-        best, pairs = self.best(flat, min(queries, MAX_CANDIDATES), may_be_fewer=False)
-        self.picked, self.best_scores = g.op("Div", pairs, classes), None
-        return self.joined(self.rows_at(boxes, self.picked), best, g.op("Mod", pairs, classes))
-
-    def finished_rows(self, boxes: Value, rows: Value, count: int) -> Value:
-        """For rows with a score and a class id after the box."""
-        g = self.graph
-        scores, class_ids = (g.op("Gather", rows, column, axis=2) for column in (4, 5))
-        # Exports pad with zeros, which `confidence=0` would otherwise keep.
-        scores = g.op("Where", g.op("Greater", scores, 0.0), scores, -1.0)
-        return self.best_rows(boxes, scores, class_ids, count, may_be_fewer=True)
-
-    def keypoints(self, points: Value, values: int) -> Value:
-        """Points of two values get a confidence of 1."""
-        g = self.graph
-        if values == 3:
-            return points
-        padded = g.op("Pad", g.op("Reshape", points, [0, 0, -1, 2]), [0] * 7 + [1], 1.0)
-        return g.op("Reshape", padded, [0, 0, -1])
-
     def best(self, scores: Value, count: int, may_be_fewer: bool) -> tuple[Value, Value]:
+        """Picks the best `count` rows. Returns their scores and their numbers, each [B, K]."""
         g = self.graph
         self.candidates = count
         if not may_be_fewer:
@@ -101,16 +56,16 @@ class Tail:
         self.picked = g.op("Mod", rows, g.sides(scores, 1))
         return self.best_scores, self.picked
 
-    def _at(self, values: Value, rows: Value) -> Value:
-        return self.graph.op("GatherElements", values, rows, axis=1)
-
-    def rows_at(self, table: Value, rows: Value, columns: int = 4) -> Value:
+    def rows_at(self, table: Value, rows: Value, columns: int) -> Value:
+        """These rows, [B, K], of a table [B, rows, columns]."""
         g = self.graph
         # Flat, because OpenVINO wrongly drops a Slice that feeds GatherElements directly.
         places = g.op("Add", g.op("Mul", g.unsqueeze(rows, 2), columns), range(columns))
-        picked = self._at(g.op("Reshape", table, [0, -1]), g.op("Reshape", places, [0, -1]))
+        flat_table, flat_places = (g.op("Reshape", each, [0, -1]) for each in (table, places))
+        picked = g.op("GatherElements", flat_table, flat_places, axis=1)
         return g.op("Reshape", picked, [0, -1, columns])
 
     def joined(self, boxes: Value, scores: Value, class_ids: Value) -> Value:
+        """The first six columns of the candidates."""
         g = self.graph
         return g.concat(boxes, g.unsqueeze(scores, 2), g.unsqueeze(g.to_float(class_ids), 2))

@@ -3,6 +3,7 @@ import pytest
 import boxcar
 from boxcar.build.inspection import write_draft
 from boxcar.build.settings import BuildSettings
+from boxcar.families.layouts.write import LayoutWriter
 from boxcar.repository.store import Repository
 
 from tests.support import tiny_heads as heads
@@ -108,6 +109,14 @@ def test_a_changed_contract_is_built_again(model):
         "yolo-landmarks",
         "tensorflow",
         "class-first-rows",
+        "ultralytics",
+        "ultralytics-end2end",
+        "ultralytics-pose",
+        "yolov5",
+        "yolov7-end2end",
+        "yolox",
+        "rtdetr",
+        "rfdetr",
     ],
 )
 def test_the_draft_of_a_known_family_reads_it_alike(family, tmp_path):
@@ -143,7 +152,7 @@ def test_distances_in_pixels_and_yolox_offsets(tmp_path):
 
 
 def test_a_contract_that_fails_verification_is_blamed(model, monkeypatch):
-    monkeypatch.setattr("boxcar.families.tail.Tail.in_pixels", lambda self, boxes: boxes)
+    monkeypatch.setattr(LayoutWriter, "_in_pixels", lambda self, boxes: boxes)
     with pytest.raises(boxcar.ModelError, match=r"own answers\. The contract is at fault"):
         built(model, contract=written(model, CONTRACT))
 

@@ -6,6 +6,7 @@ import pytest
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import boxcar
+from boxcar.families.layouts.write import LayoutWriter
 
 from tests.support import tiny_models as tiny
 from tests.support.in_process import built, detect, inspected
@@ -92,7 +93,7 @@ def test_finding_nothing_proves_nothing_about_batches(path):
 
 
 def test_a_wrong_tail_fails_verification(path, monkeypatch):
-    monkeypatch.setattr("boxcar.families.tail.Tail.corners", lambda self, boxes: boxes)
+    monkeypatch.setattr(LayoutWriter, "_corners", lambda self, boxes: boxes)
     with pytest.raises(boxcar.ModelError, match="does not give the export's own answers"):
         built(tiny.ultralytics(path))
     assert not path.with_name("repository").exists()

@@ -1,4 +1,4 @@
-"""Faults that need no trained weights to show, and the inputs and settings of newer families."""
+"""Faults that need no trained weights to show, and the families' inputs and settings."""
 
 import json
 
@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import boxcar
+from boxcar.families.tail import Tail
 from boxcar.repository.store import Repository
 
 from tests.support import tiny_heads as heads
@@ -228,10 +229,13 @@ def test_masks_of_an_input_that_follows_the_image(path):
 
 
 def test_a_wrong_shape_fails_verification(path, monkeypatch):
-    monkeypatch.setattr(
-        "boxcar.families.ultralytics_shapes.UltralyticsWithShapes.with_shapes",
-        lambda self, tail, found, further: tail.graph.concat(found, tail.graph.op("Neg", further)),
-    )
+    rows_at = Tail.rows_at
+
+    def with_the_angle_negated(tail, table, rows, columns):
+        picked = rows_at(tail, table, rows, columns)
+        return tail.graph.op("Neg", picked) if columns == 1 else picked
+
+    monkeypatch.setattr(Tail, "rows_at", with_the_angle_negated)
     with pytest.raises(boxcar.ModelError, match="does not give the export's own answers"):
         built(tasks.obb(path))
 

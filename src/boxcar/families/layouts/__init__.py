@@ -1,1 +1,1 @@
-"""Outputs described as data: new families and users' contracts share one decoder."""
+"""Outputs described as data. Every detector family and every contract is decoded from a layout."""

@@ -1,4 +1,9 @@
-"""A layout's candidates in numpy. It mirrors `write`, which is verified against it."""
+"""A layout's candidates in numpy.
+
+This is the independent check of `write`, so the two must share no arithmetic. Every build runs
+the untouched export, decodes its outputs here, and refuses a rewritten graph that differs. It
+also lets photos compare many layouts on one run of the export, with no graph built for any.
+"""
 
 from collections.abc import Mapping
 
@@ -21,6 +26,8 @@ def table(outputs: Mapping[str, Array], field: Field, folded: int = 1) -> Array:
 
 
 def decoded(layout: Layout, outputs: Mapping[str, Array], width: int, height: int) -> Array:
+    """The first image's candidates, in the order of its rows."""
+
     def read(field: Field) -> Array:
         return table(outputs, field, layout.folded)
 
@@ -30,11 +37,16 @@ def decoded(layout: Layout, outputs: Mapping[str, Array], width: int, height: in
         is_mean = layout.combination == "geometric-mean"
         scores = np.sqrt(scores * objectness.clip(0, 1)) if is_mean else scores * objectness
     boxes = _boxes(layout, activated(read(layout.boxes), layout.box_activation), width, height)
-    found = rows.best_class(boxes, scores)
+    if layout.keeps_every_class:
+        picked, class_ids = np.indices(scores.shape).reshape(2, -1)
+        return np.column_stack([boxes[picked], scores.ravel(), class_ids])
+    found = np.column_stack([boxes, scores.max(axis=1), scores.argmax(axis=1)])
     found[:, 5] += layout.class_columns()[0]
     if points := layout.keypoints:
         raw = read(points.field)
         found = np.hstack([found, _keypoints(points, layout.grid, raw, width, height)])
+    if layout.extras:
+        found = np.hstack([found, read(layout.extras)])
     real = np.ones(len(found), bool)
     if layout.class_ids:
         found[:, 5:6] = read(layout.class_ids)
@@ -59,7 +71,7 @@ def activated(values: Array, activation: Activation) -> Array:
 
 
 def grid_cells(grid: Grid, width: int, height: int) -> list[Array]:
-    """Three pairs for each row: its cell's column and row, that cell's size, and its anchor's."""
+    """Three tables with a pair for each row: its cell's place, cell's size and anchor's size."""
     levels = []
     for stride, anchors in grid.levels():
         columns, lines = grid.sides(stride, width, height)
@@ -82,22 +94,27 @@ def _boxes(layout: Layout, raw: Array, width: int, height: int) -> Array:
     elif layout.box_format == "xywh":
         raw = np.hstack([raw[:, :2], raw[:, :2] + raw[:, 2:]])
     elif layout.box_format == "cxcywh":
-        raw = rows.corners(raw)
-    return rows.in_pixels(raw, width, height) if layout.units == "fractions" else raw
+        raw = _corners(raw)
+    return raw * (width, height, width, height) if layout.units == "fractions" else raw
+
+
+def _corners(centres_and_sizes: Array) -> Array:
+    centres, half_sizes = centres_and_sizes[:, :2], centres_and_sizes[:, 2:] / 2
+    return np.hstack([centres - half_sizes, centres + half_sizes])
 
 
 def _on_grid(layout: Layout, grid: Grid, raw: Array, width: int, height: int) -> Array:
     places, strides, anchors = grid_cells(grid, width, height)
     if layout.box_format == "yolov5":
         centres = (raw[:, :2] * 2 - 0.5 + places) * strides
-        return rows.corners(np.hstack([centres, (raw[:, 2:] * 2) ** 2 * anchors]))
+        return _corners(np.hstack([centres, (raw[:, 2:] * 2) ** 2 * anchors]))
     if layout.box_format == "yolox":
         centres = (raw[:, :2] + places) * strides
-        return rows.corners(np.hstack([centres, np.exp(raw[:, 2:]) * strides]))
+        return _corners(np.hstack([centres, np.exp(raw[:, 2:]) * strides]))
     centres = (places + grid.centre) * strides
     if layout.box_format == "priors":
         offsets, sizes = np.hsplit(raw * layout.variances, 2)
-        return rows.corners(np.hstack([centres + offsets * anchors, np.exp(sizes) * anchors]))
+        return _corners(np.hstack([centres + offsets * anchors, np.exp(sizes) * anchors]))
     if layout.box_format == "bins":
         shares = rows.softmax(raw.reshape(len(raw), 4, -1))
         raw = shares @ np.arange(shares.shape[-1])
@@ -106,7 +123,7 @@ def _on_grid(layout: Layout, grid: Grid, raw: Array, width: int, height: int) ->
 
 
 def _keypoints(form: Keypoints, grid: Grid | None, raw: Array, width: int, height: int) -> Array:
-    points = rows.keypoints(raw, form.values).reshape(len(raw), form.count, 3)
+    points = raw.reshape(len(raw), form.count, form.values)
     places = points[..., :2] * form.scale
     if grid:
         cells, strides, anchors = (each[:, None] for each in grid_cells(grid, width, height))
@@ -114,5 +131,7 @@ def _keypoints(form: Keypoints, grid: Grid | None, raw: Array, width: int, heigh
         places = places * unit + (cells + form.centre) * strides
     elif form.units == "fractions":
         places = places * (width, height)
-    confidences = activated(points[..., 2:], form.activation)
+    confidences = np.ones_like(points[..., :1])
+    if form.values == 3:
+        confidences = activated(points[..., 2:], form.activation)
     return np.reshape(np.concatenate([places, confidences], axis=2), (len(raw), 3 * form.count))

@@ -2,53 +2,49 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, permutations, product
+from itertools import permutations, product
 
 from boxcar.core.arrays import Array
 from boxcar.families.columns import follows
 from boxcar.families.export import Export, are_fractions
+from boxcar.families.layouts.axes import heads, row_count, tables
+from boxcar.families.layouts.conventions import POINTS_IN_ANCHORS, POINTS_IN_STRIDES
 from boxcar.families.layouts.decode import table
-from boxcar.families.layouts.family import likely_units
-from boxcar.families.layouts.landmarks import (
-    FROM_A_PRIOR,
-    IN_STRIDES,
-    YOLOV5_FACE,
-    decoded_points,
-    decoded_rows,
-    measured,
-    offset_points,
-)
+from boxcar.families.layouts.landmarks import decoded_points, decoded_rows, offset_points
 from boxcar.families.layouts.layout import (
     PLAIN_FORMATS,
     AnchorOrder,
+    Background,
     Field,
     Grid,
     Layout,
     PlainFormat,
     Units,
 )
-from boxcar.families.layouts.levels import heads
+from boxcar.families.layouts.units import likely_units
 
 _MAX_PARTS = 4
 _MIN_BIN_COLUMNS = 8
-_MIN_ROWS_TO_TELL = 30
+_MIN_ROWS_TO_JUDGE = 30
 _PLAIN_UNITS: tuple[Units, ...] = ("pixels", "fractions")
 
 
 def guesses(export: Export) -> Iterator[Layout]:
+    """Yields them roughly from the likeliest down."""
     for parts, grid in _tables(export):
         for row in (part for part in parts if part.width > 4):
             units = likely_units(table(export.outputs, row.at(0, 4)))[0]
-            yield from filter(None, [decoded_rows(export, row, units)])
+            if with_points := decoded_rows(export, row, units):
+                yield with_points
         for layout in _assignments(export, parts[:_MAX_PARTS]):
             boxes = table(export.outputs, layout.boxes)
-            for scored in _activations(export, layout):
-                for box_format in _plain_formats(boxes) if layout.boxes.width == 4 else ():
-                    plain = replace(scored, box_format=box_format, units=likely_units(boxes)[0])
-                    yield _with_keypoints(export, plain, parts)
-                for each in _on_grid(replace(scored, grid=grid)) if grid else ():
-                    if not layout.class_ids:
-                        yield _with_keypoints(export, each, parts)
+            scored = _with_activation(export, layout)
+            for box_format in _plain_formats(boxes):
+                plain = replace(scored, box_format=box_format, units=likely_units(boxes)[0])
+                yield _with_keypoints(export, plain, parts)
+            if grid and not layout.class_ids:
+                for each in _on_grid(replace(scored, grid=grid)):
+                    yield _with_keypoints(export, each, parts)
 
 
 def near_misses(layout: Layout) -> Iterator[Layout]:
@@ -66,8 +62,8 @@ def near_misses(layout: Layout) -> Iterator[Layout]:
             other: AnchorOrder = "by-cell" if grid.order == "by-anchor" else "by-anchor"
             yield replace(layout, grid=replace(grid, order=other))
         if points:
-            measures = (*IN_STRIDES, *(YOLOV5_FACE, FROM_A_PRIOR) * bool(grid.anchors))
-            yield from (replace(layout, keypoints=measured(points, each)) for each in measures)
+            codings = POINTS_IN_STRIDES + POINTS_IN_ANCHORS if grid.anchors else POINTS_IN_STRIDES
+            yield from (replace(layout, keypoints=each.applied_to(points)) for each in codings)
     yield replace(layout, activation="sigmoid" if layout.activation == "none" else "none")
     if layout.box_format == "yolov5":
         yield replace(layout, box_activation="none", activation="none")
@@ -75,8 +71,11 @@ def near_misses(layout: Layout) -> Iterator[Layout]:
 
 
 def _plain_formats(boxes: Array) -> Sequence[PlainFormat]:
-    """The likeliest first. A second corner moves with the first, and a size does not."""
-    are_sizes = len(boxes) > _MIN_ROWS_TO_TELL and not follows(boxes[:, 2], boxes[:, 0])
+    """The formats that these boxes may have without a grid, the likeliest first."""
+    if boxes.shape[1] != 4:
+        return ()
+    # A second corner moves with the first, and a size does not.
+    are_sizes = len(boxes) > _MIN_ROWS_TO_JUDGE and not follows(boxes[:, 2], boxes[:, 0])
     return PLAIN_FORMATS[::-1] if are_sizes else PLAIN_FORMATS
 
 
@@ -88,7 +87,7 @@ def _with_keypoints(export: Export, layout: Layout, parts: list[Field]) -> Layou
             continue
         if layout.grid:
             for points in offset_points(export, part):
-                form = measured(points, ("strides", 1, layout.grid.centre))
+                form = replace(points, units="strides", centre=layout.grid.centre)
                 return replace(layout, keypoints=form)
         elif own := decoded_points(export, part, table(export.outputs, layout.boxes)):
             return replace(layout, keypoints=replace(own, units=layout.units))
@@ -98,25 +97,24 @@ def _with_keypoints(export: Export, layout: Layout, parts: list[Field]) -> Layou
 def _tables(export: Export) -> Iterator[tuple[list[Field], Grid | None]]:
     """Yields outputs that have equally many rows, and the grid that those rows may be."""
     for per_cell in (1, 2):
-        for head in heads(export, per_cell, fewest=1):
+        for head in heads(export, per_cell, min_levels=1):
             if head.order != "in-columns":
                 yield (
                     head.parts,
                     Grid.regular(head.strides, per_cell, order=head.order or "by-cell"),
                 )
     outputs = {name: values for name, values in export.outputs.items() if values.size != 1}
-    batched = any(values.ndim > 2 for values in outputs.values())
+    is_batched = any(values.ndim > 2 for values in outputs.values())
     by_rows: dict[int, list[Field]] = {}
     for name, values in outputs.items():
-        forms = (
-            {2: ["BN"], 3: ["BNC", "BCN"], 4: ["BNAC", "BCHW"]}
-            if batched
-            else {1: ["N"], 2: ["NC"]}
-        )
-        for axes in forms.get(values.ndim, ()):
-            width = values.shape[axes.index("C")] if "C" in axes else 1
-            if width:
-                by_rows.setdefault(values.size // width, []).append(Field((name,), axes, 0, width))
+        if is_batched and values.ndim == 2:
+            fields = [Field((name,), "BN")]
+        elif is_batched and values.ndim == 1:
+            fields = []
+        else:
+            fields = tables(export, name)
+        for field in (each for each in fields if each.width):
+            by_rows.setdefault(row_count(export, field), []).append(field)
     for rows in sorted(by_rows, key=lambda rows: (-len(by_rows[rows]), -rows)):
         yield sorted(by_rows[rows], key=lambda field: field.width), None
 
@@ -144,37 +142,40 @@ def _assignments(export: Export, parts: list[Field]) -> Iterator[Layout]:
 
 
 def _finished_rows(rows: Field, count: str | None) -> Iterator[Layout]:
-    indexed = rows.width == 7
+    """Yields each order of a box, a score and a class id, after an image index if there is one."""
+    image_index = rows.at(0) if rows.width == 7 else None
     for order in permutations(("boxes", "scores", "class_ids")):
-        ends = list(accumulate((4 if key == "boxes" else 1 for key in order), initial=int(indexed)))
-        at = {key: rows.at(ends[place], ends[place + 1]) for place, key in enumerate(order)}
+        at, start = {}, 1 if image_index else 0
+        for key in order:
+            at[key] = rows.at(start, start + (4 if key == "boxes" else 1))
+            start = at[key].stop
         yield Layout(
             at["boxes"],
             at["scores"],
             class_ids=at["class_ids"],
-            image_index=rows.at(0) if indexed else None,
+            image_index=image_index,
             count=count,
             nms=False,
         )
 
 
-def _activations(export: Export, layout: Layout) -> Iterator[Layout]:
+def _with_activation(export: Export, layout: Layout) -> Layout:
+    """The layout with the activation and the background that its scores' values suggest."""
     scores = table(export.outputs, layout.scores)
-    fractions = are_fractions(scores)
+    is_activated = are_fractions(scores)
     if scores.shape[1] > 1 and len(scores) and not layout.objectness:
         # Where most rows choose the first class or the last, and firmly, that is the background.
-        for background, column in (("first", 0), ("last", scores.shape[1] - 1)):
+        columns: dict[Background, int] = {"first": 0, "last": scores.shape[1] - 1}
+        for background, column in columns.items():
             if (scores.argmax(axis=1) == column).mean() > 0.5 and scores[:, column].mean() > 0.5:
-                yield replace(
-                    layout,
-                    activation="none" if fractions else "softmax",
-                    background="first" if background == "first" else "last",
+                return replace(
+                    layout, activation="none" if is_activated else "softmax", background=background
                 )
-                return
-    yield layout if fractions or layout.class_ids else replace(layout, activation="sigmoid")
+    return layout if is_activated or layout.class_ids else replace(layout, activation="sigmoid")
 
 
 def _on_grid(layout: Layout) -> Iterator[Layout]:
+    """Yields the layout in each format that needs a grid but no anchors."""
     assert layout.grid is not None
     for centre in (0.5, 0):
         sides = replace(

@@ -14,35 +14,13 @@ from boxcar.families.columns import (
     point_columns,
 )
 from boxcar.families.export import Export, are_fractions
+from boxcar.families.layouts.conventions import YOLOV5_FACE_CLASS, YOLOV7_CLASS
 from boxcar.families.layouts.decode import activated, table
-from boxcar.families.layouts.family import needed_activation
-from boxcar.families.layouts.layout import (
-    USUAL_VARIANCES,
-    Field,
-    Keypoints,
-    KeypointUnits,
-    Layout,
-    PlainFormat,
-    Units,
-)
+from boxcar.families.layouts.layout import Field, Keypoints, Layout, PlainFormat, Units
+from boxcar.families.layouts.units import needed_activation
 
 _MIN_POINTS = 2
-_MIN_TRAINED_SCORE = 0.9
-
-# How heads measure a point from its cell: the units, the scale, and where in the cell it starts.
-Measure = tuple[KeypointUnits, float, float]
-YOLOV5_FACE: Measure = ("anchors", 1, 0)
-YOLOV7_POSE: Measure = ("strides", 2, -0.5)
-YOLOV8_POSE: Measure = ("strides", 2, 0)
-FROM_THE_CORNER: Measure = ("strides", 1, 0)
-FROM_THE_CENTRE: Measure = ("strides", 1, 0.5)
-FROM_A_PRIOR: Measure = ("anchors", USUAL_VARIANCES[0], 0.5)
-IN_STRIDES = (YOLOV8_POSE, FROM_THE_CORNER, FROM_THE_CENTRE, YOLOV7_POSE)
-
-
-def measured(points: Keypoints, measure: Measure) -> Keypoints:
-    units, scale, centre = measure
-    return replace(points, units=units, scale=scale, centre=centre)
+_MIN_SETTLED_SCORE = 0.9
 
 
 def decoded_rows(export: Export, row: Field, units: Units) -> Layout | None:
@@ -83,11 +61,8 @@ def offset_points(export: Export, field: Field, folded: int = 1) -> Iterator[Key
     values = table(export.outputs, field, folded)
     for step in (3, 2):
         count, left_over = divmod(field.width, step)
-        if (
-            left_over
-            or count < _MIN_POINTS
-            or export.literal("kpt_shape") not in (None, [count, step])
-        ):
+        suits_metadata = export.literal("kpt_shape") in (None, [count, step])
+        if left_over or count < _MIN_POINTS or not suits_metadata:
             continue
         if are_offsets(coordinates_of(values, step)):
             yield _points_in(export, field, step, folded)
@@ -101,30 +76,25 @@ def splits(export: Export, rest: Field, folded: int = 1) -> Iterator[tuple[Field
     are_offset = offset_columns(table(export.outputs, rest, folded))[None]
     for classes in range(rest.width):
         first, last = rest.start + classes, rest.stop - classes
-        orders = [
-            (rest.at(last, rest.stop), rest.at(rest.start, last)),
-            (rest.at(rest.start, first), rest.at(first, rest.stop)),
-        ]
-        for scores, field in orders[: 2 if classes else 1]:
+        points_first = (rest.at(last, rest.stop), rest.at(rest.start, last))
+        scores_first = (rest.at(rest.start, first), rest.at(first, rest.stop))
+        for scores, field in [points_first, scores_first] if classes else [points_first]:
             own = are_offset[:, field.start - rest.start : field.stop - rest.start]
             if not any(coordinates_of(own, step).all() for step in (2, 3)):
-                continue  # this is quick, and a model may have a thousand classes
+                continue  # a quick test first, as a model may have a thousand classes
             values = table(export.outputs, scores, folded)
             if favour_one_class(activated(values, needed_activation(values))):
                 yield from ((scores, points) for points in offset_points(export, field, folded))
 
 
 def with_objectness(export: Export, layout: Layout, objectness: Field, classes: Field) -> Layout:
-    """The layout with these columns as its scores.
-
-    The score of a lone class is never trained. Where it stays near 1, it is multiplied in as its
-    project's code does. Where it stays near a half, as in YOLOv7, it is left out.
-    """
-    scores = activated(table(export.outputs, classes, layout.folded), layout.activation)
-    is_used = classes.width > 1 or (
-        classes.width == 1 and (scores.min() > _MIN_TRAINED_SCORE or are_quiet(scores))
-    )
-    if is_used:
+    """The layout with these columns as its scores. There may be no column for classes."""
+    is_multiplied_in = classes.width > 0
+    if classes.width == 1:
+        scores = activated(table(export.outputs, classes, layout.folded), layout.activation)
+        is_middling = not (scores.min() > _MIN_SETTLED_SCORE or are_quiet(scores))
+        is_multiplied_in = (YOLOV7_CLASS if is_middling else YOLOV5_FACE_CLASS).is_multiplied_in
+    if is_multiplied_in:
         return replace(layout, scores=classes, objectness=objectness)
     return replace(layout, scores=objectness)
 

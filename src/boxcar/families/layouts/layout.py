@@ -55,9 +55,7 @@ class Grid:
     per_cell: tuple[int, ...]
     """The number of rows for a cell, at each stride."""
     order: AnchorOrder = "by-cell"
-    """How anchors are ordered: all of an anchor's cells together, all of a cell's anchors together,
-    or a cell's anchors side by side.
-    """
+    """Whether an anchor's cells are together, or a cell's anchors, or those stand side by side."""
     centre: float = 0.5
     """Where in a cell distances start from."""
     anchors: Anchors = ()
@@ -117,6 +115,15 @@ class Keypoints:
 
 @dataclass(frozen=True)
 class Layout:
+    """Which columns of an export's outputs hold what, and in which form.
+
+    A family or a contract makes one. `LayoutWriter` turns it into the operators that end the
+    served graph, and `decoded` applies it in numpy. It is a plain value, so readings that differ
+    in one respect are made with `replace`, and compared on photos.
+
+    A contract has a key for every field but the last three.
+    """
+
     boxes: Field
     scores: Field
     """A column for each class, or one column beside `class_ids`."""
@@ -139,6 +146,12 @@ class Layout:
     variances: Variances = USUAL_VARIANCES
     """What the four offsets from a prior box are multiplied by."""
     nms: bool = True
+    extras: Field | None = None
+    """Columns that the task takes as they are: mask weights, or an angle."""
+    has_fixed_rows: bool = False
+    """Whether an image gets as many rows as in the trial run, so that K need be no larger."""
+    keeps_every_class: bool = False
+    """Whether each class of a row is a candidate of its own. Otherwise only the best one is."""
 
     @property
     def folded(self) -> int:
@@ -149,11 +162,12 @@ class Layout:
         return "sigmoid" if self.activation == "sigmoid" else "none"
 
     def class_columns(self) -> tuple[int, int]:
-        """The scores' columns without the background's. Their numbers are the class ids."""
+        """The start and the stop of the scores' columns without the background's.
+
+        A column's number is its class id.
+        """
         if self.class_ids:
             return 0, 1
-        return int(self.background == "first"), self.scores.width - (self.background == "last")
-
-
-def cells_at(stride: int, width: int, height: int) -> int:
-    return math.ceil(width / stride) * math.ceil(height / stride)
+        start = 1 if self.background == "first" else 0
+        stop = self.scores.width - 1 if self.background == "last" else self.scores.width
+        return start, stop

@@ -9,41 +9,56 @@ import numpy as np
 from boxcar.core.arrays import Array
 from boxcar.families.columns import are_quiet
 from boxcar.families.export import are_fractions
-from boxcar.families.family import IMAGENET, Open, Recipe
+from boxcar.families.family import Open, Recipe
+from boxcar.families.layouts.axes import Head, heads
+from boxcar.families.layouts.conventions import (
+    GFL,
+    NANODET,
+    NANODET_PLUS,
+    PICODET,
+    POINTS_IN_STRIDES,
+    YOLOV8,
+    BinHead,
+)
 from boxcar.families.layouts.decode import activated, table
-from boxcar.families.layouts.family import LaidOut, needed_activation
-from boxcar.families.layouts.landmarks import IN_STRIDES, measured, offset_points, splits
+from boxcar.families.layouts.family import LaidOut
+from boxcar.families.layouts.landmarks import offset_points, splits
 from boxcar.families.layouts.layout import Field, Grid, Keypoints, Layout
-from boxcar.families.layouts.levels import Head, heads
+from boxcar.families.layouts.units import needed_activation
 
-# The usual numbers of columns for the four sides.
-_NANODET, _YOLOV8, _GFL = 4 * 8, 4 * 16, 4 * 17
-_MIN_COLUMNS, _MAX_COLUMNS = 4 * 2, 4 * 33
+_MIN_COLUMNS, _MAX_COLUMNS = 4 * 2, 4 * 33  # for the four sides together
 
 _Roles = tuple[Field, Field, Keypoints | None]
 """The bins, the scores, and perhaps keypoints."""
 
 
 class DistanceBins(LaidOut):
+    """The bins and the scores may share an output, in either order, or each have their own."""
+
     name = "distance-bins"
 
     def layouts(self) -> Iterator[Layout]:
         for head in heads(self.export):
-            every = self._joined(head.parts[0]) if len(head.parts) == 1 else self._apart(head)
+            if len(head.parts) == 1:
+                every = self._roles_of_columns(head.parts[0])
+            else:
+                every = self._roles_of_outputs(head)
             for boxes, scores, points in sorted(every, key=self._unlikeliness):
                 activation = needed_activation(self._table(scores))
                 layout = Layout(boxes, scores, "bins", "strides", activation=activation)
-                for centre in (0, 0.5) if _is_nanodet_plus(layout, head.strides) else (0.5, 0):
+                forms = (
+                    [each.applied_to(points) for each in POINTS_IN_STRIDES] if points else [None]
+                )
+                usual_centre = self._publisher(layout, head.strides).centre
+                for centre in dict.fromkeys((usual_centre, 0.5, 0)):
                     grid = Grid.regular(head.strides, centre=centre)
-                    for form in (
-                        [measured(points, each) for each in IN_STRIDES] if points else [None]
-                    ):
+                    for form in forms:
                         yield replace(layout, grid=grid, keypoints=form)
 
     def evidence(self) -> list[str]:
         layout = self.layout
         assert layout.grid is not None
-        if not self._behave(layout.boxes, layout.scores):
+        if not self._are_plausible(layout.boxes, layout.scores):
             return []
         holds = f"{layout.scores.width} scores, and 4 sides of {layout.boxes.width // 4} bins"
         points = f", and {layout.keypoints.count} keypoints" if layout.keypoints else ""
@@ -52,19 +67,10 @@ class DistanceBins(LaidOut):
             f"a row holds {holds}{points}",
         ]
 
+    @property
     def usual_recipe(self) -> Recipe:
-        layout = self.layout
-        assert layout.grid is not None
-        stretched = replace(IMAGENET, resize="stretch", size=(416, 416))
-        if _is_nanodet_plus(layout, layout.grid.strides):
-            return stretched.in_order("bgr")
-        if layout.boxes.width == _YOLOV8 or layout.keypoints or self._is_from_ultralytics():
-            return Recipe()
-        if layout.boxes.width == _GFL:
-            return replace(IMAGENET, resize="top-left")
-        if "paddle" in self.export.producer.lower() or len(layout.grid.strides) > 3:
-            return stretched
-        return replace(stretched, resize="letterbox", padding=0).in_order("bgr")
+        assert self.layout.grid is not None
+        return self._publisher(self.layout, self.layout.grid.strides).recipe
 
     def left_open(self) -> set[Open]:
         return {"size"} if self._is_from_ultralytics() else super().left_open()
@@ -75,17 +81,31 @@ class DistanceBins(LaidOut):
             return None
         return "its columns do not show which are bins and which are scores"
 
-    def _joined(self, row: Field) -> Iterator[_Roles]:
+    def _publisher(self, layout: Layout, strides: tuple[int, ...]) -> BinHead:
+        """The convention of the likeliest publisher of such a head."""
+        bins = layout.boxes.width // 4
+        scores_lead = layout.boxes.outputs == layout.scores.outputs and layout.scores.start == 0
+        if scores_lead and len(strides) > 3 and bins != GFL.bins:
+            return NANODET_PLUS
+        if bins == YOLOV8.bins or layout.keypoints or self._is_from_ultralytics():
+            return YOLOV8
+        if bins == GFL.bins:
+            return GFL
+        return PICODET if "paddle" in self.export.producer.lower() or len(strides) > 3 else NANODET
+
+    def _roles_of_columns(self, row: Field) -> Iterator[_Roles]:
         """Yields each way to divide one output's columns, with the bins first or last."""
         for width in range(_MIN_COLUMNS, min(row.width, _MAX_COLUMNS + 1), 4):
             start = row.stop - width
             yield row.at(start, row.stop), row.at(0, start), None
             boxes, rest = row.at(0, width), row.at(width, row.stop)
             yield boxes, rest, None
-            if _is_usual(boxes) and not self._behave(boxes, rest):
-                yield from ((boxes, *each) for each in splits(self.export, rest) if each[0].width)
+            if _is_usual(boxes) and not self._are_plausible(boxes, rest):
+                for scores, points in splits(self.export, rest):
+                    if scores.width:
+                        yield boxes, scores, points
 
-    def _apart(self, head: Head) -> Iterator[_Roles]:
+    def _roles_of_outputs(self, head: Head) -> Iterator[_Roles]:
         """Yields each way to give a level's outputs their roles."""
         parts = head.parts
         if len(parts) == 3 and any(self._is_sum(parts[0], other) for other in parts[1:]):
@@ -96,12 +116,13 @@ class DistanceBins(LaidOut):
                     yield boxes, scores, points
 
     def _unlikeliness(self, roles: _Roles) -> tuple[bool, bool, bool, bool]:
+        """The key that sorts the likeliest roles first."""
         boxes, scores, _ = roles
         is_raw = not are_fractions(self._table(scores))
-        is_yolov8 = boxes.width == _YOLOV8 and boxes.start == 0
-        return not self._behave(boxes, scores), is_raw, not _is_usual(boxes), not is_yolov8
+        is_yolov8 = boxes.width == 4 * YOLOV8.bins and boxes.start == 0
+        return not self._are_plausible(boxes, scores), is_raw, not _is_usual(boxes), not is_yolov8
 
-    def _behave(self, boxes: Field, scores: Field) -> bool:
+    def _are_plausible(self, boxes: Field, scores: Field) -> bool:
         """Whether every score is low in most cells, and no column of the bins is a score."""
         values = self._table(scores)
         has_score = any(map(are_fractions, self._table(boxes).T))
@@ -121,10 +142,4 @@ class DistanceBins(LaidOut):
 
 
 def _is_usual(boxes: Field) -> bool:
-    return boxes.width in (_NANODET, _YOLOV8, _GFL)
-
-
-def _is_nanodet_plus(layout: Layout, strides: tuple[int, ...]) -> bool:
-    """It has its scores and then its bins in one output. It measures from a cell's corner."""
-    is_joined = layout.boxes.outputs == layout.scores.outputs and layout.scores.start == 0
-    return is_joined and len(strides) > 3 and layout.boxes.width != _GFL
+    return boxes.width // 4 in (NANODET.bins, YOLOV8.bins, GFL.bins)

@@ -1,26 +1,33 @@
 """MMDetection and MMYOLO through MMDeploy: `dets` [B, N, 5] and `labels` [B, N]."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from boxcar.core.errors import ModelError
+from boxcar.families.detectors.finished import Finished
 from boxcar.families.family import IMAGENET, RAW, Open, Recipe
-from boxcar.families.layouts.finished import Finished
-from boxcar.families.layouts.layout import Field, Layout
+from boxcar.families.layouts.axes import column_beside, list_table
+from boxcar.families.layouts.layout import Layout
+from boxcar.families.overrides import Triple
 
 
 class MmDeploy(Finished):
+    """Its recipe comes from the `pipeline.json` that MMDeploy writes beside the model."""
+
     name = "mmdeploy"
 
     def layouts(self) -> Iterator[Layout]:
-        dets, labels = (self.export.outputs.get(name) for name in ("dets", "labels"))
-        if dets is not None and labels is not None and dets.shape == (*labels.shape[:2], 5):
-            rows = Field(("dets",), "BNC")
-            class_ids = Field(("labels",), "BN")
-            if labels.ndim == 2:
-                yield Layout(rows.at(0, 4), rows.at(4), class_ids=class_ids, nms=False)
+        export = self.export
+        if not {"dets", "labels"} <= export.outputs.keys():
+            return
+        row = list_table(export, "dets", 5)
+        class_ids = row and column_beside(export, "labels", row)
+        if row and class_ids and class_ids.axes == "BN":
+            yield Layout(row.at(0, 4), row.at(4), class_ids=class_ids, nms=False)
 
+    @property
     def usual_recipe(self) -> Recipe:
         if not self.export.pipeline:
             return replace(IMAGENET, resize="top-left", rounded=True)
@@ -37,7 +44,7 @@ class MmDeploy(Finished):
 
 
 def _recipe_of(transforms: list[Mapping[str, Any]]) -> Recipe:
-    """The recipe from the transforms that MMDeploy writes beside the model. It starts from BGR."""
+    """The recipe that these transforms make. They start from BGR."""
     recipe = replace(RAW, resize="top-left", rounded=True, channel_order="bgr")
     pads_pixels = False
     for step in transforms:
@@ -50,14 +57,19 @@ def _recipe_of(transforms: list[Mapping[str, Any]]) -> Recipe:
             elif not step.get("keep_ratio"):
                 recipe = replace(recipe, resize="stretch")
             elif width != height:  # the sides then bound the long side and the short one
-                recipe = replace(recipe, size=(-(-max(width, height) // 32) * 32,) * 2)
+                side = math.ceil(max(width, height) / 32) * 32
+                recipe = replace(recipe, size=(side, side))
         elif step["type"] == "Pad" and recipe.std == RAW.std and "pad_val" in step:
             level = step["pad_val"]["img"] if isinstance(step["pad_val"], dict) else step["pad_val"]
             level = level[0] if isinstance(level, list) else level
             recipe, pads_pixels = replace(recipe, padding=int(level)), True
         elif step["type"] == "Normalize":
-            mean, std = ((float(a), float(b), float(c)) for a, b, c in (step["mean"], step["std"]))
             recipe = recipe.in_order("rgb" if step.get("to_rgb") else "bgr")
-            recipe = replace(recipe, mean=mean, std=std)
+            recipe = replace(recipe, mean=_triple(step["mean"]), std=_triple(step["std"]))
     # Zeros that are added after normalising stand for the mean.
     return recipe if pads_pixels else replace(recipe, padding=round(sum(recipe.mean) / 3))
+
+
+def _triple(levels: list[float]) -> Triple:
+    first, second, third = map(float, levels)
+    return first, second, third

@@ -7,33 +7,25 @@ import numpy as np
 
 from boxcar.families.columns import are_quiet, are_scores
 from boxcar.families.family import Open
-from boxcar.families.layouts.decode import activated, table
-from boxcar.families.layouts.family import Anchored, needed_activation
-from boxcar.families.layouts.landmarks import (
-    YOLOV5_FACE,
-    YOLOV7_POSE,
-    measured,
-    splits,
-    with_objectness,
+from boxcar.families.layouts.axes import heads
+from boxcar.families.layouts.conventions import (
+    FACE_ANCHORS,
+    OBJECT_ANCHORS,
+    YOLOV5_FACE_POINTS,
+    YOLOV7_POINTS,
 )
+from boxcar.families.layouts.decode import activated, table
+from boxcar.families.layouts.family import Anchored
+from boxcar.families.layouts.landmarks import splits, with_objectness
 from boxcar.families.layouts.layout import Anchors, Field, Grid, Layout
-from boxcar.families.layouts.levels import decoded_units, heads
+from boxcar.families.layouts.units import decoded_units, needed_activation
 
 _PER_CELL = 3
-# Published anchors, for three levels and for four: YOLOv5's first, and then YOLOv7's.
-_FOR_OBJECTS = (
-    "10 13 16 30 33 23 30 61 62 45 59 119 116 90 156 198 373 326",
-    "19 27 44 40 38 94 96 68 86 152 180 137 140 301 303 264 238 542 436 615 739 380 925 792",
-    "12 16 19 36 40 28 36 75 76 55 72 146 142 110 192 243 459 401",
-)
-_FOR_FACES = (
-    "4 5 8 10 13 16 23 29 43 55 73 105 146 217 231 300 335 433",
-    "6 7 9 11 13 16 18 23 26 33 37 47 54 67 77 104 112 154 174 238 258 355 445 568",
-    "4 5 6 8 10 12 15 19 23 30 39 52 72 97 123 164 209 297",
-)
 
 
 class YoloV5Undecoded(Anchored):
+    """Its levels may be joined or apart, and may hold logits or their sigmoids."""
+
     name = "yolov5-undecoded"
 
     def layouts(self) -> Iterator[Layout]:
@@ -48,8 +40,8 @@ class YoloV5Undecoded(Anchored):
                 for order in [head.order] if head.order else ["by-anchor", "by-cell"]:
                     grid = Grid.regular(head.strides, per_cell, order=order)
                     for layout in self._of_columns(row, grid):
-                        usual = _usual_anchors(sum(grid.per_cell), bool(layout.keypoints))
-                        for anchors in [given] if given else usual or [()]:
+                        usual = _published_anchors(sum(grid.per_cell), bool(layout.keypoints))
+                        for anchors in [given] if given else usual:
                             yield replace(layout, grid=replace(grid, anchors=anchors))
 
     def _of_columns(self, row: Field, grid: Grid) -> Iterator[Layout]:
@@ -62,8 +54,10 @@ class YoloV5Undecoded(Anchored):
         if not are_scores(activated(table(export.outputs, rest, grid.folded), activation)):
             for classes, points in splits(export, rest, grid.folded):
                 layout = with_objectness(export, bare, objectness, classes)
-                measures = (YOLOV5_FACE, YOLOV7_POSE)[:: 1 if points.values == 2 else -1]
-                yield from (replace(layout, keypoints=measured(points, m)) for m in measures)
+                codings = [YOLOV5_FACE_POINTS, YOLOV7_POINTS]
+                if points.values == 3:  # of the two, only YOLOv7's points have a confidence
+                    codings.reverse()
+                yield from (replace(layout, keypoints=each.applied_to(points)) for each in codings)
         # With one class, its score is left untrained.
         yield replace(bare, scores=rest, objectness=objectness) if rest.width > 1 else bare
 
@@ -91,9 +85,7 @@ class YoloV5Undecoded(Anchored):
         return {"size"} if is_settled else {"size", "anchors"}
 
 
-def _usual_anchors(count: int, has_landmarks: bool) -> list[Anchors]:
-    texts = (*_FOR_FACES, *_FOR_OBJECTS) if has_landmarks else (*_FOR_OBJECTS, *_FOR_FACES)
-    sets = ([float(size) for size in text.split()] for text in texts)
-    return [
-        tuple(zip(each[::2], each[1::2], strict=True)) for each in sets if len(each) == 2 * count
-    ]
+def _published_anchors(count: int, has_landmarks: bool) -> list[Anchors]:
+    """The published sets of this many anchors, the likeliest first. If none, one empty set."""
+    sets = FACE_ANCHORS + OBJECT_ANCHORS if has_landmarks else OBJECT_ANCHORS + FACE_ANCHORS
+    return [each.anchors for each in sets if len(each.anchors) == count] or [()]

@@ -1,0 +1,1 @@
+"""The detector families. Each gives layouts, evidence and a recipe; see `layouts/family.py`."""
