@@ -52,6 +52,16 @@ def nanodet_plus(path):
     return m.save(path, output=m.turned(m.g.concat(scores, sides, axis=1)))
 
 
+def gfl(path):
+    """Five levels of 17 bins, with distances from a cell's corner."""
+    m, outputs = TinyGraph(), {}
+    for stride in (8, 16, 32, 64, 128):
+        scores = m.level(stride, IMAGENET)[0]
+        outputs[f"cls_{stride}"] = planes(m, scores, stride)
+        outputs[f"dis_{stride}"] = planes(m, bins(m, scores, 17, (0, 0, 1, 1)), stride)
+    return m.save(path, **outputs)
+
+
 def yolov8_cut(path, form="rockchip"):
     m, outputs = TinyGraph(), []
     for stride in (32, 16, 8):

@@ -185,6 +185,7 @@ FAMILY_MODELS = {
     "distance-bins": heads.nanodet,
     "distance-bins picodet": heads.picodet,
     "distance-bins nanodet-plus": heads.nanodet_plus,
+    "distance-bins gfl": heads.gfl,
     "distance-bins rockchip": heads.yolov8_cut,
     "distance-bins channels last": partial(heads.yolov8_cut, form="channels last"),
     "distance-bins joined": partial(heads.yolov8_cut, form="joined"),

@@ -90,7 +90,8 @@ class DistanceBins(LaidOut):
         if bins == YOLOV8.bins or layout.keypoints or self._is_from_ultralytics():
             return YOLOV8
         if bins == GFL.bins:
-            return GFL
+            # GFL has five levels. Other heads with as many bins need not share its origin.
+            return GFL if len(strides) == 5 else replace(GFL, centre=0.5)
         return PICODET if "paddle" in self.export.producer.lower() or len(strides) > 3 else NANODET
 
     def _roles_of_columns(self, row: Field) -> Iterator[_Roles]:

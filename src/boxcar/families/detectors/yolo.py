@@ -28,7 +28,7 @@ class YoloV5(LayoutFamily):
         row = dense_table(self.export, name, usual="BNC", per_cell=3)
         if row.width > 5:
             layout = replace(_with_objectness(row), units=dense_units(self.export, row) or "pixels")
-            # The score of a lone class is not trained.
+            # The score of a lone class is not trained, and is left out as in `YOLOV7_CLASS`.
             yield layout if row.width > 6 else replace(layout, scores=row.at(4), objectness=None)
 
     def evidence(self) -> list[str]:

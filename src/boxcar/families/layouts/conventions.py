@@ -211,9 +211,11 @@ PICODET = BinHead(
 )
 YOLOV8 = BinHead("ultralytics/ultralytics: nn/modules/head.py, Detect", Recipe(), bins=16)
 GFL = BinHead(
-    "open-mmlab/mmdetection: configs/gfl/gfl_r50_fpn_1x_coco.py",
+    "open-mmlab/mmdetection: configs/gfl/gfl_r50_fpn_1x_coco.py and "
+    "mmdet/models/task_modules/prior_generators/anchor_generator.py",
     replace(IMAGENET, resize="top-left"),
     bins=17,
+    centre=0,
 )
 
 
