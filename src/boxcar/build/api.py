@@ -40,7 +40,3 @@ class BuildRequest:
     def settings(self) -> BuildSettings:
         """The flags, and the keys at the top of the pipeline's file that no flag replaces."""
         return self.pipeline.settings.updated(**self.flags.given()) if self.pipeline else self.flags
-
-
-def settings_for(model: str | PathLike[str] | None, flags: BuildSettings) -> BuildSettings:
-    return BuildRequest.of(model, flags).settings

@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from boxcar.build.api import is_pipeline, settings_for
+from boxcar.build.api import BuildRequest, is_pipeline
 from boxcar.build.settings import BuildSettings, OptionSettings, ReadingSettings
 from boxcar.cli.flags import Command, json_flag, output_folder, positive, settings_flags
 from boxcar.cli.output import log, print_json, print_table, printable, start_logging
+from boxcar.cli.sections import SectionedCommand, Sections, flags_of
 from boxcar.client.sync import Client
 from boxcar.core.errors import UsageError, flag, needs_extra
 from boxcar.core.options import OPTION_NAMES
@@ -34,7 +35,25 @@ def _axis(axis: str, help: str, usual: str) -> Callable[[Command], Command]:
     return click.option(flag(axis), metavar="A,B", help=f"{help}  [default: {usual}]")
 
 
-@click.command("bench")
+_SECTIONS: Sections = {
+    "Common options": ["--images", "--seconds", "--rounds", "--max-p95-ms", "--output", "--json"],
+    "The settings to compare": [
+        "--backend",
+        "--precision",
+        "--batching",
+        "--max-batch",
+        "--instances",
+        "--protocol",
+        "--concurrency",
+        "--calibration",
+    ],
+    "The server": ["--url", "--grpc-url", "--name", "--gpu", "--cool-timeout"],
+    "How the model is fed and read": flags_of(ReadingSettings),
+    "Options of each request": flags_of(OptionSettings),
+}
+
+
+@click.command("bench", cls=SectionedCommand, sections=_SECTIONS)
 @click.argument("model", required=False)
 @click.option(
     "--images",
@@ -110,7 +129,7 @@ def _plan(settings: BuildSettings, flags: dict[str, Any]) -> BenchPlan:
     if (output / JSON_FILE).exists():
         raise UsageError(f"{output} holds a report already. Pass another --output.")
     limits = {key: take(key) for key in ("seconds", "rounds", "max_p95_ms", "cool_timeout")}
-    fixed, name = settings.given(), settings_for(model, settings).name
+    fixed, name = settings.given(), BuildRequest.of(model, settings).settings.name
     if (gpu := take("gpu")) is not None:
         fixed["gpu"] = gpu
     matrix = Matrix.of(axes, with_int8="calibration" in fixed)

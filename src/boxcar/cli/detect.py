@@ -28,6 +28,7 @@ from boxcar.cli.flags import (
     tile_flag,
 )
 from boxcar.cli.output import file_progress, log, print_table, printable, start_logging
+from boxcar.cli.sections import SectionedCommand, Sections, flags_of
 from boxcar.cli.tracking_flags import stream_from, tracking_flags
 from boxcar.core.attributes import texts_in
 from boxcar.core.errors import UsageError, needs_extra
@@ -46,7 +47,37 @@ def _path(flag: str, help: str, metavar: str = "FILE") -> Callable[[Any], Any]:
     return click.option(flag, type=local_path, metavar=metavar, help=help)
 
 
-@click.command("detect")
+_SECTIONS: Sections = {
+    "Common options": ["--model", "--url", "--confidence", "--classes", "--annotate", "--json"],
+    "Options of each request": [*flags_of(OptionSettings), "--tile"],
+    "Output files": [
+        "--jsonl",
+        "--csv",
+        "--coco",
+        "--output-dir",
+        "--dataset",
+        "--dataset-format",
+        "--crops",
+        "--blur",
+        "--metrics",
+        "--warmup",
+        "--resume",
+    ],
+    "Videos and cameras": [
+        "--every",
+        "--duration",
+        "--track",
+        "--zone",
+        "--line",
+        "--dwell",
+        "--streams",
+        "--stream",
+    ],
+    "The connection": [*flags_of(Target), "--concurrency"],
+}
+
+
+@click.command("detect", cls=SectionedCommand, sections=_SECTIONS)
 @click.argument("files", nargs=-1, required=True)
 @served_model_flag
 @connection_flags

@@ -14,6 +14,7 @@ from boxcar.build.settings import OptionSettings
 from boxcar.cli.connection import Target, connection_flags
 from boxcar.cli.flags import concurrency_flag, json_flag, option_flags, plot_flag, tile_flag
 from boxcar.cli.output import file_progress, log, print_json, print_table, start_logging
+from boxcar.cli.sections import SectionedCommand, Sections, flags_of
 from boxcar.core.class_names import listed
 from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import UsageError, needs_extra
@@ -26,8 +27,22 @@ if TYPE_CHECKING:
 _existing = click.Path(exists=True, path_type=Path)
 _MAX_NAMES_SHOWN = 10
 
+_SECTIONS: Sections = {
+    "Common options": [
+        "--annotations",
+        "--images",
+        "--labels",
+        "--model",
+        "--url",
+        "--plot",
+        "--json",
+    ],
+    "Options of each request": [*flags_of(OptionSettings), "--tile"],
+    "The connection": [*flags_of(Target), "--concurrency"],
+}
 
-@click.command("eval")
+
+@click.command("eval", cls=SectionedCommand, sections=_SECTIONS)
 @click.option(
     "--annotations",
     required=True,

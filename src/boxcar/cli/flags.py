@@ -161,7 +161,7 @@ concurrency_flag = click.option(
 
 BUILD_SECTIONS: Sections = {
     "What runs the model": [*flags_of(BackendSettings), "--gpu"],
-    "How the model is fed and read, where boxcar does not know": flags_of(ReadingSettings),
+    "How the model is fed and read": flags_of(ReadingSettings),
     "Default options of a request": flags_of(OptionSettings),
     "Batching and limits": [*flags_of(ServingSettings), "--reset"],
 }

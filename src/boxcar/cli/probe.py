@@ -13,6 +13,7 @@ from boxcar.cli.output import log, print_json, start_logging
 from boxcar.cli.probe_compare import probe_compare
 from boxcar.cli.probe_service import probe_service
 from boxcar.cli.probe_text import print_report
+from boxcar.cli.sections import SectionedCommand, Sections
 from boxcar.core.contract import DEFAULT_URL
 from boxcar.core.errors import UsageError
 from boxcar.measure.probe import regression
@@ -24,8 +25,32 @@ from boxcar.measure.probe.run import ProbePlan, endpoints_of, own_server
 
 _file = click.Path(path_type=Path)
 
+_SECTIONS: Sections = {
+    "Common options": ["--url", "--image", "--model", "--compare", "--seconds", "--plot", "--json"],
+    "Under load": ["--images", "--rate", "--find-rate"],
+    "The regression check": [
+        "--save-baseline",
+        "--check",
+        "--strict",
+        "--tolerance",
+        "--max-p50-ms",
+        "--max-p99-ms",
+    ],
+    "The requests": [
+        "--input",
+        "--shape",
+        "--protocol",
+        "--connection",
+        "--gap",
+        "--payload",
+        "--cold",
+        "--curl",
+    ],
+    "The connection": ["--grpc-url", "--header", "--other-header", "--ca-file"],
+}
 
-@click.command("probe")
+
+@click.command("probe", cls=SectionedCommand, sections=_SECTIONS)
 @address_flags
 @option_with_variable(
     "--grpc-url",

@@ -17,6 +17,7 @@ from boxcar.batch.promotion.comparison import (
 from boxcar.cli.flags import json_flag, positive
 from boxcar.cli.output import file_progress, log, print_json, print_table, start_logging
 from boxcar.cli.repository import opened, repository_flag
+from boxcar.cli.sections import SectionedCommand, Sections, flags_of
 from boxcar.cli.waiting import Waiting, wait_flags
 from boxcar.core.contract import STAGED_SUFFIX
 
@@ -32,7 +33,26 @@ def _between(low: float, high: float) -> Any:
     return number
 
 
-@click.command("promote")
+_SECTIONS: Sections = {
+    "Common options": [
+        "--repository",
+        "--images",
+        "--annotations",
+        "--labels",
+        "--dry-run",
+        "--json",
+    ],
+    "What refuses a version": [
+        "--max-ap-loss",
+        "--min-agreement",
+        "--max-slowdown",
+        "--allow-class-changes",
+    ],
+    "A running server": ["--on-server", *flags_of(Waiting)],
+}
+
+
+@click.command("promote", cls=SectionedCommand, sections=_SECTIONS)
 @click.argument("name")
 @repository_flag
 @click.option(

@@ -33,7 +33,9 @@ def test_no_summary_is_cut_off():
     assert "..." not in listed.partition("Commands:")[2]
 
 
-@pytest.mark.parametrize("name", ["serve", "build", "configure", "gateway"])
+@pytest.mark.parametrize(
+    "name", [name for name in COMMANDS if len(COMMANDS[name].params) > 20] + ["promote"]
+)
 def test_many_flags_are_listed_once_each_in_short_sections(name):
     command = COMMANDS[name]
     text = command.get_help(click.Context(command, info_name=name))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from boxcar.batch.detect.pictures import _classes_to_hide
+from boxcar.build.pipelines.file import PipelineFile
 from boxcar.build.pipelines.inspection import inspect_pipeline
 from boxcar.build.settings import BuildSettings
 from boxcar.core.errors import UsageError
@@ -60,7 +61,7 @@ def test_for_takes_a_number_or_a_name(chosen, pipeline, tmp_path):
     file = pipeline(then={"colour": usual_entries(tmp_path)["colour"] | {"for": [chosen]}})
     found = children(file)
     assert set(found.labels[found.attributes["colour"].values != ""]) == {"parts_2"}
-    _, (parts, colour) = inspect_pipeline(file, BuildSettings(), None)
+    _, (parts, colour) = inspect_pipeline(PipelineFile.read(file), BuildSettings(), None)
     assert parts.model.labels == ("parts_0", "parts_1", "parts_2")
     assert colour.looks_at == ["parts_2"]
 
