@@ -1,4 +1,4 @@
-"""All that a build learns of a model before it changes anything, and what it tells the user."""
+"""What a build learns about a model before it edits the graph, and how that is reported."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
 from boxcar.core.errors import ModelError
 from boxcar.families.analysis import Analysis, analyse
-from boxcar.families.family import Family, Open
-from boxcar.families.layouts.family import LaidOut
+from boxcar.families.family import Open
 from boxcar.families.overrides import Overrides
+from boxcar.families.photos.refining import anchors_text
 from boxcar.families.second_stages.analysis import analyse_heads
 from boxcar.families.second_stages.heads import Heads
 from boxcar.families.second_stages.kind import HeadSettings
@@ -26,12 +26,18 @@ from boxcar.families.usual_recipes import FOR_DETECTORS, suggestions
 
 log = logging.getLogger(__name__)
 
-_PROVING_AP = 10
-_KEYS = "give its entry the keys size, resize, channel_order, mean and std."
+_MIN_CONFIRMING_AP = 10  # an AP that confirms a reading
+_ENTRY_FIX = "give its entry the keys size, resize, channel_order, mean and std."
 
 
 @dataclass(frozen=True)
 class Examination:
+    """A model's analysis and labels, after any search by AP, with the texts that describe them.
+
+    `examine` makes it for both `boxcar build` and `boxcar inspect`. A build calls `refuse_a_guess`
+    and logs `warn`, and `inspect` also prints its `evidence` and `assumptions`.
+    """
+
     analysis: Analysis
     labels: Labels
     tried: list[Tried]
@@ -39,7 +45,7 @@ class Examination:
 
     @property
     def is_confirmed(self) -> bool:
-        by_ap = any(each.chosen and each.ap >= _PROVING_AP for each in self.tried)
+        by_ap = any(each.chosen and each.ap >= _MIN_CONFIRMING_AP for each in self.tried)
         return by_ap or self.analysis.verdict.consistency is not None
 
     @property
@@ -62,7 +68,7 @@ class Examination:
         said = ["--family chose it"] if family.export.overrides.family else family.evidence()
         if consistency is None:
             return said
-        said.append(f"{consistency:.0%} of its boxes come again in mirrored, shrunken photos")
+        said.append(f"{consistency:.0%} of its boxes recur in mirrored, shrunken photos")
         if (scatter := self.analysis.verdict.scatter) is not None:
             said.append(f"the rows that see one object agree to within {scatter:.1%} of its size")
         return said
@@ -75,13 +81,13 @@ class Examination:
             "resize": resize.mode,
             "channel order": recipe.channel_order.upper(),
             "mean": recipe.input_text(),
-            "anchors": _anchors_text(analysis.family),
+            "anchors": anchors_text(analysis.family),
         }
         return {what: value for what, value in values.items() if what in analysis.assumed}
 
     def table(self) -> list[str]:
         rows = [("input", "resize", "AP", "")] + [
-            (each.input, each.resize, f"{each.ap:.1f}", "chosen" * each.chosen)
+            (each.input, each.resize, f"{each.ap:.1f}", "chosen" if each.chosen else "")
             for each in self.tried
         ]
         widest = max(len(row[0]) for row in rows)
@@ -93,7 +99,9 @@ class Examination:
         listed = "; ".join(f"the {what}, {value}" for what, value in self.assumptions().items())
         if isinstance(self.analysis.family, Heads):
             if listed:
-                log.warning("It had to assume %s. If it was trained otherwise, %s", listed, _KEYS)
+                log.warning(
+                    "It had to assume %s. If it was trained otherwise, %s", listed, _ENTRY_FIX
+                )
             if any(isinstance(k, Reader) and not k.is_tested for k in self.analysis.family.kinds):
                 log.warning(
                     "It reads no drawn text, so its characters and its recipe are unchecked."
@@ -101,7 +109,7 @@ class Examination:
             return
         if verdict.instead_of:
             log.warning(
-                "The photos contradict %s. They bear out %s, so that is taken.",
+                "The photos contradict %s. They confirm %s, so that is taken.",
                 verdict.instead_of.describe(),
                 verdict.reading.describe(),
             )
@@ -109,7 +117,7 @@ class Examination:
             log.warning("With --no-verify, no photo has checked that its boxes are right.")
         elif not self.is_confirmed:
             log.warning(
-                "No photo confirms that it is read rightly, so its boxes may be wrong. Pass "
+                "No photo confirms that it is read correctly, so its boxes may be wrong. Pass "
                 "--sample PATH with photos of its objects, and look at `boxcar inspect --draw`."
             )
         if self.is_a_guess:
@@ -129,7 +137,7 @@ def examine(
     samples: Samples,
     heads: Sequence[HeadSettings] = (),
 ) -> Examination:
-    """With no `heads`, it is a detector."""
+    """Analyses a second stage with these `heads`, or a detector if there are none."""
     if heads:
         analysis = analyse_heads(heads, path, model, overrides)
     else:
@@ -139,8 +147,3 @@ def examine(
         return Examination(analysis, labels, [])
     chosen, tried = best_by_ap(analysis, samples.dataset, labels)
     return Examination(chosen, labels, tried)
-
-
-def _anchors_text(family: Family) -> str:
-    grid = family.layout.grid if isinstance(family, LaidOut) else None
-    return " ".join(f"{x:g},{y:g}" for x, y in grid.anchors) if grid else ""

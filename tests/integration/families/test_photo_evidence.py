@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from boxcar.build.inspection import write_draft
 from boxcar.build.settings import BuildSettings
 from boxcar.families.analysis import analyse
 from boxcar.families.overrides import Overrides
+from boxcar.families.photos import margins
 from boxcar.families.registry import FAMILIES
 from boxcar.graph.model_file import load_model
 from boxcar.vision.images import as_rgb
@@ -44,6 +46,31 @@ def photos(shared, tmp_path):
     return folder
 
 
+@pytest.fixture
+def no_built_in_objects(monkeypatch):
+    """Makes any model one whose objects are not in the built-in photos."""
+    blank = [np.full((300, 400, 3), level, np.uint8) for level in (90, 140)]
+    monkeypatch.setattr("boxcar.families.analysis.built_in_photos", lambda: blank)
+
+
+def from_skimage(name):
+    return str(files("skimage") / "data" / name)
+
+
+def from_one_camera(photo, folder):
+    """A folder with eight copies of the photo."""
+    for number in range(8):
+        shutil.copy(photo, folder / f"{number}.jpg")
+    return folder
+
+
+def last_flags(refusal):
+    """The settings on the last line of a refusal."""
+    words = str(refusal.value).splitlines()[-1].split()
+    keys = (flag.removeprefix("--").replace("-", "_") for flag in words[::2])
+    return dict(zip(keys, words[1::2], strict=True))
+
+
 @pytest.mark.parametrize("name", [n if n in QUICK else thorough(n) for n in TRAINED])
 def test_a_wrong_scale_or_family_is_refused(name, models):
     path = models(name)
@@ -54,7 +81,7 @@ def test_a_wrong_scale_or_family_is_refused(name, models):
     fitting = [key for key, kind in FAMILIES.items() if kind(right.family.export).fits()]
     wrong = [key for key in fitting if key not in (TRAINED[name], ALSO_RIGHT.get(name))]
     for forced in (wrong_scale, *({"family": key} for key in wrong)):
-        with pytest.raises(boxcar.ModelError, match=f"bear out {TRAINED[name]}|its task is"):
+        with pytest.raises(boxcar.ModelError, match=f"confirm {TRAINED[name]}|its task is"):
             analyse(path, model, Overrides(**forced))
 
 
@@ -87,7 +114,7 @@ def test_no_verify_overrides_and_says_so(models, log):
 
 def test_the_other_scale_is_taken_and_said(models, log):
     found = inspected(models("zoo/yolox_nano_legacy"))
-    assert "bear out yolox, fed (RGB - 123.675" in log.text
+    assert "confirm yolox, fed (RGB - 123.675" in log.text
     assert set(found.assumed) == {"resize", "channel order", "mean"}
 
 
@@ -112,9 +139,63 @@ def test_wrong_priors_are_refused(models):
         inspected(models("zoo/retinaface"), anchors=[(side, side) for side in sides], size=320)
 
 
-def test_anchors_that_no_photo_proves_are_not_served(models, monkeypatch):
-    blank = [np.full((300, 400, 3), level, np.uint8) for level in (90, 140)]
-    monkeypatch.setattr("boxcar.families.analysis.built_in_photos", lambda: blank)
+@pytest.mark.parametrize(
+    ("right", "wrong"), [(0.0, 0.66), (0.0, 0.56), (0.2, 0.63), (0.33, 0.62), (0.43, 0.85)]
+)
+def test_the_best_that_wrong_readings_were_measured_at_only_refuses(right, wrong):
+    assert margins.is_contested(right, wrong)
+    assert not margins.is_decisive(wrong, right)
+
+
+@pytest.mark.parametrize(
+    ("name", "photo"), [("zoo/nanodet_m_320", "moon.png"), ("zoo/ultraface_rfb320", "text.png")]
+)
+def test_a_misleading_sample_does_not_change_the_reading(name, photo, models):
+    """The moon favours NanoDet's wrong scale, and the text favours UltraFace's wrong columns."""
+    path = models(name)
+    model = load_model(path)
+    usual = analyse(path, model, Overrides())
+    misled = analyse(path, model, Overrides(), [as_rgb(from_skimage(photo))])
+    assert (misled.family.layout, misled.recipe) == (usual.family.layout, usual.recipe)
+    assert misled.verdict.consistency >= margins.DECISIVE
+
+
+@pytest.mark.usefixtures("no_built_in_objects")
+def test_a_thin_lead_is_refused_with_a_way_to_serve_each_reading(models):
+    model, moon = models("zoo/nanodet_m_320"), from_skimage("moon.png")
+    with pytest.raises(boxcar.ModelError, match=r"but not clearly.*--sample.*--no-verify") as error:
+        inspected(model, sample=moon)
+    flags = last_flags(error)
+    assert (flags["mean"], flags["std"]) == ("0", "1/255")
+    assert inspected(model, sample=moon, **flags).confirmed
+    assert inspected(model, sample=moon, no_verify=True).assumed["mean"].startswith("(BGR - 103.53")
+
+
+@pytest.mark.usefixtures("no_built_in_objects")
+def test_a_thin_lead_of_another_layout_is_refused(models):
+    with pytest.raises(boxcar.ModelError, match=r"(?s)not clearly.*with yxyx.*--contract FILE"):
+        inspected(models("zoo/ultraface_rfb320"), sample=from_skimage("text.png"))
+
+
+@pytest.mark.usefixtures("no_built_in_objects")
+def test_anchors_that_scatter_only_a_little_less_are_not_taken(models, shared, tmp_path):
+    """On this photo, the anchors for number plates scatter 0.73 times as much as the right ones."""
+    sample = from_one_camera(shared / "data/coco/images/000000406129.jpg", tmp_path)
+    with pytest.raises(boxcar.ModelError, match=r"(?s)but not clearly.*--anchors 24,24,48,48,"):
+        inspected(models("zoo/retinaface"), sample=sample)
+
+
+@pytest.mark.usefixtures("no_built_in_objects")
+def test_guessed_anchors_must_clearly_beat_the_other_published_ones(models, shared):
+    model, photo = models("zoo/retinaface"), shared / "data/calibration/000000001268.jpg"
+    right = "16,16,32,32,64,64,128,128,256,256,512,512"
+    with pytest.raises(boxcar.ModelError, match=f"(?s)which anchors it has.*--anchors {right}"):
+        inspected(model, sample=photo)
+    assert inspected(model, sample=photo, anchors=right).confirmed
+
+
+@pytest.mark.usefixtures("no_built_in_objects")
+def test_anchors_that_no_photo_proves_are_not_served(models):
     with pytest.raises(boxcar.ModelError, match=r"relative to anchors.*--sample.*--anchors"):
         inspected(models("zoo/retinaface"), size=320)
 

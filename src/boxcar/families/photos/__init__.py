@@ -1,1 +1,1 @@
-"""What real photos say about a reading of an export."""
+"""The check on photos, which confirms, corrects or refuses a reading of an export."""

@@ -1,4 +1,4 @@
-"""The photos that every check has, whatever the user brings."""
+"""The photos that come with boxcar, for checks that must run without `--sample`."""
 
 from functools import cache
 from importlib.resources import files

@@ -15,15 +15,17 @@ from boxcar.families.layouts.family import LaidOut
 from boxcar.families.layouts.guesses import guesses, near_misses
 from boxcar.families.layouts.layout import Layout
 from boxcar.families.loaded import Loaded
-from boxcar.families.photos.refining import LOOSE, tightest
-from boxcar.families.photos.trial import CONFIRMED, SURE, PhotoTrial
+from boxcar.families.photos.margins import CONFIRMED, DECISIVE, LOOSE, is_contested
+from boxcar.families.photos.refining import tightest
+from boxcar.families.photos.trial import PhotoTrial
 from boxcar.families.reading import Reading
 
 _MAX_GUESSES = 120
-_MUCH_BETTER = 1.25  # a guess is less likely than those before it, so it must beat them clearly
 
 
 class Guess(NamedTuple):
+    """A guessed reading, for a draft contract, and what photos show of it."""
+
     reading: Reading
     """Its family is `Contracted`."""
     consistency: float
@@ -46,9 +48,10 @@ def best_guess(loaded: Loaded, trial: PhotoTrial, known: Family | None = None) -
         finding = trial.of(reading)
         if finding.fault:
             continue
-        if best is None or finding.consistency > max(most * _MUCH_BETTER, CONFIRMED):
+        # A guess is less likely than those before it, so it must beat them clearly.
+        if best is None or is_contested(most, finding.consistency):
             best, most, finds_objects = reading, finding.consistency, finding.finds_objects
-        if most >= SURE:
+        if most >= DECISIVE:
             break
     if best is None:
         return None

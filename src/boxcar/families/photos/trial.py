@@ -1,13 +1,12 @@
 """Trying a reading on photos.
 
-High scores prove nothing: pixels on the wrong scale give scores of 1 on garbage. What only a right
-reading does is to find the same objects again when the photo is mirrored, shrunk and moved.
+High scores prove nothing, as pixels on the wrong scale give scores of 1 too. Only a right reading
+finds the same objects again in a changed copy of the photo, which is mirrored, shrunk and moved.
 """
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,78 +20,97 @@ from boxcar.families.columns import are_scores, point_columns
 from boxcar.families.family import Family
 from boxcar.families.inputs import Inputs
 from boxcar.families.photos.built_in import fitted
-from boxcar.families.photos.scatter import disagreements, typical
+from boxcar.families.photos.margins import DECISIVE
+from boxcar.families.photos.scatter import Spread, disagreements, typical
 from boxcar.families.reading import Reading
 from boxcar.graph.session import RunError, Session
 from boxcar.vision.nms import suppress
 from boxcar.vision.tasks.pose import Pose
 from boxcar.vision.tasks.registry import TASKS
 
-# docs/performance.md has the measurements behind these.
-CONFIRMED = 0.4
-SURE = 0.65
-"""A consistency so high that no other reading can clearly beat it."""
-
 _SHRINK = 0.75  # so that a box which ignores the picture cannot match itself
-_CONFIDENT, _SAME_BOX, _MAX_ROWS = 0.25, 0.6, 300
-_DOUBT = 0.25  # added to the total weight, so that one weak box proves little
+_MIN_SCORE, _MIN_IOU, _MAX_ROWS = 0.25, 0.6, 300
+_PRIOR_WEIGHT = 0.25  # added to the total weight, so that one weak box proves little
 _SCORE_SLACK = 0.02  # quantised outputs pass 1 by a step
 
 
 class Finding(NamedTuple):
+    """What a set of photos shows about one reading."""
+
     consistency: float = 0
-    """The share of confident boxes, weighted by score, that are found again in the changed photos.
-    """
+    """The share of confident boxes, weighted by score, that the changed photos have too."""
     fault: str | None = None
-    """What shows that the reading is wrong, as a clause."""
+    """A proof that the reading is wrong, as a clause for a message."""
     finds_objects: bool = False
 
 
+class PhotoResult(NamedTuple):
+    """What one photo and its changed copy show about one reading."""
+
+    fault: str | None = None
+    weight: float = 0
+    """The weight of the confident boxes in both pictures."""
+    matched: float = 0
+    """The part of that weight which is found in both."""
+    is_confident: Array = np.empty(0, bool)
+    """For each of the best rows, whether it is confident."""
+    is_impossible: Array = np.empty(0, bool)
+    """For each of the same rows, whether it cannot be a box."""
+
+
 class PhotoTrial:
+    """Runs a model on one set of photos, and measures readings of its outputs.
+
+    `verdict_on` and `best_guess` ask it about many readings. It keeps each run's outputs, so only
+    a reading that feeds the model differently costs further runs. It decides nothing itself.
+    """
+
     def __init__(self, session: Session, inputs: Inputs, photos: Sequence[Pixels]) -> None:
         self._session, self._inputs = session, inputs
         self._photos = photos
         self._outputs: dict[object, Mapping[str, Array]] = {}
 
     def of(self, reading: Reading) -> Finding:
-        earned, possible, seen = 0.0, _DOUBT, [np.empty((0, 6))]
-        export = reading.family.export
-        # An output of ids holds whole numbers, whatever the trial run was fed.
-        if fault := _fault_in_ids(_boxes(reading.family, export.outputs)):
+        # An output of ids holds whole numbers, whatever the model was fed.
+        if fault := _fault_in_ids(_boxes(reading.family, reading.family.export.outputs)):
             return Finding(fault=fault)
-        for index in range(len(self._photos)):
-            try:
-                runs = [self._run(reading, index, changed) for changed in (False, True)]
-            except RunError:
-                continue  # some graphs with NMS inside fail when they find nothing
-            views = [_boxes(reading.family, outputs) for outputs in runs]
-            fault = _fault_in(np.concatenate(views))
-            if fault := fault or _fault_in_classes(reading.family, runs[0], views[0]):
-                return Finding(fault=fault)
-            first, second = (_best(rows) for rows in views)
-            seen += [first, second]
-            first, second = (_distinct(rows[rows[:, 4] >= _CONFIDENT]) for rows in (first, second))
-            earned += _matched(first, _changed_back(second, export.width, export.height))
-            earned -= _matched(first, second)  # a box that does not move ignores the picture
-            possible += (first[:, 4] ** 3).sum() + (second[:, 4] ** 3).sum()
-            if earned / possible >= SURE:
-                break
-        if _are_not_boxes(np.concatenate(seen), export.width, export.height):
-            return Finding(fault="most of its boxes are empty, inside out or outside the picture")
-        return Finding(max(earned, 0) / possible, finds_objects=possible > 2 * _DOUBT)
+        return combined(self.result_on(reading, index) for index in range(len(self._photos)))
 
     def scatter(self, reading: Reading) -> float | None:
         """How far the rows that see one object disagree on it. None if there is no object."""
-        export, spreads = reading.family.export, []
-        for index in range(len(self._photos)):
-            with contextlib.suppress(RunError):
-                first, second = (
-                    _outlines(reading.family, self._run(reading, index, changed))
-                    for changed in (False, True)
-                )
-                back = _changed_back(second, export.width, export.height)
-                spreads += disagreements(first, back)
-        return typical(spreads)
+        photos = range(len(self._photos))
+        return typical([each for index in photos for each in self.spreads_in(reading, index)])
+
+    def result_on(self, reading: Reading, index: int) -> PhotoResult:
+        family, export = reading.family, reading.family.export
+        try:
+            runs = [self._run(reading, index, changed) for changed in (False, True)]
+        except RunError:
+            return PhotoResult()  # some graphs with NMS inside fail when they find nothing
+        views = [_boxes(family, outputs) for outputs in runs]
+        fault = _fault_in(np.concatenate(views)) or _fault_in_classes(family, runs[0], views[0])
+        if fault:
+            return PhotoResult(fault)
+        best = [_best(rows) for rows in views]
+        first, second = (_distinct(rows[rows[:, 4] >= _MIN_SCORE]) for rows in best)
+        moved = _matched(first, _changed_back(second, export.width, export.height))
+        unmoved = _matched(first, second)  # a box that does not move ignores the picture
+        rows = np.concatenate(best)
+        return PhotoResult(
+            weight=float((first[:, 4] ** 3).sum() + (second[:, 4] ** 3).sum()),
+            matched=moved - unmoved,
+            is_confident=rows[:, 4] >= _MIN_SCORE,
+            is_impossible=_is_impossible(rows, export.width, export.height),
+        )
+
+    def spreads_in(self, reading: Reading, index: int) -> list[Spread]:
+        family, export = reading.family, reading.family.export
+        try:
+            runs = [self._run(reading, index, changed) for changed in (False, True)]
+        except RunError:
+            return []
+        first, second = (_outlines(family, outputs) for outputs in runs)
+        return disagreements(first, _changed_back(second, export.width, export.height))
 
     def _run(self, reading: Reading, index: int, changed: bool) -> Mapping[str, Array]:
         """One photo's outputs. Readings that feed the graph alike share one run."""
@@ -108,6 +126,30 @@ class PhotoTrial:
         return self._outputs[fed]
 
 
+def combined(results: Iterable[PhotoResult]) -> Finding:
+    """Adds up the photos' results. It takes no more of them once the sum is decisive."""
+    matched, weight = 0.0, _PRIOR_WEIGHT
+    taken = [PhotoResult()]
+    for result in results:
+        if result.fault:
+            return Finding(fault=result.fault)
+        taken.append(result)
+        matched += result.matched
+        weight += result.weight
+        if matched / weight >= DECISIVE:
+            break
+    is_confident = np.concatenate([result.is_confident for result in taken])
+    is_impossible = np.concatenate([result.is_impossible for result in taken])
+    # Low-scoring rows may hold anything, so they count only if nearly all are impossible.
+    if _share(is_impossible[is_confident]) > 0.5 or _share(is_impossible) > 0.95:
+        return Finding(fault="most of its boxes are empty, inside out or outside the picture")
+    return Finding(max(matched, 0) / weight, finds_objects=weight > 2 * _PRIOR_WEIGHT)
+
+
+def _share(flags: Array) -> float:
+    return np.count_nonzero(flags) / max(len(flags), 1)
+
+
 def _boxes(family: Family, outputs: Mapping[str, Array]) -> Array:
     with np.errstate(all="ignore"):
         candidates = family.decode(outputs, family.export.width, family.export.height)
@@ -119,7 +161,7 @@ def _outlines(family: Family, outputs: Mapping[str, Array]) -> Array:
     with np.errstate(all="ignore"):
         rows = family.decode(outputs, family.export.width, family.export.height)
     rows = _best(rows if family.task == Pose.name else TASKS[family.task].upright(rows))
-    return rows.compress((rows[:, 4] >= _CONFIDENT) & (abs(rows) < 1e5).all(axis=1), axis=0)
+    return rows.compress((rows[:, 4] >= _MIN_SCORE) & (abs(rows) < 1e5).all(axis=1), axis=0)
 
 
 def _changed(pixels: Pixels, padding: Padding) -> Pixels:
@@ -150,9 +192,10 @@ def _fault_in(rows: Array) -> str | None:
 
 
 def _fault_in_classes(family: Family, outputs: Mapping[str, Array], rows: Array) -> str | None:
-    """Finds a point's columns among the classes.
+    """Finds columns that are read as class scores, but hold a keypoint.
 
-    Decoded, they move with the box. Otherwise they are middling together, on objects and off them.
+    If the point is decoded, its columns move with the box. If it is not, they all stay near a
+    half, both on objects and off them.
     """
     scores = family.class_scores(outputs)
     if scores is None or len(scores) != len(rows):
@@ -180,15 +223,13 @@ def _best(rows: Array) -> Array:
     return np.asarray(rows[np.argsort(-rows[:, 4], kind="stable")[:_MAX_ROWS]], np.float64)
 
 
-def _are_not_boxes(rows: Array, width: int, height: int) -> bool:
-    """Whether the rows cannot be boxes, as they miss the picture or are many times its size."""
+def _is_impossible(rows: Array, width: int, height: int) -> Array:
+    """For each row, whether its box is empty, misses the picture or is many times its size."""
     size = np.array([width, height])
     with np.errstate(invalid="ignore"):
         inside = rows[:, 2:4].clip(0, size) - rows[:, :2].clip(0, size)
-        odd = ~((inside >= 1) & (rows[:, 2:4] - rows[:, :2] < 8 * size)).all(axis=1)
-    confident = rows[:, 4] >= _CONFIDENT
-    # Low-scoring rows may hold anything, so they count only if nearly all are odd.
-    return bool(odd[confident].sum() > confident.sum() / 2 or odd.sum() > 0.95 * len(odd))
+        is_possible = (inside >= 1) & (rows[:, 2:4] - rows[:, :2] < 8 * size)
+    return np.asarray(~is_possible.all(axis=1))
 
 
 def _distinct(rows: Array) -> Array:
@@ -202,7 +243,7 @@ def _matched(first: Array, second: Array) -> float:
     A box weighs its score cubed, so that stray ones matter little. A match counts by the lower of
     its two scores.
     """
-    same = (overlaps(first, second) > _SAME_BOX) & (first[:, 5:] == second[:, 5])
+    same = (overlaps(first, second) > _MIN_IOU) & (first[:, 5:] == second[:, 5])
     lower = np.minimum(first[:, 4:5], second[:, 4]) * same
     return float(
         lower.max(axis=1, initial=0) @ first[:, 4] ** 2
