@@ -21,14 +21,14 @@ function newBar(period, onPick) {
 
 function fill(bar, rows, by, highest) {
   const { start } = rows[0];
-  const texts = `${titleOf(start, by)}: ${rows.map(({ count, direction, type }) => `${count} ${direction ?? type}`).join(", ")}`;
+  const title = `${titleOf(start, by)}: ${rows.map(({ count, direction, type }) => `${count} ${direction ?? type}`).join(", ")}`;
   const columns = element("span", "", "columns");
   for (const { count } of rows) {
     columns.append(element("i"));
     columns.lastChild.dataset.count = count || "";
     columns.lastChild.style.height = `${(100 * count) / highest}%`;
   }
-  Object.assign(bar, { title: said, ariaLabel: said });
+  Object.assign(bar, { title, ariaLabel: title });
   bar.replaceChildren(columns, element("span", new Date(start).toLocaleString([], LABELS[by]), "label"));
 }
 
