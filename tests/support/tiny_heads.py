@@ -19,6 +19,7 @@ def columns(m, like, *values):
 
 
 def planes(m, tensor, stride, channels_last=False):
+    """[B, columns, cells] as a feature map."""
     width, height = m.size
     shaped = m.g.op("Reshape", tensor, [0, 0, height // stride, width // stride])
     return m.g.op("Transpose", shaped, perm=[0, 2, 3, 1]) if channels_last else shaped

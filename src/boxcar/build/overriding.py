@@ -16,14 +16,17 @@ _MIN_LARGEST_ANCHOR = 20  # a model's own `anchors` tensor is in strides, and st
 
 
 def overrides_of(settings: BuildSettings, device: Device) -> Overrides:
-    contract, unset = None, {}
+    """A contract's `input` fills in the settings that no flag gives."""
+    contract, from_contract = None, {}
     if settings.contract is not None:
         path = Path(settings.contract).expanduser()
         contract = read_contract(path)
         described = contract.input.model_dump(exclude={"padding"}, exclude_none=True)
-        unset = {key: value for key, value in described.items() if getattr(settings, key) is None}
+        from_contract = {
+            key: value for key, value in described.items() if getattr(settings, key) is None
+        }
         try:
-            settings = settings.updated(**unset)
+            settings = settings.updated(**from_contract)
         except UsageError as error:
             raise FileError(f"{path}, input: {str(error).removeprefix('--')}") from error
     return Overrides(
@@ -38,14 +41,14 @@ def overrides_of(settings: BuildSettings, device: Device) -> Overrides:
         std=settings.levels("std"),
         anchors=() if settings.anchors is None else _anchors(settings.anchors),
         verify=not settings.no_verify,
-        from_contract=frozenset(unset),
+        from_contract=frozenset(from_contract),
     )
 
 
 def _anchors(given: object) -> Anchors:
     """Reads anchors from numbers with any brackets, a text file of them, or a model's YAML."""
     path = Path(str(given)).expanduser()
-    if re.search(r"[^\d\s.,;x×\[\]()]", str(given)):
+    if re.search(r"[^\d\s.,;x×\[\]()]", str(given)):  # it is more than numbers, so it is a file
         is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json")
         given = read_structured(path) if is_yaml else re.sub("#.*", "", read_text(path))
         given = given.get("anchors", "") if isinstance(given, dict) else given

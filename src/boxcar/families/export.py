@@ -18,6 +18,7 @@ SELECTING_OPERATORS = frozenset({"NonMaxSuppression", "NonZero"})
 
 _ULTRALYTICS_TASKS = {task: task for task in ("detect", "segment", "pose", "classify")}
 _ULTRALYTICS_TASKS["obb"] = "oriented"
+
 STRIDE_SETS = (
     (8, 16, 32),
     (8, 16, 32, 64),
@@ -26,6 +27,7 @@ STRIDE_SETS = (
     (16, 32),
     (8, 16, 32, 64, 128),
 )
+"""The strides of the levels that dense heads have."""
 
 
 @dataclass(frozen=True)
@@ -113,10 +115,12 @@ def metadata_literal(metadata: Mapping[str, str], key: str) -> Any:
 
 
 def are_fractions(values: Array) -> bool:
+    """Whether all lie from 0 to 1, allowing for rounding."""
     return bool(((values >= 0) & (values <= 1.001)).all())
 
 
 def are_ids(values: Array) -> bool:
+    """Whether all are whole numbers, and none is negative."""
     return bool(((values >= 0) & (values == values.round())).all())
 
 

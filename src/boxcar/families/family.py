@@ -72,6 +72,7 @@ RAW = Recipe(std=(1, 1, 1))
 IMAGENET = Recipe(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
 HALVES = Recipe(mean=(127.5, 127.5, 127.5), std=(127.5, 127.5, 127.5))
 NORMALISATIONS = (Recipe(), IMAGENET, HALVES, RAW)
+"""The usual inputs: from 0 to 1, ImageNet's, from -1 to 1, and from 0 to 255."""
 
 
 class Family(ABC):

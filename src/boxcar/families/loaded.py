@@ -29,7 +29,7 @@ from boxcar.graph.nodes import (
 from boxcar.graph.session import RunError, Session
 from boxcar.graph.tidy import infer_shapes
 
-_SQUARES = ((side, side) for side in (640, 448, 800, 320, 416, 512))
+_SQUARES = [(side, side) for side in (640, 448, 800, 320, 416, 512)]
 _FIRST_GUESSES = (*_SQUARES, (320, 48))  # the last lets a text reader run, and so be recognised
 
 
@@ -137,6 +137,7 @@ class Loaded:
 def _known_size(
     inputs: Inputs, metadata: dict[str, str], overrides: Overrides
 ) -> tuple[int, int] | None:
+    """The input size that the graph, the user or the metadata gives. None if none does."""
     (width, height), asked = inputs.fixed_sides, overrides.size
     if asked and (width or asked[0], height or asked[1]) != asked:
         raise UsageError(
@@ -145,13 +146,16 @@ def _known_size(
         )
     if side := width or height:
         return asked or (width or side, height or side)
-    match asked or metadata_literal(metadata, "imgsz"):
-        case [int(first), int(second)]:
-            return asked or (second, first)  # Ultralytics writes the height first
+    if asked:
+        return asked
+    match metadata_literal(metadata, "imgsz"):
+        case [int(height), int(width)]:  # as Ultralytics writes it
+            return width, height
     return None
 
 
 def _inner_size(model: ir.Model, inputs: Inputs) -> tuple[int, int] | None:
+    """The size that the graph's first operator stretches the image to, if it does so."""
     image = next(value for value in model.graph.inputs if value.name == inputs.image.name)
     match [node for node in image.consumers() if node.op_type != "Shape"]:
         case [node] if node.op_type == "Resize" and len(node.inputs) == 4:

@@ -7,8 +7,8 @@ from boxcar.families.family import HALVES, IMAGENET, RAW, Recipe
 from boxcar.families.inputs import Inputs
 
 _STRETCHED = Recipe("stretch", (224, 224))
-PADDLE_OCR = replace(HALVES, resize="line", size=(320, 48), longest=3200, padding=128).in_order(
-    "bgr"
+PADDLE_OCR = replace(
+    HALVES, resize="line", size=(320, 48), longest=3200, padding=128, channel_order="bgr"
 )
 
 FOR_CROPS = {
@@ -31,7 +31,8 @@ FOR_DETECTORS = {
 def suggestions(recipes: Mapping[str, Recipe], inputs: Inputs) -> str:
     """The recipes as flags to paste, each under a comment. They suit this input."""
     comments: dict[str, str] = {}
-    for comment, recipe in zip(recipes, map(inputs.suited, recipes.values()), strict=True):
+    for comment, usual in recipes.items():
+        recipe = inputs.suited(usual)
         flags = [] if all(inputs.fixed_sides) else ["--size {}x{}".format(*_size(recipe, inputs))]
         flags.append(f"--resize {recipe.resize}")
         if not inputs.is_grey:
@@ -47,4 +48,5 @@ def _size(recipe: Recipe, inputs: Inputs) -> list[int]:
 
 
 def _fractions(levels: tuple[float, ...]) -> str:
+    """Levels from 0 to 255 as `--mean` and `--std` take them."""
     return ",".join("1/255" if each == 1 else f"{each / 255:.3g}" for each in dict.fromkeys(levels))

@@ -25,15 +25,18 @@ FORMAT_VERSION = 1
 
 
 def _numbers(value: Any) -> Any:
+    """Splits a list or a text into words, whatever brackets and separators it has."""
     return re.findall(r"[^\s,;\[\]()'\"]+", str(value))
 
 
 def _span(value: Any) -> tuple[int, int | None]:
     """Parses columns such as 0-3 into the first and the one after the last."""
     if match := re.fullmatch(r"\s*([0-9]+)\s*(?:(-|\u2013|\.\.|to)\s*([0-9]+)?)?\s*", str(value)):
-        last = match[3] if match[2] else match[1]
-        if last is None or int(last) >= int(match[1]):
-            return int(match[1]), None if last is None else int(last) + 1
+        first, dash, last = match.groups()
+        if dash and not last:
+            return int(first), None
+        if int(last or first) >= int(first):
+            return int(first), int(last or first) + 1
     listed = [int(word) if word.isdecimal() else -1 for word in _numbers(value)]
     if listed and listed[0] >= 0 and listed == list(range(listed[0], listed[0] + len(listed))):
         return listed[0], listed[-1] + 1
@@ -70,6 +73,8 @@ class _Section(BaseModel):
 
 
 class Columns(_Section):
+    """Where some columns stand: their outputs, the order of those outputs' axes, and a range."""
+
     output: Annotated[
         tuple[str, ...], BeforeValidator(lambda v: map(str, v if isinstance(v, list) else [v]))
     ] = ()
@@ -78,6 +83,8 @@ class Columns(_Section):
 
 
 class Boxes(Columns):
+    """The section `boxes`."""
+
     format: Annotated[BoxFormat, _WORD]
     units: Annotated[Units, _WORD] | None = None
     activation: Annotated[Literal["none", "sigmoid"], _WORD] = "none"
@@ -85,15 +92,21 @@ class Boxes(Columns):
 
 
 class Scores(Columns):
+    """The section `scores`."""
+
     activation: Annotated[Activation, _WORD] = "none"
     background: Annotated[Background, _WORD] = "none"
 
 
 class Objectness(Columns):
+    """The section `objectness`."""
+
     combination: Annotated[Combination, _WORD] = "product"
 
 
 class Points(Columns):
+    """The section `keypoints`."""
+
     values: Annotated[int, Limited(ge=2, le=3)]
     units: Annotated[KeypointUnits, _WORD] | None = None
     scale: _Positive | None = None
@@ -102,6 +115,8 @@ class Points(Columns):
 
 
 class Cells(_Section):
+    """The section `grid`."""
+
     strides: Annotated[
         tuple[Annotated[int, Limited(ge=1, le=4096)], ...], _NUMBERS, Limited(min_length=1)
     ]
@@ -124,6 +139,12 @@ class Input(_Section):
 
 
 class Contract(_Section):
+    """A contract file, with each key checked by itself. docs/contracts.md explains the keys.
+
+    `read_contract` makes one. `Contracted` then checks it against the export's outputs, fills in
+    what it leaves out, and turns it into a `Layout`.
+    """
+
     boxes: Boxes
     scores: Scores
     objectness: Objectness | None = None

@@ -2,33 +2,27 @@
 
 from typing import Any
 
-from boxcar.families.layouts.layout import Field, Layout
+from boxcar.families.layouts.layout import Field, Grid, Keypoints, Layout
 
 
 def keys_of(layout: Layout) -> dict[str, Any]:
     """The contract's sections that describe the outputs. One that is not needed is None."""
     points, grid = layout.keypoints, layout.grid
-    boxes = {
+    boxes: dict[str, Any] = {
         "format": layout.box_format,
         "units": layout.units,
         "activation": layout.box_activation,
     }
-    variances = {"variances": layout.variances} if layout.box_format == "priors" else {}
+    if layout.box_format == "priors":
+        boxes["variances"] = layout.variances
     return {
-        "boxes": _columns(layout.boxes, **boxes, **variances),
+        "boxes": _columns(layout.boxes, **boxes),
         "scores": _columns(
             layout.scores, activation=layout.activation, background=layout.background
         ),
         "objectness": _columns(layout.objectness, combination=layout.combination),
         "class_ids": _columns(layout.class_ids),
-        "keypoints": points
-        and _columns(
-            points.field,
-            values=points.values,
-            units=points.units,
-            activation=points.activation,
-            **({"scale": points.scale, "centre": points.centre} if grid else {}),
-        ),
+        "keypoints": _keypoint_keys(points, grid) if points else None,
         "image_index": _columns(layout.image_index),
         "count": layout.count,
         "grid": grid and {key: value for key, value in vars(grid).items() if value != ()},
@@ -46,6 +40,13 @@ def changes_between(given: Layout, better: Layout) -> list[str]:
         for key, value in keys.items()
         if key not in ("output", "axes") and (old[section] or {}).get(key) != value
     ]
+
+
+def _keypoint_keys(points: Keypoints, grid: Grid | None) -> dict[str, Any] | None:
+    keys = {"values": points.values, "units": points.units, "activation": points.activation}
+    if grid:
+        keys |= {"scale": points.scale, "centre": points.centre}
+    return _columns(points.field, **keys)
 
 
 def _columns(field: Field | None, **others: Any) -> dict[str, Any] | None:

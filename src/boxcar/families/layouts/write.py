@@ -84,12 +84,12 @@ class LayoutWriter:
             scores, class_ids = self._joined_levels(best), self._joined_levels(ids)
         if layout.activation == "sigmoid":  # it keeps the order, so it can follow the maximum
             scores = g.op("Sigmoid", scores)
-        return self._kept(scores), g.op("Add", class_ids, first) if first else class_ids
+        return self._final_scores(scores), g.op("Add", class_ids, first) if first else class_ids
 
     def _finished_scores(self) -> Value:
         """The scores of a graph that picks classes, with -1 for its padding."""
         layout, g = self._layout, self._g
-        scores = self._kept(self._activated(self._column(layout.scores), layout.activation))
+        scores = self._final_scores(self._activated(self._column(layout.scores), layout.activation))
         is_real = g.op("Greater", scores, 0.0)
         if self._may_have_no_rows:
             # The last row is filler, and an activation must not give it a real score.
@@ -119,7 +119,7 @@ class LayoutWriter:
             points = g.op("Pad", places, [0] * 7 + [1], 1.0)  # a confidence of 1
         return g.op("Reshape", points, [0, 0, -1])
 
-    def _kept(self, scores: Value) -> Value:
+    def _final_scores(self, scores: Value) -> Value:
         """The scores times the objectness, with -1 for the rows that are not this image's."""
         layout, g = self._layout, self._g
         if layout.objectness:
