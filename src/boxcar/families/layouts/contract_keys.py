@@ -43,7 +43,11 @@ def changes_between(given: Layout, better: Layout) -> list[str]:
 
 
 def _keypoint_keys(points: Keypoints, grid: Grid | None) -> dict[str, Any] | None:
-    keys = {"values": points.values, "units": points.units, "activation": points.activation}
+    keys: dict[str, Any] = {
+        "values": points.values,
+        "units": points.units,
+        "activation": points.activation,
+    }
     if grid:
         keys |= {"scale": points.scale, "centre": points.centre}
     return _columns(points.field, **keys)
