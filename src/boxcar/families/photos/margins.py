@@ -3,14 +3,16 @@
 Consistency is the share of a reading's boxes that recur in a changed photo. Scatter is how far the
 rows that see one object disagree, as a share of its size.
 
-`python -m benchmarks photo_margins` gives the figures below. They are from 22 trained detectors
-and 4 cuts of them, each on 135 or 215 sets of photos. Measure again before you move a threshold.
+`python -m benchmarks photo_margins` gives the figures below. They are from 23 trained detectors
+and 4 cuts of them, each on 117 to 215 sets of photos. Measure again before you move a threshold.
 """
 
-# Right readings reach 0.70 to 0.89 on the built-in photos, if those hold the model's objects. The
-# wrong pixel scale stays under 0.1 there, but it reaches 0.63 on a photo that does not suit the
-# model. A wrong layout reaches 0.66 on photos where the right one finds nothing. So CONFIRMED is
-# enough to back the reading that the file or the user gave, and only DECISIVE can replace it.
+# Right readings reach 0.70 to 0.89 on the built-in photos, if those hold the model's objects, but
+# DETR only 0.47. The wrong pixel scale stays under 0.1 there, but it reaches 0.63 on a photo that
+# does not suit the model. A wrong layout reaches 0.66 where the right one finds nothing. So
+# CONFIRMED only backs the reading that the file or the user gave, and it takes DECISIVE to replace
+# that reading. No set would get a right reading replaced by its consistency, and 33 of 5,387 would
+# get one refused.
 CONFIRMED = 0.4
 DECISIVE = 0.75
 
