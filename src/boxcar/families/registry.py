@@ -2,70 +2,51 @@
 
 from boxcar.core.contract import BOXES_TASK
 from boxcar.core.errors import UsageError, nearest, quoted
-from boxcar.families.detectors.distance_bins import DistanceBins
-from boxcar.families.detectors.faces import Scrfd, YuNet
-from boxcar.families.detectors.finished import (
-    ClassFirstRows,
-    EfficientNms,
-    RtDetr,
-    TensorFlow,
-    Torchvision,
-    YoloV7EndToEnd,
+from boxcar.families.detectors import (
+    distance_bins,
+    faces,
+    finished,
+    mmdeploy,
+    prior_boxes,
+    queries,
+    ssd,
+    ultralytics,
+    ultralytics_shapes,
+    yolo,
+    yolov5_undecoded,
 )
-from boxcar.families.detectors.mmdeploy import MmDeploy
-from boxcar.families.detectors.prior_boxes import PriorBoxes
-from boxcar.families.detectors.queries import (
-    DeformableDetr,
-    Detr,
-    RfDetr,
-    RfDetrSegment,
-    TransformersRtDetr,
-)
-from boxcar.families.detectors.ssd import Ssd
-from boxcar.families.detectors.ultralytics import (
-    UltralyticsEndToEnd,
-    UltralyticsRaw,
-    UltralyticsRtDetr,
-)
-from boxcar.families.detectors.ultralytics_shapes import (
-    UltralyticsObb,
-    UltralyticsPose,
-    UltralyticsSegment,
-)
-from boxcar.families.detectors.yolo import YoloLandmarks, YoloV5, Yolox
-from boxcar.families.detectors.yolov5_undecoded import YoloV5Undecoded
 from boxcar.families.export import Export
 from boxcar.families.family import Family
 from boxcar.families.layouts.family import LaidOut
 
 _ALL: tuple[type[Family], ...] = (
-    UltralyticsRaw,
-    UltralyticsEndToEnd,
-    UltralyticsRtDetr,
-    YoloV5,
-    YoloV7EndToEnd,
-    Yolox,
-    RtDetr,
-    TransformersRtDetr,
-    RfDetr,
-    Detr,
-    DeformableDetr,
-    DistanceBins,
-    YoloV5Undecoded,
-    Ssd,
-    Scrfd,
-    YuNet,
-    PriorBoxes,
-    YoloLandmarks,
-    ClassFirstRows,
-    Torchvision,
-    MmDeploy,
-    TensorFlow,
-    EfficientNms,
-    UltralyticsSegment,
-    UltralyticsPose,
-    UltralyticsObb,
-    RfDetrSegment,
+    ultralytics.UltralyticsRaw,
+    ultralytics.UltralyticsEndToEnd,
+    ultralytics.UltralyticsRtDetr,
+    yolo.YoloV5,
+    finished.YoloV7EndToEnd,
+    yolo.Yolox,
+    finished.RtDetr,
+    queries.TransformersRtDetr,
+    queries.RfDetr,
+    queries.Detr,
+    queries.DeformableDetr,
+    distance_bins.DistanceBins,
+    yolov5_undecoded.YoloV5Undecoded,
+    ssd.Ssd,
+    faces.Scrfd,
+    faces.YuNet,
+    prior_boxes.PriorBoxes,
+    yolo.YoloLandmarks,
+    finished.ClassFirstRows,
+    finished.Torchvision,
+    mmdeploy.MmDeploy,
+    finished.TensorFlow,
+    finished.EfficientNms,
+    ultralytics_shapes.UltralyticsSegment,
+    ultralytics_shapes.UltralyticsPose,
+    ultralytics_shapes.UltralyticsObb,
+    queries.RfDetrSegment,
 )
 FAMILIES = {family.name: family for family in _ALL}
 
