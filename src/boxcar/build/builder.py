@@ -62,7 +62,7 @@ def build_into(
         log.info("%s is already built with these settings.", (file or job).path.name)
         if make_plans:
             _update_plans(repository, settings.name, version, make_plans)
-        repository.offer_again(settings.name, version)
+        repository.request_retry(settings.name, version)
         return repository
 
     with tempfile.TemporaryDirectory(prefix="boxcar-build-") as scratch:

@@ -11,7 +11,7 @@ from os import PathLike
 from pathlib import Path
 
 from boxcar.core.arrays import Array
-from boxcar.core.errors import RequestError, UsageError
+from boxcar.core.errors import RequestError, UsageError, about_setting
 from boxcar.core.geometry import Resize
 from boxcar.core.image_files import find_images
 from boxcar.core.manifest import Limits
@@ -32,6 +32,7 @@ class Calibration:
     """The files, by a hash of their content, so that no copy is both fitted on and held out."""
 
     @classmethod
+    @about_setting("calibration")
     def found_in(cls, folder: str | PathLike[str]) -> Calibration:
         path = Path(folder).expanduser()
         if not path.is_dir():
@@ -49,6 +50,7 @@ class Calibration:
             except RequestError as error:
                 log.warning("Leaving out %s: %s", file, error)
 
+    @about_setting("calibration")
     def inputs(self, resize: Resize) -> list[Array]:
         images = [fit(picture, resize)[0][None] for picture in self.pictures(resize)]
         _require_enough(len(images))

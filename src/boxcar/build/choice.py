@@ -5,7 +5,7 @@ from boxcar.backends.gpus.survey import visible_gpus
 from boxcar.backends.native_triton import native_triton
 from boxcar.backends.registry import BACKENDS
 from boxcar.build.settings import BuildSettings
-from boxcar.core.errors import UsageError
+from boxcar.core.errors import SettingError, UsageError, about_setting
 from boxcar.core.manifest import Device
 
 
@@ -28,10 +28,12 @@ def devices_asked_for(settings: BuildSettings) -> dict[str, Device]:
     }
 
 
+@about_setting("device")
 def choose_device(settings: BuildSettings) -> Device:
     accelerated = [backend.name for backend in BACKENDS if backend.trt_accelerator]
     if settings.trt_accelerator and settings.backend not in accelerated:
-        raise UsageError(f"--trt-accelerator goes with --backend {' or '.join(accelerated)}.")
+        message = f"--trt-accelerator goes with --backend {' or '.join(accelerated)}."
+        raise SettingError(message, "trt_accelerator")
     asked = devices_asked_for(settings)
     if len(set(asked.values())) > 1:
         raise UsageError(f"{' and '.join(asked)} ask for different devices. Leave one out.")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from boxcar.build.coco import COCO_80, COCO_91
 from boxcar.build.label_file import Names, names_from, read_label_file
 from boxcar.core.class_names import named_after as named_after
-from boxcar.core.errors import ModelError
+from boxcar.core.errors import ModelError, about_setting
 from boxcar.families.family import Family
 from boxcar.families.second_stages.heads import Heads
 from boxcar.families.second_stages.kind import Kind
@@ -26,6 +26,7 @@ class Labels(NamedTuple):
     source: str
 
 
+@about_setting("labels")
 def labels_for(family: Family, given: str | PathLike[str] | tuple[str, ...] | None) -> Labels:
     """The names that the user gave, or else those in the model or its files, or else the ids."""
     classes, export = family.classes(), family.export

@@ -17,7 +17,7 @@ from boxcar.compiler.verify import canvas
 from boxcar.core.agreement import agreement
 from boxcar.core.cache import cache_entry
 from boxcar.core.cpu_features import has_bf16, int8_sums_overflow
-from boxcar.core.errors import ModelError, UsageError
+from boxcar.core.errors import ModelError, UsageError, about_setting
 from boxcar.core.files import write_atomically
 from boxcar.core.manifest import Device, Precision
 from boxcar.graph.model_file import digest, read_built, serialised
@@ -30,6 +30,7 @@ _MIN_AGREEMENT = 0.8
 _NOISE = 0.03  # how far agreement varies between two small samples of images
 
 
+@about_setting("precision")
 def choose_precision(settings: BuildSettings, device: Device) -> Precision:
     usual = backends_allowed(settings, device)[0]
     supported = usual.precisions
@@ -48,6 +49,7 @@ def choose_precision(settings: BuildSettings, device: Device) -> Precision:
     return precision
 
 
+@about_setting("precision")
 def in_int8(
     verified: Rewritten, calibration: Calibration, confidence: float, device: Device
 ) -> Quantised:
@@ -82,6 +84,7 @@ def in_int8(
     return result
 
 
+@about_setting("precision")
 def check_bf16(
     verified: Rewritten,
     reduced: Runtime,

@@ -16,7 +16,7 @@ from boxcar.build.annotations.dataset import Dataset
 from boxcar.build.annotations.files import read_annotations
 from boxcar.build.settings import BuildSettings
 from boxcar.core.arrays import Pixels
-from boxcar.core.errors import FileError, RequestError, UsageError
+from boxcar.core.errors import FileError, RequestError, UsageError, about_setting
 from boxcar.core.geometry import Resize
 from boxcar.core.image_files import IMAGE_SUFFIXES, find_files
 from boxcar.core.manifest import Limits
@@ -40,6 +40,7 @@ class Samples:
     dataset: Dataset | None = None
 
     @classmethod
+    @about_setting("sample")
     def of(cls, settings: BuildSettings) -> Samples:
         paths = [Path(path).expanduser() for path in settings.sample]
         listing = find_files(map(str, paths), suffixes=IMAGE_SUFFIXES)
@@ -54,6 +55,7 @@ class Samples:
         return cls(tuple(spread_over(with_objects, _MAX_PHOTOS)), dataset)
 
     @cached_property
+    @about_setting("sample")
     def photos(self) -> dict[Path, Pixels]:
         photos, errors = {}, []
         for file in self.files:
@@ -90,6 +92,7 @@ def _content_of(file: Path) -> bytes:
         raise FileError(f"Cannot read {file}: {error.strerror}.") from error
 
 
+@about_setting("annotations")
 def _annotated(annotations: Path, folder: Path, files: list[Path]) -> Dataset:
     if not annotations.exists():
         raise UsageError(f"--annotations {annotations} is not there. Check the path.")

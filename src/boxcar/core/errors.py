@@ -94,7 +94,10 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 @contextmanager
 def about_setting(*keys: str) -> Iterator[None]:
-    """Marks an error inside the block as caused by this setting, so that its line can be named."""
+    """Marks an error as caused by this setting, so that the setting's line can be named.
+
+    It wraps a block or decorates a function. The innermost mark counts.
+    """
     try:
         yield
     except BoxcarError as error:

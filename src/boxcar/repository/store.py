@@ -47,7 +47,7 @@ class Repository(RepositoryReader):
     is killed leaves the old version live.
     """
 
-    def offer_again(self, name: str, version: int) -> None:
+    def request_retry(self, name: str, version: int) -> None:
         """Touches a version's manifest, so that a server which failed to load it tries again."""
         with suppress(OSError):  # it is read-only
             (self.root / name / str(version) / MANIFEST_FILE).touch()
@@ -152,7 +152,7 @@ class Repository(RepositoryReader):
                 )
             self._go_live(history, self.manifest(name, to), to, "rollback", staging)
             if to == current:
-                self.offer_again(name, to)
+                self.request_retry(name, to)
         return to
 
     def remove(self, name: str) -> None:

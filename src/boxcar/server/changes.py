@@ -212,7 +212,7 @@ class Changes:
         done: Callable[[Outcome], None],
     ) -> None:
         """Runs a load or an unload in the background, with a deadline `seconds` from now."""
-        slot.change, slot.spared = Change(kind, time.monotonic() + seconds), run.processes.look()
+        slot.change, slot.spared = Change(kind, time.monotonic() + seconds), run.processes.refresh()
 
         def attempt() -> Loaded | None:
             try:
@@ -230,7 +230,7 @@ class Changes:
             if slot.change.is_aborted and isinstance(outcome, Exception) and not slot.fault:
                 outcome = ServerError(f"It did not load within {seconds:.0f} s.")
             slot.change, slot.is_held = None, False
-            run.processes.look()
+            run.processes.refresh()
             done(outcome)
 
         self._background.run(attempt, finish)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from boxcar.core.cache import locked
 from boxcar.core.contract import BLANK, is_step
+from boxcar.ingress.messages import MAX_PROTOBUF_BYTES
 from boxcar.processes.reaper import Reaper
 from boxcar.server.copies import Copies, Copy
 from boxcar.server.gpu import GpuChoice
@@ -21,7 +22,6 @@ from boxcar.server.listeners import Listeners
 from boxcar.server.loading import Loader
 from boxcar.server.mirror import Mirror
 from boxcar.server.process import TritonProcess
-from boxcar.server.settings import MAX_PROTOBUF_BYTES
 from boxcar.server.watchdog import Processes
 
 _RECLAIM_SECONDS = 30  # under a steady flow of large images, shared memory only grows again
@@ -72,7 +72,7 @@ class Run:
         self._reclaimed_at = 0.0
 
     def scan(self) -> None:
-        self.processes.look()
+        self.processes.refresh()
         if time.monotonic() - self._reclaimed_at > _RECLAIM_SECONDS:
             self.bloated = {
                 each for each in self.processes.bloated() if each == BLANK or is_step(each)

@@ -13,7 +13,12 @@ from boxcar.core.contract import GRPC_PORT, HTTP_PORT, METRICS_PORT
 from boxcar.core.cores import usable_cores
 from boxcar.core.errors import UsageError, flag, quoted
 from boxcar.core.settings import ByteCount, Key, Settings, Text, setting
-from boxcar.ingress.messages import MAX_CONNECTION_AGE, SLOW_SECONDS, PortSettings
+from boxcar.ingress.messages import (
+    MAX_CONNECTION_AGE,
+    MAX_PROTOBUF_BYTES,
+    SLOW_SECONDS,
+    PortSettings,
+)
 from boxcar.ingress.tls import TlsFiles
 from boxcar.server.ports import LOCALHOST, MAX_PORT, Ports
 
@@ -23,7 +28,6 @@ _NEED_THE_INGRESS = (
     *("max_connection_age", "log_slower_than"),
 )
 ALL_GPUS = "all"
-MAX_PROTOBUF_BYTES = 2**31 - 1
 
 
 def _checked_gpus(text: str) -> str:

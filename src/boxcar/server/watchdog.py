@@ -59,7 +59,7 @@ class Processes:
         self._instances: dict[psutil.Process, Instance] = {}
         self._statuses: dict[psutil.Process, tuple[str, float]] = {}
 
-    def look(self) -> set[Instance]:
+    def refresh(self) -> set[Instance]:
         """Finds new instances. Returns all that are loading, serving or newly dead."""
         found = self._triton.processes()
         self._main, others = next(iter(found), None), found[1:]
@@ -80,7 +80,7 @@ class Processes:
 
     def kill(self, models: Collection[str], spared: Collection[Instance] = ()) -> None:
         """Kills these models' instances and forgets them, so that they count as no fault."""
-        for instance in self.look().difference(spared):
+        for instance in self.refresh().difference(spared):
             if instance.model in models:
                 with suppress(psutil.Error):
                     instance.process.kill()

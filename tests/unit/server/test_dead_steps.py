@@ -51,14 +51,14 @@ def test_a_zombie_is_dead(step, processes):
 def test_a_step_that_was_reaped_is_dead_until_it_is_repaired(step, processes):
     step.kill()
     step.wait()
-    processes.look()
+    processes.refresh()
     assert processes.fault_of(SERVED) == DIED
     processes.kill([STAGE])
-    assert not processes.look() and processes.fault_of(SERVED) is None
+    assert not processes.refresh() and processes.fault_of(SERVED) is None
 
 
 def test_a_step_that_was_unloaded_is_no_fault(step, processes, region):
     step.communicate()
     region.unlink()
     assert processes.fault_of(SERVED) is None
-    assert not processes.look()
+    assert not processes.refresh()

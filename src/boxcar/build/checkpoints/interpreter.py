@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from boxcar.build.checkpoints.exporters import Exporter
-from boxcar.core.errors import ModelError, UsageError
+from boxcar.core.errors import ModelError, UsageError, about_setting
 
 _HAS_PACKAGE = "import importlib.util as u, sys; sys.exit(u.find_spec(sys.argv[1]) is None)"
 _ANSWER_SECONDS = 30
 
 
+@about_setting("exporter_python")
 def interpreter_for(exporter: Exporter, named: str | None) -> Path:
     """The interpreter that the user named, or else the first one on PATH that has the package."""
     install = f"pip install {exporter.requirements}"

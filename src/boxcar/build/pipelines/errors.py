@@ -24,10 +24,8 @@ def errors_in(entry: Place) -> Iterator[None]:
     try:
         yield
     except BoxcarError as error:
-        text = _with_keys(str(error))
-        named = (key for key in re.findall(r"^\w+|(?<=`)\w+", text) if entry.at(key).exists)
-        place = entry.at(*(error.keys or [next(named, "model")]))
-        raise error_at(place if place.exists else entry.at("model"), text) from error
+        keys = error.keys if error.keys and entry.at(*error.keys).exists else ["model"]
+        raise error_at(entry.at(*keys), _with_keys(str(error))) from error
 
 
 def _with_keys(message: str) -> str:

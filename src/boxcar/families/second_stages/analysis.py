@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from boxcar.core.errors import ModelError
+from boxcar.core.errors import ModelError, about_setting
 from boxcar.families.analysis import Analysis, assumed_of
 from boxcar.families.export import Export, outputs_text
 from boxcar.families.family import Recipe
@@ -73,6 +73,7 @@ def _loaded(
     return loaded
 
 
+@about_setting("size")
 def _stated(heads: Sequence[HeadSettings], loaded: Loaded) -> Stated | None:
     """The recipe that the model's metadata or the files beside it give, if any."""
     for dictionary in (each.dictionary for each in heads if each.dictionary):
@@ -100,6 +101,7 @@ def _stated(heads: Sequence[HeadSettings], loaded: Loaded) -> Stated | None:
     return stated
 
 
+@about_setting("output")
 def _kind_for(settings: HeadSettings, export: Export) -> Kind:
     kind, named = KINDS[settings.task], settings.output
     if named and named not in export.outputs:

@@ -10,7 +10,7 @@ import numpy as np
 from onnx_ir import Value
 
 from boxcar.core.arrays import Array
-from boxcar.core.errors import ModelError
+from boxcar.core.errors import ModelError, about_setting
 from boxcar.core.second_stage import Head
 from boxcar.families import rows
 from boxcar.families.export import are_fractions, shape_text
@@ -44,9 +44,10 @@ class Classifier(Kind):
             not (are_logits or last == "Sigmoid") and self._size > 1 and are_probabilities(values)
         )
         if multi_label and sum_to_one:
-            raise ModelError(
-                "its scores sum to 1, so only one class can hold. Leave out `multi_label`."
-            )
+            with about_setting("multi_label"):
+                raise ModelError(
+                    "its scores sum to 1, so only one class can hold. Leave out `multi_label`."
+                )
         if multi_label is None and isinstance(self.settings.labels, tuple) and self._size == 1:
             multi_label = len(self.settings.labels) == 1
         if multi_label is None and are_logits:

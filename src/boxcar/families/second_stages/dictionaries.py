@@ -12,7 +12,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from boxcar.core.errors import FileError, ModelError, one_line
+from boxcar.core.errors import FileError, ModelError, about_setting, one_line
 from boxcar.core.text_file import read_text
 from boxcar.families.family import RAW, Recipe
 from boxcar.families.usual_recipes import PADDLE_OCR
@@ -38,6 +38,7 @@ class Dictionary:
     """How the maker's code feeds the reader, if the source says so."""
 
 
+@about_setting("labels")
 def dictionary_of(
     labels: tuple[str, ...] | str | None, model: Path, metadata: Mapping[str, str]
 ) -> Dictionary:

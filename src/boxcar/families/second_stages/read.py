@@ -17,7 +17,7 @@ import numpy as np
 from onnx_ir import Value
 
 from boxcar.core.arrays import Array
-from boxcar.core.errors import ModelError
+from boxcar.core.errors import ModelError, about_setting
 from boxcar.core.second_stage import Head
 from boxcar.families import rows
 from boxcar.families.export import Export, are_fractions
@@ -90,7 +90,8 @@ class Reader(Kind):
             if blank is not None or decoding == "slots"
         ]
         if not forms:
-            raise ModelError(self._count_error())
+            with about_setting("labels"):
+                raise ModelError(self._count_error())
         return list(dict.fromkeys(forms))
 
     def in_form(self, form: Form) -> Reader:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxcar.core.arrays import Array, Pixels
-from boxcar.core.errors import ModelError
+from boxcar.core.errors import ModelError, about_setting
 from boxcar.families.family import NORMALISATIONS, Recipe
 from boxcar.families.loaded import Loaded
 from boxcar.families.overrides import Overrides
@@ -117,6 +117,7 @@ class _Trial:
             self._attempts[recipe] = [self._scored(each, recipe, runs) for each in self._readers]
         return _best_of(self._attempts[recipe], _MIN_LEAD)
 
+    @about_setting("labels")
     def check_characters(self) -> None:
         """Refuses a dictionary that gives the right pattern of repeats, but other characters."""
         for attempt in (each for own in self._attempts.values() for each in own):
