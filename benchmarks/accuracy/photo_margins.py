@@ -24,7 +24,7 @@ from boxcar.core.image_files import find_images
 from boxcar.families.analysis import Analysis, analyse
 from boxcar.families.contracted import Contracted
 from boxcar.families.family import NORMALISATIONS
-from boxcar.families.layouts.family import LaidOut
+from boxcar.families.layouts.family import InferredFamily
 from boxcar.families.layouts.guesses import near_misses
 from boxcar.families.overrides import Overrides
 from boxcar.families.photos import margins
@@ -86,7 +86,7 @@ def readings_of(analysis: Analysis) -> Iterator[tuple[str, Reading]]:
         yield "variant", Reading(variant, recipe)
     others = [kind(export) for name, kind in FAMILIES.items() if name != family.name]
     others = [each for each in others if each.fits() and not each.lacks()]
-    if isinstance(family, LaidOut):
+    if isinstance(family, InferredFamily):
         others += family.with_other_scales()
         mistakes = set(near_misses(family.layout)) - set(family.layouts())
         others += [Contracted(export, layout) for layout in mistakes]
@@ -101,7 +101,7 @@ def measure(model: Path, photos: Sequence[Path]) -> list[Measured]:
         trial = PhotoTrial(analysis.session, analysis.inputs, [pixels])
         for reading, each in measured.items():
             result = trial.result_on(reading, 0)
-            has_scatter = isinstance(analysis.family, LaidOut) and each.kind != "scale"
+            has_scatter = isinstance(analysis.family, InferredFamily) and each.kind != "scale"
             each.results.append(result)
             each.spreads.append(
                 trial.spreads_in(reading, 0) if has_scatter and result.weight else []

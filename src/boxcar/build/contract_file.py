@@ -7,31 +7,31 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from boxcar.build.label_file import read_structured
-from boxcar.core.errors import FileError
+from boxcar.build.settings import ReadingSettings
+from boxcar.core.errors import FileError, SettingError, about_setting
+from boxcar.core.yaml_file import Place
 from boxcar.families.layouts.contract import FORMAT_VERSION, Contract
 from boxcar.families.layouts.contract_keys import keys_of
 from boxcar.families.layouts.layout import Layout
 from boxcar.families.reading import Reading
 
 
+@about_setting("contract")
 def read_contract(path: Path) -> Contract:
     stored = read_structured(path)
+    top = Place(path, stored)
     version = stored.get("format_version", FORMAT_VERSION) if isinstance(stored, dict) else None
     if version is not None and str(version).strip() != str(FORMAT_VERSION):
         raise FileError(f"{path} has format_version {version}. This boxcar reads 1; upgrade it.")
-    try:
-        return Contract.model_validate(stored)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(part for part in first["loc"] if isinstance(part, str))
-        problem = "it is missing" if first["type"] == "missing" else first["msg"]
-        problem = problem.removeprefix("Value error, ").replace("Input should", "it should")
-        raise FileError(
-            f"{', '.join(filter(None, (str(path), place)))}: {problem}. See docs/contracts.md."
-        ) from error
+    with top.locating_errors():
+        contract = Contract.of(stored)
+    with top.at("input").locating_errors():
+        try:
+            ReadingSettings.of(contract.input.as_settings())
+        except SettingError as error:
+            raise SettingError(f"input.{str(error).removeprefix('--')}", *error.keys) from None
+    return contract
 
 
 def contract_text(layout: Layout, reading: Reading, remarks: list[str], guessed: set[str]) -> str:
@@ -53,7 +53,9 @@ def contract_text(layout: Layout, reading: Reading, remarks: list[str], guessed:
     for key, value in sections.items():
         if isinstance(value, dict):
             lines.append(f"{key}:")
-            lines += [f"  {'# ' * (k in guessed)}{k}: {_text(v)}" for k, v in value.items()]
+            for name, each in value.items():
+                comment = "# " if name in guessed else ""
+                lines.append(f"  {comment}{name}: {_text(each)}")
         elif value is not None:
             lines.append(f"{key}: {_text(value)}")
     return "\n".join(lines) + "\n"

@@ -27,7 +27,7 @@ from boxcar.families.registry import recognised
 _CHECK_IT = (
     "Look at its boxes with: boxcar inspect MODEL --contract FILE --sample PHOTO --draw OUT.jpg"
 )
-_BORNE_OUT = "Photos bear out its boxes ({share:.0%}), but do not show its scores' activation."
+_CONFIRMED = "Photos confirm its boxes ({share:.0%}), but do not show its scores' activation."
 _UNCONFIRMED = "No photo confirms it, so expect to correct it. See docs/contracts.md."
 _NO_FORM = "No form in docs/contracts.md fits its outputs, so these keys are only placeholders."
 
@@ -51,13 +51,13 @@ def draft_contract(path: Path, model: ir.Model, overrides: Overrides, samples: S
         trial = PhotoTrial(loaded.session, loaded.inputs, photos or built_in_photos())
         guess = best_guess(loaded, trial, known)
         best = guess.reading if guess else None
-        # A reading that a build refuses is not borne out, however consistent its boxes are.
+        # A reading that a build refuses is not confirmed, however consistent its boxes are.
         is_refused = known is not None and verdict is None
-        share = guess.consistency if guess and guess.is_borne_out and not is_refused else None
+        share = guess.consistency if guess and guess.is_confirmed and not is_refused else None
 
     remarks = [f"A draft for {path.name}: {outputs_text(loaded.export)}."]
     if share:
-        remarks.append(_BORNE_OUT.format(share=share))
+        remarks.append(_CONFIRMED.format(share=share))
     else:
         remarks.append(_UNCONFIRMED if best else _NO_FORM)
     best = best or _placeholder(loaded)

@@ -58,7 +58,7 @@ class Examination:
     def refuse_a_guess(self) -> None:
         if self.is_a_guess:
             raise ModelError(
-                "its family has no firm recipe, and no photo bears a guess out. Pass --sample with "
+                "its family has no firm recipe, and no photo confirms a guess. Pass --sample with "
                 "photos of its objects, or the recipe that it was trained with. The usual ones are:"
                 + suggestions(FOR_DETECTORS, self.analysis.inputs)
             )

@@ -6,7 +6,7 @@ from pathlib import Path
 from boxcar.build.contract_file import read_contract
 from boxcar.build.label_file import read_structured
 from boxcar.build.settings import BuildSettings
-from boxcar.core.errors import FileError, UsageError, quoted
+from boxcar.core.errors import UsageError, about_setting, quoted
 from boxcar.core.manifest import Device
 from boxcar.core.text_file import read_text
 from boxcar.families.layouts.layout import Anchors
@@ -19,16 +19,12 @@ def overrides_of(settings: BuildSettings, device: Device) -> Overrides:
     """A contract's `input` fills in the settings that no flag gives."""
     contract, from_contract = None, {}
     if settings.contract is not None:
-        path = Path(settings.contract).expanduser()
-        contract = read_contract(path)
-        described = contract.input.model_dump(exclude={"padding"}, exclude_none=True)
+        contract = read_contract(Path(settings.contract).expanduser())
+        described = contract.input.as_settings()
         from_contract = {
             key: value for key, value in described.items() if getattr(settings, key) is None
         }
-        try:
-            settings = settings.updated(**from_contract)
-        except UsageError as error:
-            raise FileError(f"{path}, input: {str(error).removeprefix('--')}") from error
+        settings = settings.updated(**from_contract)
     return Overrides(
         family=settings.family,
         contract=contract,
@@ -45,6 +41,7 @@ def overrides_of(settings: BuildSettings, device: Device) -> Overrides:
     )
 
 
+@about_setting("anchors")
 def _anchors(given: object) -> Anchors:
     """Reads anchors from numbers with any brackets, a text file of them, or a model's YAML."""
     path = Path(str(given)).expanduser()

@@ -17,7 +17,7 @@ from boxcar.compiler.verify import canvas
 from boxcar.core.agreement import agreement
 from boxcar.core.cache import cache_entry
 from boxcar.core.cpu_features import has_bf16, int8_sums_overflow
-from boxcar.core.errors import ModelError, UsageError, about_setting
+from boxcar.core.errors import ModelError, SettingError, UsageError, about_setting
 from boxcar.core.files import write_atomically
 from boxcar.core.manifest import Device, Precision
 from boxcar.graph.model_file import digest, read_built, serialised
@@ -45,7 +45,7 @@ def choose_precision(settings: BuildSettings, device: Device) -> Precision:
     if precision == "int8" and settings.calibration is None:
         raise UsageError("--precision int8 needs --calibration, a folder of typical images.")
     if settings.calibration is not None and precision not in ("int8", "bf16"):
-        raise UsageError("--calibration goes with --precision int8 or bf16.")
+        raise SettingError("--calibration goes with --precision int8 or bf16.", "calibration")
     return precision
 
 

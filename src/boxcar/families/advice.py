@@ -29,9 +29,9 @@ def advice(loaded: Loaded, trials: Sequence[PhotoTrial]) -> str:
     if kind := _resembled(export):
         return f"It looks like {kind}."
     guesses = [guess for trial in trials if (guess := best_guess(loaded, trial))]
-    if any(guess.is_borne_out for guess in guesses):
+    if any(guess.is_confirmed for guess in guesses):
         instead = ", in place of --family" if overrides.family else ""
-        return f"Photos bear out another reading. {_DRAFT} writes it, for --contract{instead}."
+        return f"Photos confirm another reading. {_DRAFT} writes it, for --contract{instead}."
     if guesses and not any(guess.finds_objects for guess in guesses):
         return (
             f"It finds nothing in the photos. Run {_DRAFT} with --sample and photos of its "

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from boxcar.core.arrays import Pixels
-from boxcar.core.errors import FileError, ModelError, UsageError
+from boxcar.core.errors import FileError, ModelError, UsageError, about_setting
 from boxcar.core.geometry import Resize
 from boxcar.families.advice import advice, is_reader
 from boxcar.families.contracted import Contracted
@@ -67,7 +67,8 @@ def about(path: Path) -> Iterator[None]:
     try:
         yield
     except (ModelError, FileError) as error:
-        raise ModelError(f"Cannot serve {path.name}: {error}") from error
+        with about_setting(*error.keys):
+            raise ModelError(f"Cannot serve {path.name}: {error}") from error
 
 
 def analyse(

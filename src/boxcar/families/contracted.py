@@ -9,7 +9,7 @@ from boxcar.families.export import Export, outputs_text, shape_text
 from boxcar.families.layouts.contract import Columns, Contract, Points
 from boxcar.families.layouts.conventions import YOLOV5_FACE_POINTS, YOLOV7_POINTS, YUNET_POINTS
 from boxcar.families.layouts.decode import table
-from boxcar.families.layouts.family import LaidOut
+from boxcar.families.layouts.family import InferredFamily
 from boxcar.families.layouts.guesses import near_misses
 from boxcar.families.layouts.layout import (
     PLAIN_FORMATS,
@@ -24,7 +24,7 @@ from boxcar.families.layouts.layout import (
 _USUAL_AXES = {1: "N", 2: "NC", 3: "BNC", 4: "BCHW", 5: "BAHWC"}
 
 
-class Contracted(LaidOut):
+class Contracted(InferredFamily):
     """The family of an export that `--contract` describes.
 
     Its other layouts are small variations of the contract. Photos compare them with it, to catch

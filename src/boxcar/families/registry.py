@@ -17,7 +17,7 @@ from boxcar.families.detectors import (
 )
 from boxcar.families.export import Export
 from boxcar.families.family import Family
-from boxcar.families.layouts.family import LaidOut
+from boxcar.families.layouts.family import InferredFamily
 
 _ALL: tuple[type[Family], ...] = (
     ultralytics.UltralyticsRaw,
@@ -58,7 +58,7 @@ def recognised(export: Export) -> list[Family]:
     fitting = [family for kind in _ALL if (family := kind(export)).fits()]
     families = [each for each in fitting if _suits_task(each) and each.evidence()]
     # A layout that is inferred from shapes gives way to an exporter's fixed format.
-    return [family for family in families if not isinstance(family, LaidOut)] or families
+    return [family for family in families if not isinstance(family, InferredFamily)] or families
 
 
 def named(name: str) -> type[Family]:
@@ -76,6 +76,6 @@ def _suits_task(family: Family) -> bool:
     export = family.export
     if family.task == BOXES_TASK:
         return export.task in (None, BOXES_TASK) and not SHAPE_OUTPUTS & export.outputs.keys()
-    if isinstance(family, LaidOut) and export.task == BOXES_TASK:
+    if isinstance(family, InferredFamily) and export.task == BOXES_TASK:
         return True  # forks that add landmarks often still call their task detection
     return export.task in (None, family.task)

@@ -16,6 +16,7 @@ from boxcar.client.address import Address
 from boxcar.client.status import described_detectors
 from boxcar.core.cache import cache_directory
 from boxcar.core.errors import UnavailableError, UsageError
+from boxcar.core.passwords import masked
 from boxcar.gateway.settings import GatewaySettings, is_loopback
 from boxcar.ingress.messages import PortSettings
 from boxcar.ingress.tracing import exporters_asked_for
@@ -25,7 +26,6 @@ from boxcar.server.ports import Ports, listen, numeric_host
 from boxcar.server.settings import ServerSettings
 from boxcar.streams.event_store.database import inspect_before_start
 from boxcar.streams.overlay import Overlay, overlay_beside
-from boxcar.streams.passwords import masked
 from boxcar.streams.replicas import Replica
 from boxcar.streams.sinks.sink import SinkSettings
 from boxcar.streams.stores.store import Folder

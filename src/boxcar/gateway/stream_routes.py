@@ -11,6 +11,7 @@ from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
 from boxcar.core.errors import UsageError
+from boxcar.core.passwords import shown
 from boxcar.gateway import openapi
 from boxcar.gateway.detectors import Detectors
 from boxcar.gateway.metrics import metrics_reply
@@ -18,7 +19,6 @@ from boxcar.gateway.replies import RETRY, json_reply
 from boxcar.gateway.upload import FORM_BYTES, Uploads
 from boxcar.streams.manager import Streams
 from boxcar.streams.overlay import strict_json
-from boxcar.streams.passwords import shown
 from boxcar.streams.previews import first_picture
 from boxcar.streams.sources.reader import why_unreadable
 from boxcar.streams.stores import snapshots

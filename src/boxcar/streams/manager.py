@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from boxcar.core.errors import FileError, UsageError
+from boxcar.core.passwords import shown
 from boxcar.streams.decoding import Decoding
 from boxcar.streams.detector_access import Detectors, DetectorSlots
 from boxcar.streams.model_choice import ModelChoice
 from boxcar.streams.overlay import Overlay
-from boxcar.streams.passwords import shown
 from boxcar.streams.replicas import Replica
 from boxcar.streams.reporter import Outputs, Reporter, close_visits_left_open
 from boxcar.streams.runner import Runner, Shared

@@ -64,10 +64,11 @@ def test_a_contract_as_people_type_it(text, encoding, model):
     [
         ("version: 1", "version: 2", "upgrade"),
         ("  units:", "\tunits:", "Indent with spaces"),
-        ("units:", "unit:", "boxes: the key 'unit' is not known; the nearest is units"),
-        ("xywh", "corners", "boxes.format: it should be 'xyxy'"),
-        ("  format: xywh\n", "", "boxes.format: it is missing"),
-        ("3-6", "3:7", "boxes.columns: give a column"),
+        ("units:", "unit:", "line 5: 'unit' is not a setting of boxes. The nearest is units"),
+        ("xywh", "corners", "line 4: boxes.format must be 'xyxy'"),
+        ("  format: xywh\n", "", "line 2: boxes has no format"),
+        ("3-6", "3:7", "line 3: boxes.columns: give a column"),
+        ("  units:", "  Format: xyxy\n  units:", "line 5: boxes: 'Format' is given twice"),
         ("3-6", "3-7", "has columns 0-6"),
         ("3-6", "3-5", "3 columns, not 4"),
         ("0-2", "0-3", "shares columns"),
@@ -77,8 +78,8 @@ def test_a_contract_as_people_type_it(text, encoding, model):
         ("xywh\n  units: fractions", "distances\ngrid: {strides: 8}", "makes 256 rows"),
         ("sigmoid", "none", "not from 0 to 1. Correct the contract"),
         ("fractions", "pixels", "empty, inside out or outside"),
-        ("boxes:", "input: {std: 255}\nboxes:", "input: std takes"),
-        (CONTRACT, "", "it takes keys such as boxes"),
+        ("boxes:", "input: {std: 255}\nboxes:", "line 2: input.std takes"),
+        (CONTRACT, "", "the contract takes settings, like {boxes"),
     ],
 )
 def test_a_wrong_contract(old, new, said, model):

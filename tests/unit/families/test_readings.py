@@ -246,7 +246,7 @@ def test_a_recipe_that_no_convention_and_no_photo_gives_is_refused(tmp_path):
         ("--repository", tmp_path / "models"),
     )
     refused = run("build", model, *where)
-    assert refused.returncode == 1 and "no photo bears a guess out" in refused.stderr
+    assert refused.returncode == 1 and "no photo confirms a guess" in refused.stderr
     assert "A build refuses it" in run("inspect", model).stderr
     flags = refused.stderr.splitlines()[-4].split()
     assert flags == [

@@ -94,6 +94,16 @@ def test_an_error_names_the_line_and_the_fix(tmp_path, old, new, message):
             "line 6: .*4 classes, with its blank, but 1 are listed",
         ),
         ("model: c.onnx\n    task: classify\n    output: y", "line 6: .*must be one of output"),
+        ("model: c.onnx\n    task: classify\n    std: 255", "line 6: `std` takes"),
+        ("model: c.onnx\n    task: classify\n    precision: int8", "line 6: .*`precision` is fp32"),
+        ("model: c.onnx\n    task: classify\n    calibration: gone", "line 6: .*goes with `prec"),
+        (
+            "model: c.onnx\n    task: classify\n    labels: gone.txt\n    std: 1",
+            "line 6: .*gone",
+        ),
+        ("model: c.onnx\n    task: detect\n    Sample: gone.jpg", "line 6: .*is not there"),
+        ("model: c.onnx\n    task: detect\n    contract: gone.yaml", "line 6: .*gone.yaml"),
+        ("model: c.onnx\n    task: detect\n    anchors: [1, 2, 3]", "line 6: .*takes pairs"),
     ],
 )
 def test_so_does_an_error_in_a_model(tmp_path, tiny_model, entry, message):

@@ -21,7 +21,7 @@ from boxcar.families.layouts.conventions import (
     BinHead,
 )
 from boxcar.families.layouts.decode import activated, table
-from boxcar.families.layouts.family import LaidOut
+from boxcar.families.layouts.family import InferredFamily
 from boxcar.families.layouts.landmarks import offset_points, splits
 from boxcar.families.layouts.layout import Field, Grid, Keypoints, Layout
 from boxcar.families.layouts.units import needed_activation
@@ -32,7 +32,7 @@ _Roles = tuple[Field, Field, Keypoints | None]
 """The bins, the scores, and perhaps keypoints."""
 
 
-class DistanceBins(LaidOut):
+class DistanceBins(InferredFamily):
     """The bins and the scores may share an output, in either order, or each have their own."""
 
     name = "distance-bins"
@@ -73,7 +73,10 @@ class DistanceBins(LaidOut):
         return self._publisher(self.layout, self.layout.grid.strides).recipe
 
     def left_open(self) -> set[Open]:
-        return {"size"} if self._is_from_ultralytics() else super().left_open()
+        if self._is_from_ultralytics():
+            return {"size"}
+        # NanoDet's configs share one mean and channel order, but only some keep the aspect ratio.
+        return {"size", "resize"} if self._is_from_nanodet_plus() else super().left_open()
 
     def unproven(self) -> str | None:
         layout = self.layout
@@ -131,6 +134,11 @@ class DistanceBins(LaidOut):
 
     def _is_from_ultralytics(self) -> bool:
         return self.export.metadata.get("author") == "Ultralytics"
+
+    def _is_from_nanodet_plus(self) -> bool:
+        """Whether it has that head, and the names that NanoDet's tools/export_onnx.py gives."""
+        has_names = (self.export.inputs, tuple(self.export.outputs)) == (("data",), ("output",))
+        return has_names and self.usual_recipe is NANODET_PLUS.recipe
 
     def _is_sum(self, total: Field, scores: Field) -> bool:
         """Whether an output is each cell's sum of scores, which Rockchip's exports add."""

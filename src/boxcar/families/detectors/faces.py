@@ -6,14 +6,14 @@ from dataclasses import replace
 from boxcar.families.export import are_fractions
 from boxcar.families.family import FACE_IOU, RAW, Recipe
 from boxcar.families.layouts.axes import heads
-from boxcar.families.layouts.family import LaidOut
+from boxcar.families.layouts.family import InferredFamily
 from boxcar.families.layouts.layout import Grid, Keypoints, Layout
 
 _SCRFD_ROWS_PER_CELL = {(8, 16, 32): 2, (8, 16, 32, 64, 128): 1}
 _SCRFD_WIDTHS = ([1, 4], [1, 4, 10])
 
 
-class Scrfd(LaidOut):
+class Scrfd(InferredFamily):
     """InsightFace's SCRFD: a score, four distances, and perhaps landmarks."""
 
     name = "scrfd"
@@ -44,7 +44,7 @@ class Scrfd(LaidOut):
         return FACE_IOU
 
 
-class YuNet(LaidOut):
+class YuNet(InferredFamily):
     """YuNet from 2023 on: a class score, an objectness, a box as YOLOX's, and landmarks."""
 
     name = "yunet"

@@ -10,7 +10,7 @@ from boxcar.families.export import Export, are_fractions, are_ids
 from boxcar.families.family import RAW, Family, Open, Recipe
 from boxcar.families.inputs import TARGET_SIZES
 from boxcar.families.layouts.axes import column_beside, list_table
-from boxcar.families.layouts.family import LaidOut, LayoutFamily
+from boxcar.families.layouts.family import InferredFamily, LayoutFamily
 from boxcar.families.layouts.layout import Background, Field, Layout
 from boxcar.families.layouts.units import in_any_units
 
@@ -58,7 +58,7 @@ class YoloV7EndToEnd(LayoutFamily):
         return [other_order, *other_order.variants()] if other_order.fits() else []
 
 
-class ClassFirstRows(LaidOut):
+class ClassFirstRows(InferredFamily):
     """[N, 7] with the class before the box, as PINTO's exports and DetectionOutput give."""
 
     name = "class-first-rows"
@@ -98,7 +98,7 @@ class ClassFirstRows(LaidOut):
         )
 
 
-class Finished(LaidOut):
+class Finished(InferredFamily):
     """The base of the families that are known by their outputs' names and types alone."""
 
     def evidence(self) -> list[str]:

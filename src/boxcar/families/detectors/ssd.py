@@ -13,12 +13,12 @@ from boxcar.families.family import Recipe
 from boxcar.families.layouts.axes import row_count, table_with_rows, tables
 from boxcar.families.layouts.conventions import ULTRAFACE
 from boxcar.families.layouts.decode import table
-from boxcar.families.layouts.family import LaidOut
+from boxcar.families.layouts.family import InferredFamily
 from boxcar.families.layouts.layout import Background, Layout
 from boxcar.families.layouts.units import in_any_units
 
 
-class Ssd(LaidOut):
+class Ssd(InferredFamily):
     """Its scores may have a column for the background, first or last."""
 
     name = "ssd"

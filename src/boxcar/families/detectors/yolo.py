@@ -10,7 +10,7 @@ from boxcar.families.family import IMAGENET, Family, Recipe
 from boxcar.families.layouts.axes import dense_table, grid_of, heads
 from boxcar.families.layouts.conventions import LIBFACEDETECTION_YOLOV5
 from boxcar.families.layouts.decode import table
-from boxcar.families.layouts.family import LaidOut, LayoutFamily
+from boxcar.families.layouts.family import InferredFamily, LayoutFamily
 from boxcar.families.layouts.landmarks import decoded_rows
 from boxcar.families.layouts.layout import Field, Layout
 from boxcar.families.layouts.units import decoded_units
@@ -97,7 +97,7 @@ class Yolox(YoloV5):
         return grid.strides
 
 
-class YoloLandmarks(LaidOut):
+class YoloLandmarks(InferredFamily):
     """YOLOv5 to v8 with landmarks, decoded: each row has a box, scores and points."""
 
     name = "yolo-landmarks"

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BeforeValidator, model_validator
 from pydantic import Field as Limited
 
-from boxcar.core.errors import nearest, quoted
+from boxcar.core.errors import SettingError, quoted
 from boxcar.core.geometry import ResizeMode
+from boxcar.core.settings import Settings
+from boxcar.core.yaml_file import plain_key
 from boxcar.families.layouts.layout import (
     Activation,
     AnchorOrder,
@@ -40,13 +43,13 @@ def _span(value: Any) -> tuple[int, int | None]:
     listed = [int(word) if word.isdecimal() else -1 for word in _numbers(value)]
     if listed and listed[0] >= 0 and listed == list(range(listed[0], listed[0] + len(listed))):
         return listed[0], listed[-1] + 1
-    raise ValueError("give a column like 4, the first and the last like 0-3, or the rest like 5-")
+    raise ValueError("give a column like 4, the first and the last like 0-3, or the rest like 5-.")
 
 
 def _axes(value: Any) -> str:
     axes = re.sub(r"[^A-Z]", "", str(value).upper())
     if not axes.strip("BC") or axes.count("B") > 1 or axes.count("C") > 1:
-        raise ValueError("give a letter an axis, like BNC: B for the batch and C for the columns")
+        raise ValueError("give a letter an axis, like BNC: B for the batch and C for the columns.")
     return axes
 
 
@@ -55,21 +58,24 @@ _NUMBERS = BeforeValidator(_numbers)
 _Positive = Annotated[float, Limited(gt=0)]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+class _Section(Settings):
+    """A part of a contract. Its keys may be typed in any case, and an empty one is left out."""
 
     @model_validator(mode="before")
     @classmethod
-    def _as_typed(cls, given: Any) -> Any:
+    def _with_plain_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
-            raise ValueError(f"it takes keys such as {next(iter(cls.model_fields))}, one a line")
-        keys = {re.sub(r"[\s-]", "_", key.strip().lower()): value for key, value in given.items()}
-        if len(keys) < len(given):
-            raise ValueError("it has a key twice")
-        for key in keys.keys() - cls.model_fields.keys():
-            known = nearest(key, cls.model_fields)
-            raise ValueError(f"the key {quoted(key)} is not known; the nearest is {known}")
-        return {key: value for key, value in keys.items() if value not in (None, "")}
+            return given
+        plain: dict[str, Any] = {}
+        for typed, value in given.items():
+            if plain_key(typed) in plain:
+                raise SettingError(f"{quoted(typed)} is given twice. Leave one out.", typed)
+            plain[plain_key(typed)] = None if value == "" else value
+        return plain
+
+    @classmethod
+    def name_of(cls, keys: Sequence[str]) -> str:
+        return ".".join(keys) or "the contract"
 
 
 class Columns(_Section):
@@ -136,6 +142,10 @@ class Input(_Section):
     resize: Annotated[ResizeMode, _WORD] | None = None
     channel_order: Annotated[Literal["rgb", "bgr"], _WORD] | None = None
     padding: Annotated[int, Limited(ge=0, le=255)] | None = None
+
+    def as_settings(self) -> dict[str, Any]:
+        """Those of its keys that are also settings of a build."""
+        return self.model_dump(exclude={"padding"}, exclude_none=True)
 
 
 class Contract(_Section):

@@ -33,8 +33,8 @@ class LayoutFamily(Family):
     `evidence` says why an export belongs to it, and `usual_recipe` says how it is fed. It decodes
     nothing itself. An instance holds one export and one of its layouts, by default the first.
 
-    Subclass this class if an exporter fixes the format and the recipe. Subclass `LaidOut` if the
-    layout must be inferred from shapes that several publishers share.
+    Subclass this class if an exporter fixes the format and the recipe. Subclass `InferredFamily`
+    if the layout must be inferred from shapes that several publishers share.
     """
 
     def __init__(self, export: Export, layout: Layout | None = None) -> None:
@@ -109,7 +109,7 @@ class LayoutFamily(Family):
         return f"{name} is {shape_text(self.export.outputs[name])}"
 
 
-class LaidOut(LayoutFamily):
+class InferredFamily(LayoutFamily):
     """A family whose layout is inferred, because the shapes do not show who made the export.
 
     It gives way to any family with a fixed format that also has evidence. Photos choose among its
@@ -168,7 +168,7 @@ class LaidOut(LayoutFamily):
         return re.search("bgr|rgb", self.export.inputs[0], re.IGNORECASE)
 
 
-class Anchored(LaidOut):
+class Anchored(InferredFamily):
     """A head whose boxes are relative to anchors, which the file does not hold."""
 
     def lacks(self) -> str | None:

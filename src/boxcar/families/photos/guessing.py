@@ -11,7 +11,7 @@ import numpy as np
 from boxcar.families.contracted import Contracted
 from boxcar.families.family import NORMALISATIONS, Family, Recipe
 from boxcar.families.layouts.decode import decoded
-from boxcar.families.layouts.family import LaidOut
+from boxcar.families.layouts.family import InferredFamily
 from boxcar.families.layouts.guesses import guesses, near_misses
 from boxcar.families.layouts.layout import Layout
 from boxcar.families.loaded import Loaded
@@ -33,7 +33,7 @@ class Guess(NamedTuple):
     finds_objects: bool
 
     @property
-    def is_borne_out(self) -> bool:
+    def is_confirmed(self) -> bool:
         return self.consistency >= CONFIRMED and (self.scatter or 0) < LOOSE
 
 
@@ -68,7 +68,7 @@ def best_guess(loaded: Loaded, trial: PhotoTrial, known: Family | None = None) -
 
 def _layouts(loaded: Loaded, known: Family | None) -> list[Layout]:
     every = list(islice(guesses(loaded.export), _MAX_GUESSES))
-    if isinstance(known, LaidOut):
+    if isinstance(known, InferredFamily):
         return list(dict.fromkeys([known.layout, *known.layouts(), *every]))
     return sorted(every, key=lambda each: not (known and _decodes_as(each, known)))
 

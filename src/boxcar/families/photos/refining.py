@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from boxcar.families.family import Family
-from boxcar.families.layouts.family import LaidOut
+from boxcar.families.layouts.family import InferredFamily
 from boxcar.families.photos.margins import CLEARLY_LESS, CONFIRMED, TIGHT
 from boxcar.families.photos.trial import PhotoTrial
 from boxcar.families.reading import Reading
@@ -43,7 +43,7 @@ def about_as_tight(fit: Fit, rivals: Iterable[Family], trial: PhotoTrial) -> Fam
 
 def anchors_text(family: Family) -> str:
     """Its anchors as `10,13 16,30`. It is empty for a family that has none."""
-    grid = family.layout.grid if isinstance(family, LaidOut) else None
+    grid = family.layout.grid if isinstance(family, InferredFamily) else None
     return " ".join(f"{x:g},{y:g}" for x, y in grid.anchors) if grid else ""
 
 

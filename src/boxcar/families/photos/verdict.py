@@ -16,7 +16,7 @@ from boxcar.families.advice import advice
 from boxcar.families.contracted import Contracted
 from boxcar.families.family import NORMALISATIONS, Family
 from boxcar.families.layouts.contract_keys import changes_between
-from boxcar.families.layouts.family import Anchored, LaidOut
+from boxcar.families.layouts.family import Anchored, InferredFamily
 from boxcar.families.loaded import Loaded
 from boxcar.families.photos.margins import (
     CONFIRMED,
@@ -140,7 +140,7 @@ def _overruled(loser: _Score, winner: _Score) -> Verdict:
 def _refined(score: _Score) -> Verdict:
     """Settles by scatter what consistency leaves open: anchors, origins and keypoints' units."""
     reading, trial, family = score.reading, score.trial, score.reading.family
-    if not isinstance(family, LaidOut):
+    if not isinstance(family, InferredFamily):
         return Verdict(reading, score.consistency)
     assert trial is not None
     fit = tightest(reading, family.variants(), trial)
@@ -160,7 +160,7 @@ def _refined(score: _Score) -> Verdict:
 def _check_anchors(fit: Fit, trial: PhotoTrial) -> None:
     """Refuses anchors that fit badly, or that were guessed and fit little better than others."""
     family, overrides = fit.reading.family, fit.reading.family.export.overrides
-    assert isinstance(family, LaidOut)
+    assert isinstance(family, InferredFamily)
     is_guessed = isinstance(family, Anchored) and not overrides.anchors
     is_misscaled = tightest(fit.reading, family.with_other_scales(), trial).reading != fit.reading
     if is_misscaled or (is_guessed and (fit.scatter or 0) > LOOSE):
@@ -238,7 +238,7 @@ def _contradicted(given: Reading, better: Reading, sign: str) -> ModelError:
     """The error for a flag or a contract that loses to another reading."""
     family, overrides = given.family, given.family.export.overrides
     other = better.describe()
-    if isinstance(family, Contracted) and isinstance(better.family, LaidOut):
+    if isinstance(family, Contracted) and isinstance(better.family, InferredFamily):
         other += "".join(
             f"; {each}" for each in changes_between(family.layout, better.family.layout)
         )

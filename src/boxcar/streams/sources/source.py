@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from boxcar.core.errors import UsageError
-from boxcar.streams.passwords import masked
+from boxcar.core.passwords import masked
 from boxcar.vision.video.reader import SourceKind
 
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https")

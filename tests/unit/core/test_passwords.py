@@ -1,6 +1,6 @@
 import pytest
 
-from boxcar.streams.passwords import masked, without_passwords
+from boxcar.core.passwords import masked, without_passwords
 from boxcar.streams.sources.source import Source
 
 
