@@ -14,7 +14,6 @@ from boxcar.core.arrays import Array
 
 Box = tuple[float, float, float, float]
 ResizeMode = Literal["letterbox", "top-left", "stretch", "short-side"]
-RESIZE_MODES: tuple[ResizeMode, ...] = get_args(ResizeMode)
 CentredMode = Literal["center-crop", "squash", "border"]
 """The picture covers an area, is stretched to it or fits inside it. Its centre is then cut out."""
 CENTRED_MODES: tuple[CentredMode, ...] = get_args(CentredMode)

@@ -1,9 +1,11 @@
+from typing import get_args
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from boxcar.core.geometry import RESIZE_MODES, Resize
+from boxcar.core.geometry import Resize, ResizeMode
 from boxcar.vision.picture import Picture
 from boxcar.vision.resize import fit
 
@@ -11,7 +13,12 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=2
 
 
 @seeded
-@given(st.integers(1, 20_000), st.integers(1, 20_000), st.sampled_from(RESIZE_MODES), st.booleans())
+@given(
+    st.integers(1, 20_000),
+    st.integers(1, 20_000),
+    st.sampled_from(get_args(ResizeMode)),
+    st.booleans(),
+)
 def test_an_image_of_any_size_fits_its_canvas(width, height, mode, rectangular):
     placed = Resize(mode, 416, 320, rectangular, longest=700).place(width, height)
     assert 0 <= placed.left < placed.left + placed.width <= placed.canvas_width <= 700
@@ -20,7 +27,9 @@ def test_an_image_of_any_size_fits_its_canvas(width, height, mode, rectangular):
 
 
 @seeded
-@given(st.integers(1, 1500), st.integers(1, 1500), st.sampled_from(RESIZE_MODES), st.booleans())
+@given(
+    st.integers(1, 1500), st.integers(1, 1500), st.sampled_from(get_args(ResizeMode)), st.booleans()
+)
 def test_geometry_round_trip(width, height, mode, rectangular):
     """Where the picture is seen to lie on the canvas leads back to the whole image."""
     picture = Picture(np.zeros((height, width, 3), np.uint8), width, height)

@@ -1,12 +1,14 @@
 """A frame that is shrunk before it is sent gives the detector what a whole one would."""
 
+from typing import get_args
+
 import av
 import cv2
 import numpy as np
 import pytest
 
 from boxcar.core.errors import ImageError
-from boxcar.core.geometry import RESIZE_MODES, Resize
+from boxcar.core.geometry import Resize, ResizeMode
 from boxcar.core.manifest import Limits
 from boxcar.vision.bitmap import encode_bmp
 from boxcar.vision.decode import decode
@@ -45,7 +47,7 @@ def test_colour_descriptions(matrix, full_range):
 
 
 @pytest.mark.parametrize("antialias", [False, True])
-@pytest.mark.parametrize("mode", RESIZE_MODES)
+@pytest.mark.parametrize("mode", get_args(ResizeMode))
 def test_ways_to_resize_with_wide_pixels(mode, antialias):
     resize = Resize(mode, 224, 224, rectangular=True, antialias=antialias)
     assert_same_input(frame_in("yuv420p", aspect=4 / 3), resize)
