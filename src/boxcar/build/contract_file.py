@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +19,26 @@ from boxcar.families.reading import Reading
 
 
 @about_setting("contract")
-def read_contract(path: Path) -> Contract:
+def read_contract(path: Path, replaced: Container[str] = ()) -> Contract:
+    """The keys of its `input` that flags have `replaced` are not checked."""
     stored = read_structured(path)
-    top = Place(path, stored)
     version = stored.get("format_version", FORMAT_VERSION) if isinstance(stored, dict) else None
     if version is not None and str(version).strip() != str(FORMAT_VERSION):
         raise FileError(f"{path} has format_version {version}. This boxcar reads 1; upgrade it.")
-    with top.locating_errors():
+    try:
         contract = Contract.of(stored)
-    with top.at("input").locating_errors():
-        try:
-            ReadingSettings.of(contract.input.as_settings())
-        except SettingError as error:
-            raise SettingError(f"input.{str(error).removeprefix('--')}", *error.keys) from None
+        _check_input({k: v for k, v in contract.input.as_settings().items() if k not in replaced})
+    except SettingError as error:
+        place = Place(path, stored, error.keys)
+        raise FileError(f"{place}: {error} See docs/contracts.md.") from None
     return contract
+
+
+def _check_input(given: dict[str, Any]) -> None:
+    try:
+        ReadingSettings.of(given)
+    except SettingError as error:
+        raise SettingError(f"input.{str(error).removeprefix('--')}", "input", *error.keys) from None
 
 
 def contract_text(layout: Layout, reading: Reading, remarks: list[str], guessed: set[str]) -> str:

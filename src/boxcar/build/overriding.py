@@ -19,7 +19,7 @@ def overrides_of(settings: BuildSettings, device: Device) -> Overrides:
     """A contract's `input` fills in the settings that no flag gives."""
     contract, from_contract = None, {}
     if settings.contract is not None:
-        contract = read_contract(Path(settings.contract).expanduser())
+        contract = read_contract(Path(settings.contract).expanduser(), settings.given())
         described = contract.input.as_settings()
         from_contract = {
             key: value for key, value in described.items() if getattr(settings, key) is None

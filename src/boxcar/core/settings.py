@@ -185,7 +185,8 @@ def _error_for(fault: ErrorDetails, top: type[Settings]) -> SettingError:
     name, group_name, known = top.name_of(keys), top.name_of(group_keys), group.fields_by_key()
     expects = field and Declaration.of(field).expects
     cause = fault.get("ctx", {}).get("error")
-    value = "" if field and not field.repr else f", not {shown(fault['input'])}"
+    is_shown = fault["input"] is not None and (field is None or field.repr)
+    value = f", not {shown(fault['input'])}" if is_shown else ""
 
     if fault["type"] == "extra_forbidden":
         key = str(fault["loc"][-1])
@@ -207,6 +208,8 @@ def _error_for(fault: ErrorDetails, top: type[Settings]) -> SettingError:
     elif fault["type"] == "model_type":
         required = [key for key, each in known.items() if each.is_required()]
         message = f"{name} takes settings, like {{{[*required, *known][0]}: ...}}{value}."
+    elif fault["type"] == "too_short":
+        message = f"{name} is empty. Give it a value."
     else:
         rule = fault["msg"].replace("Input should", "must").partition(", unable")[0]
         message = f"{name} {rule}{value}. {(field and field.description) or ''}".rstrip()

@@ -8,14 +8,15 @@ import cv2
 import numpy as np
 
 from boxcar.core.arrays import Array, Pixels
-from boxcar.core.settings import NO_BOOLEAN, Settings, setting
+from boxcar.core.settings import NO_BOOLEAN, setting
+from boxcar.streams.stages.settings import StreamPart
 
 _CELLS = 160  # along the longer side; averaging into cells removes noise
 _MIN_CHANGE = 6  # in grey levels, which a codec's own noise stays under
 _DARKEST, _BRIGHTEST = 0.02, 0.98
 
 
-class Motion(Settings):
+class Motion(StreamPart):
     """When a picture counts as still."""
 
     refresh: Annotated[float, NO_BOOLEAN] = setting(

@@ -10,11 +10,12 @@ from enum import Enum, auto
 from typing import Literal
 
 Encoding = Literal["jpeg", "raw", "other"]
+"""A progressive JPEG counts as "other", because it is held whole however small it comes out."""
 
 _MAX_SMALL_JPEG_BYTES = 2**19
 _MAX_SMALL_OTHER_PIXELS = 1_000_000
 _MAX_MEDIUM_PIXELS, _MAX_MEDIUM_BYTES = 2_200_000, 8 * 2**20
-_MAX_LARGE_PIXELS, _MAX_LARGE_JPEG_PIXELS = 25_000_000, 50_000_000
+_MAX_LARGE_PIXELS, _MAX_LARGE_JPEG_PIXELS = 25_000_000, 65_000_000  # as phones take them
 
 
 class Cost(Enum):

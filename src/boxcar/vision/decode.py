@@ -82,7 +82,7 @@ def _open_jpeg(data: bytes, limits: Limits, resize: Resize | None, region: Regio
         stored = jpeg.decode_jpeg(data, header, reduction)
         return Picture(stored, header.width, header.height, reduction).upright(orientation)
 
-    return OpenedImage(decoder, cost_of(pixels, len(data), "jpeg"))
+    return OpenedImage(decoder, cost_of(pixels, len(data), "jpeg" if header.baseline else "other"))
 
 
 def _check_pixels(width: int, height: int, limits: Limits) -> None:

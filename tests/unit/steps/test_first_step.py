@@ -1,3 +1,4 @@
+import io
 import threading
 from concurrent.futures import Future
 from contextlib import closing
@@ -25,12 +26,18 @@ from tests.support.scenes import encoded
         ("JPEG", (2000, 1200), Cost.LARGE, LARGE),
         ("JPEG", (6000, 6000), Cost.LARGE, LARGE),
         ("PNG", (6000, 6000), Cost.HUGE, HUGE),
-        ("JPEG", (8000, 7000), Cost.HUGE, HUGE),
+        ("JPEG", (9248, 6936), Cost.LARGE, LARGE),
+        ("JPEG", (9000, 8000), Cost.HUGE, HUGE),
     ],
 )
 def test_the_step_and_the_ingress_agree_on_an_images_cost(kind, size, cost, lane):
     image = encoded(Image.new("L", size), kind)
     assert (open_image(image, Limits()).cost, lane_of(image)) == (cost, lane)
+
+
+def test_a_progressive_jpeg_gets_its_own_process_sooner_as_it_is_held_whole():
+    Image.new("L", (6000, 6000)).save(file := io.BytesIO(), "JPEG", progressive=True)
+    assert open_image(file.getvalue(), Limits()).cost is Cost.HUGE
 
 
 def test_large_images_hold_up_no_cheaper_one_without_the_ingress(tiny_repository, monkeypatch):

@@ -6,6 +6,23 @@ from boxcar.streams.overlay import Overlay
 from tests.support.stages import EVERYWHERE, stream_of
 
 
+@pytest.mark.parametrize(
+    "part",
+    [
+        '"lines": {"gate": {"points": [[0, 0.5], [1, 0.5]], "dwell": null}}',
+        '"zones": {"door": {"polygon": [[0, 0], [1, 0], [1, 1]], "points": null}}',
+        '"track": {"colour": null}, "motion": {"colour": null}',
+        '"collect": {"unsure": true, "colour": null}',
+    ],
+)
+def test_a_stored_null_under_an_unknown_key_is_passed_over(part, tmp_path):
+    path = tmp_path / "o.json"
+    path.write_text(
+        f'{{"format_version": 2, "streams": {{"a": {{"source": "rtsp://h/x", {part}}}}}}}'
+    )
+    assert Overlay.read(path, {}).streams()["a"].to_dict()[part.split('"')[1]]
+
+
 def test_format_1_overlays_open(tmp_path):
     path = tmp_path / "o.json"
     path.write_text(

@@ -104,7 +104,19 @@ _IN_FRACTIONS = "in fractions of the picture from 0 to 1"
 _CLASSES = "class names, like [person, car]"
 
 
-class Tracking(Settings):
+class StreamPart(Settings):
+    """A group of settings within a stream."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        """Drops a null under an unknown key too, because stored overlays hold such keys."""
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class Tracking(StreamPart):
     """How objects are followed from frame to frame."""
 
     patience: Annotated[float, Field(ge=0, le=30), NO_BOOLEAN] = setting(
@@ -119,7 +131,7 @@ class Tracking(Settings):
     )
 
 
-class _Counter(Settings):
+class _Counter(StreamPart):
     """The settings that zones and lines share."""
 
     classes: _Classes = setting("The classes that count.", default=(), expects=_CLASSES)
@@ -179,7 +191,7 @@ class Line(_Counter):
         return ("up", "down") if is_flat else ("left", "right")
 
 
-class Collecting(Settings):
+class Collecting(StreamPart):
     """Which frames are kept to train on."""
 
     unsure: Annotated[
