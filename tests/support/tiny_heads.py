@@ -46,8 +46,8 @@ def picodet(path):
     return nanodet(path, (8, 16, 32, 64), IMAGENET, bgr=False)
 
 
-def nanodet_plus(path):
-    m = TinyGraph()
+def nanodet_plus(path, image="images"):
+    m = TinyGraph(image)
     scores = m.g.concat(*(m.level(s, IMAGENET_BGR, bgr=True)[0] for s in (8, 16, 32, 64)))
     sides = bins(m, scores, 8, (0, 0, 1, 1))
     return m.save(path, output=m.turned(m.g.concat(scores, sides, axis=1)))

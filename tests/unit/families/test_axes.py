@@ -13,7 +13,7 @@ from tests.support import tiny_heads as heads
 from tests.support import tiny_models as tiny
 from tests.support.in_process import built, detect, inspected
 from tests.support.scenes import EXPECTED, IMAGE, assert_finds, encoded, scene
-from tests.support.tiny_graph import CELL, TinyGraph
+from tests.support.tiny_graph import CELL, IMAGENET, SIDE, TinyGraph
 from tests.support.tiny_tasks import assert_finds_shapes
 from tests.support.trained_cuts import transposed, with_anchors_apart
 
@@ -45,7 +45,6 @@ def test_a_yolov5_head_with_an_axis_for_its_anchors(axes, path):
         "ultralytics-segment",
         "ultralytics-pose",
         "ultralytics-obb",
-        "yolov5",
         "yolov5-undecoded",
         "rtdetr",
         "transformers-rtdetr",
@@ -79,11 +78,38 @@ def test_yoloxs_grid_on_an_oblong_input(path):
     assert_finds(found, [("green", 1, SQUARE)], score=0.02)
 
 
-def test_a_swapped_yolox_is_served_only_if_photos_confirm_it(path):
-    transposed(tiny.yolox(path), path)
-    with pytest.raises(boxcar.ModelError, match=r"not in YOLOX's order.*--sample"):
+@pytest.mark.parametrize("family", ["yolov5", "yolox"])
+def test_a_swapped_head_with_an_objectness_is_served_only_if_photos_confirm_it(family, path):
+    transposed(tiny.FAMILY_MODELS[family](path), path)
+    with pytest.raises(boxcar.ModelError, match=r"may have no objectness.*--sample"):
         inspected(path)
+    assert inspected(path, no_verify=True).family == family
     assert_finds(detect(built(path, no_verify=True), IMAGE))
+
+
+def test_a_first_class_does_not_pass_for_a_swapped_yolov5s_objectness(path):
+    m = TinyGraph()
+    three_per_cell = m.cells([stride for stride in (8, 16, 32) for _ in range(3)])
+    m.save(path, output=m.turned(m.g.concat(*three_per_cell)))
+    with pytest.raises(boxcar.ModelError, match="may have no objectness"):
+        inspected(path)
+
+
+def test_a_number_of_classes_does_not_pass_for_a_yolov5s_rows(path):
+    """Its 240 columns are as many as three rows for each cell at strides 16 and 32."""
+    tiny.yolov5(path, per_cell=1, classes=235)
+    with pytest.raises(boxcar.ModelError, match="both yolov5 and yolox"):
+        inspected(path)
+    assert list(detect(built(path, family="yolov5", labels=None), IMAGE).class_ids) == [0, 2]
+
+
+def test_swapped_logits_for_as_many_classes_as_queries(path):
+    m = TinyGraph("input", classes=16)
+    boxes, scores = m.cells([CELL], normal=IMAGENET)
+    m.save(
+        path, dets=m.turned(m.g.op("Div", boxes, float(SIDE))), labels=m.turned(m.logits(scores))
+    )
+    assert list(detect(built(path, labels=None), IMAGE).class_ids) == [0, 2]
 
 
 @pytest.mark.parametrize(

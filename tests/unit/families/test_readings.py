@@ -7,7 +7,11 @@ import pytest
 from PIL import Image
 
 import boxcar
-from boxcar.families.tail import Tail
+from boxcar.compiler.verify import verified_rewrite
+from boxcar.families.analysis import analyse
+from boxcar.families.overrides import Overrides
+from boxcar.families.tail import MAX_CANDIDATES, Tail
+from boxcar.graph.model_file import load_model
 from boxcar.repository.store import Repository
 
 from tests.support import tiny_heads as heads
@@ -15,7 +19,7 @@ from tests.support import tiny_models as tiny
 from tests.support import tiny_tasks as tasks
 from tests.support.in_process import built, detect, inspected, run
 from tests.support.scenes import IMAGE, assert_finds, encoded, scene
-from tests.support.tiny_graph import CELL, TinyGraph
+from tests.support.tiny_graph import CELL, IMAGENET, TinyGraph
 from tests.support.trained_cuts import taking_bgr
 
 
@@ -124,6 +128,35 @@ def test_a_head_follows_a_wide_image(path):
     wide = scene(256, 128, [("red", 255, (64, 64, 128, 128))])
     assert_finds(detect(root, encoded(wide)), [("0", 1, (64, 64, 128, 128))])
     assert Repository(root).manifest("detect", 1).resize.rectangular
+
+
+@pytest.mark.parametrize("threshold", [0.9, 2.0])
+def test_a_gpu_is_not_held_to_as_many_rows_as_the_trial_found(threshold, path):
+    m = TinyGraph()
+    _, class_id, score, box = heads.selected(m, threshold)
+    m.save(path, output0=m.g.unsqueeze(m.g.concat(box, score, class_id), 0))
+    analysis = analyse(path, load_model(path), Overrides())
+    assert analysis.family.name == "ultralytics-end2end"
+    assert verified_rewrite(analysis).candidates == MAX_CANDIDATES
+
+
+def test_a_graph_that_pads_its_detections_keeps_their_number(path):
+    m = TinyGraph()
+    _, class_id, score, box = heads.selected(m)
+    padded = m.g.op("Pad", m.g.concat(box, score, class_id), [0, 0, 300, 0])
+    m.save(path, output0=m.g.unsqueeze(m.g.slice(padded, 0, 300, axis=0), 0))
+    assert verified_rewrite(analyse(path, load_model(path), Overrides())).candidates == 300
+
+
+def test_nanodets_own_export_needs_no_recipe(path):
+    model = heads.nanodet_plus(path, image="data")
+    assert set(inspected(model).assumed) == {"resize"}
+
+
+def test_nanodets_own_export_keeps_each_colours_mean_in_another_order(path):
+    model = load_model(heads.nanodet_plus(path, image="data"))
+    recipe = analyse(path, model, Overrides(channel_order="rgb")).recipe
+    assert (recipe.mean, recipe.std) == IMAGENET
 
 
 def test_black_padding_reaches_the_server(path):

@@ -76,7 +76,10 @@ class DistanceBins(InferredFamily):
         if self._is_from_ultralytics():
             return {"size"}
         # NanoDet's configs share one mean and channel order, but only some keep the aspect ratio.
-        return {"size", "resize"} if self._is_from_nanodet_plus() else super().left_open()
+        # A model with its own channel order follows none of them.
+        if self._is_from_nanodet_plus() and not self.export.overrides.channel_order:
+            return {"size", "resize"}
+        return super().left_open()
 
     def unproven(self) -> str | None:
         layout = self.layout

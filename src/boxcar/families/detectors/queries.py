@@ -15,7 +15,7 @@ from boxcar.core.errors import ModelError
 from boxcar.families.export import Export, shape_text
 from boxcar.families.family import IMAGENET, Open, Recipe
 from boxcar.families.inputs import MASK
-from boxcar.families.layouts.axes import list_table, row_count, table_with_rows
+from boxcar.families.layouts.axes import list_table, row_count, table_beside
 from boxcar.families.layouts.family import LayoutFamily
 from boxcar.families.layouts.layout import Layout
 from boxcar.families.overrides import Triple
@@ -39,7 +39,7 @@ class _QueryFamily(LayoutFamily):
         if not all(name in export.outputs and export.outputs[name].ndim == 3 for name in names):
             return
         boxes = list_table(export, self.boxes_output, 4)
-        logits = boxes and table_with_rows(export, self.logits_output, row_count(export, boxes))
+        logits = boxes and table_beside(export, self.logits_output, boxes)
         if boxes and logits:
             yield Layout(
                 boxes,

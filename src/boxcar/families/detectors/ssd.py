@@ -10,7 +10,7 @@ from boxcar.core.arrays import Array
 from boxcar.families.columns import are_corners
 from boxcar.families.export import Export, are_fractions
 from boxcar.families.family import Recipe
-from boxcar.families.layouts.axes import row_count, table_with_rows, tables
+from boxcar.families.layouts.axes import table_beside, tables
 from boxcar.families.layouts.conventions import ULTRAFACE
 from boxcar.families.layouts.decode import table
 from boxcar.families.layouts.family import InferredFamily
@@ -59,7 +59,7 @@ def boxes_and_scores(export: Export, boxes: str, scores: str) -> Layout | None:
     corners = next((each for each in tables(export, boxes) if each.width == 4), None)
     if corners is None or "B" not in corners.axes or export.outputs[scores].ndim != 3:
         return None
-    columns = table_with_rows(export, scores, row_count(export, corners))
+    columns = table_beside(export, scores, corners)
     return Layout(corners, columns) if columns else None
 
 

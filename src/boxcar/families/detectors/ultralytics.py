@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from boxcar.families.columns import point_columns
-from boxcar.families.export import Export, are_fractions, are_ids
+from boxcar.families.export import SELECTING_OPERATORS, Export, are_fractions, are_ids
 from boxcar.families.family import Recipe
 from boxcar.families.layouts.axes import dense_table, grid_of, list_table, tables
 from boxcar.families.layouts.decode import table
@@ -49,9 +49,9 @@ class UltralyticsEndToEnd(LayoutFamily):
     name = "ultralytics-end2end"
 
     def layouts(self) -> Iterator[Layout]:
-        name = self.export.only_output(3)
-        if name and (row := list_table(self.export, name, 6)):
-            yield finished_rows(row)
+        export, name = self.export, self.export.only_output(3)
+        if name and (row := list_table(export, name, 6)):
+            yield finished_rows(export, row)
 
     def evidence(self) -> list[str]:
         export, boxes = self.export, self.trial(self.layout.boxes)
@@ -78,7 +78,7 @@ class UltralyticsRtDetr(LayoutFamily):
         if not (name := export.only_output(3)):
             return
         row = list_table(export, name, 6) or tables(export, name)[0]
-        layout = replace(finished_rows(row), box_format="cxcywh", units="fractions")
+        layout = replace(finished_rows(export, row), box_format="cxcywh", units="fractions")
         if row.width == 6 and are_ids(table(export.outputs, row.at(5))):
             yield layout
         elif row.width > 4:
@@ -97,9 +97,12 @@ class UltralyticsRtDetr(LayoutFamily):
         ]
 
 
-def finished_rows(row: Field) -> Layout:
+def finished_rows(export: Export, row: Field) -> Layout:
     """The layout of rows that start with corners, a score and a class id."""
-    return Layout(row.at(0, 4), row.at(4), class_ids=row.at(5), nms=False, has_fixed_rows=True)
+    # Ultralytics pads what NMS leaves to a fixed number of rows. Other exporters may not.
+    is_padded = bool((table(export.outputs, row.at(4)) <= 0).any())
+    is_fixed = is_padded or not export.operators & SELECTING_OPERATORS
+    return Layout(row.at(0, 4), row.at(4), class_ids=row.at(5), nms=False, has_fixed_rows=is_fixed)
 
 
 def has_scores_and_ids(family: LayoutFamily) -> bool:

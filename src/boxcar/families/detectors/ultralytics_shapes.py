@@ -63,7 +63,9 @@ class _WithShapes(LayoutFamily):
             if not may_have_objectness(export, layout):
                 yield layout
         elif extras.width and not is_raw and extras.start == BOX_COLUMNS:
-            yield replace(finished_rows(row), box_format=self.finished_format, extras=extras)
+            yield replace(
+                finished_rows(export, row), box_format=self.finished_format, extras=extras
+            )
 
     def evidence(self) -> list[str]:
         export, layout = self.export, self.layout

@@ -7,7 +7,7 @@ from boxcar.families.columns import point_columns
 from boxcar.families.detectors.ultralytics import UltralyticsRaw, dense_units
 from boxcar.families.export import are_fractions
 from boxcar.families.family import IMAGENET, Family, Recipe
-from boxcar.families.layouts.axes import dense_table, grid_of, heads
+from boxcar.families.layouts.axes import dense_table, grid_of, heads, whole_table
 from boxcar.families.layouts.conventions import LIBFACEDETECTION_YOLOV5
 from boxcar.families.layouts.decode import table
 from boxcar.families.layouts.family import InferredFamily, LayoutFamily
@@ -24,8 +24,10 @@ class YoloV5(LayoutFamily):
     def layouts(self) -> Iterator[Layout]:
         if not (name := self.export.only_output(3)):
             return
-        # With its columns first and one row for a cell, it would be Ultralytics' format.
-        row = dense_table(self.export, name, usual="BNC", per_cell=3)
+        row = whole_table(self.export, name, "BNC")
+        if not grid_of(self.export, row, 1):
+            # With its columns first and one row for a cell, it would be Ultralytics' format.
+            row = dense_table(self.export, name, usual="BNC", per_cell=3)
         if row.width > 5:
             layout = replace(_with_objectness(row), units=dense_units(self.export, row) or "pixels")
             # The score of a lone class is not trained, and is left out as in `YOLOV7_CLASS`.
@@ -48,6 +50,11 @@ class YoloV5(LayoutFamily):
     def variants(self) -> list[Family]:
         """A YOLOv8 with its columns last has the same shape, but no objectness."""
         return [UltralyticsRaw(self.export)] if grid_of(self.export, self.layout.boxes, 1) else []
+
+    def unproven(self) -> str | None:
+        if self.layout.boxes.axes == "BNC":
+            return None
+        return "its columns come before its rows, so they may have no objectness"
 
 
 class Yolox(YoloV5):
@@ -77,11 +84,6 @@ class Yolox(YoloV5):
             f"{self.shape_of(layout.boxes)}: 1 per cell at strides {self._strides()}",
             f"each row holds {box}, objectness and class scores",
         ]
-
-    def unproven(self) -> str | None:
-        if self.layout.boxes.axes == "BNC":
-            return None
-        return "its axes are not in YOLOX's order, so its columns may be another head's"
 
     @property
     def usual_recipe(self) -> Recipe:

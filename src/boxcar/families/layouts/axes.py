@@ -52,8 +52,11 @@ def row_count(export: Export, field: Field) -> int:
     return math.prod(n for axis, n in zip(field.axes, shape, strict=True) if axis not in "BC")
 
 
-def table_with_rows(export: Export, name: str, rows: int) -> Field | None:
-    return next((each for each in tables(export, name) if row_count(export, each) == rows), None)
+def table_beside(export: Export, name: str, other: Field) -> Field | None:
+    """An output as a table with a row for each row of `other`. In a tie, it has the same order."""
+    orders = sorted(tables(export, name), key=lambda field: field.axes != other.axes)
+    rows = row_count(export, other)
+    return next((field for field in orders if row_count(export, field) == rows), None)
 
 
 def column_beside(export: Export, name: str, other: Field) -> Field | None:
