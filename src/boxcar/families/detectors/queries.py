@@ -12,7 +12,7 @@ from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.core.errors import ModelError
-from boxcar.families.export import Export, shape_text
+from boxcar.families.export import shape_text
 from boxcar.families.family import IMAGENET, Open, Recipe
 from boxcar.families.inputs import MASK
 from boxcar.families.layouts.axes import list_table, row_count, table_beside
@@ -97,7 +97,18 @@ class _Transformers(_QueryFamily):
         return "no class stands for no object"
 
 
-class Detr(_Transformers):
+class _FedAsDetr(_Transformers):
+    @property
+    def usual_recipe(self) -> Recipe:
+        stride = _YOLOS_PATCH if self.export.first_kernel == _YOLOS_PATCH else 1
+        usual = Recipe("short-side", (800, 800), stride, antialias=True).normalised_as(IMAGENET)
+        return _with_preprocessor(usual, self.export.preprocessor)
+
+    def left_open(self) -> set[Open]:
+        return set()
+
+
+class Detr(_FedAsDetr):
     """DETR and YOLOS: a softmax whose last class means no object."""
 
     name = "detr"
@@ -117,15 +128,8 @@ class Detr(_Transformers):
             return None
         return "the graph does not select and sample queries as RT-DETR's does"
 
-    @property
-    def usual_recipe(self) -> Recipe:
-        return _detr_recipe(self.export)
 
-    def left_open(self) -> set[Open]:
-        return set()
-
-
-class DeformableDetr(_Transformers):
+class DeformableDetr(_FedAsDetr):
     """Deformable and Conditional DETR: DETR's input, and a sigmoid for each class."""
 
     name = "deformable-detr"
@@ -136,13 +140,6 @@ class DeformableDetr(_Transformers):
         if self.selects_queries() and MASK not in self.export.inputs:
             return None
         return self.reason_for_a_sigmoid()
-
-    @property
-    def usual_recipe(self) -> Recipe:
-        return _detr_recipe(self.export)
-
-    def left_open(self) -> set[Open]:
-        return set()
 
 
 class TransformersRtDetr(_Transformers):
@@ -206,12 +203,6 @@ class RfDetrSegment(RfDetr):
         best = np.argsort(-found[:, 4], kind="stable")[: 4 * self.queries]
         weights = np.eye(self.queries)[best // self.layout.scores.width]
         return np.hstack([found[best], weights])
-
-
-def _detr_recipe(export: Export) -> Recipe:
-    stride = _YOLOS_PATCH if export.first_kernel == _YOLOS_PATCH else 1
-    usual = Recipe("short-side", (800, 800), stride, antialias=True).normalised_as(IMAGENET)
-    return _with_preprocessor(usual, export.preprocessor)
 
 
 def _with_preprocessor(recipe: Recipe, preprocessor: Mapping[str, Any]) -> Recipe:
