@@ -99,6 +99,7 @@ def test_int8(tmp_path):
     assert json.loads(done.stdout)["agreement"] > 0.9
 
 
+@pytest.mark.thorough
 def test_the_default_model():
     assert json.loads(run("inspect", "--size=256", "--json").stdout)["family"] == "detr"
 

@@ -13,6 +13,7 @@ CPU = {"backend": "onnxruntime", "device": "cpu"}
 
 
 def missing(reason):
+    """Skips the test, but fails it in CI, which installs all that the tests need."""
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
@@ -31,9 +32,10 @@ def contents(root):
 
 
 def thorough(*values):
-    """A slow case that is like others beside it, so CI leaves it out to keep to its time."""
+    """One case of a test that the quick run leaves out, as others beside it are much alike."""
     return pytest.param(*values, marks=pytest.mark.thorough)
 
 
 def half_in_ci(cases):
+    """Leaves every other case out of the quick run."""
     return [thorough(*case) if number % 2 == 0 else case for number, case in enumerate(cases)]

@@ -55,6 +55,7 @@ def test_one_wrong_row_of_a_batch_fails(precision, reference, run):
         reference.judge(last_row_repeats, precision)
 
 
+@pytest.mark.thorough
 def test_an_overflow_fails(shared, for_tensorrt):
     """One layer's output is scaled up and down again, which changes nothing in FP32."""
     graph, manifest = for_tensorrt(shared / "models/nano_v8.onnx", max_batch=2)
@@ -73,6 +74,7 @@ def test_an_overflow_fails(shared, for_tensorrt):
         reference.judge(in_half(graph), "fp16")
 
 
+@pytest.mark.thorough
 def test_a_model_of_other_objects_is_judged_by_its_best_guesses(shared, for_tensorrt):
     graph, manifest = for_tensorrt(shared / "models/nano_v8.onnx", confidence=0.999, max_batch=2)
     reference, run = Reference.of_graph(graph, manifest), in_half(graph)
@@ -81,6 +83,7 @@ def test_a_model_of_other_objects_is_judged_by_its_best_guesses(shared, for_tens
         reference.judge(lambda batch: run(batch[..., ::-1]), "fp16")
 
 
+@pytest.mark.thorough
 def test_wrong_masks_in_right_boxes_fail(shared, for_tensorrt):
     graph, manifest = for_tensorrt(shared / "models/yolov8n_seg.onnx", max_batch=2)
     reference, run = Reference.of_graph(graph, manifest), in_half(graph)

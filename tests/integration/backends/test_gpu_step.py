@@ -64,6 +64,7 @@ def test_a_gpu_is_used_unasked_with_tensorrt_fp16_and_batches(tiny_model, progra
         assert max(take_record(tmp_path)[1]) == 4
 
 
+@pytest.mark.thorough
 def test_each_gpu_runs_the_engine_of_its_own_kind(tiny_model, tmp_path):
     flags = (STEP, "--gpu=all", "--max-batch=2", "--instances=1")
     with Served(tiny_model, *flags, **gpu_machine(tmp_path)) as served:
@@ -98,6 +99,7 @@ def test_a_pipelines_models_each_get_an_engine_and_take_crops_in_batches(tiny_mo
     assert found.attributes["colour"].values.tolist() == ["green"] * 12
 
 
+@pytest.mark.thorough
 def test_a_cudnn_that_cannot_run_a_convolution_stops_the_start(tiny_model, tmp_path):
     with pytest.raises(RuntimeError, match=r"does not start: CUDNN failure.*too old"):
         Served(tiny_model, STEP, **gpu_machine(tmp_path, PROVIDERS_FAULT="cudnn"))
@@ -124,6 +126,7 @@ def test_a_fall_back_is_stated_everywhere_and_remembered(tiny_model, tmp_path):
     assert not any(session["half"] for session in take_record(tmp_path)[0])
 
 
+@pytest.mark.thorough
 def test_an_engine_that_mixes_up_a_batch_is_not_served(tiny_model, tmp_path):
     machine = gpu_machine(tmp_path, PROVIDERS_FAULT="batch")
     with pytest.raises(RuntimeError, match="row 2 of a batch"):
@@ -171,6 +174,7 @@ def test_each_request_of_a_batch_gets_its_own_rows_or_its_own_error(
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("max_batch", [1, 3])
 def test_triton_accepts_the_warm_up_of_its_own_backend(max_batch, triton, tiny_model, tmp_path):
     """The warm-up is run by Triton's core, so it can be tried on the step."""

@@ -12,7 +12,6 @@ from boxcar.backends.tensorrt.plans import provide_plan
 
 from tests.support.emulated_fp16 import emulated
 from tests.support.gpu_machines import ANY_GPU
-from tests.support.project import thorough
 
 pytestmark = pytest.mark.usefixtures("real_builder")
 
@@ -68,6 +67,7 @@ def test_a_plan_is_built_once_and_outlives_the_cache(server, tmp_path):
     assert server.plan.read_bytes() == plan
 
 
+@pytest.mark.thorough
 def test_a_fall_back_to_fp32_is_called_fp32_at_every_start(server, log):
     assert server.start(wrong=["fp16"]) == ("fp32", ["fp16", "fp32"])
     assert json.loads(server.cached("receipt.json").read_text())["engine"]["precision"] == "fp32"
@@ -75,13 +75,15 @@ def test_a_fall_back_to_fp32_is_called_fp32_at_every_start(server, log):
     assert "TensorRT in FP16 cannot run detect: its detections agree" in log.text
 
 
+@pytest.mark.thorough
 def test_nothing_is_served_or_kept_when_every_plan_fails(server, tmp_path):
     with pytest.raises(boxcar.ServerError, match="FP32 cannot run detect: its detections agree"):
         server.start(wrong=["fp16", "fp32"])
     assert not list(tmp_path.glob("cache/engines/*/*"))
 
 
-@pytest.mark.parametrize("name", ["files/model.plan", thorough("receipt.json")])
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["files/model.plan", "receipt.json"])
 def test_a_damaged_cache_is_built_again(name, server, log):
     server.start()
     server.cached(name).write_bytes(server.cached(name).read_bytes()[:-9])
@@ -90,6 +92,7 @@ def test_a_damaged_cache_is_built_again(name, server, log):
     assert server.start() == ("fp16", [])
 
 
+@pytest.mark.thorough
 def test_a_cached_plan_that_no_longer_passes_is_built_again(server):
     server.start()
     assert server.start(wrong=["fp16"]) == ("fp32", ["fp16", "fp32"])

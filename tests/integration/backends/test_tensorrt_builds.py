@@ -1,7 +1,6 @@
 """Real plans, from the product's own builder on TensorRT for RTX. None of them is run."""
 
 import shutil
-from itertools import product
 
 import onnx_ir as ir
 import pytest
@@ -24,11 +23,10 @@ from boxcar.graph.tidy import infer_shapes, tidy
 from tests.support import tiny_models as tiny
 from tests.support.emulated_fp16 import emulated
 from tests.support.gpu_machines import ANY_GPU
-from tests.support.project import half_in_ci, thorough
 from tests.support.scenes import write_calibration
 from tests.support.trained_stages import ALPHABET, PLATE_CHARACTERS
 
-pytestmark = pytest.mark.usefixtures("real_builder")
+pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("real_builder")]
 
 
 def plans_of(graph, manifest, folder):
@@ -44,10 +42,8 @@ def plans_of(graph, manifest, folder):
 WITH_PLANS = sorted(FAMILIES.keys() - tiny.TENSORRT_OBSTACLES.keys())
 
 
-@pytest.mark.parametrize(
-    ("family", "precision"),
-    [*half_in_ci(product(WITH_PLANS, ["fp16"])), *(thorough(each, "fp32") for each in WITH_PLANS)],
-)
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+@pytest.mark.parametrize("family", WITH_PLANS)
 def test_every_family_builds(family, precision, for_tensorrt, tmp_path):
     graph, manifest = for_tensorrt(tiny.FAMILY_MODELS[family](tmp_path / "m.onnx"))
     max_batch = 1 if family == "scrfd" else 16
@@ -68,16 +64,16 @@ def test_trained_models_build(trained, tmp_path):
 @pytest.mark.parametrize(
     ("name", "obstacle"),
     [
-        thorough(None, None),  # DETR, made smaller to save minutes
+        (None, None),  # DETR, made smaller to save minutes
         ("yolov8n_seg", None),
-        thorough("yolo11n_pose", None),
-        thorough("nano_obb", None),
-        thorough("zoo/nanodet_m_320", None),
-        thorough("zoo/picodet_s_320", None),
+        ("yolo11n_pose", None),
+        ("nano_obb", None),
+        ("zoo/nanodet_m_320", None),
+        ("zoo/picodet_s_320", None),
         ("zoo/ultraface_rfb320", None),
-        thorough("zoo/yolov5_lite_undecoded", None),
-        thorough("zoo/yolox_nano_legacy", None),
-        thorough("zoo/yolo26n_int8", "ConvInteger"),
+        ("zoo/yolov5_lite_undecoded", None),
+        ("zoo/yolox_nano_legacy", None),
+        ("zoo/yolo26n_int8", "ConvInteger"),
         ("zoo/yolov9n_wholebody25_post", "NonMaxSuppression"),
     ],
 )
@@ -95,7 +91,6 @@ def test_other_trained_models_build_or_say_why_not(
         assert (tmp_path / "model.plan").stat().st_size > 100_000
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "heads"),
     [
@@ -126,7 +121,6 @@ def test_a_graph_that_does_not_batch_builds(tiny_model, for_tensorrt, tmp_path):
     ]
 
 
-@pytest.mark.thorough
 def test_a_small_int8_graph_builds(for_tensorrt, tmp_path):
     model = tiny.outlier_layers(tmp_path / "m.onnx", harmful=[])
     built = for_tensorrt(
@@ -135,7 +129,6 @@ def test_a_small_int8_graph_builds(for_tensorrt, tmp_path):
     assert list(plans_of(*built, tmp_path)) == ["INT8 and FP16", "INT8"]
 
 
-@pytest.mark.thorough
 def test_int8_builds_with_its_other_layers_in_fp16(shared, for_tensorrt, tmp_path):
     (images := tmp_path / "images").mkdir()
     for image in sorted((shared / "data/coco/images").glob("*.jpg"))[:16]:

@@ -14,7 +14,6 @@ from boxcar.graph.nodes import constant_of
 from boxcar.graph.session import Session
 
 from tests.support import tiny_models as tiny
-from tests.support.project import thorough
 
 
 def assert_sound_in_half(graph, manifest, photo=None):
@@ -36,7 +35,8 @@ def test_every_familys_graph(family, for_tensorrt, tmp_path):
     assert_sound_in_half(*built, trial_picture(128, 128, 1))
 
 
-@pytest.mark.parametrize("name", ["nano_v8.onnx", "yolox_nano.onnx", thorough(None)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["nano_v8.onnx", "yolox_nano.onnx", None])
 def test_trained_graphs_keep_their_boxes_in_fp32(name, shared, for_tensorrt):
     model, size = (shared / "models" / name, None) if name else (None, 256)
     boxes = assert_sound_in_half(*for_tensorrt(model, size=size))[:, :4]

@@ -53,6 +53,7 @@ def test_thermal_pictures(name, detect):
     assert has_a_person(detect(name)[0])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", ["plain", "pose_xy", "pose_xyv"])
 def test_pose_labels(kind, awkward, trained_server):
     folder = awkward / "pose_labels"
@@ -61,6 +62,7 @@ def test_pose_labels(kind, awkward, trained_server):
     assert json.loads(done.stdout)["models"][0]["AP"] == 100
 
 
+@pytest.mark.thorough
 def test_merged_names(awkward, shared, tmp_path):
     names = awkward / "merged_names.txt"
     boxcar.build(shared / "models/nano_v8.onnx", tmp_path, labels=names, backend="onnxruntime")
@@ -68,11 +70,13 @@ def test_merged_names(awkward, shared, tmp_path):
     assert list(detect_in_process(tmp_path, photo, confidence=0.5).labels).count("car") == 6
 
 
+@pytest.mark.thorough
 def test_gbk_names(awkward, shared):
     done = run("inspect", shared / "models/nano_v8.onnx", "--labels", awkward / "gbk_names.yaml")
     assert "Save it as UTF-8" in error_line(done)
 
 
+@pytest.mark.thorough
 def test_a_crowd_loses_no_object(shared, awkward, tmp_path):
     root = boxcar.build(shared / "models/yolo11n.onnx", tmp_path, backend="onnxruntime")
     found = detect_in_process(root, (awkward / "car_park.png").read_bytes())

@@ -13,7 +13,6 @@ from boxcar.vision.video.writer import VideoWriter
 
 from tests.support import tiny_models as tiny
 from tests.support.in_process import error_line, run
-from tests.support.project import thorough
 from tests.support.scenes import SQUARES, encoded, scene
 
 
@@ -175,8 +174,9 @@ def test_a_killed_run_resumes_to_the_same_results(detect, server, tmp_path):
         assert (tmp_path / f"part.{kind}").read_text() == (tmp_path / f"whole.{kind}").read_text()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
-    ("scheme", "victim"), [("url", "tritonserver"), thorough("grpc_url", "detect_postprocess")]
+    ("scheme", "victim"), [("url", "tritonserver"), ("grpc_url", "detect_postprocess")]
 )
 def test_a_server_restart_loses_no_image(scheme, victim, triton, tiny_repository, tmp_path):
     many_files(tmp_path, 600)
@@ -203,6 +203,7 @@ def test_tiles_find_what_the_whole_image_cannot(detect, tmp_path):
     assert (found["label"], found["box"]) == ("green", list(box))
 
 
+@pytest.mark.thorough
 def test_tiles_keep_to_the_built_defaults(triton, tiny_model, tmp_path):
     squares = [("red", 255, (0, 0, 32, 32)), ("green", 200, (352, 352, 384, 384))]
     scene(416, 416, squares).save(tmp_path / "large.png")

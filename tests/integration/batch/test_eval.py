@@ -48,6 +48,7 @@ def test_no_detections_and_no_shared_class(data, server):
     assert "Build it with --labels" in error_line(run("eval", *flags, cwd=data))
 
 
+@pytest.mark.thorough
 def test_reference_ap_and_comparing_two_models(trained_server, shared):
     coco = shared / "data/coco"
     flags = [

@@ -45,6 +45,7 @@ def test_a_video_that_changed_leaves_none_of_its_old_frames(server, tmp_path):
     assert len(labels_by_file(tmp_path)) == len(list(tmp_path.glob("each/*/*.json"))) == 4
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("change", [{"labels": "names.txt"}, {"channel_order": "bgr"}], ids=str)
 def test_another_build_with_the_same_number_is_refused(
     change, server, tiny_model, photo, tmp_path, monkeypatch
@@ -59,6 +60,7 @@ def test_another_build_with_the_same_number_is_refused(
     assert (tmp_path / "r.json").read_text() == before
 
 
+@pytest.mark.thorough
 def test_a_switch_in_the_middle_stops_the_run(own_repository, tmp_path):
     """The second input is a pipe, which holds the run until the new version is live."""
     scene().save(tmp_path / "a.png")

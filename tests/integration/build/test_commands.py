@@ -96,6 +96,7 @@ def three_versions(tiny_model, tiny_repository, tmp_path_factory):
     return boxcar.build(tiny_model, root, confidence=0.3, stage=True, **CPU)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("change", "target"), [(add, 4), (promote, 3), (roll_back, 1)])
 def test_a_kill_at_any_point_leaves_a_repository_that_serves(
     change, target, three_versions, tmp_path

@@ -20,6 +20,8 @@ from tests.support import kserve
 from tests.support.proxy import shipped_proxy
 from tests.support.scenes import IMAGE, assert_finds
 
+pytestmark = pytest.mark.thorough
+
 KEY = "s3cret"
 CLIENTS = 4
 """For each protocol."""

@@ -12,22 +12,16 @@ import boxcar
 from tests.support import trained_cuts as cuts
 from tests.support.golden import ZOO, golden_share
 from tests.support.in_process import run
-from tests.support.project import thorough
 from tests.support.retinaface import RetinaFace
 
+pytestmark = pytest.mark.thorough
+
 IMAGES = None if os.environ.get("ALL_GOLDEN") else 25
-IN_CI = (
-    "ultraface_rfb320",
-    "yolov5_face_undecoded",
-    "retinaface",
-    "v8",
-    "unknown",
-)
 QUICK = {"backend": "onnxruntime", "instances": 1}  # the tiny models try both runtimes
 
 
 @pytest.fixture(scope="module")
-def served(triton, shared, request, tmp_path_factory):
+def served(triton, shared, tmp_path_factory):
     folder, models = tmp_path_factory.mktemp("zoo"), shared / "models"
     nano, yolov5 = models / "nano_v8.onnx", models / "zoo/yolov5n_fp16.onnx"
     made = {name: models / f"zoo/{name}.onnx" for name in (*ZOO, "retinaface")} | {
@@ -40,13 +34,9 @@ def served(triton, shared, request, tmp_path_factory):
     }
     draft = folder / "draft.yaml"
     assert run("inspect", made["unknown"], "--write-contract", draft).returncode == 0
-    for name in (
-        made
-        if any(each.get_closest_marker("thorough") for each in request.session.items)
-        else IN_CI
-    ):
+    for name, model in made.items():
         contract = draft if name == "unknown" else None
-        boxcar.build(made[name], folder / "r", name=name, contract=contract, **QUICK)
+        boxcar.build(model, folder / "r", name=name, contract=contract, **QUICK)
     with Served("--repository", folder / "r") as running:
         yield running
 
@@ -58,7 +48,7 @@ def found_by(served, name, paths):
     return {path.name: each for path, each in zip(paths, found, strict=True)}
 
 
-@pytest.mark.parametrize("name", [each if each in IN_CI else thorough(each) for each in ZOO])
+@pytest.mark.parametrize("name", ZOO)
 def test_the_zoos_rule_with_no_flags(name, served, shared):
     golden = dict(
         list(json.loads((shared / f"golden/zoo/{name}.json").read_text()).items())[:IMAGES]
@@ -79,7 +69,6 @@ def assert_by_the_zoos_rule(found, golden, first_id=0):
     assert matched >= 0.9 * total > 0
 
 
-@pytest.mark.thorough
 def test_plates_come_with_their_corners(served, shared):
     golden = json.loads((shared / "golden/plates.json").read_text())
     paths = [shared / "data/plates/images" / image for image in golden]
@@ -97,8 +86,8 @@ def test_retinaface_gives_what_its_own_decoding_gives(served, shared):
     ("name", "golden"),
     [
         ("v8", "yolo11n"),
-        thorough("plugin", "nano_v8"),
-        thorough("fractions", "nano_v8_square"),
+        ("plugin", "nano_v8"),
+        ("fractions", "nano_v8_square"),
         ("unknown", "nano_v8"),
     ],
 )
@@ -106,7 +95,6 @@ def test_other_forms_give_what_ultralytics_gives(name, golden, served, shared):
     assert golden_share(boxcar.Client(served.url, name), shared, golden, IMAGES, 0.01, 0.5) >= 0.99
 
 
-@pytest.mark.thorough
 def test_a_cut_yolov5_gives_what_its_own_decoding_gives(served, shared):
     paths = sorted((shared / "data/coco/images").glob("*.jpg"))[:10]
     cut, whole = (

@@ -92,6 +92,7 @@ def test_beyond_localhost_with_no_key_it_warns_and_refuses_edits(triton, tiny_re
         assert_lists(gateway.call("POST", "/detect", IMAGE).json, EXPECTED)
 
 
+@pytest.mark.thorough
 def test_it_is_not_ready_while_the_detector_is_stopped(triton, tiny_repository, tmp_path):
     """Triton's own routes stay green then."""
     with gateway_on(tiny_repository, f"--streams-overlay={tmp_path}/o.json") as gateway:
@@ -103,6 +104,7 @@ def test_it_is_not_ready_while_the_detector_is_stopped(triton, tiny_repository, 
         wait_for(lambda: gateway.get("/ready").status == 200)
 
 
+@pytest.mark.thorough
 def test_killing_the_server_ends_the_gateway_too(triton, tiny_repository, tmp_path):
     with gateway_on(tiny_repository, f"--streams-overlay={tmp_path}/o.json") as gateway:
         everything = gateway.served.descendants()
@@ -111,6 +113,7 @@ def test_killing_the_server_ends_the_gateway_too(triton, tiny_repository, tmp_pa
         wait_for(lambda: not alive(everything), 20)
 
 
+@pytest.mark.thorough
 def test_stopping_answers_the_request_in_flight(triton, tiny_repository, tmp_path):
     with gateway_on(tiny_repository, f"--streams-overlay={tmp_path}/o.json") as gateway:
         request = form_request(gateway.address, "/detect", IMAGE)

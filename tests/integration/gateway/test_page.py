@@ -197,6 +197,7 @@ def test_the_api_page_takes_the_key_and_resolves_every_reference(page, gateway):
     expect(page.get_by_role("button", name="Authorize", exact=True)).to_be_visible()
 
 
+@pytest.mark.thorough
 def test_a_zone_drawn_on_the_page_gives_an_event_and_outlasts_faults(
     triton, browser, own_repository, tiny_model, rtsp, video, tmp_path
 ):

@@ -13,7 +13,7 @@ from tests.support.gateways import gateway_on
 from tests.support.project import CPU
 from tests.support.scenes import encoded, scene
 
-pytestmark = pytest.mark.usefixtures("triton")
+pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("triton")]
 
 HIDE = (
     "(hidden) => Object.defineProperty(document, 'hidden', { value: hidden, configurable: true })"

@@ -287,6 +287,7 @@ def test_a_new_camera_keeps_snapshots_and_takes_a_frame_rate(open_tab, camera, s
     expect(form.get_by_label("Keep a snapshot")).to_be_checked()
 
 
+@pytest.mark.thorough
 def test_the_form_shows_the_model_in_use(triton, browser, tiny_model, video, tmp_path):
     root, streams = tmp_path / "models", [{"id": "yard", "source": str(video)}]
     boxcar.build(tiny_model, root, name="cars", **CPU)

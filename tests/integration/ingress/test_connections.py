@@ -125,6 +125,7 @@ def test_http_on_the_grpc_port_gets_an_error_that_says_so(gateway):
         assert b"This is the gRPC port" in line.getresponse().read()
 
 
+@pytest.mark.thorough
 def test_ten_thousand_requests_on_a_stream_may_be_sent_before_any_reply_is_read(gateway):
     content = wire.RawTensor.of_bytes("INPUT", bytes(1000))
     request = service_pb2.ModelInferRequest.FromString(grpc_request("blank", [content]))
@@ -142,6 +143,7 @@ def test_ten_thousand_requests_on_a_stream_may_be_sent_before_any_reply_is_read(
     assert asyncio.run(ids_answered()) == list(range(10_000))
 
 
+@pytest.mark.thorough
 def test_a_stream_does_not_overfill_a_short_queue(tiny_model, tmp_path):
     root = boxcar.build(tiny_model, tmp_path / "r", max_queue=2, **CPU)
     with Served("--repository", root) as served, channel_to(served) as channel:
@@ -175,6 +177,7 @@ def test_a_closed_route_invites_no_retry(method, code, gateway):
     assert raised.value.code().name == code
 
 
+@pytest.mark.thorough
 def test_a_raised_limit_reaches_a_client_that_is_connected(own_repository):
     large = grpc_request(
         "detect", [wire.RawTensor.of_bytes("image", IMAGE.ljust(100 << 20, b"\0"))]
@@ -192,6 +195,7 @@ def test_a_raised_limit_reaches_a_client_that_is_connected(own_repository):
     assert traffic.failures == []
 
 
+@pytest.mark.thorough
 def test_a_stop_sends_clients_away_first_and_answers_what_they_sent(tiny_repository, faults):
     with (
         gateway_on(tiny_repository) as gateway,
@@ -227,6 +231,7 @@ def test_a_stop_sends_clients_away_first_and_answers_what_they_sent(tiny_reposit
         assert "Traceback" not in served.log
 
 
+@pytest.mark.thorough
 def test_old_connections_are_renewed_and_no_request_fails(tiny_repository):
     with gateway_on(tiny_repository, "--max-connection-age=0.3") as gateway:
         served = gateway.served

@@ -22,7 +22,7 @@ from boxcar.ingress.grpc_relay import INFER, STREAM
 from tests.support.certificates import write_certificate_with_key
 from tests.support.gateways import gateway_on
 
-pytestmark = pytest.mark.usefixtures("triton")
+pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("triton")]
 MIB = 2**20
 HEAD = b"POST /v2/models/detect/infer HTTP/1.1\r\nHost: a\r\n"
 

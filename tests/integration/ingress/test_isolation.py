@@ -50,6 +50,7 @@ def with_shared_memory(monkeypatch, mib):
     under_shell(monkeypatch, f"mount -t tmpfs -o size={mib}m tmpfs /dev/shm", *own_mounts)
 
 
+@pytest.mark.thorough
 def test_an_image_too_large_for_shared_memory_fails_no_other(tiny_repository, monkeypatch):
     with_shared_memory(monkeypatch, 16)
     too_large = encoded(scene(2400, 2400), "BMP")
@@ -64,6 +65,7 @@ def test_an_image_too_large_for_shared_memory_fails_no_other(tiny_repository, mo
     assert traffic.failures == []
 
 
+@pytest.mark.thorough
 def test_large_images_give_their_shared_memory_back_when_it_is_short(tiny_repository, monkeypatch):
     with_shared_memory(monkeypatch, 100)
     legal = encoded(scene(4460, 4460), "BMP")
@@ -79,6 +81,7 @@ def test_large_images_give_their_shared_memory_back_when_it_is_short(tiny_reposi
     assert traffic.failures == []
 
 
+@pytest.mark.thorough
 def test_idle_connections_lock_nobody_out(tiny_repository, monkeypatch):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))
@@ -94,6 +97,7 @@ def test_idle_connections_lock_nobody_out(tiny_repository, monkeypatch):
             assert_finds(boxcar.Client(url, timeout=8, retry_for=0).detect(IMAGE))
 
 
+@pytest.mark.thorough
 def test_decoding_a_large_png_with_alpha_holds_two_copies_at_most(tmp_path):
     Image.new("RGBA", (5000, 5000), (200, 0, 0, 128)).save(tmp_path / "a.png", compress_level=1)
     script = """if True:
@@ -115,6 +119,7 @@ def waiting(served):
     return served.metric("nv_inference_pending_request_count", 'model="detect"')
 
 
+@pytest.mark.thorough
 def test_slow_images_wait_their_turn_and_hold_up_no_quicker_one(tiny_repository, faults):
     large, huge = (encoded(Image.new("1", (side, side))) for side in (2000, 6000))
     for lane in ("large", "huge"):
@@ -178,6 +183,7 @@ def test_a_queue_is_bounded_in_bytes_and_status_shows_it(tiny_model, tmp_path, f
         assert [len(each) for each in found] == [2] * 30  # the client waits for its turn
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("port", ["http", "grpc", "gateway"])
 def test_twenty_clients_leave_while_one_waits(port, tiny_repository, faults):
     window = usable_cores() + 2  # what Triton may have at once

@@ -19,7 +19,6 @@ from boxcar.client import wire
 from boxcar.client.transport import GRPC_CHANNEL
 from boxcar.client.wire.grpc import grpc_request
 
-from tests.support.project import thorough
 from tests.support.scenes import IMAGE
 
 MIB = 2**20
@@ -143,10 +142,10 @@ def test_a_step_cannot_be_called(with_own_models):
     assert status == 404 and "private step" in said
 
 
-@pytest.mark.parametrize("count", [800, thorough(8000)])
-def test_a_short_fuzz(count, own_repository):
+@pytest.mark.thorough
+def test_a_short_fuzz(own_repository):
     write_scale(own_repository)
     with Served("--repository", own_repository) as served:
         fuzzer = Fuzzer(served, IMAGE)
-        assert list(fuzzer.faults(islice(cases(IMAGE, seed=0), count))) == []
+        assert list(fuzzer.faults(islice(cases(IMAGE, seed=0), 8000))) == []
     assert {"http 200", "http 400", "http 413", "grpc OK", "left"} <= fuzzer.outcomes.keys()

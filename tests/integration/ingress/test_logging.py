@@ -43,6 +43,7 @@ def line_of(served, **fields):
     return line
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
 def test_each_kind_of_trouble_is_logged_with_its_details(protocol, tiny_repository, faults):
     flags = ("--log-format=json", "--log-slower-than=2", "--inference-key=s3cret")
@@ -72,6 +73,7 @@ def test_each_kind_of_trouble_is_logged_with_its_details(protocol, tiny_reposito
         assert not lines_of(served, request_id="fine") and "s3cret" not in served.log
 
 
+@pytest.mark.thorough
 def test_a_flood_of_refusals_is_logged_at_a_bounded_rate(tiny_repository):
     with Served("--repository", tiny_repository, "--log-format=json") as served:
 

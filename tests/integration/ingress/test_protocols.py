@@ -183,6 +183,7 @@ def test_direct_gives_triton_the_ports(triton, tiny_repository):
         assert served.metric("boxcar_repairs_total") == 1
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("max_batch", [1, 2])
 def test_with_direct_triton_bounds_the_queue(max_batch, triton, tiny_model, tmp_path, faults):
     settings = {"backend": "onnxruntime", "max_queue": 3, "max_batch": max_batch}

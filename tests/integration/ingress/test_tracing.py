@@ -131,6 +131,7 @@ def test_a_refusal_is_traced_but_not_a_camera_or_an_unsampled_caller(traced, jae
     assert {trace_one()} == traces() - before
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
 def test_otlp_reaches_opentelemetrys_collector(protocol, program, tiny_repository):
     """otel-tui is that collector, with a terminal for its output."""
@@ -160,6 +161,7 @@ def test_otlp_reaches_opentelemetrys_collector(protocol, program, tiny_repositor
         wait_for(lambda: b"boxcar" in screen and b"infer" in screen, 30)
 
 
+@pytest.mark.thorough
 def test_a_collector_that_is_away_fails_no_request_and_holds_up_no_stop(tiny_repository):
     variables = with_variables(OTEL_EXPORTER_OTLP_ENDPOINT=str(free_address()))
     with Served("--repository", tiny_repository, env=variables) as served:

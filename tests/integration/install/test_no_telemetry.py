@@ -46,6 +46,7 @@ def test_an_int8_build(user, tiny_model, tmp_path):
     assert (list(user.home.iterdir()), user.requests) == ([], [])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
 def test_a_server_and_its_steps(backend, triton, user, tiny_model):
     with Served(tiny_model, f"--backend={backend}", env=user.env) as served:

@@ -101,6 +101,7 @@ def is_unloaded(control, model):
     return all(each["state"] == "UNAVAILABLE" for each in index if each["name"] == model)
 
 
+@pytest.mark.thorough
 def test_a_step_runs_from_a_folder_with_a_random_name(triton, pipeline):
     """Triton puts a model from a bucket into such a folder, as it does one sent with its files."""
     step = "detect_postprocess"

@@ -17,6 +17,8 @@ from tests.support.programs import listening
 from tests.support.project import ROOT
 from tests.support.scenes import IMAGE, assert_finds
 
+pytestmark = pytest.mark.thorough
+
 
 def uv(*arguments, **options):
     subprocess.run([sys.executable, "-m", "uv", "-q", *map(str, arguments)], check=True, **options)

@@ -119,6 +119,7 @@ def test_grpc_passes_with_the_key(server, program, tmp_path):
             boxcar.Client(str(front), **access).detect(IMAGE)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("has_key", [False, True])
 def test_the_gateway_passes_only_if_it_has_a_key(
     has_key, triton, tiny_repository, program, tmp_path

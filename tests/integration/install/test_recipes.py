@@ -33,6 +33,7 @@ RECIPES = {
     "from-an-ensemble": "photos/a.jpg: 2 old boxes, 2 new, 2 alike",
     "own-step": '[{"label": "car"',
 }
+QUICK = ["from-training", "ship-a-model", "count-people"]
 AS_RELEASED = {"read-plates": '"attributes": {"plates": {"value": "blue"'}
 
 
@@ -64,8 +65,8 @@ def test_every_recipe_is_run():
 @pytest.mark.parametrize(
     ("name", "commit"),
     [
-        *((name, None) for name in RECIPES if name != "read-plates"),
-        thorough("read-plates", None),
+        *((name, None) for name in QUICK),
+        *(thorough(name, None) for name in RECIPES if name not in QUICK),
         *(thorough(name, RELEASE) for name in CHANGED_SINCE_THE_RELEASE),
     ],
 )

@@ -9,12 +9,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 
 import psutil
+import pytest
 from benchmarks.fixtures.harness import BOXCAR, Served, alive, free_address
 from benchmarks.fixtures.traffic import wait_for
 
 from tests.support.gateways import Gateway, http_source, wait_for_more
 from tests.support.programs import nginx
 from tests.support.scenes import IMAGE, encoded, scene
+
+pytestmark = pytest.mark.thorough
 
 CAMERAS = [f"camera{number}" for number in range(10)]
 

@@ -69,6 +69,7 @@ def test_the_gpu_extra_is_taken_where_it_can_work(driver, hidden, extra, checkou
     assert [line.split()[-1] for line in rest] == ["onnxruntime-gpu"] * (extra == "gpu")
 
 
+@pytest.mark.thorough
 def test_with_only_a_newer_python_uv_provides_one(checkout, tmp_path):
     """The real uv, which finds a Python 3.12 among those that it manages."""
     if sys.version_info[:2] != (3, 12):

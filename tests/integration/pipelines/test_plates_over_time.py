@@ -15,6 +15,8 @@ from tests.support.gateways import write_pictures
 from tests.support.in_process import run
 from tests.support.trained_stages import rgb
 
+pytestmark = pytest.mark.thorough
+
 SIZE, FPS = (640, 480), 10
 
 

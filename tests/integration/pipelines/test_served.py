@@ -148,6 +148,7 @@ def test_it_runs_on_a_bare_triton_by_the_docs_command(triton, folder):
             bare.terminate()
 
 
+@pytest.mark.thorough
 def test_it_is_supervised_and_switched_as_a_whole(triton, tiny_model, tmp_path, faults):
     def build(key, *flags):
         file = write_pipeline(tmp_path / "p.yaml", tiny_model, {key: entries[key]}, max_batch=2)
@@ -186,6 +187,7 @@ def test_it_is_supervised_and_switched_as_a_whole(triton, tiny_model, tmp_path, 
         assert client.detect(BOTH).attributes.keys() == {"text"}
 
 
+@pytest.mark.thorough
 def test_a_dead_stage_is_replaced_even_if_triton_reaps_it(triton, folder):
     with Served("--repository", folder / "models", "--direct") as served:
         stage = served.process_of("detect@colour")
@@ -201,6 +203,7 @@ def test_a_dead_stage_is_replaced_even_if_triton_reaps_it(triton, folder):
             assert client.detect(BOTH).attributes["colour"].values[:2].tolist() == ["red", "blue"]
 
 
+@pytest.mark.thorough
 def test_a_frames_crops_go_together_past_the_first_detector_and_the_limit_on_files(
     triton, tiny_model, tmp_path, faults
 ):

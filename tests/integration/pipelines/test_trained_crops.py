@@ -17,6 +17,8 @@ from boxcar.families.photos.built_in import built_in_photos
 from tests.support.tiny_stages import InProcess, OnCrops, write_pipeline
 from tests.support.trained_stages import ALPHABET, PLATE_CHARACTERS, plate_crops, rgb
 
+pytestmark = pytest.mark.thorough
+
 LONG_LINE = "SN 4471 0098 2216 3305 PART 10471 BAY 22"
 
 

@@ -17,6 +17,8 @@ from boxcar.vision.crops import upright
 
 from tests.support import tiny_stages
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture(scope="module")
 def truth(shared):
@@ -40,7 +42,6 @@ def test_plates_are_read_as_the_reference_reads_them(triton, shared, truth, tmp_
         assert np.mean(same) >= 0.9
 
 
-@pytest.mark.thorough
 def test_plates_are_read_inside_the_cars_of_mosaics(triton, shared, truth, tmp_path):
     file = write_pipeline(
         tmp_path / "p.yaml", shared / "models/crops", shared / "models/yolo11n.onnx"
@@ -49,7 +50,6 @@ def test_plates_are_read_inside_the_cars_of_mosaics(triton, shared, truth, tmp_p
         assert read_in_mosaics(client, truth) >= 44
 
 
-@pytest.mark.thorough
 def test_a_tracks_text_is_as_good_as_the_best_frame(triton, redis, shared, truth, tmp_path):
     file = write_pipeline(tmp_path / "p.yaml", shared / "models/crops", colour=False)
     gate = at_a_gate(boxcar.build(file, tmp_path / "models"), truth, tmp_path)
@@ -57,7 +57,6 @@ def test_a_tracks_text_is_as_good_as_the_best_frame(triton, redis, shared, truth
     assert gate.readings <= 5 * len(truth)
 
 
-@pytest.mark.thorough
 def test_embeddings_equal_those_of_the_crops_run_directly(triton, shared, tmp_path):
     model = shared / "models/crops/person_embedding.onnx"
     then = {"vector": {"model": model, "task": "embed", "for": "person", "resize": "stretch"}}

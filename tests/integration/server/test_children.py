@@ -18,7 +18,7 @@ from boxcar.core.cache import locked
 from boxcar.processes import cleanup
 
 from tests.support.gateways import Gateway, assert_lists, gateway_on
-from tests.support.project import CPU, thorough
+from tests.support.project import CPU
 from tests.support.scenes import EXPECTED, IMAGE, assert_finds
 
 pytestmark = pytest.mark.usefixtures("triton")
@@ -52,6 +52,7 @@ def files_of(served):
     return [*served.shared_memory(), Path(socket).parent]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", CHILDREN)
 def test_a_killed_child_is_replaced(name, gateway, tiny_model, own_repository, temporary):
     served = gateway.served
@@ -71,7 +72,8 @@ def test_a_killed_child_is_replaced(name, gateway, tiny_model, own_repository, t
     assert list(temporary.iterdir()) == []
 
 
-@pytest.mark.parametrize("children", [thorough("running"), "stopped"])
+@pytest.mark.thorough
+@pytest.mark.parametrize("children", ["running", "stopped"])
 def test_a_killed_boxcar_takes_everything_with_it(children, gateway, temporary):
     served = gateway.served
     processes, files = served.descendants(), files_of(served)
@@ -83,6 +85,7 @@ def test_a_killed_boxcar_takes_everything_with_it(children, gateway, temporary):
     assert not any(map(Path.exists, files)) and list(temporary.iterdir()) == []
 
 
+@pytest.mark.thorough
 def test_a_boxcar_that_is_killed_with_no_triton_leaves_no_folder(own_repository, temporary):
     command = [*BOXCAR, "serve", *ANY_PORTS, "--repository", own_repository]
     # It waits to pin the version, as it might for an engine's build.
@@ -126,6 +129,7 @@ def test_the_gateway_alone_is_supervised_alike(server, tmp_path):
     assert alone.returncode == 0 and not alive(processes)
 
 
+@pytest.mark.thorough
 def test_a_gateway_that_cannot_start_ends_the_server(tiny_repository, tmp_path, monkeypatch):
     (tmp_path / "fastapi_offline.py").write_text("raise SystemExit(7)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
@@ -133,6 +137,7 @@ def test_a_gateway_that_cannot_start_ends_the_server(tiny_repository, tmp_path, 
         Served("--repository", tiny_repository, "--gateway-port=0")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_tritons_own_temporary_files_go_with_it(how, tiny_repository, temporary):
     def env_folders():
@@ -151,6 +156,7 @@ def test_tritons_own_temporary_files_go_with_it(how, tiny_repository, temporary)
     assert len(made) == 1 and not made.pop().exists() and not own.exists()
 
 
+@pytest.mark.thorough
 def test_what_a_killed_container_left_is_deleted_at_the_next_start(tiny_repository, temporary):
     with Served("--repository", tiny_repository) as living:
         with Served("--repository", tiny_repository) as killed:

@@ -24,7 +24,6 @@ from boxcar.client.statistics import totals_of
 from boxcar.client.wire.tensors import detections_in
 
 from tests.support.in_process import run
-from tests.support.project import thorough
 from tests.support.scenes import EXPECTED, assert_finds, encoded, oriented, scene
 
 INFER = "/v2/models/detect/infer"
@@ -135,7 +134,8 @@ def test_status(server, client, photo):
     assert "mean batch" in run("status", "--url", server.url).stdout
 
 
-@pytest.mark.parametrize("orientations", [[1, 6], thorough([2, 3, 4, 5, 7, 8])])
+@pytest.mark.thorough
+@pytest.mark.parametrize("orientations", [[1, 6], [2, 3, 4, 5, 7, 8]])
 def test_a_photo_in_every_format_and_orientation(orientations, trained_server, shared):
     client = boxcar.Client(trained_server.url, "nano_v8")
     photo = Image.open(shared / "data/coco/images/000000000139.jpg")
@@ -158,6 +158,7 @@ def test_a_photo_in_every_format_and_orientation(orientations, trained_server, s
         assert matched == total > 10, name
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("trained", [False, True])
 def test_sixteen_clients_get_what_they_would_alone(trained, request):
     served = request.getfixturevalue("trained_server" if trained else "server")

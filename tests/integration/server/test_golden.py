@@ -23,6 +23,7 @@ def test_golden_boxes(name, trained_server, shared):
     )
 
 
+@pytest.mark.thorough
 def test_yolo11n_on_its_tuned_path_with_a_camera(
     triton, yolo11n_repository, shared, rtsp, redis, tmp_path
 ):

@@ -17,10 +17,9 @@ from tests.support.in_process import error_line, run
 from tests.support.project import CPU
 from tests.support.scenes import IMAGE
 
-pytestmark = pytest.mark.usefixtures("triton")
+pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("triton")]
 
 
-@pytest.mark.thorough
 def test_bad_versions_are_refused_and_no_request_fails(tiny_model, own_repository, tmp_path):
     data, here = write_dataset(tmp_path / "data"), ("detect", "--repository", own_repository)
     evidence = ("--images", data / "images/val", "--annotations", data / "coco.json", "--json")

@@ -73,7 +73,7 @@ def test_serves_a_model_on_localhost_and_prints_a_curl_line(tiny_model):
             process.terminate()
 
 
-@pytest.mark.parametrize("how", [thorough(signal.SIGINT), signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [thorough(signal.SIGINT), signal.SIGTERM, thorough(signal.SIGKILL)])
 def test_leaves_nothing_behind_and_starts_again(how, tiny_repository, tmp_path):
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     with Served("--repository", tiny_repository, env=environment) as served:
@@ -88,7 +88,8 @@ def test_leaves_nothing_behind_and_starts_again(how, tiny_repository, tmp_path):
         assert_finds(boxcar.Client(again.url).detect(IMAGE))
 
 
-@pytest.mark.parametrize("name", ["it's $(here), é", thorough("with space"), thorough("é")])
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["it's $(here), é", "with space", "é"])
 def test_any_temporary_folder(name, tiny_repository, tmp_path):
     (tmp_path / name).mkdir()
     environment = os.environ | {"TMPDIR": str(tmp_path / name)}
@@ -186,6 +187,7 @@ def test_our_metrics(tiny_repository):
         assert served.metric("boxcar_decode_seconds_total") > 0
 
 
+@pytest.mark.thorough
 def test_a_signal_that_reaches_another_thread_stops_it(tiny_repository):
     """Linux gives a signal to any thread, and prefers the one whose id it was sent to."""
     with Served("--repository", tiny_repository) as served:

@@ -33,6 +33,7 @@ def test_only_its_user_can_reach_triton_and_a_kill_leaves_nothing(
         wait_for(lambda: not folder.exists())
 
 
+@pytest.mark.thorough
 def test_triton_is_restarted_when_it_is_killed_or_its_sockets_are_deleted(triton, tiny_repository):
     with Served("--repository", tiny_repository) as served:
         served.process_of("tritonserver").kill()

@@ -42,6 +42,7 @@ def test_no_fault_fails_a_request_over_http_or_grpc(tiny_repository):
         assert served.metric("boxcar_restarts") >= 1
 
 
+@pytest.mark.thorough
 def test_a_dead_detector_costs_nobody_a_request(tiny_model, own_repository, faults):
     for name in ("second", "third"):
         boxcar.build(tiny_model, own_repository, name=name, **CPU)
@@ -51,6 +52,7 @@ def test_a_dead_detector_costs_nobody_a_request(tiny_model, own_repository, faul
     assert [traffic.failures for traffic in every] == [[], [], []]
 
 
+@pytest.mark.thorough
 def test_a_killed_ingress_fails_only_its_open_connections(tiny_repository):
     with Served("--repository", tiny_repository) as served:
         triton = served.process_of("tritonserver")
@@ -66,6 +68,7 @@ def test_a_killed_ingress_fails_only_its_open_connections(tiny_repository):
         assert len(traffic.failures) <= 4 and served.process_of("tritonserver") == triton
 
 
+@pytest.mark.thorough
 def test_an_image_that_kills_a_step_fails_alone(tiny_repository, faults):
     faults.add("detect_preprocess", "execute", "die", marker="poison")
     with Served("--repository", tiny_repository) as served, Traffic(served.both, IMAGE) as traffic:
@@ -80,6 +83,7 @@ def test_an_image_that_kills_a_step_fails_alone(tiny_repository, faults):
     assert traffic.failures == []
 
 
+@pytest.mark.thorough
 def test_deleted_temporary_files_are_written_again(tiny_repository, tmp_path):
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     with Served("--repository", tiny_repository, env=environment) as served:
@@ -95,6 +99,7 @@ def test_deleted_temporary_files_are_written_again(tiny_repository, tmp_path):
         recovery_seconds(served, IMAGE, "kill detector")
 
 
+@pytest.mark.thorough
 def test_a_replacement_that_hangs_as_it_loads_is_replaced(
     tiny_repository, faults, monkeypatch, log
 ):
@@ -107,6 +112,7 @@ def test_a_replacement_that_hangs_as_it_loads_is_replaced(
     assert len(faults.reached("detect_detector", "initialize")) >= 3 and traffic.failures == []
 
 
+@pytest.mark.thorough
 def test_triton_is_restarted_while_a_staged_version_is_given_up(
     tiny_model, own_repository, faults, log
 ):
@@ -125,6 +131,7 @@ def test_triton_is_restarted_while_a_staged_version_is_given_up(
     assert traffic.failures == []
 
 
+@pytest.mark.thorough
 def test_a_hang_is_mended_in_one_instance_and_while_a_version_loads(
     tiny_model, tmp_path, faults, monkeypatch, log
 ):
@@ -142,6 +149,7 @@ def test_a_hang_is_mended_in_one_instance_and_while_a_version_loads(
         wait_for(lambda: "Serving version 1 of slow" in log.text)
 
 
+@pytest.mark.thorough
 def test_a_step_that_cannot_be_reloaded_restarts_triton(tiny_repository, faults, log):
     with boxcar.serve(repository=tiny_repository, **FREE) as server, traffic_to(server) as traffic:
         faults.add("detect_detector", "initialize", "fail", times=plan.MAX_FAILED_REPAIRS)
@@ -151,6 +159,7 @@ def test_a_step_that_cannot_be_reloaded_restarts_triton(tiny_repository, faults,
     assert traffic.failures == []
 
 
+@pytest.mark.thorough
 def test_a_triton_that_never_starts_again_is_given_up(tiny_repository, faults, monkeypatch):
     monkeypatch.setattr(plan, "BACK_OFF_SECONDS", (0, 0.1))
     with boxcar.serve(repository=tiny_repository, **FREE) as server:
@@ -177,6 +186,7 @@ def test_overload_gets_503_and_no_repair(tiny_model, tmp_path, faults, monkeypat
     assert "Reloading" not in log.text and "Restarting" not in log.text
 
 
+@pytest.mark.thorough
 def test_long_decodes_are_not_taken_for_a_hang(tiny_repository, faults, monkeypatch, log):
     monkeypatch.setattr(watchdog, "MIN_STALL_SECONDS", 1)
     large = encoded(scene().resize((2560, 2560), 0))

@@ -18,6 +18,7 @@ from tests.support.scenes import IMAGE, assert_finds
 pytestmark = pytest.mark.usefixtures("triton")
 
 
+@pytest.mark.thorough
 def test_switching_versions_fails_no_request(tiny_model, own_repository):
     with Served("--repository", own_repository) as served:
         answers = switch_versions(served, tiny_model, own_repository, IMAGE, 2).answers
@@ -41,6 +42,7 @@ def test_new_weights_never_meet_old_labels(own_repository, tmp_path):
         assert {answer.content for answer in traffic.answers} == {old, new}
 
 
+@pytest.mark.thorough
 def test_a_version_that_fails_to_load_leaves_the_old_one(tiny_model, own_repository, monkeypatch):
     monkeypatch.setattr(compiling, "serialised", lambda model: serialised(model)[:99])
     with Served("--repository", own_repository) as served:
@@ -51,6 +53,7 @@ def test_a_version_that_fails_to_load_leaves_the_old_one(tiny_model, own_reposit
         recovery_seconds(served, IMAGE, "kill Triton")  # and a restart goes back to it
 
 
+@pytest.mark.thorough
 def test_detectors_come_and_go_and_so_does_the_only_one(tiny_model, own_repository):
     def remove(name):
         run("remove", name, "--repository", own_repository)

@@ -17,10 +17,10 @@ from boxcar.server import watchdog
 from boxcar.server.process import TritonProcess
 
 from tests.support import tiny_models as tiny
-from tests.support.project import CPU, FREE, thorough
+from tests.support.project import CPU, FREE
 from tests.support.scenes import IMAGE, assert_finds
 
-pytestmark = pytest.mark.usefixtures("triton")
+pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("triton")]
 
 
 @pytest.fixture
@@ -55,7 +55,6 @@ def test_a_switch_loads_the_new_detector_once_and_the_old_not_again(
     assert faults.reached("detect_detector", "initialize") == [1, 2]
 
 
-@pytest.mark.thorough
 def test_repeating_the_build_retries_a_version_that_failed(own_repository, build_second, faults):
     faults.add("detect_detector", "initialize", "fail", version=2)
     with Served("--repository", own_repository) as served:
@@ -66,9 +65,7 @@ def test_repeating_the_build_retries_a_version_that_failed(own_repository, build
         wait_for(lambda: "Serving version 2" in served.log, 20)
 
 
-@pytest.mark.parametrize(
-    ("model", "nth", "objects"), [("detect", 1, 2), thorough("detect_detector", 2, 1)]
-)
+@pytest.mark.parametrize(("model", "nth", "objects"), [("detect", 1, 2), ("detect_detector", 2, 1)])
 def test_a_late_failure_in_a_switch_leaves_a_whole_version(
     model, nth, objects, tiny_model, own_repository, monkeypatch, log
 ):
@@ -95,7 +92,6 @@ def test_a_late_failure_in_a_switch_leaves_a_whole_version(
             assert len(client.detect(IMAGE)) == objects
 
 
-@pytest.mark.thorough
 def test_a_slower_version_gets_a_stall_limit_of_its_own(
     own_repository, build_second, faults, monkeypatch, log
 ):
@@ -145,7 +141,7 @@ def move_away(root):
     root.rename(root.with_name("moved"))
 
 
-@pytest.mark.parametrize("harm", [half_copy_the_graph, thorough(move_away)])
+@pytest.mark.parametrize("harm", [half_copy_the_graph, move_away])
 def test_a_restart_serves_what_it_had(harm, own_repository):
     with Served("--repository", own_repository) as served:
         harm(own_repository)

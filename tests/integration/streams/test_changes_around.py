@@ -15,7 +15,7 @@ from tests.support.in_process import run
 from tests.support.project import CPU
 from tests.support.stages import EVERYWHERE
 
-pytestmark = pytest.mark.usefixtures("triton")
+pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("triton")]
 
 
 def test_a_stream_keeps_its_detector_as_others_come_and_across_a_restart(tiny_model, tmp_path):

@@ -18,7 +18,6 @@ from tests.support import videos
 from tests.support.certificates import write_certificate_with_key
 from tests.support.gateways import assert_lists, http_source, serving, wait_for_more
 from tests.support.in_process import run
-from tests.support.project import thorough
 from tests.support.scenes import EXPECTED
 
 pytestmark = pytest.mark.usefixtures("triton")
@@ -76,8 +75,9 @@ def test_a_version_without_the_filtered_class_takes_the_stream_down(
         assert b'boxcar_stream_up{stream="gate"} 1' in gateway.get("/metrics").body
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
-    ("setting", "refusing", "usual"), [("maxmemory", 1, 0), thorough("min-replicas-to-write", 1, 0)]
+    ("setting", "refusing", "usual"), [("maxmemory", 1, 0), ("min-replicas-to-write", 1, 0)]
 )
 def test_events_wait_while_redis_refuses_writes(
     setting, refusing, usual, tiny_repository, redis, video, tmp_path
@@ -93,6 +93,7 @@ def test_events_wait_while_redis_refuses_writes(
     assert [event["frame"] for event in redis.events("clip")] == list(range(20))
 
 
+@pytest.mark.thorough
 def test_a_key_of_another_type_holds_up_no_other_stream(tiny_repository, redis, video, tmp_path):
     redis.client().set("boxcar:taken", "text")
     streams = [{"id": name, "source": str(video)} for name in ("taken", "free")]

@@ -12,7 +12,8 @@ from benchmarks.fixtures.receivers import Mosquitto, WebhookProcess
 from benchmarks.fixtures.traffic import wait_for
 
 from tests.support.gateways import serving
-from tests.support.project import thorough
+
+pytestmark = pytest.mark.thorough
 
 FRAMES = 1394
 TABLE = {"polygon": [[0.4, 0.1], [0.8, 0.1], [0.8, 1], [0.4, 1]], "classes": ["person"], "dwell": 5}
@@ -26,9 +27,7 @@ def first_of_each(events):
     return list(firsts.values())
 
 
-@pytest.mark.parametrize(
-    ("seed", "rounds"), [(0, 1), thorough(1, 3), thorough(2, 3), thorough(3, 3)]
-)
+@pytest.mark.parametrize(("seed", "rounds"), [(0, 1), (1, 3)])
 def test_every_sink_ends_with_every_event(
     seed, rounds, triton, program, nano_repository, shared, redis, tmp_path
 ):

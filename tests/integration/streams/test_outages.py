@@ -79,6 +79,7 @@ def test_an_event_describes_its_frame(site, redis):
     }
 
 
+@pytest.mark.thorough
 def test_a_camera_dies_and_returns_at_another_size(site, rtsp, redis, tmp_path):
     wait_for(lambda: site.gateway.status("yard")["zones"]["all"]["occupancy"] == 1)
     site.cameras["yard"].kill()
@@ -92,6 +93,7 @@ def test_a_camera_dies_and_returns_at_another_size(site, rtsp, redis, tmp_path):
     assert found["box"] == [256, 256, 384, 384]
 
 
+@pytest.mark.thorough
 def test_redis_dies_and_returns(site, redis):
     gateway = site.gateway
     reconnects = gateway.status("gate")["reconnects"]

@@ -4,7 +4,11 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from boxcar.streams.overlay import Overlay
+
+pytestmark = pytest.mark.thorough
 
 
 def test_a_kill_during_an_edit_leaves_a_whole_overlay(tmp_path):

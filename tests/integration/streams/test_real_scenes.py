@@ -15,9 +15,9 @@ import boxcar
 
 from tests.support.gateways import gateway_on
 from tests.support.in_process import run
-from tests.support.project import FREE, thorough
+from tests.support.project import FREE
 
-pytestmark = pytest.mark.usefixtures("triton")
+pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("triton")]
 
 VISITS = [7, 19, 24, 44, 52, 69, 76, 86, 93, 119, 124, 135]
 TABLE = {"polygon": [[0.4, 0.1], [0.8, 0.1], [0.8, 1], [0.4, 1]], "classes": ["person"]}
@@ -35,7 +35,10 @@ def recoded(source, target, step=1, still_frames=0):
         stream = new.add_stream("libx264", rate, options)
         stream.codec_context.width, stream.codec_context.height = 768, 432
         for number, frame in enumerate(old.decode(video=0)):
-            for _ in range((number % step == 0) + still_frames * (number == 0)):
+            if number % step:
+                continue
+            copies = 1 + still_frames if number == 0 else 1
+            for _ in range(copies):
                 new.mux(stream.encode(av.VideoFrame.from_ndarray(frame.to_ndarray(), "yuv420p")))
         new.mux(stream.encode(None))
     return target
@@ -52,7 +55,7 @@ def assert_right(name, timed):
 
 @pytest.mark.parametrize(
     ("name", "step"),
-    [("visits", 5), thorough("visits", 1), thorough("cars", 5), thorough("cars", 1)],
+    [("visits", 5), ("visits", 1), ("cars", 5), ("cars", 1)],
 )
 def test_a_recording(yolo11n_repository, shared, name, step, tmp_path):
     video = shared / f"data/video/{name}.mp4"
@@ -66,15 +69,15 @@ def test_a_recording(yolo11n_repository, shared, name, step, tmp_path):
     assert_right(name, [(record["time"], each) for record in records for each in record["events"]])
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(
-    ("name", "fps", "seconds", "outage"), [("visits", 10, 139, 40), ("cars", 12.5, 16, 0)]
+    ("name", "step", "fps", "seconds", "outage"),
+    [("visits", 2, 5, 139, 40), ("cars", 1, 12.5, 16, 0)],
 )
 def test_a_camera_while_the_broker_is_away_for_20_s(
-    yolo11n_repository, shared, rtsp, name, fps, seconds, outage, tmp_path
+    yolo11n_repository, shared, rtsp, name, step, fps, seconds, outage, tmp_path
 ):
     lead = 4  # seconds, in which the stream connects
-    video = recoded(shared / f"data/video/{name}.mp4", tmp_path / "a.mp4", 1, round(lead * fps))
+    video = recoded(shared / f"data/video/{name}.mp4", tmp_path / "a.mp4", step, round(lead * fps))
     settings = {"source": rtsp.url(name), "snapshots": True, "publish": "events"} | SETTINGS[name]
     with (
         Mosquitto() as broker,

@@ -39,6 +39,7 @@ def test_a_file_has_every_frame_detected_in_order_through_a_restart(
         assert gateway.status("broken")["state"] == "failed"
 
 
+@pytest.mark.thorough
 def test_edits_outlast_a_kill_and_leave_the_base_file_alone(
     triton, tiny_repository, rtsp, redis, video, tmp_path
 ):

@@ -17,8 +17,10 @@ from boxcar.repository.store import Repository
 from boxcar.vision.decode import decode
 
 from tests.support.in_process import run
-from tests.support.project import FREE, thorough
+from tests.support.project import FREE
 from tests.support.scenes import encoded, oriented
+
+pytestmark = pytest.mark.thorough
 
 MODELS = ["yolov8n_seg", "yolo11n_pose", "nano_obb"]
 PEOPLE = "000000005001.jpg"
@@ -53,8 +55,8 @@ def test_golden_shapes(name, concurrency, count, served, shared):
 @pytest.mark.parametrize(
     ("name", "annotations", "metric", "expected"),
     [
-        thorough("yolov8n_seg", "instances_masks", "mask", 25.30),
-        thorough("yolo11n_pose", "person_keypoints", "keypoint", 40.33),
+        ("yolov8n_seg", "instances_masks", "mask", 25.30),
+        ("yolo11n_pose", "person_keypoints", "keypoint", 40.33),
     ],
 )
 def test_average_precision(name, annotations, metric, expected, served, shared):
