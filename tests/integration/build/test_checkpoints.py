@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -25,6 +26,8 @@ from tests.support.tiny_stages import write_pipeline
 
 pytestmark = [pytest.mark.thorough, pytest.mark.timeout(1200)]  # it may install PyTorch first
 
+PHOTOS = 4
+QUICK = ("--backend=onnxruntime", "--instances=1")  # so that the build times no runtimes
 LIMITS = {  # of a score, and in pixels
     "ultralytics": (0.01, 0.5),
     "ultralytics-rtdetr": (0.05, 2),
@@ -43,9 +46,13 @@ def exporters():
 
 @pytest.fixture(scope="module")
 def checkpoint_of(exporters, shared, tmp_path_factory):
+    photos = tmp_path_factory.mktemp("photos")
+    for photo in sorted((shared / "data/coco/images").glob("*.jpg"))[:PHOTOS]:
+        shutil.copy(photo, photos)
+
     @cache
     def write(case):
-        sources = (shared / "data/coco/images", shared / "models/yolo11n.onnx")
+        sources = (photos, shared / "models/yolo11n.onnx")
         command = [exporters / "python", "-m", "benchmarks.exporters.checkpoints", *sources]
         printed = subprocess.check_output(
             [*command, tmp_path_factory.mktemp("run"), case], cwd=ROOT
@@ -61,7 +68,7 @@ def test_a_checkpoint_gives_what_its_own_predict_gives(case, checkpoint_of, expo
     beside = set(checkpoint.parent.iterdir())
     expected = json.loads(checkpoint.with_name("expected.json").read_text())
     on_path = os.environ | {"PATH": f"{os.environ['PATH']}:{exporters}"}
-    with Served(checkpoint, env=on_path) as served, boxcar.Client(served.url) as client:
+    with Served(checkpoint, *QUICK, env=on_path) as served, boxcar.Client(served.url) as client:
         ours = {path: rows_of(client.detect(path, confidence=0.2)) for path in expected}
     matched, total = agreement(ours, expected, *LIMITS[case])
     print(f"{case}: {matched} of {total} boxes match")
@@ -122,7 +129,7 @@ def test_a_classifier_says_of_each_crop_what_transformers_does(
             yield crop, values[row], scores[row]
 
     with (
-        Served(file, f"--exporter-python={exporters}/python") as served,
+        Served(file, *QUICK, f"--exporter-python={exporters}/python") as served,
         boxcar.Client(served.url) as client,
         ThreadPoolExecutor(8) as pool,
     ):
