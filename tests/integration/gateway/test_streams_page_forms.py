@@ -322,7 +322,7 @@ def test_the_cameras_refusals_are_in_the_forms_words(open_tab, camera, rtsp):
         ("Address", "rtsp://a b", "^Address is not a valid URL"),
         ("Threshold", "7", "^Threshold must be a number from 0 to 1"),
         ("Classes", "confidence", "^Classes has the unknown class 'confidence'"),
-        ("Frame rate limit", "0", "^Frame rate limit takes a number above 0"),
+        ("Frame rate limit", "0", "^Frame rate limit must be a number above 0"),
     ):
         right = form.get_by_label(label).input_value()
         form.get_by_label(label).fill(wrong)
