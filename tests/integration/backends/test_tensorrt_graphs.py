@@ -15,6 +15,8 @@ from boxcar.graph.session import Session
 
 from tests.support import tiny_models as tiny
 
+pytestmark = pytest.mark.thorough
+
 
 def assert_sound_in_half(graph, manifest, photo=None):
     full = read_built(graph)
@@ -35,7 +37,6 @@ def test_every_familys_graph(family, for_tensorrt, tmp_path):
     assert_sound_in_half(*built, trial_picture(128, 128, 1))
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["nano_v8.onnx", "yolox_nano.onnx", None])
 def test_trained_graphs_keep_their_boxes_in_fp32(name, shared, for_tensorrt):
     model, size = (shared / "models" / name, None) if name else (None, 256)

@@ -116,6 +116,7 @@ def test_a_refused_save_stores_no_rename(open_tab, camera):
     assert after["status"]["places"] == [before["status"]["places"][0] | {"name": "porch"}]
 
 
+@pytest.mark.thorough
 def test_a_save_finds_a_zone_that_another_tab_has_renamed(open_tab, camera):
     first, second = editing(open_tab(), camera), editing(open_tab(), camera)
     first.get_by_label("Name").fill("one")
@@ -127,6 +128,7 @@ def test_a_save_finds_a_zone_that_another_tab_has_renamed(open_tab, camera):
     assert list(camera.read()["zones"]) == ["two"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("button", ["Zones and lines", "Settings"])
 def test_a_second_save_while_the_first_is_under_way_is_ignored(open_tab, camera, button):
     page = open_tab()
@@ -143,6 +145,7 @@ def test_a_second_save_while_the_first_is_under_way_is_ignored(open_tab, camera,
     assert sent() == ["PATCH"] and "Not saved" not in page.locator("body").text_content()
 
 
+@pytest.mark.thorough
 def test_the_late_half_of_a_double_click_changes_nothing(open_tab, camera, rtsp):
     page = open_tab()
     card, sent = card_of(page, camera.id), changes_sent_by(page)
@@ -164,6 +167,7 @@ def test_the_late_half_of_a_double_click_changes_nothing(open_tab, camera, rtsp)
     assert sent() == ["PATCH", "PATCH", "PUT"] and camera.read()["paused"]
 
 
+@pytest.mark.thorough
 def test_a_double_click_deletes_once(open_tab, camera):
     page = open_tab()
     editor, sent, page.answer = editing(page, camera), changes_sent_by(page), True
@@ -175,6 +179,7 @@ def test_a_double_click_deletes_once(open_tab, camera):
     assert sent() == ["PATCH", "DELETE"] and len(page.questions) == 2
 
 
+@pytest.mark.thorough
 def test_a_tick_that_is_set_and_cleared_at_once_is_no_conflict(open_tab, camera):
     page = open_tab()
     editor, held = editing(page, camera), Held(page, f"**{camera.path}", "PATCH")
@@ -188,6 +193,7 @@ def test_a_tick_that_is_set_and_cleared_at_once_is_no_conflict(open_tab, camera)
     assert not camera.read()["snapshots"] and 412 not in statuses
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("button", ["Zones and lines", "Settings"])
 def test_a_refusal_is_in_sight_on_a_phone(open_tab, camera, button):
     dialog = dialog_of(open_tab(PHONE | {"height": 400}), camera.id, button)
@@ -199,6 +205,7 @@ def test_a_refusal_is_in_sight_on_a_phone(open_tab, camera, button):
     expect(dialog.locator(".problem")).to_be_in_viewport(ratio=1)
 
 
+@pytest.mark.thorough
 def test_a_deleted_zones_name_is_not_suggested_again(open_tab, camera):
     camera.change(zones={"zone 1": {"polygon": EVERYWHERE}}, lines={"line 1": {"points": LINE}})
     wait_for(lambda: camera.read()["status"]["zones"]["zone 1"]["entered"])
@@ -236,6 +243,7 @@ def test_attributes_are_set_kept_through_a_rename_and_removed(open_tab, camera, 
         assert (camera.read()[group]["renamed"].get("where") or {}) == where
 
 
+@pytest.mark.thorough
 def test_attributes_are_asked_for_only_where_they_count(open_tab, camera):
     expect(editing(open_tab(), camera).get_by_label("Attributes")).to_be_hidden()
     camera.change(model="plates", zones={"step": {"where": {"colour": ["red"]}}})
@@ -249,6 +257,7 @@ def test_attributes_are_asked_for_only_where_they_count(open_tab, camera):
     assert not camera.read()["zones"]["step"].get("where")
 
 
+@pytest.mark.thorough
 def test_a_lost_camera_does_not_look_live_in_the_editor(open_tab, camera, site, rtsp, video):
     with rtsp.camera("fickle", video, 5):
         camera.change(source=rtsp.url("fickle"))
@@ -302,6 +311,7 @@ def test_the_form_shows_the_model_in_use(triton, browser, tiny_model, video, tmp
         wait_for(lambda: own.get("/streams/yard").json["model"] == "detect")
 
 
+@pytest.mark.thorough
 def test_a_name_that_cannot_stand_in_a_url_is_explained(open_tab, rtsp):
     page = open_tab()
     form, sent = new_camera(page, "", rtsp.url("forms")), changes_sent_by(page)
@@ -347,6 +357,7 @@ def test_the_editors_refusals_are_in_the_forms_words(open_tab, camera):
         editor.get_by_label(label).fill("")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
 def test_long_names_widen_nothing(open_tab, camera, site, rtsp, size):
     def assert_fits(selector):
