@@ -90,7 +90,7 @@ def test_a_recording_is_paused_and_edited_in_place(triton, tiny_repository, visi
             return gateway.call("PATCH", "/streams/clip", changes)
 
         assert "nearest class" in patch(zones={"door": RED | {"classes": "rde"}}).refused(400)
-        assert "not a stream's setting" in patch(webhook="http://127.0.0.1:9").refused(400)
+        assert "not a setting of the stream" in patch(webhook="http://127.0.0.1:9").refused(400)
         assert patch(paused=False).json["max_fps"] == 10
         wait_for_more(gateway, "clip")
         assert patch(paused=True, zones={"door": RED}).json["status"]["state"] == "paused"
