@@ -85,6 +85,21 @@ def transposed(source, path):
     return path
 
 
+def yolox_decoded(source, path, objectness=True, side=416):
+    """YOLOX with boxes in pixels, and its columns first. In YOLOv6 the objectness is always 1."""
+    model = load_model(source)
+    g, rows = GraphBuilder(model, "decoded"), model.graph.outputs[0]
+    cells = [(x, y, s) for s in (8, 16, 32) for y in range(side // s) for x in range(side // s)]
+    cells = np.array(cells, np.float32)
+    centres = g.op("Mul", g.op("Add", g.slice(rows, 0, 2), cells[:, :2]), cells[:, 2:])
+    sizes = g.op("Mul", g.op("Exp", g.slice(rows, 2, 4)), cells[:, 2:])
+    first, scores = g.slice(rows, 4, 5), g.slice(rows, 5)
+    if not objectness:
+        first, scores = g.op("Add", g.op("Mul", first, 0.0), 1.0), g.op("Mul", scores, first)
+    columns = g.op("Transpose", g.concat(centres, sizes, first, scores), perm=[0, 2, 1])
+    return _saved(model, path, {"columns": columns})
+
+
 def with_anchors_apart(source, path, axes):
     """A YOLOv5 head of [B, 3 x columns, H, W], with its three anchors on an axis of their own.
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from boxcar.core.arrays import Pixels
-from boxcar.core.errors import FileError, ModelError, UsageError, about_setting
+from boxcar.core.errors import FileError, ModelError, SettingError, about_setting
 from boxcar.core.geometry import Resize
 from boxcar.families.advice import advice, is_reader
 from boxcar.families.contracted import Contracted
@@ -81,9 +81,10 @@ def analyse(
     trials = [PhotoTrial(loaded.session, inputs, photos) for photos in photo_sets]
     families = [loaded.at_own_size(family) for family in _families_to_try(loaded, trials)]
     if overrides.anchors and not any(isinstance(each, Anchored) for each in families):
-        raise UsageError(
+        raise SettingError(
             f"--anchors is for undecoded heads, and this is read as {families[0].name}. "
-            "Leave it out; a contract has anchors of its own."
+            "Leave it out; a contract has anchors of its own.",
+            "anchors",
         )
     for family in families:
         if lacking := family.lacks():
@@ -110,6 +111,7 @@ def assumed_of(left_open: set[Open], loaded: Loaded) -> frozenset[Open]:
     return frozenset(left_open - {what for what, by in settled.items() if by})
 
 
+@about_setting("family")
 def _families_to_try(loaded: Loaded, trials: Sequence[PhotoTrial]) -> list[Family]:
     """The family that the user chose, or else those that are recognised. Raises if none is."""
     export, overrides = loaded.export, loaded.export.overrides

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from boxcar.core.arrays import Pixels
-from boxcar.core.errors import ModelError, UsageError
+from boxcar.core.errors import ModelError, SettingError
 from boxcar.families.export import SELECTING_OPERATORS, Export, metadata_literal
 from boxcar.families.family import RAW, Family, Recipe
 from boxcar.families.inputs import Inputs
@@ -54,8 +54,9 @@ class Loaded:
         cut_nms = cut_nms_plugin(model)
         self.inputs = inputs = Inputs.of(model)
         if inputs.takes_bytes and overrides.sets_scale:
-            raise UsageError(
-                f"The model's input is UINT8. Leave out {overrides.place_of('mean', 'std')}."
+            raise SettingError(
+                f"The model's input is UINT8. Leave out {overrides.place_of('mean', 'std')}.",
+                overrides.scale_key,
             )
         self.session = Session(model)
         declared = model.graph.outputs[0].shape or ()  # before inference adds to it
@@ -140,9 +141,10 @@ def _known_size(
     """The input size that the graph, the user or the metadata gives. None if none does."""
     (width, height), asked = inputs.fixed_sides, overrides.size
     if asked and (width or asked[0], height or asked[1]) != asked:
-        raise UsageError(
+        raise SettingError(
             f"The model's input is fixed at {width or '?'}x{height or '?'}. Leave out "
-            f"{overrides.place_of('size')}, or export it again at that size or with dynamic axes."
+            f"{overrides.place_of('size')}, or export it again at that size or with dynamic axes.",
+            "size",
         )
     if side := width or height:
         return asked or (width or side, height or side)

@@ -34,6 +34,11 @@ class Overrides:
     from_contract: frozenset[str] = frozenset()
     """The settings above that the contract's `input` gave, and no flag."""
 
+    @property
+    def scale_key(self) -> str:
+        """The setting that an error about the pixels' scale is reported under."""
+        return "mean" if self.std is None else "std"
+
     def place_of(self, *keys: str) -> str:
         """Where the user gave these settings, for a message."""
         given = [key for key in keys if getattr(self, key) is not None] or keys

@@ -7,7 +7,7 @@ import boxcar
 from boxcar.repository.store import Repository
 
 from tests.support.in_process import detect
-from tests.support.trained_cuts import transposed, with_anchors_apart
+from tests.support.trained_cuts import transposed, with_anchors_apart, yolox_decoded
 
 
 @pytest.fixture(scope="module")
@@ -59,3 +59,11 @@ def test_a_yolov5_face_head(axes, answers, shared, tmp_path):
 def test_rows_and_columns_swapped(name, answers, shared, tmp_path):
     usual = shared / f"models/{name}.onnx"
     assert_same_answers(answers(transposed(usual, tmp_path / "model.onnx")), answers(usual))
+
+
+@pytest.mark.parametrize("objectness", [True, False], ids=["YOLOX", "YOLOv6"])
+def test_an_objectness_is_not_taken_for_the_first_class(objectness, shared, tmp_path):
+    """With its columns first, such a head has the shape of a YOLOv8 with one more class."""
+    model = yolox_decoded(shared / "models/yolox_nano.onnx", tmp_path / "m.onnx", objectness)
+    with pytest.raises(boxcar.ModelError, match=r"match no detector family.*--write-contract"):
+        boxcar.build(model, tmp_path / "repository", backend="onnxruntime", device="cpu")

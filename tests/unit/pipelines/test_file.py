@@ -112,3 +112,19 @@ def test_so_does_an_error_in_a_model(tmp_path, tiny_model, entry, message):
     with pytest.raises(boxcar.ModelError, match=message):
         boxcar.build(tmp_path / "p.yaml", tmp_path / "models", **CPU)
     assert not (tmp_path / "models/detect").exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("family: detr", "do not fit detr"),
+        ("family: yolo-x", "nearest is yolox"),
+        ("anchors: 10,13,16,30", "`anchors` is for undecoded heads"),
+        ("classes: rde", "nearest class is 'red'"),
+        ("labels: [a]", "has 3 classes but"),
+    ],
+)
+def test_so_does_a_setting_that_the_first_model_refutes(tmp_path, tiny_model, setting, message):
+    (tmp_path / "p.yaml").write_text(f"model: {tiny_model}\niou: 0.5\n{setting}\n")
+    with pytest.raises(boxcar.ModelError, match=f"line 3: .*{message}"):
+        boxcar.build(tmp_path / "p.yaml", tmp_path / "models", **CPU)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from boxcar.families.columns import point_columns
 from boxcar.families.export import SELECTING_OPERATORS, Export, are_fractions, are_ids
 from boxcar.families.family import Recipe
@@ -11,6 +13,10 @@ from boxcar.families.layouts.decode import table
 from boxcar.families.layouts.family import LayoutFamily
 from boxcar.families.layouts.layout import Field, Layout, Units
 from boxcar.families.layouts.units import decoded_units
+
+# An empty cell's best score is under 0.0001 in a trained YOLOv8 or YOLO11. Behind an objectness,
+# class scores are not trained to be low there, and it is about 0.1 or more.
+_MAX_EMPTY_CELL_SCORE = 0.03
 
 
 class UltralyticsRaw(LayoutFamily):
@@ -121,8 +127,12 @@ def dense_units(export: Export, row: Field) -> Units | None:
 def may_have_objectness(export: Export, layout: Layout) -> bool:
     """Whether a dense head could as well be a YOLOv5's, whose first score is an objectness.
 
-    That is so if it has its columns last, unless its metadata has a name for every score.
+    It could if it has its columns last, or if its empty cells have scores. It cannot if its
+    metadata has a name for every score.
     """
     names = export.literal("names")
-    names_every_score = isinstance(names, dict) and len(names) == layout.scores.width
-    return layout.scores.axes == "BNC" and not names_every_score
+    if isinstance(names, dict) and len(names) == layout.scores.width:
+        return False
+    best_scores = table(export.outputs, layout.scores).max(axis=1)
+    in_empty_cells = np.percentile(best_scores, 25)
+    return layout.scores.axes == "BNC" or bool(in_empty_cells > _MAX_EMPTY_CELL_SCORE)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from boxcar.core.errors import ModelError
+from boxcar.core.errors import ModelError, about_setting
 from boxcar.families.advice import advice
 from boxcar.families.contracted import Contracted
 from boxcar.families.family import NORMALISATIONS, Family
@@ -157,6 +157,7 @@ def _refined(score: _Score) -> Verdict:
     return Verdict(fit.reading, trial.of(fit.reading).consistency, scatter=fit.scatter)
 
 
+@about_setting("anchors")
 def _check_anchors(fit: Fit, trial: PhotoTrial) -> None:
     """Refuses anchors that fit badly, or that were guessed and fit little better than others."""
     family, overrides = fit.reading.family, fit.reading.family.export.overrides
@@ -243,14 +244,16 @@ def _contradicted(given: Reading, better: Reading, sign: str) -> ModelError:
             f"; {each}" for each in changes_between(family.layout, better.family.layout)
         )
     if overrides.family and type(better.family) is not type(family):
-        fix = f"Pass --family {better.family.name} in its place."
+        key, fix = "family", f"Pass --family {better.family.name} in its place."
     elif overrides.contract and better.family is not family:
-        fix = "Correct the contract."
+        key, fix = "contract", "Correct the contract."
     else:
-        fix = f"Leave out {overrides.place_of('mean', 'std')}."
-    return ModelError(
+        key, fix = overrides.scale_key, f"Leave out {overrides.place_of('mean', 'std')}."
+    error = ModelError(
         f"the photos contradict {given.describe()}: {sign}. They confirm {other}. {fix} {_OVERRIDE}"
     )
+    error.keys = (key,)
+    return error
 
 
 def _rivals(usual_readings: Sequence[Reading], loaded: Loaded) -> Iterator[Reading]:

@@ -16,8 +16,8 @@ from boxcar.backends.registry import BACKENDS
 from boxcar.build.settings import BuildSettings
 from boxcar.core.errors import BoxcarError, needs_extra
 from boxcar.core.files import sha256_of
+from boxcar.core.passwords import masked
 from boxcar.measure.doctor.facts import Facts
-from boxcar.streams.passwords import masked
 
 if TYPE_CHECKING:
     from boxcar.measure.doctor.trial import Trial
