@@ -18,9 +18,6 @@ pytestmark = pytest.mark.thorough
 
 IMAGES = None if os.environ.get("ALL_GOLDEN") else 25
 QUICK = {"backend": "onnxruntime", "instances": 1}  # the tiny models try both runtimes
-# No photo confirms how this detector of falls is fed, so a build needs its recipe.
-FALLS = "nanodet_plus_3_bins"
-FALLS_RECIPE = {"mean": "0.406,0.456,0.485", "std": "0.225,0.224,0.229"}
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +34,9 @@ def served(triton, shared, tmp_path_factory):
     }
     draft = folder / "draft.yaml"
     assert run("inspect", made["unknown"], "--write-contract", draft).returncode == 0
-    given = {"unknown": {"contract": draft}, FALLS: FALLS_RECIPE}
     for name, model in made.items():
-        boxcar.build(model, folder / "r", name=name, **QUICK, **given.get(name, {}))
+        contract = draft if name == "unknown" else None
+        boxcar.build(model, folder / "r", name=name, contract=contract, **QUICK)
     with Served("--repository", folder / "r") as running:
         yield running
 
@@ -52,17 +49,12 @@ def found_by(served, name, paths):
 
 
 @pytest.mark.parametrize("name", ZOO)
-def test_the_zoos_rule(name, served, shared):
+def test_the_zoos_rule_with_no_flags(name, served, shared):
     golden = dict(
         list(json.loads((shared / f"golden/zoo/{name}.json").read_text()).items())[:IMAGES]
     )
     found = found_by(served, name, [shared / "data/coco/images" / image for image in golden])
     assert_by_the_zoos_rule(found, golden, first_id=name.startswith("ultraface"))
-
-
-def test_a_recipe_that_no_photo_confirms_is_refused(shared, tmp_path):
-    with pytest.raises(boxcar.ModelError, match="no firm recipe"):
-        boxcar.build(shared / f"models/zoo/{FALLS}.onnx", tmp_path, **QUICK)
 
 
 def assert_by_the_zoos_rule(found, golden, first_id=0):
