@@ -68,7 +68,7 @@ class ConnectionPool:
                 async with async_timeout.timeout(_TIMEOUT) as limit:
                     reply = await self._http.send(request)
             except (OSError, asyncio.TimeoutError) as error:
-                if limit.expired:  # type: ignore[truthy-function]  # its stubs miss the property
+                if bool(limit.expired):  # some of its stubs take this property for a method
                     message = f"Triton did not answer within {_TIMEOUT} s."
                     raise RequestTimeoutError(message) from None
                 if not attempts_left:

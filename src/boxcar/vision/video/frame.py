@@ -83,7 +83,7 @@ class Frame:
         """Each plane is resized before it is converted, which reads only the samples that count."""
         planes = []
         for plane in self.decoded.planes:
-            samples: Array = np.frombuffer(plane, np.uint16 if bits > 8 else np.uint8)
+            samples: Array = np.frombuffer(memoryview(plane), np.uint16 if bits > 8 else np.uint8)
             rows = samples.reshape(plane.height, -1)
             small = cv2.resize(rows[:, : plane.width], size)
             planes.append(cv2.convertScaleAbs(small, alpha=2 ** (8 - bits)) if bits > 8 else small)

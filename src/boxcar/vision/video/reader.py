@@ -151,7 +151,8 @@ class Video:
 
     def timeline(self) -> Timeline:
         period = 1 / float(self.stream.guessed_rate or self.stream.average_rate or _USUAL_RATE)
-        may_restart = self.container.format.flags & av.format.Flags.ts_discont.value
+        discontinuous: Any = av.format.Flags.ts_discont.value  # PyAV 17's stubs mistype it
+        may_restart = self.container.format.flags & discontinuous
         start = self.container.start_time if self.container.streams.audio else None
         return Timeline(
             period,
