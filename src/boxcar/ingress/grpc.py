@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -56,6 +57,7 @@ class GrpcPort(grpc.GenericRpcHandler):  # type: ignore[misc]
 
     def __init__(self, front: Front) -> None:
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it would log a client's bad bytes
+        logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
         self._front, self._relay = front, Relay(front)
         self._connections: dict[str, GrpcConnection] = {}
         self._servers: list[Any] = []
@@ -153,6 +155,11 @@ class GrpcPort(grpc.GenericRpcHandler):  # type: ignore[misc]
         async for reply in self._reflection.ServerReflectionInfo(requests(), None):
             call.write(reply.SerializeToString())
             await call.flush()
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """grpcio logs a traceback when it cannot end a call because the client has just left."""
+    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
 
 
 async def _refuse_closed_route(call: Call) -> None:
