@@ -42,7 +42,7 @@ _COUNTING: dict[str, dict[str, Any]] = {
 _WITHOUT_WRITES = """
 import asyncio
 from boxcar.streams.publisher import Publisher
-Publisher.write_first = Publisher.remember = lambda *_: None
+Publisher.request_write = Publisher.mark_changed = lambda *_: None
 Publisher._write = lambda *_, **__: asyncio.sleep(0, True)
 """
 

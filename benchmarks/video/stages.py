@@ -113,12 +113,12 @@ async def follow_memory(
     reporter = Reporter(
         Stream.of(given, Source.of_network), Outputs(publisher, snapshots, collected)
     )
-    asking = reporter.pipeline.asking(description)
-    assert asking.thresholds is not None
+    frame_plan = reporter.pipeline.frame_plan(description)
+    assert frame_plan.thresholds is not None
     for number in range(frames):
         lap, index = divmod(number, len(seen))
         found = seen[index][: 0 if lap % 3 == 0 else None]  # so that tracks end and begin
-        result = Result(Answer(found, "detect", 1), description, asking)
+        result = Result(Answer(found, "detect", 1), description, frame_plan)
         with reporter.reporting(Taken(frame, number, time.time(), number / _FPS), result, False):
             pass
         await asyncio.sleep(0)

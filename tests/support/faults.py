@@ -1,7 +1,8 @@
 """Making a served step wait, fail or die at a chosen point.
 
 `Faults.install` has the server's steps run `watch` from this file. The points are "initialize",
-"execute", and the work of each thread pool: "large" and "huge" images, and a detector's "lane".
+"execute", and the work of each thread pool: "medium", "large" and "huge" images, and a detector's
+"lane".
 """
 
 import json

@@ -22,7 +22,7 @@ def write_history(file, stream, timed, state=None):
             event = {"id": f"old-{number}", "track_id": number, "label": "person"} | fields
             publisher.publish(frame_event(number, at=seconds, stream=stream, events=[event]), None)
         if state:
-            publisher.remember(stream, state.model_copy)
+            publisher.mark_changed(stream, state.model_copy)
         await publisher.close()
 
     with ThreadPoolExecutor(1) as thread:  # a browser's loop may be running in this one

@@ -36,6 +36,6 @@ def thorough(*values):
     return pytest.param(*values, marks=pytest.mark.thorough)
 
 
-def half_in_ci(cases):
+def half_thorough(cases):
     """Leaves every other case out of the quick run."""
     return [thorough(*case) if number % 2 == 0 else case for number, case in enumerate(cases)]

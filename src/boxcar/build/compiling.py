@@ -20,7 +20,7 @@ from boxcar.build.calibration import Calibration
 from boxcar.build.choice import backends_allowed, choose_device
 from boxcar.build.cpu_trials import CpuTrials
 from boxcar.build.examination import examine
-from boxcar.build.labels import NO_SOURCE, named_after
+from boxcar.build.labels import NO_SOURCE
 from boxcar.build.overriding import overrides_of
 from boxcar.build.precision import check_bf16, choose_precision, in_int8
 from boxcar.build.samples import Samples
@@ -30,7 +30,7 @@ from boxcar.build.tuning import fit_batching, fix_batch_at_one
 from boxcar.compiler.network import precision_of
 from boxcar.compiler.rewrite import Rewritten
 from boxcar.compiler.verify import verified_rewrite
-from boxcar.core.class_names import listed
+from boxcar.core.class_names import listed, named_after
 from boxcar.core.cores import usable_cores
 from boxcar.core.cpu_features import int8_sums_overflow
 from boxcar.core.files import sha256_of

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from boxcar.build.coco import COCO_80, COCO_91
 from boxcar.build.label_file import Names, names_from, read_label_file
-from boxcar.core.class_names import named_after as named_after
 from boxcar.core.errors import ModelError, about_setting
 from boxcar.families.family import Family
 from boxcar.families.second_stages.heads import Heads

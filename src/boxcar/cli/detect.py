@@ -117,7 +117,6 @@ _SECTIONS: Sections = {
     metavar="N",
     help="Leave this many images out of --metrics.",
 )
-@click.option("--preload", is_flag=True, help="Read every image before timing starts.")
 @json_flag
 def detect_command(
     files: tuple[str, ...],

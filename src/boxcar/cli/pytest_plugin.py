@@ -84,7 +84,7 @@ class LatencyChecker:
             {name: tuple(shape) for name, shape in (shapes or {}).items()},
         )
         judged = guard.run(
-            self._endpoints, ProbePlan(model, feed, ladder_only=True, seconds=seconds)
+            self._endpoints, ProbePlan(model, feed, layers_only=True, seconds=seconds)
         )
         if judged.failures:
             pytest.fail("\n".join([*judged.failures, *judged.report.notes]))

@@ -58,7 +58,7 @@ class Thresholds:
         return passes if found.parents is None else passes[roots_of(found)]
 
 
-class Asking(NamedTuple):
+class FramePlan(NamedTuple):
     """How to send a stream's frames to one version of its detector."""
 
     parameters: Mapping[str, str]
@@ -119,7 +119,7 @@ class Pipeline:
         self.stream, self.places = stream, places_of(stream, before)
         self._min_score = _min_score_for(stream)
         self._labels: Sequence[str] | None = None
-        self._asking: tuple[Description, Asking] | None = None
+        self._frame_plan: tuple[Description, FramePlan] | None = None
 
         old, stages = self._stages, dict[Hashable, Stage]()
         for zone in stream.zones.values():
@@ -166,17 +166,17 @@ class Pipeline:
         lines = (each for each in self._stages.values() if isinstance(each, LineWatcher))
         return {each.place.id: each.directions for each in lines if each.directions}
 
-    def asking(self, description: Description) -> Asking:
+    def frame_plan(self, description: Description) -> FramePlan:
         """Returns how to send frames to this detector.
 
         Raises `RequestError` for an option or a class that the detector would refuse.
         """
         self.use_labels(description.labels)
-        if self._asking is None or self._asking[0] is not description:
-            self._asking = description, self._asking_of(description)
-        return self._asking[1]
+        if self._frame_plan is None or self._frame_plan[0] is not description:
+            self._frame_plan = description, self._plan_frames(description)
+        return self._frame_plan[1]
 
-    def _asking_of(self, description: Description) -> Asking:
+    def _plan_frames(self, description: Description) -> FramePlan:
         try:
             self.stream.check_where(description.then)
             options = description.options_for(self.stream.options)
@@ -190,8 +190,10 @@ class Pipeline:
         self.attributes.use_stages(description.then)
         if description.then and self.stream.tracking:
             parameters = parameters | {STAGES_PARAMETER: SKIP_STAGES}
-            return Asking(parameters, thresholds, resize, options.region, crops_tracks=True)
-        return Asking(parameters, thresholds, None if description.then else resize, options.region)
+            return FramePlan(parameters, thresholds, resize, options.region, crops_tracks=True)
+        return FramePlan(
+            parameters, thresholds, None if description.then else resize, options.region
+        )
 
     def use_labels(self, labels: Sequence[str]) -> None:
         """Sets the detector's class names. Raises `RequestError` if a stage names another class."""

@@ -104,11 +104,11 @@ class Publisher:
         follows_held = self._queue.released < self._queue.last
         self._queue.add(event, tally, snapshot)
         if event.get("events"):
-            self.write_first()
+            self.request_write()
         if not (follows_held or self._write_requested.is_set()):
             self._release(self._queue.last)
 
-    def remember(self, stream: str, state: Callable[[], StreamState]) -> None:
+    def mark_changed(self, stream: str, state: Callable[[], StreamState]) -> None:
         """Marks a stream's state as changed. The next write calls `state` and stores it."""
         self._state_getters[stream] = state
 
@@ -118,7 +118,7 @@ class Publisher:
             return latest()
         return self.states.get(stream) or StreamState()
 
-    def write_first(self) -> None:
+    def request_write(self) -> None:
         """Requests a write now. Events that are published from here on are held until it ends."""
         if not self._write_requested.is_set():
             self._write_finished = asyncio.Event()
@@ -144,7 +144,7 @@ class Publisher:
         """Writes what is pending, gives the sinks a moment to drain, and closes the store."""
         if self._writer:
             self._closing = True
-            self.write_first()
+            self.request_write()
             await self._writer
         self.subscribers.close()
         self.previews.subscribers.close()

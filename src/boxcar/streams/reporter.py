@@ -20,7 +20,7 @@ from boxcar.streams.event import Event, numbered, with_id
 from boxcar.streams.event_store.times import iso_time
 from boxcar.streams.intake import Taken
 from boxcar.streams.model_choice import ModelChoice
-from boxcar.streams.pipeline import Asking, Pipeline
+from boxcar.streams.pipeline import FramePlan, Pipeline
 from boxcar.streams.publisher import Publisher
 from boxcar.streams.stages.counts import Counts
 from boxcar.streams.stages.drawing import draw_scene
@@ -49,7 +49,7 @@ class Result(NamedTuple):
 
     answer: Answer
     description: Description
-    asking: Asking
+    frame_plan: FramePlan
 
 
 class _PendingFrame(NamedTuple):
@@ -70,7 +70,7 @@ def close_visits_left_open(publisher: Publisher) -> None:
             counts.add(closing["events"])
             changes = {"closing": None, "counts": list(counts.totals.items())}
             changes["last_event"] = closing["events"][-1]["id"]
-            publisher.remember(stream, state.model_copy(update=changes).model_copy)
+            publisher.mark_changed(stream, state.model_copy(update=changes).model_copy)
             publisher.publish(closing, None)
 
 
@@ -118,13 +118,13 @@ class Reporter:
         """Ends the open visits, and forgets how far the recording has been played."""
         self.end()
         self._progress = None
-        self._publisher.write_first()
+        self._publisher.request_write()
 
     def adopt(self, stream: Stream) -> None:
         """Applies new settings, and ends the visits of the zones that are gone."""
         self._publish_pending()
         self._publish_closing(self.pipeline.adopt(stream))
-        self._publisher.write_first()
+        self._publisher.request_write()
 
     def use_model(self, served: Mapping[str, Sequence[str]]) -> str:
         """Returns the name of the stream's detector. Raises `UsageError` if it is not served."""
@@ -163,8 +163,8 @@ class Reporter:
         names an unknown class.
         """
         self.pipeline.use_labels(result.description.labels)
-        before = self._state() if result.asking.crops_tracks else None
-        scene = self.pipeline(result.answer.found, taken.seconds, result.asking.thresholds)
+        before = self._state() if result.frame_plan.crops_tracks else None
+        scene = self.pipeline(result.answer.found, taken.seconds, result.frame_plan.thresholds)
         publish = partial(self._publish, taken, result, still, scene)
         self._pending = pending = _PendingFrame(publish, before)
         try:
@@ -180,8 +180,8 @@ class Reporter:
             pending.publish()
 
     def _publish(self, taken: Taken, result: Result, still: bool, scene: Scene) -> None:
-        answer, description, asking = result
-        if asking.crops_tracks:
+        answer, description, frame_plan = result
+        if frame_plan.crops_tracks:
             self.pipeline.finish(scene)
         self.tally.answered(taken.at, still)
         self._update_state(taken, scene)
@@ -223,10 +223,10 @@ class Reporter:
         self._seen_at |= {track.id: taken.at for track in scene.seen if not track.unsure_frames}
         if self.pipeline.next_track_id > self._track_ids_reserved_to:
             self._track_ids_reserved_to = self.pipeline.next_track_id + _RESERVED_TRACK_IDS
-            self._publisher.write_first()
+            self._publisher.request_write()
         if taken.is_recorded and self._progress:
             if not self._progress.frames:  # store `play` before an id that is made from it goes out
-                self._publisher.write_first()
+                self._publisher.request_write()
             self._progress.frames = taken.number + 1
         if taken.is_recorded or scene.track_ids is not None:
             self._mark_changed()
@@ -268,7 +268,7 @@ class Reporter:
         return closing.to_dict() | {"events": self._with_cut_times(events)}
 
     def _mark_changed(self) -> None:
-        self._publisher.remember(self.stream.id, self._state)
+        self._publisher.mark_changed(self.stream.id, self._state)
 
     def _state(self) -> StreamState:
         if self._pending and self._pending.before:

@@ -25,7 +25,7 @@ from boxcar.streams.decoding import Decoding
 from boxcar.streams.detector_access import Detectors, DetectorSlots, tiled_answer
 from boxcar.streams.intake import Intake, Taken
 from boxcar.streams.motion import MotionGate
-from boxcar.streams.pipeline import Asking
+from boxcar.streams.pipeline import FramePlan
 from boxcar.streams.reporter import Reporter, Result
 from boxcar.streams.stages.stage import Scene
 from boxcar.streams.stream import Stream
@@ -188,20 +188,24 @@ class Runner:
         """Decodes and encodes the next frame. Returns None if that gives no usable frame."""
         if (taken := await self._intake.take()) is None:
             return None
-        asking = version = None
+        frame_plan = version = None
         if description:
             version = description.version
             with suppress(RequestError):  # sending the frame will say why
-                asking = self.reporter.pipeline.asking(description)
+                frame_plan = self.reporter.pipeline.frame_plan(description)
         try:
-            return await self._shared.decoding.run(partial(self._prepare, taken, asking, version))
+            return await self._shared.decoding.run(
+                partial(self._prepare, taken, frame_plan, version)
+            )
         except VideoError as error:
             self._report_fault(f"Its frames cannot be used: {error}.")
             self._intake.settle(taken, "damaged")
             return None
 
-    def _prepare(self, taken: Taken, asking: Asking | None, version: int | None) -> _Prepared:
-        resize, region = (asking.resize, asking.region) if asking else (None, ())
+    def _prepare(
+        self, taken: Taken, frame_plan: FramePlan | None, version: int | None
+    ) -> _Prepared:
+        resize, region = (frame_plan.resize, frame_plan.region) if frame_plan else (None, ())
         shrunk = shrink(taken.frame, resize, self._reformatter, region)
         still = self._gate is not None and self._gate.is_still(shrunk.bgr, taken.seconds)
         return _Prepared(taken, shrunk.payload(), None if shrunk.is_whole else version, still)
@@ -232,7 +236,7 @@ class Runner:
         try:
             if result:
                 with self.reporter.reporting(taken, result, still) as scene:
-                    if result.asking.crops_tracks:
+                    if result.frame_plan.crops_tracks:
                         await self._classify(scene, taken, still)
         except RequestError as error:
             self._report_fault(str(error))
@@ -301,8 +305,8 @@ class Runner:
     async def _detect(self, prepared: _Prepared) -> Result:
         model, frame, detectors = self._model_name(), prepared.taken.frame, self._shared.detectors
         description = detectors.describe(model)[1]
-        asking = self.reporter.pipeline.asking(description)
-        parameters = asking.parameters
+        frame_plan = self.reporter.pipeline.frame_plan(description)
+        parameters = frame_plan.parameters
         answer = await detectors.detect(model, prepared.payload, parameters)
         if prepared.shrunk_for not in (None, answer.version):
             # Another version went live, and it may need more pixels.
@@ -311,14 +315,14 @@ class Runner:
         if answer.version != description.version:
             # This raises if the new version lacks a class that the stream needs.
             await detectors.wait_for_description(model)
-            self.reporter.pipeline.asking(detectors.describe(model)[1])
+            self.reporter.pipeline.frame_plan(detectors.describe(model)[1])
         if self.stream.tile:
             pixels = partial(self._shared.decoding.run, frame.pixels)
             send = partial(detectors.detect, model)
             answer = await tiled_answer(
                 answer, self.stream.tile, pixels, send, description, parameters
             )
-        return Result(answer, description, asking)
+        return Result(answer, description, frame_plan)
 
     def _model_name(self) -> str:
         return self.reporter.use_model(self._shared.detectors.labels())

@@ -73,7 +73,7 @@ def test_every_output_and_a_failure_among_them(detect, tmp_path):
     (tmp_path / "in/a/broken.jpg").write_bytes(b"\xff\xd8\xff\xe0")
     outputs = "--jsonl o/r.jsonl --csv o/r.csv --coco o/r.json "
     outputs += "--output-dir o/each --annotate o/drawn --metrics o/m.json"
-    done = detect("in", "in/gone.png", *outputs.split(), "--warmup=3", "--preload")
+    done = detect("in", "in/gone.png", *outputs.split(), "--warmup=3")
     assert (done.returncode, done.stdout) == (1, "")
     out = tmp_path / "o"
     errors = {

@@ -9,7 +9,7 @@ from boxcar.vision.tasks.registry import task_of
 
 from tests.support import tiny_models as tiny
 from tests.support.in_process import built, detect, inspected
-from tests.support.project import half_in_ci
+from tests.support.project import half_thorough
 from tests.support.scenes import EXPECTED, assert_finds, encoded, scene
 from tests.support.tiny_models import FAMILY_MODELS
 from tests.support.tiny_tasks import assert_finds_shapes
@@ -30,7 +30,7 @@ def test_every_family_has_a_model():
     ("family", "backend"),
     [
         *product(FAMILY_MODELS, ["onnxruntime"]),
-        *half_in_ci(product(FAMILIES, ["openvino"])),
+        *half_thorough(product(FAMILIES, ["openvino"])),
     ],
 )
 def test_recognised_and_right(family, backend, path):

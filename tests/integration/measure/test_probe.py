@@ -57,7 +57,7 @@ def test_an_image_adds_the_ensemble_and_its_steps(protocol, server, photo):
 
 def test_from_another_machine_every_layer_includes_the_ingress(server, photo, monkeypatch):
     monkeypatch.setattr("boxcar.measure.probe.run._is_this_machine", lambda _: False)
-    plan = ProbePlan(feed=Feed.of(photo), ladder_only=True, seconds=0.1)
+    plan = ProbePlan(feed=Feed.of(photo), layers_only=True, seconds=0.1)
     report = probe(endpoints_of(server.url, None), plan)
     assert [layer.name for layer in report.layers] == [*TYPICAL, "detector ensemble"]
     assert "Every layer includes the ingress" in report.notes[0]
@@ -108,7 +108,7 @@ def test_no_p99_from_a_few_samples(server):
 
 @pytest.fixture(scope="module")
 def baseline(server):
-    plan = ProbePlan(ladder_only=True, seconds=0.3)
+    plan = ProbePlan(layers_only=True, seconds=0.3)
     return Baseline.of(probe(endpoints_of(server.url, None), plan))
 
 

@@ -145,7 +145,7 @@ def test_a_busy_machine_is_judged_by_cpu_time(bare, tmp_path, monkeypatch):
 
     def judged(ms, **held_to):
         feed = Feed(files={"x": milliseconds(tmp_path, ms).read_bytes()})
-        return Guard(**held_to).run(bare, ProbePlan("burn", feed, ladder_only=True, seconds=0.1))
+        return Guard(**held_to).run(bare, ProbePlan("burn", feed, layers_only=True, seconds=0.1))
 
     saved = Baseline.of(judged(3).report)
     quiet = Baseline(saved.condition, saved.rounds | saved.cpu_rounds, saved.cpu_rounds)

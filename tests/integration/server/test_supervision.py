@@ -91,7 +91,7 @@ def test_deleted_temporary_files_are_written_again(tiny_repository, tmp_path):
         with Traffic(served.both, IMAGE) as traffic:
             traffic.wait_for_more()
             detector = served.process_of("detect_detector")
-            shutil.rmtree(scratch)
+            shutil.rmtree(scratch, ignore_errors=True)  # the server may write meanwhile
             detector.kill()
             wait_for(lambda: "Triton is serving again" in served.log)
             traffic.wait_for_more()

@@ -32,7 +32,7 @@ def play(stage, *spans, still_from=None, **settings):
     """
     pipeline, events, asked = pipeline_of(**(settings or YARD)), [], []
     assert (
-        pipeline.asking(replace(description_of(), then=[stage])).parameters[STAGES_PARAMETER]
+        pipeline.frame_plan(replace(description_of(), then=[stage])).parameters[STAGES_PARAMETER]
         == SKIP_STAGES
     )
     frames = [
@@ -138,7 +138,7 @@ def test_a_measure_that_jumps_is_read_again_soon():
 def test_a_head_that_a_version_adds_is_asked_for_with_its_model():
     pipeline, head = pipeline_of(**YARD), replace(AGE, key="age", shares="it")
     for stages, times in (([COLOUR], [0, 0.1, 0.2]), ([COLOUR, head], [0.3])):
-        pipeline.asking(replace(description_of(), then=stages))
+        pipeline.frame_plan(replace(description_of(), then=stages))
         *_, crops = (pipeline.attributes.due(pipeline(detections(CAR), each)) for each in times)
         assert crops.request.due == {"it": [0]}
         said = {"it": attribute("red", 1), "age": attribute([30], 1)}
@@ -196,25 +196,25 @@ def test_other_classes_and_flickers_are_not_classified():
 def test_an_ignored_object_is_sent_as_a_neighbour():
     corner = {"polygon": [[0, 0], [0.3, 0], [0.3, 1], [0, 1]], "ignore": True}
     pipeline = pipeline_of(zones={"drive": corner}, track=True)
-    pipeline.asking(replace(description_of(), then=[COLOUR]))
+    pipeline.frame_plan(replace(description_of(), then=[COLOUR]))
     scenes = (pipeline(detections([thing(0.2, label="car"), *CAR]), n / FPS) for n in range(3))
     *_, crops = map(pipeline.attributes.due, scenes)
     assert (len(crops.request.objects), crops.request.due, crops.track_ids) == (2, {"it": [0]}, [1])
 
 
 def test_without_tracks_each_frame_is_sent_whole():
-    asking = pipeline_of().asking(replace(description_of(), then=[TEXT]))
-    assert (asking.resize, asking.crops_tracks, asking.parameters) == (None, False, {})
+    frame_plan = pipeline_of().frame_plan(replace(description_of(), then=[TEXT]))
+    assert (frame_plan.resize, frame_plan.crops_tracks, frame_plan.parameters) == (None, False, {})
 
 
 def test_a_version_without_a_stage_takes_its_values_away():
     pipeline = pipeline_of(**YARD)
-    pipeline.asking(replace(description_of(), then=[TEXT]))
+    pipeline.frame_plan(replace(description_of(), then=[TEXT]))
     *_, crops = (pipeline.attributes.due(pipeline(detections(CAR), n / FPS)) for n in range(3))
     answer = replace(crops.request.objects, attributes={"it": attribute("AB1", 1)})
     pipeline.attributes.add(crops, answer)
     assert "attributes" in pipeline.open_visits()[0]
-    pipeline.asking(description_of(2))
+    pipeline.frame_plan(description_of(2))
     pipeline.attributes.add(crops, answer)  # it was under way
     assert "attributes" not in pipeline.open_visits()[0]
 

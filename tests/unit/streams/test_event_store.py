@@ -154,7 +154,7 @@ async def test_a_newer_format_is_left_alone(tmp_path):
 
 async def test_the_checks_before_a_start_read_the_states_without_a_full_open(tmp_path, monkeypatch):
     async with publishing(tmp_path) as publisher:
-        publisher.remember("gate", StreamState(model="cars").model_copy)
+        publisher.mark_changed("gate", StreamState(model="cars").model_copy)
     monkeypatch.delattr(Database, "open")
     assert inspect_before_start(tmp_path / "events.sqlite3")["gate"]["model"] == "cars"
 

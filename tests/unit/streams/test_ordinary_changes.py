@@ -106,7 +106,7 @@ async def test_a_revision_differs_by_source_and_outlasts_a_restart(video, tmp_pa
 async def test_one_unreadable_field_costs_nothing_else(field, video, tmp_path, log):
     async with playing(video, Served("detect"), tmp_path, zones=DOOR) as streams:
         before = await final_status(streams)
-        streams.outputs.publisher.remember("other", StreamState(next_track_id=7).model_copy)
+        streams.outputs.publisher.mark_changed("other", StreamState(next_track_id=7).model_copy)
     state = json.loads(ask(tmp_path, "SELECT state FROM streams WHERE id = 'yard'"))
     damaged = json.dumps(state | {field: [[[]]]}) if field else b"\xff{"
     with closing(sqlite3.connect(tmp_path / "events.sqlite3")) as other, other:

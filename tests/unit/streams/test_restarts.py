@@ -11,7 +11,7 @@ from boxcar.streams.detector_access import Answer
 from boxcar.streams.event_store.queries import stored_series
 from boxcar.streams.event_store.times import iso_time
 from boxcar.streams.intake import Taken
-from boxcar.streams.pipeline import Asking
+from boxcar.streams.pipeline import FramePlan
 from boxcar.streams.reporter import Outputs, Reporter, Result, close_visits_left_open
 from boxcar.streams.stores.snapshots import Snapshots
 from boxcar.streams.stores.store import Folder
@@ -36,7 +36,7 @@ async def reporting(folder, sink, **settings):
 def report(reporter, frames):
     for number, things in enumerate(frames):
         result = Result(
-            Answer(detections(things), "detect", 1), description_of(), Asking({}, None, None, ())
+            Answer(detections(things), "detect", 1), description_of(), FramePlan({}, None, None, ())
         )
         with reporter.reporting(
             Taken(FRAME, number, NOON + number / 10, number / 10), result, False

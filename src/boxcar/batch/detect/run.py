@@ -13,7 +13,6 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import cycle, filterfalse, islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boxcar.batch.detect import writers
@@ -60,7 +59,6 @@ class DetectPlan:
     outputs: Outputs = field(default_factory=Outputs)
     concurrency: int = 16
     warmup: int = 0
-    preload: bool = False
     resume: bool = False
     tile: int | None = None
     loaded: Mapping[str, bytes] = field(default_factory=dict)
@@ -120,18 +118,18 @@ class Run:
         served = ServedDetector(client)
         described = served.description
         in_effect = described.options_for(plan.options)
-        asking = self._start_tracking(served, client).asking if plan.stream else None
-        options = asking.parameters if asking else plan.options
+        frame_plan = self._start_tracking(served, client).frame_plan if plan.stream else None
+        options = frame_plan.parameters if frame_plan else plan.options
         tiler = Tiler(client, plan.tile, options, in_effect) if plan.tile else None
         # Tracked frames hold only the first detector's objects.
-        labels = described.labels if asking else described.every_label
+        labels = described.labels if frame_plan else described.every_label
         self._pictures = pictures = Pictures(plan.outputs, plan.files, labels, described, in_effect)
         detector = ItemDetector(
-            client, options, tiler, described.max_image_bytes, pictures, bool(asking)
+            client, options, tiler, described.max_image_bytes, pictures, bool(frame_plan)
         )
         # A pipeline crops from the picture that it is sent, so its frames are not shrunk.
-        resize = (lambda: None) if described.then and not asking else served.resize
-        kept_whole = plan.outputs.saves_pictures or bool(asking and asking.crops_tracks)
+        resize = (lambda: None) if described.then and not frame_plan else served.resize
+        kept_whole = plan.outputs.saves_pictures or bool(frame_plan and frame_plan.crops_tracks)
         frame_settings = FrameSettings(
             resize, in_effect.region, bool(tiler), kept_whole, plan.camera, plan.outputs.stride
         )
@@ -140,13 +138,12 @@ class Run:
             files, frames_done = self._open_outputs(stack, served)
             done = len(plan.files) - len(files)
             progress(done, None)
-            loaded = {**self._preloaded(files), **plan.loaded}
-            items = items_of(files, loaded, {}, frame_settings)
+            items = items_of(files, plan.loaded, {}, frame_settings)
             warming = (item for item in items if item.image is not None)
             for item in islice(cycle(warming), plan.warmup):
                 detector(item)
             started = time.perf_counter()
-            items = items_of(files, loaded, frames_done, frame_settings)
+            items = items_of(files, plan.loaded, frames_done, frame_settings)
             results = self._results(stack, detector, items)
             try:
                 for item in self._tracker(results) if self._tracker else results:
@@ -224,14 +221,6 @@ class Run:
                 frames.setdefault(os.path.realpath(record.file), set()).add(record.frame)
         files = [file for file in plan.files if os.path.realpath(file) not in done]
         return files, {f: frames.get(os.path.realpath(f), set()) for f in files if is_video(f)}
-
-    def _preloaded(self, files: Sequence[str]) -> dict[str, bytes]:
-        loaded = {}
-        for file in files if self._plan.preload else ():
-            with suppress(OSError):  # it fails again in its turn, and is recorded then
-                if not is_video(file):
-                    loaded[file] = Path(file).read_bytes()
-        return loaded
 
     def _results(
         self, stack: ExitStack, detector: ItemDetector, items: Iterator[Item]

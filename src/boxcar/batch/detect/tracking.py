@@ -75,12 +75,12 @@ class VideoTracker:
 
     def _start_video(self) -> None:
         self._pipeline = Pipeline(self._stream)
-        self.asking = self._pipeline.asking(self._description)
+        self.frame_plan = self._pipeline.frame_plan(self._description)
 
     def _tracked(self, item: Item) -> Item:
         assert item.found is not None
-        scene = self._pipeline(item.found, item.record.time or 0, self.asking.thresholds)
-        if self.asking.crops_tracks and item.whole:
+        scene = self._pipeline(item.found, item.record.time or 0, self.frame_plan.thresholds)
+        if self.frame_plan.crops_tracks and item.whole:
             if crops := self._pipeline.attributes.due(scene):
                 answer = self._client._run_crops(crops.encode(item.whole.pixels()))
                 self._pipeline.attributes.add(crops, answer)

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from boxcar.build.inspection import Inspection, inspect_job, inspect_model, job_to_inspect
-from boxcar.build.labels import ids_as_names, named_after
+from boxcar.build.labels import ids_as_names
 from boxcar.build.pipelines.errors import errors_in
 from boxcar.build.pipelines.file import PipelineFile
 from boxcar.build.pipelines.links import Detector, Detectors, for_crops_of, stage_of, stages_of
 from boxcar.build.pipelines.models import models_of
 from boxcar.build.settings import BuildSettings
+from boxcar.core.class_names import named_after
 from boxcar.core.second_stage import SecondStage
 
 

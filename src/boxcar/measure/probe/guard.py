@@ -43,8 +43,8 @@ class Guard:
                 raise UsageError(f"The baseline was saved with {key} {value}. Leave that flag out.")
         if self.baseline and (not plan.model or not plan.feed.is_empty):
             self.baseline.check_scope(with_model=not plan.feed.is_empty)
-        ladder_only = plan.ladder_only or bool(self.baseline or self.save_to)
-        return replace(plan, values=values, ladder_only=ladder_only)
+        layers_only = plan.layers_only or bool(self.baseline or self.save_to)
+        return replace(plan, values=values, layers_only=layers_only)
 
     def run(self, endpoints: Endpoints, plan: ProbePlan) -> Judgement:
         if self.baseline:  # only the server can say whether `--model` names a blank one

@@ -42,7 +42,7 @@ class ProbePlan:
     feed: Feed = field(default_factory=Feed)
     values: Mapping[str, list[Any]] = field(default_factory=dict)
     """For each field of `Condition`: the value for all layers, then more for the blank model."""
-    ladder_only: bool = False
+    layers_only: bool = False
     cold: bool = True
     curl: bool = True
     rate: float | None = None
@@ -182,7 +182,7 @@ def probe(endpoints: Endpoints, plan: ProbePlan) -> Report:
             report.controls = [layers.cpu_control()]
         _time_layers(report, sampler, cpu, plan)
 
-        if blank and not plan.ladder_only:
+        if blank and not plan.layers_only:
             report.variations = [
                 blank.series(direct, replace(condition, **{key: value}), describe(key, value))
                 for key, options in values.items()
@@ -228,7 +228,7 @@ def _add_blank_layers(
 def _time_layers(report: Report, sampler: Sampler, cpu: ServerCpu | None, plan: ProbePlan) -> None:
     """Times the layers and the controls. For a check, it also reads the server's idle CPU use."""
     every = report.layers + report.controls
-    if not (cpu and report.controls and plan.ladder_only):
+    if not (cpu and report.controls and plan.layers_only):
         sampler.interleave(every, BLOCK, plan.seconds)
         return
     idle_before = cpu.idle_cores()
@@ -307,7 +307,7 @@ def usable_values(endpoints: Endpoints, plan: ProbePlan) -> tuple[dict[str, list
     If gRPC is out of reach, it is left out. That is an error if the user asked for it.
     """
     values = {key: plan.values.get(key, usual) for key, usual in USUAL_VALUES.items()}
-    if "grpc" not in values["protocol"] or (plan.ladder_only and values["protocol"][0] != "grpc"):
+    if "grpc" not in values["protocol"] or (plan.layers_only and values["protocol"][0] != "grpc"):
         return values, []
     if endpoints.grpc is None:
         problem = "Pass --grpc-url to measure gRPC."
