@@ -71,7 +71,7 @@ def test_the_hub_is_asked_only_for_the_model(first, user, tmp_path):
 
 
 def test_an_exporter_gets_the_variables_and_settings_of_its_own(user, tmp_path):
-    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "config.json").write_text('{"pretrained_cfg": {}}')
     (tmp_path / "model.safetensors").touch()
     (exporter := tmp_path / "python").write_text(f"#!/bin/sh\nenv > {tmp_path}/seen\n")
     exporter.chmod(0o755)

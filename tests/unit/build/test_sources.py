@@ -35,7 +35,7 @@ def test_it_says_what_a_checkpoint_needs(pickled, said, tmp_path):
 
 
 def test_a_named_interpreter_must_have_the_package(tmp_path):
-    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "config.json").write_text('{"pretrained_cfg": {}}')
     (tmp_path / "model.safetensors").touch()
     with pytest.raises(boxcar.ModelError, match=r"has no transformers\. Run: .* -m pip install"):
         resolve_model(tmp_path, sys.executable)

@@ -22,6 +22,8 @@ class Exporter(NamedTuple):
     """What to give pip, to have all that an export needs."""
     signature: bytes | None = None
     """A pattern in the pickle of its checkpoints."""
+    arguments: tuple[str, ...] = ()
+    """What its script takes after the two paths."""
 
     @property
     def script(self) -> Path:
@@ -35,14 +37,16 @@ _OF_PICKLES = (
 )
 
 
+def is_transformers_folder(folder: Path) -> bool:
+    has_weights = any(any(folder.glob(pattern)) for pattern in _WEIGHTS)
+    return has_weights and (folder / "config.json").is_file()
+
+
 def exporter_for(path: Path) -> Exporter | None:
-    """The exporter of a checkpoint or a transformers folder. None if it is neither.
+    """The exporter of a checkpoint. None if the file is not one.
 
     It only searches a pickle's bytes, so nothing in the file runs.
     """
-    if path.is_dir():
-        has_weights = any(any(path.glob(pattern)) for pattern in _WEIGHTS)
-        return TRANSFORMERS if has_weights and (path / "config.json").is_file() else None
     if (pickle := _pickle_in(path)) is None:
         return None
     for exporter in _OF_PICKLES:

@@ -1,1 +1,4 @@
-"""Scripts that the user's own Python runs, as SCRIPT CHECKPOINT GRAPH. They never import boxcar."""
+"""Scripts that the user's own Python runs, as SCRIPT CHECKPOINT GRAPH [ARGUMENTS].
+
+They never import boxcar.
+"""
