@@ -26,6 +26,7 @@ from boxcar.core.contract import (
     DETECTOR_TIMES,
     GEOMETRY,
     IMAGE,
+    PHRASE_VECTORS,
     PREPROCESS_TIMES,
     PROTOTYPES,
     TIMING,
@@ -46,14 +47,17 @@ from boxcar.steps.requests import (
     times,
     version_directory,
 )
+from boxcar.steps.text_encoder import scored
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
-        manifest = Manifest.read(version_directory(args))
+        self._manifest = manifest = Manifest.read(version_directory(args))
         self._options = RequestOptions(manifest)
         self._postprocess = Postprocessor(manifest.task, manifest.nms, manifest.labels)
-        self._metrics = StepMetrics(served_name(args))
+        # Clients choose the phrases, so only the default ones get metrics of their own.
+        named = manifest.every_label if manifest.text_encoder_sha256 else None
+        self._metrics = StepMetrics(served_name(args), named)
         self._timings = TimingWriter()
         self._candidate_limit = manifest.candidate_limit
         self._prototype_strides = manifest.prototype_strides
@@ -73,7 +77,15 @@ class TritonPythonModel:
     def _answer(self, request: pb_utils.InferenceRequest) -> Outputs | Future[Outputs]:
         began, options = time.monotonic(), self._options.of(request)
         geometry = Geometry.from_array(tensor(request, GEOMETRY)[0])
-        candidates = self._candidates(request)
+        candidates, manifest, postprocess = (
+            self._candidates(request),
+            self._manifest,
+            self._postprocess,
+        )
+        if manifest.text_encoder_sha256:
+            candidates = Candidates(scored(candidates.rows, tensor(request, PHRASE_VECTORS)[0]))
+            manifest = manifest.with_phrases(self._options.labels_of(request))
+            postprocess = Postprocessor(manifest.task, manifest.nms, manifest.labels)
         preprocess_times = times(request, PREPROCESS_TIMES)
         detector_times = times(request, DETECTOR_TIMES)
         wants_timing = f'"{WANTS_TIMING_PARAMETER}":' in request.parameters()
@@ -82,9 +94,9 @@ class TritonPythonModel:
             stages = str(json.loads(request.parameters() or "{}").get(STAGES_PARAMETER, ""))
 
         def finish(candidates: Candidates) -> Outputs:
-            found = self._postprocess(candidates, geometry, options)
+            found = postprocess(candidates, geometry, options)
             if pipeline:
-                found = pipeline.on_image(found, payload, stages, options.masks)
+                found = pipeline.on_image(found, payload, stages, options.masks, manifest)
             self._metrics.count_detections(found["labels"], found["scores"].tolist())
             if preprocess_times:
                 timing = Timing.of(preprocess_times, detector_times, began, time.monotonic())

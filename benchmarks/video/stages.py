@@ -118,7 +118,7 @@ async def follow_memory(
     for number in range(frames):
         lap, index = divmod(number, len(seen))
         found = seen[index][: 0 if lap % 3 == 0 else None]  # so that tracks end and begin
-        result = Result(Answer(found, "detect", 1), description, frame_plan)
+        result = Result(Answer(found, "detect", 1), frame_plan)
         with reporter.reporting(Taken(frame, number, time.time(), number / _FPS), result, False):
             pass
         await asyncio.sleep(0)

@@ -216,6 +216,8 @@ FAMILY_MODELS = {
     "ultralytics-obb bare": partial(tasks.obb, metadata=False),
     "rfdetr-segment": tasks.rfdetr_segment,
 }
+SQUARE_FINDERS = {name.split()[0] for name in FAMILY_MODELS}
+"""Every family but `owl`, whose small model is in tiny_owl.py."""
 TENSORRT_OBSTACLES = {
     "yolov7-end2end": ["the operator NonZero"],
     "class-first-rows": ["the operator NonMaxSuppression"],

@@ -22,6 +22,7 @@ from boxcar.build.plan_maker import PlanMaker
 from boxcar.build.settings import BuildSettings
 from boxcar.core.cache import cache_entry
 from boxcar.core.class_names import lost_names
+from boxcar.core.contract import TEXT_KEY
 from boxcar.core.errors import ModelError, UsageError
 from boxcar.core.files import sha256_of
 from boxcar.core.manifest import GRAPH_FILE, Manifest
@@ -76,6 +77,8 @@ def build_into(
             manifest = _compiled(job, graph, kept)
         if file and file.entries:
             manifest, graphs = with_stages(manifest, graph, file, jobs)
+        if job.text_encoder:
+            graphs[TEXT_KEY] = job.text_encoder
         manifest = replace(manifest, fingerprint=fingerprint)
         if live:
             _report_changes(live, manifest, stage)

@@ -17,12 +17,14 @@ from boxcar.backends.registry import BACKENDS
 from boxcar.backends.tensorrt.operators import tensorrt_obstacles
 from boxcar.build import serving_settings as serving
 from boxcar.build.calibration import Calibration
+from boxcar.build.checkpoints.exporting import digest_of
 from boxcar.build.choice import backends_allowed, choose_device
 from boxcar.build.cpu_trials import CpuTrials
 from boxcar.build.examination import examine
 from boxcar.build.labels import NO_SOURCE
 from boxcar.build.overriding import overrides_of
 from boxcar.build.precision import check_bf16, choose_precision, in_int8
+from boxcar.build.prompts.encoding import text_encoder_of
 from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
 from boxcar.build.sources import resolve_model
@@ -36,6 +38,7 @@ from boxcar.core.cpu_features import int8_sums_overflow
 from boxcar.core.files import sha256_of
 from boxcar.core.geometry import Resize
 from boxcar.core.manifest import Device, Limits, Manifest, Precision
+from boxcar.core.phrases import Phrases
 from boxcar.families.analysis import about
 from boxcar.families.loaded import has_dets
 from boxcar.families.overrides import Overrides
@@ -98,10 +101,19 @@ class Job:
             job.fingerprint  # noqa: B018  # before the examination edits the model
         return job
 
+    @property
+    def text_encoder(self) -> Path | None:
+        return text_encoder_of(self.path, self.model)
+
+    @cached_property
+    def text_encoder_sha256(self) -> str | None:
+        return digest_of(self.text_encoder) if self.text_encoder else None
+
     @cached_property
     def fingerprint(self) -> str:
         parts = (
             digest(self.model),
+            self.text_encoder_sha256,
             json_beside(self.path, "config.json"),
             json_beside(self.path, "preprocessor_config.json"),
             json_beside(self.path, "pipeline.json") if has_dets(self.model) else {},
@@ -186,6 +198,7 @@ def compile_job(job: Job, graph: Path) -> Manifest:
         graph_sha256=sha256_of(graph),
         built_by=this_boxcar(),
         heads=family.heads() if isinstance(family, Heads) else {},
+        text_encoder_sha256=job.text_encoder_sha256 if isinstance(names, Phrases) else None,
     )
     return serving.with_settings(manifest, settings.updated(max_batch=batching.max_batch))
 

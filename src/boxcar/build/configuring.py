@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from boxcar.build.plan_maker import PlanMaker
+from boxcar.build.prompts.encoding import tokens_of
 from boxcar.build.serving_settings import (
     changes_between,
     chosen_for,
@@ -17,6 +18,7 @@ from boxcar.build.serving_settings import (
 )
 from boxcar.build.settings import ServingSettings
 from boxcar.build.tuning import fix_batch_at_one
+from boxcar.core.contract import TEXT_KEY
 from boxcar.core.errors import ModelError, UsageError
 from boxcar.core.files import sha256_of
 from boxcar.core.manifest import GRAPH_FILE, Manifest
@@ -24,6 +26,7 @@ from boxcar.core.options import as_parameters
 from boxcar.graph.model_file import read_built, serialised
 from boxcar.repository.plans import Plans, models_needing_plans
 from boxcar.repository.store import Repository
+from boxcar.steps.text_encoder import TextEncoder
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +53,8 @@ def configure(
     source, graphs = repository.graph(name, live), repository.stage_graphs(name, live)
     if damaged := repository.damaged_graph(name, live):
         raise ModelError(f"{damaged} is missing or damaged. Run `boxcar build` again.")
+    if new.labels != old.labels:
+        tokens_of(new.labels, TextEncoder(graphs[TEXT_KEY]))
     if old.device == "gpu" and old.batching.max_batch == 1 < new.batching.max_batch:
         raise UsageError(
             f"The graph of {name} was built for one image at a time. To batch, run `boxcar build` "

@@ -5,64 +5,55 @@ The graph has the contract of a transformers export, with dynamic batch, height 
 
 import math
 from collections.abc import Mapping
-from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import Value
 
+from boxcar.build.layer_writer import LayerWriter, empty_model
 from boxcar.core.arrays import Array
 from boxcar.graph.builder import GraphBuilder
 
 WRITER_VERSION = 1  # names the cached file; raise it when the graph changes
 
 _BACKBONE = "model.backbone.conv_encoder.model"
-_EPSILON = 1e-5
 
 
 def detr_graph(weights: Mapping[str, Array], config: Mapping[str, Any]) -> ir.Model:
     queries, classes = config["num_queries"], len(weights["class_labels_classifier.bias"])
     image = ir.val("pixel_values", ir.DataType.FLOAT, ["batch", 3, "height", "width"])
-    graph = ir.Graph([image], [], nodes=[], opset_imports={"": 17}, name="detr")
-    model = ir.Model(graph, ir_version=8, producer_name="boxcar")
+    model = empty_model("detr", image)
     g = GraphBuilder(model, "detr")
-    logits, boxes = _Writer(g, weights, config).write(image)
+    writer = _Writer(g, weights, config["d_model"], config["encoder_attention_heads"])
+    logits, boxes = writer.write(image)
     g.output(logits, "logits", ["batch", queries, classes])
     g.output(boxes, "pred_boxes", ["batch", queries, 4])
     return model
 
 
-class _Writer:
-    """Writes DETR's layers. The names of the weights are those of transformers."""
-
-    def __init__(
-        self, g: GraphBuilder, weights: Mapping[str, Array], config: Mapping[str, Any]
-    ) -> None:
-        self.g = g
-        self.weights = weights
-        self.width: int = config["d_model"]
-        self.heads: int = config["encoder_attention_heads"]
+class _Writer(LayerWriter):
+    """Writes DETR's layers."""
 
     def write(self, image: Value) -> tuple[Value, Value]:
         """Returns the logits and the boxes."""
         g = self.g
-        features = g.op("Conv", self._resnet(image), *self._pair("model.input_projection"))
+        features = g.op("Conv", self._resnet(image), *self.pair("model.input_projection"))
         positions = self._positions(features)
         tokens = g.op("Transpose", g.op("Reshape", features, [0, 0, -1]), perm=[0, 2, 1])
         decoded = self._decoder(self._encoder(tokens, positions), positions)
-        logits = self._linear(decoded, "class_labels_classifier")
-        *hidden, last = self._numbered("bbox_predictor.layers")
+        logits = self.linear(decoded, "class_labels_classifier")
+        *hidden, last = self.numbered("bbox_predictor.layers")
         for layer in hidden:
-            decoded = g.op("Relu", self._linear(decoded, layer))
-        return logits, g.op("Sigmoid", self._linear(decoded, last))
+            decoded = g.op("Relu", self.linear(decoded, layer))
+        return logits, g.op("Sigmoid", self.linear(decoded, last))
 
     def _resnet(self, x: Value) -> Value:
         g = self.g
         x = g.op("Relu", self._conv(x, f"{_BACKBONE}.conv1", f"{_BACKBONE}.bn1", stride=2))
         x = g.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
         for stage in range(1, 5):
-            for index, block in enumerate(self._numbered(f"{_BACKBONE}.layer{stage}")):
+            for index, block in enumerate(self.numbered(f"{_BACKBONE}.layer{stage}")):
                 stride = 2 if stage > 1 and index == 0 else 1
                 y = g.op("Relu", self._conv(x, f"{block}.conv1", f"{block}.bn1"))
                 y = g.op("Relu", self._conv(y, f"{block}.conv2", f"{block}.bn2", stride))
@@ -74,8 +65,8 @@ class _Writer:
 
     def _conv(self, x: Value, conv: str, norm: str, stride: int = 1) -> Value:
         """A convolution with its batch norm folded in."""
-        gain, shift = self._pair(norm)
-        gain = gain / np.sqrt(self.weights[f"{norm}.running_var"] + np.float32(_EPSILON))
+        gain, shift = self.pair(norm)
+        gain = gain / np.sqrt(self.weights[f"{norm}.running_var"] + np.float32(self.epsilon))
         kernel = self.weights[f"{conv}.weight"] * gain[:, None, None, None]
         bias = shift - self.weights[f"{norm}.running_mean"] * gain
         padding = kernel.shape[-1] // 2
@@ -97,7 +88,7 @@ class _Writer:
         return g.op("Reshape", g.concat(*halves), [1, -1, self.width])
 
     def _encoder(self, x: Value, positions: Value) -> Value:
-        for layer in self._numbered("model.encoder.layers"):
+        for layer in self.numbered("model.encoder.layers"):
             placed = self.g.op("Add", x, positions)
             x = self._attend(x, f"{layer}.self_attn", placed, placed, x)
             x = self._feed_forward(x, layer)
@@ -109,50 +100,18 @@ class _Writer:
         queries = g.constant(embeddings)
         keys = g.op("Add", memory, positions)
         x = g.op("Expand", 0.0, g.concat(g.sides(memory, 0), list(embeddings.shape)))
-        for layer in self._numbered("model.decoder.layers"):
+        for layer in self.numbered("model.decoder.layers"):
             placed = g.op("Add", x, queries)
             x = self._attend(x, f"{layer}.self_attn", placed, placed, x)
             x = self._attend(x, f"{layer}.encoder_attn", g.op("Add", x, queries), keys, memory)
             x = self._feed_forward(x, layer)
-        return self._norm(x, "model.decoder.layernorm")
+        return self.norm(x, "model.decoder.layernorm")
 
     def _attend(self, x: Value, name: str, queries: Value, keys: Value, values: Value) -> Value:
-        g, head = self.g, self.width // self.heads
-
-        def by_head(tensor: Value, projection: str, order: list[int], scale: float = 1) -> Value:
-            projected = self._linear(tensor, f"{name}.{projection}_proj", scale)
-            return g.op(
-                "Transpose", g.op("Reshape", projected, [0, 0, self.heads, head]), perm=order
-            )
-
-        affinity = g.op(
-            "MatMul",
-            by_head(queries, "q", [0, 2, 1, 3], head**-0.5),
-            by_head(keys, "k", [0, 2, 3, 1]),
-        )
-        mixed = g.op(
-            "MatMul", g.op("Softmax", affinity, axis=-1), by_head(values, "v", [0, 2, 1, 3])
-        )
-        merged = g.op("Reshape", g.op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, self.width])
-        update = self._linear(merged, f"{name}.out_proj")
-        return self._norm(g.op("Add", x, update), f"{name}_layer_norm")
+        g, update = self.g, self.attention(name, queries, keys, values)
+        return self.norm(g.op("Add", x, update), f"{name}_layer_norm")
 
     def _feed_forward(self, x: Value, layer: str) -> Value:
-        hidden = self.g.op("Relu", self._linear(x, f"{layer}.fc1"))
-        update = self._linear(hidden, f"{layer}.fc2")
-        return self._norm(self.g.op("Add", x, update), f"{layer}.final_layer_norm")
-
-    def _linear(self, x: Value, name: str, scale: float = 1) -> Value:
-        weight, bias = (values * np.float32(scale) for values in self._pair(name))
-        return self.g.op("Add", self.g.op("MatMul", x, np.ascontiguousarray(weight.T)), bias)
-
-    def _norm(self, x: Value, name: str) -> Value:
-        return self.g.op("LayerNormalization", x, *self._pair(name), epsilon=_EPSILON)
-
-    def _pair(self, name: str) -> tuple[Array, Array]:
-        return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
-
-    def _numbered(self, prefix: str) -> list[str]:
-        """`prefix.0`, `prefix.1` and so on, as far as there are weights for them."""
-        names = (f"{prefix}.{index}" for index in count())
-        return list(takewhile(lambda n: any(k.startswith(f"{n}.") for k in self.weights), names))
+        hidden = self.g.op("Relu", self.linear(x, f"{layer}.fc1"))
+        update = self.linear(hidden, f"{layer}.fc2")
+        return self.norm(self.g.op("Add", x, update), f"{layer}.final_layer_norm")

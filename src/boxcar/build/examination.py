@@ -10,6 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from boxcar.build.labels import Labels, labels_for
+from boxcar.build.prompts.encoding import text_encoder_of, with_phrases
 from boxcar.build.recipe_search import Tried, best_by_ap
 from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
@@ -141,6 +142,8 @@ def examine(
     if heads:
         analysis = analyse_heads(heads, path, model, overrides)
     else:
+        if encoder := text_encoder_of(path, model):
+            overrides = with_phrases(overrides, encoder, settings)
         analysis = analyse(path, model, overrides, list(samples.photos.values()))
     labels = labels_for(analysis.family, settings.labels)
     if samples.dataset is None:

@@ -29,6 +29,8 @@ class Labels(NamedTuple):
 def labels_for(family: Family, given: str | PathLike[str] | tuple[str, ...] | None) -> Labels:
     """The names that the user gave, or else those in the model or its files, or else the ids."""
     classes, export = family.classes(), family.export
+    if phrases := export.overrides.phrases:
+        return Labels(phrases.labels, "text prompts")
     if isinstance(family, Heads):
         each = [labels_for(kind, kind.settings.labels) for kind in family.kinds]
         sources = dict.fromkeys(labels.source for labels in each)

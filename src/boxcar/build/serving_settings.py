@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
+from boxcar.build.prompts.encoding import default_phrases
 from boxcar.build.settings import ServingSettings
 from boxcar.core.errors import RequestError, SettingError, flag
 from boxcar.core.manifest import Batching, Limits, Manifest
@@ -28,6 +29,8 @@ def settings_of(manifest: Manifest) -> dict[str, Any]:
     values = asdict(defaults) | asdict(manifest.batching) | asdict(manifest.limits)
     values["max_queue_delay"] = manifest.batching.max_queue_delay_ms
     values["classes"] = list(dict.fromkeys(labels[index] for index in defaults.classes))
+    if manifest.text_encoder_sha256:
+        values["classes"] = list(labels)
     values["class_confidence"] = {labels[index]: at for index, at in defaults.class_confidence}
     return {key: values[key] for key in SERVING_SETTINGS}
 
@@ -61,6 +64,8 @@ def default_options(settings: ServingSettings, labels: tuple[str, ...], usual: O
 
 def with_settings(manifest: Manifest, settings: ServingSettings) -> Manifest:
     given = given_in(settings)
+    if manifest.text_encoder_sha256 and settings.classes is not None:
+        manifest = manifest.with_phrases(default_phrases(settings.classes))
     batching = {key: given[key] for key in (*BY_DEVICE, *_QUEUE) if key in given}
     if "max_queue_delay" in batching:
         batching["max_queue_delay_ms"] = batching.pop("max_queue_delay")

@@ -22,9 +22,11 @@ from boxcar.build.checkpoints.transformers_kinds import (
 )
 from boxcar.build.detr_graph import WRITER_VERSION, detr_graph
 from boxcar.build.hub import HubRepository
+from boxcar.build.prompts.owl_folder import written_from
 from boxcar.core.cache import cache_directory, locked
 from boxcar.core.errors import ModelError, UsageError, quoted
 from boxcar.core.files import write_atomically
+from boxcar.families.detectors import owl
 from boxcar.graph.model_file import external_files, serialised
 
 log = logging.getLogger(__name__)
@@ -35,7 +37,6 @@ _PICKLE = re.compile(r".*(\.pt|\.pth|\.ckpt|pytorch_model[^/]*\.bin)")
 _CONFIGS = ("config.json", "preprocessor_config.json")
 _SAFETENSORS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 _TOKENIZER_FILE = re.compile(r"(tokenizer\w*|vocab|special_tokens_map)\.json|merges\.txt")
-_WITHOUT_EXPORTER = ("owlvit", "owlv2")
 _MAX_GRAPH_BYTES = 2**31
 
 
@@ -74,6 +75,8 @@ def resolve_model(model: str | PathLike[str] | None, python: str | None = None) 
 def _from_transformers(folder: Path, name: str, where: str, python: str | None) -> Path:
     """A transformers folder, local or downloaded, as NAME.onnx. `where` names it in errors."""
     config = config_in(folder, where)
+    if config.get("model_type") in owl.MODEL_TYPES:
+        return written_from(folder, name)
     exporter = transformers_exporter(config, [file.name for file in folder.iterdir()], where)
     return exported(folder, name, exporter, python)
 
@@ -136,7 +139,7 @@ def _downloaded_transformers(hub: HubRepository, inside: str, python: str | None
         raise ModelError(f"{where} holds no .onnx file, {_why_no_safetensors(hub, inside)}")
     folder = hub.download(inside, "config.json").parent
     config = config_in(folder, where)
-    needs_exporter = config.get("model_type") not in _WITHOUT_EXPORTER
+    needs_exporter = config.get("model_type") not in owl.MODEL_TYPES
     exporter = transformers_exporter(config, files, where) if needs_exporter else None
     weights = [_SAFETENSORS]
     if _SAFETENSORS not in files:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from boxcar.core.attributes import attribute_keys
@@ -20,7 +20,14 @@ from boxcar.core.contract import (
 from boxcar.core.errors import RequestError, UsageError
 from boxcar.core.geometry import Resize
 from boxcar.core.manifest import Limits
-from boxcar.core.options import OptionReader, Options, as_parameters
+from boxcar.core.options import (
+    OptionReader,
+    Options,
+    as_parameters,
+    labels_in_effect,
+    require_phrases,
+)
+from boxcar.core.phrases import Phrases
 from boxcar.core.second_stage import SecondStage
 
 _OWN_AT_ONCE = 4
@@ -33,8 +40,8 @@ class Description:
     family: str
     defaults: dict[str, Any]
     max_image_bytes: int
-    labels: list[str]
-    """The classes that options can name. A user's own model lists none."""
+    labels: Sequence[str]
+    """The classes that options can name, or its default `Phrases`. A user's own model has none."""
     version: int
     """It is 0 for a user's own model, whose config does not say."""
     build: str | None
@@ -66,6 +73,8 @@ class Description:
             stored[name] = parameters.get(key, {}).get("string_value")
         stored["resize"], stored["outputs"] = Resize.of(stored["resize"]), outputs
         stored["then"] = list(map(SecondStage.of, stored.get("then", ())))
+        if stored.get("prompts"):
+            stored["labels"] = Phrases(stored["labels"])
         return cls(**{name: stored[name] for name in cls.__annotations__})
 
     @classmethod
@@ -90,6 +99,22 @@ class Description:
             at_once=_OWN_AT_ONCE,
             outputs=outputs,
         )
+
+    @property
+    def has_prompts(self) -> bool:
+        return isinstance(self.labels, Phrases)
+
+    def asked_for(self, given: Mapping[str, Any]) -> Description:
+        """The detector as requests with these options see it. Only text prompts change it.
+
+        Raises `RequestError` if it then has no phrases.
+        """
+        phrases = require_phrases(labels_in_effect(self.labels, as_parameters(given)))
+        if phrases == self.labels:
+            return self
+        then = [stage.renumbered(self.labels, phrases) for stage in self.then]
+        defaults = asdict(Options.of(self.defaults).renumbered(self.labels, phrases))
+        return replace(self, labels=phrases, then=then, defaults=defaults)
 
     @property
     def every_label(self) -> list[str]:

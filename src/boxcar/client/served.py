@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from itertools import product
+from typing import Any
 
 from boxcar.client.sync import Client
 from boxcar.core.geometry import Resize
@@ -13,9 +15,9 @@ from boxcar.core.second_stage import SecondStage
 class ServedDetector:
     """A detector as it was when a run started, so that the run never mixes two versions."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self.description = client._describe()
+    def __init__(self, client: Client, options: Mapping[str, Any]) -> None:
+        self._client, self._options = client, options
+        self.description = client._describe().asked_for(options)
 
     @property
     def identity(self) -> str:
@@ -28,7 +30,8 @@ class ServedDetector:
         for key, usual in {"masks": True, "region": [], "min_size": 0}.items():
             if described["defaults"].get(key) == usual:
                 del described["defaults"][key]
-        for stage, key in product(described["then"], ("every", "threshold", "shares", "values")):
+        newer = ("every", "threshold", "shares", "values", "phrases")
+        for stage, key in product(described["then"], newer):
             if stage[key] == getattr(SecondStage, key):
                 del stage[key]
         if not described["then"]:
@@ -49,5 +52,5 @@ class ServedDetector:
         """Like `has_switched`, but asks the server too: another build may have the same number."""
         if self.has_switched():
             return True
-        now = self._client._describe()
+        now = self._client._describe().asked_for(self._options)
         return now.version == self.description.version and now != self.description

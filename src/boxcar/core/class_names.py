@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from boxcar.core.options import folded
+from boxcar.core.phrases import Phrases
 
 
 def named_after(entry: str, ids: Sequence[str]) -> tuple[str, ...]:
@@ -28,8 +29,8 @@ def names_renumbered(before: Sequence[str], after: Sequence[str]) -> list[str]:
 
 
 def lost_names(before: Sequence[str], after: Sequence[str]) -> str:
-    """The lost names, as text for a message. It is empty if there are none."""
-    return listed(names_lost(before, after))
+    """The lost names, as text for a message. It is empty if requests can still use them all."""
+    return "" if isinstance(after, Phrases) else listed(names_lost(before, after))
 
 
 def listed(names: Sequence[str], limit: int = 5) -> str:

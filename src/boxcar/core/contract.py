@@ -24,6 +24,8 @@ STAGED_SUFFIX = ".staged"  # after a detector's name, it calls the staged versio
 MIN_TILE_SIDE = 64
 STEPS = ("preprocess", "detector", "postprocess")
 CROPS_STEP = "crops"  # a pipeline's further step, for the crops of tracked objects
+TEXT_STEP = "text"  # the further step of a detector with text prompts, which encodes its phrases
+TEXT_KEY = f"_{TEXT_STEP}"  # its graph is stored as a second stage's is, under this key
 
 IMAGE = "image"
 # What every detector returns. A task may add to them.
@@ -46,6 +48,7 @@ PIXELS = "pixels"
 GEOMETRY = "geometry"
 CANDIDATES = "candidates"  # rows of x1, y1, x2, y2, score, class id and the task's own; best first
 BOX_COLUMNS = 6
+PHRASE_VECTORS = "boxcar_phrases"  # [phrases, length], from a text encoder
 PROTOTYPES = "prototypes"  # [prototypes, height, width], from a segmentation model only
 # Readings of the monotonic clock, for `Timing`. The first tensor has the request's arrival, and the
 # start and end of decoding. The second has the start and end of inference, and the batch's size.
@@ -127,6 +130,10 @@ def stage_name(name: str, key: str) -> str:
 def crops_name(name: str) -> str:
     """The model that takes a pipeline's crops. No entry's key starts with an underscore."""
     return stage_name(name, f"_{CROPS_STEP}")
+
+
+def text_name(name: str) -> str:
+    return stage_name(name, TEXT_KEY)
 
 
 def is_step(model: str) -> bool:

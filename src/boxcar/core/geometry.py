@@ -19,6 +19,8 @@ CentredMode = Literal["center-crop", "squash", "border"]
 CENTRED_MODES: tuple[CentredMode, ...] = get_args(CentredMode)
 CropResizeMode = Literal[CentredMode, "line"]
 """Only for second stages, as they cut the picture's edges off or change its scale unevenly."""
+AnyResizeMode = Literal[ResizeMode, CropResizeMode, "pad-first"]
+"""`pad-first` is OWLv2's: the picture is padded to a square, and that is blurred and resized."""
 Padding = int | tuple[int, int, int]
 """A level of grey, or red, green and blue."""
 Region = tuple[float, ...]
@@ -109,7 +111,7 @@ class Resize:
     size goes in the input. It touches no pixels: `vision` does that.
     """
 
-    mode: ResizeMode | CropResizeMode
+    mode: AnyResizeMode
     width: int
     height: int
     rectangular: bool = False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -13,6 +13,7 @@ from boxcar.core.errors import ModelError
 from boxcar.core.files import write_atomically
 from boxcar.core.geometry import Resize
 from boxcar.core.options import Options
+from boxcar.core.phrases import Phrases
 from boxcar.core.second_stage import Head, SecondStage
 
 FORMAT_VERSION = 4
@@ -95,6 +96,16 @@ class Manifest:
     """Their models, by key. Stages that are heads of one model have it under the first's key."""
     heads: dict[str, Head] = field(default_factory=dict)
     """For a model that finds no objects, where each of its stages' answers lie, by key."""
+    text_encoder_sha256: str | None = None
+    """Set for a detector with text prompts, whose `labels` are then its default `Phrases`."""
+
+    def with_phrases(self, phrases: Sequence[str]) -> Manifest:
+        """The manifest with other default phrases. Without text prompts, it stays as it is."""
+        if not self.text_encoder_sha256 or phrases == self.labels:
+            return self
+        then = tuple(stage.renumbered(self.labels, phrases) for stage in self.then)
+        defaults = self.defaults.renumbered(self.labels, phrases)
+        return replace(self, labels=Phrases(phrases), then=then, defaults=defaults)
 
     @property
     def every_label(self) -> tuple[str, ...]:
@@ -143,7 +154,7 @@ class Manifest:
             "batching": Batching(**stored["batching"]),
             "limits": Limits(**stored["limits"]),
             "defaults": Options.of(stored["defaults"]),
-            "labels": tuple(stored["labels"]),
+            "labels": (Phrases if stored.get("text_encoder_sha256") else tuple)(stored["labels"]),
             "prototypes": tuple(stored.get("prototypes") or ()) or None,
             "then": tuple(map(SecondStage.of, stored.get("then", ()))),
             "then_models": {k: cls._of(each) for k, each in stored.get("then_models", {}).items()},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import unicodedata
@@ -14,6 +15,7 @@ import numpy as np
 from boxcar.core.contract import OPTION_HEADER_PREFIX
 from boxcar.core.errors import RequestError, nearest, quoted
 from boxcar.core.geometry import Region
+from boxcar.core.phrases import Phrases, json_names, phrases_in
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
@@ -54,6 +56,14 @@ class Options:
     def lowest_mask_confidence(self) -> float:
         return self.lowest_confidence if self.masks else math.inf
 
+    def renumbered(self, labels: Sequence[str], phrases: Sequence[str]) -> Options:
+        """The options for other phrases. One that is among the `labels` keeps its threshold."""
+        by_name = {folded(labels[class_id]): at for class_id, at in self.class_confidence}
+        names = enumerate(map(folded, phrases)) if by_name else ()
+        return replace(
+            self, class_confidence=tuple((i, by_name[n]) for i, n in names if n in by_name)
+        )
+
 
 OPTION_NAMES = tuple(field.name for field in fields(Options))
 
@@ -69,16 +79,15 @@ class OptionReader:
         self._max_parts = 1 + max((label.count(",") for label in labels), default=0)
 
     def read(self, parameters: Mapping[str, object], defaults: Options) -> Options:
-        changes: dict[str, Any] = {}
-        for key, value in parameters.items():
-            name = _option_name(key)
-            if name is None:
-                continue
-            if name in changes:
-                raise RequestError(f"The option {name} is given twice. Leave one out.")
-            if isinstance(value, str) and len(value) > _MAX_TEXT:
-                raise RequestError(f"{name} is longer than {_MAX_TEXT:,} characters.")
-            changes[name] = self._value(name, value)
+        """With text prompts, the ids are places in the request's own list of phrases."""
+        given, reader = _by_option(parameters), self
+        if isinstance(self._labels, Phrases):
+            phrases = labels_in_effect(self._labels, given)
+            if not phrases and given.get("class_confidence"):
+                raise RequestError("class_confidence names some of the phrases. Give classes too.")
+            given.pop("classes", None)
+            reader, defaults = OptionReader(phrases), defaults.renumbered(self._labels, phrases)
+        changes: dict[str, Any] = {name: reader._value(name, each) for name, each in given.items()}
         return replace(defaults, **changes)
 
     def _value(self, name: str, value: object) -> object:
@@ -97,7 +106,7 @@ class OptionReader:
         return _fraction(name, value)
 
     def _classes(self, value: object) -> tuple[int, ...]:
-        parts = self._unbracketed(str(value)).split(",")
+        parts = ",".join(json_names(str(value)) or [self._unbracketed(str(value))]).split(",")
         ids: set[int] = set()
         start = 0
         while start < len(parts):
@@ -173,7 +182,38 @@ _OPTION_BY_FOLDED = {folded(name): name for name in OPTION_NAMES}
 
 def class_ids_of(classes: str | Sequence[str], labels: Sequence[str]) -> tuple[int, ...]:
     """The ids of classes that are named as in the `classes` option. Raises `RequestError`."""
-    return OptionReader(labels).read(as_parameters({"classes": classes}), Options()).classes
+    return OptionReader(labels)._classes(parameter_text(classes))
+
+
+def labels_in_effect(labels: Sequence[str], parameters: Mapping[str, object]) -> Sequence[str]:
+    """A detector's labels for one request. With text prompts, they are its `classes`, if any."""
+    if not isinstance(labels, Phrases):
+        return labels
+    return phrases_in(str(_by_option(parameters).get("classes", ""))) or labels
+
+
+def require_phrases(labels: Sequence[str]) -> Sequence[str]:
+    """Returns the labels in effect, and raises if a detector with text prompts has none."""
+    if isinstance(labels, Phrases) and not labels:
+        raise RequestError(
+            "This detector finds what you name. Give a list as the option classes, such as "
+            "classes=forklift,hard hat. `--classes` on serve, build or configure sets a default."
+        )
+    return labels
+
+
+def _by_option(parameters: Mapping[str, object]) -> dict[str, object]:
+    given: dict[str, object] = {}
+    for key, value in parameters.items():
+        name = _option_name(key)
+        if name is None:
+            continue
+        if name in given:
+            raise RequestError(f"The option {name} is given twice. Leave one out.")
+        if isinstance(value, str) and len(value) > _MAX_TEXT:
+            raise RequestError(f"{name} is longer than {_MAX_TEXT:,} characters.")
+        given[name] = value
+    return given
 
 
 def _option_name(parameter: str) -> str | None:
@@ -245,11 +285,13 @@ def as_parameters(options: Mapping[str, object]) -> dict[str, str]:
 
 
 def parameter_text(value: object) -> str:
-    """Writes a list as `a,b`, and a mapping as `a=1,b=2`."""
+    """Writes a list as `a,b`, and a mapping as `a=1,b=2`. Names with commas need JSON."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if isinstance(value, Mapping):
         return ",".join(f"{key}={number}" for key, number in value.items())
     if isinstance(value, list | tuple | set | frozenset):
-        return ",".join(map(str, value))
+        items = list(map(str, value))
+        has_commas = any(isinstance(each, str) and "," in each for each in value)
+        return json.dumps(items, ensure_ascii=False) if has_commas else ",".join(items)
     return str(value)

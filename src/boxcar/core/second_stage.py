@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from boxcar.core.arrays import Array
+from boxcar.core.options import folded
 
 Crop = Literal["box", "corners", "face"]
 Gives = Literal["objects", "text", "vector"]
@@ -16,6 +17,7 @@ Gives = Literal["objects", "text", "vector"]
 # With this parameter, a request skips the second stages, or also runs each on a blank crop.
 STAGES_PARAMETER = "x-boxcar-stages"
 SKIP_STAGES, TEST_STAGES = "skip", "test"
+_NO_CLASS = -2  # no object has this id. One of an unknown class has -1
 LABEL_SEPARATOR = ","  # between the classes of a value that has several
 
 
@@ -48,11 +50,22 @@ class SecondStage:
     """The key of an earlier stage whose model also computes this stage, as another head."""
     values: tuple[str, ...] = ()
     """The classes that it can give as a classifier."""
+    phrases: tuple[str, ...] = ()
+    """Behind a detector with text prompts, its `classes` by name, as their ids vary."""
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> SecondStage:
-        lists = {key: tuple(stored.get(key, ())) for key in ("classes", "labels", "values")}
-        return cls(**{**stored, **lists})
+        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()})  # type: ignore[arg-type]
+
+    def renumbered(self, labels: Sequence[str], phrases: Sequence[str]) -> SecondStage:
+        """The stage with its class ids, when the first detector has `phrases` for its `labels`."""
+        shift, wanted = len(phrases) - len(labels), set(map(folded, self.phrases))
+        classes = tuple(each + shift for each in self.classes)
+        if wanted:
+            own = (class_id for class_id, each in enumerate(phrases) if folded(each) in wanted)
+            classes = tuple(own) or (_NO_CLASS,)
+        first_class = self.first_class + shift if self.gives == "objects" else self.first_class
+        return replace(self, classes=classes, first_class=first_class)
 
     @property
     def model(self) -> str:

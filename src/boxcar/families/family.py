@@ -12,7 +12,7 @@ from onnx_ir import Value
 from boxcar.core.arrays import Array, ChannelOrder
 from boxcar.core.candidates import Candidates, Prototypes
 from boxcar.core.contract import BOXES_TASK
-from boxcar.core.geometry import CropResizeMode, Padding, Resize, ResizeMode
+from boxcar.core.geometry import AnyResizeMode, Padding, Resize
 from boxcar.core.options import Options
 from boxcar.families.export import Export
 from boxcar.families.overrides import Triple
@@ -32,7 +32,7 @@ class Recipe:
     The fields that are about resizing mean what they do in `Resize`.
     """
 
-    resize: ResizeMode | CropResizeMode = "letterbox"
+    resize: AnyResizeMode = "letterbox"
     size: tuple[int, int] = (640, 640)
     """Width and height, where neither the graph nor its metadata gives them."""
     stride: int = 32

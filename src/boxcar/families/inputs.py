@@ -29,6 +29,11 @@ class Inputs:
         ports = [_port(value) for value in model.graph.inputs]
         others = tuple(port for port in ports if port.name in (MASK, TARGET_SIZES))
         rest = [port for port in ports if port not in others]
+        if any(port.name == "input_ids" for port in rest):
+            raise ModelError(
+                "it takes text in the same graph as the image. For OWL-ViT or OWLv2, pass the "
+                "transformers folder or hf:OWNER/REPO. See docs/prompts.md."
+            )
         if len(rest) != 1 or len(rest[0].dims) not in (3, 4):
             listed = ", ".join(f"{port.name} {dims_text(port.dims)}" for port in ports)
             raise ModelError(

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from boxcar.core.arrays import Array
 from boxcar.core.geometry import CropResizeMode, ResizeMode
 from boxcar.families.layouts.contract import Contract
 from boxcar.families.layouts.layout import Anchors
 
 Triple = tuple[float, float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedPhrases:
+    """The phrases that the graph of a detector with text prompts scores by itself."""
+
+    labels: tuple[str, ...]
+    """Those that the user gave."""
+    vectors: Array
+    """One for each label, and then any that serve only the build's checks."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,9 @@ class Overrides:
     """Whether photos may overrule the reading."""
     aligned_faces: bool = False
     """Whether its crops are faces that are aligned by their landmarks."""
+    phrases: EncodedPhrases | None = None
+    fixed_phrases: bool = False
+    """Whether requests cannot give other phrases, as for a pipeline's later detectors."""
     from_contract: frozenset[str] = frozenset()
     """The settings above that the contract's `input` gave, and no flag."""
 

@@ -7,6 +7,7 @@ from boxcar.families.detectors import (
     faces,
     finished,
     mmdeploy,
+    owl,
     prior_boxes,
     queries,
     ssd,
@@ -47,6 +48,7 @@ _ALL: tuple[type[Family], ...] = (
     ultralytics_shapes.UltralyticsPose,
     ultralytics_shapes.UltralyticsObb,
     queries.RfDetrSegment,
+    owl.Owl,
 )
 FAMILIES = {family.name: family for family in _ALL}
 

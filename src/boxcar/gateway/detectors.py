@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -26,6 +26,7 @@ from boxcar.core.contract import (
 from boxcar.core.detections import Detections
 from boxcar.core.errors import BoxcarError, RequestError, UnavailableError
 from boxcar.core.options import Options
+from boxcar.core.phrases import is_own_model
 from boxcar.gateway.latencies import Latencies
 from boxcar.streams.detector_access import Answer
 from boxcar.streams.stream import served_model
@@ -60,7 +61,8 @@ class Detector:
         defaults["class_confidence"] = {labels[i]: at for i, at in defaults["class_confidence"]}
         described = {k: value for k, value in vars(self.description).items() if k not in _INTERNAL}
         then = {"then": list(map(asdict, self.description.then))} if self.description.then else {}
-        return {"name": self.name} | described | {"defaults": defaults} | then
+        prompts = {"prompts": True} if self.description.has_prompts else {}
+        return {"name": self.name} | described | {"defaults": defaults} | then | prompts
 
 
 class Detectors:
@@ -96,7 +98,7 @@ class Detectors:
         """Returns this detector, or the default one. Raises `UsageError` if it is unknown."""
         return self.served[served_model(name, self.labels())]
 
-    def labels(self) -> dict[str, list[str]]:
+    def labels(self) -> dict[str, Sequence[str]]:
         if not self.served:
             raise UnavailableError("No detector is served yet. Try again shortly.")
         return {name: detector.description.labels for name, detector in self.served.items()}
@@ -159,7 +161,7 @@ class Detectors:
     async def _check_readiness(self) -> str | None:
         for detector in [self.served[name] for name in without_staged(self.served)]:
             started = time.monotonic()
-            if not detector.description.labels:  # a user's own model may refuse a test picture
+            if is_own_model(detector.description.labels):  # it may refuse a test picture
                 continue
             if detector.succeeded_at > max(detector.failed_at, started - _FRESH_SECONDS):
                 continue

@@ -22,6 +22,7 @@ from boxcar.core.contract import (
     DETECTOR_TIMES,
     GEOMETRY,
     IMAGE,
+    PHRASE_VECTORS,
     PIXELS,
     PREPROCESS_TIMES,
     STEPS,
@@ -29,6 +30,7 @@ from boxcar.core.contract import (
     TensorSpec,
     crops_name,
     step_name,
+    text_name,
 )
 from boxcar.core.errors import ModelError
 from boxcar.core.geometry import Geometry
@@ -84,9 +86,32 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
     _pass_times(configs, 0, PREPROCESS_TIMES)
     if backend_of(manifest).runs_in_step:
         _pass_times(configs, 1, DETECTOR_TIMES)
+    if manifest.text_encoder_sha256:
+        _add_text_encoder(configs, manifest, version)
     for config in configs:
         pin_versions(config, [version])
     return configs
+
+
+def _add_text_encoder(configs: list[Config], manifest: Manifest, version: int) -> None:
+    """Adds a step that encodes the request's phrases while the detector runs.
+
+    It reads only the request's parameters. Its input makes it wait until the image is accepted.
+    """
+    vectors, name = _tensor(PHRASE_VECTORS, "FP32", -1, -1), text_name(manifest.name)
+    step = schema.ModelConfig(
+        name=name, input=[_GEOMETRY], output=[vectors], max_batch_size=1, **_python(1)
+    )
+    configs.insert(-1, step)
+    configs[2].input.add(**vectors, allow_ragged_batch=True)
+    wiring = configs[-1].ensemble_scheduling.step
+    wiring[2].input_map[PHRASE_VECTORS] = PHRASE_VECTORS
+    wiring.add(
+        model_name=name,
+        model_version=version,
+        input_map={GEOMETRY: GEOMETRY},
+        output_map={PHRASE_VECTORS: PHRASE_VECTORS},
+    )
 
 
 def _pass_times(configs: Sequence[Config], source: int, name: str) -> None:
@@ -240,6 +265,7 @@ def _ensemble(manifest: Manifest, version: int) -> Config:
         "resize": {k: value for k, value in asdict(manifest.resize).items() if k != "nearest"},
         "at_once": manifest.batching.instances * manifest.batching.max_batch,
     } | ({"then": list(map(asdict, manifest.then))} if manifest.then else {})
+    description |= {"prompts": True} if manifest.text_encoder_sha256 else {}
     images = [IMAGE] if manifest.then else []
     found = [spec.name for spec in graph_outputs(manifest)]
     wiring: Mapping[str, tuple[Sequence[str], Sequence[str]]] = {

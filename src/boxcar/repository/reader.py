@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from boxcar.core.cache import locked
-from boxcar.core.contract import BLANK, STAGED_SUFFIX, STEPS, step_name
+from boxcar.core.contract import BLANK, STAGED_SUFFIX, STEPS, TEXT_KEY, step_name
 from boxcar.core.errors import ModelError
 from boxcar.core.files import sha256_of
 from boxcar.core.local_paths import local_path
@@ -92,7 +92,7 @@ class RepositoryReader:
         return migrated_graph(self.stored_graph(name, version))
 
     def stage_graphs(self, name: str, version: int) -> dict[str, Path]:
-        """The graphs of a pipeline's second stages, by key."""
+        """The graphs of a pipeline's second stages, and that of a text encoder, by key."""
         files = (self.root / name / str(version) / STAGES_FOLDER).glob("*.onnx")
         return {file.stem: file for file in sorted(files)}
 
@@ -103,11 +103,12 @@ class RepositoryReader:
     def damaged_graph(self, name: str, version: int) -> Path | None:
         """The first of a version's graphs that is missing, or is not the one that was built."""
         manifest, folder = self.manifest(name, version), self.root / name / str(version)
-        models = {self.graph(name, version): manifest} | {
-            folder / STAGES_FOLDER / f"{key}.onnx": each
-            for key, each in manifest.then_models.items()
-        }
-        faulty = (f for f, m in models.items() if not f.is_file() or sha256_of(f) != m.graph_sha256)
+        stages = {key: each.graph_sha256 for key, each in manifest.then_models.items()}
+        if manifest.text_encoder_sha256:
+            stages[TEXT_KEY] = manifest.text_encoder_sha256
+        hashes = {self.graph(name, version): manifest.graph_sha256}
+        hashes |= {folder / STAGES_FOLDER / f"{key}.onnx": each for key, each in stages.items()}
+        faulty = (f for f, each in hashes.items() if not f.is_file() or sha256_of(f) != each)
         return next(faulty, None)
 
     def stored_graph(self, name: str, version: int) -> Path:

@@ -1,11 +1,11 @@
-"""The Triton models of a pipeline's second stages, in a repository."""
+"""The Triton models of a pipeline's second stages and of a text encoder, in a repository."""
 
 import shutil
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from boxcar.backends.registry import backend_of
-from boxcar.core.contract import CROPS_STEP, crops_name, stage_name
+from boxcar.core.contract import CROPS_STEP, TEXT_KEY, TEXT_STEP, crops_name, stage_name, text_name
 from boxcar.core.errors import ModelError
 from boxcar.core.files import write_files
 from boxcar.core.manifest import GRAPH_FILE, PLAN_FILE, Manifest
@@ -17,7 +17,7 @@ STAGES_FOLDER = "then"  # in the ensemble's version folder, with KEY.onnx and an
 def lay_out_stages(
     root: Path, manifest: Manifest, version: int, graphs: Mapping[str, Path], staging: Path
 ) -> None:
-    """Writes a version's folder for each stage and for the crops. The caller writes the configs."""
+    """Writes a version's folder for each of those models. The caller writes the configs."""
     for key, model in manifest.then_models.items():
         if key not in graphs:
             raise ModelError(f"Version {version} lacks the graph of {key}. Build it again.")
@@ -33,6 +33,13 @@ def lay_out_stages(
         write_files(fresh := staging / CROPS_STEP, step_files(CROPS_STEP))
         manifest.write(fresh)
         _move(fresh, root / crops_name(manifest.name) / str(version))
+    if manifest.text_encoder_sha256:
+        if TEXT_KEY not in graphs:
+            raise ModelError(f"Version {version} lacks its text encoder. Build it again.")
+        write_files(fresh := staging / TEXT_STEP, step_files(TEXT_STEP))
+        manifest.write(fresh)
+        shutil.copyfile(graphs[TEXT_KEY], fresh / GRAPH_FILE)
+        _move(fresh, root / text_name(manifest.name) / str(version))
 
 
 def _move(fresh: Path, folder: Path) -> None:

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from boxcar.backends.registry import backend_of
-from boxcar.core.contract import CROPS_STEP, STEPS
+from boxcar.core.contract import CROPS_STEP, STEPS, TEXT_STEP
 from boxcar.core.manifest import LOCK_FILE, Manifest
 
 _PACKAGE = Path(__file__).parent.parent
@@ -51,7 +51,10 @@ def source_code() -> bytes:
     """All that decides what a build writes, for its fingerprint."""
     modules = _modules_of((*STEP_PACKAGES, *_BUILD_PACKAGES))
     return b"".join(
-        [*map(entry_code, (*STEPS, CROPS_STEP)), *(path.read_bytes() for path in modules)]
+        [
+            *map(entry_code, (*STEPS, CROPS_STEP, TEXT_STEP)),
+            *(path.read_bytes() for path in modules),
+        ]
     )
 
 

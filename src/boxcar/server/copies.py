@@ -24,7 +24,17 @@ from boxcar.backends.backend import GpuBackend
 from boxcar.backends.engines.engine import Engine
 from boxcar.backends.gpus.gpu import Gpu
 from boxcar.backends.registry import backend_of
-from boxcar.core.contract import BLANK, CROPS_STEP, STAGED_SUFFIX, STEPS, crops_name, step_name
+from boxcar.core.contract import (
+    BLANK,
+    CROPS_STEP,
+    STAGED_SUFFIX,
+    STEPS,
+    TEXT_KEY,
+    TEXT_STEP,
+    crops_name,
+    step_name,
+    text_name,
+)
 from boxcar.core.errors import ModelError, ServerError
 from boxcar.core.files import sha256_of, write_files
 from boxcar.core.manifest import GRAPH_FILE, PRECISIONS, Manifest
@@ -77,7 +87,8 @@ class Release:
             (s.graph_sha256, astuple(s.resize)[:_HASHED_FIELDS], s.precision, s.defaults, s.labels)
             for s in stages
         ]
-        return hashlib.sha256(repr((*deciding, *more)).encode()).hexdigest()[:16]
+        text = filter(None, [first.text_encoder_sha256])
+        return hashlib.sha256(repr((*deciding, *more, *text)).encode()).hexdigest()[:16]
 
     def running(self, model: str, engines: Mapping[Gpu, Engine]) -> Release:
         """This release, configured to run one of its models with these engines.
@@ -134,7 +145,9 @@ class Copies:
 
     def __init__(self, scratch: Path) -> None:
         self.scratch, self._library = scratch, scratch / "library"
-        self._own_files = {step: step_code.own_files(step) for step in (*STEPS, CROPS_STEP, BLANK)}
+        self._own_files = {
+            step: step_code.own_files(step) for step in (*STEPS, CROPS_STEP, TEXT_STEP, BLANK)
+        }
         self._library_files = step_code.library_files()
         self._library_paths = [str(self._library / path) for path in self._library_files]
         self.restore()
@@ -166,18 +179,16 @@ class Copies:
             for step in step_code.python_steps(manifest):
                 self._write_step(folder / step_name(served, step), step, manifest)
             for (model, own), source in zip(manifest.graphs().items(), graphs, strict=True):
-                (folder / model).mkdir(exist_ok=True)
-                copy = source and shutil.copyfile(source, folder / model / GRAPH_FILE)
-                if copy is None or own.graph_sha256 != sha256_of(copy):
-                    raise ModelError(
-                        f"{source or model} and the files around it are damaged, or are not all "
-                        "from one build. Finish copying them, or run `boxcar build` again."
-                    )
+                _copy_graph(source, folder / model, own.graph_sha256)
                 if own is not manifest and backend_of(own).runs_in_step:
                     self._write_step(folder / model, "detector", own)
             if manifest.then:
                 (folder / crops_name(served)).mkdir()
                 self._write_step(folder / crops_name(served), CROPS_STEP, manifest)
+            if manifest.text_encoder_sha256:
+                text = folder / text_name(served)
+                _copy_graph(sources.get(TEXT_KEY), text, manifest.text_encoder_sha256)
+                self._write_step(text, TEXT_STEP, manifest)
         return Release(
             manifest, version, configs.detector_configs(manifest, version), folder, version
         )
@@ -265,6 +276,15 @@ class Backup:
             if isinstance(content, io.IOBase):
                 content.close()
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _copy_graph(source: Path | None, folder: Path, sha256: str) -> None:
+    folder.mkdir(exist_ok=True)
+    if source is None or sha256_of(shutil.copyfile(source, folder / GRAPH_FILE)) != sha256:
+        raise ModelError(
+            f"{source or folder.name} and the files around it are damaged, or are not all from one "
+            "build. Finish copying them, or run `boxcar build` again."
+        )
 
 
 def _keep_out_bytecode(folder: Path) -> None:

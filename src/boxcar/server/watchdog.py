@@ -15,7 +15,14 @@ import psutil
 from boxcar.client.address import Address
 from boxcar.client.canary import send_canary
 from boxcar.client.statistics import totals_of
-from boxcar.core.contract import CANARY_SECONDS, STAGE_MARK, crops_name, is_dead_step, step_name
+from boxcar.core.contract import (
+    CANARY_SECONDS,
+    STAGE_MARK,
+    crops_name,
+    is_dead_step,
+    step_name,
+    text_name,
+)
 from boxcar.core.errors import BoxcarError, UnavailableError
 from boxcar.server.copies import Copy, Release
 from boxcar.server.process import TritonProcess
@@ -105,7 +112,8 @@ class Processes:
         for process, model, _, region in self._of(served):
             # The steps that call a second stage would wait for ever, so they are replaced too.
             callers = [step_name(served.name, "postprocess"), crops_name(served.name)]
-            lost = [model, *callers] if STAGE_MARK in model and model not in callers else [model]
+            is_called = STAGE_MARK in model and model not in (*callers, text_name(served.name))
+            lost = [model, *callers] if is_called else [model]
             # One that is being unloaded ends too, but a moment later Triton has reaped it and
             # deleted its region.
             is_zombie = self._has_been(process, psutil.STATUS_ZOMBIE, _DEAD_SECONDS)

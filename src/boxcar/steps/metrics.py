@@ -5,7 +5,7 @@ from __future__ import annotations  # Triton adds its classes to pb_utils only a
 import threading
 import time
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate
 
 import triton_python_backend_utils as pb_utils
@@ -47,8 +47,10 @@ class StepMetrics:
     same way.
     """
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, classes: Collection[str] | None = None) -> None:
+        """If `classes` are given, only those are counted by name."""
         self._model = model
+        self._named = None if classes is None else {each.encode() for each in classes}
         self._totals: dict[_Key, float] = {}
         self._histograms: dict[_Key, list[float]] = {}
         """The count in each bucket alone, then the sum."""
@@ -87,6 +89,7 @@ class StepMetrics:
         with self._counting:
             for label, score in zip(labels, scores, strict=True):
                 fits = label in self._classes or len(self._classes) < _MAX_CLASSES
+                fits = fits and (self._named is None or label in self._named)
                 own = self._classes.setdefault(label if fits else _OTHER_CLASSES, [0, 0])
                 own[0] += 1
                 own[1] += score

@@ -54,8 +54,13 @@ class PipelineStep:
         future.add_done_callback(lambda _: self._room.release())
         return future
 
-    def on_image(self, first: Outputs, payload: bytes, stages: str, masks: bool) -> Outputs:
-        """Adds the stages' outputs to the first detector's. `stages` is the request's parameter."""
+    def on_image(
+        self, first: Outputs, payload: bytes, stages: str, masks: bool, manifest: Manifest
+    ) -> Outputs:
+        """Adds the stages' outputs to the first detector's.
+
+        `stages` is the request's parameter, and `manifest` has the request's phrases, if any.
+        """
         if stages == TEST_STAGES:
             self._stages.try_models()
         with ExitStack() as held:
@@ -71,13 +76,19 @@ class PipelineStep:
                 return picture.whole_pixels()
 
             found = detections_from(first, self._manifest.name)
-            found = self._stages(found, image, masks, {} if stages == SKIP_STAGES else None)
+            found = self._stages_of(manifest)(
+                found, image, masks, {} if stages == SKIP_STAGES else None
+            )
         return self._outputs_of(found)
 
     def on_crops(self, payload: bytes) -> Outputs:
         """The outputs for a `CropRequest`. Its objects are the first rows."""
-        (objects, due), frame = CropRequest.decode(payload, self._manifest)
-        return self._outputs_of(self._stages(objects, lambda: frame, masks=False, due=due))
+        (objects, due, phrases), frame = CropRequest.decode(payload, self._manifest)
+        stages = self._stages_of(self._manifest.with_phrases(phrases))
+        return self._outputs_of(stages(objects, lambda: frame, masks=False, due=due))
+
+    def _stages_of(self, manifest: Manifest) -> SecondStages:
+        return self._stages if manifest is self._manifest else SecondStages(manifest, self._calls)
 
     def _outputs_of(self, found: Detections) -> Outputs:
         if found.left_out is not None and found.left_out.any():

@@ -6,7 +6,7 @@ import json
 import re
 import time
 import traceback
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import lru_cache
@@ -18,9 +18,11 @@ from boxcar.core.arrays import Array, Outputs
 from boxcar.core.contract import ARRIVED_PARAMETER
 from boxcar.core.errors import OverloadedError, RequestError, ServerError, quoted
 from boxcar.core.manifest import Manifest
-from boxcar.core.options import OptionReader, Options
+from boxcar.core.options import OptionReader, Options, labels_in_effect, require_phrases
+from boxcar.core.second_stage import STAGES_PARAMETER, TEST_STAGES
 
 _MAX_CACHED_LENGTH = 2000
+_CANARY_PHRASES = ("object",)  # for a test inference, where a detector has no default phrases
 _ARRIVED = re.compile(rf'"{ARRIVED_PARAMETER}":"([0-9.]{{1,30}})"')
 
 
@@ -129,15 +131,26 @@ class RequestOptions:
 
     def __init__(self, manifest: Manifest) -> None:
         self._reader = OptionReader(manifest.labels)
-        self._defaults = manifest.defaults
+        self._labels, self._defaults = manifest.labels, manifest.defaults
         self._cached = lru_cache(maxsize=256)(self._parse)
 
     def of(self, request: pb_utils.InferenceRequest) -> Options:
+        return self._read(request)[0]
+
+    def labels_of(self, request: pb_utils.InferenceRequest) -> Sequence[str]:
+        """The detector's labels, or with text prompts the phrases that the request gets."""
+        return self._read(request)[1]
+
+    def _read(self, request: pb_utils.InferenceRequest) -> tuple[Options, Sequence[str]]:
         try:
             text = _ARRIVED.sub('"x-":0', request.parameters())  # the time would defeat the cache
         except UnicodeDecodeError as error:
             raise RequestError("The options are not valid UTF-8.") from error
         return self._cached(text) if len(text) < _MAX_CACHED_LENGTH else self._parse(text)
 
-    def _parse(self, text: str) -> Options:
-        return self._reader.read(json.loads(text or "{}"), self._defaults)
+    def _parse(self, text: str) -> tuple[Options, Sequence[str]]:
+        parameters = json.loads(text or "{}")
+        labels = labels_in_effect(self._labels, parameters)
+        if not labels and parameters.get(STAGES_PARAMETER) == TEST_STAGES:
+            labels = _CANARY_PHRASES
+        return self._reader.read(parameters, self._defaults), require_phrases(labels)

@@ -68,6 +68,8 @@ class FramePlan(NamedTuple):
     resize: Resize | None
     """What a frame may be shrunk to. None if it must stay whole, as crops are taken from it."""
     region: Region
+    description: Description
+    """The detector, with the stream's own phrases if it takes text prompts."""
     crops_tracks: bool = False
     """Whether second stages run for each track, and not for each frame."""
 
@@ -171,9 +173,10 @@ class Pipeline:
 
         Raises `RequestError` for an option or a class that the detector would refuse.
         """
-        self.use_labels(description.labels)
         if self._frame_plan is None or self._frame_plan[0] is not description:
-            self._frame_plan = description, self._plan_frames(description)
+            asked = description.asked_for(self.stream.options)
+            self.use_labels(asked.labels)
+            self._frame_plan = description, self._plan_frames(asked)
         return self._frame_plan[1]
 
     def _plan_frames(self, description: Description) -> FramePlan:
@@ -187,13 +190,16 @@ class Pipeline:
         if self._min_score is not None and description.labels:
             thresholds = Thresholds(self.stream.parameters, options, self._min_score)
         parameters = (thresholds or self.stream).parameters
-        self.attributes.use_stages(description.then)
+        self.attributes.use_stages(
+            description.then, description.labels if description.has_prompts else ()
+        )
         if description.then and self.stream.tracking:
             parameters = parameters | {STAGES_PARAMETER: SKIP_STAGES}
-            return FramePlan(parameters, thresholds, resize, options.region, crops_tracks=True)
-        return FramePlan(
-            parameters, thresholds, None if description.then else resize, options.region
-        )
+            return FramePlan(
+                parameters, thresholds, resize, options.region, description, crops_tracks=True
+            )
+        resize = None if description.then else resize
+        return FramePlan(parameters, thresholds, resize, options.region, description)
 
     def use_labels(self, labels: Sequence[str]) -> None:
         """Sets the detector's class names. Raises `RequestError` if a stage names another class."""

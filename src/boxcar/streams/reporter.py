@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxcar.client.description import Description
 from boxcar.streams.detector_access import Answer
 from boxcar.streams.event import Event, numbered, with_id
 from boxcar.streams.event_store.times import iso_time
@@ -48,7 +47,6 @@ class Result(NamedTuple):
     """A frame's answer, with the detector and the request that produced it."""
 
     answer: Answer
-    description: Description
     frame_plan: FramePlan
 
 
@@ -162,7 +160,7 @@ class Reporter:
         The block may send the scene's crops to the second stages. Raises `RequestError` if a stage
         names an unknown class.
         """
-        self.pipeline.use_labels(result.description.labels)
+        self.pipeline.use_labels(result.frame_plan.description.labels)
         before = self._state() if result.frame_plan.crops_tracks else None
         scene = self.pipeline(result.answer.found, taken.seconds, result.frame_plan.thresholds)
         publish = partial(self._publish, taken, result, still, scene)
@@ -180,7 +178,8 @@ class Reporter:
             pending.publish()
 
     def _publish(self, taken: Taken, result: Result, still: bool, scene: Scene) -> None:
-        answer, description, frame_plan = result
+        answer, frame_plan = result
+        description = frame_plan.description
         if frame_plan.crops_tracks:
             self.pipeline.finish(scene)
         self.tally.answered(taken.at, still)

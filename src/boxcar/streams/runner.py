@@ -322,7 +322,7 @@ class Runner:
             answer = await tiled_answer(
                 answer, self.stream.tile, pixels, send, description, parameters
             )
-        return Result(answer, description, frame_plan)
+        return Result(answer, frame_plan)
 
     def _model_name(self) -> str:
         return self.reporter.use_model(self._shared.detectors.labels())

@@ -21,8 +21,18 @@ from pydantic import (
 
 from boxcar.core.contract import DEFAULT_NAME, MIN_TILE_SIDE, without_staged
 from boxcar.core.errors import RequestError, SettingError, UsageError, nearest
-from boxcar.core.options import OPTION_NAMES, OptionReader, Options, as_parameters, folded, truth
+from boxcar.core.options import (
+    OPTION_NAMES,
+    OptionReader,
+    Options,
+    as_parameters,
+    folded,
+    labels_in_effect,
+    require_phrases,
+    truth,
+)
 from boxcar.core.passwords import shown, without_passwords
+from boxcar.core.phrases import is_own_model
 from boxcar.core.second_stage import SecondStage
 from boxcar.core.settings import NO_BOOLEAN, REQUIRED, Settings, setting
 from boxcar.streams.motion import Motion
@@ -181,6 +191,7 @@ class Stream(Settings):
     def check(self, labels: Sequence[str]) -> None:
         """Checks the options and the classes against its detector's class names."""
         with about("options"):
+            labels = require_phrases(labels_in_effect(labels, self.parameters))
             kept = OptionReader(labels).read(self.parameters, Options()).classes
         self.check_classes(labels, kept)
 
@@ -257,7 +268,8 @@ def served_model(asked: str | None, served: Mapping[str, Sequence[str]]) -> str:
     `served` has each one's classes. A user's own model lists none, and is chosen by default only
     where no detector is served.
     """
-    live = [name for name in without_staged(served) if served[name]] or list(served)
+    live = [name for name in without_staged(served) if not is_own_model(served[name])]
+    live = live or list(served)
     name = asked or (live[0] if len(live) == 1 else DEFAULT_NAME)
     if name not in served:
         problem = f"there is no detector named {shown(asked)}" if asked else "no model is named"

@@ -19,6 +19,7 @@ from boxcar.core.detections import Detections
 from boxcar.core.errors import RequestError
 from boxcar.core.geometry import Bounds
 from boxcar.core.manifest import Limits, Manifest
+from boxcar.core.phrases import phrases_in
 from boxcar.core.second_stage import SecondStage
 from boxcar.vision.crops import bounds_of
 from boxcar.vision.tasks.registry import TASKS
@@ -33,6 +34,8 @@ class CropRequest(NamedTuple):
     objects: Detections
     due: Mapping[str, Sequence[int]]
     """By the key of each outermost stage, the rows that it is to run on."""
+    phrases: Sequence[str] = ()
+    """What a detector with text prompts was asked for. Class ids go on from these."""
 
     def encode(self, frame: Pixels, stages: Sequence[SecondStage]) -> bytes:
         objects = self.objects
@@ -44,6 +47,7 @@ class CropRequest(NamedTuple):
         columns = ("boxes", "scores", "labels", "masks", "keypoints", "corners")
         head = {k: each.tolist() for k in columns if (each := getattr(objects, k)) is not None}
         head |= {"size": objects.size, "due": self.due, "patches": patches}
+        head |= {"phrases": self.phrases} if self.phrases else {}
         pixels = (np.ascontiguousarray(each.cut(frame)).data for each in patches)
         return b"".join([json.dumps(head).encode(), b"\n", *pixels])
 
@@ -53,9 +57,10 @@ class CropRequest(NamedTuple):
         try:
             start = payload.index(b"\n") + 1
             head = json.loads(payload[:start])
-            objects = _objects_in(head, manifest)
+            phrases = phrases_in(json.dumps(head.get("phrases", [])))
+            objects = _objects_in(head, manifest.with_phrases(phrases))
             due = {key: np.arange(len(objects))[rows].tolist() for key, rows in head["due"].items()}
-            request = cls(objects, due)
+            request = cls(objects, due, phrases)
             patches = np.array(head["patches"], np.int64).reshape(-1, 4)
             for needed in request._bounds(0):  # else a few bytes could ask for a huge crop
                 covers = (patches[:, :2] <= needed[:2]) & (patches[:, 2:] >= needed[2:])

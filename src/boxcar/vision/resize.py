@@ -1,5 +1,7 @@
 """From a picture to the detector's input."""
 
+import math
+
 import cv2
 import numpy as np
 from PIL import Image
@@ -9,12 +11,15 @@ from boxcar.core.geometry import Bounds, Geometry, Placement, Region, Resize
 from boxcar.vision.picture import Picture
 
 _MAX_ASPECT = 16
+_MAX_BLURRED_FACTOR = 8  # a blur's cost grows with it
 
 
 def fit(picture: Picture, resize: Resize, region: Region = ()) -> tuple[Pixels, Geometry]:
     """The input for the picture, or for a region of it. The geometry is the whole image's."""
     if region:
         return _fit_region(picture, resize, Bounds.of(region, picture.width, picture.height))
+    if resize.mode == "pad-first":
+        return _fit_padded(picture, resize)
     if resize.mode == "center-crop":
         picture = _middle_of(picture.pixels)
     placed = resize.place(picture.width, picture.height)
@@ -27,6 +32,28 @@ def fit(picture: Picture, resize: Resize, region: Region = ()) -> tuple[Pixels, 
         scale_y *= placed.shared_scale * picture.height / placed.height
     offset_x, offset_y = placed.left - picture.left * scale_x, placed.top - picture.top * scale_y
     return pixels, Geometry(scale_x, scale_y, offset_x, offset_y, picture.width, picture.height)
+
+
+def _fit_padded(picture: Picture, resize: Resize) -> tuple[Pixels, Geometry]:
+    """Pads to a black square, blurs and resizes. It pads only as far as the blur reaches."""
+    pixels: Array = picture.pixels
+    scale = resize.width / max(pixels.shape[:2])
+    scale_x, scale_y = np.multiply(pixels.shape[1::-1], scale) / picture.extent
+    if (step := int(1 / scale / _MAX_BLURRED_FACTOR)) > 1:
+        pixels = np.asarray(Image.fromarray(pixels).reduce(step))
+    side = max(pixels.shape[:2])
+    factor = side / resize.width
+    sigma = max(0, factor - 1) / 2
+    radius = math.ceil(3 * sigma)
+    below, beside = (min(side - own, 2 * radius + 2) for own in pixels.shape[:2])
+    pixels = cv2.copyMakeBorder(pixels, 0, below, 0, beside, cv2.BORDER_CONSTANT)
+    if sigma:
+        pixels = cv2.GaussianBlur(pixels, (2 * radius + 1,) * 2, sigma)
+    pixels = cv2.resize(pixels, None, fx=1 / factor, fy=1 / factor)
+    placed = Placement(pixels.shape[1], pixels.shape[0], 0, 0, resize.width, resize.height)
+    offset_x, offset_y = -picture.left * scale_x, -picture.top * scale_y
+    geometry = Geometry(scale_x, scale_y, offset_x, offset_y, picture.width, picture.height)
+    return _on_canvas(pixels, placed, resize), geometry
 
 
 def _resized(pixels: Array, placed: Placement, resize: Resize) -> Array:

@@ -13,7 +13,6 @@ from boxcar.backends.tensorrt.plans import build_plan
 from boxcar.build.compiling import Job, compile_job
 from boxcar.build.pipelines.keys import CropSettings
 from boxcar.compiler.network import precision_of
-from boxcar.families.registry import FAMILIES
 from boxcar.families.second_stages.kind import HeadSettings
 from boxcar.graph.builder import GraphBuilder
 from boxcar.graph.model_file import read_built, serialised
@@ -24,6 +23,7 @@ from tests.support import tiny_models as tiny
 from tests.support.emulated_fp16 import emulated
 from tests.support.gpu_machines import ANY_GPU
 from tests.support.scenes import write_calibration
+from tests.support.tiny_owl import write_owl
 from tests.support.trained_stages import ALPHABET, PLATE_CHARACTERS
 
 pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("real_builder")]
@@ -39,7 +39,7 @@ def plans_of(graph, manifest, folder):
     return sizes
 
 
-WITH_PLANS = sorted(FAMILIES.keys() - tiny.TENSORRT_OBSTACLES.keys())
+WITH_PLANS = sorted(tiny.SQUARE_FINDERS - tiny.TENSORRT_OBSTACLES.keys())
 
 
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
@@ -52,6 +52,13 @@ def test_every_family_builds(family, precision, for_tensorrt, tmp_path):
     assert list(engines) == ["fp16", "fp32"]
     build_plan(graph, max_batch, ANY_GPU, engines[precision], tmp_path)
     assert (tmp_path / "model.plan").stat().st_size
+
+
+@pytest.mark.parametrize("model_type", ["owlvit", "owlv2"])
+def test_a_detector_with_text_prompts_builds(model_type, for_tensorrt, tmp_path):
+    graph, manifest = for_tensorrt(write_owl(tmp_path / "owl", model_type), max_batch=4)
+    assert (manifest.backend, manifest.batching.max_batch) == ("tensorrt", 4)
+    assert list(plans_of(graph, manifest, tmp_path)) == ["FP16", "FP32"]
 
 
 def test_trained_models_build(trained, tmp_path):

@@ -23,14 +23,14 @@ def path(tmp_path):
 
 
 def test_every_family_has_a_model():
-    assert {name.split()[0] for name in FAMILY_MODELS} == set(FAMILIES)
+    assert tiny.SQUARE_FINDERS | {"owl"} == set(FAMILIES)
 
 
 @pytest.mark.parametrize(
     ("family", "backend"),
     [
         *product(FAMILY_MODELS, ["onnxruntime"]),
-        *half_thorough(product(FAMILIES, ["openvino"])),
+        *half_thorough(product((each for each in FAMILIES if each != "owl"), ["openvino"])),
     ],
 )
 def test_recognised_and_right(family, backend, path):

@@ -36,7 +36,7 @@ async def reporting(folder, sink, **settings):
 def report(reporter, frames):
     for number, things in enumerate(frames):
         result = Result(
-            Answer(detections(things), "detect", 1), description_of(), FramePlan({}, None, None, ())
+            Answer(detections(things), "detect", 1), FramePlan({}, None, None, (), description_of())
         )
         with reporter.reporting(
             Taken(FRAME, number, NOON + number / 10, number / 10), result, False

@@ -115,7 +115,7 @@ class Run:
     ) -> dict[str, Any]:
         """Calls `show` with each new result, and reports its progress. Returns the metrics."""
         plan = self._plan
-        served = ServedDetector(client)
+        served = ServedDetector(client, plan.options)
         described = served.description
         in_effect = described.options_for(plan.options)
         frame_plan = self._start_tracking(served, client).frame_plan if plan.stream else None

@@ -84,17 +84,20 @@ def evaluate(
     concurrency: int,
     advance: Callable[[], None],
 ) -> Evaluation:
-    served = ServedDetector(client)
     annotated = {truth.name for truth in dataset.objects}
+    requested, described = options_for(dataset, options), client._describe()
+    if described.has_prompts and not (requested["classes"] or described.labels):
+        requested["classes"] = sorted(annotated)
+    served = ServedDetector(client, requested)
     # A user's own model lists no classes.
     labels = list(dict.fromkeys(served.description.every_label or sorted(annotated)))
     class_of = dataset.classes_named(labels)
     if annotated.isdisjoint(class_of.values()):
+        fix = "Pass --classes." if described.has_prompts else "Build it with --labels."
         raise ModelError(
             f"No class of {model} ({', '.join(labels[:3])}, ...) is named as an annotated one "
-            f"({', '.join(sorted(annotated)[:3]) or 'there are none'}). Build it with --labels."
+            f"({', '.join(sorted(annotated)[:3]) or 'there are none'}). {fix}"
         )
-    requested = options_for(dataset, options)
     task = TASKS[served.description.task]
     have_shapes = annotated_for(task, dataset, set(class_of.values()))
     if not any(have_shapes):

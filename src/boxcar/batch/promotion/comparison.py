@@ -42,6 +42,7 @@ class Comparison:
     classes_renumbered: list[str]
     task_change: tuple[str, str] | None
     stages_lost: list[str] = field(default_factory=list)
+    prompts_lost: bool = False
     images: int = 0
     agreement: float | None = None
     """How well the versions' boxes and attributes agree.
@@ -62,7 +63,8 @@ class Comparison:
         kept = {(stage.key, stage.task) for stage in staged.then}
         stages = [stage.key for stage in live.then if (stage.key, stage.task) not in kept]
         lost, renumbered = names_lost(*labels), names_renumbered(*labels)
-        return cls(versions[0], versions[1], lost, renumbered, tasks, stages)
+        prompts = bool(live.text_encoder_sha256 and not staged.text_encoder_sha256)
+        return cls(versions[0], versions[1], lost, renumbered, tasks, stages, prompts)
 
     def judge_classes(self, limits: Limits) -> None:
         changes = []
@@ -72,6 +74,8 @@ class Comparison:
             changes.append(f"It gives other ids to {listed(self.classes_renumbered)}")
         if self.stages_lost:
             changes.append(f"It lacks the second stages {listed(self.stages_lost)}")
+        if self.prompts_lost:
+            changes.append("It takes no text prompts, so requests for other phrases would fail")
         if self.task_change:
             changes.append("Its task changes from {} to {}".format(*self.task_change))
         if not limits.allow_class_changes:

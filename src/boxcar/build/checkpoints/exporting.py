@@ -55,11 +55,11 @@ def _key(checkpoint: Path, name: str, exporter: Exporter) -> str:
     files = [checkpoint]
     if checkpoint.is_dir():
         files = sorted(f for f in checkpoint.iterdir() if _FILES_THAT_MATTER.fullmatch(f.name))
-    parts = [name, *exporter.arguments, *map(_digest, [exporter.script, *files])]
+    parts = [name, *exporter.arguments, *map(digest_of, [exporter.script, *files])]
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def _digest(file: Path) -> str:
+def digest_of(file: Path) -> str:
     """The file's SHA-256. A large file's is kept in the cache for as long as it is untouched."""
     now = file.stat()
     if now.st_size >= _MIN_BYTES_TO_REMEMBER:

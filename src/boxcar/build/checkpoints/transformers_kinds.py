@@ -29,7 +29,7 @@ _OTHER_KINDS = {
     "DepthEstimation": "a depth model",
     "SemanticSegmentation": "a semantic segmentation model",
     "Segmentation": "a segmentation model of transformers",
-    "ObjectDetection": "a detector that takes text",
+    "ObjectDetection": "a detector with text prompts other than OWL-ViT and OWLv2",
     "CTC|Audio|Speech|Whisper": "a speech model",
     "Generation|CausalLM|LMHead|EncoderDecoder": "a model that generates text",
     "MaskedLM|SequenceClassification|TokenClassification|QuestionAnswering": "a text model",

@@ -13,7 +13,8 @@ from boxcar.build.pipelines.models import StageModel
 from boxcar.core.contract import BOX_COLUMNS
 from boxcar.core.errors import RequestError
 from boxcar.core.manifest import Manifest
-from boxcar.core.options import class_ids_of
+from boxcar.core.options import class_ids_of, require_phrases
+from boxcar.core.phrases import Phrases
 from boxcar.core.second_stage import Crop, Head, SecondStage
 from boxcar.families.inputs import Inputs
 from boxcar.families.second_stages.registry import KINDS
@@ -48,9 +49,10 @@ def stage_of(model: StageModel, job: Job, detectors: Detectors) -> SecondStage:
     entry = model.first
     parent, keys = detectors[entry.parent], entry.keys
     try:
-        own_ids = class_ids_of(keys.classes, parent.labels)
+        own_ids = class_ids_of(keys.classes, require_phrases(parent.labels) if keys.classes else ())
     except RequestError as error:
         raise error_at(entry.place.at("for"), str(error).replace("classes", "`for`", 1)) from None
+    named = [parent.labels[each] for each in own_ids] if isinstance(parent.labels, Phrases) else []
     return SecondStage(
         entry.key,
         entry.task,
@@ -58,13 +60,14 @@ def stage_of(model: StageModel, job: Job, detectors: Detectors) -> SecondStage:
         entry.parent,
         tuple(parent.first_class + each for each in own_ids),
         _crop_of(entry, job, parent),
+        phrases=tuple(named),
         **keys.model_dump(include={"margin", "min_size", "max_crops", "every"}),
     )
 
 
 def for_crops_of(stage: SecondStage, job: Job) -> Job:
     """The job, with what follows from its stage: whether it gets aligned faces, and its name."""
-    overrides = replace(job.overrides, aligned_faces=stage.crop == "face")
+    overrides = replace(job.overrides, aligned_faces=stage.crop == "face", fixed_phrases=True)
     return replace(job, overrides=overrides, entry=stage.key if stage.gives == "objects" else None)
 
 

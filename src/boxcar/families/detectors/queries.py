@@ -174,7 +174,7 @@ class RfDetrSegment(RfDetr):
     """RF-DETR's segmentation, which also gives the logits of a mask for each query.
 
     Each query's mask is one prototype, and a row's weights pick only its own. No output holds
-    those weights, so no layout can describe them. This is the only family with decoding code.
+    those weights, so no layout can describe them, and it has decoding code of its own.
     """
 
     name = "rfdetr-segment"
@@ -221,7 +221,7 @@ def _with_preprocessor(recipe: Recipe, preprocessor: Mapping[str, Any]) -> Recip
         if preprocessor.get("do_normalize") is False:
             return replace(recipe, mean=(0, 0, 0), std=(255, 255, 255))
         if preprocessor.get("do_normalize") and "image_mean" in preprocessor:
-            mean, std = (_in_levels(preprocessor[key]) for key in ("image_mean", "image_std"))
+            mean, std = (in_levels(preprocessor[key]) for key in ("image_mean", "image_std"))
             return replace(recipe, mean=mean, std=std)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ModelError(
@@ -231,6 +231,6 @@ def _with_preprocessor(recipe: Recipe, preprocessor: Mapping[str, Any]) -> Recip
     return recipe
 
 
-def _in_levels(fractions: list[float]) -> Triple:
+def in_levels(fractions: list[float]) -> Triple:
     red, green, blue = (float(value) * 255 for value in fractions)
     return red, green, blue

@@ -84,10 +84,12 @@ class TrackAttributes:
     def __init__(self) -> None:
         self._stages: Sequence[SecondStage] = ()
         self._tracks: dict[int, _TrackState] = {}
+        self._phrases: Sequence[str] = ()
+        """What a detector with text prompts is asked for."""
         self._previous_seconds = 0.0
         """The time of the previous scene."""
 
-    def use_stages(self, stages: Sequence[SecondStage]) -> None:
+    def use_stages(self, stages: Sequence[SecondStage], phrases: Sequence[str] = ()) -> None:
         """Takes the live version's stages, and forgets the values of those that are gone."""
         if stages != self._stages:
             gone = {key for key, _ in _kinds_of(self._stages) - _kinds_of(stages)}
@@ -96,7 +98,7 @@ class TrackAttributes:
                 for key in gone:
                     tracked.values.pop(key, None)
                     tracked.before.pop(key, None)
-        self._stages = stages
+        self._stages, self._phrases = stages, phrases
 
     def due(self, scene: Scene, is_still: bool = False) -> Crops | None:
         """The crops to send before the scene is published, if there are any."""
@@ -121,7 +123,7 @@ class TrackAttributes:
             return None
         # An object in an ignored zone may still own a part that lies within a track's box.
         objects = joined([found[list(rows.values())], *scene.ignored])
-        return Crops(CropRequest(objects, due), list(rows), self._stages)
+        return Crops(CropRequest(objects, due, self._phrases), list(rows), self._stages)
 
     def add(self, crops: Crops, answer: Detections) -> None:
         """Adds the second stages' answer to the tracks' values."""

@@ -22,7 +22,9 @@ const typed = () => ({
 const numberIn = (text) => (text ? Number(text) : null);
 
 function showDefault() {
-  const usual = models.find(({ name }) => name === fields.model.value)?.defaults.confidence;
+  const model = models.find(({ name }) => name === fields.model.value);
+  const usual = model?.defaults.confidence;
+  fields.classes.placeholder = model?.prompts ? model.labels.join(", ") || "what to find: forklift, hard hat" : "all, or: person, car";
   fields.confidence.placeholder = usual === undefined ? "" : `the model's own: ${usual}`;
 }
 

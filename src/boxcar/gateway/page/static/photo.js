@@ -19,8 +19,9 @@ const model = () => models.find(({ name }) => name === chosen);
 function requestUrl() {
   const url = urlOf(models.length === 1 && model() ? "detect" : `models/${chosen}/detect`);
   url.searchParams.set("confidence", $("confidence").value);
-  const classes = [...$("classes").querySelectorAll(":checked")].map(({ value }) => value);
-  if (classes.length) url.searchParams.set("classes", classes.join(","));
+  const ticked = [...$("classes").querySelectorAll(":checked")].map(({ value }) => value);
+  const classes = model()?.prompts ? $("phrases").value.trim() : ticked.join(",");
+  if (classes) url.searchParams.set("classes", classes);
   return url;
 }
 
@@ -88,14 +89,15 @@ async function showPicture(body, size, signal) {
   const [first, second] = new Uint8Array(await body.slice(0, 2).arrayBuffer());
   signal.throwIfAborted();
   if (first === 0xff && second === 0xd8 && String(await load(body)) === String(size)) return;
-  const plain = Object.assign(requestUrl(), { search: "format=jpeg&confidence=1&class_confidence=" });
+  const plain = requestUrl();
+  Object.entries({ format: "jpeg", confidence: 1, class_confidence: "" }).forEach((pair) => plain.searchParams.set(...pair));
   await load((await post(plain, body, signal)).body);
 }
 
 function show(detections, size) {
   $("hint").hidden = true;
   drawBoxes($("picture"), detections, ...size);
-  addClassChoices(detections);
+  if (!model()?.prompts) addClassChoices(detections);
   listObjects(detections);
 }
 
@@ -121,6 +123,7 @@ async function detect() {
   try {
     body = await readPhoto(file);
     if (!model()) throw Object.assign(new Error(`Nothing was detected, because ${chosen} is no longer served.`), { isTemporary: true });
+    if (model().prompts && !model().labels.length && !$("phrases").value.trim()) throw Object.assign(new Error("Type what to find, and press Enter."), { isTemporary: true });
     const started = performance.now();
     const reply = await post(requestUrl(), body, signal);
     const detections = await reply.json();
@@ -170,10 +173,12 @@ function take(file) {
 
 // Switches to the chosen model. The user's threshold stays, and so do the ticked classes that it has.
 function useModel() {
-  const { name, version, labels, defaults } = model();
+  const { name, version, labels, defaults, prompts } = model();
+  $("phrases-choice").hidden = !prompts;
+  $("phrases").placeholder = (prompts && labels.join(", ")) || "forklift, hard hat";
   $("version").textContent = `${name}, version ${version}`;
   if (!ownConfidence) $("confidence").value = defaults.confidence;
-  forgetClasses(({ checked, value }) => checked && labels.includes(value));
+  forgetClasses(({ checked, value }) => checked && !prompts && labels.includes(value));
   const own = Object.entries(defaults.class_confidence).map(([label, least]) => `${label} ${least}`);
   $("own-settings").textContent = [
     own.length ? `These keep their own thresholds: ${own.join(", ")}.` : "",
@@ -248,7 +253,7 @@ $("confidence").oninput = () => {
   changed(150);
 };
 $("retry").onclick = detect;
-$("classes").onchange = () => changed();
+$("classes").onchange = $("phrases").onchange = () => changed();
 $("copy").onclick = async () => {
   getSelection().selectAllChildren($("curl"));
   // The clipboard's API exists only on localhost and over HTTPS.

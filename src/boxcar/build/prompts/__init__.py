@@ -1,0 +1,1 @@
+"""Detectors that take text prompts: writing their graphs, and encoding phrases in a build."""
