@@ -1,6 +1,7 @@
 """Triton's entry for the last step: filter, suppress and label one image's candidates.
 
-In a pipeline, it then runs the second stages on the objects.
+In a pipeline, it then runs the second stages on the objects. A model that looks at the whole image
+gets one row.
 """
 
 from __future__ import annotations  # Triton adds its classes to pb_utils only after this import
@@ -38,7 +39,7 @@ from boxcar.core.second_stage import STAGES_PARAMETER
 from boxcar.core.timing import Timing
 from boxcar.core.timing_file import TimingWriter
 from boxcar.steps.metrics import StepMetrics
-from boxcar.steps.postprocess import CROWD, Postprocessor, passing_count
+from boxcar.steps.postprocess import CROWD, Postprocess, Postprocessor, passing_count
 from boxcar.steps.requests import (
     RequestOptions,
     respond,
@@ -62,11 +63,15 @@ class TritonPythonModel:
         self._candidate_limit = manifest.candidate_limit
         self._prototype_strides = manifest.prototype_strides
         self._crowds = ThreadPoolExecutor(1)
-        self._pipeline = None
+        self._pipeline = self._whole_image = None
+        version = int(args["model_version"])
+        if manifest.whole_image:
+            from boxcar.steps.whole_image_step import WholeImageStep
+
+            self._whole_image = WholeImageStep(served_name(args), version, manifest)
         if manifest.then:
             from boxcar.steps.pipeline_step import PipelineStep
 
-            version = int(args["model_version"])
             self._pipeline = PipelineStep(served_name(args), version, manifest, self._metrics)
 
     def execute(
@@ -77,15 +82,11 @@ class TritonPythonModel:
     def _answer(self, request: pb_utils.InferenceRequest) -> Outputs | Future[Outputs]:
         began, options = time.monotonic(), self._options.of(request)
         geometry = Geometry.from_array(tensor(request, GEOMETRY)[0])
-        candidates, manifest, postprocess = (
-            self._candidates(request),
-            self._manifest,
-            self._postprocess,
-        )
+        candidates, manifest, usual = self._candidates(request), self._manifest, self._postprocess
         if manifest.text_encoder_sha256:
             candidates = Candidates(scored(candidates.rows, tensor(request, PHRASE_VECTORS)[0]))
             manifest = manifest.with_phrases(self._options.labels_of(request))
-            postprocess = Postprocessor(manifest.task, manifest.nms, manifest.labels)
+            usual = Postprocessor(manifest.task, manifest.nms, manifest.labels)
         preprocess_times = times(request, PREPROCESS_TIMES)
         detector_times = times(request, DETECTOR_TIMES)
         wants_timing = f'"{WANTS_TIMING_PARAMETER}":' in request.parameters()
@@ -93,7 +94,7 @@ class TritonPythonModel:
             payload = tensor(request, IMAGE).item()
             stages = str(json.loads(request.parameters() or "{}").get(STAGES_PARAMETER, ""))
 
-        def finish(candidates: Candidates) -> Outputs:
+        def finish(candidates: Candidates, postprocess: Postprocess = usual) -> Outputs:
             found = postprocess(candidates, geometry, options)
             if pipeline:
                 found = pipeline.on_image(found, payload, stages, options.masks, manifest)
@@ -106,6 +107,8 @@ class TritonPythonModel:
                     found[TIMING] = np.array(timing, np.float32)
             return {name: values[None] for name, values in found.items()}  # a batch of one
 
+        if self._whole_image:
+            return self._whole_image.answer(request, candidates, finish)
         passing = passing_count(candidates.rows, options)
         if passing == self._candidate_limit:
             self._metrics.count_cut()
@@ -123,4 +126,6 @@ class TritonPythonModel:
         self._crowds.shutdown()
         if self._pipeline:
             self._pipeline.close()
+        if self._whole_image:
+            self._whole_image.close()
         self._metrics.close()

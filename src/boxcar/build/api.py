@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from boxcar.core.errors import needs_extra
+from boxcar.core.errors import UsageError, needs_extra
 
 if TYPE_CHECKING:
     from boxcar.build.pipelines.file import PipelineFile
@@ -34,7 +34,13 @@ class BuildRequest:
             return cls(model, flags)
         with needs_extra("build"):
             from boxcar.build.pipelines.file import PipelineFile
-        return cls(model, flags, PipelineFile.read(str(model)))
+        file = PipelineFile.read(str(model))
+        if flags.whole_image_task and file.entries:
+            raise UsageError(
+                f"--task {flags.task} finds no objects for the `then` of {file.path.name}. "
+                "Leave it out."
+            )
+        return cls(model, flags, file)
 
     @property
     def settings(self) -> BuildSettings:

@@ -20,6 +20,7 @@ from boxcar.build.pipelines.file import PipelineFile
 from boxcar.build.pipelines.stages import pipeline_fingerprint, stage_jobs, with_stages
 from boxcar.build.plan_maker import PlanMaker
 from boxcar.build.settings import BuildSettings
+from boxcar.build.whole_image import compile_for_whole_images
 from boxcar.core.cache import cache_entry
 from boxcar.core.class_names import lost_names
 from boxcar.core.contract import TEXT_KEY
@@ -105,7 +106,7 @@ def _update_plans(repository: Repository, name: str, version: int, make_plans: P
 def _compiled(job: Job, graph: Path, kept: Collection[str]) -> Manifest:
     try:
         with about(job.path):
-            return compile_job(job, graph)
+            return (compile_for_whole_images if job.heads else compile_job)(job, graph)
     except UsageError as error:
         if any(key in kept for key in error.keys):
             raise UsageError(
@@ -119,6 +120,7 @@ def _entry(
 ) -> Entry:
     given = settings.model_dump(exclude={"name", "reset"}, exclude_defaults=True)
     results = {key: getattr(manifest, key) for key in _RESULTS} | {"classes": len(manifest.labels)}
+    results["task"] = manifest.served_task
     local = None if model is None else Path(model).expanduser().absolute()
     source = str(local if local and local.exists() else model or "the default model")
     return Entry(

@@ -28,6 +28,7 @@ from boxcar.build.prompts.encoding import text_encoder_of
 from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
 from boxcar.build.sources import resolve_model
+from boxcar.build.tasks import heads_of
 from boxcar.build.tuning import fit_batching, fix_batch_at_one
 from boxcar.compiler.network import precision_of
 from boxcar.compiler.rewrite import Rewritten
@@ -74,7 +75,7 @@ class Job:
     overrides: Overrides
     samples: Samples
     heads: tuple[HeadSettings, ...]
-    """A second stage's heads. A detector has none."""
+    """The heads of a model that finds no objects. A detector has none."""
     entry: str | None = None
     """The key of its entry, if it is a detector under a pipeline's `then`."""
 
@@ -86,6 +87,7 @@ class Job:
         heads: Sequence[HeadSettings] = (),
     ) -> Job:
         """Checks the settings, and loads the model."""
+        heads = heads or heads_of(settings)
         device = choose_device(settings)
         precision = choose_precision(settings, device)
         folder = settings.calibration
@@ -155,7 +157,8 @@ def compile_job(job: Job, graph: Path) -> Manifest:
     if is_unnamed and job.entry:
         names = named_after(job.entry, names)
     defaults = serving.default_options(settings, names, family.default_options())
-    what = f"to {family.describe()} crops" if job.heads else f"of the {family.name} family"
+    inputs = "images" if settings.whole_image_task else "crops"
+    what = f"to {family.describe()} {inputs}" if job.heads else f"of the {family.name} family"
     log.info("Building %s, %s, for the %s.", job.path.name, what, job.device.upper())
     for line in examination.table():
         log.info("%s", line)

@@ -14,7 +14,7 @@ from boxcar.build.prompts.encoding import text_encoder_of, with_phrases
 from boxcar.build.recipe_search import Tried, best_by_ap
 from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
-from boxcar.core.errors import ModelError
+from boxcar.core.errors import ModelError, flag
 from boxcar.families.analysis import Analysis, analyse
 from boxcar.families.family import Open
 from boxcar.families.overrides import Overrides
@@ -28,7 +28,7 @@ from boxcar.families.usual_recipes import FOR_DETECTORS, suggestions
 log = logging.getLogger(__name__)
 
 _MIN_CONFIRMING_AP = 10  # an AP that confirms a reading
-_ENTRY_FIX = "give its entry the keys size, resize, channel_order, mean and std."
+_RECIPE_KEYS = ("size", "resize", "channel_order", "mean", "std")
 
 
 @dataclass(frozen=True)
@@ -100,9 +100,10 @@ class Examination:
         listed = "; ".join(f"the {what}, {value}" for what, value in self.assumptions().items())
         if isinstance(self.analysis.family, Heads):
             if listed:
-                log.warning(
-                    "It had to assume %s. If it was trained otherwise, %s", listed, _ENTRY_FIX
-                )
+                is_alone = self.analysis.family.kinds[0].settings.is_alone
+                keys = ", ".join(map(flag, _RECIPE_KEYS) if is_alone else _RECIPE_KEYS)
+                fix = f"pass {keys}" if is_alone else f"give its entry the keys {keys}"
+                log.warning("It had to assume %s. If it was trained otherwise, %s.", listed, fix)
             if any(isinstance(k, Reader) and not k.is_tested for k in self.analysis.family.kinds):
                 log.warning(
                     "It reads no drawn text, so its characters and its recipe are unchecked."

@@ -21,6 +21,7 @@ from boxcar.build.overriding import overrides_of
 from boxcar.build.samples import Samples, picture_in
 from boxcar.build.settings import BuildSettings, ReadingSettings
 from boxcar.build.sources import resolve_model
+from boxcar.build.tasks import heads_of, threshold_of
 from boxcar.compiler.rewrite import Rewritten, rewrite
 from boxcar.compiler.verify import verified_rewrite
 from boxcar.core.errors import FileError, UsageError
@@ -72,7 +73,9 @@ class Inspection:
 def inspect_model(
     model: str | PathLike[str] | None, settings: BuildSettings, drawing: Path | None = None
 ) -> Inspection:
-    """Examines a detector. It also writes the first sample to `drawing`, with its boxes."""
+    """Examines one model. It also writes the first sample to `drawing`, with its boxes."""
+    if drawing and settings.whole_image_task:
+        raise UsageError(f"--draw shows boxes, and a model that is to {settings.task} has none.")
     return inspect_job(job_to_inspect(model, settings), drawing)
 
 
@@ -90,6 +93,9 @@ def inspect_job(job: Job, drawing: Path | None = None) -> Inspection:
         examination = examine(path, job.model, job.settings, job.overrides, samples, job.heads)
         analysis, labels = examination.analysis, examination.labels
         rewritten = verified_rewrite(analysis)
+    heads = analysis.family.heads() if isinstance(analysis.family, Heads) else {}
+    if whole_image_task := job.settings.whole_image_task:
+        threshold_of(heads[job.heads[0].key], job.settings.threshold)
     examination.warn()
     if drawing:
         _draw(examination, rewritten.resize, samples, drawing)
@@ -98,7 +104,7 @@ def inspect_job(job: Job, drawing: Path | None = None) -> Inspection:
     return Inspection(
         file=str(path),
         family=analysis.family.name,
-        task=analysis.family.task,
+        task=whole_image_task or analysis.family.task,
         evidence=examination.evidence(),
         input=f"{image.name} {image.dtype} {dims_text(image.dims)}",
         width=rewritten.resize.width,
@@ -110,16 +116,18 @@ def inspect_job(job: Job, drawing: Path | None = None) -> Inspection:
         classes=len(labels.names) if named else analysis.family.classes(),
         labels=labels.names if named else (),
         labels_from=labels.source,
-        changes=_changes(analysis, rewritten),
+        changes=_changes(analysis, rewritten, "image" if whole_image_task else "crop"),
         tensorrt_obstacles=tensorrt_obstacles(for_gpu.model),
         confirmed=examination.is_confirmed,
         assumed=examination.assumptions(),
         recipes=[each._asdict() for each in examination.tried],
-        heads=analysis.family.heads() if isinstance(analysis.family, Heads) else {},
+        heads=heads,
     )
 
 
 def write_draft(model: str | PathLike[str] | None, settings: BuildSettings, file: Path) -> None:
+    if heads_of(settings):
+        raise UsageError("A contract describes a detector. Leave out --write-contract, or --task.")
     if file.exists():
         raise UsageError(f"{file} is there already. Remove it, or name another file.")
     overrides, samples = overrides_of(settings, "cpu"), Samples.of(settings)
@@ -149,7 +157,7 @@ def _write(file: Path, content: bytes) -> None:
         raise FileError(f"Cannot write {file}: {error.strerror}.") from error
 
 
-def _changes(analysis: Analysis, rewritten: Rewritten) -> list[str]:
+def _changes(analysis: Analysis, rewritten: Rewritten, picture: str) -> list[str]:
     if not rewritten.batches:
         batch = "it runs unbatched: a batch cannot be shown to equal its images alone"
     elif fixed := analysis.inputs.fixed_batch:
@@ -166,18 +174,18 @@ def _changes(analysis: Analysis, rewritten: Rewritten) -> list[str]:
         *([] if isinstance(analysis.family, Heads) else [f"it gives {candidates}, {nms}"]),
         batch,
         _shape_text(rewritten.resize),
-        *_cropping_text(rewritten.resize),
+        *_cropping_text(rewritten.resize, picture),
     ]
 
 
-def _cropping_text(resize: Resize) -> list[str]:
+def _cropping_text(resize: Resize, picture: str) -> list[str]:
     if resize.mode == "center-crop":
         return [
-            "it sees only the centre of each crop, which cuts the ends off a standing person; "
-            "`resize: stretch` keeps them"
+            f"it sees only the centre of each {picture}, which cuts the ends off a standing "
+            "person; `resize: stretch` keeps them"
         ]
     if resize.mode in CENTRED_MODES and resize.kept < 1:
-        return [f"it sees only the central {resize.kept:.0%} of each crop"]
+        return [f"it sees only the central {resize.kept:.0%} of each {picture}"]
     return []
 
 

@@ -12,10 +12,12 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from boxcar.backends.registry import BACKEND_NAMES
 from boxcar.core.contract import BLANK, BLANK_ENSEMBLE, DEFAULT_NAME, is_step
 from boxcar.core.errors import SettingError, UsageError, quoted
-from boxcar.core.geometry import ResizeMode
+from boxcar.core.geometry import CropResizeMode, ResizeMode
 from boxcar.core.manifest import Batching, Device, Limits, Precision
+from boxcar.core.second_stage import Decoding
 from boxcar.core.settings import ANY_CASE, ByteCount, Settings, Text, setting
 from boxcar.core.sizes import size_text
+from boxcar.core.whole_image import ATTRIBUTE_KEYS, ModelTask
 
 
 def _checked_name(name: str) -> str:
@@ -36,6 +38,10 @@ def _checked_backend(name: str) -> str:
 
 def _size_as_text(size: Any) -> str:
     return "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+
+
+def _american(value: Any) -> str:
+    return str(value).lower().replace("centre", "center").replace("_", "-")
 
 
 def _one_or_more(paths: Any) -> Any:
@@ -86,9 +92,25 @@ class ServingSettings(OptionSettings):
     )
 
 
-class ReadingSettings(Settings):
+class HeadKeys(Settings):
+    """How to read a model that finds no objects, whether it is alone or a pipeline's entry."""
+
+    output: str | None = setting("The graph's output to use, if several fit the task.", "NAME")
+    multi_label: bool | None = setting(
+        "Whether a classifier's classes can hold together.", has_negative=True
+    )
+    threshold: float | None = setting(
+        "The score from which such a class holds.", "0..1", default_text=0.5, gt=0, le=1
+    )
+    decoding: Annotated[Decoding, ANY_CASE] | None = setting("How a reader's steps become a text.")
+
+
+class ReadingSettings(HeadKeys):
     """How to feed the export and read its outputs, and what to check that on."""
 
+    task: Annotated[ModelTask, ANY_CASE] | None = setting(
+        "What it does. All but a detector look at the whole image.", default_text="detect"
+    )
     size: Annotated[str, BeforeValidator(_size_as_text)] | None = setting(
         "The input size, where the graph leaves it open.", "N|WxH"
     )
@@ -99,7 +121,9 @@ class ReadingSettings(Settings):
     family: str | None = setting(
         "How to read the outputs, where boxcar cannot work it out.", "NAME"
     )
-    resize: Annotated[ResizeMode, ANY_CASE] | None = setting("How an image is fitted to the input.")
+    resize: Annotated[Literal[ResizeMode, CropResizeMode], BeforeValidator(_american)] | None = (
+        setting("How an image is fitted to the input. A detector takes only the first four.")
+    )
     channel_order: Annotated[Literal["rgb", "bgr"], ANY_CASE] | None = setting(
         "The order of colours that the export takes."
     )
@@ -130,6 +154,11 @@ class ReadingSettings(Settings):
                 "--annotations needs its photos. Pass their folder as --sample.", "annotations"
             )
         return self
+
+    @property
+    def whole_image_task(self) -> str | None:
+        """The task, unless it is to detect."""
+        return self.task if self.task in ATTRIBUTE_KEYS else None
 
     def input_size(self) -> tuple[int, int] | None:
         """The width and the height."""

@@ -9,7 +9,14 @@ import click
 
 from boxcar.build.api import BuildRequest, is_pipeline
 from boxcar.build.settings import BuildSettings, OptionSettings, ReadingSettings
-from boxcar.cli.flags import Command, json_flag, output_folder, positive, settings_flags
+from boxcar.cli.flags import (
+    READING_SECTIONS,
+    Command,
+    json_flag,
+    output_folder,
+    positive,
+    settings_flags,
+)
 from boxcar.cli.output import log, print_json, print_table, printable, start_logging
 from boxcar.cli.sections import SectionedCommand, Sections, flags_of
 from boxcar.client.sync import Client
@@ -48,7 +55,7 @@ _SECTIONS: Sections = {
         "--calibration",
     ],
     "The server": ["--url", "--grpc-url", "--name", "--gpu", "--cool-timeout"],
-    "How the model is fed and read": flags_of(ReadingSettings),
+    **READING_SECTIONS,
     "Options of each request": flags_of(OptionSettings),
 }
 
@@ -92,7 +99,9 @@ _SECTIONS: Sections = {
 @settings_flags(
     BuildSettings,
     "settings",
-    only={"name", "calibration", *ReadingSettings.model_fields, *OptionSettings.model_fields},
+    # Its own --output is the report's folder. A model's YAML file can have that key.
+    only={"name", "calibration", *ReadingSettings.model_fields, *OptionSettings.model_fields}
+    - {"output"},
 )
 @json_flag
 def bench_command(settings: BuildSettings, as_json: bool, **flags: Any) -> int:

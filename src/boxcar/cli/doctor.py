@@ -7,14 +7,17 @@ import click
 
 from boxcar.backends.gpus.gpu import VISIBLE_DEVICES, Gpu
 from boxcar.build.settings import BuildSettings
-from boxcar.cli.flags import choice, json_flag, model_argument, reading_flags
+from boxcar.cli.flags import READING_SECTIONS, choice, json_flag, model_argument, reading_flags
 from boxcar.cli.output import print_json, print_table, start_logging
+from boxcar.cli.sections import SectionedCommand, Sections
 from boxcar.measure.doctor.examine import examine, is_healthy
 
 Report = Mapping[str, Any]
 
+_SECTIONS: Sections = {"Common options": ["--require", "--json"], **READING_SECTIONS}
 
-@click.command("doctor")
+
+@click.command("doctor", cls=SectionedCommand, sections=_SECTIONS)
 @model_argument
 @reading_flags
 @click.option("--require", type=choice("cpu", "gpu"), help="Fail unless this device can serve.")

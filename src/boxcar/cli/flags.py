@@ -11,6 +11,7 @@ import click
 from boxcar.build.settings import (
     BackendSettings,
     BuildSettings,
+    HeadKeys,
     OptionSettings,
     ReadingSettings,
     ServingSettings,
@@ -159,9 +160,13 @@ concurrency_flag = click.option(
     help="Requests in flight.",
 )
 
+READING_SECTIONS: Sections = {
+    "A model that looks at the whole image": ["--task", *flags_of(HeadKeys)],
+    "How the model is fed and read": flags_of(ReadingSettings),
+}
 BUILD_SECTIONS: Sections = {
     "What runs the model": [*flags_of(BackendSettings), "--gpu"],
-    "How the model is fed and read": flags_of(ReadingSettings),
+    **READING_SECTIONS,
     "Default options of a request": flags_of(OptionSettings),
     "Batching and limits": [*flags_of(ServingSettings), "--reset"],
 }

@@ -10,16 +10,22 @@ import click
 
 from boxcar.build.api import BuildRequest
 from boxcar.build.settings import BuildSettings
-from boxcar.cli.flags import json_flag, model_argument, output_path, reading_flags
+from boxcar.cli.flags import READING_SECTIONS, json_flag, model_argument, output_path, reading_flags
 from boxcar.cli.output import print_json, print_table, start_logging
+from boxcar.cli.sections import SectionedCommand, Sections
 from boxcar.core.errors import UsageError, needs_extra
 from boxcar.core.second_stage import Gives
+from boxcar.core.whole_image import ATTRIBUTE_KEYS
 
 if TYPE_CHECKING:
     from boxcar.build.inspection import Inspection
     from boxcar.build.pipelines.inspection import StageInspection
 
 _SHOWN_LABELS = 5
+_SECTIONS: Sections = {
+    "Common options": ["--draw", "--write-contract", "--json"],
+    **READING_SECTIONS,
+}
 
 
 def _picture_path(text: str) -> Path:
@@ -28,7 +34,7 @@ def _picture_path(text: str) -> Path:
     return output_path(text)
 
 
-@click.command("inspect")
+@click.command("inspect", cls=SectionedCommand, sections=_SECTIONS)
 @model_argument
 @reading_flags
 @click.option("--draw", type=_picture_path, metavar="FILE", help="Draw the first sample's boxes.")
@@ -63,7 +69,11 @@ def inspect_command(
     if as_json:
         print_json(asdict(found) | ({"then": list(map(asdict, stages))} if stages else {}))
         return
-    _print_model(found, {})
+    if key := ATTRIBUTE_KEYS.get(found.task):
+        answer = [f"{found.task} the whole image", f"its one row has the attribute `{key}`"]
+        _print_model(found, {"served to": answer}, "vector" if found.heads[key].length else "text")
+    else:
+        _print_model(found, {})
     for each in stages:
         click.echo()
         _print_model(each.model, _stage_sections(each), each.stage.gives)

@@ -29,6 +29,7 @@ from boxcar.core.options import (
 )
 from boxcar.core.phrases import Phrases
 from boxcar.core.second_stage import SecondStage
+from boxcar.core.whole_image import ATTRIBUTE_KEYS
 
 _OWN_AT_ONCE = 4
 
@@ -51,6 +52,7 @@ class Description:
     """The library and the device. Only `boxcar serve` gives this and `precision`."""
     task: str
     resize: Resize | None
+    """What an image may be shrunk to before it is sent. None if it must arrive as it is."""
     at_once: int
     """How many images its instances take together, with one full batch each."""
     then: list[SecondStage] = field(default_factory=list)
@@ -72,6 +74,8 @@ class Description:
         for name, key in {"build": BUILD_ID, "precision": PRECISION, "runs_on": RUNS_ON}.items():
             stored[name] = parameters.get(key, {}).get("string_value")
         stored["resize"], stored["outputs"] = Resize.of(stored["resize"]), outputs
+        if stored["task"] in ATTRIBUTE_KEYS:
+            stored["resize"] = None
         stored["then"] = list(map(SecondStage.of, stored.get("then", ())))
         if stored.get("prompts"):
             stored["labels"] = Phrases(stored["labels"])
@@ -125,6 +129,14 @@ class Description:
     def attributes(self) -> dict[str, bool]:
         """The keys of its attributes, each with whether it is text."""
         return attribute_keys(self.outputs)
+
+    def require_objects(self, what: str, fix: str = "Leave it out.") -> None:
+        """Raises `UsageError` if the model looks at the whole image. `what` is what needs boxes."""
+        if self.task in ATTRIBUTE_KEYS:
+            raise UsageError(
+                f"{what} needs a detector, and this model finds no objects: its task is "
+                f"{self.task}. {fix}"
+            )
 
     def options_for(self, given: Mapping[str, Any]) -> Options:
         """What a request with these options gets. Raises `UsageError` for a bad one."""

@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any
 
 from boxcar.client.sync import Client
+from boxcar.core.errors import RequestError, UsageError
 from boxcar.core.geometry import Resize
 from boxcar.core.second_stage import SecondStage
 
@@ -17,7 +18,11 @@ class ServedDetector:
 
     def __init__(self, client: Client, options: Mapping[str, Any]) -> None:
         self._client, self._options = client, options
-        self.description = client._describe().asked_for(options)
+        described = client._describe()
+        try:
+            self.description = described.asked_for(options)
+        except RequestError as error:
+            raise UsageError(str(error)) from error
 
     @property
     def identity(self) -> str:

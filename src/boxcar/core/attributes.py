@@ -9,6 +9,9 @@ import numpy as np
 
 from boxcar.core.arrays import Array
 from boxcar.core.contract import OWN_TENSORS, SCORES_SUFFIX
+from boxcar.core.whole_image import ATTRIBUTE_KEYS, IMAGE_LABEL
+
+_MAX_PRINTED_NUMBERS = 4
 
 
 class Attribute(NamedTuple):
@@ -84,5 +87,17 @@ def tensor_of(texts: Array) -> Array:
 
 
 def texts_in(entry: Mapping[str, Any]) -> list[str]:
-    """The texts among the attributes of one detection or event, as JSON has it."""
-    return [each["value"] for each in entry.get("attributes", {}).values() if "score" in each]
+    """The attributes to print after the label of one detection or event, as JSON has it.
+
+    They are its texts. The row of a whole image has its numbers too, and not its label again.
+    """
+    texts, label = [], entry.get("label")
+    for key, each in entry.get("attributes", {}).items():
+        value = each["value"]
+        if "score" in each and (key, value) != (ATTRIBUTE_KEYS["classify"], label):
+            texts.append(value)
+        elif "score" not in each and label == IMAGE_LABEL:
+            more = [f"... {len(value)} in all"] if len(value) > _MAX_PRINTED_NUMBERS else []
+            numbers = (f"{number:.4g}" for number in value[:_MAX_PRINTED_NUMBERS])
+            texts.append(f"{key}: {', '.join([*numbers, *more])}")
+    return texts

@@ -18,7 +18,7 @@ CentredMode = Literal["center-crop", "squash", "border"]
 """The picture covers an area, is stretched to it or fits inside it. Its centre is then cut out."""
 CENTRED_MODES: tuple[CentredMode, ...] = get_args(CentredMode)
 CropResizeMode = Literal[CentredMode, "line"]
-"""Only for second stages, as they cut the picture's edges off or change its scale unevenly."""
+"""Not for detectors, as they cut the picture's edges off or change its scale unevenly."""
 AnyResizeMode = Literal[ResizeMode, CropResizeMode, "pad-first"]
 """`pad-first` is OWLv2's: the picture is padded to a square, and that is blurred and resized."""
 Padding = int | tuple[int, int, int]

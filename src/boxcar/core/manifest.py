@@ -96,6 +96,8 @@ class Manifest:
     """Their models, by key. Stages that are heads of one model have it under the first's key."""
     heads: dict[str, Head] = field(default_factory=dict)
     """For a model that finds no objects, where each of its stages' answers lie, by key."""
+    whole_image: SecondStage | None = None
+    """If such a model is served by itself, the stage that it is. `labels` are then its row's."""
     text_encoder_sha256: str | None = None
     """Set for a detector with text prompts, whose `labels` are then its default `Phrases`."""
 
@@ -106,6 +108,16 @@ class Manifest:
         then = tuple(stage.renumbered(self.labels, phrases) for stage in self.then)
         defaults = self.defaults.renumbered(self.labels, phrases)
         return replace(self, labels=Phrases(phrases), then=then, defaults=defaults)
+
+    @property
+    def served_task(self) -> str:
+        """The task that users see. `task` says only how the graph's rows are compared."""
+        return self.whole_image.task if self.whole_image else self.task
+
+    @property
+    def reads_in_parts(self) -> bool:
+        """Whether it is a CTC reader that is served by itself."""
+        return bool(self.whole_image and self.heads[self.whole_image.key].ctc_steps)
 
     @property
     def every_label(self) -> tuple[str, ...]:
@@ -160,4 +172,6 @@ class Manifest:
             "then_models": {k: cls._of(each) for k, each in stored.get("then_models", {}).items()},
             "heads": {key: Head(**each) for key, each in stored.get("heads", {}).items()},
         }
+        if stage := stored.get("whole_image"):
+            nested["whole_image"] = SecondStage.of(stage)
         return cls(**stored | nested)

@@ -12,6 +12,7 @@ from boxcar.core.arrays import Array
 from boxcar.core.options import folded
 
 Crop = Literal["box", "corners", "face"]
+Decoding = Literal["ctc", "slots", "attention"]
 Gives = Literal["objects", "text", "vector"]
 
 # With this parameter, a request skips the second stages, or also runs each on a blank crop.
@@ -49,7 +50,7 @@ class SecondStage:
     shares: str | None = None
     """The key of an earlier stage whose model also computes this stage, as another head."""
     values: tuple[str, ...] = ()
-    """The classes that it can give as a classifier."""
+    """The classes that it can give as a classifier. A reader that is alone has its characters."""
     phrases: tuple[str, ...] = ()
     """Behind a detector with text prompts, its `classes` by name, as their ids vary."""
 

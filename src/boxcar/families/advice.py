@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from boxcar.families.dense_maps import dense_map_refusal
 from boxcar.families.export import SELECTING_OPERATORS, Export
 from boxcar.families.loaded import Loaded
 from boxcar.families.photos.guessing import best_guess
@@ -11,15 +12,17 @@ from boxcar.families.second_stages.kind import are_probabilities
 
 _DRAFT = "`boxcar inspect MODEL --write-contract FILE`"
 _SECOND_STAGE = (
-    "which finds no objects. It belongs under `then` in a pipeline, with the task {}; "
-    "see docs/pipelines.md"
+    "which finds no objects. To serve it by itself, set --task to {}. It can also go under `then` "
+    "in a pipeline; see docs/whole-images.md"
 )
-_MIN_STRIDE_OF_BOXES, _MIN_LINE_ASPECT, _MAX_LINE_HEIGHT = 8, 3, 64
+_MIN_LINE_ASPECT, _MAX_LINE_HEIGHT = 3, 64
 
 
 def advice(loaded: Loaded, trials: Sequence[PhotoTrial]) -> str:
     """The next step, after the reading that the flags or the file gave has failed."""
     export, overrides = loaded.export, loaded.export.overrides
+    if refusal := dense_map_refusal(export):
+        return refusal[0].upper() + refusal[1:]
     if overrides.contract:
         return "Correct the contract."
     if overrides.family:
@@ -59,15 +62,12 @@ def _resembled(export: Export) -> str | None:
     """Names the kind of model that a file resembles, if it is one that no contract describes."""
     # Rows of detections have a number that the picture decides, and come from a selection.
     selects = export.operators & {*SELECTING_OPERATORS, "TopK"}
-    table, planes = export.only_output(2), export.only_output(4)
+    table = export.only_output(2)
     is_vector = table and len(export.outputs[table]) == 1 and not selects
     if export.task == "classify" or is_vector:
         return f"a classifier or an embedding, {_SECOND_STAGE.format('classify, embed or regress')}"
     if is_reader(export):
         return f"a text reader, {_SECOND_STAGE.format('read')}"
-    is_fine_map = planes and export.outputs[planes].shape[2] > export.height / _MIN_STRIDE_OF_BOXES
-    if is_fine_map and not selects:
-        return "a semantic segmentation model, which finds no objects"
     ranks = sorted(values.ndim for values in export.outputs.values())
     if (SHAPE_OUTPUTS - {"keypoints"}) & export.outputs.keys() or ranks == [3, 4]:
         return "an instance segmentation model, in a form that docs/models.md does not list"

@@ -14,6 +14,7 @@ from boxcar.core.errors import FileError, ModelError, SettingError, about_settin
 from boxcar.core.geometry import Resize
 from boxcar.families.advice import advice, is_reader
 from boxcar.families.contracted import Contracted
+from boxcar.families.dense_maps import dense_map_refusal
 from boxcar.families.export import outputs_text
 from boxcar.families.family import Family, Open, Recipe
 from boxcar.families.inputs import Inputs
@@ -118,6 +119,8 @@ def _families_to_try(loaded: Loaded, trials: Sequence[PhotoTrial]) -> list[Famil
     if overrides.contract:
         return [Contracted(export)]
     if not overrides.family:
+        if refusal := dense_map_refusal(export):
+            raise ModelError(refusal)
         if is_reader(export):  # its table would pass for rows of boxes
             raise ModelError(f"it is no detector. {advice(loaded, trials)}")
         if families := recognised(export):

@@ -69,6 +69,8 @@ class DetectHandler:
         self, request: Request, detector: Detector, image: bytes, options: dict[str, str]
     ) -> Answer:
         side = _tile_side(options.pop("tile")) if "tile" in options else None
+        if side:
+            detector.description.require_objects("tile")
         caller = Caller(request.state.id, request.state.trace_headers)
         send = partial(self._detectors.detect, detector.name, caller=caller)
         whole = await send(image, options)

@@ -36,6 +36,7 @@ from boxcar.core.errors import ModelError
 from boxcar.core.geometry import Geometry
 from boxcar.core.manifest import Manifest
 from boxcar.core.timing import Timing
+from boxcar.core.whole_image import LINE_PARTS, PART_PLACES
 from boxcar.vision.tasks.registry import outputs_of
 
 CONFIG_FILE = "config.pbtxt"
@@ -88,6 +89,8 @@ def detector_configs(manifest: Manifest, version: int) -> list[Config]:
         _pass_times(configs, 1, DETECTOR_TIMES)
     if manifest.text_encoder_sha256:
         _add_text_encoder(configs, manifest, version)
+    if manifest.reads_in_parts:
+        _pass_line_parts(configs)
     for config in configs:
         pin_versions(config, [version])
     return configs
@@ -120,6 +123,16 @@ def _pass_times(configs: Sequence[Config], source: int, name: str) -> None:
     producer.output.add(**_tensor(name, "FP64", *((3,) if producer.max_batch_size else (1, 3))))
     consumer.input.add(**_tensor(name, "FP64", 3), optional=True)
     wiring[source].output_map[name] = wiring[2].input_map[name] = name
+
+
+def _pass_line_parts(configs: Sequence[Config]) -> None:
+    """Wires the parts of an image that a reader gets from the first step to the last."""
+    wiring = configs[-1].ensemble_scheduling.step
+    for each in (_tensor(LINE_PARTS, "UINT8", -1, -1, 3), _tensor(PART_PLACES, "FP64", -1, 5)):
+        name = each["name"]
+        configs[0].output.add(**each)
+        configs[2].input.add(**each, allow_ragged_batch=True)
+        wiring[0].output_map[name] = wiring[2].input_map[name] = name
 
 
 def for_versions(config: Config, versions: Sequence[int]) -> Config:
@@ -257,11 +270,11 @@ def _ensemble(manifest: Manifest, version: int) -> Config:
     name = manifest.name
     description = {
         "family": manifest.family,
-        "task": manifest.task,
+        "task": manifest.served_task,
         "defaults": asdict(manifest.defaults),
         "max_image_bytes": manifest.limits.max_image_bytes,
         "labels": manifest.labels,
-        # Only a second stage can set `nearest`.
+        # No detector sets `nearest`.
         "resize": {k: value for k, value in asdict(manifest.resize).items() if k != "nearest"},
         "at_once": manifest.batching.instances * manifest.batching.max_batch,
     } | ({"then": list(map(asdict, manifest.then))} if manifest.then else {})

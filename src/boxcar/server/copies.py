@@ -82,11 +82,13 @@ class Release:
     def build_id(self) -> str:
         """A hash that differs between builds whose graphs give different answers."""
         first, stages = self.manifest, self.manifest.then_models.values()
-        deciding = (first.graph_sha256, first.resize, first.precision)
+        deciding: tuple[object, ...] = (first.graph_sha256, first.resize, first.precision)
         more = [  # journals store this hash, so it leaves out the newer fields of `Resize`
             (s.graph_sha256, astuple(s.resize)[:_HASHED_FIELDS], s.precision, s.defaults, s.labels)
             for s in stages
         ]
+        if first.whole_image:
+            deciding += (first.whole_image, astuple(first.resize))
         text = filter(None, [first.text_encoder_sha256])
         return hashlib.sha256(repr((*deciding, *more, *text)).encode()).hexdigest()[:16]
 

@@ -114,6 +114,8 @@ class Processes:
             callers = [step_name(served.name, "postprocess"), crops_name(served.name)]
             is_called = STAGE_MARK in model and model not in (*callers, text_name(served.name))
             lost = [model, *callers] if is_called else [model]
+            if isinstance(served, Release) and served.manifest.reads_in_parts:
+                lost += callers[:1] if model == served.detector else []  # it calls the reader too
             # One that is being unloaded ends too, but a moment later Triton has reaped it and
             # deleted its region.
             is_zombie = self._has_been(process, psutil.STATUS_ZOMBIE, _DEAD_SECONDS)

@@ -14,13 +14,15 @@ from boxcar.core.candidates import Candidates, candidates_in
 from boxcar.core.contract import (
     CANDIDATES,
     DEAD_STEP,
+    FULL_QUEUE,
     NO_SHARED_MEMORY,
+    OVERLOADED,
     PIXELS,
     PROTOTYPES,
     is_dead_step,
     stage_name,
 )
-from boxcar.core.errors import ServerError
+from boxcar.core.errors import OverloadedError, ServerError
 from boxcar.core.futures import in_order
 from boxcar.core.manifest import Manifest
 
@@ -59,8 +61,11 @@ class Calls:
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
+    def _model_name(self, key: str) -> str:
+        return stage_name(self._name, key)
+
     def _infer(self, key: str, pixels: Array) -> list[Candidates]:
-        name = stage_name(self._name, key)
+        name = self._model_name(key)
         wanted = [CANDIDATES] if self._models[key].prototypes is None else [CANDIDATES, PROTOTYPES]
         response = pb_utils.InferenceRequest(
             model_name=name,
@@ -70,6 +75,8 @@ class Calls:
             preferred_memory=pb_utils.PreferredMemory(pb_utils.TRITONSERVER_MEMORY_CPU),
         ).exec()
         if response.has_error() and (error := response.error()):
+            if FULL_QUEUE in error.message():
+                raise OverloadedError(OVERLOADED)
             raise ServerError(self._reason(name, error.message()))
         self._count(key, len(pixels))
         outputs = {each.name(): np.array(each.as_numpy()) for each in response.output_tensors()}

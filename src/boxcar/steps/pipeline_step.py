@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import cache
 
@@ -12,21 +12,18 @@ import cv2
 import numpy as np
 
 from boxcar.core.arrays import Outputs, Pixels
-from boxcar.core.contract import OVERLOADED
 from boxcar.core.detections import Detections, detections_from, tensors_of
-from boxcar.core.errors import OverloadedError
 from boxcar.core.manifest import Manifest
 from boxcar.core.second_stage import SKIP_STAGES, TEST_STAGES
 from boxcar.steps.calls import Calls
 from boxcar.steps.metrics import StepMetrics
+from boxcar.steps.request_threads import RequestThreads
 from boxcar.steps.second_stages import SecondStages
 from boxcar.vision.cost import Cost
 from boxcar.vision.crop_request import CropRequest
 from boxcar.vision.decode import open_image
 from boxcar.vision.other_formats import lift_pillow_limit
 from boxcar.vision.tasks.registry import outputs_of
-
-_MAX_REQUESTS = 32
 
 
 class PipelineStep:
@@ -43,16 +40,11 @@ class PipelineStep:
         self._has_masks = any(spec.name == "masks" for spec in outputs_of(manifest))
         self._calls = Calls(name, version, manifest, metrics.count_crops)
         self._stages = SecondStages(manifest, self._calls)
-        self._threads = ThreadPoolExecutor(_MAX_REQUESTS, "request")
-        self._room = threading.Semaphore(_MAX_REQUESTS + manifest.batching.max_queue)
+        self._threads = RequestThreads(manifest.batching.max_queue)
         self._huge = threading.Lock()  # one huge image is held at a time
 
     def start(self, work: Callable[[], Outputs]) -> Future[Outputs]:
-        if not self._room.acquire(blocking=False):
-            raise OverloadedError(OVERLOADED)
-        future = self._threads.submit(work)
-        future.add_done_callback(lambda _: self._room.release())
-        return future
+        return self._threads.start(work)
 
     def on_image(
         self, first: Outputs, payload: bytes, stages: str, masks: bool, manifest: Manifest
@@ -98,4 +90,4 @@ class PipelineStep:
 
     def close(self) -> None:
         self._calls.close()
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.close()

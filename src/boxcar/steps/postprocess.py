@@ -6,7 +6,7 @@ emptied, plain lists take half the time of the twenty numpy calls that would do 
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from boxcar.core.geometry import Bounds, Geometry
 from boxcar.core.options import Options
 from boxcar.vision.nms import Row, aliases_in, suppress_aliases
 from boxcar.vision.tasks.registry import TASKS, moved
+
+Postprocess = Callable[[Candidates, Geometry, Options], dict[str, Array]]
 
 CROWD = 1000
 """From this many candidates on, an image would delay others, and so goes to a thread."""

@@ -24,8 +24,14 @@ class Preprocessor:
 
     def open(self, payload: bytes, region: Region = ()) -> OpenedImage:
         manifest = self._manifest
-        return open_image(payload, manifest.limits, manifest.resize, stretch=True, region=region)
+        # Reduced decoding would change a classifier's scores, and an embedding.
+        resize = None if manifest.whole_image else manifest.resize
+        return open_image(payload, manifest.limits, resize, stretch=True, region=region)
 
     def finish(self, image: OpenedImage, region: Region = ()) -> Outputs:
+        if self._manifest.whole_image:
+            from boxcar.steps.whole_image import first_step_outputs
+
+            return first_step_outputs(image.decode(), self._manifest, region)
         pixels, geometry = fit(image.decode(), self._manifest.resize, region)
         return {PIXELS: pixels[None], GEOMETRY: geometry.to_array()[None]}

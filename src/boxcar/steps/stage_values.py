@@ -35,8 +35,13 @@ def unit_length(vectors: Array) -> Array:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12))
 
 
+def reported_classes(rows: Array, stage: SecondStage) -> Array:
+    """The row of the best class, or those of all that pass the stage's threshold."""
+    return rows[:1] if stage.threshold is None else rows[rows[:, 4] >= stage.threshold]
+
+
 def _classes_in(rows: Array, stage: SecondStage, labels: Sequence[str]) -> tuple[str, float]:
-    """The best class, or all that pass the stage's threshold, with the best one's score."""
-    rows = rows[:1] if stage.threshold is None else rows[rows[:, 4] >= stage.threshold]
+    """The names of the classes that it reports, with the best one's score."""
+    rows = reported_classes(rows, stage)
     names = dict.fromkeys(labels[int(class_id)] for class_id in rows[:, 5])
     return LABEL_SEPARATOR.join(names), float(rows[:, 4].max(initial=0))

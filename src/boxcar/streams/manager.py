@@ -124,7 +124,7 @@ class Streams:
         detectors, runner = self._shared.detectors, self.runners.get(stream.id)
         choice = runner.reporter.model if runner else ModelChoice(None)
         model = choice.checked(stream, detectors.labels())
-        stream.check_where(detectors.describe(model)[1].then)
+        stream.check_suits(detectors.describe(model)[1])
 
     async def _open_store(self) -> None:
         if not self.outputs.publisher.is_open:

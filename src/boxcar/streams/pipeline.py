@@ -181,7 +181,7 @@ class Pipeline:
 
     def _plan_frames(self, description: Description) -> FramePlan:
         try:
-            self.stream.check_where(description.then)
+            self.stream.check_suits(description)
             options = description.options_for(self.stream.options)
         except UsageError as error:
             raise RequestError(str(error)) from None

@@ -19,6 +19,7 @@ from pydantic import (
     model_validator,
 )
 
+from boxcar.client.description import Description
 from boxcar.core.contract import DEFAULT_NAME, MIN_TILE_SIDE, without_staged
 from boxcar.core.errors import RequestError, SettingError, UsageError, nearest
 from boxcar.core.options import (
@@ -33,7 +34,6 @@ from boxcar.core.options import (
 )
 from boxcar.core.passwords import shown, without_passwords
 from boxcar.core.phrases import is_own_model
-from boxcar.core.second_stage import SecondStage
 from boxcar.core.settings import NO_BOOLEAN, REQUIRED, Settings, setting
 from boxcar.streams.motion import Motion
 from boxcar.streams.sources.source import Source
@@ -217,12 +217,16 @@ class Stream(Settings):
         if self.collect:
             yield ("collect",), self.collect.classes, True
 
-    def check_where(self, stages: Sequence[SecondStage]) -> None:
-        """Checks that its zones and lines ask only for what these second stages give."""
+    def check_suits(self, model: Description) -> None:
+        """Checks that it asks only for the objects and attributes that this model gives."""
+        for key in ("zones", "lines", "track", "collect", "tile"):
+            if getattr(self, key):
+                with about(key):
+                    model.require_objects("it")
         for key, places in (("zones", self.zones), ("lines", self.lines)):
             for name, place in places.items():
                 with about(key, name):
-                    check_where(place.where, stages)
+                    check_where(place.where, model.then)
 
     def is_read_as(self, other: Stream) -> bool:
         """Whether the two read and detect alike, so that a change needs no new connection."""

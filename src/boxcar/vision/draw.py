@@ -51,9 +51,14 @@ def draw(pixels: Pixels, detections: Detections) -> Pixels:
 
 def _caption(found: Detections, row: int, size: int) -> str:
     """An object's label, score and texts. What no installed font can show is left out."""
-    label = found.labels[row] if font_for(found.labels[row], size) else f"#{found.class_ids[row]}"
+    own = found.labels[row]
+    label = own if font_for(own, size) else f"#{found.class_ids[row]}"
     texts = (each.values[row] for each in found.attributes.values() if each.scores is not None)
-    shown = ("".join(letter if font_for(letter, size) else "?" for letter in t) for t in texts if t)
+    shown = (
+        "".join(letter if font_for(letter, size) else "?" for letter in t)
+        for t in texts
+        if t and t != own
+    )
     return " | ".join([f"{label} {found.scores[row]:.2f}", *shown])
 
 

@@ -18,12 +18,13 @@ _MIN_ROW = 0.12  # of the crop's height
 _MIN_SHARE_OF_TALLEST = 0.4  # a smaller row is a dealer's name or a state's
 _MARGIN = 0.2  # of a row's height
 _MAX_ROWS = 4
+_MAX_WARPED_SIDE = 2**15 - 1  # OpenCV's limit
 
 
 def rows_of_text(crop: Pixels) -> list[Pixels]:
     """The crop's rows from the top. The list is empty unless it seems to have several."""
     height, width = crop.shape[:2]
-    if height < 16 or width < 16:
+    if not 16 <= height < _MAX_WARPED_SIDE or width < 16:
         return []
     size = (min(_MAX_WIDTH, max(8, round(width * _HEIGHT / height))), _HEIGHT)
     grey = cv2.resize(cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY), size, interpolation=cv2.INTER_AREA)

@@ -11,7 +11,7 @@ from boxcar.backends.engines.graphs import write_in_half
 from boxcar.backends.engines.reference import Reference
 from boxcar.backends.tensorrt.plans import build_plan
 from boxcar.build.compiling import Job, compile_job
-from boxcar.build.pipelines.keys import CropSettings
+from boxcar.build.settings import BuildSettings
 from boxcar.compiler.network import precision_of
 from boxcar.families.second_stages.kind import HeadSettings
 from boxcar.graph.builder import GraphBuilder
@@ -112,7 +112,7 @@ def test_other_trained_models_build_or_say_why_not(
 def test_second_stages_build_and_hold_in_fp16(name, heads, shared, tmp_path):
     job = Job.of(
         shared / f"models/crops/{name}.onnx",
-        CropSettings(backend="tensorrt", max_batch=4, channel_order="bgr"),
+        BuildSettings(backend="tensorrt", max_batch=4, channel_order="bgr"),
         [HeadSettings(task, task, labels=labels) for task, labels in heads.items()],
     )
     manifest = compile_job(job, graph := tmp_path / "model.onnx")

@@ -76,7 +76,7 @@ def test_a_dictionary_with_an_empty_line_shifts_nothing(built, shared, tmp_path)
 def test_characters_in_a_wrong_order_and_a_wrong_recipe_are_refused(built):
     with pytest.raises(boxcar.ModelError, match=r"it reads \w+ as '\w+'.*in their order"):
         built("slot_reader", "read", labels=ALPHABET[10:-1] + ALPHABET[:10])
-    with pytest.raises(boxcar.ModelError, match="fed as its entry says, it reads"):
+    with pytest.raises(boxcar.ModelError, match="fed as you say, it reads"):
         built(
             "plate_text_and_colour",
             "read",
@@ -116,7 +116,7 @@ def test_a_direction_classifier_is_refused_until_its_recipe_is_given(built, plat
 
 
 def test_an_embedding_of_people_is_refused_until_its_recipe_is_given(built, shared):
-    with pytest.raises(boxcar.ModelError, match="nothing says how its crops are fed"):
+    with pytest.raises(boxcar.ModelError, match="nothing says how it is fed"):
         built("person_reid", "embed")
     embed = built("person_reid", "embed", channel_order="bgr", mean=0, std="1/255")
     people = [

@@ -52,7 +52,7 @@ def test_keys_may_be_spelt_as_flags_are(tmp_path):
         ("model: cars.onnx\n", "", "line 1: it needs a `model`"),
         ("confidence:", "confidense:", "line 3: 'confidense' is not a key here. The nearest is"),
         ("confidence: 0.4", "max_batch: none", "line 3: `max_batch` must be a valid integer"),
-        ("confidence: 0.4", "task: read", "line 3: 'task' is not a key here. Check its indent"),
+        ("confidence: 0.4", "task: read", "line 3: .* check this line's indent"),
         ("    task: detect\n", "", "line 5: plates needs a `task`, which is one of classify, read"),
         ("task: detect", "task: read", "line 9: plates finds no objects for other models"),
         ("for: [car, bus]", "name: x", "line 8: `name` is for the whole pipeline"),

@@ -208,7 +208,7 @@ def test_a_centre_crop_equals_resizing_and_then_cutting():
 
 @pytest.mark.parametrize(("write", "task"), [(tiny.classifier, "classify"), (tiny.reader, "read")])
 def test_a_lone_one_is_sent_to_a_pipeline(tmp_path, write, task):
-    with pytest.raises(boxcar.ModelError, match=f"belongs under `then`.*task {task}"):
+    with pytest.raises(boxcar.ModelError, match=f"set --task to {task}"):
         boxcar.build(write(tmp_path / "m.onnx"), tmp_path / "models")
 
 

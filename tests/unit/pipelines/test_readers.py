@@ -76,7 +76,7 @@ def test_an_attention_reader_stops_at_its_end_mark(reading, tmp_path):
 
 
 def test_a_decoding_that_nothing_shows_must_be_given(reading, tmp_path):
-    with pytest.raises(boxcar.ModelError, match="`decoding: slots`"):
+    with pytest.raises(boxcar.ModelError, match="`decoding`, which is ctc, slots"):
         reading(tiny.slot_reader(tmp_path / "m.onnx"), labels="RGB", **PLAIN)
 
 

@@ -44,6 +44,8 @@ class Pictures:
             raise UsageError(
                 "--blur and --dataset need class names, and your own model lists none."
             )
+        if outputs.dataset:
+            description.require_objects("--dataset", "--crops sorts images into folders by label.")
         self._outputs, self._names = outputs, FileNames(files, labels)
         self._hidden = []
         if outputs.blur:

@@ -118,6 +118,8 @@ class Run:
         served = ServedDetector(client, plan.options)
         described = served.description
         in_effect = described.options_for(plan.options)
+        if plan.stream or plan.tile:
+            described.require_objects("Tracking" if plan.stream else "--tile")
         frame_plan = self._start_tracking(served, client).frame_plan if plan.stream else None
         options = frame_plan.parameters if frame_plan else plan.options
         tiler = Tiler(client, plan.tile, options, in_effect) if plan.tile else None

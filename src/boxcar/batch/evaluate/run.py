@@ -86,6 +86,7 @@ def evaluate(
 ) -> Evaluation:
     annotated = {truth.name for truth in dataset.objects}
     requested, described = options_for(dataset, options), client._describe()
+    described.require_objects("AP", "`boxcar detect --csv` lists its answers.")
     if described.has_prompts and not (requested["classes"] or described.labels):
         requested["classes"] = sorted(annotated)
     served = ServedDetector(client, requested)

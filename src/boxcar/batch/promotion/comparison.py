@@ -59,7 +59,7 @@ class Comparison:
     @classmethod
     def of(cls, versions: Sequence[int], live: Manifest, staged: Manifest) -> Comparison:
         labels = live.every_label, staged.every_label
-        tasks = None if live.task == staged.task else (live.task, staged.task)
+        tasks = None if _task_of(live) == _task_of(staged) else (_task_of(live), _task_of(staged))
         kept = {(stage.key, stage.task) for stage in staged.then}
         stages = [stage.key for stage in live.then if (stage.key, stage.task) not in kept]
         lost, renumbered = names_lost(*labels), names_renumbered(*labels)
@@ -114,3 +114,10 @@ class Comparison:
             key: value._asdict() if isinstance(value, Pair) else value
             for key, value in vars(self).items()
         }
+
+
+def _task_of(version: Manifest) -> str:
+    """Its task, with the length of the vector if that is all its answer."""
+    stage = version.whole_image
+    length = stage and version.heads[stage.key].length
+    return f"{version.served_task} ({length} numbers)" if length else version.served_task

@@ -18,6 +18,7 @@ from boxcar.core.detections import Detections
 from boxcar.core.errors import ModelError, RequestError
 from boxcar.core.options import folded
 from boxcar.vision.images import as_payload
+from boxcar.vision.tasks.vector import Vector
 
 if TYPE_CHECKING:
     from boxcar.build.annotations.dataset import Dataset
@@ -28,9 +29,16 @@ Advance = Callable[[], None]
 
 
 def measure_in_turns(
-    comparison: Comparison, clients: Sequence[Client], files: Sequence[Path], advance: Advance
+    comparison: Comparison,
+    clients: Sequence[Client],
+    files: Sequence[Path],
+    advance: Advance,
+    vector: str | None = None,
 ) -> None:
-    """Measures agreement and latency, with each version's own default options."""
+    """Measures agreement and latency, with each version's own default options.
+
+    `vector` is the key of an attribute whose numbers must agree too.
+    """
     seconds: tuple[list[float], list[float]] = ([], [])
     pairs = []
     ids: dict[tuple[str, ...], int] = {}
@@ -48,9 +56,9 @@ def measure_in_turns(
             seconds[side].append(time.perf_counter() - started)
         # A stage that only one of them has is no disagreement.
         keys = sorted(answers[0].attributes.keys() & answers[1].attributes.keys())
-        pairs.append((_rows(answers[0], keys, ids), _rows(answers[1], keys, ids)))
+        pairs.append((_rows(answers[0], keys, ids, vector), _rows(answers[1], keys, ids, vector)))
         advance()
-    agreed = agreement(pairs)
+    agreed = agreement(pairs, shapes=Vector().likeness if vector else None)
     comparison.agreement = None if agreed is None else round(agreed, 4)
     comparison.latency_ms = Pair(*(round(median(each) * 1e3, 2) for each in seconds))
 
@@ -82,9 +90,12 @@ def measure_ap(
     )
 
 
-def _rows(found: Detections, keys: Sequence[str], ids: dict[tuple[str, ...], int]) -> Candidates:
+def _rows(
+    found: Detections, keys: Sequence[str], ids: dict[tuple[str, ...], int], vector: str | None
+) -> Candidates:
     """Detections as rows. Two have one class id if their labels and their texts are the same."""
     attributes = (found.attributes[key] for key in keys)
     texts = zip(found.labels, *(a.values for a in attributes if a.scores is not None), strict=True)
     classes = [ids.setdefault(tuple(map(folded, each)), len(ids)) for each in texts]
-    return Candidates(np.column_stack([found.boxes, found.scores, classes]))
+    numbers = [found.attributes[vector].values] if vector else []
+    return Candidates(np.column_stack([found.boxes, found.scores, classes, *numbers]))

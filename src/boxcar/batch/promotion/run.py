@@ -85,6 +85,11 @@ def _measure(
 ) -> None:
     dataset = None
     if plan.annotations:
+        if any(each.whole_image for each in manifests):
+            raise UsageError(
+                f"--annotations measures AP, and a version of {plan.name} finds no objects. "
+                "Leave it out, and --images compares their answers."
+            )
         with needs_extra("eval"):
             from boxcar.batch.evaluate.run import read_dataset
         dataset = read_dataset(plan.annotations, images, plan.labels, manifests[0].every_label)
@@ -111,7 +116,9 @@ def _measure(
         def advance() -> None:
             report_progress(next(done), None)
 
-        measure_in_turns(comparison, clients, timed, advance)
+        stage = None if comparison.task_change else manifests[0].whole_image
+        vector = stage.key if stage and stage.gives == "vector" else None
+        measure_in_turns(comparison, clients, timed, advance, vector)
         if dataset:
             measure_ap(comparison, clients, names, dataset, advance)
 

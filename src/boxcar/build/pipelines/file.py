@@ -16,11 +16,10 @@ from boxcar.build.pipelines.errors import error_at, errors_in
 from boxcar.build.pipelines.keys import (
     ONLY_AT_THE_TOP,
     ONLY_FOR_DETECTORS,
-    ONLY_FOR_TASK,
-    CropSettings,
     StageKeys,
 )
 from boxcar.build.settings import BuildSettings
+from boxcar.build.tasks import ONLY_FOR_TASK
 from boxcar.core.contract import BOXES_TASK, OWN_TENSORS, SCORES_SUFFIX
 from boxcar.core.errors import FileError, nearest, quoted
 from boxcar.core.yaml_file import Place, Unquoted, plain_key, read_yaml
@@ -57,7 +56,7 @@ class Entry:
 class PipelineFile:
     """A pipeline's file, read and checked as far as that needs none of its models.
 
-    `model` and `settings` are the first detector's. `entries` has every model under a `then`,
+    `model` and `settings` are the first model's. `entries` has every model under a `then`,
     each after its parent. All paths have been resolved from the file's own folder.
     """
 
@@ -71,7 +70,14 @@ class PipelineFile:
             raise error_at(top.at("format_version"), message)
         self.model, then = self._pop_model(given, top), given.pop("then", None)
         with errors_in(top):
-            self.settings = BuildSettings.of(self._with_paths(given))
+            task = str(given.get("task")).lower()
+            self.settings = BuildSettings.of(self._with_paths(given, task))
+        if then and self.settings.whole_image_task:
+            raise error_at(
+                top.at("task"),
+                f"with `task: {task}` here, the model looks at the whole image and finds no "
+                "objects for `then`. Leave one out, or check this line's indentation.",
+            )
         self._read_then(then, None, top.at("then"))
 
     @classmethod
@@ -108,13 +114,9 @@ class PipelineFile:
         if then and task != BOXES_TASK:
             message = f"{key} finds no objects for other models. Move these beside it."
             raise error_at(place.at("then"), message)
-        if task == Reader.name and isinstance(labels := given.get("labels"), str):
-            is_file = labels.lower().endswith(_DICTIONARIES) or self._is_file(labels)
-            given["labels"] = self._beside(labels) if is_file else list(labels)
         with errors_in(place):
             keys = StageKeys.of({name: given.pop(name) for name in _STAGE_KEYS if name in given})
-            group = BuildSettings if task == BOXES_TASK else CropSettings
-            settings = group.of(self._with_paths(given))
+            settings = BuildSettings.of(self._with_paths(given, task))
         self.entries.append(Entry(key, parent, task, model, keys, settings, place))
         self._read_then(then, key, place.at("then"))
 
@@ -139,7 +141,7 @@ class PipelineFile:
             raise error_at(place.at("model"), "it needs a `model`, which is the path of one file.")
         return model if model.startswith("hf:") else self._beside(model)
 
-    def _with_paths(self, given: dict[str, Any]) -> dict[str, Any]:
+    def _with_paths(self, given: dict[str, Any], task: str) -> dict[str, Any]:
         """Resolves the settings that are paths from the file's own folder."""
         changed: dict[str, Any] = {}
         for key, value in given.items():
@@ -150,6 +152,9 @@ class PipelineFile:
             elif key == "labels" and isinstance(value, dict):
                 names = names_from(value)
                 changed[key] = [names.get(each, str(each)) for each in range(max(names) + 1)]
+            elif key == "labels" and task == Reader.name and isinstance(value, str):
+                is_file = value.lower().endswith(_DICTIONARIES) or self._is_file(value)
+                changed[key] = self._beside(value) if is_file else list(value)
             elif key in _PATHS_OR_WORDS and isinstance(value, str):
                 is_path = re.search(r"/|\.[A-Za-z]+$", value) or self._is_file(value)
                 changed[key] = self._beside(value) if is_path else value
@@ -189,7 +194,7 @@ def _given_in(mapping: Any, place: Place, known: Collection[str]) -> dict[str, A
             raise error_at(at, f"`{key}` is given twice. Leave one out.")
         if key not in known:
             fix = f"The nearest is `{nearest(key, known)}`."
-            if key in ("task", *_STAGE_KEYS) or (isinstance(value, dict) and "model" in value):
+            if key in _STAGE_KEYS or (isinstance(value, dict) and "model" in value):
                 fix = "Check its indentation: it belongs under `then`."
             raise error_at(at, f"{quoted(str(typed))} is not a key here. {fix}")
         if isinstance(value, Unquoted) and value.lower() in ("", "~", "null"):

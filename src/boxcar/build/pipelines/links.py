@@ -10,6 +10,7 @@ from boxcar.build.compiling import Job
 from boxcar.build.pipelines.errors import error_at, errors_in
 from boxcar.build.pipelines.file import Entry
 from boxcar.build.pipelines.models import StageModel
+from boxcar.build.tasks import threshold_of
 from boxcar.core.contract import BOX_COLUMNS
 from boxcar.core.errors import RequestError
 from boxcar.core.manifest import Manifest
@@ -19,8 +20,6 @@ from boxcar.core.second_stage import Crop, Head, SecondStage
 from boxcar.families.inputs import Inputs
 from boxcar.families.second_stages.registry import KINDS
 from boxcar.vision.crops import FACE_SIZE
-
-_USUAL_THRESHOLD = 0.5
 
 
 class Detector(NamedTuple):
@@ -89,19 +88,14 @@ def stages_of(
 
 
 def _as_head(first: SecondStage, entry: Entry, head: Head, labels: tuple[str, ...]) -> SecondStage:
-    threshold = entry.keys.threshold
-    if threshold is not None and not head.multi_label:
-        raise error_at(
-            entry.place.at("threshold"),
-            f"`threshold` is for classes that can hold together, and {entry.key} gives its best "
-            "one. If it was trained on several at once, add `multi_label: true`.",
-        )
+    with errors_in(entry.place):
+        threshold = threshold_of(head, entry.keys.threshold, entry.key)
     return replace(
         first,
         key=entry.key,
         task=entry.task,
         gives=KINDS[entry.task].gives,
-        threshold=(threshold or _USUAL_THRESHOLD) if head.multi_label else None,
+        threshold=threshold,
         shares=None if entry.key == first.key else first.key,
         values=tuple(labels[head.span]) if entry.task == "classify" else (),
     )

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from boxcar.build.pipelines.file import Entry, PipelineFile
-from boxcar.build.settings import BuildSettings
+from boxcar.build.settings import BuildSettings, HeadKeys
 from boxcar.core.contract import BOXES_TASK
 from boxcar.families.second_stages.kind import HeadSettings
 
-_HEAD_KEYS = {"output", "threshold", "multi_label", "decoding"}
+_HEAD_KEYS = set(HeadKeys.model_fields)
 
 
 @dataclass

@@ -1,6 +1,6 @@
-"""Working out how to feed and read a second stage, whose tasks the pipeline file names.
+"""Working out how to feed and read a second stage, whose tasks the user names.
 
-Its recipe comes from a file beside it, from a test, or from its entry. Otherwise it is refused.
+Its recipe comes from a file beside it, from a test, or from the user. Otherwise it is refused.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from boxcar.core.errors import ModelError, about_setting
 from boxcar.families.analysis import Analysis, assumed_of
+from boxcar.families.dense_maps import dense_map_refusal
 from boxcar.families.export import Export, outputs_text
 from boxcar.families.family import Recipe
 from boxcar.families.inputs import Inputs
@@ -94,7 +95,7 @@ def _stated(heads: Sequence[HeadSettings], loaded: Loaded) -> Stated | None:
     if stated and is_for_one_size and loaded.known_size and stated.recipe.size != size:
         raise ModelError(
             "the {} beside it makes inputs of {}x{}, but it takes {}x{}. If that file is another "
-            "model's, move it away. If not, give its entry the model's own --size.".format(
+            "model's, move it away. If not, give the model's own --size.".format(
                 stated.source, *stated.recipe.size, *size
             )
         )
@@ -105,7 +106,7 @@ def _stated(heads: Sequence[HeadSettings], loaded: Loaded) -> Stated | None:
 def _kind_for(settings: HeadSettings, export: Export) -> Kind:
     kind, named = KINDS[settings.task], settings.output
     if named and named not in export.outputs:
-        raise ModelError(f"`output` must be one of {', '.join(export.outputs)}.")
+        raise ModelError(f"--output must be one of {', '.join(export.outputs)}.")
     only = replace(export, outputs={named: export.outputs[named]}) if named else export
     fitting = kind.outputs_in(only)
     if len(fitting) == 1:
@@ -113,7 +114,10 @@ def _kind_for(settings: HeadSettings, export: Export) -> Kind:
     others = [name for name, other in KINDS.items() if other.outputs_in(only)]
     fix = f"Its task may be {', '.join(others)} or detect."
     if fitting:
-        fix = f"Name one of {', '.join(fitting)} as the `output` of {settings.key}."
+        whose = "" if settings.is_alone else f" of {settings.key}"
+        fix = f"Name one of {', '.join(fitting)} as the --output{whose}."
+    elif refusal := dense_map_refusal(only):
+        raise ModelError(refusal)
     raise ModelError(f"its outputs ({outputs_text(only)}) do not fit {settings.task}. {fix}")
 
 
@@ -145,8 +149,8 @@ def _recipe_for(
             source = "fed as ArcFace's models are, it distinguishes a face from other things"
     if not (recipe or overrides.sets_recipe):
         raise ModelError(
-            "nothing says how its crops are fed, and a wrong guess gives wrong answers with no "
-            "sign. Add to its entry the recipe that it was trained with. The usual ones are:"
+            "nothing says how it is fed, and a wrong guess gives wrong answers with no "
+            "sign. Give the recipe that it was trained with. The usual ones are:"
             + suggestions(FOR_CROPS, inputs)
         )
     # A reader's test cannot show the channel order, which may matter to the model's other heads.

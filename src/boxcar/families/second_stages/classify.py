@@ -46,7 +46,7 @@ class Classifier(Kind):
         if multi_label and sum_to_one:
             with about_setting("multi_label"):
                 raise ModelError(
-                    "its scores sum to 1, so only one class can hold. Leave out `multi_label`."
+                    "its scores sum to 1, so only one class can hold. Leave out --multi-label."
                 )
         if multi_label is None and isinstance(self.settings.labels, tuple) and self._size == 1:
             multi_label = len(self.settings.labels) == 1

@@ -9,19 +9,17 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 from onnx_ir import Value
 
 from boxcar.core.arrays import Array
-from boxcar.core.second_stage import Gives, Head
+from boxcar.core.second_stage import Decoding, Gives, Head
 from boxcar.families.export import Export
 from boxcar.families.family import Family, Recipe
 from boxcar.families.second_stages.dictionaries import Dictionary
 from boxcar.families.tail import Tail
-
-Decoding = Literal["ctc", "slots", "attention"]
 
 # A box spans a few places, so that a character which moves by one still mostly agrees.
 _BOX, _ALONG = np.array([0, 0, 8, 1], np.float32), np.array([1, 0, 1, 0], np.float32)
@@ -39,6 +37,8 @@ class HeadSettings:
     decoding: Decoding | None = None
     dictionary: Dictionary | None = None
     """A reader's characters, once they are read."""
+    is_alone: bool = False
+    """Whether the model is served by itself, and so has no entry."""
 
 
 class Kind(Family):

@@ -102,7 +102,7 @@ def stated_recipe(export: Export) -> Stated | None:
         )
         raise ModelError(
             f"the {source} beside it has {reason}, so boxcar cannot feed it as that file says. "
-            "Give its entry all of --resize, --channel-order, --mean and --std in the file's place."
+            "Give all of --resize, --channel-order, --mean and --std in the file's place."
         ) from error
     if export.task == "classify":
         return Stated(of_ultralytics(export.width, export.height), "Ultralytics' metadata")

@@ -18,12 +18,11 @@ from onnx_ir import Value
 
 from boxcar.core.arrays import Array
 from boxcar.core.errors import ModelError, about_setting
-from boxcar.core.second_stage import Head
+from boxcar.core.second_stage import Decoding, Head
 from boxcar.families import rows
 from boxcar.families.export import Export, are_fractions
 from boxcar.families.second_stages.dictionaries import Dictionary
 from boxcar.families.second_stages.kind import (
-    Decoding,
     Kind,
     are_probabilities,
     rows_of,

@@ -75,7 +75,7 @@ def choose_form_and_recipe(
     other = trial.search(start, Overrides(), _MIN_LEAD)
     if other.reads:
         raise ModelError(
-            f"fed as its entry says, it reads {best.share:.0%} of the characters in drawn texts. "
+            f"fed as you say, it reads {best.share:.0%} of the characters in drawn texts. "
             f"It reads {other.share:.0%} with {other.recipe.input_text()} and --resize "
             f"{other.recipe.resize}. Correct the recipe, or leave it out. {_OVERRIDE}"
         )
@@ -83,7 +83,7 @@ def choose_form_and_recipe(
     if not (stated or overrides.sets_recipe):
         raise ModelError(
             "nothing says how it is fed, and no usual recipe makes it read texts that are drawn "
-            "from its characters. Check its --labels, and add to its entry the recipe that it was "
+            "from its characters. Check its --labels, and give the recipe that it was "
             f"trained with. The usual ones are:{suggestions(FOR_CROPS, loaded.inputs)}"
         )
     return trial.untested(usual, stated)
@@ -146,8 +146,8 @@ class _Trial:
         is_paddles = stated is not None and stated.resize == "line"
         if not (given or is_paddles or reader.rows() >= _MIN_CTC_STEPS):
             raise ModelError(
-                "it reads no drawn text, so nothing shows how its output is decoded. Add to its "
-                "entry `decoding: ctc`, `decoding: slots` or `decoding: attention`."
+                "it reads no drawn text, so nothing shows how its output is decoded. Give its "
+                "--decoding, which is ctc, slots or attention."
             )
         return Attempt(reader, usual.recipe)
 

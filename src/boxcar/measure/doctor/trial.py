@@ -16,8 +16,8 @@ from PIL import Image
 from boxcar.backends.backend import Backend
 from boxcar.backends.engines.reference import Reference
 from boxcar.build.examination import examine
+from boxcar.build.inspection import job_to_inspect
 from boxcar.build.overriding import overrides_of
-from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
 from boxcar.client import wire
 from boxcar.client.address import Address, Endpoints
@@ -29,7 +29,6 @@ from boxcar.core.errors import ServerError
 from boxcar.core.manifest import Device
 from boxcar.families.analysis import Analysis, about
 from boxcar.families.photos.built_in import photo_files
-from boxcar.graph.model_file import load_model
 from boxcar.measure.bench.traffic import Traffic
 from boxcar.measure.load import Load, over_http, run_load
 from boxcar.server.api import Server, serve
@@ -97,10 +96,12 @@ class Trials:
         )
 
     def _analysis(self, device: Device) -> Analysis:
-        with about(self._model):
-            settings, model = self._settings, load_model(self._model)
-            overrides, samples = overrides_of(settings, device), Samples.of(settings)
-            return examine(self._model, model, settings, overrides, samples).analysis
+        job = job_to_inspect(self._model, self._settings)
+        overrides = overrides_of(self._settings, device)
+        with about(job.path):
+            return examine(
+                job.path, job.model, job.settings, overrides, job.samples, job.heads
+            ).analysis
 
 
 def _one_by_one(run: Callable[[Array], list[Candidates]], batch: Array) -> list[Candidates]:

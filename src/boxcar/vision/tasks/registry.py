@@ -52,8 +52,8 @@ def outputs_of(manifest: Manifest) -> list[TensorSpec]:
     """What a detector or a pipeline returns."""
     shapes = list(TASKS[manifest.task].extra_outputs(manifest.columns))
     own = [TensorSpec(LEFT_OUT, "BOOL", (-1,))] if manifest.then else []
-    for stage in manifest.then:
-        model = manifest.then_models[stage.model]
+    for stage in (manifest.whole_image,) if manifest.whole_image else manifest.then:
+        model = manifest if manifest.whole_image else manifest.then_models[stage.model]
         if stage.gives == "objects":
             shapes += TASKS[model.task].extra_outputs(model.columns)
             own.append(TensorSpec(PARENTS, "INT32", (-1,)))

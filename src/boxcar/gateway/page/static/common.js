@@ -52,7 +52,7 @@ export function drawBoxes(picture, detections, width, height) {
       width: `${((x2 - x1) / width) * 100}%`,
       height: `${((y2 - y1) / height) * 100}%`,
     });
-    const texts = textsOf({ attributes }).map(([, text]) => ` | ${text}`).join("");
+    const texts = textsOf({ attributes }).filter(([, text]) => text !== label).map(([, text]) => ` | ${text}`).join("");
     box.append(element("span", `${label}${track_id ? ` #${track_id}` : ""} ${score.toFixed(2)}${texts}`));
     return box;
   });

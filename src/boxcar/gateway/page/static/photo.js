@@ -3,6 +3,8 @@ import { drawBoxes, element, request, textsOf, urlOf } from "./common.js";
 import { announce, reportFault } from "./notice.js";
 
 const DETECT_SECONDS = 120;
+const MAX_NUMBERS = 6;
+const WHOLE_IMAGE_TASKS = ["classify", "read", "embed", "regress"];
 const $ = (id) => document.getElementById(id);
 const image = $("picture").querySelector("img");
 let models = [];
@@ -15,6 +17,7 @@ let pending = null;
 let timer = 0;
 
 const model = () => models.find(({ name }) => name === chosen);
+const seesWholeImage = () => WHOLE_IMAGE_TASKS.includes(model()?.task);
 
 function requestUrl() {
   const url = urlOf(models.length === 1 && model() ? "detect" : `models/${chosen}/detect`);
@@ -49,11 +52,20 @@ function addClassChoices(detections) {
   $("classes").hidden = !list.children.length;
 }
 
+// The row of a model that looks at the whole image shows its value, unless that is its label.
+function wholeImageTexts(label, attributes = {}) {
+  return Object.entries(attributes).filter(([, { value }]) => value !== label).map(([key, { value }]) => {
+    if (!Array.isArray(value)) return `${key}: ${value}`;
+    const more = value.length > MAX_NUMBERS ? `, … (${value.length} in all)` : "";
+    return `${key}: ${value.slice(0, MAX_NUMBERS).map((each) => Number(each.toPrecision(4))).join(", ")}${more}`;
+  });
+}
+
 function listObjects(detections) {
   const rows = detections.map(({ label, score, box, parent, attributes, left_out }) => {
     const row = element("tr");
     const name = parent === undefined ? label : `${label} in ${detections[parent].label} (row ${parent + 1})`;
-    const texts = textsOf({ attributes }).map(([key, text]) => `${key}: ${text}`);
+    const texts = seesWholeImage() ? wholeImageTexts(label, attributes) : textsOf({ attributes }).map(([key, text]) => `${key}: ${text}`);
     const cells = [[name, ...texts, ...(left_out ? ["past the limit on crops"] : [])].join(", "), score.toFixed(2), box.map(Math.round).join(", ")];
     row.append(...cells.map((text) => element("td", text)));
     return row;
@@ -90,14 +102,14 @@ async function showPicture(body, size, signal) {
   signal.throwIfAborted();
   if (first === 0xff && second === 0xd8 && String(await load(body)) === String(size)) return;
   const plain = requestUrl();
-  Object.entries({ format: "jpeg", confidence: 1, class_confidence: "" }).forEach((pair) => plain.searchParams.set(...pair));
+  Object.entries({ format: "jpeg", confidence: 1, class_confidence: "", min_size: 1e9 }).forEach((pair) => plain.searchParams.set(...pair));
   await load((await post(plain, body, signal)).body);
 }
 
 function show(detections, size) {
   $("hint").hidden = true;
   drawBoxes($("picture"), detections, ...size);
-  if (!model()?.prompts) addClassChoices(detections);
+  if (!model()?.prompts && (model()?.task === "classify" || !seesWholeImage())) addClassChoices(detections);
   listObjects(detections);
 }
 
@@ -134,7 +146,7 @@ async function detect() {
     shown = file;
     show(detections, size);
     const inTriton = Number(reply.headers.get("Server-Timing").match(/triton;dur=([\d.]+)/)[1]);
-    const count = `${detections.length} object${detections.length === 1 ? "" : "s"}`;
+    const count = `${detections.length} ${seesWholeImage() ? "answer" : "object"}${detections.length === 1 ? "" : "s"}`;
     $("timing").textContent = `${count} in ${total.toFixed(0)} ms, ${inTriton.toFixed(0)} of them in Triton.`;
   } catch (error) {
     if (!signal.aborted) await showFailure(error, body, signal);
