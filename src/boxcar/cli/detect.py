@@ -21,16 +21,17 @@ from boxcar.cli.connection import Target, connection_flags
 from boxcar.cli.flags import (
     choice,
     concurrency_flag,
+    is_typed,
     json_flag,
     option_flags,
     positive,
-    served_model_flag,
     tile_flag,
 )
 from boxcar.cli.output import file_progress, log, print_table, printable, start_logging
 from boxcar.cli.sections import SectionedCommand, Sections, flags_of
 from boxcar.cli.tracking_flags import stream_from, tracking_flags
 from boxcar.core.attributes import texts_in
+from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import UsageError, needs_extra
 from boxcar.core.image_files import STDIN, Listing, find_files, listed_paths
 from boxcar.core.local_paths import local_path
@@ -79,7 +80,15 @@ _SECTIONS: Sections = {
 
 @click.command("detect", cls=SectionedCommand, sections=_SECTIONS)
 @click.argument("files", nargs=-1, required=True)
-@served_model_flag
+@click.option(
+    "--model",
+    "name",
+    default=DEFAULT_NAME,
+    show_default=True,
+    envvar="BOXCAR_NAME",
+    metavar="NAME|MODEL",
+    help="A served detector's name. Or a file, FOLDER/ or hf:OWNER/REPO, to serve for this run.",
+)
 @connection_flags
 @option_flags
 @tile_flag
@@ -130,10 +139,11 @@ def detect_command(
 
     FILES are files, directories or globs. '-' reads an image, or a list of paths, from stdin.
     A camera's URL can stand in their place.
-    Where no server answers at the default URL, one is started for the run.
+    A server is started for the run if --model is a file, or if none answers at the default URL.
     """
     start_logging()
     given = options.given()
+    is_source = is_typed("name") and target.is_source(name)
     if stream := stream_from(flags):
         typed = set(map(folded, given))
         given |= {key: value for key, value in stream.options.items() if folded(key) not in typed}
@@ -144,9 +154,11 @@ def detect_command(
     flags["camera"] = camera = _camera(files, flags.pop("duration"))
     listing, loaded = (Listing([camera.name], []), {}) if camera else _inputs(files, outputs)
     found, left_out = listing.files, len(listing.left_out)
+    # A resumed run knows a model by its build, however its path is written.
+    served = DEFAULT_NAME if is_source else name
     run = Run(
         DetectPlan(
-            found, name, given, outputs, loaded=loaded, left_out=left_out, stream=stream, **flags
+            found, served, given, outputs, loaded=loaded, left_out=left_out, stream=stream, **flags
         )
     )
 
@@ -157,7 +169,10 @@ def detect_command(
     # Results that scroll past on a terminal show progress themselves.
     is_brief = len(found) < 2 and not any(map(is_video, found))
     hidden = is_brief or (printer is not _print_failure and sys.stdout.isatty())
-    with target.client_or_own_server(name) as client, file_progress(len(found), hidden) as progress:
+    with (
+        target.client_or_own_server(name, is_source) as client,
+        file_progress(len(found), hidden) as progress,
+    ):
         if camera:
             _stop_at_a_signal(camera)
         try:

@@ -57,8 +57,8 @@ _SECTIONS: Sections = {
     "names",
     multiple=True,
     default=[DEFAULT_NAME],
-    metavar="NAME",
-    help="A served detector. Give two to compare them.",
+    metavar="NAME|MODEL",
+    help="A served detector, or a model to serve for this run. Give two to compare them.",
 )
 @connection_flags
 @option_flags
@@ -78,15 +78,15 @@ def eval_command(
     target: Target,
     options: OptionSettings,
 ) -> None:
-    """Measure a served detector's COCO AP."""
+    """Measure a detector's COCO AP."""
     start_logging()
     if len(names) > 2:
         raise UsageError("Give --model once, or twice to compare.")
     with needs_extra("eval"):
         from boxcar.batch.evaluate import run
-    evaluations = []
+    evaluations, asked = [], [(name, target.is_source(name)) for name in names]
     with ExitStack() as stack:
-        clients = [stack.enter_context(target.client_or_own_server(name)) for name in names]
+        clients = [stack.enter_context(target.client_or_own_server(*each)) for each in asked]
         dataset = run.read_dataset(annotations, images, labels, clients[0]._describe().labels)
         report_progress = stack.enter_context(
             file_progress(len(dataset.samples) * len(names), False)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
+from click.core import ParameterSource
 
 from boxcar.build.settings import (
     BackendSettings,
@@ -18,7 +19,7 @@ from boxcar.build.settings import (
 )
 from boxcar.cli.output import start_logging
 from boxcar.cli.sections import Sections, flags_of
-from boxcar.core.contract import DEFAULT_NAME, MIN_TILE_SIDE
+from boxcar.core.contract import MIN_TILE_SIDE
 from boxcar.core.errors import needs_extra
 from boxcar.core.local_paths import local_path
 from boxcar.core.settings import Declaration, Settings, types_in
@@ -66,6 +67,12 @@ def _option(group: type[Settings], key: str, destination: str) -> Decorator:
         type=bool if bool in types else text,
         multiple=get_origin(field.annotation) is tuple,
     )
+
+
+def is_typed(parameter: str) -> bool:
+    """Whether the running command got this parameter on its line, and not from a variable."""
+    source = click.get_current_context().get_parameter_source(parameter)
+    return source is ParameterSource.COMMANDLINE
 
 
 def variable_for(flag: str) -> str:
@@ -139,15 +146,6 @@ log_format_flag = option_with_variable(
     callback=_start_logging_early,
 )
 model_argument = click.argument("model", required=False, envvar="BOXCAR_MODEL")
-served_model_flag = click.option(
-    "--model",
-    "name",
-    default=DEFAULT_NAME,
-    show_default=True,
-    envvar="BOXCAR_NAME",
-    metavar="NAME",
-    help="The served detector's name.",
-)
 tile_flag = click.option(
     "--tile", type=click.IntRange(MIN_TILE_SIDE), metavar="N", help="Also detect in N-pixel tiles."
 )

@@ -78,6 +78,7 @@ def test_the_client_alone_from_a_git_url(source, server, photo, tiny_model, prog
     examined = ran("doctor")
     assert examined.returncode == 1 and "'server' extra is not installed" in examined.stdout
     assert "'build' extra" in error_line(ran("build", tiny_model))
+    assert "'server' extra" in error_line(ran("detect", photo, "--model", tiny_model))
     assert "'gateway' extra" in error_line(ran("serve", tiny_model, "--gateway"))
     bench = ["bench", f"--url={server.url}", f"--images={photo}", "--seconds=0.1"]
     assert "Best" in ran(*bench, "--protocol=http", "--concurrency=2").stdout

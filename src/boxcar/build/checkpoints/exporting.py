@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,7 @@ _MAX_SECONDS = 1800
 _MIN_BYTES_TO_REMEMBER = 2**26
 _GRAPH = "model.onnx"
 _FILES_THAT_MATTER = re.compile(r".*(\.safetensors|\.json)|pytorch_model.*\.bin")
+_LAUNCHER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("exec_as_child.py")))
 # An export must not install packages, download anything, or take a GPU that is serving.
 _ENVIRONMENT = {
     "YOLO_AUTOINSTALL": "false",
@@ -78,7 +80,7 @@ def _run(python: Path, exporter: Exporter, checkpoint: Path, name: str, output: 
     """The script writes its graph, and any files that describe it, into `output`."""
     try:
         done = subprocess.run(
-            [python, exporter.script, checkpoint, output / _GRAPH, *exporter.arguments],
+            [*_LAUNCHER, python, exporter.script, checkpoint, output / _GRAPH, *exporter.arguments],
             cwd=output.parent,
             # Ultralytics' settings hold an analytics id, so they go in the scratch folder.
             env=os.environ | _ENVIRONMENT | {"YOLO_CONFIG_DIR": str(output.parent)},
