@@ -13,10 +13,11 @@ import numpy as np
 import pytest
 from benchmarks.fixtures.harness import Served
 from benchmarks.fixtures.matching import agreement, rows_of
-from huggingface_hub import snapshot_download
 from PIL import Image
 
 import boxcar
+from boxcar.build.checkpoints.exporters import TRANSFORMERS
+from boxcar.build.checkpoints.transformers_kinds import _BACKBONES
 from boxcar.vision.crops import upright
 
 from tests.support.environments import makers_python
@@ -112,8 +113,7 @@ print(json.dumps([each[0] for each in classify(sys.argv[2:])]))
 def test_a_classifier_says_of_each_crop_what_transformers_does(
     name, exporters, shared, triton, tmp_path
 ):
-    folder = snapshot_download(name, allow_patterns=["*.json", "*.safetensors"])
-    then = {"kind": {"model": folder, "task": "classify", "min_size": 24}}
+    then = {"kind": {"model": f"hf:{name}", "task": "classify", "min_size": 24}}
     file = write_pipeline(tmp_path / "p.yaml", shared / "models/nano_v8.onnx", then)
     photos = sorted((shared / "data/coco/images").glob("*.jpg"))[:32]
 
@@ -135,9 +135,48 @@ def test_a_classifier_says_of_each_crop_what_transformers_does(
     ):
         answers = pool.map(lambda *each: list(said_of(*each)), range(len(photos)), photos)
         crops, labels, scores = zip(*(each for own in answers for each in own), strict=True)
-    printed = subprocess.check_output([exporters / "python", "-c", CLASSIFY, folder, *crops])
+    printed = subprocess.check_output([exporters / "python", "-c", CLASSIFY, name, *crops])
     theirs = json.loads(printed.splitlines()[-1])
     same = sum(label == each["label"] for label, each in zip(labels, theirs, strict=True))
     errors = abs(np.subtract(scores, [each["score"] for each in theirs]))
     print(f"{name}: {same} of {len(crops)} labels match, and scores to {errors.max():.4f}")
     assert same >= 0.97 * len(crops) > 40 and errors.max() < 0.02
+
+
+def test_each_backbone_gives_its_makers_embedding(exporters, tmp_path):
+    """They are saved as BF16, in shards."""
+    program = (exporters / "python", ROOT / "tests/support/makers/backbones.py")
+    arguments = (tmp_path, TRANSFORMERS.script, json.dumps(_BACKBONES))
+    errors = json.loads(subprocess.check_output([*program, *arguments]).splitlines()[-1])
+    assert errors == pytest.approx(dict.fromkeys(_BACKBONES, 0), abs=1e-4)
+
+
+EMBED = """
+import json, sys, transformers
+embed = transformers.pipeline("image-feature-extraction", sys.argv[1], device="cpu", pool=True)
+print(json.dumps([each[0] for each in embed(sys.argv[2:])]))
+"""
+
+
+def test_a_backbone_on_the_hub_embeds_each_crop_as_transformers_does(
+    exporters, shared, triton, tmp_path
+):
+    name, crops, ours = "facebook/dinov2-small", [], []
+    then = {"look": {"model": f"hf:{name}", "task": "embed"}}
+    file = write_pipeline(tmp_path / "p.yaml", shared / "models/nano_v8.onnx", then)
+    with (
+        Served(file, *QUICK, f"--exporter-python={exporters}/python") as served,
+        boxcar.Client(served.url) as client,
+    ):
+        for photo in sorted((shared / "data/coco/images").glob("*.jpg"))[:8]:
+            pixels = np.asarray(Image.open(photo).convert("RGB"))
+            found = client.detect(pixels, max_detections=2)
+            for box, each in zip(found.boxes, found.to_dict()["detections"], strict=True):
+                crops.append(tmp_path / f"{len(crops)}.png")
+                Image.fromarray(upright(pixels, box).pixels).save(crops[-1])
+                ours.append(each["attributes"]["look"]["value"])
+    printed = subprocess.check_output([exporters / "python", "-c", EMBED, name, *crops])
+    theirs = np.array(json.loads(printed.splitlines()[-1]))
+    cosines = (theirs * ours).sum(axis=1) / np.linalg.norm(theirs, axis=1)
+    print(f"{name}: {len(crops)} crops, with a least cosine of {cosines.min():.6f}")
+    assert len(crops) >= 8 and cosines.min() > 0.999

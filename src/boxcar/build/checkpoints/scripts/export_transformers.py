@@ -21,6 +21,13 @@ def embedding_of(model: Any, pixel_values: Any, kind: str) -> Any:
     return found.image_embeds if kind == "projected" else found.pooler_output.flatten(1)
 
 
+def freeze_positions(embeddings: Any, sample: Any) -> None:
+    """Makes DINOv2's position embeddings a constant, as torch cannot export their resize."""
+    tokens = embeddings(sample)[:, embeddings.config.num_register_tokens :]
+    resized = embeddings.interpolate_pos_encoding(tokens, *sample.shape[2:]).detach()
+    embeddings.interpolate_pos_encoding = lambda *_: resized
+
+
 def main(folder: str, graph: str, kind: str) -> None:
     import torch
     import transformers
@@ -55,6 +62,8 @@ def main(folder: str, graph: str, kind: str) -> None:
             return tuple(found[name] for name in outputs)
 
     sample = processor(Image.new("RGB", _PHOTO), return_tensors="pt")["pixel_values"]
+    if model.config.model_type == "dinov2_with_registers":
+        freeze_positions(model.base_model.embeddings, sample)
     keeps_shape = kind == "detector" and sample.shape[2] != sample.shape[3]
     axes = {0: "batch", **({2: "height", 3: "width"} if keeps_shape else {})}
     torch.onnx.export(
