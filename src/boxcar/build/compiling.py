@@ -28,7 +28,7 @@ from boxcar.build.prompts.encoding import text_encoder_of
 from boxcar.build.samples import Samples
 from boxcar.build.settings import BuildSettings
 from boxcar.build.sources import resolve_model
-from boxcar.build.tasks import heads_of
+from boxcar.build.tasks import check_against_outputs, heads_of
 from boxcar.build.tuning import fit_batching, fix_batch_at_one
 from boxcar.compiler.network import precision_of
 from boxcar.compiler.rewrite import Rewritten
@@ -96,6 +96,8 @@ class Job:
         path = resolve_model(model, settings.exporter_python)
         with about(path):
             export = load_model(path)
+            for head in heads:
+                check_against_outputs(head, [str(each.name) for each in export.graph.outputs])
             heads = tuple(_with_dictionary(each, path, export) for each in heads)
             job = cls(
                 path, export, settings, device, precision, calibration, overrides, samples, heads

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Sequence
 from typing import get_args
 
 from boxcar.build.settings import BuildSettings
@@ -10,6 +12,8 @@ from boxcar.core.geometry import ResizeMode
 from boxcar.core.second_stage import Head
 from boxcar.core.whole_image import ATTRIBUTE_KEYS
 from boxcar.families.second_stages.kind import HeadSettings
+
+log = logging.getLogger(__name__)
 
 ONLY_FOR_TASK = {"threshold": "classify", "multi_label": "classify", "decoding": "read"}
 FOR_READING_BOXES = ("family", "anchors", "contract", "sample", "annotations")
@@ -44,6 +48,21 @@ def heads_of(settings: BuildSettings) -> tuple[HeadSettings, ...]:
             raise _misplaced(key, f"is for a detector, and its --task is {task}")
     own = settings.model_dump(include={"output", "labels", "multi_label", "decoding"})
     return (HeadSettings(ATTRIBUTE_KEYS[task], task, **own, is_alone=True),)
+
+
+def check_against_outputs(head: HeadSettings, outputs: Sequence[str]) -> None:
+    """Class scores and an embedding have one shape, so only the output's name tells them apart."""
+    names = [head.output] if head.output else list(outputs)
+    if (head.task, names) == ("classify", ["embedding"]) and head.labels is None:
+        raise SettingError(
+            "it gives an embedding, and has no classes to score. Set its --task to embed.", "task"
+        )
+    if (head.task, names) == ("embed", ["logits"]):
+        log.warning(
+            "The embedding for `%s` is the output `logits`, which holds a classifier's scores and "
+            "not its features. A backbone such as hf:facebook/dinov2-small gives features.",
+            head.key,
+        )
 
 
 def threshold_of(head: Head, given: float | None, subject: str = "it") -> float | None:
