@@ -91,6 +91,8 @@ class Family(ABC):
     first_class: int = 0
     """The first id that is an object. It is 1 if id 0 is the background."""
     confidence: ClassVar[float] = 0.25
+    score_power: ClassVar[float] = 1
+    """The photo check raises scores to this power, for a family whose right boxes score low."""
     has_background_class: ClassVar[bool] = False
     """Whether the last class may go unnamed."""
 

@@ -5,7 +5,6 @@ import random
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +31,14 @@ SIZES = [(451, 300), (200, 333), (96, 96), (60, 41), (700, 150)]
 
 
 def odd_texts():
-    pieces = [*PHRASES, *"!?'’.-_ 09İßΣ叉车😀\u00a0\u0301", "don't", "WE'LL", "forklift", "&amp;"]
+    pieces = [
+        *PHRASES,
+        *"!?'\u2019.-_ 09İßΣ叉车😀\u00a0\u0301",
+        "don't",
+        "WE'LL",
+        "forklift",
+        "&amp;",
+    ]
     chooser = random.Random(0)
     return ["".join(chooser.choices(pieces, k=chooser.randint(1, 6))) for _ in range(2000)]
 
@@ -94,11 +100,11 @@ def test_the_golden_boxes_match_while_others_send_other_phrases(triton, shared):
     done = threading.Event()
 
     def others():
-        for number in count():
-            own = [f"cat {number}", "window frame"]
+        number = 0
+        while not done.is_set():
+            own, number = [f"cat {number}", "window frame"], number + 1
             assert set(client.detect(paths[0], classes=own, confidence=0.001).labels) <= {*own}
-            if done.is_set():
-                return number
+        return number
 
     with (
         Served(f"hf:{TRAINED}", "--backend=onnxruntime") as served,

@@ -132,15 +132,20 @@ def test_a_pipeline_follows_its_phrases_by_name(phrases, gateway):
     assert ("ear" in found.labels) == is_dog.any()
 
 
-def test_a_stream_has_phrases_of_its_own_for_its_zones_and_stages(gateway, video):
+def test_a_stream_has_phrases_of_its_own_for_its_zones_and_stages(gateway, rtsp, video):
     zones = {"all": {"polygon": [[0, 0], [1, 0], [1, 1], [0, 1]], "classes": ["dog"]}}
-    stream = {"source": str(video), "model": "pets", "zones": zones, "track": {"confidence": 0.1}}
+    source = rtsp.url("yard")
+    stream = {"source": source, "model": "pets", "zones": zones, "track": {"confidence": 0.1}}
     refused = gateway.call("PUT", "/streams/yard", stream | {"options": {"classes": "cat"}})
     assert "unknown class 'dog'" in refused.refused(400)
     bare = gateway.call("PUT", "/streams/yard", stream | {"model": "detect"})
     assert "Give a list" in bare.refused(400)
-    own = {"options": {"classes": ["hard hat", "a", "dog"]}}
-    with gateway.events() as events, gateway.stream("yard", **stream | own):
+    stream["options"] = {"classes": ["hard hat", "a", "dog"]}
+    with (
+        rtsp.camera("yard", video, 10),
+        gateway.events() as events,
+        gateway.stream("yard", **stream),
+    ):
         entered = next(e for frame in events for e in frame["events"] if e["type"] == "entered")
     assert entered["label"] == "dog"
     assert entered["attributes"]["parts"]["value"] == "ear"

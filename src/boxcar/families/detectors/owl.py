@@ -34,6 +34,7 @@ class Owl(Family):
     name = "owl"
     nms = True
     confidence = 0.1  # as in transformers
+    score_power = 0.4
 
     def fits(self) -> bool:
         return self.export.overrides.phrases is not None

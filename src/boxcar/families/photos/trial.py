@@ -92,6 +92,8 @@ class PhotoTrial:
         if fault:
             return PhotoResult(fault)
         best = [_best(rows) for rows in views]
+        for rows in best:
+            rows[:, 4] **= family.score_power
         first, second = (_distinct(rows[rows[:, 4] >= _MIN_SCORE]) for rows in best)
         moved = _matched(first, _changed_back(second, export.width, export.height))
         unmoved = _matched(first, second)  # a box that does not move ignores the picture
