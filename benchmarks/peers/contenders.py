@@ -67,16 +67,16 @@ def boxcar_server(repository: Path, confidence: float, **others: str) -> Iterato
 @contextmanager
 def litserve(
     python: Path,
-    model: Path,
-    size: int,
+    module: str,
+    own: Sequence[object],
     workers: int,
-    threads: int,
     max_batch: int,
     confidence: float,
 ) -> Iterator[Runner]:
+    """`own` are the module's arguments before the confidence."""
     address, headers = free_address(), {"Content-Type": "image/jpeg"}
-    arguments = (model, size, threads, confidence, address.port, workers, max_batch)
-    with _process(python, "with_ultralytics", arguments, stdout=subprocess.DEVNULL) as server:
+    arguments = (*own, confidence, address.port, workers, max_batch)
+    with _process(python, module, arguments, stdout=subprocess.DEVNULL) as server:
         deadline = time.monotonic() + _START_SECONDS
         while not control.port_answers(address):
             if server.poll() is not None or time.monotonic() > deadline:

@@ -9,20 +9,17 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 os.environ.update(
     YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0", ORT_DISABLE_TELEMETRY="1"
 )
 
 import cv2
-import fastapi
-import litserve
 import numpy as np
 
 from benchmarks.peers.jobs import IOU, MAX_DETECTIONS, Rows, answer_jobs
-
-Upload = Annotated[bytes, fastapi.Body(media_type="image/jpeg")]
+from benchmarks.peers.lit_server import serve
 
 
 def predictor(model: str, size: int, threads: int, confidence: float) -> Callable[..., Any]:
@@ -88,34 +85,10 @@ def _rows_of(result: Any) -> list[list[Any]]:
     return rows
 
 
-class Api(litserve.LitAPI):  # type: ignore[misc]
-    """LitServe's interface to the Ultralytics detector."""
-
-    def __init__(self, arguments: tuple[str, int, int, float], max_batch: int) -> None:
-        super().__init__(max_batch_size=max_batch, batch_timeout=0.001 if max_batch > 1 else 0.0)
-        self._arguments = arguments
-
-    def setup(self, device: str) -> None:
-        self._detect = load(*self._arguments)
-
-    def decode_request(self, request: Upload) -> bytes:
-        return request
-
-    def predict(self, images: Any) -> Any:
-        return self._detect(images) if isinstance(images, list) else self._detect([images])[0]
-
-    def encode_response(self, output: Rows) -> Any:
-        return fastapi.responses.JSONResponse(output)
-
-
 def main(model: str, size: str, threads: str, confidence: str, *served: str) -> None:
     arguments = (model, int(size), int(threads), float(confidence))
     if served:
-        port, workers, max_batch = map(int, served)
-        server = litserve.LitServer(
-            Api(arguments, max_batch), "cpu", workers_per_device=workers, timeout=False
-        )
-        server.run("127.0.0.1", port, 1, "warning", generate_client_file=False)
+        serve(partial(load, *arguments), *map(int, served))
         return
 
     def load_for_one() -> Callable[[bytes], Rows]:

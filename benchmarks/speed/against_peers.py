@@ -79,6 +79,10 @@ def settings_of(model: Path, built: dict[str, Path], python: Path) -> dict[str, 
             python, module, [confidence if a is None else a for a in arguments], count, loops=True
         )
 
+    def served(export: Path, workers: int, threads: int, batch: int) -> Start:
+        arguments = (export, size, threads)
+        return partial(contenders.litserve, python, "with_ultralytics", arguments, workers, batch)
+
     settings: dict[str, dict[str, Start]] = {}
     for precision, root in built.items():
         suffix = f" {precision}".replace(" fp32", "")
@@ -92,7 +96,7 @@ def settings_of(model: Path, built: dict[str, Path], python: Path) -> dict[str, 
             for runtime, (name, (n, threads)) in product(runtimes, layouts.items())
         }
     settings["LitServe"] = {
-        f"{name}, batch {batch}": partial(contenders.litserve, python, model, size, *layout, batch)
+        f"{name}, batch {batch}": served(model, *layout, batch)
         for (name, layout), batch in product(layouts.items(), (1, 4))
     }
     exports = {
@@ -100,7 +104,7 @@ def settings_of(model: Path, built: dict[str, Path], python: Path) -> dict[str, 
         for form, side in {"dynamic": None, "fixed": size}.items()
     }
     settings["LitServe, OpenVINO"] = {
-        f"{name}, {form}": partial(contenders.litserve, python, export, size, *layout, 1)
+        f"{name}, {form}": served(export, *layout, 1)
         for (name, layout), (form, export) in product(layouts.items(), exports.items())
     }
     settings["bare Triton"] = {

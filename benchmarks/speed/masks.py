@@ -68,7 +68,12 @@ def main(model: Path, images: Path, python: Path | None, rounds: int) -> None:
         ]
         layouts: dict[str, Start] = {
             f"{n}×{cores // n} threads": partial(
-                contenders.litserve, python, model, manifest.resize.width, n, cores // n, 1
+                contenders.litserve,
+                python,
+                "with_ultralytics",
+                (model, manifest.resize.width, cores // n),
+                n,
+                1,
             )
             for n in (cores, 1)
         }

@@ -19,8 +19,10 @@ from tests.support import hand_written, tiny_stages, tiny_tasks
 from tests.support import tiny_models as tiny
 from tests.support.project import CHANGED_SINCE_THE_RELEASE, RELEASE, ROOT, missing, thorough
 from tests.support.scenes import scene
+from tests.support.tiny_owl import write_owl
 
 NAMES = ["person", "truck", "car"]
+TRAINED_OWL = "hf:google/owlvit-base-patch32"
 # What each must have printed by its end.
 RECIPES = {
     "from-training": "['person' 'car']",
@@ -28,6 +30,7 @@ RECIPES = {
     "count-people": 'boxcar_line_crossings_total{direction="left",line="threshold",stream="door"}',
     "frigate": '"label": "person"',
     "pre-label": "",
+    "from-a-phrase": "Version 2 of detect is live",
     "read-plates": "entrance,gate,,entered,,car,",
     "missing-helmet": '"zone": "bare-headed"',
     "from-an-ensemble": "photos/a.jpg: 2 old boxes, 2 new, 2 alike",
@@ -89,6 +92,8 @@ def test_recipe(name, commit, folder, triton, rtsp, video):
         )
         page = shown.stdout or missing(f"needs the commit {commit}")
     page = page.replace("127.0.0.1:5000", gateway.authority)
+    if TRAINED_OWL in page:
+        page = page.replace(TRAINED_OWL, f"{write_owl(folder / 'owl')} --no-verify")
     where, printed = {"cwd": folder, "env": environment, "text": True}, ""
     with ExitStack() as stack:
         if "CAMERA" in page:
