@@ -21,6 +21,7 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _MAX_TEXT = 100_000
+_LIST_SYNTAX = re.compile(r""",|^\s*[\['"]""")  # a name with this would be split, or unwrapped
 
 
 @dataclass(frozen=True)
@@ -285,13 +286,13 @@ def as_parameters(options: Mapping[str, object]) -> dict[str, str]:
 
 
 def parameter_text(value: object) -> str:
-    """Writes a list as `a,b`, and a mapping as `a=1,b=2`. Names with commas need JSON."""
+    """Writes a list as `a,b`, and a mapping as `a=1,b=2`. Some names need a JSON list."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if isinstance(value, Mapping):
         return ",".join(f"{key}={number}" for key, number in value.items())
     if isinstance(value, list | tuple | set | frozenset):
         items = list(map(str, value))
-        has_commas = any(isinstance(each, str) and "," in each for each in value)
-        return json.dumps(items, ensure_ascii=False) if has_commas else ",".join(items)
+        needs_json = any(isinstance(each, str) and _LIST_SYNTAX.search(each) for each in value)
+        return json.dumps(items, ensure_ascii=False) if needs_json else ",".join(items)
     return str(value)

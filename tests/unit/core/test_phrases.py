@@ -26,8 +26,10 @@ def test_text_that_is_no_phrase_is_refused(typed):
         phrases_in(typed)
 
 
-def test_a_list_keeps_the_commas_in_its_names():
-    names = ["big, red ball", "叉车"]
+@pytest.mark.parametrize(
+    "names", [["big, red ball", "叉车"], ["[exit] sign", "door [open]"], ['"stop"', "sign"]]
+)
+def test_a_list_keeps_the_commas_brackets_and_quotes_in_its_names(names):
     assert list(phrases_in(parameter_text(names))) == names
     assert class_ids_of(names, ["ball", *names]) == (1, 2)
 
