@@ -18,6 +18,7 @@ from boxcar.build.examination import Examination, examine
 from boxcar.build.export_detections import detected
 from boxcar.build.labels import NO_SOURCE
 from boxcar.build.overriding import overrides_of
+from boxcar.build.prompts.encoding import text_encoder_of
 from boxcar.build.samples import Samples, picture_in
 from boxcar.build.settings import BuildSettings, ReadingSettings
 from boxcar.build.sources import resolve_model
@@ -82,8 +83,12 @@ def inspect_model(
 def job_to_inspect(
     model: str | PathLike[str] | None, settings: BuildSettings, heads: Sequence[HeadSettings] = ()
 ) -> Job:
-    """A job for the CPU, with only the settings that say how the model is read."""
-    reading = {k: v for k, v in settings.given().items() if k in ReadingSettings.model_fields}
+    """A job for the CPU, with only the settings that say how the model is read.
+
+    `classes` is one of them, as it holds the phrases of a detector with text prompts.
+    """
+    keys = {*ReadingSettings.model_fields, "classes"}
+    reading = {key: value for key, value in settings.given().items() if key in keys}
     return Job.of(model, settings.of(reading | {"device": "cpu"}), heads)
 
 
@@ -133,7 +138,9 @@ def write_draft(model: str | PathLike[str] | None, settings: BuildSettings, file
     overrides, samples = overrides_of(settings, "cpu"), Samples.of(settings)
     path = resolve_model(model, settings.exporter_python)
     with about(path):
-        draft = draft_contract(path, load_model(path), overrides, samples)
+        if text_encoder_of(path, export := load_model(path)):
+            raise UsageError("A contract cannot describe text prompts. Leave out --write-contract.")
+        draft = draft_contract(path, export, overrides, samples)
     _write(file, draft.encode())
 
 

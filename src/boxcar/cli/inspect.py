@@ -14,6 +14,7 @@ from boxcar.cli.flags import READING_SECTIONS, json_flag, model_argument, output
 from boxcar.cli.output import print_json, print_table, start_logging
 from boxcar.cli.sections import SectionedCommand, Sections
 from boxcar.core.errors import UsageError, needs_extra
+from boxcar.core.phrases import Phrases
 from boxcar.core.second_stage import Gives
 from boxcar.core.whole_image import ATTRIBUTE_KEYS
 
@@ -98,6 +99,9 @@ def _classes_text(found: Inspection) -> str:
     names = ", ".join(found.labels[:_SHOWN_LABELS])
     if len(found.labels) > _SHOWN_LABELS:
         names += ", ..."
+    if isinstance(found.labels, Phrases):
+        default = f"by default: {names}" if names else "--classes sets a default"
+        return f"the phrases of each request; {default}"
     named = f"from {found.labels_from}: {names}" if names else "unnamed; pass --labels"
     return f"{found.classes or 'an unknown number'}, {named}"
 

@@ -247,3 +247,17 @@ def test_a_folder_that_cannot_be_followed_is_refused(spoil, words, tmp_path):
     spoil(folder := write_owl(tmp_path / "owl"))
     with pytest.raises(boxcar.ModelError, match=words):
         boxcar.build(folder, tmp_path / "r", **RANDOM)
+
+
+def test_inspect_reads_the_phrases_of_a_pipeline(owl, tmp_path):
+    ears = {"model": owl, "task": "detect", "classes": "ear", "for": "dog", "no_verify": True}
+    keys = {"classes": ["cat", "dog"], "no_verify": True}
+    done = run("inspect", write_pipeline(tmp_path / "pets.yaml", owl, {"parts": ears}, **keys))
+    assert "the phrases of each request; by default: cat, dog" in done.stdout, done.stderr
+    assert "dog from the first model" in done.stdout and "text prompts: ear" in done.stdout
+
+
+def test_inspect_offers_no_labels_and_no_contract(owl, tmp_path):
+    assert "each request; --classes sets a default" in run("inspect", owl, "--no-verify").stdout
+    drafted = run("inspect", owl, f"--write-contract={tmp_path}/c.yaml")
+    assert "cannot describe text prompts" in error_line(drafted, 2)

@@ -13,6 +13,7 @@ from boxcar.build.pipelines.links import Detector, Detectors, for_crops_of, stag
 from boxcar.build.pipelines.models import models_of
 from boxcar.build.settings import BuildSettings
 from boxcar.core.class_names import named_after
+from boxcar.core.phrases import Phrases
 from boxcar.core.second_stage import SecondStage
 
 
@@ -52,7 +53,9 @@ def inspect_pipeline(
 
 
 def _detector(model: Inspection) -> Detector:
-    return Detector(model.labels or ids_as_names(model.classes), model.task, model.columns)
+    is_named = model.labels or isinstance(model.labels, Phrases)
+    labels = model.labels if is_named else ids_as_names(model.classes)
+    return Detector(labels, model.task, model.columns)
 
 
 def _of_head(model: Inspection, key: str) -> Inspection:
