@@ -261,3 +261,11 @@ def test_inspect_offers_no_labels_and_no_contract(owl, tmp_path):
     assert "each request; --classes sets a default" in run("inspect", owl, "--no-verify").stdout
     drafted = run("inspect", owl, f"--write-contract={tmp_path}/c.yaml")
     assert "cannot describe text prompts" in error_line(drafted, 2)
+
+
+@pytest.mark.thorough
+def test_doctor_tries_it_with_no_phrases_given(triton, owl):
+    report = json.loads(run("doctor", owl, "--no-verify", "--json").stdout)
+    tried = [each for each in report["backends"] if each["available"] and each["device"] == "cpu"]
+    assert tried and [each["failure"] for each in tried] == [None] * len(tried)
+    assert all(each["trial"]["agreement"] > 0.99 for each in tried)

@@ -36,6 +36,7 @@ from boxcar.server.detector_check import run_detector
 
 _MIN_SECONDS = 2.0
 _MAX_CLIENTS = 64
+_PHRASE = "person"
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,10 @@ class Trials:
     def __init__(self, model: Path, settings: BuildSettings) -> None:
         """Raises `ModelError` for a file that no backend could serve."""
         self._model, self._settings = model, settings
-        self.family = self._analysis("cpu").family.name
+        family = self._analysis("cpu").family
+        self.family = family.name
+        if family.export.overrides.phrases:  # its requests would be refused without any
+            self._settings = settings.updated(classes=_PHRASE)
 
     def run(self, backend: Backend) -> Trial:
         chosen = {"backend": backend.name, "device": backend.device}
