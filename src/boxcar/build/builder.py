@@ -76,10 +76,10 @@ def build_into(
             )
         with _errors_in(file):
             manifest = _compiled(job, graph, kept)
-        if file and file.entries:
-            manifest, graphs = with_stages(manifest, graph, file, jobs)
         if job.text_encoder:
             graphs[TEXT_KEY] = job.text_encoder
+        if file and file.entries:
+            manifest, graphs = with_stages(manifest, graph, graphs, file, jobs)
         manifest = replace(manifest, fingerprint=fingerprint)
         if live:
             _report_changes(live, manifest, stage)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from boxcar.build.coco import COCO_80
 from boxcar.core.candidates import Candidates
 from boxcar.core.contract import BOX_COLUMNS
 from boxcar.core.detections import Detections, detections_from
@@ -14,6 +15,7 @@ from boxcar.families.analysis import Analysis
 from boxcar.families.reading import Reading
 from boxcar.graph.session import RunError
 from boxcar.steps.postprocess import Postprocessor
+from boxcar.steps.text_encoder import scored
 from boxcar.vision.picture import Picture
 from boxcar.vision.resize import fit
 
@@ -36,6 +38,10 @@ def detected(
             found = family.candidates(outputs, pixels.shape[1], pixels.shape[0])
     except RunError:
         pass  # some graphs with NMS inside fail when they find nothing
+    if phrases := family.export.overrides.phrases:
+        labels = labels or COCO_80  # with no default phrases, it has the vectors of only these
+        if family.own_columns():  # the build's further phrases must not take any box
+            found = Candidates(scored(found.rows, phrases.vectors[: len(labels)]))
     best = replace(found, rows=found.rows[np.argsort(-found.rows[:, 4], kind="stable")])
     postprocess = Postprocessor(family.task, family.nms, labels)
     return detections_from(postprocess(best, geometry, options), family.name)

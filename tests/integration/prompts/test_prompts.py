@@ -12,6 +12,8 @@ from benchmarks.fixtures.traffic import wait_for
 from playwright.sync_api import expect
 
 import boxcar
+from boxcar.build.calibration import Calibration
+from boxcar.build.pipelines.stages import _crops_in
 from boxcar.repository.store import Repository
 
 from tests.support.browser import give
@@ -269,3 +271,31 @@ def test_doctor_tries_it_with_no_phrases_given(triton, owl):
     tried = [each for each in report["backends"] if each["available"] and each["device"] == "cpu"]
     assert tried and [each["failure"] for each in tried] == [None] * len(tried)
     assert all(each["trial"]["agreement"] > 0.99 for each in tried)
+
+
+def test_annotations_are_scored_on_the_default_phrases_alone(owl, client, photo, tmp_path):
+    found = client.detect(photo, classes="cat", confidence=0.001)
+    boxes = ([x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2 in found.boxes.tolist())
+    objects = [{"id": n, "image_id": 1, "category_id": 1, "bbox": b} for n, b in enumerate(boxes)]
+    images = [{"id": 1, "file_name": photo.name, "width": 256, "height": 256}]
+    truth = {"images": images, "categories": [{"id": 1, "name": "cat"}], "annotations": objects}
+    (tmp_path / "truth.json").write_text(json.dumps(truth))
+    keys = {"annotations": "truth.json", "sample": str(photo.parent), "no_verify": True}
+    file = write_pipeline(tmp_path / "cats.yaml", owl, {}, classes="cat", **keys)
+    recipes = json.loads(run("inspect", file, "--json").stdout)["recipes"]
+    assert next(each["ap"] for each in recipes if each["chosen"]) > 95
+    file = write_pipeline(tmp_path / "none.yaml", owl, {}, **keys)
+    assert "no phrases to score" in run("inspect", file).stderr
+
+
+def test_a_stage_is_calibrated_on_the_objects_of_the_default_phrases(gateway, owl, photo):
+    with boxcar.Client(gateway.served.url, "pets") as client:
+        found = client.detect(photo)
+    dogs = found.boxes[found.labels == "dog"][:8]
+    repository = Repository(owl.with_name("r"))
+    built = repository.manifest("pets", 1)
+    graphs = repository.graph("pets", 1), repository.stage_graphs("pets", 1)
+    crops = list(_crops_in(Calibration({"": photo}), built.then[0], built, *graphs))
+    assert len(crops) == len(dogs) > 0
+    sizes = [crop.shape[1::-1] for crop in crops]
+    np.testing.assert_allclose(sizes, dogs[:, 2:] - dogs[:, :2], atol=2)

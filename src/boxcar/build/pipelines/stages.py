@@ -17,9 +17,11 @@ from boxcar.build.pipelines.errors import errors_in
 from boxcar.build.pipelines.file import PipelineFile
 from boxcar.build.pipelines.links import Detector, for_crops_of, stage_of, stages_of
 from boxcar.build.pipelines.models import models_of
+from boxcar.build.prompts.encoding import scoring_of
 from boxcar.build.settings import BuildSettings
 from boxcar.core.arrays import Pixels
 from boxcar.core.candidates import Candidates
+from boxcar.core.contract import TEXT_KEY
 from boxcar.core.detections import detections_from
 from boxcar.core.errors import ModelError
 from boxcar.core.manifest import Manifest
@@ -52,10 +54,17 @@ def pipeline_fingerprint(first: Job, file: PipelineFile, jobs: Mapping[str, Job]
 
 
 def with_stages(
-    manifest: Manifest, graph: Path, file: PipelineFile, jobs: Mapping[str, Job]
+    manifest: Manifest,
+    graph: Path,
+    others: Mapping[str, Path],
+    file: PipelineFile,
+    jobs: Mapping[str, Job],
 ) -> tuple[Manifest, dict[str, Path]]:
-    """Builds each stage beside the first detector's graph. Returns their graphs too, by key."""
-    graphs: dict[str, Path] = {}
+    """Builds each stage beside the first detector's graph. Returns their graphs too, by key.
+
+    `others` are the first detector's further graphs, and are among those that it returns.
+    """
+    graphs = dict(others)
     detectors: dict[str | None, Detector] = {None: Detector.of(manifest)}
     for model in models_of(file):
         entry = model.first
@@ -107,11 +116,15 @@ def _crops_in(
         floor = (manifest.then_models[key] if key else manifest).defaults.lowest_confidence
         return (runtimes[key].candidates(pixels[None], floor) for pixels in inputs)
 
+    scoring = None
+    if manifest.text_encoder_sha256 and manifest.labels:
+        scoring = scoring_of(manifest.labels, graphs[TEXT_KEY])
     stages = SecondStages(replace(manifest, then=detectors), run)
     postprocess = Postprocessor(manifest.task, manifest.nms, manifest.labels)
     for picture in photos.pictures():
         pixels, geometry = fit(picture, manifest.resize, manifest.defaults.region)
-        outputs = postprocess(next(run(None, [pixels])), geometry, manifest.defaults)
+        rows = next(run(None, [pixels]))
+        outputs = postprocess(scoring(rows) if scoring else rows, geometry, manifest.defaults)
         found = detections_from(outputs, manifest.name)
         level = stages.levels(Level(found), picture.whole_pixels, masks=False)[stage.parent]
         for row in level.rows_for(stage)[:_CROPS_AN_IMAGE]:
