@@ -18,6 +18,7 @@ from boxcar.cli.sections import SectionedCommand, Sections, flags_of
 from boxcar.core.class_names import listed
 from boxcar.core.contract import DEFAULT_NAME
 from boxcar.core.errors import UsageError, needs_extra
+from boxcar.core.options import as_parameters, labels_in_effect
 from boxcar.vision.tasks.oriented import Oriented
 from boxcar.vision.tasks.registry import TASKS
 
@@ -87,7 +88,8 @@ def eval_command(
     evaluations, asked = [], [(name, target.is_source(name)) for name in names]
     with ExitStack() as stack:
         clients = [stack.enter_context(target.client_or_own_server(*each)) for each in asked]
-        dataset = run.read_dataset(annotations, images, labels, clients[0]._describe().labels)
+        known = labels_in_effect(clients[0]._describe().labels, as_parameters(options.given()))
+        dataset = run.read_dataset(annotations, images, labels, known)
         report_progress = stack.enter_context(
             file_progress(len(dataset.samples) * len(names), False)
         )

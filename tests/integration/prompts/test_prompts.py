@@ -299,3 +299,14 @@ def test_a_stage_is_calibrated_on_the_objects_of_the_default_phrases(gateway, ow
     assert len(crops) == len(dogs) > 0
     sizes = [crop.shape[1::-1] for crop in crops]
     np.testing.assert_allclose(sizes, dogs[:, 2:] - dogs[:, :2], atol=2)
+
+
+def test_eval_takes_unnamed_ids_as_places_in_its_phrases(client, gateway, photo, tmp_path):
+    found = client.detect(photo, classes=THREE, confidence=0.001)
+    starts, ends = found.boxes[:, :2] / 256, found.boxes[:, 2:] / 256
+    rows = np.column_stack([found.class_ids, (starts + ends) / 2, ends - starts])
+    (tmp_path / "truth").mkdir()
+    np.savetxt(tmp_path / f"truth/{photo.stem}.txt", rows, "%d %.6f %.6f %.6f %.6f")
+    flags = [f"--url={gateway.served.url}", "--annotations=truth", "--images=.", "--json"]
+    done = run("eval", *flags, f"--classes={','.join(THREE)}", cwd=tmp_path)
+    assert json.loads(done.stdout)["models"][0]["AP"] > 99
