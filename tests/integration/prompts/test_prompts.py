@@ -310,3 +310,13 @@ def test_eval_takes_unnamed_ids_as_places_in_its_phrases(client, gateway, photo,
     flags = [f"--url={gateway.served.url}", "--annotations=truth", "--images=.", "--json"]
     done = run("eval", *flags, f"--classes={','.join(THREE)}", cwd=tmp_path)
     assert json.loads(done.stdout)["models"][0]["AP"] > 99
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("classes", [None, "cat,dog"])
+def test_promote_finds_phrases_for_a_version_with_no_default(classes, triton, owl, photo, tmp_path):
+    root = boxcar.build(owl, tmp_path / "r", **RANDOM)
+    boxcar.build(owl, root, stage=True, classes=classes, max_queue=99, **RANDOM)
+    done = run("promote", "detect", f"--repository={root}", f"--images={photo}", "--json")
+    assert done.returncode == 0, done.stderr
+    assert Repository(root).history("detect").entry(2).comparisons[-1]["agreement"] == 1

@@ -33,10 +33,12 @@ def measure_in_turns(
     clients: Sequence[Client],
     files: Sequence[Path],
     advance: Advance,
+    phrases: Sequence[Sequence[str] | None],
     vector: str | None = None,
 ) -> None:
     """Measures agreement and latency, with each version's own default options.
 
+    `phrases` has what to ask each version for, if it needs any.
     `vector` is the key of an attribute whose numbers must agree too.
     """
     seconds: tuple[list[float], list[float]] = ([], [])
@@ -48,9 +50,9 @@ def measure_in_turns(
         for side in (1, 0) if number % 2 else (0, 1):
             try:
                 if number == 0:  # warms the version up
-                    clients[side].detect(image)
+                    clients[side].detect(image, classes=phrases[side])
                 started = time.perf_counter()
-                answers[side] = clients[side].detect(image)
+                answers[side] = clients[side].detect(image, classes=phrases[side])
             except RequestError as error:
                 raise RequestError(f"{file}: {error}") from error
             seconds[side].append(time.perf_counter() - started)

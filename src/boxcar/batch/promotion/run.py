@@ -11,6 +11,7 @@ from pathlib import Path
 
 from boxcar.batch.promotion.comparison import Comparison, Limits
 from boxcar.batch.promotion.measuring import measure_ap, measure_in_turns
+from boxcar.build.coco import COCO_80
 from boxcar.build.samples import spread_over
 from boxcar.client.address import Address
 from boxcar.client.rollout import wait_until_served
@@ -83,7 +84,7 @@ def _measure(
     manifests: Sequence[Manifest],
     progress: Progress,
 ) -> None:
-    dataset = None
+    dataset, phrases = None, _phrases_for(manifests)
     if plan.annotations:
         if any(each.whole_image for each in manifests):
             raise UsageError(
@@ -92,7 +93,8 @@ def _measure(
             )
         with needs_extra("eval"):
             from boxcar.batch.evaluate.run import read_dataset
-        dataset = read_dataset(plan.annotations, images, plan.labels, manifests[0].every_label)
+        known = manifests[0].every_label or manifests[1].every_label
+        dataset = read_dataset(plan.annotations, images, plan.labels, known)
     files = [sample.path for sample in dataset.samples] if dataset else find_images(images)
     timed, names = spread_over(files, _MAX_TIMED_IMAGES), (plan.name, plan.name + STAGED_SUFFIX)
     comparison.images = len(files if dataset else timed)
@@ -118,9 +120,15 @@ def _measure(
 
         stage = None if comparison.task_change else manifests[0].whole_image
         vector = stage.key if stage and stage.gives == "vector" else None
-        measure_in_turns(comparison, clients, timed, advance, vector)
+        measure_in_turns(comparison, clients, timed, advance, phrases, vector)
         if dataset:
             measure_ap(comparison, clients, names, dataset, advance)
+
+
+def _phrases_for(versions: Sequence[Manifest]) -> list[Sequence[str] | None]:
+    """A version with text prompts and no default is asked for the other's classes, or COCO's."""
+    known = versions[0].labels or versions[1].labels or COCO_80
+    return [known if each.text_encoder_sha256 and not each.labels else None for each in versions]
 
 
 @contextmanager
