@@ -57,6 +57,10 @@ def build_into(
     kept = {} if live is None or settings.reset else _kept_settings(live, settings)
     with _errors_in(file):
         job = Job.of(file.model if file else model, settings.updated(**kept))
+        if live and live.manifest.text_encoder_sha256 and not job.text_encoder:
+            # As a trained detector's filter, the old phrases would hide its other classes.
+            kept.pop("classes", None)
+            job = Job.of(file.model if file else model, settings.updated(**kept))
     jobs = stage_jobs(file, job) if file else {}
     fingerprint = pipeline_fingerprint(job, file, jobs) if file else job.fingerprint
     repository = repository or Repository(cache_entry("repositories", fingerprint))

@@ -29,7 +29,10 @@ def phrases_in(text: str) -> Phrases:
     names = json_names(text)
     if names is None:
         names = [_inside(part, "''", '""') for part in _inside(text, "[]").split(",")]
-    phrases = Phrases(filter(None, (name.strip() for name in names)))
+    names = [name.strip() for name in names]
+    phrases = Phrases(filter(None, names))
+    if not all(names[: len(phrases)]):  # leaving it out would change the later phrases' ids
+        raise RequestError(f"The phrase at place {names.index('')} of classes is empty. Remove it.")
     if len(phrases) > MAX_PHRASES:
         raise RequestError(
             f"classes has {len(phrases):,} phrases, and the limit is {MAX_PHRASES}. Send fewer."

@@ -188,7 +188,8 @@ def _detector_route(release: Release, cores: int) -> Route:
     widest = (batching.instances + 1) * batching.max_batch + batching.preprocess_instances
     needs_batches = release.manifest.device == "gpu" or batching.max_queue_delay_ms
     narrowest = widest if needs_batches else cores + 2
-    if release.manifest.then:  # requests that wait for their crops leave the detector idle
+    # Requests that wait for their crops, or for new phrases, leave the detector idle.
+    if release.manifest.then or release.manifest.text_encoder_sha256:
         narrowest, widest = 2 * narrowest, 2 * widest
     return Route(
         "detector",

@@ -219,16 +219,16 @@ def test_from_phrases_to_a_trained_detector_and_back(triton, owl, tiny_model, tm
         wait = ["--wait", f"--url={gateway.served.url}"]
         too_long = run("configure", "detect", at, "--classes=abcdefghijklmno")
         assert "15 tokens" in error_line(too_long, 2)
-        assert run("configure", "detect", at, "--classes=red,green,blue", *wait).returncode == 0
-        assert set(client.detect(IMAGE).labels) <= {"red", "green", "blue"}
+        assert run("configure", "detect", at, "--classes=red,green", *wait).returncode == 0
+        assert set(client.detect(IMAGE).labels) <= {"red", "green"}
         boxcar.build(tiny_model, root, stage=True, **CPU)
         assert "takes no text prompts" in run("promote", "detect", at).stderr
         assert run("promote", "detect", at, "--allow-class-changes", *wait).returncode == 0
-        assert_finds(client.detect(IMAGE))
+        assert_finds(client.detect(IMAGE))  # blue too, as the phrases are no filter
         assert not list(root.glob("*@*"))
         assert run("rollback", "detect", at, *wait).returncode == 0
         assert set(client.detect(IMAGE, classes="cat", confidence=0).labels) == {"cat"}
-    assert Repository(root).manifest("detect", 2).labels == ("red", "green", "blue")
+    assert Repository(root).manifest("detect", 2).labels == ("red", "green")
 
 
 @pytest.mark.parametrize(

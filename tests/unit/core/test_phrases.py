@@ -20,7 +20,9 @@ def test_phrases_as_people_type_them(typed):
     assert phrases_in(typed) == ("hard hat", "men's shoe")
 
 
-@pytest.mark.parametrize("typed", ["cat\ndog", "cat\tdog", '["\\ud800"]', "cat\0", "x" * 201])
+@pytest.mark.parametrize(
+    "typed", ["cat\ndog", "cat\tdog", '["\\ud800"]', "cat\0", "x" * 201, "cat,,dog"]
+)
 def test_text_that_is_no_phrase_is_refused(typed):
     with pytest.raises(RequestError, match="The phrase"):
         phrases_in(typed)
