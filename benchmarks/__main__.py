@@ -5,7 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
-GROUPS = ("speed", "overhead", "video", "reliability", "accuracy")
+GROUPS = ("speed", "overhead", "video", "reliability", "accuracy", "gpu")
 _ROOT = Path(__file__).parent
 
 
