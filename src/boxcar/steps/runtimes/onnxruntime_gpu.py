@@ -20,6 +20,7 @@ _PLAN_FILE = "session.json"
 _CUDA_OPTIONS = {
     "cudnn_conv_algo_search": "HEURISTIC",  # the exhaustive one takes seconds for every batch size
     "arena_extend_strategy": "kSameAsRequested",  # instances share the GPU's memory
+    "use_tf32": "0",  # or FP32 layers round their inputs as FP16 does, from Ampere on
 }
 
 
