@@ -128,10 +128,12 @@ def may_have_objectness(export: Export, layout: Layout) -> bool:
     """Whether a dense head could as well be a YOLOv5's, whose first score is an objectness.
 
     It could if it has its columns last, or if its empty cells have scores. It cannot if its
-    metadata has a name for every score.
+    metadata has a name for every score, or is Ultralytics' own on Ultralytics' order of axes.
     """
     names = export.literal("names")
     if isinstance(names, dict) and len(names) == layout.scores.width:
+        return False
+    if export.metadata.get("task") == "detect" and layout.scores.axes == "BCN":
         return False
     best_scores = table(export.outputs, layout.scores).max(axis=1)
     in_empty_cells = np.percentile(best_scores, 25)
