@@ -108,7 +108,7 @@ def test_the_page_shows_them(gateway, browser):
         )
         expect(page.locator("#found")).to_contain_text("blue, colour: blue, text: B")
         expect(page.locator("#found")).to_contain_text("blue in blue (row 2)")
-        expect(page.locator("#picture .box").last).to_have_text("red 1.00 | red | R")
+        expect(page.locator("#picture .box").last).to_have_text("red 1.00 | R")
 
 
 def test_a_visit_is_stored_with_its_tracks_values(gateway, folder):

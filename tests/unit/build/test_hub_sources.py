@@ -101,7 +101,10 @@ def of_kind(name, **keys):
         ({"preprocessor_config.json": None}, "has no preprocessor_config.json"),
         (of_kind("DPTForDepthEstimation"), "a depth model .* does not serve that kind"),
         (of_kind("SegformerForSemanticSegmentation"), "a semantic segmentation model"),
-        (of_kind("GroundingDinoForObjectDetection", text_config={}), "a detector that takes text"),
+        (
+            of_kind("GroundingDinoForObjectDetection", text_config={}),
+            "a detector with text prompts",
+        ),
         (of_kind("BertModel", vocab_size=9), "a text model"),
         (of_kind("ViTMAEModel"), "knows of no embedding"),
     ],

@@ -37,7 +37,7 @@ def step(tmp_path, region):
 def processes(step):
     main = psutil.Process()
     processes = watchdog.Processes(SimpleNamespace(processes=lambda: [main, *main.children()]))
-    wait_for(processes.look)
+    wait_for(processes.refresh)
     assert processes.fault_of(SERVED) is None
     return processes
 
