@@ -69,7 +69,9 @@ class TinyGraph:
     def best(self, scores):
         """The best score and its class, each [B, cells, 1]."""
         g = self.g
-        return g.unsqueeze(g.reduce_max(scores, 2), 2), g.to_float(g.op("ArgMax", scores, axis=2))
+        return g.unsqueeze(g.reduce("Max", scores, 2), 2), g.to_float(
+            g.op("ArgMax", scores, axis=2)
+        )
 
     def logits(self, scores):
         return self.g.op("Log", self.g.op("Div", scores, self.g.op("Sub", 1.0, scores)))

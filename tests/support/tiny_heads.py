@@ -84,7 +84,7 @@ def yolov5_undecoded(
     g = m.g
     for stride in strides:
         scores = m.level(stride)[0]
-        root = g.op("Sqrt", g.unsqueeze(g.reduce_max(scores, 1), 1))
+        root = g.op("Sqrt", g.unsqueeze(g.reduce("Max", scores, 1), 1))
         box = columns(m, scores, 0.5, 0.5, *(np.sqrt(CELL / np.array(anchor)) / 2))
         finds = g.concat(box, root, g.op("Div", scores, root), axis=1)
         idle = columns(m, scores, 0.5, 0.5, 0.5, 0.5, 1e-4, 0.5, 0.5, 0.5)

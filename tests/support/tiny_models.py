@@ -121,7 +121,7 @@ def yolox(path, size=(SIDE, SIDE)):
     g, levels = m.g, []
     for stride in (8, 16, 32):
         scores, grid = m.level(stride, ((0, 0, 0), (1, 1, 1)), bgr=True)
-        root = g.op("Sqrt", g.unsqueeze(g.reduce_max(scores, 1), 1))
+        root = g.op("Sqrt", g.unsqueeze(g.reduce("Max", scores, 1), 1))
         parts = (m.filled(grid, 0.5), m.filled(grid, 0.0), root, g.op("Div", scores, root))
         levels.append(g.concat(*parts, axis=1))
     return m.save(path, output=m.turned(g.concat(*levels)))

@@ -65,7 +65,7 @@ def slot_reader(path, form="BTC", padding=0):
         ids = m.g.op("ArgMax", table, axis=2, keepdims=0)
         ids.name, ids.dtype = "ids", ir.DataType.INT64
         m.model.graph.outputs.append(ids)
-        return m.save(path, scores=m.g.reduce_max(table, 2))
+        return m.save(path, scores=m.g.reduce("Max", table, 2))
     shapes = {"BTC": [0, 4, 4], "flat": [0, 16], "B1TC": [0, 1, 4, 4]}
     return m.save(path, output=m.g.op("Reshape", table, shapes[form]))
 

@@ -33,7 +33,7 @@ def export_inputs(
     inputs, recipe = analysis.inputs, analysis.recipe
     channel_axis = 3 if inputs.channels_last else 1
     if inputs.is_grey:
-        grey = g.op("Floor", g.op("Add", g.reduce_sum(g.op("Mul", image, LUMA), 3), 0.5))
+        grey = g.op("Floor", g.op("Add", g.reduce("Sum", g.op("Mul", image, LUMA), 3), 0.5))
         image = g.unsqueeze(grey, channel_axis)
     elif not inputs.channels_last:
         image = g.op("Transpose", image, perm=TO_PLANES)

@@ -70,7 +70,7 @@ class Channels:
         g, pieces = self._g, self._trace_output(tensor, start, stop, channels_last)
         if pieces is None:
             scores = g.slice(g.to_float(tensor), start, stop)
-            return Best(g.reduce_max(scores, 2), g.op("ArgMax", scores, axis=2, keepdims=0))
+            return Best(g.reduce("Max", scores, 2), g.op("ArgMax", scores, axis=2, keepdims=0))
         best, ids = [], []
         for piece in pieces:
             values = self._read(piece)

@@ -83,15 +83,11 @@ class GraphBuilder:
             return self.op("Unsqueeze", value, axes=axes)
         return self.op("Unsqueeze", value, list(axes))
 
-    def reduce_max(self, value: Value, axis: int) -> Value:
-        if self._opset < 18:
-            return self.op("ReduceMax", value, axes=[axis], keepdims=0)
-        return self.op("ReduceMax", value, [axis], keepdims=0)
-
-    def reduce_sum(self, value: Value, axis: int) -> Value:
-        if self._opset < 13:
-            return self.op("ReduceSum", value, axes=[axis], keepdims=0)
-        return self.op("ReduceSum", value, [axis], keepdims=0)
+    def reduce(self, kind: str, value: Value, axis: int, keepdims: bool = False) -> Value:
+        """`kind` is Max, Min or Sum."""
+        if self._opset < (13 if kind == "Sum" else 18):
+            return self.op(f"Reduce{kind}", value, axes=[axis], keepdims=int(keepdims))
+        return self.op(f"Reduce{kind}", value, [axis], keepdims=int(keepdims))
 
     def top_k(self, scores: Value, how_many: int) -> tuple[Value, Value]:
         best, indices = self.op_with_outputs("TopK", 2, scores, [how_many], axis=-1)

@@ -1,6 +1,8 @@
 """Running a graph at build time, on ONNX Runtime."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import onnx_ir as ir
@@ -32,6 +34,15 @@ class Session:
             self._session = onnxruntime_session(graph, usable_cores())
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise RunError(f"ONNX Runtime cannot load it: {one_line(error)}") from error
+
+    @classmethod
+    def of_tensors(cls, model: ir.Model, names: Iterable[str]) -> Session:
+        """A session whose outputs are these of the graph's inner tensors."""
+        opened = model.clone()
+        values = ir.convenience.create_value_mapping(opened.graph)
+        opened.graph.outputs.clear()
+        opened.graph.outputs.extend(values[name] for name in dict.fromkeys(names))
+        return cls(opened)
 
     def run(self, feed: Mapping[str, Array], kind: DTypeLike = np.float64) -> dict[str, Array]:
         try:

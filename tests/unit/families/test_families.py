@@ -117,7 +117,7 @@ def test_external_data(path):
 
 def classifier(path):
     m = tiny.TinyGraph()
-    m.save(path, logits=m.g.reduce_max(m.level(32)[0], 2))
+    m.save(path, logits=m.g.reduce("Max", m.level(32)[0], 2))
 
 
 def yolov5_segmenter(path):

@@ -81,7 +81,7 @@ def test_one_map_of_boxes_is_not_called_segmentation(path):
 
 def test_no_contract_and_no_other_flag_is_advised_for_a_classifier(path):
     m = TinyGraph()
-    m.save(path, logits=m.g.reduce_max(m.level(32)[0], 2))
+    m.save(path, logits=m.g.reduce("Max", m.level(32)[0], 2))
     for flags in ({}, {"family": "yolov5"}):
         with pytest.raises(boxcar.ModelError, match="classifier") as refusal:
             inspected(path, **flags)

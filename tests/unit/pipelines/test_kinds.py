@@ -224,7 +224,7 @@ def halved(g, logits):
     ("last", "labels", "of_blue"),
     [
         (lambda g, x: {"ids": g.op("ArgMax", x, axis=1, keepdims=0), "y": x}, NAMES, "blue"),
-        (lambda g, x: {"best": g.reduce_max(x, 1), "y": x}, NAMES, "blue"),
+        (lambda g, x: {"best": g.reduce("Max", x, 1), "y": x}, NAMES, "blue"),
         (lambda g, x: {"y": g.op("Reshape", x, [3])}, NAMES, "blue"),
         (lambda g, x: {"y": g.slice(g.op("Softmax", x), 0, 1)}, ["other", "red"], "other"),
         (lambda g, x: {"y": g.op("Clip", first_sigmoid(g, x), 0.01, 0.99)}, ["no", "red"], "no"),

@@ -166,7 +166,7 @@ def pooled(m, stride):
 @pytest.mark.parametrize(
     ("outputs", "architecture", "kind"),
     [
-        (lambda m: {"predicted_depth": m.g.reduce_max(m.image, 1)}, None, "a depth model"),
+        (lambda m: {"predicted_depth": m.g.reduce("Max", m.image, 1)}, None, "a depth model"),
         (lambda m: {"logits": pooled(m, 4)}, None, "a depth or a semantic"),
         (lambda m: {"logits": pooled(m, 16)}, "MobileViTForSemanticSegmentation", "a semantic"),
         (lambda m: {"out": pooled(m, 1), "aux": pooled(m, 1)}, None, "a depth or a semantic"),

@@ -138,9 +138,8 @@ class Placement:
         return _Quantiser(scale, zero, attributes_of(dequantise).get("axis", 1), values=values)
 
     def _round_weights(self, images: Sequence[Array]) -> None:
-        opened = self._model.clone()
         kernels = {}
-        for node in opened.graph:
+        for node in self._model.graph:
             if node.op_type == "Conv" and node.name in self._weights:
                 weights = constant_operands(node)
                 if weights and weights[0].ndim == 4:
@@ -151,9 +150,7 @@ class Placement:
             conv: ConvInputs(attributes_of(conv), kernel.shape[2:])
             for conv, kernel in kernels.items()
         }
-        opened.graph.outputs.clear()
-        opened.graph.outputs.extend(dict.fromkeys(map(source_of, kernels)))
-        session = Session(opened)
+        session = Session.of_tensors(self._model, (str(source_of(each).name) for each in kernels))
         for pixels in images:
             features = session.run({PIXELS: pixels}, np.float32)
             for conv in kernels:

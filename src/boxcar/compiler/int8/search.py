@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from boxcar.compiler.int8.linear_layers import is_transformer, prepare_linear_layers
 from boxcar.compiler.int8.placement import Placement
 from boxcar.compiler.passes.base import Pass
 from boxcar.compiler.passes.lazy_boxes import LazyBoxes
@@ -66,7 +67,10 @@ def quantise(
     held_out = images[::_HOLD_OUT_EVERY]
     calibrating = [image for index, image in enumerate(images) if index % _HOLD_OUT_EVERY]
     log.info("Calibrating on %d images, and holding out %d.", len(calibrating), len(held_out))
-    in_float = lazy.replaced(faster.graph) if lazy else ()
+    in_float = set(lazy.replaced(faster.graph) if lazy else ())
+    if is_transformer(faster.graph):
+        linear = prepare_linear_layers(faster, calibrating, for_gpu)
+        in_float |= set(faster.graph) - linear
     placement = Placement(faster, calibrating, for_gpu, full_range, in_float)
 
     def as_served(graph: ir.Model, inputs: Sequence[Array]) -> list[Candidates]:

@@ -23,7 +23,7 @@ class EveryCandidate(Pass):
         assert top_k is not None
         passing = g.to_float(g.op("Not", g.op("Less", source_of(top_k), floor_input(graph))))
         # The best row is always kept, because runtimes stumble on empty tensors.
-        count = g.op("Max", g.reduce_sum(passing, 1), 1.0)
+        count = g.op("Max", g.reduce("Sum", passing, 1), 1.0)
         top_k.replace_input_with(1, g.cast(g.op("Reshape", count, [1]), DataType.INT64))
 
         output = graph.outputs[0]

@@ -26,7 +26,7 @@ class ExpectedDistances(NamedTuple):
     def of_rows(self, g: GraphBuilder, table: Value) -> Value:
         """Computes the distances from a table of bins that has a row for each anchor."""
         shares = g.op("Softmax", g.op("Reshape", table, [-1, len(self.bins)]), axis=1)
-        weighted = g.reduce_sum(g.op("Mul", shares, self.bins), 1)
+        weighted = g.reduce("Sum", g.op("Mul", shares, self.bins), 1)
         return g.op("Reshape", weighted, [-1, SIDES])
 
 

@@ -69,13 +69,13 @@ class Owl(Family):
     def write_tail(self, tail: Tail) -> Value:
         g, patches = tail.graph, self.export.outputs[BOXES].shape[1]
         boxes, embeddings, shift, scale = map(tail.output, (BOXES, EMBEDDINGS, SHIFT, SCALE))
-        lengths = g.op("Sqrt", g.reduce_sum(g.op("Mul", embeddings, embeddings), 2))
+        lengths = g.op("Sqrt", g.reduce("Sum", g.op("Mul", embeddings, embeddings), 2))
         gain = g.op("Div", scale, g.op("Add", g.unsqueeze(lengths, 2), _EPSILON))
         bias = g.op("Mul", shift, scale)
         # The product comes first, so that a lower precision ends before the lengths.
         products = g.op("MatMul", embeddings, np.ascontiguousarray(self.phrases.vectors.T))
         logits = g.op("Add", g.op("Mul", products, gain), bias)
-        best = g.reduce_max(logits, 2)
+        best = g.reduce("Max", logits, 2)
 
         middles, halves = g.slice(boxes, 0, 2), g.op("Mul", g.slice(boxes, 2, 4), 0.5)
         corners = g.concat(g.op("Sub", middles, halves), g.op("Add", middles, halves))

@@ -79,7 +79,7 @@ class LayoutWriter:
                     shares = self._activated(level, "softmax")
                 if layout.background != "none":
                     shares = g.slice(shares, first, stop)
-                best.append(g.reduce_max(shares, 2))
+                best.append(g.reduce("Max", shares, 2))
                 ids.append(g.op("ArgMax", shares, axis=2, keepdims=0))
             scores, class_ids = self._joined_levels(best), self._joined_levels(ids)
         if layout.activation == "sigmoid":  # it keeps the order, so it can follow the maximum
@@ -244,7 +244,7 @@ class LayoutWriter:
         if layout.box_format == "bins":
             bins = layout.boxes.width // 4
             shares = self._activated(g.op("Reshape", raw, [0, 0, 4, bins]), "softmax")
-            raw = g.reduce_sum(g.op("Mul", shares, np.arange(bins, dtype=np.float32)), 3)
+            raw = g.reduce("Sum", g.op("Mul", shares, np.arange(bins, dtype=np.float32)), 3)
         distances = g.op("Mul", raw, both_strides) if layout.units == "strides" else raw
         outwards = g.op("Mul", distances, [-1.0, -1.0, 1.0, 1.0])
         return g.op("Add", g.concat(centres, centres), outwards)

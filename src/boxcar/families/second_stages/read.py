@@ -178,11 +178,11 @@ class Reader(Kind):
             return ids, g.op("Reshape", tail.output(own), shape) if own else ones
         table = g.op("Transpose", table, perm=[axes.index(axis) for axis in "BTC"])
         table = table if self._has_probabilities() else g.op("Softmax", table, axis=2)
-        scores = g.reduce_max(table, 2)
+        scores = g.reduce("Max", table, 2)
         # This is ArgMax, which in OpenVINO would take a tenth of the whole reader's time.
         is_best = g.to_float(g.op("Equal", table, g.unsqueeze(scores, 2)))
         from_the_end = g.op("Mul", is_best, np.arange(last, -1, -1, np.float32))
-        return g.op("Sub", last, g.reduce_max(from_the_end, 2)), scores
+        return g.op("Sub", last, g.reduce("Max", from_the_end, 2)), scores
 
     def _tables(self, listed: int) -> list[tuple[Axes, int]]:
         """Each order of axes that the output may have, with its number of classes."""

@@ -47,7 +47,7 @@ class Regression(Kind):
     def write_tail(self, tail: Tail) -> Value:
         g, tail.candidates = tail.graph, 1
         vector = g.op("Reshape", tail.output(self.output), [-1, 1, self.own_columns()])
-        zeros = g.op("Mul", g.reduce_max(vector, 2), 0.0)
+        zeros = g.op("Mul", g.reduce("Max", vector, 2), 0.0)
         row = write_rows(tail, None, g.op("Add", zeros, 1.0), zeros)
         return g.concat(row, self._write_scaled(tail, vector))
 
@@ -80,7 +80,7 @@ class Embedding(Regression):
 
     def _write_scaled(self, tail: Tail, vector: Value) -> Value:
         g = tail.graph
-        length = g.op("Sqrt", g.reduce_sum(g.op("Mul", vector, vector), 2))
+        length = g.op("Sqrt", g.reduce("Sum", g.op("Mul", vector, vector), 2))
         scale = g.op("Div", math.sqrt(self.own_columns()), g.op("Max", length, _MIN_LENGTH))
         return g.op("Mul", vector, g.unsqueeze(scale, 2))
 
