@@ -32,7 +32,7 @@ from boxcar.build.tasks import check_against_outputs, heads_of
 from boxcar.build.tuning import fit_batching, fix_batch_at_one
 from boxcar.compiler.network import precision_of
 from boxcar.compiler.rewrite import Rewritten
-from boxcar.compiler.verify import verified_rewrite
+from boxcar.compiler.verify import canvas, verified_rewrite
 from boxcar.core.class_names import listed, named_after
 from boxcar.core.cores import usable_cores
 from boxcar.core.cpu_features import int8_sums_overflow
@@ -235,6 +235,7 @@ def _for_device(
     reduced = loaded.runtime
     if job.precision == "bf16":
         agreement = check_bf16(verified, reduced, full.runtime, job.calibration, confidence)
+    reduced(canvas(verified.resize)[None])  # its first run compiles it, which is not to be timed
     times = trials.best_times({"full": full.runtime, "reduced": reduced})
     gain = times["full"] / times["reduced"]
     level = logging.INFO if gain >= _WORTHWHILE_SPEED_UP else logging.WARNING
