@@ -95,7 +95,7 @@ def serve_command(
     beside = gateway.child_beside if gateway else None
     with (
         contextlib.suppress(KeyboardInterrupt),
-        running_server(model, settings, build, beside) as server,
+        running_server(model, settings, build, beside, may_fork=True) as server,
     ):
         try:
             _announce(server, gateway.url if gateway else None, as_json or log_format == "json")

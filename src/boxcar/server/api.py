@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boxcar.build.api import BuildRequest
@@ -18,6 +20,7 @@ from boxcar.server.ports import Ports
 if TYPE_CHECKING:
     from boxcar.build.settings import BuildSettings
     from boxcar.processes.child import Child
+    from boxcar.repository.store import Repository
     from boxcar.server.settings import ServerSettings
     from boxcar.server.triton_supervisor import TritonSupervisor
 
@@ -65,10 +68,12 @@ def running_server(
     settings: ServerSettings,
     build: BuildSettings,
     gateway: Callable[[Address, Mapping[str, Sequence[str]]], Child] | None = None,
+    may_fork: bool = False,
 ) -> Iterator[Server]:
     """Builds if needed, and serves for the length of the block.
 
     `gateway` makes the gateway's process, given the server's address and each model's class names.
+    With `may_fork` the build has a process of its own, so the server does not keep its memory.
     """
     must_build = model is not None or settings.repository is None
     # Without a build, `--device gpu` still says that there must be a GPU.
@@ -86,6 +91,7 @@ def running_server(
     with needs_extra("server"):
         from boxcar.build.choice import backends_allowed, choose_device, devices_asked_for
         from boxcar.ingress.tracing import exporters_asked_for
+        from boxcar.processes.forked import in_forked_process
         from boxcar.repository.store import Repository
         from boxcar.server.gpu import GpuChoice
         from boxcar.server.triton_supervisor import TritonSupervisor
@@ -98,9 +104,8 @@ def running_server(
             gpu.require(backends_allowed(asked, choose_device(asked))[0] if must_build else None)
         store = None if settings.repository is None else Repository(settings.repository)
         if store is None or must_build:
-            from boxcar.build.builder import build_into
-
-            store = build_into(store, request)
+            work = partial(_built, store, request)
+            store = Repository(in_forked_process(work, "The build") if may_fork else work())
 
     supervisor = TritonSupervisor(installation, store, gpu, settings)
     with settings.ports.reserved() as ports, supervisor, ExitStack() as running:
@@ -118,3 +123,10 @@ def running_server(
             child = gateway(local.with_access(access, None), labels)
             running.enter_context(supervisor.running(child))
         yield Server(supervisor, ports, settings.tls_certificate is not None)
+
+
+def _built(repository: Repository | None, request: BuildRequest) -> Path:
+    with needs_extra("server"):
+        from boxcar.build.builder import build_into
+
+        return build_into(repository, request).root
