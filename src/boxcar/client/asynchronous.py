@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, 
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 from tenacity import AsyncRetrying, retry_if_exception, wait_random_exponential
 
 from boxcar.client.address import Address
@@ -26,6 +27,7 @@ from boxcar.core.detections import Detections
 from boxcar.core.errors import (
     BoxcarError,
     OverloadedError,
+    RequestTimeoutError,
     ServerError,
     UnavailableError,
     UsageError,
@@ -35,6 +37,7 @@ from boxcar.core.options import as_parameters
 T = TypeVar("T")
 
 DEFAULT_CONCURRENCY = 16
+_MAX_UNSHRUNK_PIXELS = 1_000_000
 _BACK_OFF = wait_random_exponential(multiplier=0.05, min=0.025, max=2)
 _FIRST_CONTACT_SECONDS = 1.0  # a server that never answered is more likely a wrong URL
 
@@ -75,14 +78,17 @@ class AsyncClient:
         `channel_order` describes an array; OpenCV's are "bgr". `options` are the request
         parameters: `confidence=0.5`, `classes=["car", "bus"]`, `class_confidence={"car": 0.3}`.
         """
+        parameters = as_parameters(options)
+        is_large = _pixel_count(image) > _MAX_UNSHRUNK_PIXELS and channel_order in ("rgb", "bgr")
+        if is_large:
+            found = await self._detect_shrunk(image, channel_order, parameters)
+            if found is not None:
+                return found
         if not isinstance(image, bytes):
             from boxcar.vision.images import as_payload
 
             image = await asyncio.to_thread(as_payload, image, channel_order)
-        parameters = as_parameters(options)
-        found, version = await self._retrying(lambda to: to.infer(self._model, image, parameters))
-        self._versions_seen |= {int(version)}
-        return found
+        return (await self._infer(image, parameters))[0]
 
     async def detect_many(
         self,
@@ -133,6 +139,32 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _infer(self, image: bytes, parameters: Mapping[str, str]) -> tuple[Detections, int]:
+        found, version = await self._retrying(lambda to: to.infer(self._model, image, parameters))
+        self._versions_seen |= {int(version)}
+        return found, int(version)
+
+    async def _detect_shrunk(
+        self, image: Any, channel_order: ChannelOrder, parameters: dict[str, str]
+    ) -> Detections | None:
+        """Sends the pixels at the detector's own size. None if they must be sent whole.
+
+        That size is asked for each time, as another server may have taken this one's address.
+        """
+        from boxcar.client.shrinking import shrunk_payload
+
+        try:
+            served = await self._describe()
+        except (UnavailableError, RequestTimeoutError):
+            raise
+        except BoxcarError:  # a proxy may pass only inferences on
+            return None
+        payload = await asyncio.to_thread(shrunk_payload, image, channel_order, served, parameters)
+        if payload is None:
+            return None
+        found, version = await self._infer(payload, parameters)
+        return found if version == served.version else None
 
     async def _detect_or_error(
         self, image: Any, channel_order: ChannelOrder, options: Mapping[str, Any]
@@ -202,6 +234,13 @@ def check_many(images: object, concurrency: int) -> None:
         raise UsageError(f"concurrency is a whole number, 1 or more, not {concurrency!r}.")
     if isinstance(images, str | bytes | os.PathLike) or getattr(images, "ndim", 4) != 4:
         raise UsageError("detect_many takes many images, such as a list. For one, call detect.")
+
+
+def _pixel_count(image: Any) -> int:
+    """The pixels of an array or a PIL image. It is 0 for a file."""
+    if isinstance(image, np.ndarray):
+        return math.prod(image.shape[:2])
+    return math.prod(image.size) if hasattr(image, "getexif") else 0
 
 
 def copy_if_mutable(image: Any) -> Any:

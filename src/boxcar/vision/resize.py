@@ -4,7 +4,6 @@ import math
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from boxcar.core.arrays import Array, Pixels
 from boxcar.core.geometry import Bounds, Geometry, Placement, Region, Resize
@@ -23,7 +22,7 @@ def fit(picture: Picture, resize: Resize, region: Region = ()) -> tuple[Pixels, 
     if resize.mode == "center-crop":
         picture = _middle_of(picture.pixels)
     placed = resize.place(picture.width, picture.height)
-    pixels = _on_canvas(_resized(picture.pixels, placed, resize), placed, resize)
+    pixels = _on_canvas(resized(picture.pixels, placed, resize), placed, resize)
 
     across, down = picture.extent
     scale_x, scale_y = placed.width / across, placed.height / down
@@ -40,6 +39,8 @@ def _fit_padded(picture: Picture, resize: Resize) -> tuple[Pixels, Geometry]:
     scale = resize.width / max(pixels.shape[:2])
     scale_x, scale_y = np.multiply(pixels.shape[1::-1], scale) / picture.extent
     if (step := int(1 / scale / _MAX_BLURRED_FACTOR)) > 1:
+        from PIL import Image
+
         pixels = np.asarray(Image.fromarray(pixels).reduce(step))
     side = max(pixels.shape[:2])
     factor = side / resize.width
@@ -56,13 +57,15 @@ def _fit_padded(picture: Picture, resize: Resize) -> tuple[Pixels, Geometry]:
     return _on_canvas(pixels, placed, resize), geometry
 
 
-def _resized(pixels: Array, placed: Placement, resize: Resize) -> Array:
+def resized(pixels: Array, placed: Placement, resize: Resize) -> Array:
     """Resizes with the filter that the model was trained with, as another one moves boxes."""
     size = (placed.width, placed.height)
     if pixels.shape[1::-1] == size:
         return pixels
     if not resize.antialias:
         return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
+    from PIL import Image  # a client may lack it
+
     kind = Image.Resampling.BICUBIC if resize.cubic else Image.Resampling.BILINEAR
     kind = Image.Resampling.NEAREST if resize.nearest else kind
     return np.asarray(Image.fromarray(pixels).resize(size, kind))
