@@ -5,6 +5,7 @@ import math
 import subprocess
 from functools import lru_cache
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -24,7 +25,16 @@ _WIDE_FONTS = ("Arial Unicode.ttf", "msyh.ttc", "NotoSansCJK-Regular.ttc", "Deja
 
 
 def draw(pixels: Pixels, detections: Detections) -> Pixels:
-    image = Image.fromarray(pixels).copy()
+    """Returns a copy with the detections on it."""
+    # Pillow can share an array of four channels. Copying three in and out takes six times as long.
+    shared = cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA)
+    image = Image.fromarray(shared)
+    image.readonly = 0
+    draw_on(image, detections)
+    return np.asarray(cv2.cvtColor(shared, cv2.COLOR_RGBA2RGB), np.uint8)
+
+
+def draw_on(image: Image.Image, detections: Detections) -> None:
     pen = ImageDraw.Draw(image)
     scale = (image.width / detections.size[0], image.height / detections.size[1])
     colours = [colour_of(class_id) for class_id in detections.class_ids.tolist()]
@@ -46,7 +56,6 @@ def draw(pixels: Pixels, detections: Detections) -> Pixels:
     for tag, colour, text, font in reversed(tags):  # the best ends on top
         pen.rectangle(tag, fill=colour)
         pen.text((tag[0] + size / 4, (tag[1] + tag[3]) / 2), text, "black", font, anchor="lm")
-    return np.array(image, np.uint8)
 
 
 def _caption(found: Detections, row: int, size: int) -> str:

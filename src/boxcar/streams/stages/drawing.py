@@ -14,7 +14,7 @@ from boxcar.core.arrays import Pixels
 from boxcar.streams.stages.plane import Point
 from boxcar.streams.stages.stage import Scene
 from boxcar.streams.stream import Stream
-from boxcar.vision.draw import draw, font_for
+from boxcar.vision.draw import draw_on, font_for
 
 _ZONE, _IGNORED, _LINE = (0, 200, 255), (170, 170, 170), (255, 120, 200)
 _FILL_OPACITY = 36
@@ -22,7 +22,7 @@ _FILL_OPACITY = 36
 
 def draw_scene(pixels: Pixels, scene: Scene, settings: Stream, counts: Mapping[str, Any]) -> Pixels:
     """Returns an annotated copy of the frame. `counts` are as `Counts.to_dict` gives them."""
-    image = Image.fromarray(pixels).copy()
+    image = Image.fromarray(pixels)
     for name, zone in settings.zones.items():
         if zone.ignore:
             _draw_shape(image, zone.polygon, _IGNORED, name, "ignored")
@@ -36,7 +36,8 @@ def draw_scene(pixels: Pixels, scene: Scene, settings: Stream, counts: Mapping[s
     if (ids := scene.published_track_ids) is not None:
         labels = [f"{label} #{id}" for label, id in zip(found.labels, ids, strict=True)]
         found = replace(found, labels=np.array(labels, object))
-    return draw(np.asarray(image), found)
+    draw_on(image, found)
+    return np.array(image, np.uint8)
 
 
 def _draw_shape(
