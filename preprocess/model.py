@@ -12,9 +12,8 @@ import triton_python_backend_utils as pb_utils
 sys.path.insert(0, str(Path(__file__).parent))
 
 from boxcar.core.contract import IMAGE
-from boxcar.core.geometry import Region
 from boxcar.core.manifest import Manifest
-from boxcar.steps.first_step import FirstStep
+from boxcar.steps.first_step import FirstStep, ImageRequest
 from boxcar.steps.requests import (
     RequestOptions,
     arrival_of,
@@ -22,6 +21,7 @@ from boxcar.steps.requests import (
     served_name,
     tensor,
     version_directory,
+    window_of,
 )
 
 
@@ -37,9 +37,10 @@ class TritonPythonModel:
     ) -> list[pb_utils.InferenceResponse | None]:
         return [respond(each, partial(self._step, partial(self._image, each))) for each in requests]
 
-    def _image(self, request: pb_utils.InferenceRequest) -> tuple[bytes, Region, float]:
+    def _image(self, request: pb_utils.InferenceRequest) -> ImageRequest:
         options = self._options.of(request)  # a bad one is refused before the image costs anything
-        return tensor(request, IMAGE).item(), options.region, arrival_of(request)
+        payload = tensor(request, IMAGE).item()
+        return ImageRequest(payload, options.region, arrival_of(request), window_of(request))
 
     def finalize(self) -> None:
         self._step.close()

@@ -78,6 +78,9 @@ STATUS_PATH = "/boxcar/status"
 # The ingress passes a request's arrival time to the first step in this, on the monotonic clock.
 ARRIVED_PARAMETER = "x-boxcar-arrived"
 
+# A stream asks for only this part of the detector's input to be run: left,top,right,bottom.
+WINDOW_PARAMETER = "x-boxcar-window"
+
 # A raw upload has no JSON to carry parameters, so headers with this prefix stand in for them.
 OPTION_HEADER_PREFIX = "boxcar-"
 

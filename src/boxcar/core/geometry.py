@@ -179,6 +179,30 @@ class Resize:
             return Placement(new_width, new_height, pad_x // 2, pad_y // 2, *canvas)
         return Placement(new_width, new_height, 0, 0, *canvas, None if self.rounded else scale)
 
+    @property
+    def takes_windows(self) -> bool:
+        """Whether the detector can run a part of its input, and is faster for it."""
+        return self.rectangular and self.mode in ("letterbox", "top-left") and not self.few_shapes
+
+    def window(self, wanted: Bounds, canvas: tuple[int, int]) -> Bounds:
+        """The smallest part of an input that holds `wanted` and that the detector can run.
+
+        It lies on the stride's grid, so the network sees the same cells as in the whole input. It
+        has as many pixels as the thinnest image's input, as a graph may need that many anchors.
+        """
+        stride, sides = self.stride, []
+        shortest = math.ceil(math.sqrt(max(self.width, self.height) / stride))
+        if min(canvas) < shortest * stride:
+            return Bounds(0, 0, *canvas)
+        for low, high, room in zip(wanted[:2], wanted[2:], canvas, strict=True):
+            cells = room // stride
+            first, last = max(0, low // stride), min(cells, math.ceil(high / stride))
+            length = max(shortest, last - first)
+            first = min(max(0, (first + last - length) // 2), cells - length)
+            sides.append((first * stride, (first + length) * stride))
+        (left, right), (top, bottom) = sides
+        return Bounds(left, top, right, bottom)
+
     def _as_line(self, aspect: float) -> Placement:
         """The text fills the height. It is squeezed if it is longer than the input can be."""
         length, canvas = self.height * aspect, self.width

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +17,21 @@ from boxcar.core.arrays import Outputs
 from boxcar.core.contract import PREPROCESS_TIMES
 from boxcar.core.cores import usable_cores
 from boxcar.core.errors import ImageError, RequestError
-from boxcar.core.geometry import Region
+from boxcar.core.geometry import Bounds, Region
 from boxcar.core.manifest import Manifest
 from boxcar.steps.decode_process import preprocess_in_new_process
 from boxcar.steps.metrics import StepMetrics
 from boxcar.steps.preprocess import Preprocessor
 from boxcar.vision.cost import Cost
+
+
+class ImageRequest(NamedTuple):
+    """What the first step reads from a request."""
+
+    payload: bytes
+    region: Region
+    arrived: float
+    window: Bounds | None = None
 
 
 class FirstStep:
@@ -43,29 +53,28 @@ class FirstStep:
         }
         self._metrics = StepMetrics(name)
 
-    def __call__(
-        self, read: Callable[[], tuple[bytes, Region, float]]
-    ) -> Outputs | Future[Outputs]:
-        """`read` gives the image, the part to detect in, and when its request arrived."""
+    def __call__(self, read: Callable[[], ImageRequest]) -> Outputs | Future[Outputs]:
         with self._counting_refusals():
-            payload, region, arrived = read()
+            payload, region, arrived, window = read()
             image = self._preprocess.open(payload, region)
         work = partial(self._preprocess.finish, image, region)
         if image.cost is Cost.SMALL:
-            return self._decode(work, arrived)
+            return self._decode(work, arrived, window)
         if image.cost is Cost.HUGE:
             work = partial(preprocess_in_new_process, self._folder, payload, region)
-        return self._pools[image.cost].submit(self._decode, work, arrived)
+        return self._pools[image.cost].submit(self._decode, work, arrived, window)
 
     def close(self) -> None:
         for pool in self._pools.values():
             pool.shutdown()
         self._metrics.close()
 
-    def _decode(self, work: Callable[[], Outputs], arrived: float) -> Outputs:
+    def _decode(
+        self, work: Callable[[], Outputs], arrived: float, window: Bounds | None
+    ) -> Outputs:
         started = time.monotonic()
         with self._counting_refusals():
-            outputs = work()
+            outputs = self._preprocess.within(work(), window)
         ended = time.monotonic()
         self._metrics.count_image(ended - started)
         return {**outputs, PREPROCESS_TIMES: np.array([[arrived, started, ended]])}

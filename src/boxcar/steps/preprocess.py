@@ -4,7 +4,7 @@ import cv2
 
 from boxcar.core.arrays import Outputs
 from boxcar.core.contract import GEOMETRY, PIXELS
-from boxcar.core.geometry import Region
+from boxcar.core.geometry import Bounds, Geometry, Region
 from boxcar.core.manifest import Manifest
 from boxcar.vision.decode import OpenedImage, open_image
 from boxcar.vision.other_formats import lift_pillow_limit
@@ -35,3 +35,14 @@ class Preprocessor:
             return first_step_outputs(image.decode(), self._manifest, region)
         pixels, geometry = fit(image.decode(), self._manifest.resize, region)
         return {PIXELS: pixels[None], GEOMETRY: geometry.to_array()[None]}
+
+    def within(self, outputs: Outputs, window: Bounds | None) -> Outputs:
+        """Cuts the detector's input down to a window, if the detector takes one."""
+        if window is None or self._manifest.whole_image or not self._manifest.resize.takes_windows:
+            return outputs
+        pixels, whole = outputs[PIXELS][0], Geometry.from_array(outputs[GEOMETRY][0])
+        part = self._manifest.resize.window(window, (pixels.shape[1], pixels.shape[0]))
+        geometry = whole._replace(
+            offset_x=whole.offset_x - part.left, offset_y=whole.offset_y - part.top
+        )
+        return {PIXELS: part.cut(pixels).copy()[None], GEOMETRY: geometry.to_array()[None]}

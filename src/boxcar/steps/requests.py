@@ -15,8 +15,9 @@ from pathlib import Path
 import triton_python_backend_utils as pb_utils
 
 from boxcar.core.arrays import Array, Outputs
-from boxcar.core.contract import ARRIVED_PARAMETER
+from boxcar.core.contract import ARRIVED_PARAMETER, WINDOW_PARAMETER
 from boxcar.core.errors import OverloadedError, RequestError, ServerError, quoted
+from boxcar.core.geometry import Bounds
 from boxcar.core.manifest import Manifest
 from boxcar.core.options import OptionReader, Options, labels_in_effect, require_phrases
 from boxcar.core.second_stage import STAGES_PARAMETER, TEST_STAGES
@@ -24,6 +25,7 @@ from boxcar.core.second_stage import STAGES_PARAMETER, TEST_STAGES
 _MAX_CACHED_LENGTH = 2000
 _CANARY_PHRASES = ("object",)  # for a test inference, where a detector has no default phrases
 _ARRIVED = re.compile(rf'"{ARRIVED_PARAMETER}":"([0-9.]{{1,30}})"')
+_WINDOW = re.compile(rf'"{WINDOW_PARAMETER}": ?"((?:[0-9]{{1,5}},){{3}}[0-9]{{1,5}})"')
 
 
 def version_directory(args: Mapping[str, str]) -> Path:
@@ -44,6 +46,11 @@ def arrival_of(request: pb_utils.InferenceRequest) -> float:
     with suppress(ValueError):
         return min(now, float(stated[1])) if stated else now
     return now
+
+
+def window_of(request: pb_utils.InferenceRequest) -> Bounds | None:
+    stated = _WINDOW.search(request.parameters())
+    return Bounds(*map(int, stated[1].split(","))) if stated else None
 
 
 def tensor(request: pb_utils.InferenceRequest, name: str) -> Array:

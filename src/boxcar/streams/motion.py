@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from typing import Annotated
 
 import cv2
 import numpy as np
 
 from boxcar.core.arrays import Array, Pixels
+from boxcar.core.geometry import Bounds, Region
 from boxcar.core.settings import NO_BOOLEAN, setting
 from boxcar.streams.stages.settings import StreamPart
 
 _CELLS = 160  # along the longer side; averaging into cells removes noise
 _MIN_CHANGE = 6  # in grey levels, which a codec's own noise stays under
 _DARKEST, _BRIGHTEST = 0.02, 0.98
+_MAX_PART = 0.6  # of the picture. More moves when the camera shakes or pans
 
 
 class Motion(StreamPart):
     """When a picture counts as still."""
 
     refresh: Annotated[float, NO_BOOLEAN] = setting(
-        "The longest time between two detections.",
+        "The longest time between two detections of the whole picture.",
         default=2.0,
         expects="a number of seconds up to 3600, like 5",
         gt=0,
@@ -43,10 +46,10 @@ class Motion(StreamPart):
 
 
 class MotionGate:
-    """Decides for each frame of a stream whether it is still.
+    """Decides for each frame of a stream which part of it has moved.
 
-    It compares a frame with the last one that was detected, and not with the one before it, so
-    that slow movement adds up.
+    It compares each part with the last frame in which that part was detected, and not with the
+    frame before, so that slow movement adds up.
     """
 
     def __init__(self, motion: Motion) -> None:
@@ -54,17 +57,27 @@ class MotionGate:
         self._reference: Array | None = None
         self._reference_at = self._min_change = 0.0
 
-    def is_still(self, bgr: Pixels, seconds: float) -> bool:
+    def moved(self, bgr: Pixels, seconds: float, in_parts: bool) -> Region | None:
+        """The region to detect, which is empty for the whole frame. None if the frame is still."""
         cells, reference = _cells(bgr), self._reference
         is_recent = 0 <= seconds - self._reference_at < self._motion.refresh
         if is_recent and reference is not None and reference.shape == cells.shape:
-            changed = np.count_nonzero(cv2.absdiff(cells, reference) > self._min_change)
-            if changed <= self._motion.area * cells.size:
-                return True
+            changed = cv2.absdiff(cells, reference) > self._min_change
+            if np.count_nonzero(changed) <= self._motion.area * cells.size:
+                return None
+            part, (rows, columns) = _bounds_of(changed), cells.shape[:2]
+            if in_parts and math.prod(part.size) <= _MAX_PART * rows * columns:
+                part.cut(reference)[:] = part.cut(cells)
+                return tuple(np.divide(part, (columns, rows) * 2).tolist())
         self._reference, self._reference_at = cells, seconds
         # The threshold follows the contrast, so that a figure at night counts as it does by day.
         self._min_change = max(_MIN_CHANGE, self._motion.threshold * _contrast(cells))
-        return False
+        return ()
+
+
+def _bounds_of(changed: Array) -> Bounds:
+    left, top, width, height = cv2.boundingRect(changed.reshape(len(changed), -1).view(np.uint8))
+    return Bounds(left // 3, top, math.ceil((left + width) / 3), top + height)
 
 
 def _cells(bgr: Pixels) -> Array:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from boxcar.client.description import Description
 from boxcar.core.detections import Detections, roots_of
 from boxcar.core.errors import RequestError, UsageError
-from boxcar.core.geometry import Region, Resize
+from boxcar.core.geometry import Resize
 from boxcar.core.options import Options, folded
 from boxcar.core.second_stage import SKIP_STAGES, STAGES_PARAMETER
 from boxcar.streams.stages.attributes import TrackAttributes
@@ -67,11 +67,23 @@ class FramePlan(NamedTuple):
     """Set if `parameters` have lower thresholds than the stream's own."""
     resize: Resize | None
     """What a frame may be shrunk to. None if it must stay whole, as crops are taken from it."""
-    region: Region
+    options: Options
+    """The stream's own options, with the detector's defaults."""
     description: Description
     """The detector, with the stream's own phrases if it takes text prompts."""
     crops_tracks: bool = False
     """Whether second stages run for each track, and not for each frame."""
+
+    @property
+    def takes_windows(self) -> bool:
+        """Whether a part of a frame can be detected alone."""
+        has_children = any(stage.gives == "objects" for stage in self.description.then)
+        is_plain = not (self.options.region or has_children)
+        return bool(is_plain and self.resize and self.resize.takes_windows)
+
+    def asks_as(self, other: FramePlan) -> bool:
+        """Whether both send the same options to the same detector."""
+        return (self.parameters, self.description) == (other.parameters, other.description)
 
 
 class Pipeline:
@@ -196,10 +208,10 @@ class Pipeline:
         if description.then and self.stream.tracking:
             parameters = parameters | {STAGES_PARAMETER: SKIP_STAGES}
             return FramePlan(
-                parameters, thresholds, resize, options.region, description, crops_tracks=True
+                parameters, thresholds, resize, options, description, crops_tracks=True
             )
         resize = None if description.then else resize
-        return FramePlan(parameters, thresholds, resize, options.region, description)
+        return FramePlan(parameters, thresholds, resize, options, description)
 
     def use_labels(self, labels: Sequence[str]) -> None:
         """Sets the detector's class names. Raises `RequestError` if a stage names another class."""

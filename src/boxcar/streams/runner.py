@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from av.video.reformatter import VideoReformatter
 
 from boxcar.client.description import Description
+from boxcar.core.contract import WINDOW_PARAMETER
 from boxcar.core.errors import (
     BoxcarError,
     OverloadedError,
@@ -21,20 +22,24 @@ from boxcar.core.errors import (
     UsageError,
     VideoError,
 )
+from boxcar.core.geometry import Region
+from boxcar.core.options import parameter_text
 from boxcar.streams.decoding import Decoding
-from boxcar.streams.detector_access import Detectors, DetectorSlots, tiled_answer
+from boxcar.streams.detector_access import Answer, Detectors, DetectorSlots, tiled_answer
 from boxcar.streams.intake import Intake, Taken
 from boxcar.streams.motion import MotionGate
 from boxcar.streams.pipeline import FramePlan
 from boxcar.streams.reporter import Reporter, Result
 from boxcar.streams.stages.stage import Scene
 from boxcar.streams.stream import Stream
+from boxcar.streams.windows import Window
 from boxcar.vision.video.shrinking import shrink
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.25
 _MAX_FAILURES = 3
+_WINDOW_LAG = 3  # frames
 _DETECTOR_UNAVAILABLE = "The detector is not answering just now."
 
 
@@ -53,8 +58,20 @@ class _Prepared(NamedTuple):
     payload: bytes
     shrunk_for: int | None
     """The detector version whose input size it was shrunk to. None if it was not shrunk."""
-    still: bool
-    """Whether the motion gate found no movement, so that the previous answer can be reused."""
+    moved: Region | None
+    """The part that has moved, which is empty for the whole frame. None if the frame is still."""
+
+
+_Sent = asyncio.Task[Result | None]
+
+
+class _Earlier(NamedTuple):
+    """The frames before one, each as the task that gives its result."""
+
+    previous: _Sent
+    recent: _Sent
+    """The frame whose objects choose the window. In a recording it is a fixed number back, so
+    that several frames can be in flight and the answers do not depend on timing."""
 
 
 class Runner:
@@ -77,7 +94,7 @@ class Runner:
     def __init__(self, reporter: Reporter, shared: Shared) -> None:
         self.reporter, self.tally, self._shared = reporter, reporter.tally, shared
         self._reformatter = VideoReformatter()
-        self._in_flight: deque[asyncio.Task[Result | None]] = deque()
+        self._in_flight: deque[_Sent] = deque()
         self._playing = asyncio.Event()
         self._worker: asyncio.Task[None] | None = None
         self._is_recording = False
@@ -205,34 +222,40 @@ class Runner:
     def _prepare(
         self, taken: Taken, frame_plan: FramePlan | None, version: int | None
     ) -> _Prepared:
-        resize, region = (frame_plan.resize, frame_plan.region) if frame_plan else (None, ())
+        resize, region = (
+            (frame_plan.resize, frame_plan.options.region) if frame_plan else (None, ())
+        )
         shrunk = shrink(taken.frame, resize, self._reformatter, region)
-        still = self._gate is not None and self._gate.is_still(shrunk.bgr, taken.seconds)
-        return _Prepared(taken, shrunk.payload(), None if shrunk.is_whole else version, still)
+        in_parts = bool(frame_plan and frame_plan.takes_windows and not self.stream.tile)
+        moved = self._gate.moved(shrunk.bgr, taken.seconds, in_parts) if self._gate else ()
+        return _Prepared(taken, shrunk.payload(), None if shrunk.is_whole else version, moved)
 
-    def _start_sending(self, prepared: _Prepared, slot: ExitStack) -> asyncio.Task[Result | None]:
-        previous = self._in_flight[-1] if self._in_flight else None
-        while self._in_flight and self._in_flight[0].done():
-            self._in_flight.popleft()
-        sent = asyncio.create_task(self._send(prepared, previous, slot))
+    def _start_sending(self, prepared: _Prepared, slot: ExitStack) -> _Sent:
+        in_flight, earlier = self._in_flight, None
+        while len(in_flight) > _WINDOW_LAG and in_flight[0].done():
+            in_flight.popleft()
+        if in_flight:
+            lag = min(_WINDOW_LAG, len(in_flight)) if prepared.taken.is_recorded else 1
+            earlier = _Earlier(in_flight[-1], in_flight[-lag])
+        sent = asyncio.create_task(self._send(prepared, earlier, slot))
         sent.add_done_callback(lambda _: slot.close())  # it may be cancelled before it starts
         sent.add_done_callback(self._fail_if_crashed)
-        self._in_flight.append(sent)
+        in_flight.append(sent)
         return sent
 
     async def _send(
-        self, prepared: _Prepared, previous: asyncio.Task[Result | None] | None, slot: ExitStack
+        self, prepared: _Prepared, earlier: _Earlier | None, slot: ExitStack
     ) -> Result | None:
-        """Gets one frame's answer, and reports it once the `previous` frame has been reported."""
+        """Gets one frame's answer, and reports it once the previous frame has been reported."""
         taken, result = prepared.taken, None
-        if prepared.still and previous:
+        if prepared.moved is None and earlier:
             slot.close()
-            result = await previous
+            result = await earlier.previous
         still = result is not None and result.answer.found.size == taken.frame.size
         if not still:
-            result = await self._detect_with_retries(prepared, slot)
-        if previous:  # events keep their frames' order
-            await previous
+            result = await self._detect_with_retries(prepared, earlier, slot)
+        if earlier:  # events keep their frames' order
+            await earlier.previous
         try:
             if result:
                 with self.reporter.reporting(taken, result, still) as scene:
@@ -274,7 +297,9 @@ class Runner:
                 attributes.add(crops, answer)
                 return
 
-    async def _detect_with_retries(self, prepared: _Prepared, slot: ExitStack) -> Result | None:
+    async def _detect_with_retries(
+        self, prepared: _Prepared, earlier: _Earlier | None, slot: ExitStack
+    ) -> Result | None:
         """Returns the detector's answer for a frame, or None if the frame is dropped.
 
         A camera's frame gets one attempt. A recording's is retried for as long as the detector is
@@ -284,7 +309,7 @@ class Runner:
         while True:
             try:
                 with slot:
-                    result = await self._detect(prepared)
+                    result = await self._detect(prepared, earlier)
             except BoxcarError as error:
                 overloaded = isinstance(error, OverloadedError)
                 unavailable = isinstance(error, UnavailableError) and not overloaded
@@ -302,11 +327,13 @@ class Runner:
                 self.tally.detector_error, self.tally.failing = None, False
                 return result
 
-    async def _detect(self, prepared: _Prepared) -> Result:
+    async def _detect(self, prepared: _Prepared, earlier: _Earlier | None) -> Result:
         model, frame, detectors = self._model_name(), prepared.taken.frame, self._shared.detectors
         description = detectors.describe(model)[1]
         frame_plan = self.reporter.pipeline.frame_plan(description)
         parameters = frame_plan.parameters
+        if earlier and (answer := await self._detect_moved(prepared, earlier, frame_plan)):
+            return Result(answer, frame_plan)
         answer = await detectors.detect(model, prepared.payload, parameters)
         if prepared.shrunk_for not in (None, answer.version):
             # Another version went live, and it may need more pixels.
@@ -323,6 +350,31 @@ class Runner:
                 answer, self.stream.tile, pixels, send, description, parameters
             )
         return Result(answer, frame_plan)
+
+    async def _detect_moved(
+        self, prepared: _Prepared, earlier: _Earlier, plan: FramePlan
+    ) -> Answer | None:
+        """Detects only what has moved. Returns None if the whole frame is needed."""
+        if not (prepared.moved and plan.resize and plan.takes_windows) or self.stream.tile:
+            return None
+        size, recent = prepared.taken.frame.size, await earlier.recent
+        if recent is None or recent.answer.found.size != size:
+            return None
+        if (window := Window.around(prepared.moved, recent.answer.found, plan.resize)) is None:
+            return None
+        parameters = {**plan.parameters, WINDOW_PARAMETER: parameter_text(window.bounds)}
+        detectors = self._shared.detectors
+        answer = await detectors.detect(self._model_name(), prepared.payload, parameters)
+        last = await earlier.previous
+        if last is None or not last.frame_plan.asks_as(plan) or last.answer.found.size != size:
+            return None
+        if {last.answer.version, prepared.shrunk_for} - {None, answer.version}:
+            return None
+        if (found := window.merged(last.answer.found, answer.found, plan.options)) is None:
+            return None
+        # `Thresholds` apply the limit themselves, as they keep more rows for the tracker.
+        limit = None if plan.thresholds else plan.options.max_detections
+        return answer._replace(found=found[:limit])
 
     def _model_name(self) -> str:
         return self.reporter.use_model(self._shared.detectors.labels())

@@ -9,7 +9,7 @@ from PIL import Image
 from boxcar.core.cores import usable_cores
 from boxcar.core.manifest import Limits, Manifest
 from boxcar.ingress.lanes import HUGE, LARGE, QUICK, lane_of
-from boxcar.steps.first_step import FirstStep
+from boxcar.steps.first_step import FirstStep, ImageRequest
 from boxcar.steps.preprocess import Preprocessor
 from boxcar.vision.cost import Cost
 from boxcar.vision.decode import open_image
@@ -49,7 +49,7 @@ def test_large_images_hold_up_no_cheaper_one_without_the_ingress(tiny_repository
         return finish(self, image, region)
 
     def send(size):
-        return step(lambda: (encoded(Image.new("L", size), "PNG"), (), 0))
+        return step(lambda: ImageRequest(encoded(Image.new("L", size), "PNG"), (), 0))
 
     monkeypatch.setattr(Preprocessor, "finish", held_if_large)
     folder = tiny_repository / "detect_preprocess" / "1"

@@ -15,19 +15,41 @@ def picture(number, left=None, light=1.0):
     return (levels * light + noise).clip(0, 255).astype(np.uint8)
 
 
+def is_still(gate, bgr, seconds):
+    return gate.moved(bgr, seconds, in_parts=False) is None
+
+
 @pytest.mark.parametrize("light", [1, 0.15], ids=["day", "night"])
 def test_noise_is_still_and_a_small_figure_is_not(light):
     gate = MotionGate(Motion())
     places = [None, None, 50, 50, None]
-    stills = [gate.is_still(picture(n, left, light), n / 10) for n, left in enumerate(places)]
+    stills = [is_still(gate, picture(n, left, light), n / 10) for n, left in enumerate(places)]
     assert stills == [False, True, False, True, False]
 
 
 def test_a_slow_change_adds_up_and_a_refresh_comes_in_time():
     creeping, refreshed = MotionGate(Motion(refresh=99)), MotionGate(Motion(refresh=2))
     fading = [picture(n, light=1 - n / 50) for n in range(16)]
-    assert 3 <= sum(not creeping.is_still(each, n) for n, each in enumerate(fading)) <= 6
-    assert [n for n in range(6) if not refreshed.is_still(picture(n), n)] == [0, 2, 4]
+    assert 3 <= sum(not is_still(creeping, each, n) for n, each in enumerate(fading)) <= 6
+    assert [n for n in range(6) if not is_still(refreshed, picture(n), n)] == [0, 2, 4]
+
+
+def test_only_the_part_that_moved_is_asked_for_until_the_refresh():
+    gate = MotionGate(Motion(refresh=2))
+    assert gate.moved(picture(0), 0, in_parts=True) == ()
+    first = gate.moved(picture(1, left=48), 0.5, in_parts=True)
+    assert np.multiply(first, (640, 360) * 2) == pytest.approx([48, 100, 64, 140])
+    second = gate.moved(picture(2, left=100), 1.9, in_parts=True)
+    assert np.multiply(second, (640, 360) * 2) == pytest.approx([48, 100, 116, 140])
+    assert gate.moved(picture(3, left=48), 2, in_parts=True) == ()
+    assert gate.moved(picture(4, left=100), 2.1, in_parts=False) == ()
+
+
+def test_a_camera_that_pans_has_its_whole_frames_detected():
+    scene = np.random.default_rng(0).integers(0, 256, (18, 40, 3), np.uint8)
+    scene, gate = scene.repeat(20, axis=0).repeat(20, axis=1), MotionGate(Motion())
+    moved = [gate.moved(scene[:, 3 * n : 640 + 3 * n], n / 10, in_parts=True) for n in range(5)]
+    assert moved == [()] * 5
 
 
 def stream(motion):

@@ -7,6 +7,7 @@ import av
 import numpy as np
 import pytest
 
+from boxcar.core.options import Options
 from boxcar.streams.detector_access import Answer
 from boxcar.streams.event_store.queries import stored_series
 from boxcar.streams.event_store.times import iso_time
@@ -36,7 +37,8 @@ async def reporting(folder, sink, **settings):
 def report(reporter, frames):
     for number, things in enumerate(frames):
         result = Result(
-            Answer(detections(things), "detect", 1), FramePlan({}, None, None, (), description_of())
+            Answer(detections(things), "detect", 1),
+            FramePlan({}, None, None, Options(), description_of()),
         )
         with reporter.reporting(
             Taken(FRAME, number, NOON + number / 10, number / 10), result, False

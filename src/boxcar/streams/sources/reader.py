@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _PAUSES = wait_random_exponential(multiplier=0.5, min=0.25, max=10)
 _STEADY_SECONDS = 10
-_MAX_READ_AHEAD = 4
+_MAX_READ_AHEAD = 6
 _MAX_IN_INBOX = 16
 
 
