@@ -12,7 +12,7 @@ from benchmarks.fixtures.traffic import wait_for
 
 import boxcar
 
-from tests.support.gateways import http_source, serving, wait_for_more, write_video
+from tests.support.gateways import http_source, serving, wait_for_more, write_pictures, write_video
 from tests.support.in_process import error_line, run
 from tests.support.scenes import encoded, scene
 
@@ -125,6 +125,24 @@ def test_an_unknown_class_stops_the_start_and_names_its_line(triton, tiny_reposi
     (tmp_path / "s.yaml").write_text("- id: a\n  source: rtsp://h/x\n  options: {classes: rde}\n")
     flags = ("--repository", tiny_repository, "--gateway-port=0", f"--streams={tmp_path}/s.yaml")
     assert "s.yaml, line 3" in error_line(run("serve", *ANY_PORTS, *flags))
+
+
+def test_with_motion_a_walker_is_followed_and_what_stands_is_kept(
+    triton, tiny_repository, redis, tmp_path
+):
+    red = (64, 0, 128, 64)
+    steps = [(left, 192, left + 64, 256) for left in (0, 0, 64, 128, 128, 192, 128, 64)]
+    pictures = [scene(squares=[("red", 230, red), ("blue", 180, box)]) for box in steps]
+    write_pictures(tmp_path / "walk.mp4", pictures)
+    streams = [{"id": "walk", "source": "walk.mp4", "motion": True}]
+    with serving(tiny_repository, tmp_path, streams, f"--redis={redis.url}") as gateway:
+        wait_for(lambda: gateway.status("walk")["published"] == len(steps))
+    events = redis.events("walk")
+    assert [each["frame"] for each in events if each["still"]] == [1, 4]
+    for event, step in zip(events, steps, strict=True):
+        standing, walker = event["detections"]
+        assert standing == events[0]["detections"][0] and standing["box"] == list(red)
+        assert walker["box"] == list(step)
 
 
 @pytest.mark.thorough
