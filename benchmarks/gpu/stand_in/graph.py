@@ -38,7 +38,8 @@ def _divide(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    return x[(*[slice(None)] * (axis % x.ndim), indices)]
+    index = (*[slice(None)] * (axis % x.ndim), indices)
+    return x[index]
 
 
 def _reshape(x: Tensor, shape: list[int], allowzero: int = 0) -> Tensor:

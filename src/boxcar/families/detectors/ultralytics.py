@@ -128,7 +128,8 @@ def may_have_objectness(export: Export, layout: Layout) -> bool:
     """Whether a dense head could as well be a YOLOv5's, whose first score is an objectness.
 
     It could if it has its columns last, or if its empty cells have scores. It cannot if its
-    metadata has a name for every score, or is Ultralytics' own on Ultralytics' order of axes.
+    metadata has a name for every score, or says `task: detect` and the scores come before the
+    anchors, as in Ultralytics' exports.
     """
     names = export.literal("names")
     if isinstance(names, dict) and len(names) == layout.scores.width:
