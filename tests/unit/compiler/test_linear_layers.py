@@ -46,8 +46,9 @@ def test_in_float_they_give_the_same_values_also_for_a_batch_and_a_flat_token(op
 
 
 @pytest.mark.parametrize("for_gpu", [False, True])
-def test_in_int8_the_smallest_token_is_as_exact_as_the_largest(for_gpu):
+def test_in_int8_every_token_is_exact_also_if_a_silent_channel_fires(for_gpu):
     model, images = two_layers()
+    images[1:, :, :, 9, 0] = 128
     expected = values(model, images[0])[0]
     layers = prepare_linear_layers(model, images[1:], for_gpu)
     placement = Placement(model, list(images[1:]), for_gpu, True, set(model.graph) - layers)

@@ -30,8 +30,10 @@ from boxcar.graph.tidy import tidy
 _MIN_WIDTH = 64  # a narrower layer gives boxes or scores, and costs little
 _MIN_SHARE_OF_WEIGHTS = 0.75
 _IMAGES = 16
-_SMOOTHING = 0.6  # at 1 the channels are level, and at 0 their weights are
-_STEP, _TINY = 2 / 255, 1e-4
+_SMOOTHING = 0.6  # at 1, all channels get the same peak; at 0, all their weights do
+_MIN_PEAK = 0.1  # of the mean. A channel that the images left silent may still fire later
+_STEP = 2 / 255  # between two 8-bit values, for a range of -1 to 1
+_TINY = 1e-4  # avoids a division by zero
 _PREFIX = "boxcar/linear"
 
 _Product = Callable[[Array, Array], Value]
@@ -66,7 +68,8 @@ def prepare_linear_layers(model: ir.Model, images: Sequence[Array], for_gpu: boo
     random = np.random.default_rng(0)
     for features, layers in readers.items():
         weight_peaks = np.max([np.abs(each.weights).max(axis=1) for each in layers], axis=0)
-        scales = peaks[str(features.name)].clip(_TINY) ** _SMOOTHING
+        own = peaks[str(features.name)]
+        scales = own.clip(_MIN_PEAK * float(own.mean()) + _TINY) ** _SMOOTHING
         scales /= weight_peaks.clip(_TINY) ** (1 - _SMOOTHING)
         dither = random.uniform(-_STEP / 2, _STEP / 2, len(scales)).astype(np.float32)
         tokens, middle, reach = _within_one(g, g.op("Mul", features, 1 / scales))
