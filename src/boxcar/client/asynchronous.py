@@ -27,7 +27,6 @@ from boxcar.core.detections import Detections
 from boxcar.core.errors import (
     BoxcarError,
     OverloadedError,
-    RequestTimeoutError,
     ServerError,
     UnavailableError,
     UsageError,
@@ -155,10 +154,8 @@ class AsyncClient:
         from boxcar.client.shrinking import shrunk_payload
 
         try:
-            served = await self._describe()
-        except (UnavailableError, RequestTimeoutError):
-            raise
-        except BoxcarError:  # a proxy may pass only inferences on
+            served = Description.of_config(await self._connected().config(self._model))
+        except (BoxcarError, LookupError, TypeError, ValueError):  # inference may still work
             return None
         payload = await asyncio.to_thread(shrunk_payload, image, channel_order, served, parameters)
         if payload is None:
@@ -193,12 +190,15 @@ class AsyncClient:
                 "Check its name, or run `boxcar upgrade` on its repository."
             ) from error
 
+    def _connected(self) -> Transport:
+        self._transport = self._transport or Transport(self._connection)
+        return self._transport
+
     async def _retrying(self, call: Callable[[Transport], Awaitable[T]]) -> T:
         may_retry = retry_if_exception(partial(self._may_retry, time.monotonic()))
         async for attempt in AsyncRetrying(wait=_BACK_OFF, retry=may_retry):
             with attempt:
-                self._transport = self._transport or Transport(self._connection)
-                result = await call(self._transport)
+                result = await call(self._connected())
         self._has_answered, self._unreachable_since = True, None
         self._succeeded_at = time.monotonic()
         return result

@@ -29,7 +29,7 @@ def shrunk_payload(
         return None
     is_bgr = isinstance(image, np.ndarray) and channel_order == "bgr"
     if isinstance(image, np.ndarray) and image.shape[2:] == (3,) and image.strides[2] < 0:
-        image, is_bgr = image[..., ::-1], not is_bgr  # copying such a view takes longer than all
+        image, is_bgr = image[..., ::-1], not is_bgr  # a reversed view is slow to copy
     pixels = as_rgb(image)
     size = pixels.shape[1], pixels.shape[0]
     placed = resize.place(*size)

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import boxcar
+from boxcar.client.description import Description
 from boxcar.client.transport import Transport
 from boxcar.core.geometry import Resize
 from boxcar.vision.images import as_payload
@@ -64,11 +65,16 @@ def test_bad_input_is_refused_as_it_is_for_a_small_array(client, pixels):
 
 
 def test_an_image_is_sent_again_whole_if_another_version_answers(client, pixels, sent, monkeypatch):
-    whole, describe = client.detect(as_payload(pixels)), boxcar.AsyncClient._describe
-
-    async def replaced(self):
-        return replace(await describe(self), version=99, resize=Resize("stretch", 8, 8))
-
-    monkeypatch.setattr(boxcar.AsyncClient, "_describe", replaced)
+    whole, of_config = client.detect(as_payload(pixels)), Description.of_config
+    older = {"version": 99, "resize": Resize("stretch", 8, 8)}
+    monkeypatch.setattr(Description, "of_config", lambda each: replace(of_config(each), **older))
     assert client.detect(pixels).to_dict() == whole.to_dict()
     assert sent[1] < 1000 < pixels.size < sent[2]
+
+
+def test_an_image_is_sent_whole_if_the_config_cannot_be_had(client, pixels, sent, monkeypatch):
+    async def refused(self, model):
+        raise boxcar.UnavailableError("502")
+
+    monkeypatch.setattr(Transport, "config", refused)
+    assert len(client.detect(pixels)) and sent[0] > pixels.size
