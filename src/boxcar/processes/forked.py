@@ -21,16 +21,14 @@ def in_forked_process(work: Callable[[], T], what: str) -> T:
     """
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_run, args=(work, sender))
+    child = context.Process(target=_run, args=(work, what, sender))
     with sender:
         child.start()
     try:
         outcome: Any = receiver.recv()
     except EOFError:
         child.join()
-        if child.exitcode == -signal.SIGKILL:
-            raise ServerError(f"{what} was killed. It may need more memory.") from None
-        raise ServerError(f"{what} crashed, with exit status {child.exitcode}.") from None
+        outcome = _ending(what, child.exitcode or 0)
     except BaseException:
         child.terminate()
         raise
@@ -43,7 +41,14 @@ def in_forked_process(work: Callable[[], T], what: str) -> T:
     return result
 
 
-def _run(work: Callable[[], object], sender: Connection) -> None:
+def _ending(what: str, status: int) -> ServerError:
+    if status in (-signal.SIGKILL, -signal.SIGTERM):
+        return ServerError(f"{what} was killed. It may need more memory.")
+    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    return ServerError(f"{what} crashed ({cause}).")
+
+
+def _run(work: Callable[[], object], what: str, sender: Connection) -> None:
     def interrupt(*_: object) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):  # a second one would cut the clean-up short
             signal.signal(number, signal.SIG_IGN)
@@ -56,8 +61,10 @@ def _run(work: Callable[[], object], sender: Connection) -> None:
         outcome = work()
     except BoxcarError as error:  # not every subclass can be pickled
         outcome = (UsageError if isinstance(error, UsageError) else BoxcarError)(str(error))
-    except (OSError, KeyboardInterrupt) as error:
+    except OSError as error:
         outcome = error
+    except (KeyboardInterrupt, MemoryError):  # a parent that was interrupted too does not read this
+        outcome = _ending(what, -signal.SIGTERM)
     with suppress(OSError, KeyboardInterrupt):
         sender.send(outcome)
 

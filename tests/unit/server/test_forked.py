@@ -47,7 +47,10 @@ def started(work):
         ("fail(ImageError('damaged', 'It is cut.'))", "BoxcarError It is cut."),
         ("open('/no/such')", "FileNotFoundError [Errno 2] No such file or directory: '/no/such'"),
         ("os.kill(os.getpid(), 9)", "ServerError The work was killed. It may need more memory."),
-        ("os._exit(3)", "ServerError The work crashed, with exit status 3."),
+        ("os.kill(os.getpid(), 15)", "ServerError The work was killed. It may need more memory."),
+        ("fail(MemoryError())", "ServerError The work was killed. It may need more memory."),
+        ("os.kill(os.getpid(), 4)", "ServerError The work crashed (Illegal instruction)."),
+        ("os._exit(3)", "ServerError The work crashed (exit status 3)."),
     ],
 )
 def test_the_result_or_the_error_reaches_the_caller(work, printed):
