@@ -188,7 +188,8 @@ class Resize:
         """The smallest part of an input that holds `wanted` and that the detector can run.
 
         It lies on the stride's grid, so the network sees the same cells as in the whole input. It
-        has as many pixels as the thinnest image's input, as a graph may need that many anchors.
+        has at least as many pixels as a very thin image's input, because a graph that picks its
+        best anchors fails if there are too few.
         """
         stride, sides = self.stride, []
         shortest = math.ceil(math.sqrt(max(self.width, self.height) / stride))

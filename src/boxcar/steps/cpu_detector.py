@@ -52,6 +52,7 @@ class CpuDetector:
         manifest = Manifest.read(directory)
         graph, resize, batching = directory / GRAPH_FILE, manifest.resize, manifest.batching
         self._longest_side = max(resize.width, resize.height, resize.longest)
+        self._smallest_whole_side = min(resize.width, resize.height) if resize.takes_windows else 0
         cores = usable_cores()
         own_cores = math.ceil(cores / batching.instances)
         # Without batches, an instance's one image gets all of that instance's cores.
@@ -99,7 +100,10 @@ class CpuDetector:
         # Without the ingress, clients can call this model directly, past the first step's limits.
         if len(pixels) != 1 or not all(0 < n <= self._longest_side for n in pixels.shape[1:3]):
             raise RequestError("These pixels are not of a size that the detector was built for.")
-        found = runtime(pixels, options.lowest_confidence, options.lowest_mask_confidence)
+        # Windows change shape all the time, and would evict the shapes of whole images.
+        is_window = max(pixels.shape[1:3]) < self._smallest_whole_side
+        run = runtime.for_any_shape() if is_window else runtime
+        found = run(pixels, options.lowest_confidence, options.lowest_mask_confidence)
         return timed(found, started, batch)
 
 

@@ -16,7 +16,7 @@ from boxcar.streams.stages.settings import StreamPart
 _CELLS = 160  # along the longer side; averaging into cells removes noise
 _MIN_CHANGE = 6  # in grey levels, which a codec's own noise stays under
 _DARKEST, _BRIGHTEST = 0.02, 0.98
-_MAX_PART = 0.6  # of the picture. More moves when the camera shakes or pans
+_MAX_PART = 0.6  # if a larger share of the picture moves, as in a pan, all of it is detected
 
 
 class Motion(StreamPart):

@@ -13,6 +13,7 @@ from av.video.reformatter import VideoReformatter
 
 from boxcar.client.description import Description
 from boxcar.core.contract import WINDOW_PARAMETER
+from boxcar.core.detections import Detections
 from boxcar.core.errors import (
     BoxcarError,
     OverloadedError,
@@ -24,6 +25,7 @@ from boxcar.core.errors import (
 )
 from boxcar.core.geometry import Region
 from boxcar.core.options import parameter_text
+from boxcar.core.rle import Size
 from boxcar.streams.decoding import Decoding
 from boxcar.streams.detector_access import Answer, Detectors, DetectorSlots, tiled_answer
 from boxcar.streams.intake import Intake, Taken
@@ -39,7 +41,7 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.25
 _MAX_FAILURES = 3
-_WINDOW_LAG = 3  # frames
+_WINDOW_LAG = 3  # a recording's window is chosen by the objects of this many frames ago
 _DETECTOR_UNAVAILABLE = "The detector is not answering just now."
 
 
@@ -309,7 +311,7 @@ class Runner:
         while True:
             try:
                 with slot:
-                    result = await self._detect(prepared, earlier)
+                    result = await self._detect(prepared, earlier, slot)
             except BoxcarError as error:
                 overloaded = isinstance(error, OverloadedError)
                 unavailable = isinstance(error, UnavailableError) and not overloaded
@@ -327,12 +329,14 @@ class Runner:
                 self.tally.detector_error, self.tally.failing = None, False
                 return result
 
-    async def _detect(self, prepared: _Prepared, earlier: _Earlier | None) -> Result:
+    async def _detect(
+        self, prepared: _Prepared, earlier: _Earlier | None, slot: ExitStack
+    ) -> Result:
         model, frame, detectors = self._model_name(), prepared.taken.frame, self._shared.detectors
         description = detectors.describe(model)[1]
         frame_plan = self.reporter.pipeline.frame_plan(description)
         parameters = frame_plan.parameters
-        if earlier and (answer := await self._detect_moved(prepared, earlier, frame_plan)):
+        if earlier and (answer := await self._detect_moved(prepared, earlier, frame_plan, slot)):
             return Result(answer, frame_plan)
         answer = await detectors.detect(model, prepared.payload, parameters)
         if prepared.shrunk_for not in (None, answer.version):
@@ -352,29 +356,32 @@ class Runner:
         return Result(answer, frame_plan)
 
     async def _detect_moved(
-        self, prepared: _Prepared, earlier: _Earlier, plan: FramePlan
+        self, prepared: _Prepared, earlier: _Earlier, plan: FramePlan, slot: ExitStack
     ) -> Answer | None:
-        """Detects only what has moved. Returns None if the whole frame is needed."""
+        """Detects only what has moved. Returns None if the whole frame is needed.
+
+        It holds no slot while it waits for an earlier frame, which may be retried for long.
+        """
         if not (prepared.moved and plan.resize and plan.takes_windows) or self.stream.tile:
             return None
-        size, recent = prepared.taken.frame.size, await earlier.recent
-        if recent is None or recent.answer.found.size != size:
-            return None
-        if (window := Window.around(prepared.moved, recent.answer.found, plan.resize)) is None:
+        model, size = self._model_name(), prepared.taken.frame.size
+        if not earlier.recent.done():
+            slot.close()
+            await earlier.recent
+            slot.callback(await self._shared.slots.wait(model, plan.description))
+        recent = _objects_to_keep(earlier.recent.result(), plan, size)
+        window = None if recent is None else Window.around(prepared.moved, recent, plan.resize)
+        if window is None:
             return None
         parameters = {**plan.parameters, WINDOW_PARAMETER: parameter_text(window.bounds)}
-        detectors = self._shared.detectors
-        answer = await detectors.detect(self._model_name(), prepared.payload, parameters)
+        answer = await self._shared.detectors.detect(model, prepared.payload, parameters)
+        slot.close()
         last = await earlier.previous
-        if last is None or not last.frame_plan.asks_as(plan) or last.answer.found.size != size:
+        if last is None or {last.answer.version, prepared.shrunk_for} - {None, answer.version}:
             return None
-        if {last.answer.version, prepared.shrunk_for} - {None, answer.version}:
-            return None
-        if (found := window.merged(last.answer.found, answer.found, plan.options)) is None:
-            return None
-        # `Thresholds` apply the limit themselves, as they keep more rows for the tracker.
-        limit = None if plan.thresholds else plan.options.max_detections
-        return answer._replace(found=found[:limit])
+        before = _objects_to_keep(last, plan, size)
+        found = None if before is None else window.merged(before, answer.found, plan.options)
+        return None if found is None else answer._replace(found=found)
 
     def _model_name(self) -> str:
         return self.reporter.use_model(self._shared.detectors.labels())
@@ -383,3 +390,11 @@ class Runner:
         if self.tally.detector_error is None or (failing and not self.tally.failing):
             log.warning("Stream %s: its frames are not being detected. %s", self.stream.id, message)
         self.tally.detector_error, self.tally.failing = message, failing
+
+
+def _objects_to_keep(result: Result | None, plan: FramePlan, size: Size) -> Detections | None:
+    """An earlier frame's objects. None if they may not be all that this plan would have found."""
+    if result is None or not result.frame_plan.asks_as(plan):
+        return None
+    found = result.answer.found
+    return found if found.size == size and len(found) < plan.options.max_detections else None

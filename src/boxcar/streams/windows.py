@@ -51,20 +51,27 @@ class Window(NamedTuple):
         return cls(bounds, moved, uncut)
 
     def merged(self, before: Detections, found: Detections, options: Options) -> Detections | None:
-        """The whole frame's objects. None if the window cut one that passes the threshold."""
-        was_moved = _touching(before, self.moved)
+        """The whole frame's objects, from the last frame's and those found in the window.
+
+        It returns None if the window cuts an object that moved, or if there are as many objects as
+        `max_detections` allows. The whole frame must then be detected.
+        """
+        # Classes are not compared, as an object's class can change from frame to frame.
         same = overlaps(found.boxes, before.boxes) > _SAME_OBJECT_IOU
-        if not options.agnostic_nms:
-            same &= found.class_ids[:, None] == before.class_ids
+        is_gone, is_cut = _touching(before, self.moved), self._cuts(found)
         # An object at the edge of what moved may touch it in only one of the two answers.
-        is_new = _touching(found, self.moved) | same[:, was_moved].any(axis=1)
-        for objects, wanted in ((before, was_moved), (found, is_new)):
-            if (objects.scores[wanted & self._cuts(objects)] >= options.lowest_confidence).any():
+        is_new = _touching(found, self.moved) | same[:, is_gone].any(axis=1)
+        for objects, lost in ((before, is_gone & self._cuts(before)), (found, is_new & is_cut)):
+            if (objects.scores[lost] >= options.lowest_confidence).any():
                 return None
-        is_new &= ~self._cuts(found)
-        parts = found[is_new], before[~was_moved & ~same[is_new].any(axis=0)]
+        is_gone |= same[is_new & ~is_cut].any(axis=0)
+        # An object that was hidden may be found again without having moved.
+        is_new |= same[:, is_gone].any(axis=1) | ~same.any(axis=1)
+        parts = found[is_new & ~is_cut], before[~is_gone]
         # An empty answer is left out, because it does not show which shapes its task has.
         every = joined([each for each in parts if len(each)] or parts[:1])
+        if max(len(every), len(found)) >= options.max_detections:
+            return None
         return every[np.argsort(-every.scores, kind="stable")]
 
     def _cuts(self, objects: Detections) -> Array:

@@ -26,7 +26,7 @@ _WIDE_FONTS = ("Arial Unicode.ttf", "msyh.ttc", "NotoSansCJK-Regular.ttc", "Deja
 
 def draw(pixels: Pixels, detections: Detections) -> Pixels:
     """Returns a copy with the detections on it."""
-    # Pillow can share an array of four channels. Copying three in and out takes six times as long.
+    # Pillow can draw straight into an RGBA array. It copies an RGB one in and out, which is slow.
     shared = cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA)
     image = Image.fromarray(shared)
     image.readonly = 0

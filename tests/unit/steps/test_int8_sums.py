@@ -52,6 +52,6 @@ def test_openvino_leaves_integers_only_where_they_could_overflow(
     flags, weight, in_integers, monkeypatch
 ):
     monkeypatch.setattr(cpu_features, "cpu_flags", lambda: flags)
-    running = OpenVino(convolution(weight), 1)._for_any_shape()._model.get_runtime_model()
+    running = OpenVino(convolution(weight), 1).for_any_shape()._model.get_runtime_model()
     layers = {each.rt_info["layerType"].astype(str): each.rt_info for each in running.get_ops()}
     assert (layers["Convolution"]["runtimePrecision"].astype(str) == "u8") == in_integers

@@ -47,6 +47,23 @@ def test_an_object_at_the_edge_of_what_moved_is_neither_lost_nor_doubled():
     assert merged(window([301, 300, 330, 340], beside), WALKER) == [WALKER[:4]]
 
 
+def test_an_object_whose_class_changes_at_that_edge_is_neither_lost_nor_doubled():
+    beside = [202, 200, 302, 500, 0.8, 7]
+    assert merged(window([301, 300, 330, 340], WALKER), beside) == [beside[:4]]
+    assert merged(window([301, 300, 330, 340], beside), WALKER) == [WALKER[:4]]
+
+
+def test_an_object_that_was_hidden_comes_back_without_moving():
+    bag = [304, 300, 340, 360, 0.7, 24]
+    assert merged(window(WALKER[:4], WALKER), WALKER, bag) == [WALKER[:4], bag[:4]]
+
+
+def test_an_answer_that_max_detections_would_cut_needs_the_whole_frame():
+    own, _ = window(WALKER[:4], PARKED)
+    assert own.merged(objects(PARKED), objects(WALKER), Options(max_detections=2)) is None
+    assert len(own.merged(objects(PARKED), objects(WALKER), Options(max_detections=3))) == 2
+
+
 def test_the_cut_piece_of_a_still_object_does_not_replace_it():
     bench = [340, 400, 700, 500, 0.7, 13]
     own = window([200, 200, 300, 500], WALKER, bench)

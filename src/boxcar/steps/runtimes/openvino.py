@@ -20,9 +20,7 @@ from boxcar.core.arrays import Array, Outputs
 from boxcar.core.contract import CANDIDATES, PIXELS, PROTOTYPES
 from boxcar.core.cpu_features import int8_sums_overflow
 from boxcar.steps.runtimes.onnxruntime import OnnxRuntime
-from boxcar.steps.runtimes.runtime import Runtime, Shape, feed
-
-Run = Callable[[Array, float, float], Outputs]
+from boxcar.steps.runtimes.runtime import Run, Runtime, Shape, feed
 
 _MAX_SHAPE_BYTES = 200e6  # a compiled shape holds its own weights and buffers
 _MIN_SHAPES = 2
@@ -104,13 +102,13 @@ class OpenVino(Runtime):
         runtime = cls(graph, threads, precision, callers, shapes, fallback)
         runtime._prepare(expected)
         if not runtime._max_shapes:
-            runtime._for_any_shape()
+            runtime.for_any_shape()
         return runtime
 
     def __call__(self, pixels: Array, floor: float = 0, mask_floor: float = 0) -> Outputs:
         if self._max_shapes:
             self._count(pixels.shape)
-        return (self._special.get(pixels.shape) or self._for_any_shape())(pixels, floor, mask_floor)
+        return (self._special.get(pixels.shape) or self.for_any_shape())(pixels, floor, mask_floor)
 
     def specialise(self, shape: Shape) -> None:
         if self._max_shapes and shape not in self._special:
@@ -119,7 +117,7 @@ class OpenVino(Runtime):
                 del special[min(self._special, key=self._seen.__getitem__)]
             self._special = special
 
-    def _for_any_shape(self) -> Run:
+    def for_any_shape(self) -> Run:
         """The general model. It is compiled on first use, as it needs the most memory."""
         with self._making_general:
             self._general = self._general or self._compiled(self._any_shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from boxcar.core.contract import FLOOR, MASK_FLOOR, PIXELS
 from boxcar.core.geometry import Resize
 
 Shape = tuple[int, ...]
+Run = Callable[[Array, float, float], Outputs]
 
 _MAX_WARMED_BATCH = 64
 
@@ -50,6 +51,10 @@ class Runtime(ABC):
 
     def candidates(self, pixels: Array, floor: float = 0) -> Candidates:
         return candidates_in(self(pixels, floor), pixels)[0]
+
+    def for_any_shape(self) -> Run:
+        """A form that runs any shape, and that never prepares a faster form for it."""
+        return self
 
     def specialise(self, shape: Shape) -> None:  # noqa: B027
         """Prepares a faster form for this input shape now, if the library has one."""
