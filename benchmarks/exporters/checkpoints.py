@@ -20,6 +20,7 @@ from benchmarks.exporters.export import CONFIDENCE, Oracle, Rows, clipped, sprea
 from PIL import Image
 
 _IMAGES = 8
+_DETR_SIZE = {"shortest_edge": 384, "longest_edge": 640}  # a quarter of the usual pixels
 Made = tuple[Path, Oracle]
 
 
@@ -80,6 +81,7 @@ def transformers_case(prefix: str, folder: Path, images: list[Path], _: Path) ->
     """DETR has its trained weights, and the others have random ones."""
     import transformers as hf
 
+    made = getattr(hf, f"{prefix}ImageProcessorPil")(size=_DETR_SIZE)
     if prefix == "Detr":
         model = hf.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
     else:
@@ -89,14 +91,12 @@ def transformers_case(prefix: str, folder: Path, images: list[Path], _: Path) ->
         )
         model = getattr(hf, f"{prefix}ForObjectDetection")(config)
         heads = getattr(model, "class_embed", None) or [model.class_labels_classifier]
-        spread_scores(model, heads, images, 800, -5)
+        spread_scores(model, heads, images, _DETR_SIZE["shortest_edge"], -5)
         # Scores depend on the input's shape, so the best few are raised on a real one.
-        sample = getattr(hf, f"{prefix}ImageProcessorPil")()(
-            Image.open(images[0]), return_tensors="pt"
-        )
+        sample = made(Image.open(images[0]), return_tensors="pt")
         heads[-1].bias.data -= model.eval()(**sample).logits.detach().quantile(0.98)
     model.save_pretrained(path := folder / "checkpoint-100")
-    getattr(hf, f"{prefix}ImageProcessorPil")().save_pretrained(path)
+    made.save_pretrained(path)
     processor = getattr(hf, f"{prefix}ImageProcessorPil").from_pretrained(path)
     loaded = hf.AutoModelForObjectDetection.from_pretrained(path)
 

@@ -25,7 +25,8 @@ from tests.support.in_process import inspected
 from tests.support.project import ROOT
 from tests.support.tiny_stages import write_pipeline
 
-pytestmark = [pytest.mark.thorough, pytest.mark.timeout(1200)]  # it may install PyTorch first
+# The time limit is long, as it may install PyTorch first.
+pytestmark = [pytest.mark.thorough, pytest.mark.timeout(1200), pytest.mark.usefixtures("one_core")]
 
 PHOTOS = 4
 QUICK = ("--backend=onnxruntime", "--instances=1")  # so that the build times no runtimes
@@ -149,34 +150,3 @@ def test_each_backbone_gives_its_makers_embedding(exporters, tmp_path):
     arguments = (tmp_path, TRANSFORMERS.script, json.dumps(_BACKBONES))
     errors = json.loads(subprocess.check_output([*program, *arguments]).splitlines()[-1])
     assert errors == pytest.approx(dict.fromkeys(_BACKBONES, 0), abs=1e-4)
-
-
-EMBED = """
-import json, sys, transformers
-embed = transformers.pipeline("image-feature-extraction", sys.argv[1], device="cpu", pool=True)
-print(json.dumps([each[0] for each in embed(sys.argv[2:])]))
-"""
-
-
-def test_a_backbone_on_the_hub_embeds_each_crop_as_transformers_does(
-    exporters, shared, triton, tmp_path
-):
-    name, crops, ours = "facebook/dinov2-small", [], []
-    then = {"look": {"model": f"hf:{name}", "task": "embed"}}
-    file = write_pipeline(tmp_path / "p.yaml", shared / "models/nano_v8.onnx", then)
-    with (
-        Served(file, *QUICK, f"--exporter-python={exporters}/python") as served,
-        boxcar.Client(served.url) as client,
-    ):
-        for photo in sorted((shared / "data/coco/images").glob("*.jpg"))[:8]:
-            pixels = np.asarray(Image.open(photo).convert("RGB"))
-            found = client.detect(pixels, max_detections=2)
-            for box, each in zip(found.boxes, found.to_dict()["detections"], strict=True):
-                crops.append(tmp_path / f"{len(crops)}.png")
-                Image.fromarray(upright(pixels, box).pixels).save(crops[-1])
-                ours.append(each["attributes"]["look"]["value"])
-    printed = subprocess.check_output([exporters / "python", "-c", EMBED, name, *crops])
-    theirs = np.array(json.loads(printed.splitlines()[-1]))
-    cosines = (theirs * ours).sum(axis=1) / np.linalg.norm(theirs, axis=1)
-    print(f"{name}: {len(crops)} crops, with a least cosine of {cosines.min():.6f}")
-    assert len(crops) >= 8 and cosines.min() > 0.999

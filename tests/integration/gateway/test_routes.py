@@ -42,7 +42,7 @@ def test_the_ways_to_send_an_image(words, curl):
 
 
 def test_the_readmes_line(gateway, program, tmp_path):
-    (line,) = re.findall(r"curl -F .*", (ROOT / "README.md").read_text())
+    (line,) = re.findall(r"curl -F .*/detect$", (ROOT / "README.md").read_text(), re.MULTILINE)
     scene().save(tmp_path / "photo.jpg", quality=100, subsampling=0)
     command = [
         program("curl"),

@@ -15,7 +15,8 @@ from tests.support.environments import MAKERS, makers_python
 from tests.support.project import CPU
 from tests.support.tiny_stages import write_pipeline
 
-pytestmark = [pytest.mark.thorough, pytest.mark.timeout(1200)]  # it may install PyTorch first
+# The time limit is long, as it may install PyTorch first.
+pytestmark = [pytest.mark.thorough, pytest.mark.timeout(1200), pytest.mark.usefixtures("one_core")]
 
 PHOTOS = 3
 

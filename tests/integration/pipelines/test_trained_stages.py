@@ -17,7 +17,7 @@ from boxcar.vision.crops import upright
 
 from tests.support import tiny_stages
 
-pytestmark = pytest.mark.thorough
+pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("one_core")]
 
 
 @pytest.fixture(scope="module")
