@@ -32,7 +32,6 @@ def test_golden_boxes_of_the_default_model(triton, shared, built):
 
 
 @pytest.mark.thorough
-@pytest.mark.usefixtures("one_core")
 def test_starts_a_server_when_none_answers(triton, tmp_path):
     if default_port_answers():
         missing("needs the default port to be free")
