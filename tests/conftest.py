@@ -42,16 +42,6 @@ def private_cache(tmp_path_factory, request):
         yield
 
 
-@pytest.fixture(scope="module")
-def one_core():
-    """Keeps a worker's large models to one core, as threads on shared cores spin for each other."""
-    cores, worker = sorted(os.sched_getaffinity(0)), os.environ.get("PYTEST_XDIST_WORKER")
-    if worker:
-        os.sched_setaffinity(0, [cores[int(worker.removeprefix("gw")) % len(cores)]])
-    yield
-    os.sched_setaffinity(0, cores)
-
-
 @pytest.fixture(scope="session")
 def shared():
     folder = ROOT.parent / "shared"

@@ -44,7 +44,8 @@ def ultralytics_rtdetr_case(folder: Path, images: list[Path], _: Path) -> Made:
 
     made = RTDETR("rtdetr-l.yaml")
     head = made.model.model[-1]
-    spread_scores(made.model, [head.enc_score_head, *head.dec_score_head], images, 640, -5)
+    spread_scores(made.model, [head.enc_score_head, *head.dec_score_head], images, 320, -5)
+    made.ckpt = {"train_args": {"imgsz": 320}}
     made.save(path := folder / "best.pt")
     return path, partial(_predicted, RTDETR(path))
 

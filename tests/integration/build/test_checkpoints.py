@@ -25,8 +25,7 @@ from tests.support.in_process import inspected
 from tests.support.project import ROOT
 from tests.support.tiny_stages import write_pipeline
 
-# The time limit is long, as it may install PyTorch first.
-pytestmark = [pytest.mark.thorough, pytest.mark.timeout(1200), pytest.mark.usefixtures("one_core")]
+pytestmark = [pytest.mark.thorough, pytest.mark.timeout(1200)]  # it may install PyTorch first
 
 PHOTOS = 4
 QUICK = ("--backend=onnxruntime", "--instances=1")  # so that the build times no runtimes

@@ -6,7 +6,7 @@ import boxcar
 
 from tests.support.in_process import run
 
-pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("one_core")]
+pytestmark = pytest.mark.thorough
 
 
 def test_trained_weights_lose_at_most_one_point_of_ap(triton, shared, tmp_path):

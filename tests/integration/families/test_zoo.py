@@ -14,7 +14,7 @@ from tests.support.golden import ZOO, golden_share
 from tests.support.in_process import run
 from tests.support.retinaface import RetinaFace
 
-pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("one_core")]
+pytestmark = pytest.mark.thorough
 
 IMAGES = None if os.environ.get("ALL_GOLDEN") else 25
 QUICK = {"backend": "onnxruntime", "instances": 1}  # the tiny models try both runtimes

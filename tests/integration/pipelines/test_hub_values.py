@@ -15,8 +15,7 @@ from tests.support.environments import MAKERS, makers_python
 from tests.support.project import CPU
 from tests.support.tiny_stages import write_pipeline
 
-# The time limit is long, as it may install PyTorch first.
-pytestmark = [pytest.mark.thorough, pytest.mark.timeout(1200), pytest.mark.usefixtures("one_core")]
+pytestmark = [pytest.mark.thorough, pytest.mark.timeout(1200)]  # it may install PyTorch first
 
 PHOTOS = 3
 

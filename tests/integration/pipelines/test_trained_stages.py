@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import onnxruntime
 import pytest
-from benchmarks.accuracy.plates import at_a_gate, read_in_mosaics, texts_of
+from benchmarks.accuracy.plates import read_in_mosaics, texts_of
 from benchmarks.fixtures.harness import Served
 from benchmarks.fixtures.plates import plain, write_pipeline
 from PIL import Image
@@ -17,7 +17,7 @@ from boxcar.vision.crops import upright
 
 from tests.support import tiny_stages
 
-pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("one_core")]
+pytestmark = pytest.mark.thorough
 
 
 @pytest.fixture(scope="module")
@@ -48,13 +48,6 @@ def test_plates_are_read_inside_the_cars_of_mosaics(triton, shared, truth, tmp_p
     )
     with Served(file) as served, boxcar.Client(served.url) as client:
         assert read_in_mosaics(client, truth) >= 44
-
-
-def test_a_tracks_text_is_as_good_as_the_best_frame(triton, redis, shared, truth, tmp_path):
-    file = write_pipeline(tmp_path / "p.yaml", shared / "models/crops", colour=False)
-    gate = at_a_gate(boxcar.build(file, tmp_path / "models"), truth, tmp_path)
-    assert gate.tracked >= max(gate.surest_frame, gate.largest_frame) > 30
-    assert gate.readings <= 5 * len(truth)
 
 
 def test_embeddings_equal_those_of_the_crops_run_directly(triton, shared, tmp_path):

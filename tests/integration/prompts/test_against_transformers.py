@@ -94,7 +94,6 @@ def test_every_box_is_the_same_on_a_bare_triton(model, theirs, bare):
         assert (found.class_ids == expected[nearest, 0]).mean() > 0.9
 
 
-@pytest.mark.usefixtures("one_core")
 def test_the_golden_boxes_match_while_others_send_other_phrases(triton, shared):
     golden = json.loads((shared / "golden/owlvit.json").read_text())
     paths = [shared / "data/coco/images" / image for image in golden["images"]]

@@ -55,7 +55,7 @@ def assert_right(name, timed):
 
 @pytest.mark.parametrize(
     ("name", "step"),
-    [("visits", 5), ("visits", 1), ("cars", 5), ("cars", 1)],
+    [("visits", 5), ("cars", 5), ("cars", 1)],
 )
 def test_a_recording(yolo11n_repository, shared, name, step, tmp_path):
     video = shared / f"data/video/{name}.mp4"

@@ -20,7 +20,7 @@ from tests.support.in_process import run
 from tests.support.project import FREE
 from tests.support.scenes import encoded, oriented
 
-pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("one_core")]
+pytestmark = pytest.mark.thorough
 
 MODELS = ["yolov8n_seg", "yolo11n_pose", "nano_obb"]
 PEOPLE = "000000005001.jpg"
