@@ -174,7 +174,10 @@ def average_precision(start: Start, annotations: Path, images: Path, labels: Seq
     return f"{score(dataset, found, shared, Boxes()).overall['AP']:.2f}"
 
 
-def own_environment() -> Path:
+def peer_python(given: Path | None) -> Path:
+    """The Python that `--python` names, or else that of an environment which is made once."""
+    if given:
+        return given.absolute()
     home = ROOT / ".venv-peers"
     if not (home / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
@@ -198,6 +201,9 @@ def print_table(workload: Workload, rounds: dict[str, list[float]], chosen: dict
 
 
 _PATH = click.Path(exists=True, path_type=Path)
+python_option = click.option(
+    "--python", type=_PATH, help="With benchmarks/peers/requirements.txt.  [default: made]"
+)
 
 
 @click.command(help=__doc__)
@@ -205,9 +211,7 @@ _PATH = click.Path(exists=True, path_type=Path)
 @click.option("--images", required=True, type=_PATH, help="A folder of JPEGs.")
 @click.option("--annotations", type=_PATH, help="COCO's JSON for them, to show AP.")
 @click.option("--calibration", type=_PATH, help="Other images, to compare INT8 too.")
-@click.option(
-    "--python", type=_PATH, help="With benchmarks/peers/requirements.txt.  [default: made]"
-)
+@python_option
 @click.option("--rounds", type=click.IntRange(3), default=5, show_default=True)
 @click.option("--passes", default=1, show_default=True, help="Over the images, in a round.")
 @click.option("--skip", multiple=True, metavar="NAME", help="A contender to leave out.")
@@ -226,7 +230,7 @@ def main(
     model, files = model.absolute(), sorted(images.absolute().glob("*.jpg"))
     if not files:
         raise click.UsageError(f"There are no .jpg files in {images}.")
-    python, clients = python.absolute() if python else own_environment(), 8 * usable_cores()
+    python, clients = peer_python(python), 8 * usable_cores()
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         built = {"fp32": boxcar.build(model, scratch / "fp32", device="cpu")}

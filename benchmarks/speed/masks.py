@@ -17,7 +17,14 @@ import onnx_ir as ir
 import boxcar
 from benchmarks.fixtures.harness import spread
 from benchmarks.peers import contenders
-from benchmarks.speed.against_peers import Start, Workload, large_photos, own_environment, tuned
+from benchmarks.speed.against_peers import (
+    Start,
+    Workload,
+    large_photos,
+    peer_python,
+    python_option,
+    tuned,
+)
 from boxcar.core.cores import usable_cores
 from boxcar.graph.builder import GraphBuilder
 from boxcar.graph.model_file import load_model
@@ -49,13 +56,11 @@ def as_detector(source: Path, path: Path) -> Path:
 @click.command(help=__doc__)
 @click.argument("model", type=_PATH)
 @click.option("--images", required=True, type=_PATH, help="A folder of JPEGs.")
-@click.option(
-    "--python", type=_PATH, help="With benchmarks/peers/requirements.txt.  [default: made]"
-)
+@python_option
 @click.option("--rounds", type=click.IntRange(3), default=5, show_default=True)
 def main(model: Path, images: Path, python: Path | None, rounds: int) -> None:
     model, files, cores = model.absolute(), sorted(images.absolute().glob("*.jpg")), usable_cores()
-    python = python.absolute() if python else own_environment()
+    python = peer_python(python)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         root = boxcar.build(model, scratch / "masks", device="cpu")

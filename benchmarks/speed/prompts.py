@@ -22,7 +22,8 @@ from benchmarks.speed.against_peers import (
     Start,
     Workload,
     average_precision,
-    own_environment,
+    peer_python,
+    python_option,
     tuned,
 )
 from boxcar.build.annotations.coco_file import read_coco
@@ -53,9 +54,7 @@ def peer_settings(python: Path, phrases: str, dtype: str) -> dict[str, Start]:
 @click.option("--images", required=True, type=_PATH, help="A folder of JPEGs.")
 @click.option("--annotations", required=True, type=_PATH, help="COCO's JSON for them.")
 @click.option("--calibration", type=_PATH, help="Other images, to compare INT8 too.")
-@click.option(
-    "--python", type=_PATH, help="With benchmarks/peers/requirements.txt.  [default: made]"
-)
+@python_option
 @click.option("--rounds", type=click.IntRange(3), default=5, show_default=True)
 @click.option("--requests", default=32, show_default=True, help="In each round.")
 def main(
@@ -68,7 +67,7 @@ def main(
 ) -> None:
     counts = Counter(each.name for each in read_coco(annotations, images).objects)
     labels = [name for name, _ in counts.most_common(_PHRASES)]
-    phrases, python = ",".join(labels), python.absolute() if python else own_environment()
+    phrases, python = ",".join(labels), peer_python(python)
     files = sorted(images.absolute().glob("*.jpg"))
     workload = Workload("images", files[:requests], _CLIENTS)
     dtypes = {"fp32": "float32"} | ({"bf16": "bfloat16"} if has_bf16() else {})

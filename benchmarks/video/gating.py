@@ -17,10 +17,10 @@ import click
 
 import boxcar
 from benchmarks.fixtures.harness import spread
-from benchmarks.fixtures.matching import Row, overlap_agreement
+from benchmarks.fixtures.matching import overlap_agreement, rows_by_frame
 from benchmarks.fixtures.recordings import enlarged, play
 from benchmarks.peers.contenders import workers
-from benchmarks.speed.against_peers import own_environment
+from benchmarks.speed.against_peers import peer_python, python_option
 from boxcar.core.cores import usable_cores
 from boxcar.core.manifest import Manifest
 
@@ -35,13 +35,6 @@ _PLACES = {
 _PATH = click.Path(exists=True, path_type=Path)
 
 Events = Sequence[dict[str, Any]]
-
-
-def boxes_in(events: Events) -> dict[str, list[Row]]:
-    return {
-        str(event["frame"]): [[o["class_id"], o["score"], *o["box"]] for o in event["detections"]]
-        for event in events
-    }
 
 
 def counts_in(events: Events) -> str:
@@ -62,12 +55,10 @@ def first_frames(video: Path, target: Path) -> Path:
 @click.command(help=__doc__)
 @click.argument("model", type=_PATH)
 @click.argument("videos", nargs=-1, required=True, type=_PATH)
-@click.option(
-    "--python", type=_PATH, help="With benchmarks/peers/requirements.txt.  [default: made]"
-)
+@python_option
 @click.option("--rounds", type=click.IntRange(1), default=5, show_default=True)
 def main(model: Path, videos: list[Path], python: Path | None, rounds: int) -> None:
-    python, cores = python.absolute() if python else own_environment(), usable_cores()
+    python, cores = peer_python(python), usable_cores()
     with tempfile.TemporaryDirectory() as folder:
         root = boxcar.build(model, Path(folder, "repository"), device="cpu")
         manifest = Manifest.read(root / "detect/1")
@@ -83,7 +74,7 @@ def main(model: Path, videos: list[Path], python: Path | None, rounds: int) -> N
     click.echo(f"With motion: {spread([ours for ours, _ in rates], 1)} frames a second")
     click.echo(f"  {spread([ours / theirs for ours, theirs in rates])} times predict on each core")
     for video, ours, whole in zip(videos, gated.events, every_frame.events, strict=True):
-        alike, total = overlap_agreement(boxes_in(ours), boxes_in(whole))
+        alike, total = overlap_agreement(rows_by_frame([ours]), rows_by_frame([whole]))
         still = sum(event["still"] for event in ours)
         click.echo(f"{video.name}: {still} of {len(ours)} frames are still")
         click.echo(f"  {alike} of {total} confident boxes agree with every frame's")

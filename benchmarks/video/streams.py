@@ -17,11 +17,11 @@ import click
 
 import boxcar
 from benchmarks.fixtures.harness import spread
-from benchmarks.fixtures.matching import Row, overlap_agreement
+from benchmarks.fixtures.matching import Row, overlap_agreement, rows_by_frame
 from benchmarks.fixtures.recordings import Played, enlarged, play
 from benchmarks.peers.contenders import workers
 from benchmarks.peers.jobs import Rows
-from benchmarks.speed.against_peers import own_environment
+from benchmarks.speed.against_peers import peer_python, python_option
 from boxcar.core.cores import usable_cores
 from boxcar.core.manifest import Manifest
 
@@ -31,13 +31,7 @@ _PATH = click.Path(exists=True, path_type=Path)
 
 def shared_objects(played: Played, theirs: Sequence[Rows]) -> str:
     """Of each side's boxes, those that the other has in the same frame."""
-    ours: dict[str, list[Row]] = {
-        f"{video} {event['frame']}": [
-            [each["class_id"], each["score"], *each["box"]] for each in event["detections"]
-        ]
-        for video, events in enumerate(played.events)
-        for event in events
-    }
+    ours = rows_by_frame(played.events)
     others: dict[str, list[Row]] = {key: [] for key in ours}
     for video, rows in enumerate(theirs):
         for frame, *box, score, class_id in rows:
@@ -48,13 +42,11 @@ def shared_objects(played: Played, theirs: Sequence[Rows]) -> str:
 @click.command(help=__doc__)
 @click.argument("model", type=_PATH)
 @click.argument("videos", nargs=-1, required=True, type=_PATH)
-@click.option(
-    "--python", type=_PATH, help="With benchmarks/peers/requirements.txt.  [default: made]"
-)
+@python_option
 @click.option("--rounds", type=click.IntRange(1), default=5, show_default=True)
 def main(model: Path, videos: list[Path], python: Path | None, rounds: int) -> None:
     model, cores = model.absolute(), usable_cores()
-    python = python.absolute() if python else own_environment()
+    python = peer_python(python)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         root = boxcar.build(model, scratch / "repository", device="cpu")
