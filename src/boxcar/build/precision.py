@@ -13,7 +13,6 @@ from boxcar.build.settings import BuildSettings
 from boxcar.compiler.int8.search import TARGET_AGREEMENT, Quantised, quantise
 from boxcar.compiler.pipeline import FEWER_COPIES
 from boxcar.compiler.rewrite import Rewritten
-from boxcar.compiler.verify import canvas
 from boxcar.core.agreement import agreement
 from boxcar.core.cache import cache_entry
 from boxcar.core.cpu_features import has_bf16, int8_sums_overflow
@@ -93,7 +92,6 @@ def check_bf16(
     confidence: float,
 ) -> float | None:
     if calibration is None:
-        reduced(canvas(verified.resize)[None])
         log.warning("BF16 moves boxes and scores. Pass --calibration DIR to see by how much.")
         return None
     images = calibration.inputs(verified.resize)
